@@ -1,0 +1,25 @@
+/* The Grant file. `aliquot/model/grant.py` is the other side; a test holds the two together. */
+#pragma once
+
+#include "cuda_api.h"
+#include "usage_format.h"
+
+#define GRANT_MAGIC "ALQGRANT"
+#define GRANT_VERSION 1u
+
+struct grant_gpu {
+    CUuuid uuid;
+    uint32_t memory_mib;
+    uint32_t compute_percent; /* 0: none was asked for */
+    uint32_t context_mib;     /* what one context is charged */
+    uint8_t spare[36];
+};
+
+/* The file ends after `gpu_count` entries. Their order is that of a Usage slot's charges. */
+struct grant_file {
+    char magic[8];
+    uint32_t version;
+    uint32_t gpu_count;
+    uint8_t spare[48];
+    struct grant_gpu gpus[MAX_GPUS];
+};

@@ -1,0 +1,210 @@
+#include <stdlib.h>
+
+#include "api.h"
+#include "heap.h"
+#include "process.h"
+
+#define STACK_DEPTH 64
+
+static __thread CUcontext stack[STACK_DEPTH];
+static __thread unsigned depth;
+
+/* Ended contexts stay on this list, so that a stale handle is an error and not a crash. */
+static CUcontext created;
+static struct cuda_context primaries[MAX_GPUS];
+static unsigned primary_references[MAX_GPUS];
+
+/* Larger cards have larger contexts, and none is exactly what the limiter charges. */
+static uint32_t context_mib(CUdevice device) {
+    uint32_t steps = card_of(device)->total_mib / 16384;
+    return 306 + 2 * (steps < 12 ? steps : 12);
+}
+
+static CUresult start(CUcontext context, CUdevice device, unsigned flags) {
+    if (!take_memory(OWN_ACCOUNT, device, context_mib(device)))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    *context = (struct cuda_context){.device = device, .flags = flags, .alive = true};
+    return CUDA_SUCCESS;
+}
+
+static void end(CUcontext context) {
+    if (!context->alive)
+        return;
+    heap_free_all(context);
+    give_back_memory(OWN_ACCOUNT, context->device, context_mib(context->device));
+    context->alive = false;
+}
+
+static bool was_created(CUcontext context) {
+    CUcontext known = created;
+    while (known && known != context)
+        known = known->next;
+    return known != NULL;
+}
+
+static CUresult check_context(CUcontext context) {
+    TRY(check_initialised());
+    lock_driver();
+    bool known = was_created(context) || (context >= primaries && context < primaries + MAX_GPUS);
+    unlock_driver();
+    return known ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+CUresult current_context(CUcontext *context) {
+    TRY(check_initialised());
+    if (!depth)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    *context = stack[depth - 1];
+    return (*context)->alive ? CUDA_SUCCESS : CUDA_ERROR_CONTEXT_IS_DESTROYED;
+}
+
+CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice device) {
+    TRY(check_device(device));
+    REQUIRE(context && depth < STACK_DEPTH);
+    CUcontext made = malloc(sizeof *made);
+    lock_driver();
+    CUresult result = made ? start(made, device, flags) : CUDA_ERROR_OUT_OF_MEMORY;
+    if (result == CUDA_SUCCESS) {
+        made->next = created;
+        *context = stack[depth++] = created = made;
+    } else {
+        free(made);
+    }
+    unlock_driver();
+    return result;
+}
+
+CUresult cuCtxCreate(CUcontext *context, unsigned flags, CUdevice device) {
+    return cuCtxCreate_v2(context, flags, device);
+}
+
+CUresult cuCtxCreate_v3(CUcontext *context, void *affinities, int affinity_count, unsigned flags,
+                        CUdevice device) {
+    REQUIRE(affinities || !affinity_count);
+    return cuCtxCreate_v2(context, flags, device);
+}
+
+CUresult cuCtxCreate_v4(CUcontext *context, void *parameters, unsigned flags, CUdevice device) {
+    (void)parameters;
+    return cuCtxCreate_v2(context, flags, device);
+}
+
+CUresult cuCtxDestroy_v2(CUcontext context) {
+    TRY(check_initialised());
+    REQUIRE(context);
+    lock_driver();
+    bool valid = was_created(context) && context->alive;
+    if (valid)
+        end(context);
+    unlock_driver();
+    if (valid && depth && stack[depth - 1] == context)
+        depth--;
+    return valid ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+CUresult cuCtxDestroy(CUcontext context) {
+    return cuCtxDestroy_v2(context);
+}
+
+CUresult cuCtxGetCurrent(CUcontext *context) {
+    TRY(check_initialised());
+    REQUIRE(context);
+    *context = depth ? stack[depth - 1] : NULL;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSetCurrent(CUcontext context) {
+    TRY(context ? check_context(context) : check_initialised());
+    if (depth)
+        depth--;
+    if (context)
+        stack[depth++] = context;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPushCurrent_v2(CUcontext context) {
+    TRY(check_context(context));
+    REQUIRE(depth < STACK_DEPTH);
+    stack[depth++] = context;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPopCurrent_v2(CUcontext *context) {
+    TRY(check_initialised());
+    if (!depth)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    depth--;
+    if (context)
+        *context = stack[depth];
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetDevice_v2(CUdevice *device, CUcontext context) {
+    TRY(context ? check_context(context) : current_context(&context));
+    REQUIRE(device);
+    *device = context->device;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetDevice(CUdevice *device) {
+    return cuCtxGetDevice_v2(device, NULL);
+}
+
+/* All simulated work is complete when its call returns. */
+CUresult cuCtxSynchronize_v2(CUcontext context) {
+    return context ? check_context(context) : current_context(&context);
+}
+
+CUresult cuCtxSynchronize(void) {
+    return cuCtxSynchronize_v2(NULL);
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
+    TRY(check_device(device));
+    REQUIRE(context);
+    lock_driver();
+    CUresult result = primaries[device].alive ? CUDA_SUCCESS : start(&primaries[device], device, 0);
+    if (result == CUDA_SUCCESS) {
+        primary_references[device]++;
+        *context = &primaries[device];
+    }
+    unlock_driver();
+    return result;
+}
+
+CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device) {
+    TRY(check_device(device));
+    lock_driver();
+    bool retained = primary_references[device] > 0;
+    if (retained && --primary_references[device] == 0)
+        end(&primaries[device]);
+    unlock_driver();
+    return retained ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
+    return cuDevicePrimaryCtxRelease_v2(device);
+}
+
+/* A reset ends the context but releases no reference to it. */
+CUresult cuDevicePrimaryCtxReset_v2(CUdevice device) {
+    TRY(check_device(device));
+    lock_driver();
+    end(&primaries[device]);
+    unlock_driver();
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxReset(CUdevice device) {
+    return cuDevicePrimaryCtxReset_v2(device);
+}
+
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *active) {
+    TRY(check_device(device));
+    REQUIRE(flags && active);
+    lock_driver();
+    *flags = primaries[device].flags;
+    *active = primaries[device].alive;
+    unlock_driver();
+    return CUDA_SUCCESS;
+}

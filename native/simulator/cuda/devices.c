@@ -1,0 +1,96 @@
+#include "api.h"
+#include "process.h"
+#include "sizes.h"
+
+enum {
+    ATTRIBUTE_PCI_BUS_ID = 33,
+    ATTRIBUTE_LAST = 147,
+};
+
+/* By their numbers in CUdevice_attribute. The others read as 0, which means "not supported". */
+static const int attributes[ATTRIBUTE_LAST + 1] = {
+    [1] = 1024,           /* threads in a block */
+    [2] = 1024,           /* block x */
+    [3] = 1024,           /* block y */
+    [4] = 64,             /* block z */
+    [5] = INT32_MAX,      /* grid x */
+    [6] = 65535,          /* grid y */
+    [7] = 65535,          /* grid z */
+    [8] = 49152,          /* shared memory in a block */
+    [10] = 32,            /* warp size */
+    [11] = INT32_MAX,     /* largest pitch */
+    [14] = 512,           /* texture alignment */
+    [16] = 56,            /* multiprocessors */
+    [39] = 2048,          /* threads on a multiprocessor */
+    [41] = 1,             /* unified addressing */
+    [75] = COMPUTE_MAJOR, /* compute capability */
+    [76] = COMPUTE_MINOR,
+    [83] = 1, /* managed memory */
+};
+
+CUresult cuDriverGetVersion(int *version) {
+    REQUIRE(version);
+    *version = CUDA_VERSION;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGet(CUdevice *device, int ordinal) {
+    TRY(check_device(ordinal));
+    REQUIRE(device);
+    *device = ordinal;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetName(char *name, int capacity, CUdevice device) {
+    TRY(check_device(device));
+    REQUIRE(name && capacity > 0);
+    snprintf(name, (size_t)capacity, "%s", card_of(device)->name);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device) {
+    TRY(check_device(device));
+    REQUIRE(uuid);
+    *uuid = card_of(device)->uuid;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device) {
+    return cuDeviceGetUuid_v2(uuid, device);
+}
+
+CUresult cuDeviceTotalMem_v2(size_t *bytes, CUdevice device) {
+    TRY(check_device(device));
+    REQUIRE(bytes);
+    *bytes = usable_mib(card_of(device)) * MIB;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceTotalMem(unsigned *bytes, CUdevice device) {
+    size_t total;
+    TRY(cuDeviceTotalMem_v2(bytes ? &total : NULL, device));
+    *bytes = clamp32(total);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetAttribute(int *value, int attribute, CUdevice device) {
+    TRY(check_device(device));
+    REQUIRE(value && attribute >= 1 && attribute <= ATTRIBUTE_LAST);
+    *value = attribute == ATTRIBUTE_PCI_BUS_ID ? (int)card_of(device)->bus : attributes[attribute];
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetPCIBusId(char *text, int capacity, CUdevice device) {
+    TRY(check_device(device));
+    REQUIRE(text && capacity > 0);
+    snprintf(text, (size_t)capacity, "0000:%02X:00.0", card_of(device)->bus);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceComputeCapability(int *major, int *minor, CUdevice device) {
+    TRY(check_device(device));
+    REQUIRE(major && minor);
+    *major = COMPUTE_MAJOR;
+    *minor = COMPUTE_MINOR;
+    return CUDA_SUCCESS;
+}

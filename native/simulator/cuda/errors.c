@@ -1,0 +1,37 @@
+#include "api.h"
+#include "sizes.h"
+
+struct error {
+    CUresult code;
+    const char *name, *text;
+};
+
+#define ERROR(code, text) {code, #code, text}
+static const struct error errors[] = {
+    ERROR(CUDA_SUCCESS, "no error"),
+    ERROR(CUDA_ERROR_INVALID_VALUE, "invalid argument"),
+    ERROR(CUDA_ERROR_OUT_OF_MEMORY, "out of memory"),
+    ERROR(CUDA_ERROR_NOT_INITIALIZED, "initialization error"),
+    ERROR(CUDA_ERROR_NO_DEVICE, "no CUDA-capable device is detected"),
+    ERROR(CUDA_ERROR_INVALID_DEVICE, "invalid device ordinal"),
+    ERROR(CUDA_ERROR_INVALID_CONTEXT, "invalid device context"),
+    ERROR(CUDA_ERROR_NOT_FOUND, "named symbol not found"),
+    ERROR(CUDA_ERROR_CONTEXT_IS_DESTROYED, "context is destroyed"),
+    ERROR(CUDA_ERROR_NOT_PERMITTED, "operation not permitted"),
+    ERROR(CUDA_ERROR_NOT_SUPPORTED, "operation not supported"),
+};
+
+static struct error find(CUresult code) {
+    for (unsigned i = 0; i < COUNT_OF(errors); i++)
+        if (errors[i].code == code)
+            return errors[i];
+    return (struct error){code, NULL, NULL};
+}
+
+CUresult cuGetErrorName(CUresult error, const char **name) {
+    return name && (*name = find(error).name) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuGetErrorString(CUresult error, const char **text) {
+    return text && (*text = find(error).text) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}

@@ -1,0 +1,65 @@
+#include "machine.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <string.h>
+#include <unistd.h>
+
+#define DEVICES "/dev/aliquot-sim"
+#define FOLDER_SIZE (PATH_MAX - 64)
+
+/* Reports look for this symbol, and mark their figures as simulated. */
+EXPORT const int aliquot_simulated_driver = 1;
+
+static struct machine machine;
+static bool found;
+
+/* Not the environment: a real driver works under `env -i` too. */
+static bool find_root(char root[FOLDER_SIZE]) {
+    Dl_info self;
+    if (!dladdr(&machine, &self))
+        return false;
+    snprintf(root, FOLDER_SIZE, "%s", self.dli_fname);
+    for (char *slash; (slash = strrchr(root, '/'));) {
+        char path[PATH_MAX];
+        *slash = '\0';
+        snprintf(path, sizeof path, "%s" DEVICES "/memory", root);
+        if (access(path, F_OK) == 0)
+            return !ledger_open(&machine.ledger, path);
+    }
+    return false;
+}
+
+/* One line: UUID in hex, device minor, total MiB, reserved MiB, and the name. */
+static bool read_card(const char *root, unsigned number, struct card *card) {
+    char path[PATH_MAX], hex[33];
+    snprintf(path, sizeof path, "%s" DEVICES "/gpu%u", root, number);
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return false;
+    int fields = fscanf(file, "%32s %u %u %u %95[^\n]", hex, &card->minor, &card->total_mib,
+                        &card->reserved_mib, card->name);
+    fclose(file);
+    if (fields != 5 || strlen(hex) != 32)
+        return false;
+    for (unsigned i = 0; i < sizeof card->uuid.bytes; i++)
+        sscanf(hex + 2 * i, "%2hhx", &card->uuid.bytes[i]);
+    uuid_to_text(&card->uuid, card->uuid_text);
+    card->number = number;
+    card->bus = 0x10 + 0x08 * number;
+    return true;
+}
+
+static void discover(void) {
+    char root[FOLDER_SIZE];
+    found = find_root(root);
+    for (unsigned number = 0; found && number < MAX_GPUS; number++)
+        if (read_card(root, number, &machine.cards[machine.card_count]))
+            machine.card_count++;
+}
+
+struct machine *machine_open(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, discover);
+    return found ? &machine : NULL;
+}

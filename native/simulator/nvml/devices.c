@@ -1,0 +1,84 @@
+/* What NVML says about one card. */
+#include "session.h"
+#include "sizes.h"
+
+#define MEMORY_V2 ((unsigned)sizeof(nvmlMemory_v2_t) | 2u << 24)
+#define NVIDIA_VENDOR_ID 0x10de
+
+struct pci_info {
+    char legacy_bus_id[16];
+    unsigned domain, bus, device, device_id, subsystem_id;
+    char bus_id[32];
+};
+
+EXPORT nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *text, unsigned capacity) {
+    WITH_CARD(device, text);
+    return copy_text(text, capacity, card->name);
+}
+
+nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *text, unsigned capacity) {
+    WITH_CARD(device, text);
+    return copy_text(text, capacity, card->uuid_text);
+}
+
+nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *memory) {
+    WITH_CARD(device, memory);
+    if (memory->version != MEMORY_V2)
+        return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+    memory->total = card->total_mib * MIB;
+    memory->reserved = card->reserved_mib * MIB;
+    memory->used = ledger_used_mib(&nvml_machine()->ledger, card->number) * MIB;
+    memory->free = left_of(usable_mib(card) * MIB, memory->used);
+    return NVML_SUCCESS;
+}
+
+/* The first version counts the driver's reserve as used. */
+nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory) {
+    nvmlMemory_v2_t full = {.version = MEMORY_V2};
+    nvmlReturn_t result = nvmlDeviceGetMemoryInfo_v2(device, memory ? &full : NULL);
+    if (result == NVML_SUCCESS)
+        *memory = (nvmlMemory_t){full.total, full.free, full.used + full.reserved};
+    return result;
+}
+
+EXPORT nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, struct pci_info *pci) {
+    WITH_CARD(device, pci);
+    *pci = (struct pci_info){.bus = card->bus, .device_id = NVIDIA_VENDOR_ID};
+    snprintf(pci->legacy_bus_id, sizeof pci->legacy_bus_id, "0000:%02X:00.0", card->bus & 0xff);
+    snprintf(pci->bus_id, sizeof pci->bus_id, "00000000:%02X:00.0", card->bus & 0xff);
+    return NVML_SUCCESS;
+}
+
+EXPORT nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t device, int *major,
+                                                       int *minor) {
+    WITH_CARD(device, major && minor);
+    *major = COMPUTE_MAJOR;
+    *minor = COMPUTE_MINOR;
+    return NVML_SUCCESS;
+}
+
+/* No kernel runs on the simulator, so it is always idle. */
+EXPORT nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, unsigned percent[2]) {
+    WITH_CARD(device, percent);
+    percent[0] = percent[1] = 0;
+    return NVML_SUCCESS;
+}
+
+#define ANSWER(name, value)                                                                        \
+    EXPORT nvmlReturn_t name(nvmlDevice_t device, unsigned *answer) {                              \
+        WITH_CARD(device, answer);                                                                 \
+        *answer = (value);                                                                         \
+        return NVML_SUCCESS;                                                                       \
+    }
+
+ANSWER(nvmlDeviceGetIndex, (unsigned)(card - nvml_machine()->cards))
+ANSWER(nvmlDeviceGetMinorNumber, card->minor)
+ANSWER(nvmlDeviceGetArchitecture, 7 /* Ampere */)
+ANSWER(nvmlDeviceGetBrand, 14 /* NVIDIA */)
+ANSWER(nvmlDeviceGetComputeMode, 0 /* shared */)
+ANSWER(nvmlDeviceGetPersistenceMode, 1)
+ANSWER(nvmlDeviceGetDisplayMode, 0)
+ANSWER(nvmlDeviceGetDisplayActive, 0)
+ANSWER(nvmlDeviceGetVirtualizationMode, 0)
+ANSWER(nvmlDeviceIsMigDeviceHandle, 0)
+ANSWER(nvmlDeviceGetMaxMigDeviceCount, 0)

@@ -1,0 +1,41 @@
+/* The private table that `nvidia-smi` 535 asks for before it does anything else. */
+#include "processes.h"
+
+enum {
+    SLOT_HANDLE_BY_INDEX = 81,
+    SLOT_COMPUTE_PROCESSES = 213,
+    SLOT_GRAPHICS_PROCESSES = 214,
+    SLOT_MPS_PROCESSES = 215,
+    SLOT_COUNT = 512,
+};
+
+struct named_process {
+    struct process_record process;
+    uint64_t unknown;
+    char name[4096];
+};
+
+static nvmlReturn_t not_supported(void) {
+    return NVML_ERROR_NOT_SUPPORTED;
+}
+
+static nvmlReturn_t compute_processes(nvmlDevice_t device, unsigned *count,
+                                      struct named_process *records) {
+    nvmlReturn_t result = list_processes(device, count, records, sizeof *records);
+    for (unsigned i = 0; result == NVML_SUCCESS && i < *count; i++)
+        nvmlSystemGetProcessName(records[i].process.pid, records[i].name, sizeof records[i].name);
+    return result;
+}
+
+EXPORT nvmlReturn_t nvmlInternalGetExportTable(const void **table, const void *table_id) {
+    static void *slots[SLOT_COUNT];
+    (void)table_id;
+    slots[0] = (void *)sizeof slots;
+    for (unsigned slot = 1; slot < SLOT_COUNT; slot++)
+        slots[slot] = (void *)not_supported;
+    slots[SLOT_HANDLE_BY_INDEX] = (void *)nvmlDeviceGetHandleByIndex_v2;
+    slots[SLOT_COMPUTE_PROCESSES] = (void *)compute_processes;
+    slots[SLOT_GRAPHICS_PROCESSES] = slots[SLOT_MPS_PROCESSES] = (void *)list_no_processes;
+    *table = slots;
+    return NVML_SUCCESS;
+}

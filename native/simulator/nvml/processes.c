@@ -1,0 +1,98 @@
+/* Who holds memory. Like newer drivers, this gives PIDs in the caller's namespace and hides
+ * processes that have none there. */
+#include "processes.h"
+
+#include <dirent.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "sizes.h"
+
+#define NO_MIG_INSTANCE UINT32_MAX
+
+static uint32_t innermost_pid(uint32_t pid) {
+    char path[64], line[256];
+    snprintf(path, sizeof path, "/proc/%u/status", pid);
+    FILE *status = fopen(path, "re");
+    uint32_t innermost = 0;
+    while (status && fgets(line, sizeof line, status))
+        if (strncmp(line, "NSpid:\t", strlen("NSpid:\t")) == 0)
+            innermost = (uint32_t)strtoul(strrchr(line, '\t'), NULL, 10);
+    if (status)
+        fclose(status);
+    return innermost;
+}
+
+static uint32_t visible_pid(const struct ledger_holder *holder) {
+    if (!holder->pid || holder->pid_namespace == own_pid_namespace())
+        return holder->pid;
+    uint32_t found = 0;
+    DIR *proc = opendir("/proc");
+    for (struct dirent *entry; proc && !found && (entry = readdir(proc));) {
+        char path[64];
+        struct stat space;
+        uint32_t pid = (uint32_t)strtoul(entry->d_name, NULL, 10);
+        snprintf(path, sizeof path, "/proc/%u/ns/pid", pid);
+        if (pid && stat(path, &space) == 0 && space.st_ino == holder->pid_namespace &&
+            innermost_pid(pid) == holder->pid)
+            found = pid;
+    }
+    if (proc)
+        closedir(proc);
+    return found;
+}
+
+nvmlReturn_t list_processes(nvmlDevice_t device, unsigned *count, void *records,
+                            size_t record_size) {
+    WITH_CARD(device, count && (records || !*count));
+    struct ledger_holder holders[USAGE_SLOTS];
+    unsigned holder_count = ledger_holders(&nvml_machine()->ledger, card->number, holders);
+    unsigned capacity = *count;
+    *count = 0;
+    for (unsigned i = 0; i < holder_count; i++) {
+        struct process_record record = {visible_pid(&holders[i]), holders[i].mib * MIB,
+                                        NO_MIG_INSTANCE, NO_MIG_INSTANCE};
+        if (record.pid && *count < capacity)
+            memcpy((char *)records + *count * record_size, &record,
+                   smaller(record_size, sizeof record));
+        *count += record.pid != 0;
+    }
+    return *count <= capacity ? NVML_SUCCESS : NVML_ERROR_INSUFFICIENT_SIZE;
+}
+
+EXPORT nvmlReturn_t nvmlDeviceGetComputeRunningProcesses(nvmlDevice_t device, unsigned *count,
+                                                         void *records) {
+    return list_processes(device, count, records, offsetof(struct process_record, gpu_instance));
+}
+
+EXPORT nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count,
+                                                            void *records) {
+    return list_processes(device, count, records, sizeof(struct process_record));
+}
+ALSO_NAMED(nvmlDeviceGetComputeRunningProcesses_v2, nvmlDeviceGetComputeRunningProcesses_v3);
+
+nvmlReturn_t list_no_processes(nvmlDevice_t device, unsigned *count) {
+    WITH_CARD(device, count);
+    *count = 0;
+    return NVML_SUCCESS;
+}
+ALSO_NAMED(nvmlDeviceGetGraphicsRunningProcesses, list_no_processes);
+ALSO_NAMED(nvmlDeviceGetGraphicsRunningProcesses_v2, list_no_processes);
+ALSO_NAMED(nvmlDeviceGetGraphicsRunningProcesses_v3, list_no_processes);
+ALSO_NAMED(nvmlDeviceGetMPSComputeRunningProcesses, list_no_processes);
+ALSO_NAMED(nvmlDeviceGetMPSComputeRunningProcesses_v2, list_no_processes);
+ALSO_NAMED(nvmlDeviceGetMPSComputeRunningProcesses_v3, list_no_processes);
+
+EXPORT nvmlReturn_t nvmlSystemGetProcessName(unsigned pid, char *name, unsigned capacity) {
+    if (!name || !capacity)
+        return NVML_ERROR_INVALID_ARGUMENT;
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%u/cmdline", pid);
+    FILE *command = fopen(path, "re");
+    if (!command)
+        return NVML_ERROR_NOT_FOUND;
+    name[fread(name, 1, capacity - 1, command)] = '\0';
+    fclose(command);
+    return NVML_SUCCESS;
+}

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "session.h"
+
+struct process_record {
+    unsigned pid;
+    uint64_t used_bytes;
+    unsigned gpu_instance, compute_instance;
+};
+
+/* Every version of the list has records that begin like `struct process_record`. */
+nvmlReturn_t list_processes(nvmlDevice_t device, unsigned *count, void *records,
+                            size_t record_size);
+nvmlReturn_t list_no_processes(nvmlDevice_t device, unsigned *count);
+
+EXPORT nvmlReturn_t nvmlSystemGetProcessName(unsigned pid, char *name, unsigned capacity);

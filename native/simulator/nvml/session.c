@@ -1,0 +1,136 @@
+/* Starting NVML, its system-wide answers, and finding devices. */
+#include "session.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static atomic_int sessions;
+
+struct machine *nvml_machine(void) {
+    return sessions > 0 ? machine_open() : NULL;
+}
+
+EXPORT nvmlReturn_t nvmlInit_v2(void) {
+    if (!machine_open())
+        return NVML_ERROR_DRIVER_NOT_LOADED;
+    sessions++;
+    return NVML_SUCCESS;
+}
+ALSO_NAMED(nvmlInit, nvmlInit_v2);
+
+EXPORT nvmlReturn_t nvmlInitWithFlags(unsigned flags) {
+    (void)flags;
+    return nvmlInit_v2();
+}
+
+EXPORT nvmlReturn_t nvmlShutdown(void) {
+    if (!nvml_machine())
+        return NVML_ERROR_UNINITIALIZED;
+    sessions--;
+    return NVML_SUCCESS;
+}
+
+EXPORT const char *nvmlErrorString(nvmlReturn_t error) {
+    static const char *const texts[] = {
+        [NVML_SUCCESS] = "Success",
+        [NVML_ERROR_UNINITIALIZED] = "Uninitialized",
+        [NVML_ERROR_INVALID_ARGUMENT] = "Invalid Argument",
+        [NVML_ERROR_NOT_SUPPORTED] = "Not Supported",
+        [NVML_ERROR_NO_PERMISSION] = "Insufficient Permissions",
+        [NVML_ERROR_NOT_FOUND] = "Not Found",
+        [NVML_ERROR_INSUFFICIENT_SIZE] = "Insufficient Size",
+        [NVML_ERROR_DRIVER_NOT_LOADED] = "Driver Not Loaded",
+        [NVML_ERROR_TIMEOUT] = "Timeout",
+        [NVML_ERROR_FUNCTION_NOT_FOUND] = "Function Not Found",
+        [NVML_ERROR_ARGUMENT_VERSION_MISMATCH] = "Argument version mismatch",
+    };
+    bool known = error >= 0 && error <= NVML_ERROR_ARGUMENT_VERSION_MISMATCH && texts[error];
+    return known ? texts[error] : "Unknown Error";
+}
+
+nvmlReturn_t copy_text(char *buffer, unsigned capacity, const char *text) {
+    if (!buffer)
+        return NVML_ERROR_INVALID_ARGUMENT;
+    if (strlen(text) >= capacity)
+        return NVML_ERROR_INSUFFICIENT_SIZE;
+    strcpy(buffer, text);
+    return NVML_SUCCESS;
+}
+
+EXPORT nvmlReturn_t nvmlSystemGetDriverVersion(char *text, unsigned capacity) {
+    return nvml_machine() ? copy_text(text, capacity, DRIVER_VERSION) : NVML_ERROR_UNINITIALIZED;
+}
+
+EXPORT nvmlReturn_t nvmlSystemGetNVMLVersion(char *text, unsigned capacity) {
+    return copy_text(text, capacity, "13." DRIVER_VERSION);
+}
+
+EXPORT nvmlReturn_t nvmlSystemGetCudaDriverVersion_v2(int *version) {
+    if (!version)
+        return NVML_ERROR_INVALID_ARGUMENT;
+    *version = CUDA_VERSION;
+    return NVML_SUCCESS;
+}
+ALSO_NAMED(nvmlSystemGetCudaDriverVersion, nvmlSystemGetCudaDriverVersion_v2);
+
+EXPORT nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count) {
+    if (!nvml_machine())
+        return NVML_ERROR_UNINITIALIZED;
+    if (!count)
+        return NVML_ERROR_INVALID_ARGUMENT;
+    *count = nvml_machine()->card_count;
+    return NVML_SUCCESS;
+}
+ALSO_NAMED(nvmlDeviceGetCount, nvmlDeviceGetCount_v2);
+
+/* A handle is a card's address. */
+nvmlReturn_t check_card(nvmlDevice_t device, const struct card **card) {
+    struct machine *machine = nvml_machine();
+    if (!machine)
+        return NVML_ERROR_UNINITIALIZED;
+    for (*card = machine->cards; *card < machine->cards + machine->card_count; ++*card)
+        if ((const void *)*card == device)
+            return NVML_SUCCESS;
+    return NVML_ERROR_INVALID_ARGUMENT;
+}
+
+static nvmlReturn_t find_card(bool (*matches)(const struct card *, const char *), const char *name,
+                              nvmlDevice_t *device) {
+    struct machine *machine = nvml_machine();
+    if (!machine)
+        return NVML_ERROR_UNINITIALIZED;
+    if (!name || !device)
+        return NVML_ERROR_INVALID_ARGUMENT;
+    for (unsigned index = 0; index < machine->card_count; index++)
+        if (matches(&machine->cards[index], name))
+            return nvmlDeviceGetHandleByIndex_v2(index, device);
+    return NVML_ERROR_NOT_FOUND;
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device) {
+    struct machine *machine = nvml_machine();
+    if (!machine)
+        return NVML_ERROR_UNINITIALIZED;
+    if (!device || index >= machine->card_count)
+        return NVML_ERROR_INVALID_ARGUMENT;
+    *device = (nvmlDevice_t)&machine->cards[index];
+    return NVML_SUCCESS;
+}
+ALSO_NAMED(nvmlDeviceGetHandleByIndex, nvmlDeviceGetHandleByIndex_v2);
+
+static bool has_uuid(const struct card *card, const char *uuid) {
+    return strcmp(card->uuid_text, uuid) == 0;
+}
+
+EXPORT nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *device) {
+    return find_card(has_uuid, uuid, device);
+}
+
+static bool has_bus_id(const struct card *card, const char *bus_id) {
+    const char *after_domain = strchr(bus_id, ':');
+    return after_domain && strtoul(after_domain + 1, NULL, 16) == card->bus;
+}
+
+EXPORT nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char *bus_id, nvmlDevice_t *device) {
+    return find_card(has_bus_id, bus_id, device);
+}

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "machine.h"
+#include "nvml_api.h"
+
+/* NULL unless NVML is initialised. */
+struct machine *nvml_machine(void);
+
+nvmlReturn_t check_card(nvmlDevice_t device, const struct card **card);
+nvmlReturn_t copy_text(char *buffer, unsigned capacity, const char *text);
+
+EXPORT nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device);
+
+/* Declares `card`, or returns the error for a bad handle or a missing output. */
+#define WITH_CARD(device, outputs_given)                                                           \
+    const struct card *card;                                                                       \
+    nvmlReturn_t checked_ = check_card(device, &card);                                             \
+    if (checked_ != NVML_SUCCESS || !(outputs_given))                                              \
+    return checked_ != NVML_SUCCESS ? checked_ : NVML_ERROR_INVALID_ARGUMENT
+
+#define ALSO_NAMED(name, target) EXPORT __typeof__(target) name __attribute__((alias(#target)))

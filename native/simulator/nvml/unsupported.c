@@ -1,0 +1,112 @@
+/* Sensors, clocks and features that a simulated card lacks. Clients show these as N/A, where a
+ * missing symbol would be an error. */
+#include "session.h"
+
+static nvmlReturn_t not_supported(void) {
+    return NVML_ERROR_NOT_SUPPORTED;
+}
+
+struct field_value {
+    unsigned field, scope;
+    int64_t timestamp, latency;
+    int type;
+    nvmlReturn_t result;
+    uint64_t value;
+};
+
+EXPORT nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count,
+                                             struct field_value *values) {
+    WITH_CARD(device, values);
+    for (int i = 0; i < count; i++)
+        values[i].result = NVML_ERROR_NOT_SUPPORTED;
+    return NVML_SUCCESS;
+}
+
+#define LACKS(name) ALSO_NAMED(name, not_supported)
+
+LACKS(nvmlDeviceGetAccountingBufferSize);
+LACKS(nvmlDeviceGetAccountingMode);
+LACKS(nvmlDeviceGetAccountingPids);
+LACKS(nvmlDeviceGetApplicationsClock);
+LACKS(nvmlDeviceGetAttributes_v2);
+LACKS(nvmlDeviceGetAutoBoostedClocksEnabled);
+LACKS(nvmlDeviceGetBAR1MemoryInfo);
+LACKS(nvmlDeviceGetBoardId);
+LACKS(nvmlDeviceGetBoardPartNumber);
+LACKS(nvmlDeviceGetBridgeChipInfo);
+LACKS(nvmlDeviceGetClock);
+LACKS(nvmlDeviceGetClockInfo);
+LACKS(nvmlDeviceGetConfComputeMemSizeInfo);
+LACKS(nvmlDeviceGetConfComputeProtectedMemoryUsage);
+LACKS(nvmlDeviceGetCpuAffinity);
+LACKS(nvmlDeviceGetCurrPcieLinkGeneration);
+LACKS(nvmlDeviceGetCurrPcieLinkWidth);
+LACKS(nvmlDeviceGetCurrentClocksThrottleReasons);
+LACKS(nvmlDeviceGetDecoderUtilization);
+LACKS(nvmlDeviceGetDefaultApplicationsClock);
+LACKS(nvmlDeviceGetDriverModel);
+LACKS(nvmlDeviceGetEccMode);
+LACKS(nvmlDeviceGetEncoderStats);
+LACKS(nvmlDeviceGetEncoderUtilization);
+LACKS(nvmlDeviceGetEnforcedPowerLimit);
+LACKS(nvmlDeviceGetFBCStats);
+LACKS(nvmlDeviceGetFanSpeed);
+LACKS(nvmlDeviceGetFanSpeed_v2);
+LACKS(nvmlDeviceGetGpcClkVfOffset);
+LACKS(nvmlDeviceGetGpuFabricInfo);
+LACKS(nvmlDeviceGetGpuMaxPcieLinkGeneration);
+LACKS(nvmlDeviceGetGpuOperationMode);
+LACKS(nvmlDeviceGetGridLicensableFeatures_v4);
+LACKS(nvmlDeviceGetGspFirmwareMode);
+LACKS(nvmlDeviceGetGspFirmwareVersion);
+LACKS(nvmlDeviceGetHostVgpuMode);
+LACKS(nvmlDeviceGetInforomImageVersion);
+LACKS(nvmlDeviceGetInforomVersion);
+LACKS(nvmlDeviceGetJpgUtilization);
+LACKS(nvmlDeviceGetLastBBXFlushTime);
+LACKS(nvmlDeviceGetMaxClockInfo);
+LACKS(nvmlDeviceGetMaxPcieLinkGeneration);
+LACKS(nvmlDeviceGetMaxPcieLinkWidth);
+LACKS(nvmlDeviceGetMemoryAffinity);
+LACKS(nvmlDeviceGetMemoryErrorCounter);
+LACKS(nvmlDeviceGetMigMode);
+LACKS(nvmlDeviceGetModuleId);
+LACKS(nvmlDeviceGetMultiGpuBoard);
+LACKS(nvmlDeviceGetNumFans);
+LACKS(nvmlDeviceGetNumaNodeId);
+LACKS(nvmlDeviceGetOfaUtilization);
+LACKS(nvmlDeviceGetP2PStatus);
+LACKS(nvmlDeviceGetPcieReplayCounter);
+LACKS(nvmlDeviceGetPcieThroughput);
+LACKS(nvmlDeviceGetPerformanceState);
+LACKS(nvmlDeviceGetPowerManagementDefaultLimit);
+LACKS(nvmlDeviceGetPowerManagementLimit);
+LACKS(nvmlDeviceGetPowerManagementLimitConstraints);
+LACKS(nvmlDeviceGetPowerManagementMode);
+LACKS(nvmlDeviceGetPowerState);
+LACKS(nvmlDeviceGetPowerUsage);
+LACKS(nvmlDeviceGetProcessUtilization);
+LACKS(nvmlDeviceGetRemappedRows);
+LACKS(nvmlDeviceGetRetiredPages);
+LACKS(nvmlDeviceGetRetiredPagesPendingStatus);
+LACKS(nvmlDeviceGetRetiredPages_v2);
+LACKS(nvmlDeviceGetRowRemapperHistogram);
+LACKS(nvmlDeviceGetSamples);
+LACKS(nvmlDeviceGetSerial);
+LACKS(nvmlDeviceGetSramEccErrorStatus);
+LACKS(nvmlDeviceGetSupportedClocksThrottleReasons);
+LACKS(nvmlDeviceGetSupportedEventTypes);
+LACKS(nvmlDeviceGetSupportedGraphicsClocks);
+LACKS(nvmlDeviceGetSupportedMemoryClocks);
+LACKS(nvmlDeviceGetTemperature);
+LACKS(nvmlDeviceGetTemperatureThreshold);
+LACKS(nvmlDeviceGetTemperatureV);
+LACKS(nvmlDeviceGetTopologyCommonAncestor);
+LACKS(nvmlDeviceGetTotalEccErrors);
+LACKS(nvmlDeviceGetTotalEnergyConsumption);
+LACKS(nvmlDeviceGetVbiosVersion);
+LACKS(nvmlDeviceGetViolationStatus);
+LACKS(nvmlDeviceValidateInforom);
+LACKS(nvmlSystemGetConfComputeCapabilities);
+LACKS(nvmlSystemGetConfComputeGpusReadyState);
+LACKS(nvmlSystemGetConfComputeState);
