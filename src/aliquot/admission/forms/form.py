@@ -1,0 +1,70 @@
+"""What every request form has in common."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple, TypeVar
+
+from aliquot.model.errors import BadInputError, FieldPath, RefusedError
+from aliquot.model.grant import MAX_GPUS
+from aliquot.model.podspec import Member, Pod
+from aliquot.model.quantity import parse_count, parse_quantity
+from aliquot.model.request import Ask
+
+T = TypeVar("T")
+
+
+class Limits(NamedTuple):
+    """One container's `resources.limits`, read so that a refusal names its key."""
+
+    pod: Pod
+    member: Member
+
+    def path(self, key: str) -> FieldPath:
+        return (*self.member.path, "resources", "limits", key)
+
+    def read(self, key: str, parse: Callable[[object], T]) -> T | None:
+        resources = self.member.container.resources
+        requested_at = (*self.member.path, "resources", "requests", key)
+        if key not in resources.limits:
+            if key in resources.requests and self._requested(key, requested_at):
+                raise RefusedError(requested_at, "a GPU is asked for under limits; add it there")
+            return None
+        with refusing_at(self.path(key)):
+            value = parse(resources.limits[key])
+            limit = parse_quantity(resources.limits[key])
+        if key in resources.requests and self._requested(key, requested_at) != limit:
+            raise RefusedError(requested_at, "differs from the limit; make them equal or remove it")
+        return value
+
+    def _requested(self, key: str, path: FieldPath) -> object:
+        with refusing_at(path):
+            return parse_quantity(self.member.container.resources.requests[key])
+
+
+def _as_written(key: str, value: object) -> tuple[str, str] | None:
+    return None
+
+
+class Form(NamedTuple):
+    name: str
+    keys: tuple[str, ...]
+    read: Callable[[Limits], Ask | None]
+    # The API server takes only whole numbers in a template. Given a valid value that is none,
+    # this returns what to store in its place, and a warning or "".
+    for_template: Callable[[str, object], tuple[str, str] | None] = _as_written
+
+
+@contextmanager
+def refusing_at(path: FieldPath) -> Iterator[None]:
+    try:
+        yield
+    except BadInputError as error:
+        raise RefusedError(path, str(error)) from error
+
+
+def parse_gpu_count(value: object) -> int:
+    return parse_count(value, "a number of GPUs", MAX_GPUS)
+
+
+def parse_percent(value: object) -> int:
+    return parse_count(value, "a percentage", 100)

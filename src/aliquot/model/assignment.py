@@ -1,0 +1,42 @@
+"""Which GPUs a pod's containers were given."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta, field
+
+from aliquot.model.codec import Value
+from aliquot.model.request import Role
+
+
+class Slice(Value, frozen=True, kw_only=True):
+    container: str
+    role: Role = "main"
+    uuid: str
+    memory_mib: Annotated[int, Meta(ge=1)] = field(name="memoryMiB")
+    compute_percent: Annotated[int, Meta(ge=1, le=100)] | None = None
+    whole: bool = False
+    enforced: bool = True
+
+    @property
+    def needs_limiter(self) -> bool:
+        return self.enforced and not self.whole
+
+    def as_report(self) -> dict[str, Any]:
+        """Unlike the annotation, a report spells out every key."""
+        return {
+            "container": self.container,
+            "role": self.role,
+            "memoryMiB": self.memory_mib,
+            "computePercent": self.compute_percent,
+            "enforced": self.enforced,
+            "whole": self.whole,
+        }
+
+
+class Assignment(Value, frozen=True, kw_only=True):
+    """Lists the slices in the order in which their containers start."""
+
+    slices: tuple[Slice, ...]
+
+    def of(self, container: str) -> list[Slice]:
+        return [piece for piece in self.slices if piece.container == container]

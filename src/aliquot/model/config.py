@@ -1,0 +1,76 @@
+"""The platform team's settings."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from aliquot.model.errors import FieldError
+
+Effect = Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
+Policy = Literal["pack", "binpack", "spread"]
+
+
+class Settings(
+    msgspec.Struct,
+    frozen=True,
+    kw_only=True,
+    omit_defaults=True,
+    rename="camel",
+    forbid_unknown_fields=True,
+):
+    """A mapping that people write, in which an unknown key is a mistake."""
+
+
+class Toleration(Settings, frozen=True, kw_only=True):
+    key: str = ""
+    operator: Literal["", "Exists", "Equal"] = ""
+    value: str = ""
+    effect: Effect | Literal[""] = ""
+    toleration_seconds: int | None = None
+
+    def as_json(self) -> dict[str, Any]:
+        return dict(msgspec.to_builtins(self))
+
+
+class Config(Settings, frozen=True, kw_only=True):
+    scope: Literal["all", "labelled"] = "all"
+    exempt_namespaces: tuple[str, ...] = ("kube-system", "gpu-operator")
+    nvidia_gpu: Literal["isolate", "schedule-only", "ignore"] = "isolate"
+    aliyun_memory_unit: Literal["GiB", "MiB"] = "GiB"
+    mix_isolation_modes: bool = False
+    placement: Policy = "pack"
+    access: Literal["open", "labelled"] = "open"
+    tolerations: tuple[Toleration, ...] = (
+        Toleration(key="nvidia.com/gpu", operator="Exists", effect="NoSchedule"),
+    )
+    adopt_schedulers: tuple[str, ...] = (
+        "default-scheduler",
+        "*user-scheduler",
+        "volcano",
+        "kai-scheduler",
+    )
+    guard: Literal["enforce", "observe"] | None = None
+    guard_tolerance_mib: Annotated[int, msgspec.Meta(ge=0)] | None = msgspec.field(
+        default=None, name="guardToleranceMiB"
+    )
+    compute: Literal["cap", "burst"] | None = None
+
+    def check_served(self) -> None:
+        if self.nvidia_gpu != "isolate":
+            raise FieldError(
+                ("nvidiaGpu",), f"this release does not serve {self.nvidia_gpu}; use isolate"
+            )
+
+    def idle_keys(self) -> Iterator[str]:
+        """Keys that are set, and that nothing in this release acts on."""
+        idle = {
+            "guard": self.guard,
+            "guardToleranceMiB": self.guard_tolerance_mib,
+            "compute": self.compute,
+        }
+        return (key for key, value in idle.items() if value is not None)
+
+    def exempting(self, namespace: str) -> "Config":
+        exempt = tuple(dict.fromkeys((*self.exempt_namespaces, namespace)))
+        return msgspec.structs.replace(self, exempt_namespaces=exempt)

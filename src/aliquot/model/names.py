@@ -1,0 +1,17 @@
+"""The names that aliquot has in a cluster."""
+
+PREFIX = "aliquot.dev/"
+SCHEDULER = "aliquot"
+DEFAULT_NAMESPACE = "aliquot-system"
+
+# The GPU Operator knows GPU pods and GPU nodes by this prefix.
+SEAT = "nvidia.com/gpu.aliquot"
+
+REQUEST_ANNOTATION = PREFIX + "request"
+ASSIGNMENT_ANNOTATION = PREFIX + "assignment"
+INVENTORY_ANNOTATION = PREFIX + "inventory"
+RETRY_ANNOTATION = PREFIX + "retry"
+
+MANAGED_LABEL = PREFIX + "managed"
+ACCESS_LABEL = PREFIX + "access"
+ALLOW_UNENFORCED_LABEL = PREFIX + "allow-unenforced"

@@ -1,0 +1,84 @@
+"""The fields of a pod, or of a pod template, that admission reads."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
+
+from aliquot.model.errors import FieldPath
+from aliquot.model.request import Role
+
+
+class View(msgspec.Struct, kw_only=True, rename="camel"):
+    """Part of a Kubernetes object. Other fields are passed over, so never write one back."""
+
+
+class Metadata(View, kw_only=True):
+    name: str = ""
+    generate_name: str = ""
+    namespace: str = ""
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+
+
+class Resources(View, kw_only=True):
+    limits: dict[str, Any] = {}
+    requests: dict[str, Any] = {}
+
+
+class Variable(View, kw_only=True):
+    name: str
+    value: str = ""
+
+
+class SecurityContext(View, kw_only=True):
+    privileged: bool = False
+
+
+class Container(View, kw_only=True):
+    name: str
+    resources: Resources = msgspec.field(default_factory=Resources)
+    env: list[Variable] = []
+    security_context: SecurityContext = msgspec.field(default_factory=SecurityContext)
+    restart_policy: str = ""
+
+    @property
+    def resource_names(self) -> list[str]:
+        return list(self.resources.limits | self.resources.requests)
+
+
+class PodSpec(View, kw_only=True):
+    containers: Annotated[list[Container], msgspec.Meta(min_length=1)]
+    init_containers: list[Container] = []
+    scheduler_name: str = ""
+    node_name: str = ""
+    tolerations: list[dict[str, Any]] = []
+
+
+class Member(NamedTuple):
+    container: Container
+    role: Role
+    path: FieldPath
+
+
+class Pod(View, kw_only=True):
+    metadata: Metadata = msgspec.field(default_factory=Metadata)
+    spec: PodSpec
+
+    def members(self) -> Iterator[Member]:
+        """Every container, in the order in which they start."""
+        for index, container in enumerate(self.spec.init_containers):
+            role: Role = "sidecar" if container.restart_policy == "Always" else "init"
+            yield Member(container, role, ("spec", "initContainers", index))
+        for index, container in enumerate(self.spec.containers):
+            yield Member(container, "main", ("spec", "containers", index))
+
+
+def field_at(document: Any, path: FieldPath) -> Any:
+    """The value at `path`, or None where the way ends early."""
+    for step in path:
+        try:
+            document = document[step]
+        except (LookupError, TypeError):
+            return None
+    return document

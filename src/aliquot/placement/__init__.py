@@ -1,0 +1,1 @@
+"""From a Request and Inventories to an Assignment, as pure functions."""
