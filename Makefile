@@ -1,0 +1,52 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+LIMITER := src/aliquot/_native/libaliquot.so
+NATIVE_SOURCES := $(shell find native -name '*.[ch]' -o -name '*.map') native/build.py
+C_SOURCES := $(shell find native tests benchmarks -name '*.[ch]')
+
+.PHONY: demo test test-cluster lint format bench clean
+
+demo: $(LIMITER)
+	@$(BIN)/aliquot demo
+
+test: $(VENV)/.test $(LIMITER)
+	$(BIN)/pytest $(ARGS)
+
+test-cluster: $(VENV)/.test $(LIMITER)
+	$(BIN)/pytest --no-skips tests/cluster $(ARGS)
+
+lint: $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	@$(BIN)/clang-format --dry-run --Werror $(C_SOURCES) && echo "clang-format: no changes"
+
+format: $(VENV)/.lint
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+	@$(BIN)/clang-format -i $(C_SOURCES)
+
+bench: $(LIMITER)
+	@$(BIN)/python -m benchmarks
+
+clean:
+	rm -rf $(VENV) build dist src/aliquot/_native
+
+$(VENV)/.installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "aliquot needs Python 3.11 or later: make PYTHON=python3.12" >&2; exit 2; }
+	@echo "Setting up $(VENV), which takes a minute the first time..."
+	@$(PYTHON) -m venv $(VENV)
+	@$(PIP) hatchling editables ziglang
+	@$(PIP) --no-build-isolation --editable .
+	@touch $@
+
+$(VENV)/.test $(VENV)/.lint: $(VENV)/.%: $(VENV)/.installed
+	@$(PIP) --no-build-isolation --editable '.[$*]'
+	@touch $@
+
+$(LIMITER): $(NATIVE_SOURCES) $(VENV)/.installed
+	@$(BIN)/python native/build.py $(@D)

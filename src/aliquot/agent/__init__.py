@@ -1,0 +1,1 @@
+"""The node agent: inventory, device plugin and the hand-off to containers."""

@@ -1,0 +1,113 @@
+"""Prepares containers on this node. It knows nothing of seats or annotations.
+
+RUN_FOLDER/pods/UID/assignment.json      what the pod was let have
+RUN_FOLDER/pods/UID/containers/NAME/     its Grant and Usage
+CDI_FOLDER/aliquot_UID_TOKEN.json
+"""
+
+import json
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from aliquot.agent import cdi
+from aliquot.agent.host_files import install_by_content, install_bytes, label_for_containers
+from aliquot.enforce import slice_folder
+from aliquot.enforce.files import make_folder, write_atomically
+from aliquot.enforce.libraries import LIMITER, library_path
+from aliquot.enforce.slice_folder import CONTAINER_FOLDER, GRANT_FILE, GRANT_FOLDER, USAGE_FILE
+from aliquot.model.assignment import Assignment, Slice
+from aliquot.model.codec import decode, encode
+from aliquot.model.errors import FormatError, UnavailableError
+from aliquot.model.grant import GrantedGpu
+from aliquot.model.inventory import Inventory
+from aliquot.placement.ledger import NodeBooks
+
+_ASSIGNMENT_FILE = "assignment.json"
+
+
+class ConflictError(UnavailableError):
+    pass
+
+
+class Containers:
+    def __init__(self, run_folder: Path, state_folder: Path, cdi_folder: Path) -> None:
+        self._pods = run_folder / "pods"
+        self._cdi_folder = cdi_folder
+        # Usage files are writable by any user of their container, so the host's are kept out.
+        make_folder(self._pods, mode=0o700)
+        cdi_folder.mkdir(parents=True, exist_ok=True)
+        limiter = f"{CONTAINER_FOLDER}/{LIMITER}"
+        preload = install_bytes("ld.so.preload", f"{limiter}\n".encode(), state_folder)
+        self._limiter_mounts = [
+            cdi.mount(install_by_content(Path(library_path(LIMITER)), state_folder), limiter),
+            cdi.mount(preload, "/etc/ld.so.preload"),
+        ]
+
+    def pod_uids(self) -> set[str]:
+        return {folder.name for folder in self._pods.iterdir()}
+
+    def admit(self, pod_uid: str, assignment: Assignment, inventory: Inventory) -> None:
+        """The last check against overbooking. A pod that has passed it once passes again."""
+        record = self._pods / pod_uid / _ASSIGNMENT_FILE
+        books = NodeBooks("", inventory)
+        books.book(pod_uid, assignment)
+        if not record.exists():
+            for other in self._pods.glob(f"*/{_ASSIGNMENT_FILE}"):
+                books.book(other.parent.name, decode(other.read_text(), Assignment))
+        for piece in assignment.slices:
+            gpu = inventory.gpu(piece.uuid)
+            if gpu is None:
+                raise UnavailableError(
+                    f"{piece.uuid} is not on this node; delete the pod, so that it is placed anew"
+                )
+            if not books.load(gpu).fits(gpu):
+                raise ConflictError(
+                    f"GPU {gpu.index} would be overbooked ({books.load(gpu).memory_mib} of "
+                    f"{gpu.usable_mib} MiB); the container starts once earlier ones have ended"
+                )
+        make_folder(record.parent)
+        write_atomically(record, encode(assignment).encode())
+
+    def prepare(
+        self,
+        pod_uid: str,
+        token: str,
+        slices: list[Slice],
+        base: cdi.BaseSpec,
+        variables: Mapping[str, str],
+    ) -> None:
+        """For one container of an admitted pod. The spec comes last: with it, it can start."""
+        mounts = self._write_limits(pod_uid, slices) if slices[0].needs_limiter else []
+        spec = cdi.container_spec(base, token, [piece.uuid for piece in slices], mounts, variables)
+        path = self._cdi_folder / f"aliquot_{pod_uid}_{token}.json"
+        write_atomically(path, json.dumps(spec).encode())
+
+    def _write_limits(self, pod_uid: str, slices: list[Slice]) -> list[dict[str, Any]]:
+        folder = self._pods / pod_uid / "containers" / slices[0].container
+        grant = tuple(GrantedGpu(s.uuid, s.memory_mib, s.compute_percent) for s in slices)
+        slice_folder.write_slice(folder, grant)
+        label_for_containers(folder / GRANT_FOLDER, folder / GRANT_FILE, folder / USAGE_FILE)
+        return [
+            *self._limiter_mounts,
+            # A mounted file would not follow the rename that replaces a Grant.
+            cdi.mount(folder / GRANT_FOLDER, f"{CONTAINER_FOLDER}/{GRANT_FOLDER}"),
+            cdi.mount(folder / USAGE_FILE, f"{CONTAINER_FOLDER}/{USAGE_FILE}", access="rw"),
+        ]
+
+    def still_holds_memory(self, pod_uid: str) -> bool:
+        """A pod that was deleted by force leaves the API before its processes have ended."""
+        return any(map(_holds_memory, (self._pods / pod_uid).glob("containers/*")))
+
+    def remove(self, pod_uid: str) -> None:
+        for spec in self._cdi_folder.glob(f"aliquot_{pod_uid}_*.json"):
+            spec.unlink()
+        shutil.rmtree(self._pods / pod_uid)
+
+
+def _holds_memory(folder: Path) -> bool:
+    try:
+        return bool(slice_folder.read_holdings(folder))
+    except (OSError, FormatError):
+        return False

@@ -1,0 +1,103 @@
+"""From a seat that the kubelet is about to use to that container's own Assignment."""
+
+import asyncio
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+
+from aliquot.admission.forms import aliyun
+from aliquot.agent import cdi
+from aliquot.agent.checkpoint import Seating, read_seatings
+from aliquot.agent.containers import ConflictError, Containers
+from aliquot.agent.hardware import Hardware
+from aliquot.kube.client import ApiError, Client
+from aliquot.kube.informer import Informer
+from aliquot.kube.objects import LivePod, live_pod, our_pods_on
+from aliquot.model.errors import UnavailableError
+from aliquot.serving.lifetime import wait_at_most
+
+log = logging.getLogger(__name__)
+
+TIDY_INTERVAL_SECONDS = 2.0
+# containerd learns of a new spec from a file watch. If it misses one, the pod backs off.
+SPEC_NOTICE_SECONDS = 0.05
+
+
+class HandOff:
+    def __init__(
+        self,
+        client: Client,
+        node: str,
+        plugin_folder: Path,
+        containers: Containers,
+        hardware: Hardware,
+    ) -> None:
+        self._client = client
+        self._selection = our_pods_on(node)
+        self._plugin_folder = plugin_folder
+        self._containers = containers
+        self._hardware = hardware
+        self._pods_changed = asyncio.Event()
+        self._turn = asyncio.Lock()
+        self.pods = Informer(client, self._selection, live_pod, lambda *_: self._pods_changed.set())
+
+    async def prepare(self, seats: set[str]) -> None:
+        """Prepares every container with one of these seats: an init container passes its on."""
+        async with self._turn:
+            seatings = [s for s in read_seatings(self._plugin_folder) if s.seats & seats]
+            pods: Mapping[str, LivePod] = self.pods.items
+            if any(seating.pod_uid not in pods for seating in seatings):
+                pods = await self._list_and_tidy()
+            try:
+                self._prepare_all(seatings, pods)
+            except ConflictError:
+                self._prepare_all(seatings, await self._list_and_tidy())
+        await asyncio.sleep(SPEC_NOTICE_SECONDS)
+
+    def _prepare_all(self, seatings: list[Seating], pods: Mapping[str, LivePod]) -> None:
+        current = [s for s in seatings if s.pod_uid in pods and not pods[s.pod_uid].finished]
+        if not current:
+            raise UnavailableError("no pod of aliquot's scheduler has this seat; create it anew")
+        for seating in current:
+            self._prepare_one(seating, pods[seating.pod_uid])
+
+    def _prepare_one(self, seating: Seating, pod: LivePod) -> None:
+        slices = pod.assignment.of(seating.container) if pod.assignment else []
+        token = next(filter(None, map(cdi.device_token, seating.cdi_devices)), None)
+        if not (slices and token and pod.assignment and pod.request):
+            raise UnavailableError(
+                f"container {seating.container} of {pod.namespace}/{pod.name} was given no GPU "
+                "by aliquot's scheduler; create the pod anew"
+            )
+        inventory = self._hardware.inventory
+        form = next((c.form for c in pod.request.containers if c.name == seating.container), "")
+        variables = aliyun.variables(form, seating.container, pod.assignment, inventory)
+        self._containers.admit(pod.key, pod.assignment, inventory)
+        self._containers.prepare(pod.key, token, slices, self._hardware.base_spec, variables)
+        log.info("prepared container %s of %s/%s", seating.container, pod.namespace, pod.name)
+
+    async def keep_tidy(self) -> None:
+        while True:
+            try:
+                if self._ended(self.pods.items):
+                    async with self._turn:
+                        await self._list_and_tidy()
+            except (ApiError, OSError) as error:
+                log.warning("cannot remove the files of ended pods yet: %s", error)
+            await wait_at_most(TIDY_INTERVAL_SECONDS, self._pods_changed)
+
+    async def _list_and_tidy(self) -> dict[str, LivePod]:
+        """Our copy may be behind, so nothing is removed on its word alone."""
+        listed, _ = await self._client.list(self._selection, live_pod)
+        pods = {pod.key: pod for pod in listed}
+        for uid in self._ended(pods):
+            self._containers.remove(uid)
+        return pods
+
+    def _ended(self, pods: Mapping[str, LivePod]) -> list[str]:
+        return [
+            uid
+            for uid in self._containers.pod_uids()
+            if (uid not in pods or pods[uid].finished)
+            and not self._containers.still_holds_memory(uid)
+        ]

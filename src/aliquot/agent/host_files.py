@@ -1,0 +1,31 @@
+"""Files that the agent puts on the host for containers to mount."""
+
+import hashlib
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from aliquot.enforce.files import make_folder, write_atomically
+
+_SELINUX_SHARED_LABEL = b"system_u:object_r:container_file_t:s0"
+
+
+def install_by_content(source: Path, state_folder: Path) -> Path:
+    return install_bytes(source.name, source.read_bytes(), state_folder)
+
+
+def install_bytes(name: str, content: bytes, state_folder: Path) -> Path:
+    """The path holds the content's hash, so an upgrade changes no file that a container has."""
+    path = state_folder / hashlib.sha256(content).hexdigest()[:16] / name
+    if not path.exists():
+        make_folder(path.parent)
+        write_atomically(path, content, mode=0o755)
+    label_for_containers(path)
+    return path
+
+
+def label_for_containers(*paths: Path) -> None:
+    for path in paths:
+        # Where SELinux is off, files have no label to replace.
+        with suppress(OSError):
+            os.setxattr(path, "security.selinux", _SELINUX_SHARED_LABEL, os.XATTR_REPLACE)

@@ -1,0 +1,71 @@
+"""Keeps the device plugin registered through restarts of the kubelet."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+import grpc
+
+from aliquot.agent.plugin import OPTIONS, DevicePlugin
+from aliquot.agent.plugin_api import VERSION, encode
+from aliquot.model.names import SEAT
+
+log = logging.getLogger(__name__)
+
+SOCKET = "aliquot.sock"
+KUBELET_SOCKET = "kubelet.sock"
+# A restarted kubelet admits its pods again at once, and fails those whose plugin is missing.
+KUBELET_POLL_SECONDS = 0.01
+RETRY_SECONDS = 0.2
+
+
+async def stay_registered(plugin: DevicePlugin, on_change: Callable[[bool], None]) -> None:
+    while True:
+        await _wait_for_kubelet(plugin.folder / KUBELET_SOCKET)
+        try:
+            await _serve_one_kubelet(plugin, on_change)
+        except (grpc.RpcError, RuntimeError) as error:
+            details = error.details() if isinstance(error, grpc.aio.AioRpcError) else error
+            log.warning("cannot register with the kubelet: %s", details)
+            await asyncio.sleep(RETRY_SECONDS)
+
+
+async def _wait_for_kubelet(socket: Path) -> None:
+    """A starting kubelet deletes every plugin's socket before it listens, so ours comes after."""
+    while True:
+        try:
+            _, connection = await asyncio.open_unix_connection(str(socket))
+        except OSError:
+            await asyncio.sleep(KUBELET_POLL_SECONDS)
+        else:
+            connection.close()
+            return
+
+
+async def _serve_one_kubelet(plugin: DevicePlugin, on_change: Callable[[bool], None]) -> None:
+    socket = plugin.folder / SOCKET
+    socket.unlink(missing_ok=True)
+    plugin.kubelet_left.clear()
+    server = grpc.aio.server(handlers=[plugin.handler()])
+    server.add_insecure_port(f"unix:{socket}")
+    await server.start()
+    try:
+        await _register(plugin.folder / KUBELET_SOCKET)
+        log.info("registered %s with the kubelet", SEAT)
+        on_change(True)
+        await plugin.kubelet_left.wait()
+        log.info("the kubelet went away")
+    finally:
+        on_change(False)
+        await server.stop(grace=None)
+
+
+async def _register(kubelet: Path) -> None:
+    # Go's server refuses the authority that gRPC derives from a socket's path.
+    options = [("grpc.default_authority", "localhost"), ("grpc.enable_http_proxy", 0)]
+    request = encode(
+        "Registration", version=VERSION, endpoint=SOCKET, resource_name=SEAT, options=OPTIONS
+    )
+    async with grpc.aio.insecure_channel(f"unix:{kubelet}", options) as channel:
+        await channel.unary_unary(f"/{VERSION}.Registration/Register")(request, timeout=15)

@@ -1,0 +1,78 @@
+"""Puts `aliquot agent` together."""
+
+import asyncio
+from pathlib import Path
+from typing import NamedTuple
+
+from aliquot.agent.cdi import BaseSpec, read_base_spec
+from aliquot.agent.containers import Containers
+from aliquot.agent.handoff import HandOff
+from aliquot.agent.hardware import Hardware
+from aliquot.agent.plugin import DevicePlugin
+from aliquot.agent.publisher import Publisher
+from aliquot.agent.registration import stay_registered
+from aliquot.agent.toolkit import generate_base_spec
+from aliquot.kube.client import Client
+from aliquot.kube.kubeconfig import ClusterChoice
+from aliquot.model.errors import BadInputError
+from aliquot.serving.lifetime import run_together
+
+# Long enough for pods that were bound before our announcement to reach the kubelet.
+DRAIN_SECONDS = 1.0
+
+
+class AgentSettings(NamedTuple):
+    cluster: ClusterChoice
+    node: str
+    driver_root: Path
+    host_driver_root: Path
+    cdi_spec: Path | None
+    kubelet_folder: Path
+    cdi_folder: Path
+    state_folder: Path
+    run_folder: Path
+
+    def base_spec(self) -> BaseSpec:
+        if self.cdi_spec:
+            return read_base_spec(self.cdi_spec)
+        # The GPU Operator's driver root has its own device nodes. GKE's has none.
+        has_devices = (self.driver_root / "dev/nvidiactl").exists()
+        dev_root = self.driver_root if has_devices else Path("/")
+        return generate_base_spec(
+            self.driver_root, self.host_driver_root, dev_root, self.state_folder
+        )
+
+
+async def run_agent(settings: AgentSettings) -> None:
+    async with Client(settings.cluster) as client:
+        hardware = Hardware(settings.driver_root, settings.base_spec)
+        publisher = Publisher(client, settings.node, hardware)
+        await publisher.node.sync()
+        if not publisher.node.items:
+            raise BadInputError(f"there is no node {settings.node}; give its name with --node")
+        plugin_folder = settings.kubelet_folder / "device-plugins"
+        if not plugin_folder.is_dir():
+            raise BadInputError(f"{plugin_folder} is missing; give the kubelet's --kubelet-dir")
+        await hardware.wait_for_driver()
+
+        containers = Containers(settings.run_folder, settings.state_folder, settings.cdi_folder)
+        handoff = HandOff(client, settings.node, plugin_folder, containers, hardware)
+        await handoff.pods.sync()
+        plugin = DevicePlugin(plugin_folder, handoff.prepare)
+        jobs = asyncio.create_task(
+            run_together(
+                publisher.node.run(),
+                publisher.run(),
+                handoff.pods.run(),
+                handoff.keep_tidy(),
+                hardware.keep_current(publisher.recheck),
+                stay_registered(plugin, publisher.set_registered),
+            )
+        )
+        try:
+            await asyncio.shield(jobs)
+        finally:
+            await publisher.announce_stop()
+            await asyncio.wait([jobs], timeout=DRAIN_SECONDS)
+            jobs.cancel()
+            await asyncio.wait([jobs])

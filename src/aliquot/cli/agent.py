@@ -1,0 +1,53 @@
+import os
+from argparse import Namespace
+from pathlib import Path
+
+from aliquot.agent.server import AgentSettings, run_agent
+from aliquot.cli.options import Parser, add_cluster
+from aliquot.kube.kubeconfig import ClusterChoice
+from aliquot.serving.lifetime import serve
+
+EXAMPLE = "aliquot agent --node gpu-1 --driver-root /run/nvidia/driver"
+
+_PATHS = (
+    ("--driver-root", "/", "where the agent sees the driver's files"),
+    ("--host-driver-root", None, "where the host has them (default: the same place)"),
+    ("--cdi-spec", None, "a ready-made base spec, in place of running nvidia-ctk"),
+    ("--kubelet-dir", "/var/lib/kubelet", "holds device-plugins/"),
+    ("--cdi-dir", "/var/run/cdi", "where the container runtime looks for specs"),
+    ("--state-dir", "/var/lib/aliquot", "for the limiter; the same path on the host"),
+    ("--run-dir", "/run/aliquot", "for Grant and Usage files; the same path on the host"),
+)
+
+
+def _absolute(text: str) -> Path:
+    return Path(os.path.abspath(text))
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.add_argument(
+        "--node",
+        default=os.environ.get("NODE_NAME") or os.uname().nodename.lower(),
+        metavar="NAME",
+        help="this node (default: NODE_NAME, or the host's name)",
+    )
+    for flag, default, meaning in _PATHS:
+        told = f"{meaning} (default: {default})" if default else meaning
+        parser.add_argument(flag, type=_absolute, default=default, metavar="PATH", help=told)
+    add_cluster(parser)
+
+
+def run(options: Namespace) -> int:
+    settings = AgentSettings(
+        cluster=ClusterChoice(options.kubeconfig, options.context),
+        node=options.node,
+        driver_root=options.driver_root,
+        host_driver_root=options.host_driver_root or options.driver_root,
+        cdi_spec=options.cdi_spec,
+        kubelet_folder=options.kubelet_dir,
+        cdi_folder=options.cdi_dir,
+        state_folder=options.state_dir,
+        run_folder=options.run_dir,
+    )
+    serve(lambda: run_agent(settings))
+    return 0

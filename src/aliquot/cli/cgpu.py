@@ -1,0 +1,16 @@
+from argparse import Namespace
+from functools import partial
+
+from aliquot.cli import inspect
+from aliquot.cli.output import print_report
+from aliquot.views.cgpu import cgpu_text
+
+EXAMPLE = "kubectl inspect cgpu -d"
+
+add_arguments = inspect.add_arguments
+
+
+def run(options: Namespace) -> int:
+    report = inspect.fetch(options)
+    print_report(report, options.output, partial(cgpu_text, details=options.details))
+    return 0

@@ -1,0 +1,101 @@
+"""Joins `offline` and `local`: a plan, and then a real process in each of its slices."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
+
+from aliquot import offline
+from aliquot.cli import plan
+from aliquot.cli.options import Parser
+from aliquot.cli.output import Report, print_report
+from aliquot.local.rehearsal import SimulatedNode
+from aliquot.model.errors import BadInputError, FieldError
+from aliquot.model.podspec import field_at
+from aliquot.model.quantity import parse_slice_mib
+from aliquot.offline.cluster_file import Node
+from aliquot.offline.planner import PlannedPod
+from aliquot.offline.report import has_findings, plan_report
+from aliquot.placement.ledger import NodeBooks
+from aliquot.views.demo import demo_text
+
+EXAMPLE = "aliquot demo"
+BUILT_IN = Path(offline.__file__).with_name("example")
+APPETITE_ANNOTATION = "demo.aliquot.dev/allocates"
+MOST_PROCESSES_ON_A_NODE = 200
+
+
+def add_arguments(parser: Parser) -> None:
+    plan.add_arguments(parser, how_many_files="*")
+
+
+def run(options: Namespace) -> int:
+    files = options.files or [str(BUILT_IN / "tenants.yaml")]
+    cluster_file = options.cluster or str(BUILT_IN / "cluster.yaml")
+    pods, cluster = plan.plan_files(files, cluster_file, options.namespace)
+    cards = [
+        card
+        for node in cluster.nodes
+        for card in _rehearse(node, [pod for pod in pods if pod.node is node])
+    ]
+    print_report(
+        {"simulated": True, **plan_report(pods), "cards": cards}, options.output, demo_text
+    )
+    return int(has_findings(pods))
+
+
+def _rehearse(node: Node, pods: list[PlannedPod]) -> list[Report]:
+    if sum(len(pod.request.containers) for pod in pods if pod.request) > MOST_PROCESSES_ON_A_NODE:
+        raise BadInputError(
+            f"node {node.name} would run over {MOST_PROCESSES_ON_A_NODE} processes; use plan"
+        )
+    books = NodeBooks(node.name, node.inventory)
+    tenants: dict[str, list[Report]] = {gpu.uuid: [] for gpu in books.gpus}
+    with SimulatedNode(node.inventory) as machine:
+        for number, pod in enumerate(pods):
+            books.book(str(number), pod.assignment)
+            for uuid, tenant in _run_pod(machine, pod):
+                tenants[uuid].append(tenant)
+    return [
+        {
+            "node": node.name,
+            "gpu": gpu.index,
+            "model": gpu.model,
+            "usableMiB": gpu.usable_mib,
+            "bookedMiB": books.load(gpu).memory_mib,
+            "tenants": tenants[gpu.uuid],
+        }
+        for gpu in books.gpus
+    ]
+
+
+def _run_pod(machine: SimulatedNode, pod: PlannedPod) -> Iterator[tuple[str, Report]]:
+    assert pod.request and pod.assignment
+    appetite = _appetite_mib(pod)
+    for wanted in pod.request.containers:
+        slices = pod.assignment.of(wanted.name)
+        # Unless told otherwise, a limited tenant tries for twice its slice.
+        targets = [appetite or s.memory_mib * (2 if s.needs_limiter else 1) for s in slices]
+        for piece, tried, outcome in zip(
+            slices, targets, machine.run(slices, targets), strict=True
+        ):
+            tenant = {
+                "namespace": pod.namespace,
+                "name": pod.name,
+                "onlyContainer": len(pod.request.containers) == 1,
+                "askedFor": str(wanted.ask),
+                "triedMiB": tried,
+                "seesMiB": outcome.sees_mib,
+                "allocatedMiB": outcome.allocated_mib,
+                "refused": outcome.refused,
+            }
+            yield piece.uuid, tenant | piece.as_report()
+
+
+def _appetite_mib(pod: PlannedPod) -> int | None:
+    assert pod.manifest.kind
+    path = (*pod.manifest.kind.pod_path, "metadata", "annotations", APPETITE_ANNOTATION)
+    written = field_at(pod.manifest.document.value, path)
+    try:
+        return None if written is None else parse_slice_mib(written)
+    except BadInputError as error:
+        raise BadInputError(pod.manifest.document.describe(FieldError(path, str(error)))) from error

@@ -1,0 +1,81 @@
+"""The entry points. A command's module is imported only when it runs, to keep start-up short."""
+
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Callable
+from typing import NoReturn
+
+from aliquot import __version__
+from aliquot.cli.options import Parser
+from aliquot.model.errors import AliquotError
+from aliquot.views.text import printable
+
+COMMANDS = {
+    "demo": "watch tenants share simulated GPUs",
+    "plan": "admit and place manifests offline",
+    "run": "run a command in a slice of this machine's GPU",
+    "sim": "run a command on simulated GPUs",
+    "inspect": "show what is booked in a cluster",
+    "control": "serve the webhook and the scheduler extender",
+    "agent": "serve one node's GPUs",
+    "manifests": "print the objects that connect a cluster to aliquot",
+}
+NO_WAY_TO_RUN = 2
+
+
+def main() -> NoReturn:
+    _exit_with(lambda: dispatch("aliquot", sys.argv[1:]))
+
+
+def kubectl_aliquot() -> NoReturn:
+    _exit_with(lambda: dispatch("kubectl aliquot", sys.argv[1:]))
+
+
+def kubectl_inspect_cgpu() -> NoReturn:
+    summary = "show what is booked, in cGPU's layout"
+    _exit_with(lambda: _run("cgpu", "kubectl inspect cgpu", summary, sys.argv[1:]))
+
+
+def dispatch(program: str, arguments: list[str]) -> int:
+    if arguments and arguments[0] in COMMANDS:
+        name, *rest = arguments
+        return _run(name, f"{program} {name}", COMMANDS[name], rest)
+    parser = Parser(prog=program, description="Multi-tenant GPU sharing for Kubernetes.")
+    parser.add_argument("--version", action="version", version=f"aliquot {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    if arguments and arguments[0] not in ("-h", "--help", "--version"):
+        parser.error(f"{arguments[0]} is no command; begin with one of {', '.join(COMMANDS)}")
+    parser.parse_args(arguments or ["--help"])
+    return 0
+
+
+def _run(module: str, program: str, summary: str, arguments: list[str]) -> int:
+    command = importlib.import_module(f"aliquot.cli.{module}")
+    parser = Parser(
+        prog=program,
+        description=f"{summary[0].upper()}{summary[1:]}.",
+        epilog=f"example:\n  {command.EXAMPLE}",
+    )
+    command.add_arguments(parser)
+    status: int = command.run(parser.parse_command(arguments))
+    return status
+
+
+def _exit_with(command: Callable[[], int]) -> NoReturn:
+    """The one place where our errors become a line of text and an exit status."""
+    try:
+        status = command()
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 128 + signal.SIGPIPE
+    except KeyboardInterrupt:
+        status = 128 + signal.SIGINT
+    except (AliquotError, OSError) as error:
+        print(f"aliquot: {printable(str(error))}", file=sys.stderr)
+        status = NO_WAY_TO_RUN
+    sys.exit(status)

@@ -1,0 +1,60 @@
+import base64
+import json
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from aliquot.cli.options import Parser, add_installation
+from aliquot.control.manifests.policies import admission_policies
+from aliquot.control.manifests.rbac import accounts
+from aliquot.control.manifests.scheduler import scheduler_configuration
+from aliquot.control.manifests.webhooks import webhook_configuration
+from aliquot.control.server import EXTENDER_HOST
+from aliquot.control.webhook import PATH
+from aliquot.model.errors import BadInputError
+from aliquot.offline.cluster_file import read_config
+
+EXAMPLE = (
+    "aliquot manifests admission --url https://HOST:8443 --ca-file ca.crt | kubectl apply -f -"
+)
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.add_argument("part", choices=("accounts", "admission", "scheduler"))
+    add_installation(parser)
+    target = parser.add_mutually_exclusive_group()
+    target.add_argument("--url", help="admission: where the API server reaches the webhook")
+    target.add_argument("--service", metavar="NAME", help="admission: or its Service, on port 443")
+    parser.add_argument("--ca-file", type=Path, metavar="FILE", help="admission: the webhook's CA")
+    parser.add_argument("--kubeconfig", metavar="FILE", help="scheduler: if it runs outside a pod")
+
+
+def run(options: Namespace) -> int:
+    config, _ = read_config(options.config, options.namespace)
+    if options.part == "accounts":
+        objects = accounts(options.namespace)
+    elif options.part == "admission":
+        webhooks = webhook_configuration(config, _client_config(options))
+        objects = [webhooks, *admission_policies(options.namespace)]
+    else:
+        url = f"http://{EXTENDER_HOST}:{options.extender_port}"
+        objects = [scheduler_configuration(options.namespace, url, options.kubeconfig)]
+    # The round trip separates shared parts, which YAML would otherwise write as aliases.
+    print(yaml.safe_dump_all(json.loads(json.dumps(objects)), sort_keys=False), end="")
+    return 0
+
+
+def _client_config(options: Namespace) -> dict[str, Any]:
+    if not options.ca_file or not (options.url or options.service):
+        raise BadInputError(f"admission needs --ca-file, and --url or --service, as in: {EXAMPLE}")
+    authority = options.ca_file.read_bytes()
+    if b"BEGIN CERTIFICATE" not in authority or b"PRIVATE KEY" in authority:
+        raise BadInputError(f"{options.ca_file}: give a PEM file with certificates and no key")
+    trust = {"caBundle": base64.b64encode(authority).decode()}
+    if options.service:
+        return {
+            "service": {"namespace": options.namespace, "name": options.service, "path": PATH}
+        } | trust
+    return {"url": options.url.rstrip("/") + PATH} | trust

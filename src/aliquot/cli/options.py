@@ -1,0 +1,107 @@
+"""Arguments that several commands share."""
+
+import argparse
+import re
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeVar
+
+from aliquot.model.errors import BadInputError
+from aliquot.model.names import DEFAULT_NAMESPACE
+
+T = TypeVar("T")
+
+WEBHOOK_PORT = 8443
+EXTENDER_PORT = 8888
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        # An abbreviation that works today could stop working when a flag is added.
+        super().__init__(
+            **settings, allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter
+        )
+        self._takes_command = False
+
+    def error(self, message: str) -> NoReturn:
+        raise BadInputError(f"{message.removeprefix('argument ')} (see {self.prog} --help)")
+
+    def add_command(self) -> None:
+        self._takes_command = True
+        self.add_argument("command", nargs=argparse.REMAINDER, metavar="-- CMD", help="what to run")
+
+    def parse_command(self, arguments: list[str]) -> argparse.Namespace:
+        ours = arguments.index("--") if "--" in arguments else len(arguments)
+        joined: list[str] = []
+        for argument in arguments[:ours]:
+            # argparse would take `-1Gi` for a flag, and say that the value is missing.
+            if (
+                re.match(r"-\.?[0-9]", argument)
+                and joined
+                and re.fullmatch("--[a-z-]+", joined[-1])
+            ):
+                joined[-1] += f"={argument}"
+            else:
+                joined.append(argument)
+        if not self._takes_command:
+            return self.parse_intermixed_args(arguments if ours < len(arguments) else joined)
+        options = self.parse_args(joined + arguments[ours:])
+        given = arguments[len(arguments) - len(options.command) :]
+        options.command = given[1:] if given[:1] == ["--"] else given
+        return options
+
+
+def explained(parse: Callable[[str], T]) -> Callable[[str], T]:
+    """Lets argparse put the flag's name before our own message."""
+
+    def parse_argument(text: str) -> T:
+        try:
+            return parse(text)
+        except BadInputError as error:
+            raise argparse.ArgumentTypeError(str(error)) from error
+
+    return parse_argument
+
+
+def port(text: str) -> int:
+    if not re.fullmatch("[0-9]{1,5}", text) or not 0 < int(text) < 65536:
+        raise argparse.ArgumentTypeError(f"{text!r} is no port; write a number from 1 to 65535")
+    return int(text)
+
+
+def namespace_name(text: str) -> str:
+    if not re.fullmatch("[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is no namespace; use a-z, 0-9 and -")
+    return text
+
+
+def add_output(parser: Parser) -> None:
+    parser.add_argument("-o", "--output", choices=("text", "json"), default="text")
+
+
+def add_cluster(parser: Parser) -> None:
+    parser.add_argument("--kubeconfig", metavar="FILE", help="as for kubectl")
+    parser.add_argument("--context", metavar="NAME", help="as for kubectl")
+
+
+def add_namespace(parser: Parser, meaning: str, default: str | None = None) -> None:
+    parser.add_argument(
+        "-n",
+        "--namespace",
+        type=namespace_name,
+        default=default,
+        metavar="NAME",
+        help=meaning + (f" (default: {default})" if default else ""),
+    )
+
+
+def add_installation(parser: Parser) -> None:
+    """What `control` and its manifests must agree on."""
+    parser.add_argument("--config", metavar="FILE", help="aliquot's config, as YAML")
+    add_namespace(parser, "aliquot's own namespace", DEFAULT_NAMESPACE)
+    parser.add_argument(
+        "--extender-port",
+        type=port,
+        default=EXTENDER_PORT,
+        metavar="PORT",
+        help="on loopback (default: %(default)s)",
+    )

@@ -1,0 +1,30 @@
+from argparse import Namespace
+
+from aliquot.cli.options import Parser, explained
+from aliquot.local.slices import run_in_slice
+from aliquot.model.errors import BadInputError
+from aliquot.model.quantity import parse_slice_mib
+
+EXAMPLE = "aliquot run --memory 4Gi -- python train.py"
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.add_argument(
+        "--memory",
+        required=True,
+        type=explained(parse_slice_mib),
+        metavar="SIZE",
+        help="GPU memory for CMD and all its descendants together, such as 4Gi",
+    )
+    parser.add_argument(
+        "--gpu",
+        metavar="N",
+        help="index or UUID (default: the first in CUDA_VISIBLE_DEVICES, or 0)",
+    )
+    parser.add_command()
+
+
+def run(options: Namespace) -> int:
+    if not options.command:
+        raise BadInputError(f"there is nothing to run; give a command after --, as in: {EXAMPLE}")
+    return run_in_slice(options.command, options.memory, options.gpu)

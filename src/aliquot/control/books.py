@@ -1,0 +1,153 @@
+"""The ledger of a live cluster: what the API shows, and what we have promised since.
+
+The scheduler filters the next pod while the last one is still being bound, and an extender has no
+reserve call. So `offer` holds the best place at once, and `commit` confirms it or moves it.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from aliquot.kube.objects import LiveNode, LivePod
+from aliquot.model.assignment import Assignment
+from aliquot.model.config import Config
+from aliquot.placement.choose import rank
+from aliquot.placement.fit import fit
+from aliquot.placement.ledger import Ledger
+from aliquot.placement.misfit import explain
+
+HOLD_SECONDS = 10.0
+# A bind with no clear answer may yet take effect; the API server gives up on it within a minute.
+DOUBT_SECONDS = 70.0
+# The scheduler tries every waiting pod again within five minutes, which renews its entry.
+REFUSAL_SECONDS = 600.0
+
+
+class _Promise(NamedTuple):
+    pod: LivePod
+    ranking: list[str]
+    expires_at: float
+    committed: bool = False
+    bound_at: float = math.inf
+
+
+class Books:
+    def __init__(self, config: Config, clock: Callable[[], float]) -> None:
+        self.ledger = Ledger()
+        self._config = config
+        self._clock = clock
+        self._waiting: dict[str, LivePod] = {}
+        self._promises: dict[str, _Promise] = {}
+        self._refused: dict[str, tuple[LivePod, float]] = {}
+        self._booked_by_api: set[str] = set()
+        self._room_appeared = False
+
+    def see_node(self, name: str, node: LiveNode | None) -> None:
+        self.ledger.set_inventory(name, node.inventory if node else None)
+        self._room_appeared = True
+
+    def see_pod(self, uid: str, pod: LivePod | None) -> None:
+        if pod and pod.is_waiting:
+            self._waiting[uid] = pod  # This may be older news than a promise, so that stays.
+            return
+        self._waiting.pop(uid, None)
+        self._refused.pop(uid, None)
+        self._promises.pop(uid, None)
+        if pod and pod.holds_gpus:
+            self.ledger.book(uid, pod.node, pod.assignment)
+            self._booked_by_api.add(uid)
+        else:
+            self._booked_by_api.discard(uid)
+            self._release(uid)
+
+    def see_full_list(self, asked_at: float) -> None:
+        """A pod that we bound before a list was asked for, and that is not in it, is gone.
+
+        Whoever waits may have been refused by an earlier process, or on stale books.
+        """
+        for uid, promise in list(self._promises.items()):
+            if promise.bound_at < asked_at:
+                self._release(uid)
+        for pod in self._waiting.values():
+            self._refuse(pod)
+        self._room_appeared = True
+
+    def offer(self, pod: LivePod, nodes: Iterable[str]) -> list[str] | str:
+        """The nodes that fit, best first, or why there is none."""
+        assert pod.request
+        if self._is_taken(pod.key):
+            return "an earlier attempt to place this pod may still take effect"
+        self._release(pod.key)
+        candidates = [self.ledger.node(name) for name in nodes]
+        options = rank(pod.request, candidates, self._config)
+        if not options:
+            self._refuse(pod)
+            return explain(pod.request, candidates, self._config)
+        self._refused.pop(pod.key, None)
+        ranking = [option.node for option in options]
+        self._promises[pod.key] = _Promise(pod, ranking, self._clock() + HOLD_SECONDS)
+        self.ledger.book(pod.key, *options[0])
+        return ranking
+
+    def ranking(self, uid: str) -> list[str]:
+        return self._promises[uid].ranking if uid in self._promises else []
+
+    def commit(self, uid: str, node: str) -> Assignment | str:
+        """Books the pod where the scheduler chose, or says why it no longer fits."""
+        pod = self._promises[uid].pod if uid in self._promises else self._waiting.get(uid)
+        if pod is None or pod.request is None or self._is_taken(uid):
+            return "the pod is not waiting for a place"
+        self._release(uid)
+        assignment = fit(pod.request, self.ledger.node(node), self._config)
+        if assignment is None:
+            return explain(pod.request, [self.ledger.node(node)], self._config)
+        self._promises[uid] = _Promise(pod, [], self._clock() + DOUBT_SECONDS, committed=True)
+        self.ledger.book(uid, node, assignment)
+        return assignment
+
+    def bind_succeeded(self, uid: str) -> None:
+        """The booking now lasts until the API shows the pod, however far behind our watch is."""
+        if promise := self._promises.get(uid):
+            self._promises[uid] = promise._replace(expires_at=math.inf, bound_at=self._clock())
+
+    def bind_failed(self, uid: str) -> None:
+        if uid in self._promises:
+            self._release(uid)
+
+    def take_pods_to_wake(self) -> list[LivePod]:
+        """Expires what is stale, and returns the refused pods for which there is room now."""
+        now = self._clock()
+        for uid, promise in list(self._promises.items()):
+            if promise.expires_at <= now:
+                self._release(uid)
+        if not self._room_appeared:
+            return []
+        self._room_appeared = False
+        self._refused = {uid: entry for uid, entry in self._refused.items() if entry[1] > now}
+        nodes = self.ledger.nodes.values()
+        due = [
+            pod
+            for pod, _ in self._refused.values()
+            if pod.request
+            and pod.key not in self._promises
+            and any(fit(pod.request, node, self._config) for node in nodes)
+        ]
+        for pod in due:
+            del self._refused[pod.key]
+        return due
+
+    def wake_failed(self, pod: LivePod) -> None:
+        self._refuse(pod)
+        self._room_appeared = True
+
+    def _is_taken(self, uid: str) -> bool:
+        return uid in self._booked_by_api or (
+            uid in self._promises and self._promises[uid].committed
+        )
+
+    def _refuse(self, pod: LivePod) -> None:
+        self._refused[pod.key] = pod, self._clock() + REFUSAL_SECONDS
+
+    def _release(self, uid: str) -> None:
+        self._promises.pop(uid, None)
+        self._room_appeared |= self.ledger.release(uid)

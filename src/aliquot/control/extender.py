@@ -1,0 +1,93 @@
+"""The scheduler extender: `Books`, in kube-scheduler's words."""
+
+import logging
+
+import msgspec
+from aiohttp import web
+
+from aliquot.control.books import Books
+from aliquot.kube.client import ApiError, Client, Object
+from aliquot.kube.objects import live_pod
+from aliquot.model.codec import encode
+from aliquot.model.names import ASSIGNMENT_ANNOTATION
+from aliquot.serving.http import json_response, read_json
+
+log = logging.getLogger(__name__)
+
+TOP_SCORE = 10
+# The gap keeps the scheduler on the node that is held, unless the pod prefers another.
+RUNNER_UP_SCORE = 5
+
+
+class Candidates(msgspec.Struct, rename="pascal"):
+    pod: Object
+    node_names: list[str]
+
+
+class Choice(msgspec.Struct, rename="pascal"):
+    pod_name: str
+    pod_namespace: str
+    pod_uid: str = msgspec.field(name="PodUID")
+    node: str
+
+
+class Extender:
+    def __init__(self, client: Client, books: Books) -> None:
+        self._client = client
+        self._books = books
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.post("/filter", self._filter),
+            web.post("/prioritize", self._prioritize),
+            web.post("/bind", self._bind),
+            web.get("/books", self._show_books),
+        ]
+
+    async def _filter(self, request: web.Request) -> web.Response:
+        candidates = await read_json(request, Candidates)
+        pod = live_pod(candidates.pod)
+        offer: list[str] | str = "the pod has no Request that can be read; create it again"
+        if pod.request:
+            offer = self._books.offer(pod, candidates.node_names)
+        if isinstance(offer, list):
+            return json_response({"NodeNames": offer})
+        # One text for all nodes, which the scheduler's event then shows once.
+        reasons = dict.fromkeys(candidates.node_names, f"aliquot: {offer}")
+        return json_response({"NodeNames": [], "FailedAndUnresolvableNodes": reasons})
+
+    async def _prioritize(self, request: web.Request) -> web.Response:
+        candidates = await read_json(request, Candidates)
+        ranking = self._books.ranking(candidates.pod["metadata"]["uid"])
+        scores = [TOP_SCORE, *range(RUNNER_UP_SCORE, 0, -1)]
+        offered = set(candidates.node_names)
+        best = (node for node in ranking if node in offered)
+        return json_response([{"Host": n, "Score": s} for n, s in zip(best, scores, strict=False)])
+
+    async def _bind(self, request: web.Request) -> web.Response:
+        problem = await self._place(await read_json(request, Choice))
+        return json_response({"Error": f"aliquot: {problem}" if problem else ""})
+
+    async def _place(self, choice: Choice) -> str | None:
+        assignment = self._books.commit(choice.pod_uid, choice.node)
+        if isinstance(assignment, str):
+            return assignment
+        pod = {
+            "name": choice.pod_name,
+            "namespace": choice.pod_namespace,
+            "uid": choice.pod_uid,
+            "annotations": {ASSIGNMENT_ANNOTATION: encode(assignment)},
+        }
+        try:
+            await self._client.bind(pod, choice.node)
+        except ApiError as error:
+            if error.had_no_effect:
+                self._books.bind_failed(choice.pod_uid)
+            return str(error)
+        self._books.bind_succeeded(choice.pod_uid)
+        log.info("placed %s/%s on %s", choice.pod_namespace, choice.pod_name, choice.node)
+        return None
+
+    async def _show_books(self, request: web.Request) -> web.Response:
+        """For each node, each pod's Assignment by UID."""
+        return json_response({name: node.pods for name, node in self._books.ledger.nodes.items()})

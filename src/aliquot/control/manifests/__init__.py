@@ -1,0 +1,1 @@
+"""The Kubernetes objects that connect a cluster to aliquot."""

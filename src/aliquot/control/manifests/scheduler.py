@@ -1,0 +1,38 @@
+"""The stock kube-scheduler's configuration, under our name."""
+
+from typing import Any
+
+from aliquot.model.names import SCHEDULER, SEAT
+
+# These would outvote the placement policy. What a pod itself says it prefers still counts.
+_UNASKED_SCORES = ("NodeResourcesFit", "NodeResourcesBalancedAllocation", "ImageLocality")
+
+
+def scheduler_configuration(
+    namespace: str, extender_url: str, kubeconfig: str | None
+) -> dict[str, Any]:
+    profile = {
+        "schedulerName": SCHEDULER,
+        "plugins": {"score": {"disabled": [{"name": name} for name in _UNASKED_SCORES]}},
+        "pluginConfig": [{"name": "PodTopologySpread", "args": {"defaultingType": "List"}}],
+    }
+    extender = {
+        "urlPrefix": extender_url,
+        "filterVerb": "filter",
+        "prioritizeVerb": "prioritize",
+        "bindVerb": "bind",
+        "weight": 1,
+        "nodeCacheCapable": True,
+        "httpTimeout": "15s",
+        "managedResources": [{"name": SEAT}],
+    }
+    return {
+        "apiVersion": "kubescheduler.config.k8s.io/v1",
+        "kind": "KubeSchedulerConfiguration",
+        "clientConnection": {"kubeconfig": kubeconfig or ""},
+        "leaderElection": {"resourceNamespace": namespace, "resourceName": SCHEDULER},
+        # In a sample of the nodes, all those with a free GPU could be missing.
+        "percentageOfNodesToScore": 100,
+        "profiles": [profile],
+        "extenders": [extender],
+    }

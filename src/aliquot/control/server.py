@@ -1,0 +1,69 @@
+"""Puts `aliquot control` together."""
+
+import asyncio
+import logging
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from aliquot.control.books import Books
+from aliquot.control.extender import Extender
+from aliquot.control.webhook import Webhook
+from aliquot.kube.client import ApiError, Client, object_path
+from aliquot.kube.informer import Informer
+from aliquot.kube.kubeconfig import ClusterChoice
+from aliquot.kube.objects import NODES, OUR_PODS, live_node, live_pod
+from aliquot.model.config import Config
+from aliquot.model.names import RETRY_ANNOTATION
+from aliquot.serving.http import listening, load_certificate
+from aliquot.serving.lifetime import run_together
+
+log = logging.getLogger(__name__)
+
+# The extender has no authentication, so only its own pod may reach it.
+EXTENDER_HOST = "127.0.0.1"
+WAKE_INTERVAL_SECONDS = 0.5
+
+
+class ControlSettings(NamedTuple):
+    cluster: ClusterChoice
+    config: Config
+    tls_folder: Path
+    webhook_host: str | None
+    webhook_port: int
+    extender_port: int
+
+
+async def run_control(settings: ControlSettings) -> None:
+    async with Client(settings.cluster) as client:
+        certificate = load_certificate(settings.tls_folder)
+        books = Books(settings.config, time.monotonic)
+        nodes = Informer(client, NODES, live_node, books.see_node)
+        pods = Informer(client, OUR_PODS, live_pod, books.see_pod, books.see_full_list)
+        await nodes.sync()
+        await pods.sync()
+        webhook, extender = Webhook(client, settings.config), Extender(client, books)
+        async with (
+            listening(webhook.routes(), settings.webhook_host, settings.webhook_port, certificate),
+            listening(extender.routes(), EXTENDER_HOST, settings.extender_port),
+        ):
+            log.info("serving %d nodes and %d pods", len(books.ledger.nodes), len(pods.items))
+            await run_together(nodes.run(), pods.run(), _wake_waiting_pods(client, books))
+
+
+async def _wake_waiting_pods(client: Client, books: Books) -> None:
+    """The scheduler may retry before we have seen the room, and then not for five minutes.
+
+    A changed annotation makes it try again.
+    """
+    while True:
+        await asyncio.sleep(WAKE_INTERVAL_SECONDS)
+        for pod in books.take_pods_to_wake():
+            path = object_path("pods", pod.name, pod.namespace)
+            try:
+                await client.annotate(path, {RETRY_ANNOTATION: f"{time.time():.3f}"})
+            except ApiError as error:
+                if error.status != 404:
+                    log.warning("cannot wake %s/%s: %s", pod.namespace, pod.name, error)
+                if not error.had_no_effect:
+                    books.wake_failed(pod)

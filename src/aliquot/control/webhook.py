@@ -1,0 +1,70 @@
+"""The mutating webhook: `admission`, in the API server's words."""
+
+import base64
+import json
+from typing import Any
+
+import jsonpatch
+import msgspec
+from aiohttp import web
+
+from aliquot.admission.admit import Admission, Object, admit, admit_pod_update
+from aliquot.admission.kinds import KINDS, POD
+from aliquot.admission.policy import Namespace
+from aliquot.kube.client import Client, object_path
+from aliquot.model.config import Config
+from aliquot.model.errors import AliquotError, UnavailableError
+from aliquot.serving.http import json_response, read_json
+
+PATH = "/admit"
+
+
+class Question(msgspec.Struct, rename="camel"):
+    uid: str
+    kind: dict[str, str]
+    operation: str
+    namespace: str
+    object: Object
+    old_object: Object | None = None
+
+
+class Review(msgspec.Struct):
+    request: Question
+
+
+class Webhook:
+    def __init__(self, client: Client, config: Config) -> None:
+        self._client = client
+        self._config = config
+
+    def routes(self) -> list[web.RouteDef]:
+        return [web.post(PATH, self._review)]
+
+    async def _review(self, request: web.Request) -> web.Response:
+        question = (await read_json(request, Review)).request
+        try:
+            answer = _allowing(question.object, await self._decide(question))
+        except AliquotError as error:
+            code = 503 if isinstance(error, UnavailableError) else 403
+            answer = {"allowed": False, "status": {"code": code, "message": str(error)}}
+        review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
+        return json_response(review | {"response": {"uid": question.uid, **answer}})
+
+    async def _decide(self, question: Question) -> Admission:
+        kind = KINDS.get(question.kind.get("kind", ""))
+        if kind is None:
+            return Admission(question.object)
+        if kind is POD and question.operation == "UPDATE":
+            return admit_pod_update(question.object, question.old_object or {}, self._config)
+        # Not from a cache: one `kubectl apply` often labels a namespace and then fills it.
+        found = await self._client.get(object_path("namespaces", question.namespace))
+        namespace = Namespace(question.namespace, found["metadata"].get("labels", {}))
+        return admit(kind, question.object, namespace, self._config)
+
+
+def _allowing(original: Object, admission: Admission) -> dict[str, Any]:
+    answer: dict[str, Any] = {"allowed": True, "warnings": admission.warnings}
+    if patch := jsonpatch.make_patch(original, admission.object).patch:
+        answer["patchType"] = "JSONPatch"
+        answer["patch"] = base64.b64encode(json.dumps(patch).encode()).decode()
+    return answer

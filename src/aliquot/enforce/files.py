@@ -1,0 +1,18 @@
+import os
+
+
+def write_atomically(path: str | os.PathLike[str], data: bytes, mode: int = 0o644) -> None:
+    """A reader sees the old file or the new one. `mode` holds whatever the umask is."""
+    folder, name = os.path.split(path)
+    partial = os.path.join(folder, f".{name}.partial")
+    with open(partial, "wb") as file:
+        file.write(data)
+        file.flush()
+        os.fchmod(file.fileno(), mode)
+        os.fsync(file.fileno())
+    os.replace(partial, path)
+
+
+def make_folder(path: str | os.PathLike[str], mode: int = 0o755) -> None:
+    os.makedirs(path, exist_ok=True)
+    os.chmod(path, mode)

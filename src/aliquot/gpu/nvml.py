@@ -1,0 +1,116 @@
+"""What NVML says about this machine's cards. Every call here blocks."""
+
+import ctypes
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import pynvml
+
+from aliquot.model.errors import UnavailableError
+from aliquot.model.quantity import MIB
+
+LIBRARY = "libnvidia-ml.so.1"
+_TRIPLET = f"{os.uname().machine}-linux-gnu"
+_LIBRARY_FOLDERS = (
+    "usr/lib64",
+    f"usr/lib/{_TRIPLET}",
+    f"usr/lib/{_TRIPLET}/nvidia/current",
+    "lib64",
+    f"lib/{_TRIPLET}",
+    "usr/lib",
+)
+
+
+class Card(NamedTuple):
+    number: int
+    uuid: str
+    model: str
+    total_mib: int
+    reserved_mib: int
+    in_mig_mode: bool
+
+    @property
+    def usable_mib(self) -> int:
+        return self.total_mib - self.reserved_mib
+
+
+class Driver(NamedTuple):
+    version: str
+    simulated: bool
+    cards: list[Card]
+    unreadable: list[str]  # one reason for each card that did not answer
+
+
+def read_driver(driver_root: str | None = None) -> Driver:
+    with _session(driver_root) as library:
+        cards, unreadable = [], []
+        for number in range(pynvml.nvmlDeviceGetCount()):
+            try:
+                cards.append(_read_card(number))
+            except pynvml.NVMLError as error:
+                unreadable.append(f"GPU {number} cannot be read: {error}")
+        simulated = hasattr(library, "aliquot_simulated_driver")
+        return Driver(pynvml.nvmlSystemGetDriverVersion(), simulated, cards, unreadable)
+
+
+def process_memory_mib(uuid: str, pid: int) -> int | None:
+    """The driver's own figure for one process, which the limiter does not alter."""
+    with _session(None):
+        handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+        for process in pynvml.nvmlDeviceGetComputeRunningProcesses(handle):
+            if process.pid == pid:
+                return process.usedGpuMemory and int(process.usedGpuMemory // MIB)
+    return 0
+
+
+@contextmanager
+def _session(driver_root: str | None) -> Iterator[ctypes.CDLL]:
+    """Loads NVML by its full path, so that pynvml's load by name finds that copy."""
+    path = LIBRARY if driver_root is None else _find_library(driver_root)
+    try:
+        library = ctypes.CDLL(path)
+    except OSError as error:
+        raise UnavailableError(f"no NVIDIA driver was found: {path} cannot be loaded") from error
+    try:
+        pynvml.nvmlInit()
+        try:
+            yield library
+        finally:
+            pynvml.nvmlShutdown()
+    except pynvml.NVMLError as error:
+        raise UnavailableError(f"the NVIDIA driver does not answer: {error}") from error
+
+
+def _find_library(driver_root: str) -> str:
+    for folder in _LIBRARY_FOLDERS:
+        path = os.path.join(os.path.abspath(driver_root), folder, LIBRARY)
+        if os.path.exists(path):
+            return path
+    raise UnavailableError(f"no NVIDIA driver was found: there is no {LIBRARY} under {driver_root}")
+
+
+def _read_card(number: int) -> Card:
+    handle = pynvml.nvmlDeviceGetHandleByIndex(number)
+    # Drivers before 510 lack the second version, and leave their reserve out of the total.
+    memory = _if_supported(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
+    memory = memory or pynvml.nvmlDeviceGetMemoryInfo(handle)
+    total_mib = memory.total // MIB
+    usable_mib = (memory.total - getattr(memory, "reserved", 0)) // MIB
+    mig_modes = _if_supported(pynvml.nvmlDeviceGetMigMode, handle)
+    return Card(
+        number=number,
+        uuid=pynvml.nvmlDeviceGetUUID(handle),
+        model=_if_supported(pynvml.nvmlDeviceGetName, handle) or "unknown",
+        total_mib=total_mib,
+        reserved_mib=total_mib - usable_mib,
+        in_mig_mode=bool(mig_modes and mig_modes[0]),
+    )
+
+
+def _if_supported(call: Any, *arguments: Any) -> Any:
+    try:
+        return call(*arguments)
+    except (pynvml.NVMLError_NotSupported, pynvml.NVMLError_FunctionNotFound):
+        return None

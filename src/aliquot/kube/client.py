@@ -1,0 +1,146 @@
+"""The API calls that aliquot makes, on plain JSON: typed models would drop unknown fields."""
+
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple, Self, TypeVar
+from urllib.parse import quote
+
+import httpx2
+import msgspec
+from lightkube import ConfigError
+
+from aliquot.kube.kubeconfig import ClusterChoice, open_connection
+from aliquot.model.errors import UnavailableError
+
+Object = dict[str, Any]
+T = TypeVar("T")
+
+TIMEOUT_SECONDS = 10
+WATCH_SECONDS = 240
+PAGE_SIZE = 500
+
+
+class ApiError(UnavailableError):
+    """`status` is 0 if the server gave no answer."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+    @property
+    def had_no_effect(self) -> bool:
+        return 400 <= self.status < 500
+
+
+class Selection(NamedTuple):
+    resource: str
+    fields: str = ""
+
+
+def object_path(resource: str, name: str, namespace: str | None = None) -> str:
+    scope = f"namespaces/{quote(namespace, safe='')}/" if namespace else ""
+    return f"/api/v1/{scope}{resource}/{quote(name, safe='')}"
+
+
+class Client:
+    def __init__(self, choice: ClusterChoice) -> None:
+        self._http = open_connection(choice, TIMEOUT_SECONDS)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._http.aclose()
+
+    async def get(self, path: str) -> Object:
+        return await self._call("GET", path)
+
+    async def list(self, selection: Selection, keep: Callable[[Object], T]) -> tuple[list[T], str]:
+        """What `keep` makes of each object, and the version from which to watch."""
+        kept: list[T] = []
+        query = {"fieldSelector": selection.fields, "limit": str(PAGE_SIZE), "continue": ""}
+        while True:
+            page = await self._call("GET", f"/api/v1/{selection.resource}", params=query)
+            kept += map(keep, page["items"])
+            query["continue"] = page["metadata"].get("continue", "")
+            if not query["continue"]:
+                return kept, page["metadata"]["resourceVersion"]
+
+    async def watch(self, selection: Selection, version: str) -> AsyncIterator[tuple[str, Object]]:
+        """Ends after WATCH_SECONDS. A connection that has died in silence is an error."""
+        query = {
+            "fieldSelector": selection.fields,
+            "watch": "true",
+            "resourceVersion": version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(WATCH_SECONDS),
+        }
+        timeout = httpx2.Timeout(TIMEOUT_SECONDS, read=WATCH_SECONDS + TIMEOUT_SECONDS)
+        path = f"/api/v1/{selection.resource}"
+        with self._explaining_failures():
+            async with self._http.stream("GET", path, params=query, timeout=timeout) as response:
+                if not response.is_success:
+                    await response.aread()
+                    raise self._refusal(response)
+                async for line in _lines(response):
+                    event = msgspec.json.decode(line)
+                    if event["type"] == "ERROR":
+                        raise ApiError(event["object"]["code"], event["object"]["message"])
+                    yield event["type"], event["object"]
+
+    async def annotate(self, path: str, annotations: dict[str, str]) -> None:
+        patch = {"metadata": {"annotations": annotations}}
+        headers = {"Content-Type": "application/merge-patch+json"}
+        await self._call("PATCH", path, content=msgspec.json.encode(patch), headers=headers)
+
+    async def bind(self, pod: Object, node: str) -> None:
+        """`pod` is the Binding's metadata. Its annotations land together with the node's name."""
+        binding = {"apiVersion": "v1", "kind": "Binding", "metadata": pod, "target": {"name": node}}
+        path = object_path("pods", pod["name"], pod["namespace"]) + "/binding"
+        await self._call("POST", path, json=binding)
+
+    async def _call(self, method: str, path: str, **options: Any) -> Object:
+        with self._explaining_failures():
+            response = await self._http.request(method, path, **options)
+            if not response.is_success:
+                raise self._refusal(response)
+            return msgspec.json.decode(response.content, type=Object)
+
+    def _refusal(self, response: httpx2.Response) -> ApiError:
+        try:
+            message = response.json()["message"]
+        except (ValueError, LookupError, TypeError):
+            message = f"{response.status_code} {response.reason_phrase}"
+        fix = {401: "; log in again", 403: "; ask for that permission"}.get(
+            response.status_code, ""
+        )
+        return ApiError(
+            response.status_code, f"the cluster at {self._http.base_url} answered: {message}{fix}"
+        )
+
+    @contextmanager
+    def _explaining_failures(self) -> Iterator[None]:
+        try:
+            yield
+        except (httpx2.HTTPError, msgspec.DecodeError) as error:
+            raise ApiError(
+                0,
+                f"no cluster answers at {self._http.base_url} "
+                f"({str(error) or type(error).__name__}); check that `kubectl get nodes` works, "
+                "or pass --kubeconfig or --context",
+            ) from error
+        except (ConfigError, OSError, KeyError, ValueError) as error:
+            raise ApiError(
+                0,
+                f"cannot log in to {self._http.base_url} ({str(error).strip()}); "
+                "check that `kubectl get nodes` works",
+            ) from error
+
+
+async def _lines(response: httpx2.Response) -> AsyncIterator[bytes]:
+    """`aiter_lines` also splits at Unicode's line breaks, which a pod's own text can contain."""
+    rest = b""
+    async for chunk in response.aiter_bytes():
+        *lines, rest = (rest + chunk).split(b"\n")
+        for line in lines:
+            yield line

@@ -1,0 +1,81 @@
+"""Keeps a copy of some objects, and says what changes."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from typing import Generic, Protocol, TypeVar
+
+from aliquot.kube.client import ApiError, Client, Object, Selection
+
+log = logging.getLogger(__name__)
+
+RETRY_SECONDS = 1.0
+LONGEST_RETRY_SECONDS = 8.0
+
+
+class Keyed(Protocol):
+    @property
+    def key(self) -> str: ...
+
+
+T = TypeVar("T", bound=Keyed)
+
+
+class Informer(Generic[T]):
+    def __init__(
+        self,
+        client: Client,
+        selection: Selection,
+        keep: Callable[[Object], T],
+        on_change: Callable[[str, T | None], None],
+        on_listed: Callable[[float], None] = lambda started_at: None,
+    ) -> None:
+        """`on_change` gets None for a deletion. `on_listed` gets when that list was asked for."""
+        self.items: dict[str, T] = {}
+        self._client = client
+        self._selection = selection
+        self._keep = keep
+        self._on_change = on_change
+        self._on_listed = on_listed
+        self._version = ""
+
+    async def sync(self) -> None:
+        """Lists afresh, and reports the differences, so a deletion that was missed is not lost."""
+        started_at = time.monotonic()
+        listed, self._version = await self._client.list(self._selection, self._keep)
+        for key in self.items.keys() - {item.key for item in listed}:
+            self._set(key, None)
+        for item in listed:
+            self._set(item.key, item)
+        self._on_listed(started_at)
+
+    async def run(self) -> None:
+        pause = RETRY_SECONDS
+        while True:
+            try:
+                if not self._version:
+                    await self.sync()
+                    pause = RETRY_SECONDS
+                await self._follow()
+            except ApiError as error:
+                log.warning("lost track of %s, and will list again: %s", self._selection[0], error)
+                self._version = ""
+                await asyncio.sleep(pause)
+                pause = min(2 * pause, LONGEST_RETRY_SECONDS)
+
+    async def _follow(self) -> None:
+        async for event, raw in self._client.watch(self._selection, self._version):
+            self._version = raw["metadata"]["resourceVersion"]
+            if event != "BOOKMARK":
+                item = self._keep(raw)
+                self._set(item.key, None if event == "DELETED" else item)
+
+    def _set(self, key: str, item: T | None) -> None:
+        if self.items.get(key) == item:
+            return
+        if item is None:
+            del self.items[key]
+        else:
+            self.items[key] = item
+        self._on_change(key, item)

@@ -1,0 +1,81 @@
+"""The little that we keep of pods and nodes."""
+
+import logging
+from typing import NamedTuple, TypeVar
+
+from aliquot.kube.client import Object, Selection
+from aliquot.model import names
+from aliquot.model.assignment import Assignment
+from aliquot.model.codec import Value, decode
+from aliquot.model.errors import FormatError
+from aliquot.model.inventory import Inventory
+from aliquot.model.request import Request
+
+log = logging.getLogger(__name__)
+V = TypeVar("V", bound=Value)
+
+NODES = Selection("nodes")
+# A label could be removed, but a pod's scheduler cannot change.
+OUR_PODS = Selection("pods", f"spec.schedulerName={names.SCHEDULER}")
+
+
+def our_pods_on(node: str) -> Selection:
+    return Selection("pods", f"{OUR_PODS.fields},spec.nodeName={node}")
+
+
+class LivePod(NamedTuple):
+    key: str  # the UID
+    namespace: str
+    name: str
+    node: str
+    finished: bool
+    request: Request | None
+    has_assignment: bool
+    assignment: Assignment | None  # None also if it cannot be read
+
+    @property
+    def holds_gpus(self) -> bool:
+        """A pod that is being deleted still does."""
+        return bool(self.node) and self.has_assignment and not self.finished
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.request is not None and not self.node and not self.finished
+
+
+class LiveNode(NamedTuple):
+    key: str  # the name
+    address: str
+    inventory: Inventory | None
+
+
+def live_pod(pod: Object) -> LivePod:
+    metadata = pod["metadata"]
+    return LivePod(
+        key=metadata["uid"],
+        namespace=metadata["namespace"],
+        name=metadata["name"],
+        node=pod["spec"].get("nodeName", ""),
+        finished=pod.get("status", {}).get("phase") in ("Succeeded", "Failed"),
+        request=_annotation(metadata, names.REQUEST_ANNOTATION, Request),
+        has_assignment=names.ASSIGNMENT_ANNOTATION in metadata.get("annotations", {}),
+        assignment=_annotation(metadata, names.ASSIGNMENT_ANNOTATION, Assignment),
+    )
+
+
+def live_node(node: Object) -> LiveNode:
+    addresses = node.get("status", {}).get("addresses", ())
+    return LiveNode(
+        key=node["metadata"]["name"],
+        address=next((a["address"] for a in addresses if a["type"] == "InternalIP"), ""),
+        inventory=_annotation(node["metadata"], names.INVENTORY_ANNOTATION, Inventory),
+    )
+
+
+def _annotation(metadata: Object, key: str, kind: type[V]) -> V | None:
+    text = metadata.get("annotations", {}).get(key)
+    try:
+        return None if text is None else decode(text, kind)
+    except FormatError as error:
+        log.warning("%s: annotation %s: %s", metadata["name"], key, error)
+        return None

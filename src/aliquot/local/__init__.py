@@ -1,0 +1,1 @@
+"""Slices and simulated GPUs on one machine."""

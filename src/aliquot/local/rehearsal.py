@@ -1,0 +1,80 @@
+"""Runs one real process for each placed container, on simulated copies of its node's cards."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from aliquot.enforce.libraries import LIMITER
+from aliquot.local.scratch import Scratch
+from aliquot.local.sim import create_driver_root, using_driver
+from aliquot.local.sim_cards import SimulatedCard
+from aliquot.local.slices import prepare_slice, showing_only
+from aliquot.model.assignment import Slice
+from aliquot.model.errors import UnavailableError
+from aliquot.model.grant import GrantedGpu
+from aliquot.model.inventory import Inventory
+
+
+class Outcome(NamedTuple):
+    """One process on one GPU."""
+
+    sees_mib: int
+    allocated_mib: int  # by NVML's figure for the process, so with its context
+    refused: bool
+
+
+class SimulatedNode:
+    """Its tenants keep their memory until the `with` block ends."""
+
+    def __init__(self, inventory: Inventory) -> None:
+        self._resources = ExitStack()
+        scratch = Scratch()
+        self._resources.callback(scratch.remove)
+        self._root = Path(scratch.path)
+        self._inventory = inventory
+        self._simulated_uuid: dict[str, str] = {}
+
+    def __enter__(self) -> Self:
+        gpus = self._inventory.gpus
+        cards = [SimulatedCard(gpu.model, gpu.memory_mib, gpu.reserved_mib) for gpu in gpus]
+        with self._resources as cleaning_up_on_failure:
+            uuids = create_driver_root(self._root, cards, machine_name="demo")
+            self._resources = cleaning_up_on_failure.pop_all()
+        self._simulated_uuid = dict(zip((gpu.uuid for gpu in gpus), uuids, strict=True))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._resources.close()
+
+    def run(self, slices: list[Slice], targets_mib: list[int]) -> list[Outcome]:
+        """Starts one container's process, and waits until it has grown as far as it can."""
+        tenant = subprocess.Popen(
+            [sys.executable, "-P", "-m", "aliquot.local.tenant", *map(str, targets_mib)],
+            env=self._environment(slices),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            process_group=0,
+        )
+        self._resources.enter_context(tenant)
+        self._resources.callback(tenant.kill)
+        assert tenant.stdout
+        report = tenant.stdout.readline()
+        if not report:
+            raise UnavailableError(f"the process for {slices[0].container} failed; see above")
+        if slices[0].role == "init":
+            tenant.communicate()
+        return [Outcome(*outcome) for outcome in json.loads(report)]
+
+    def _environment(self, slices: list[Slice]) -> dict[str, str]:
+        environment = using_driver(self._root, dict(os.environ))
+        if LIMITER in environment.get("LD_PRELOAD", ""):
+            del environment["LD_PRELOAD"]  # that slice is on another card than ours
+        grant = tuple(GrantedGpu(self._simulated_uuid[s.uuid], s.memory_mib) for s in slices)
+        if slices[0].needs_limiter:
+            return prepare_slice(tempfile.mkdtemp(dir=self._root), grant, environment)
+        return showing_only([gpu.uuid for gpu in grant], environment)

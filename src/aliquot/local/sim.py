@@ -1,0 +1,97 @@
+"""Lays out the simulated driver as a driver root (`native/simulator/machine.h`)."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from aliquot.enforce.files import make_folder, write_atomically
+from aliquot.enforce.libraries import SIMULATOR, library_path
+from aliquot.local.scratch import Scratch, prepended
+from aliquot.local.sim_cards import LONGEST_NAME_BYTES, SimulatedCard
+from aliquot.local.tree import run_tree
+from aliquot.model.errors import BadInputError
+from aliquot.model.grant import MAX_GPUS, uuid_text
+from aliquot.model.usage import empty_usage
+
+LIBRARIES = "usr/lib64"
+DEVICES = "dev/aliquot-sim"
+CDI_SPEC = "cdi.json"
+_NVIDIA_SMI = "usr/bin/nvidia-smi"
+
+# Between them, these are on the loader's default path in the Red Hat and Debian families.
+_CONTAINER_LIBRARIES = ("/usr/lib64", f"/usr/lib/{os.uname().machine}-linux-gnu")
+
+
+def run_simulated(command: list[str], cards: Sequence[SimulatedCard]) -> int:
+    _check_count(cards)
+    scratch = Scratch()
+    create_driver_root(Path(scratch.path), cards, machine_name="sim")
+    return run_tree(command, using_driver(Path(scratch.path), dict(os.environ)), scratch.remove)
+
+
+def using_driver(root: Path, environment: dict[str, str]) -> dict[str, str]:
+    return prepended(environment, "LD_LIBRARY_PATH", str(root / LIBRARIES))
+
+
+def create_driver_root(root: Path, cards: Sequence[SimulatedCard], machine_name: str) -> list[str]:
+    """Returns the cards' UUIDs, which depend only on `machine_name`."""
+    _check_count(cards)
+    for folder in (Path(LIBRARIES), Path(DEVICES)):
+        make_folder(root / folder.parent)
+        make_folder(root / folder)
+    for library in SIMULATOR:
+        (root / LIBRARIES / library).symlink_to(library_path(library))
+    (root / LIBRARIES / "libcuda.so").symlink_to("libcuda.so.1")
+    write_atomically(root / DEVICES / "memory", empty_usage(), mode=0o666)
+    uuids = []
+    for number, card in enumerate(cards):
+        uuid = hashlib.sha256(os.fsencode(f"{machine_name}/{number}")).digest()[:16]
+        minor = len(cards) - 1 - number  # as on many servers, not the order of NVML's indexes
+        name = " ".join(card.model.split()).encode()[:LONGEST_NAME_BYTES].decode(errors="ignore")
+        line = f"{uuid.hex()} {minor} {card.total_mib} {card.reserved_mib} {name or 'GPU'}\n"
+        write_atomically(root / DEVICES / f"gpu{number}", line.encode())
+        uuids.append(uuid_text(uuid))
+    return uuids
+
+
+def install_driver(folder: Path, cards: Sequence[SimulatedCard]) -> None:
+    """Makes a self-contained driver root for a node, with a CDI spec shaped like NVIDIA's."""
+    root = folder.absolute()
+    if root.exists() and any(root.iterdir()):
+        raise BadInputError(f"--install: {root} is not empty; name a new folder")
+    uuids = create_driver_root(root, cards, machine_name=f"{os.uname().nodename}{root}")
+    mounts = [_mount(root, f"{DEVICES}/memory", access="rw")]
+    for library in SIMULATOR:
+        copy = root / LIBRARIES / library
+        write_atomically(copy, copy.read_bytes(), mode=0o755)
+        mounts += [
+            _mount(root, f"{LIBRARIES}/{library}", f"{into}/{library}")
+            for into in _CONTAINER_LIBRARIES
+        ]
+    if nvidia_smi := shutil.which("nvidia-smi"):
+        make_folder((root / _NVIDIA_SMI).parent)
+        write_atomically(root / _NVIDIA_SMI, Path(nvidia_smi).read_bytes(), mode=0o755)
+        mounts.append(_mount(root, _NVIDIA_SMI))
+    spec = {
+        "cdiVersion": "0.5.0",
+        "kind": "nvidia.com/gpu",
+        "containerEdits": {"mounts": mounts},
+        "devices": [
+            {"name": uuid, "containerEdits": {"mounts": [_mount(root, f"{DEVICES}/gpu{number}")]}}
+            for number, uuid in enumerate(uuids)
+        ],
+    }
+    write_atomically(root / CDI_SPEC, json.dumps(spec, indent=1).encode())
+
+
+def _mount(root: Path, file: str, into: str = "", access: str = "ro") -> dict[str, object]:
+    options = [access, "nosuid", "nodev", "bind"]
+    return {"hostPath": str(root / file), "containerPath": into or f"/{file}", "options": options}
+
+
+def _check_count(cards: Sequence[SimulatedCard]) -> None:
+    if len(cards) > MAX_GPUS:
+        raise BadInputError(f"a simulated machine has at most {MAX_GPUS} GPUs, not {len(cards)}")

@@ -1,0 +1,68 @@
+"""A slice for one process tree on this machine."""
+
+import os
+
+from aliquot.enforce.libraries import LIMITER, library_path
+from aliquot.enforce.slice_folder import CONTAINER_FOLDER, write_slice
+from aliquot.gpu.nvml import Card, read_driver
+from aliquot.local.scratch import Scratch, prepended
+from aliquot.local.tree import run_tree
+from aliquot.model.errors import BadInputError, UnavailableError
+from aliquot.model.grant import Grant, GrantedGpu
+
+
+def run_in_slice(command: list[str], memory_mib: int, gpu: str | None) -> int:
+    if os.path.exists(CONTAINER_FOLDER) or LIMITER in os.environ.get("LD_PRELOAD", ""):
+        raise UnavailableError(
+            "this process is in a slice already, and slices do not nest; run the command directly"
+        )
+    card = _choose_card(gpu)
+    if memory_mib > card.usable_mib:
+        raise BadInputError(
+            f"--memory: {memory_mib} MiB is more than GPU {card.number} ({card.model}) has; "
+            f"ask for {card.usable_mib}Mi or less"
+        )
+    scratch = Scratch()
+    environment = prepare_slice(
+        scratch.path, (GrantedGpu(card.uuid, memory_mib),), dict(os.environ)
+    )
+    return run_tree(command, environment, scratch.remove)
+
+
+def prepare_slice(folder: str, grant: Grant, environment: dict[str, str]) -> dict[str, str]:
+    """Returns the environment for the slice's processes. The limiter looks beside its own path."""
+    write_slice(folder, grant)
+    limiter = os.path.join(folder, LIMITER)
+    os.symlink(library_path(LIMITER), limiter)
+    return showing_only([gpu.uuid for gpu in grant], prepended(environment, "LD_PRELOAD", limiter))
+
+
+def showing_only(uuids: list[str], environment: dict[str, str]) -> dict[str, str]:
+    return environment | {"CUDA_VISIBLE_DEVICES": ",".join(uuids)}
+
+
+def _choose_card(gpu: str | None) -> Card:
+    try:
+        driver = read_driver()
+    except UnavailableError as error:
+        raise UnavailableError(
+            f"{error}; install the driver, or try a simulated GPU: "
+            "aliquot sim --gpu A30 -- aliquot run ..."
+        ) from error
+    source = "--gpu"
+    if gpu is None and "CUDA_VISIBLE_DEVICES" in os.environ:
+        source, gpu = "CUDA_VISIBLE_DEVICES", os.environ["CUDA_VISIBLE_DEVICES"].split(",")[0]
+    name = "0" if gpu is None else gpu.strip()
+    named = [
+        card
+        for card in driver.cards
+        if name == str(card.number) or (name.startswith("GPU-") and card.uuid.startswith(name))
+    ]
+    if len(named) != 1:
+        cards = [f"{card.number} ({card.model})" for card in driver.cards] + driver.unreadable
+        raise BadInputError(
+            f"{source}: {name!r} names no single GPU; give --gpu one of: {', '.join(cards) or 'none'}"
+        )
+    if named[0].in_mig_mode:
+        raise UnavailableError(f"GPU {name} is in MIG mode; choose another with --gpu")
+    return named[0]

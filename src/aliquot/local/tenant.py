@@ -1,0 +1,46 @@
+"""The program that `demo` runs in each slice: `python -m aliquot.local.tenant MIB...`.
+
+It grows to one MIB on each of its GPUs, or until it is refused, prints what happened as one line of JSON,
+and keeps its memory until its standard input closes.
+"""
+
+import json
+import os
+import sys
+
+from aliquot.gpu import cuda
+from aliquot.gpu.nvml import process_memory_mib
+from aliquot.model.quantity import MIB
+
+
+def grow(device: cuda.Device, target_mib: int) -> bool:
+    """Returns whether it was refused. It then takes what it still can, in smaller pieces."""
+    try:
+        device.make_current()
+    except cuda.GpuOutOfMemoryError:
+        return True
+    missing_mib = target_mib - (process_memory_mib(device.uuid, os.getpid()) or 0)
+    piece_mib, refused = 1 << 20, False
+    while piece_mib >= 2:
+        try:
+            while missing_mib >= piece_mib:
+                cuda.allocate(piece_mib * MIB)
+                missing_mib -= piece_mib
+        except cuda.GpuOutOfMemoryError:
+            refused = True
+        piece_mib //= 2
+    return refused
+
+
+def main() -> None:
+    outcomes = []
+    for device, target in zip(cuda.devices(), sys.argv[1:], strict=True):
+        refused = grow(device, int(target))
+        allocated = process_memory_mib(device.uuid, os.getpid())
+        outcomes.append([device.total_bytes // MIB, allocated, refused])
+    print(json.dumps(outcomes), flush=True)
+    sys.stdin.read()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,139 @@
+"""Stands in for kube-scheduler: taints, node selectors, required node affinity, CPU and memory."""
+
+from collections.abc import Iterator
+from fractions import Fraction
+from typing import Any, Literal
+
+from msgspec import field
+
+from aliquot.model.config import Toleration
+from aliquot.model.errors import BadInputError, FieldError
+from aliquot.model.podspec import Pod, View, field_at
+from aliquot.model.quantity import parse_quantity
+from aliquot.model.validation import convert
+from aliquot.offline.cluster_file import Node, Taint
+
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_UNMODELLED = (
+    ("affinity", "podAffinity"),
+    ("affinity", "podAntiAffinity"),
+    ("affinity", "nodeAffinity", "preferredDuringSchedulingIgnoredDuringExecution"),
+    ("topologySpreadConstraints",),
+    ("schedulingGates",),
+    ("resourceClaims",),
+    ("priorityClassName",),
+    ("runtimeClassName",),
+    ("resources",),
+)
+
+
+class _Requirement(View, kw_only=True):
+    key: str
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]
+    values: list[str] = []
+
+    def holds(self, labels: dict[str, str]) -> bool:
+        value = labels.get(self.key)
+        if self.operator in ("In", "NotIn"):
+            return (value in self.values) == (self.operator == "In")
+        if self.operator in ("Exists", "DoesNotExist"):
+            return (value is not None) == (self.operator == "Exists")
+        try:
+            difference = int(value or "") - int(self.values[0])
+        except (ValueError, IndexError):
+            return False
+        return difference > 0 if self.operator == "Gt" else difference < 0
+
+
+class _Term(View, kw_only=True):
+    match_expressions: list[_Requirement] = []
+    match_fields: list[_Requirement] = []
+
+    def selects(self, node: Node) -> bool:
+        results = [requirement.holds(node.labels) for requirement in self.match_expressions]
+        results += [wanted.holds({"metadata.name": node.name}) for wanted in self.match_fields]
+        return bool(results) and all(results)
+
+
+class _Terms(View, kw_only=True):
+    node_selector_terms: list[_Term]
+
+
+class _NodeAffinity(View, kw_only=True):
+    required: _Terms | None = field(default=None, name=_REQUIRED)
+
+
+class _Affinity(View, kw_only=True):
+    node_affinity: _NodeAffinity = field(default_factory=_NodeAffinity)
+
+
+class _Spec(View, kw_only=True):
+    node_name: str = ""
+    node_selector: dict[str, str] = {}
+    tolerations: list[Toleration] = []
+    affinity: _Affinity = field(default_factory=_Affinity)
+
+
+class _Template(View, kw_only=True):
+    spec: _Spec
+
+
+class Constraints:
+    def __init__(self, pod: dict[str, Any]) -> None:
+        self._raw = pod["spec"]
+        self._spec = convert(pod, _Template).spec
+        self._pod = convert(pod, Pod)
+        self.demand = {resource: self._peak(resource) for resource in ("cpu", "memory")}
+
+    def why_not_selected(self, node: Node) -> str | None:
+        """Completes the sentence "N nodes: ..."."""
+        required = self._spec.affinity.node_affinity.required
+        if self._spec.node_name not in ("", node.name):
+            return "not the pod's nodeName"
+        for key, value in self._spec.node_selector.items():
+            if node.labels.get(key) != value:
+                return f"no label {key}={value}"
+        if required and not any(term.selects(node) for term in required.node_selector_terms):
+            return "outside the pod's node affinity"
+        for taint in node.taints:
+            if taint.effect != "PreferNoSchedule" and not self._tolerates(taint):
+                return f"untolerated taint {taint.key}"
+        return None
+
+    def why_no_room(self, left: dict[str, Fraction]) -> str | None:
+        short = (resource for resource in left if self.demand[resource] > left[resource])
+        return next((f"too little {resource}" for resource in short), None)
+
+    def unmodelled(self) -> Iterator[str]:
+        yield from (".".join(path) for path in _UNMODELLED if field_at(self._raw, path))
+        for key in ("persistentVolumeClaim", "ephemeral"):
+            if _any_has(self._raw.get("volumes"), key):
+                yield f"{key} volumes"
+        if any(_any_has(c.get("ports"), "hostPort") for c in self._raw["containers"]):
+            yield "hostPort"
+        others = {key for m in self._pod.members() for key in m.container.resource_names}
+        yield from sorted(key for key in others - self.demand.keys() if "gpu" not in key)
+
+    def _tolerates(self, taint: Taint) -> bool:
+        return any(
+            toleration.effect in ("", taint.effect)
+            and toleration.key in ("", taint.key)
+            and (toleration.operator == "Exists" or toleration.value == taint.value)
+            for toleration in self._spec.tolerations
+        )
+
+    def _peak(self, resource: str) -> Fraction:
+        running = peak = Fraction(0)
+        for container, role, path in self._pod.members():
+            section = "requests" if resource in container.resources.requests else "limits"
+            try:
+                amount = parse_quantity(getattr(container.resources, section).get(resource, 0))
+            except BadInputError as error:
+                raise FieldError((*path, "resources", section, resource), str(error)) from error
+            peak = max(peak, running + amount)
+            running += amount if role != "init" else 0
+        return peak
+
+
+def _any_has(entries: object, key: str) -> bool:
+    return isinstance(entries, list) and any(field_at(entry, (key,)) for entry in entries)

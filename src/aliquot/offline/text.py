@@ -1,0 +1,77 @@
+"""From the bytes of a user's file to its text."""
+
+import codecs
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from aliquot.model.errors import BadInputError
+
+STANDARD_INPUT = "-"
+LARGEST_FILE_MIB = 64
+_SUFFIXES = (".yaml", ".yml", ".json")
+# UTF-32's little-endian mark begins with UTF-16's.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+# Text pasted from a web page. YAML would read these as part of a key.
+_ODD_INDENT = re.compile(r"^[ -]*[\u00a0\u2000-\u200b\u202f\u3000] *\S*[\w\"']:\s", re.MULTILINE)
+
+
+def expand_folders(names: Iterable[str]) -> Iterator[str]:
+    for name in names:
+        if name == STANDARD_INPUT or not Path(name).is_dir():
+            yield name
+            continue
+        files = [p for p in Path(name).iterdir() if p.suffix.lower() in _SUFFIXES and p.is_file()]
+        if not files:
+            raise BadInputError(f"{name}: this folder has no .yaml, .yml or .json file; name one")
+        yield from sorted(str(file) for file in files if not file.name.startswith("."))
+
+
+def display_name(name: str) -> str:
+    return "standard input" if name == STANDARD_INPUT else name
+
+
+def read_text(name: str) -> str:
+    most = LARGEST_FILE_MIB << 20
+    try:
+        if name == STANDARD_INPUT:
+            data = sys.stdin.buffer.read(most + 1)
+        else:
+            with open(name, "rb") as file:
+                data = file.read(most + 1)
+    except OSError as error:
+        raise BadInputError(f"{name}: {error.strerror}; check the path") from error
+    if len(data) > most:
+        raise BadInputError(f"{display_name(name)}: over {LARGEST_FILE_MIB} MiB; split it")
+    return decode_text(data, display_name(name))
+
+
+def decode_text(data: bytes, name: str) -> str:
+    encoding = next((known for mark, known in _MARKS if data.startswith(mark)), "utf-8")
+    if encoding == "utf-8" and b"\0" in data[:2]:
+        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise BadInputError(
+            f"{name}:{line}: this is not {encoding.upper()} text; save the file as UTF-8"
+        ) from error
+    # Files that were joined with `cat` keep a mark at the start of each.
+    text = re.sub("(?m)^\ufeff+", "", re.sub("\r\n?", "\n", text))
+    if odd := _ODD_INDENT.search(text):
+        raise BadInputError(
+            f"{name}:{line_at(text, odd.start())}: the indentation has a non-breaking or invisible "
+            "space; replace it with ordinary spaces"
+        )
+    return text
+
+
+def line_at(text: str, offset: int) -> int:
+    return text.count("\n", 0, offset) + 1

@@ -1,0 +1,46 @@
+"""Starting and stopping a server."""
+
+import asyncio
+import logging
+import signal
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+import uvloop
+
+Job = Coroutine[Any, Any, None]
+
+
+def serve(main: Callable[[], Job]) -> None:
+    """Runs `main` until SIGTERM or SIGINT cancels it."""
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", force=True)
+    logging.getLogger("aliquot").setLevel(logging.INFO)
+    uvloop.run(_until_stopped(main))
+
+
+async def _until_stopped(main: Callable[[], Job]) -> None:
+    task = asyncio.create_task(main())
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+    await asyncio.wait([task])
+    if not task.cancelled():
+        task.result()
+
+
+async def run_together(*jobs: Job) -> None:
+    """A server with one job dead must not look alive, so the first failure ends them all."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            for job in jobs:
+                group.create_task(job)
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None
+
+
+async def wait_at_most(seconds: float, event: asyncio.Event) -> None:
+    """Clears the event for the next round."""
+    try:
+        await asyncio.wait_for(event.wait(), seconds)
+    except TimeoutError:
+        return
+    event.clear()

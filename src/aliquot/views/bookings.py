@@ -1,0 +1,92 @@
+"""What is booked in a live cluster, as JSON. It is read from the API, so `control` may be down."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from aliquot.kube.client import Client
+from aliquot.kube.kubeconfig import ClusterChoice
+from aliquot.kube.objects import NODES, OUR_PODS, LiveNode, LivePod, live_node, live_pod
+from aliquot.model.errors import BadInputError
+from aliquot.model.inventory import Gpu
+from aliquot.model.validation import suggestion
+from aliquot.placement.ledger import Ledger, NodeBooks
+from aliquot.placement.load import pod_load
+
+Report = dict[str, Any]
+
+
+async def fetch_bookings(cluster: ClusterChoice, node: str | None, namespace: str | None) -> Report:
+    async with Client(cluster) as client:
+        nodes, _ = await client.list(NODES, live_node)
+        pods, _ = await client.list(OUR_PODS, live_pod)
+    return bookings_report(nodes, pods, node, namespace)
+
+
+def bookings_report(
+    nodes: list[LiveNode], pods: list[LivePod], only_node: str | None, namespace: str | None
+) -> Report:
+    """`namespace` narrows the lists of pods. The totals always count everyone."""
+    nodes = sorted((node for node in nodes if node.inventory), key=lambda node: node.key)
+    if only_node:
+        known = [node.key for node in nodes]
+        if only_node not in known:
+            fix = suggestion(only_node, known) if known else "no node has reported GPUs"
+            raise BadInputError(f"there is no GPU node {only_node}; {fix}")
+        nodes = [node for node in nodes if node.key == only_node]
+    ledger = Ledger()
+    for node in nodes:
+        ledger.set_inventory(node.key, node.inventory)
+    for pod in pods:
+        if pod.holds_gpus:
+            ledger.book(pod.key, pod.node, pod.assignment)
+    shown = {pod.key: pod for pod in pods if namespace in (None, pod.namespace)}
+    return {
+        "simulated": any(node.inventory and node.inventory.simulated for node in nodes),
+        "nodes": [_node(node, ledger.node(node.key), shown) for node in nodes],
+        "waiting": [_waiting(pod) for pod in _by_name(shown.values()) if pod.is_waiting],
+    }
+
+
+def _by_name(pods: Iterable[LivePod]) -> list[LivePod]:
+    return sorted(pods, key=lambda pod: (pod.namespace, pod.name))
+
+
+def _node(node: LiveNode, books: NodeBooks, shown: dict[str, LivePod]) -> Report:
+    pods = _by_name(shown[uid] for uid in books.pods if uid in shown)
+    return {
+        "name": node.key,
+        "address": node.address,
+        "simulated": bool(node.inventory and node.inventory.simulated),
+        "withheld": books.why_closed(),
+        "gpus": [_gpu(gpu, books, pods) for gpu in books.gpus],
+    }
+
+
+def _gpu(gpu: Gpu, books: NodeBooks, pods: list[LivePod]) -> Report:
+    return {
+        "index": gpu.index,
+        "uuid": gpu.uuid,
+        "model": gpu.model,
+        "usableMiB": gpu.usable_mib,
+        "bookedMiB": books.load(gpu).memory_mib,
+        "bookedComputePercent": books.load(gpu).compute_percent,
+        "withheld": gpu.withheld,
+        "pods": [tenant for pod in pods if (tenant := _tenant(pod, gpu))],
+    }
+
+
+def _tenant(pod: LivePod, gpu: Gpu) -> Report | None:
+    slices = [s for s in (pod.assignment.slices if pod.assignment else ()) if s.uuid == gpu.uuid]
+    if not slices:
+        return None
+    return {
+        "namespace": pod.namespace,
+        "name": pod.name,
+        "bookedMiB": pod_load(slices)[gpu.uuid].memory_mib,
+        "slices": [piece.as_report() for piece in slices],
+    }
+
+
+def _waiting(pod: LivePod) -> Report:
+    wants = [str(wanted.ask) for wanted in pod.request.containers] if pod.request else []
+    return {"namespace": pod.namespace, "name": pod.name, "wants": wants}

@@ -1,0 +1,51 @@
+"""`inspect` as text."""
+
+from aliquot.views.plan import SLICE_COLUMNS, Report, pod_name, slice_cells
+from aliquot.views.text import bar, printable, table
+
+_BAR_WIDTH = 20
+
+
+def inspect_text(report: Report, details: bool) -> list[str]:
+    cards = [(node, gpu) for node in report["nodes"] for gpu in node["gpus"]]
+    if not cards:
+        return ["No node has reported GPUs. Is `aliquot agent` running?", *_waiting(report)]
+    rows: list[list[object]] = [["NODE", "GPU", "MODEL", "BOOKED", "", "COMPUTE", "PODS", ""]]
+    rows += [_card_row(node, gpu) for node, gpu in cards]
+    booked, usable = (sum(gpu[key] for _, gpu in cards) for key in ("bookedMiB", "usableMiB"))
+    lines = [*table(rows), "", f"{booked} of {usable} MiB booked ({100 * booked // usable}%)"]
+    return lines + (_slices(cards) if details else []) + _waiting(report)
+
+
+def _card_row(node: Report, gpu: Report) -> list[object]:
+    withheld = node["withheld"] or gpu["withheld"]
+    unenforced = sum(not piece["enforced"] for pod in gpu["pods"] for piece in pod["slices"])
+    notes = [f"{unenforced} unenforced"] * bool(unenforced)
+    notes += [f"not offered: {withheld}"] * bool(withheld)
+    return [
+        node["name"],
+        gpu["index"],
+        gpu["model"] + " (simulated)" * node["simulated"],
+        f"{gpu['bookedMiB']}/{gpu['usableMiB']} MiB",
+        bar([("#", gpu["bookedMiB"])], gpu["usableMiB"], _BAR_WIDTH),
+        f"{gpu['bookedComputePercent']}%",
+        len(gpu["pods"]),
+        "; ".join(notes),
+    ]
+
+
+def _slices(cards: list[tuple[Report, Report]]) -> list[str]:
+    rows = [
+        [pod_name(pod), node["name"], *slice_cells(piece, gpu["index"])]
+        for node, gpu in cards
+        for pod in gpu["pods"]
+        for piece in pod["slices"]
+    ]
+    return ["", *table([["POD", "NODE", *SLICE_COLUMNS], *rows])] if rows else []
+
+
+def _waiting(report: Report) -> list[str]:
+    return [
+        printable(f"waiting: {pod_name(pod)} wants {' and '.join(pod['wants'])}")
+        for pod in report["waiting"]
+    ]

@@ -1,0 +1,27 @@
+"""Plain text for terminals and pipes."""
+
+from collections.abc import Iterable, Sequence
+
+BAR_WIDTH = 60
+
+
+def printable(text: str) -> str:
+    """A name from a user's file must not move the cursor or start a line of its own."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def table(rows: Iterable[Sequence[object]]) -> list[str]:
+    """Left-aligned, with two spaces between columns."""
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def bar(parts: Iterable[tuple[str, int]], total: int, width: int = BAR_WIDTH) -> str:
+    """Each part is a character and an amount. What they leave of the total is dots."""
+    drawn, so_far = "", 0
+    for character, amount in parts:
+        so_far += amount
+        if amount > 0:
+            drawn += character * max(1, round(width * so_far / total) - len(drawn))
+    return f"[{drawn[:width].ljust(width, '.')}]"
