@@ -1,0 +1,1 @@
+"""`make bench`. Each figure stands beside its baseline, from the same run."""

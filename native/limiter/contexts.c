@@ -103,8 +103,9 @@ static CUresult end_create(struct created *context, const CUcontext *handle, CUr
     __extension__({                                                                                \
         struct created *context_;                                                                  \
         CUresult begun_ = begin_create(device, &context_);                                         \
-        begun_ != CUDA_SUCCESS ? begun_                                                            \
-                               : end_create(context_, handle, CALL_CUDA(name, handle, __VA_ARGS__)); \
+        begun_ != CUDA_SUCCESS                                                                     \
+            ? begun_                                                                               \
+            : end_create(context_, handle, CALL_CUDA(name, handle, __VA_ARGS__));                  \
     })
 
 CUresult cuCtxCreate(CUcontext *handle, unsigned flags, CUdevice device) {

@@ -36,12 +36,12 @@ class ControlSettings(NamedTuple):
 
 async def run_control(settings: ControlSettings) -> None:
     async with Client(settings.cluster) as client:
-        certificate = load_certificate(settings.tls_folder)
         books = Books(settings.config, time.monotonic)
         nodes = Informer(client, NODES, live_node, books.see_node)
         pods = Informer(client, OUR_PODS, live_pod, books.see_pod, books.see_full_list)
         await nodes.sync()
         await pods.sync()
+        certificate = load_certificate(settings.tls_folder)
         webhook, extender = Webhook(client, settings.config), Extender(client, books)
         async with (
             listening(webhook.routes(), settings.webhook_host, settings.webhook_port, certificate),

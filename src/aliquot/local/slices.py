@@ -61,7 +61,8 @@ def _choose_card(gpu: str | None) -> Card:
     if len(named) != 1:
         cards = [f"{card.number} ({card.model})" for card in driver.cards] + driver.unreadable
         raise BadInputError(
-            f"{source}: {name!r} names no single GPU; give --gpu one of: {', '.join(cards) or 'none'}"
+            f"{source}: {name!r} names no single GPU; "
+            f"give --gpu one of: {', '.join(cards) or 'none'}"
         )
     if named[0].in_mig_mode:
         raise UnavailableError(f"GPU {name} is in MIG mode; choose another with --gpu")

@@ -1,7 +1,7 @@
 """The program that `demo` runs in each slice: `python -m aliquot.local.tenant MIB...`.
 
-It grows to one MIB on each of its GPUs, or until it is refused, prints what happened as one line of JSON,
-and keeps its memory until its standard input closes.
+It grows to the size given for each of its GPUs, or until it is refused. It then prints one line
+of JSON, and keeps its memory until its standard input closes.
 """
 
 import json

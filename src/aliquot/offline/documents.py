@@ -8,12 +8,15 @@ from typing import Any, NamedTuple
 import yaml
 
 from aliquot.model.errors import BadInputError, FieldError, FieldPath
-from aliquot.offline.text import display_name, line_at, read_text
+from aliquot.offline.text import display_name, read_text
 
 DEEPEST_NESTING = 100
 MOST_VALUES_FROM_ALIASES = 1_000_000
 
 _MERGE_TAG = "tag:yaml.org,2002:merge"
+# Text pasted from a web page has these. To YAML they are letters, not indentation.
+_ODD_SPACE = re.compile(r"[\u00a0\u2000-\u200b\u202f\u3000]")
+_ODD_SPACE_FIX = "replace the non-breaking or invisible spaces here with ordinary ones"
 
 
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
@@ -73,7 +76,7 @@ def parse_documents(text: str, source: str) -> list[Document]:
         loader = _Loader(text)
         while loader.check_node():
             node = loader.get_node()
-            _refuse_repeated_keys(node, source, set())
+            _check_keys(node, source, set())
             value = _without_nulls(_construct(loader, node))
             if value is not None:
                 documents.append(Document(value, source, node))
@@ -134,8 +137,8 @@ def _check_size(text: str, source: str) -> None:
             raise BadInputError(f"{source}:{event.start_mark.line + 1}: {problem}")
 
 
-def _refuse_repeated_keys(node: yaml.Node, source: str, seen: set[int]) -> None:
-    """YAML would keep the last in silence. A forgotten `---` would then lose a whole object."""
+def _check_keys(node: yaml.Node, source: str, seen: set[int]) -> None:
+    """Of repeated keys YAML keeps the last, so a forgotten `---` would lose a whole object."""
     if isinstance(node, yaml.ScalarNode) or id(node) in seen:
         return
     seen.add(id(node))
@@ -143,13 +146,15 @@ def _refuse_repeated_keys(node: yaml.Node, source: str, seen: set[int]) -> None:
     for entry in node.value:
         key, child = entry if isinstance(node, yaml.MappingNode) else (None, entry)
         if isinstance(key, yaml.ScalarNode) and key.tag != _MERGE_TAG:
+            if not key.style and _ODD_SPACE.search(key.value):
+                raise BadInputError(f"{source}:{key.start_mark.line + 1}: {_ODD_SPACE_FIX}")
             if key.value in lines:
                 raise BadInputError(
                     f"{source}:{key.start_mark.line + 1}: {key.value} is given on line "
                     f"{lines[key.value]} too; remove one, or put --- between two objects"
                 )
             lines[key.value] = key.start_mark.line + 1
-        _refuse_repeated_keys(child, source, seen)
+        _check_keys(child, source, seen)
 
 
 def _without_nulls(value: Any) -> Any:
@@ -161,7 +166,7 @@ def _without_nulls(value: Any) -> Any:
 def _describe_syntax_error(error: yaml.YAMLError, text: str, source: str) -> str:
     if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
         control = re.search(r"[\x00-\x08\x0b-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]", text)
-        line = line_at(text, control.start() if control else 0)
+        line = text.count("\n", 0, control.start() if control else 0) + 1
         return f"{source}:{line}: this line has a control character; remove it"
     lines = text.split("\n")
     index = min(error.problem_mark.line, len(lines) - 1)
@@ -170,6 +175,8 @@ def _describe_syntax_error(error: yaml.YAMLError, text: str, source: str) -> str
         fix += f" from line {error.context_mark.line + 1} on"
     if "\t" in lines[index]:
         fix = "indent with spaces, not tabs"
+    elif _ODD_SPACE.search("".join(lines[max(index - 1, 0) : index + 1])):
+        fix = _ODD_SPACE_FIX
     elif "{{" in lines[index]:
         fix = "if this is a Helm template, render it first with `helm template`"
     return f"{source}:{index + 1}: this is not valid YAML ({error.problem}); {fix}"

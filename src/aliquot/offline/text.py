@@ -18,8 +18,6 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
-# Text pasted from a web page. YAML would read these as part of a key.
-_ODD_INDENT = re.compile(r"^[ -]*[\u00a0\u2000-\u200b\u202f\u3000] *\S*[\w\"']:\s", re.MULTILINE)
 
 
 def expand_folders(names: Iterable[str]) -> Iterator[str]:
@@ -64,14 +62,4 @@ def decode_text(data: bytes, name: str) -> str:
             f"{name}:{line}: this is not {encoding.upper()} text; save the file as UTF-8"
         ) from error
     # Files that were joined with `cat` keep a mark at the start of each.
-    text = re.sub("(?m)^\ufeff+", "", re.sub("\r\n?", "\n", text))
-    if odd := _ODD_INDENT.search(text):
-        raise BadInputError(
-            f"{name}:{line_at(text, odd.start())}: the indentation has a non-breaking or invisible "
-            "space; replace it with ordinary spaces"
-        )
-    return text
-
-
-def line_at(text: str, offset: int) -> int:
-    return text.count("\n", 0, offset) + 1
+    return re.sub("(?m)^\ufeff+", "", re.sub("\r\n?", "\n", text))

@@ -1,0 +1,154 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from aliquot.model.grant import CONTEXT_MIB
+from tests.support import downloads
+from tests.support.commands import ALIQUOT, aliquot, assert_one_message, eventually
+
+SIM = ("sim", "--gpu", "NVIDIA A30:24258", "--")
+SLICE = (*SIM, ALIQUOT, "run", "--memory", "2304Mi", "--")
+CUDA = """
+from cuda.bindings import driver as cu
+cu.cuInit(0)
+cu.cuCtxSetCurrent(cu.cuDevicePrimaryCtxRetain(0)[1])
+"""
+
+
+def python(script):
+    return sys.executable, "-c", script
+
+
+def test_the_real_nvidia_smi_shows_the_card_and_the_slice():
+    smi = downloads.nvidia_smi()
+    assert "0MiB / 24258MiB" in aliquot(*SIM, smi).stdout
+    assert "0MiB /  2304MiB" in aliquot(*SLICE, smi).stdout
+    result = aliquot(
+        *SLICE, smi, "--query-gpu=memory.total,memory.reserved", "--format=csv,noheader"
+    )
+    assert (result.stdout, result.stderr) == ("2304 MiB, 0 MiB\n", "")
+    busy = aliquot(*SIM, *python(f"{CUDA}import subprocess; subprocess.run([{str(smi)!r}])")).stdout
+    assert "308MiB / 24258MiB" in busy and " C " in busy
+    details = aliquot(*SIM, smi, "-q").stdout
+    assert "24258 MiB" in details and "Unknown Error" not in details and "Not Found" not in details
+
+
+def test_nvidias_python_bindings_run_unchanged():
+    script = f"""{CUDA}
+import json, os, pynvml
+_, address = cu.cuMemAlloc(10 << 20)
+cu.cuMemAllocManaged(50 << 20, 1)
+back = bytearray(5)
+cu.cuMemcpyHtoD(address, b"hello", 5), cu.cuMemcpyDtoH(back, address, 5)
+pynvml.nvmlInit()
+card = pynvml.nvmlDeviceGetHandleByIndex(0)
+(process,) = pynvml.nvmlDeviceGetComputeRunningProcesses(card)
+memory = pynvml.nvmlDeviceGetMemoryInfo(card, pynvml.nvmlMemory_v2)
+sizes = [size >> 20 for size in (process.usedGpuMemory, memory.used, memory.reserved, memory.total)]
+name = pynvml.nvmlDeviceGetName(card)
+print(json.dumps([back.decode(), name, process.pid == os.getpid(), sizes]))
+"""
+    result = aliquot("sim", "--gpu", "my A30", "--", *python(script))
+    assert json.loads(result.stdout) == ["hello", "my A30", True, [318, 368, 318, 24576]]
+
+
+def test_a_process_tree_has_one_budget():
+    child = f"{CUDA}print(cu.cuMemGetInfo()[1] >> 20, cu.cuMemAlloc(1 << 30)[0].name)"
+    parent = f"{CUDA}cu.cuMemAlloc(1 << 30)\nimport subprocess; subprocess.run({python(child)})"
+    left = 2304 - 1024 - 2 * CONTEXT_MIB
+    assert aliquot(*SLICE, *python(parent)).stdout == f"{left} CUDA_ERROR_OUT_OF_MEMORY\n"
+
+
+@pytest.mark.parametrize(
+    ("flags", "variables", "model"),
+    [
+        ([], {}, "small"),
+        (["--gpu", "1"], {}, "large"),
+        ([], {"CUDA_VISIBLE_DEVICES": "1"}, "large"),
+    ],
+)
+def test_the_chosen_card_is_the_only_one_that_cuda_shows(flags, variables, model):
+    script = f"{CUDA}print(cu.cuDeviceGetCount()[1], cu.cuDeviceGetName(6, 0)[1][:5].decode())"
+    cards = ("sim", "--gpu=small:2000", "--gpu=large:4000", "--")
+    command = (ALIQUOT, "run", "--memory=1Gi", *flags, "--", *python(script))
+    assert aliquot(*cards, *command, env=variables).stdout == f"1 {model}\n"
+
+
+@pytest.mark.parametrize("prefix", [SIM, SLICE], ids=["sim", "run"])
+class TestLikeExec:
+    def test_status_streams_and_arguments_pass_through(self, prefix):
+        script = 'cat; printf "%s|" "$@"; exit 7'
+        result = aliquot(*prefix, "sh", "-c", script, "-", "--", "--gpu", "-1", "a b", input="in ")
+        assert (result.returncode, result.stdout, result.stderr) == (7, "in --|--gpu|-1|a b|", "")
+        assert aliquot(*prefix, "sh", "-c", "kill -9 $$").returncode == 137
+        assert aliquot(*prefix, "sh", "-c", "kill -PIPE $$").returncode == 141
+
+    @pytest.mark.parametrize(("sent", "status"), [(signal.SIGTERM, 143), (signal.SIGKILL, -9)])
+    def test_a_signal_ends_the_command_and_nothing_is_left(self, prefix, sent, status, tmp_path):
+        command = [ALIQUOT, *prefix, "sh", "-c", "echo started; exec sleep 600"]
+        environment = os.environ | {"TMPDIR": str(tmp_path)}
+        with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as process:
+            process.stdout.readline()
+            process.send_signal(sent)
+            process.communicate(timeout=30)
+        assert process.returncode == status
+        eventually(lambda: not list(tmp_path.iterdir()))
+
+    def test_a_missing_command_is_named(self, prefix):
+        assert_one_message(aliquot(*prefix, "/no/such/program"), "cannot run /no/such/program")
+        assert_one_message(aliquot(*prefix), "command after --")
+
+
+def test_a_descendant_that_outlives_the_command_keeps_its_slice(tmp_path):
+    scratch, gate, answer = tmp_path / "scratch", tmp_path / "gate", tmp_path / "answer"
+    scratch.mkdir()
+    os.mkfifo(gate)
+    script = f'(cat {gate}; "$@" > {answer}) >/dev/null 2>&1 &'
+    report = python(f"{CUDA}print(cu.cuMemGetInfo()[2] >> 20)")
+    result = aliquot(*SLICE, "sh", "-c", script, "-", *report, env={"TMPDIR": str(scratch)})
+    assert result.returncode == 0
+    gate.write_text("")
+    eventually(lambda: not list(scratch.iterdir()))
+    assert answer.read_text() == "2304\n"
+
+
+def test_a_temporary_folder_that_the_loader_would_split_is_avoided(tmp_path):
+    (tmp_path / "a b:c").mkdir()
+    report = python(f"{CUDA}print(cu.cuMemGetInfo()[2] >> 20)")
+    assert aliquot(*SLICE, *report, env={"TMPDIR": str(tmp_path / "a b:c")}).stdout == "2304\n"
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--memory", "-1Gi"], "--memory: -1Gi is negative"),
+        (["--memory", "4GB"], "write 4Gi"),
+        (["--memory", "4096"], "write 4096Mi"),
+        (["--memory", "lots"], "not a Kubernetes quantity"),
+        (["--memory", "64Mi"], "128 MiB or more"),
+        (["--memory", "40Gi"], "ask for 24258Mi or less"),
+        (["--memory", "1Gi", "--gpu", "3"], "one of: 0 (NVIDIA A30)"),
+        ([], "required: --memory"),
+    ],
+)
+def test_bad_flags_of_run(flags, message):
+    assert_one_message(aliquot(*SIM, ALIQUOT, "run", *flags, "--", "true"), message)
+
+
+@pytest.mark.parametrize("card", ["A30:-5", "A30:24Gi", "A30:0", "A30:", ":100", "a\nb"])
+def test_bad_cards(card):
+    assert_one_message(aliquot("sim", "--gpu", card, "--", "true"), "--gpu: ", ":24258")
+
+
+def test_slices_do_not_nest():
+    assert_one_message(aliquot(*SLICE, ALIQUOT, "run", "--memory=8Gi", "true"), "do not nest")
+
+
+def test_without_a_driver_the_simulator_is_suggested(tmp_path):
+    (tmp_path / "libnvidia-ml.so.1").touch()  # hides a real one
+    result = aliquot("run", "--memory=1Gi", "--", "true", env={"LD_LIBRARY_PATH": str(tmp_path)})
+    assert_one_message(result, "no NVIDIA driver", "aliquot sim")

@@ -1,0 +1,181 @@
+"""aliquot on a real Kubernetes, installed as `docs/cluster.md` describes."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+import yaml
+
+from aliquot.model.names import ASSIGNMENT_ANNOTATION, DEFAULT_NAMESPACE, SEAT
+from tests.cluster.sandbox.control_plane import ControlPlane
+from tests.cluster.sandbox.images import build_tenant_image
+from tests.cluster.sandbox.isolation import Cgroups
+from tests.cluster.sandbox.node import Node
+from tests.support.builders import IMAGE, pod
+from tests.support.commands import eventually
+from tests.support.probe import Probe
+
+
+@contextlib.contextmanager
+def running_cluster(folder, gpus_by_node, config=None):
+    """Every program's log is in `folder`."""
+    _skip_unless_possible()
+    image = build_tenant_image(folder)
+    with contextlib.ExitStack() as stack:
+        cgroups = Cgroups(f"aliquot-test-{os.getpid()}-{folder.name}")
+        stack.callback(cgroups.remove)
+        plane = ControlPlane(folder)
+        nodes = []
+        # The control plane holds the PID namespace, so closing it first ends everything.
+        stack.callback(lambda: [part.place.close() for part in (plane, *nodes)])
+        plane.start()
+        for number, name in enumerate(gpus_by_node, start=1):
+            nodes.append(Node(plane, cgroups, name, number))
+            nodes[-1].start(image)
+        cluster = Cluster(plane, nodes)
+        cluster.install(gpus_by_node, config or {})
+        yield cluster
+
+
+def _skip_unless_possible():
+    if os.geteuid() != 0:
+        pytest.skip("the tests on real Kubernetes, which need root")
+    trial = ["unshare", "--mount", "--net", "--pid", "--cgroup", "--fork", "true"]
+    if not shutil.which("unshare") or subprocess.run(trial, capture_output=True).returncode:
+        pytest.skip("the tests on real Kubernetes, which need to make namespaces with unshare")
+    if not any(os.access(f"/sys/fs/cgroup/{sub}cgroup.procs", os.W_OK) for sub in ("", "pids/")):
+        pytest.skip("the tests on real Kubernetes, which need writable cgroups")
+
+
+class Cluster:
+    def __init__(self, plane, nodes):
+        self.plane = plane
+        self.kubectl = plane.kubectl
+        self.nodes = {node.name: node for node in nodes}
+        self.agents = {}
+
+    def install(self, gpus_by_node, config):
+        folder, place = self.plane.folder, self.plane.place
+        (folder / "config.yaml").write_text(yaml.safe_dump(config))
+        configured = f"--config={folder}/config.yaml"
+        self.apply(self._manifests("accounts"))
+        as_control, as_agent = map(self._kubeconfig_of, ("aliquot-control", "aliquot-agent"))
+        self.control = place.start(
+            "control", "aliquot", "control", configured, as_control, f"--tls-dir={folder}"
+        )
+        (folder / "scheduler.yaml").write_text(self._manifests("scheduler", as_control))
+        place.start(
+            "scheduler", "kube-scheduler", f"--config={folder}/scheduler.yaml", "--secure-port=0"
+        )
+        webhook = ("--url=https://127.0.0.1:8443", f"--ca-file={folder}/ca.crt")
+        self.apply(self._manifests("admission", configured, *webhook))
+        for node in self.nodes.values():
+            node.wait_until_ready()
+            self._start_agent(node, gpus_by_node[node.name], as_agent)
+        self.wait_until_serving()
+
+    def _manifests(self, *arguments):
+        return self.plane.place.run("aliquot", "manifests", *arguments).stdout
+
+    def _kubeconfig_of(self, account):
+        token = self.kubectl("create", "token", account, "-n", DEFAULT_NAMESPACE).stdout.strip()
+        return f"--kubeconfig={self.plane.write_kubeconfig(account, token)}"
+
+    def _start_agent(self, node, gpus, kubeconfig):
+        """The agent sees the driver only through a mount, as it does in a pod."""
+        on_host, mounted = "/var/lib/driver", node.folder / "driver-root"
+        node.place.run("aliquot", "sim", *(f"--gpu={gpu}" for gpu in gpus), f"--install={on_host}")
+        mounted.mkdir()
+        node.place.run("mount", "--bind", on_host, mounted)
+        paths = (f"--driver-root={mounted}", f"--cdi-spec={mounted}/cdi.json")
+        self.agents[node.name] = node.place.start("agent", "aliquot", "agent", kubeconfig, *paths)
+
+    def wait_until_serving(self):
+        def ready():
+            nodes = self.inspect()["nodes"]
+            assert [node["withheld"] for node in nodes] == [None] * len(self.nodes)
+            for node in self.get("nodes")["items"]:
+                assert node["status"]["allocatable"].get(SEAT, "0") != "0"
+            return SEAT in self.apply(pod(memory="1Gi"), "--dry-run=server", "-ojson").stdout
+
+        eventually(ready)
+
+    def apply(self, manifests, *flags, check=True):
+        if isinstance(manifests, list):
+            manifests = {"apiVersion": "v1", "kind": "List", "items": manifests}
+        text = manifests if isinstance(manifests, str) else json.dumps(manifests)
+        text = re.sub(r"example\.com/\w+", IMAGE, text)
+        return self.kubectl("apply", "-f-", *flags, input=text, check=check)
+
+    def get(self, *arguments):
+        return json.loads(self.kubectl("get", *arguments, "-ojson").stdout)
+
+    def wait_running(self, count, *selection):
+        """The running pods, once there are exactly `count`."""
+
+        def running():
+            pods = self.get("pods", *selection)["items"]
+            found = [
+                pod
+                for pod in pods
+                if pod["status"]["phase"] == "Running"
+                and "deletionTimestamp" not in pod["metadata"]
+            ]
+            assert len(found) == count, self.kubectl("get", "events", "-A").stdout[-3000:]
+            return found
+
+        return eventually(running, seconds=90)
+
+    def events(self, name):
+        found = self.get("events", f"--field-selector=involvedObject.name={name}")["items"]
+        return "\n".join(event["message"] for event in found)
+
+    def execute(self, target, *command, flags=(), check=True):
+        return self.kubectl("exec", target, *flags, "--", *command, check=check)
+
+    def total_mib(self, target, *flags):
+        query = ("nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits")
+        result = self.execute(target, *query, flags=(*flags, "--quiet"))
+        assert result.stderr == ""
+        return [int(line) for line in result.stdout.split()]
+
+    def probe(self, target, *wrapper):
+        command = self.plane.place.enter(
+            "kubectl", "exec", "-i", target, "--", *wrapper, "/bin/probe"
+        )
+        return Probe(command, self.plane.place.environment)
+
+    def inspect(self):
+        return json.loads(self.kubectl("aliquot", "inspect", "-o", "json").stdout)
+
+    def assert_books_equal_live_pods(self):
+        live = {
+            pod["metadata"]["uid"]: (pod["spec"]["nodeName"], json.loads(assignment)["slices"])
+            for pod in self.get("pods", "-A")["items"]
+            if (assignment := pod["metadata"].get("annotations", {}).get(ASSIGNMENT_ANNOTATION))
+            and pod["status"]["phase"] not in ("Succeeded", "Failed")
+        }
+        answer = self.plane.place.run(self.plane.busybox, "wget", "-qO-", "127.0.0.1:8888/books")
+        booked = {
+            uid: (node, assignment["slices"])
+            for node, pods in json.loads(answer.stdout).items()
+            for uid, assignment in pods.items()
+        }
+        assert booked == live
+        for name, node in self.nodes.items():
+            here = {uid for uid, (where, _) in live.items() if where == name}
+            assert {path.name for path in node.place.path("/run/aliquot/pods").iterdir()} == here
+            specs = node.place.path("/run/cdi").glob("*.json")
+            assert {path.name.split("_")[1] for path in specs} == here
+        return True
+
+    def clear(self):
+        kinds = "deployments,statefulsets,daemonsets,replicasets,cronjobs,jobs,pods"
+        self.kubectl("delete", kinds, "--all", "-A", "--now", "--wait=false")
+        eventually(lambda: not self.get("pods", "-A")["items"])
+        self.kubectl("delete", "events", "--all", "--wait=false")
+        eventually(self.assert_books_equal_live_pods)

@@ -1,0 +1,68 @@
+"""Builds the tenants' image without a registry: busybox, this machine's glibc, and the probe."""
+
+import hashlib
+import io
+import json
+import re
+import subprocess
+import tarfile
+from pathlib import Path
+
+from native import build
+from tests.support import downloads
+from tests.support.builders import IMAGE
+from tests.support.probe import compile_probe
+
+UNTIL_STOPPED = ["sh", "-c", "trap exit TERM; sleep 86400 & wait"]
+
+
+def build_tenant_image(folder):
+    busybox = downloads.container_tools() / "bin/busybox"
+    probe = compile_probe(folder / "probe", build.portable_compiler())
+    needed = subprocess.check_output(["ldd", downloads.nvidia_smi(), probe], text=True)
+    files = {path[1:]: Path(path).read_bytes() for path in re.findall(r"(/\S+) \(0x", needed)}
+    applets = subprocess.check_output([busybox, "--list"], text=True).split()
+    files |= {f"bin/{applet}": "busybox" for applet in applets}
+    files |= {"bin/busybox": busybox.read_bytes(), "bin/probe": probe.read_bytes()}
+    # As in NVIDIA's own images.
+    variables = ["PATH=/usr/bin:/bin", "NVIDIA_VISIBLE_DEVICES=all"]
+    archive = folder / "tenant.tar"
+    archive.write_bytes(_oci_archive(_tar(files), {"Cmd": UNTIL_STOPPED, "Env": variables}))
+    return archive
+
+
+def _oci_archive(layer, settings):
+    blobs = {}
+
+    def stored(kind, content):
+        data = content if isinstance(content, bytes) else json.dumps(content).encode()
+        digest = hashlib.sha256(data).hexdigest()
+        blobs[f"blobs/sha256/{digest}"] = data
+        media_type = f"application/vnd.oci.image.{kind}"
+        return {"mediaType": media_type, "digest": f"sha256:{digest}", "size": len(data)}
+
+    layers = [stored("layer.v1.tar", layer)]
+    rootfs = {"type": "layers", "diff_ids": [layers[0]["digest"]]}
+    config = {"architecture": "amd64", "os": "linux", "config": settings, "rootfs": rootfs}
+    manifest = {"schemaVersion": 2, "config": stored("config.v1+json", config), "layers": layers}
+    named = stored("manifest.v1+json", manifest) | {
+        "annotations": {"io.containerd.image.name": IMAGE}
+    }
+    index = json.dumps({"schemaVersion": 2, "manifests": [named]}).encode()
+    return _tar(blobs | {"index.json": index, "oci-layout": b'{"imageLayoutVersion":"1.0.0"}'})
+
+
+def _tar(entries):
+    """Bytes are a file, and text is a link."""
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for name, content in entries.items():
+            member = tarfile.TarInfo(name)
+            member.mode = 0o755
+            if isinstance(content, str):
+                member.type, member.linkname = tarfile.SYMTYPE, content
+                archive.addfile(member)
+            else:
+                member.size = len(content)
+                archive.addfile(member, io.BytesIO(content))
+    return buffer.getvalue()

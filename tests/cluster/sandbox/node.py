@@ -1,0 +1,124 @@
+"""A real kubelet and containerd, with mounts and cgroups of their own."""
+
+import json
+import resource
+
+from tests.cluster.sandbox.isolation import HOLD, Place
+from tests.support import downloads
+from tests.support.builders import IMAGE
+from tests.support.commands import eventually
+
+# The kubelet would write these. Plain files are bound over them, so the machine's stay as they are.
+SYSCTLS = {
+    "vm/overcommit_memory": 1,
+    "vm/panic_on_oom": 0,
+    "kernel/panic": 10,
+    "kernel/panic_on_oops": 1,
+    "kernel/keys/root_maxkeys": 1000000,
+    "kernel/keys/root_maxbytes": 25000000,
+}
+CONTAINERD = """
+version = 2
+disabled_plugins = ["io.containerd.internal.v1.opt", "io.containerd.snapshotter.v1.aufs"]
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = "{image}"
+enable_cdi = true
+restrict_oom_score_adj = true
+disable_apparmor = true
+disable_cgroup = {disable_cgroup}
+[plugins."io.containerd.grpc.v1.cri".cni]
+bin_dir = "{plugins}"
+conf_dir = "{folder}/networks"
+"""
+
+
+class Node:
+    def __init__(self, plane, cgroups, name, number):
+        self.name = name
+        self.address = f"192.0.2.{20 + number}"
+        self.folder = plane.folder / name
+        self._plane = plane
+        self._number = number
+        # Under cgroup v2 the caller's cgroup hands down no controllers, so pods get no limits.
+        self._controllers = cgroups.v1_controllers
+        script = (
+            f"{cgroups.joining_script(name)} exec unshare --mount --uts --cgroup bash -c '{HOLD}'"
+        )
+        command = plane.place.enter("bash", "-c", script)
+        self.place = Place(command, plane.place.environment, plane.folder, name)
+
+    def start(self, image):
+        for part in ("lib", "log", "networks"):
+            (self.folder / part).mkdir(parents=True)
+        self._plane.add_address(self.address)
+        self.place.run("bash", "-ec", "\n".join(self._mounts()))
+        self._start_containerd(image)
+        self._start_kubelet()
+
+    def wait_until_ready(self):
+        node = f"node/{self.name}"
+        eventually(lambda: self._plane.kubectl("wait", "--for=condition=Ready", node))
+
+    def _mounts(self):
+        yield f"{self._plane.busybox} hostname {self.name}"
+        yield "umount --recursive /sys/fs/cgroup"
+        yield f"mount -t {'tmpfs' if self._controllers else 'cgroup2'} none /sys/fs/cgroup"
+        for controllers in self._controllers:
+            folder = f"/sys/fs/cgroup/{controllers.removeprefix('name=')}"
+            options = f"none,{controllers}" if "=" in controllers else controllers
+            yield f"mkdir {folder}; mount -t cgroup -o {options} cgroup {folder}"
+        for setting, value in SYSCTLS.items():
+            stand_in = self.folder / setting.replace("/", ".")
+            yield f"echo {value} > {stand_in}; mount --bind {stand_in} /proc/sys/{setting}"
+        yield "[ ! -e /dev/kmsg ] || mount --bind /dev/null /dev/kmsg"
+        yield f"mount --bind {self.folder}/lib /var/lib; mount --bind {self.folder}/log /var/log"
+        yield "mount -t tmpfs -o noexec tmpfs /run; mkdir /run/cdi; mount --make-rshared /"
+
+    def _start_containerd(self, image):
+        addresses = {"type": "host-local", "subnet": f"198.18.{self._number}.0/24"}
+        network = {
+            "cniVersion": "0.4.0",
+            "name": "pods",
+            "plugins": [{"type": "ptp", "ipam": addresses}],
+        }
+        (self.folder / "networks/pods.conflist").write_text(json.dumps(network))
+        config = self.folder / "containerd.toml"
+        config.write_text(
+            CONTAINERD.format(
+                image=IMAGE,
+                disable_cgroup=json.dumps(not self._controllers),
+                plugins=downloads.container_tools() / "usr/lib/cni",
+                folder=self.folder,
+            )
+        )
+        self.place.start("containerd", "containerd", f"--config={config}")
+        eventually(lambda: self.place.run("ctr", "-n", "k8s.io", "images", "import", image))
+
+    def _start_kubelet(self):
+        config = {
+            "apiVersion": "kubelet.config.k8s.io/v1beta1",
+            "kind": "KubeletConfiguration",
+            "address": self.address,
+            "healthzPort": 0,
+            "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
+            "authorization": {"mode": "AlwaysAllow"},
+            "cgroupDriver": "cgroupfs",
+            "cgroupsPerQOS": bool(self._controllers),
+            "enforceNodeAllocatable": [],
+            "failCgroupV1": False,
+            "failSwapOn": False,
+            "oomScoreAdj": 0,
+            "maxOpenFiles": resource.getrlimit(resource.RLIMIT_NOFILE)[1],
+            "makeIPTablesUtilChains": False,
+            "resolvConf": "",
+            "volumePluginDir": "/var/lib/kubelet/volumeplugins",
+            "imageGCHighThresholdPercent": 100,
+            "evictionHard": {"memory.available": "10Mi"},
+            "nodeStatusUpdateFrequency": "2s",
+        }
+        (self.folder / "kubelet.json").write_text(json.dumps(config))
+        self.kubelet = self.place.start(
+            "kubelet",
+            *("kubelet", f"--config={self.folder}/kubelet.json", f"--node-ip={self.address}"),
+            f"--kubeconfig={self._plane.folder}/admin.kubeconfig",
+        )

@@ -1,0 +1,100 @@
+"""The webhook and the policies, behind the real API server."""
+
+import json
+
+import pytest
+
+from aliquot.admission.kinds import KINDS
+from aliquot.model.names import ASSIGNMENT_ANNOTATION, REQUEST_ANNOTATION, SEAT
+from aliquot.model.podspec import field_at
+from tests.support.builders import container, namespace, pod, workload
+
+GPUS = {"h200-1": ["NVIDIA H200"] * 8}
+CONFIG = {"scope": "labelled", "placement": "spread"}
+
+
+@pytest.fixture(autouse=True)
+def managed(cluster):
+    cluster.apply(namespace("default", managed="true"))
+    cluster.wait_until_serving()
+
+
+@pytest.mark.parametrize("kind", [name for name in KINDS if name != "Pod"])
+def test_every_kind_of_workload_runs_a_fraction(cluster, kind):
+    manifest = workload(kind, pod("app", nvidia=0.25))
+    cluster.apply(manifest)
+    cluster.apply(manifest)
+    stored = cluster.get(f"{kind}/app")
+    assert stored["metadata"]["generation"] == 1
+    limits = field_at(stored, (*KINDS[kind].pod_path, "spec", "containers", 0, "resources"))
+    assert limits == {"limits": {"nvidia.com/gpu": "1000250"}}
+    if kind == "CronJob":
+        cluster.kubectl("create", "job", "now", "--from=cronjob/app")
+    assert cluster.total_mib(cluster.wait_running(1)[0]["metadata"]["name"]) == [35840]
+
+
+@pytest.mark.parametrize("how", [[], ["--server-side"]], ids=["client-side", "server-side"])
+def test_a_bare_pod_can_be_applied_again_but_not_resized(cluster, how):
+    cluster.apply(pod(nvidia=0.1), *how)
+    (before,) = cluster.wait_running(1)
+    cluster.apply(pod(nvidia=0.1), *how)
+    assert cluster.get("pod/tenant")["spec"] == before["spec"]
+    assert "cannot change" in cluster.apply(pod(nvidia=0.2), *how, check=False).stderr
+
+
+def test_several_gpus_are_distinct_and_spread_uses_empty_cards(cluster):
+    cluster.apply([pod("pair", memory="1Gi", gpus=2), pod("single", memory="2Gi")])
+    cluster.wait_running(2)
+    assert (cluster.total_mib("pair"), cluster.total_mib("single")) == ([1024, 1024], [2048])
+    listed = (cluster.execute(name, "nvidia-smi", "-L").stdout for name in ("pair", "single"))
+    seen = [line.split("UUID: ")[1].rstrip(")") for text in listed for line in text.splitlines()]
+    booked = [gpu["uuid"] for gpu in cluster.inspect()["nodes"][0]["gpus"] if gpu["pods"]]
+    assert sorted(seen) == sorted(booked) and len(booked) == 3
+
+
+def test_outside_managed_namespaces_only_the_native_form_is_served(cluster):
+    cluster.apply(namespace("other"))
+    cluster.kubectl("create", "serviceaccount", "default", "-n", "other", check=False)
+
+    def limits(**asked):
+        answer = cluster.apply(pod(**asked), "-n", "other", "--dry-run=server", "-ojson")
+        return json.loads(answer.stdout)["spec"]["containers"][0]["resources"]["limits"]
+
+    assert limits(nvidia=1) == {"nvidia.com/gpu": "1"}
+    assert limits(memory="1Gi") == {SEAT: "1"}
+
+
+def test_refusals_reach_the_person_who_applies(cluster):
+    privileged = container(extra={"securityContext": {"privileged": True}}, nvidia=1)
+    cases = {
+        "neither a fraction of one GPU nor whole GPUs": workload("Deployment", pod(nvidia=1.5)),
+        "is negative": pod(memory="-1Gi"),
+        "skips the scheduler": pod(nvidia=1, spec={"nodeName": "h200-1"}),
+        "a privileged container": pod("tenant", privileged),
+        "only aliquot may set this": pod(**{SEAT: 1}),
+        "did you mean aliquot.dev/gpu-memory?": pod(**{"aliquot.dev/gpu-mem": "1Gi"}),
+        "may set aliquot.dev/assignment": pod(
+            metadata={"annotations": {ASSIGNMENT_ANNOTATION: "{}"}}
+        ),
+    }
+    for message, manifest in cases.items():
+        result = cluster.apply(manifest, check=False)
+        assert result.returncode and message in result.stderr
+
+
+def test_the_books_cannot_be_edited_through_a_pod(cluster):
+    cluster.apply([pod(memory="1Gi"), pod("waiting", gpus=16)])
+    cluster.wait_running(1)
+    for key in (REQUEST_ANNOTATION, ASSIGNMENT_ANNOTATION):
+        patch = json.dumps({"metadata": {"annotations": {key: None}}})
+        for through in ([], ["--subresource=status"]):
+            result = cluster.kubectl("patch", "pod/tenant", "-p", patch, *through, check=False)
+            assert "cannot change" in result.stderr
+    binding = {
+        "apiVersion": "v1",
+        "kind": "Binding",
+        "metadata": {"name": "waiting", "annotations": {ASSIGNMENT_ANNOTATION: "{}"}},
+        "target": {"name": "h200-1"},
+    }
+    result = cluster.kubectl("create", "-f-", input=json.dumps(binding), check=False)
+    assert "only aliquot's scheduler" in result.stderr

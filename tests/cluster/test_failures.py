@@ -1,0 +1,107 @@
+"""Any part can be killed."""
+
+import signal
+
+import pytest
+
+from tests.support.builders import container, pod, workload
+from tests.support.commands import eventually
+from tests.support.probe import MIB, OUT_OF_MEMORY
+
+GPUS = {"a30-1": ["NVIDIA A30:24258"]}
+
+
+def restarts(pod):
+    return sum(status["restartCount"] for status in pod["status"]["containerStatuses"])
+
+
+@pytest.mark.parametrize("victim", ["control", "agent"])
+def test_after_kill_9_the_books_equal_the_live_pods_and_tenants_never_notice(cluster, victim):
+    server = cluster.control if victim == "control" else cluster.agents["a30-1"]
+    cluster.apply([pod("stays", memory="8Gi"), pod("leaves", memory="12Gi")])
+    cluster.wait_running(2)
+    tenant = cluster.probe("stays").start()
+    assert tenant.allocate(4096 * MIB) == 0
+    free = tenant.free_bytes()
+
+    server.stop(signal.SIGKILL)
+    cluster.kubectl("delete", "pod/leaves")
+    assert tenant.allocate(free + 1) == OUT_OF_MEMORY
+    assert cluster.total_mib("stays") == [8192]
+    server.start()
+    cluster.wait_until_serving()
+    eventually(cluster.assert_books_equal_live_pods)
+
+    cluster.apply(pod("fits", memory=f"{24258 - 8192}Mi"))
+    assert [restarts(pod) for pod in cluster.wait_running(2)] == [0, 0]
+    cluster.apply(pod("too-late", memory="128Mi"))
+    eventually(lambda: "the most that is free on one card is 0 MiB" in cluster.events("too-late"))
+    newcomer = cluster.probe("stays")
+    assert newcomer.nvml_mib() == [8192, free // MIB, 8192 - free // MIB]
+    assert tenant.allocate(free) == 0
+    assert tenant.finish() == newcomer.finish() == ""
+
+
+def test_while_the_webhook_is_down_only_new_gpu_requests_wait(cluster):
+    cluster.apply([workload("Deployment", pod("app", nvidia=0.1)), pod("bare", nvidia=0.1)])
+    cluster.apply(pod("waiting", memory="21Gi"))
+    cluster.wait_running(2)
+    cluster.control.stop(signal.SIGKILL)
+
+    cluster.apply([pod("plain"), pod("zero", nvidia=0), workload("Job", pod("batch", cpu="10m"))])
+    cluster.wait_running(5)
+    exempt = pod("exempt", nvidia=1, metadata={"namespace": "kube-system"})
+    assert "aliquot" not in cluster.apply(exempt, "--dry-run=server", "-ojson").stdout
+    refusal = cluster.apply(pod("new", nvidia=1), check=False)
+    assert refusal.returncode and "failed calling webhook" in refusal.stderr
+    cluster.kubectl("label", "pod/bare", "deploy/app", "team=blue")
+    cluster.kubectl("scale", "deploy/app", "--replicas=1")
+    cluster.kubectl("delete", "pod/bare")
+
+    cluster.control.start()
+    eventually(lambda: cluster.get("pod/waiting")["status"]["phase"] == "Running")
+
+
+def test_a_deployment_scaled_while_the_webhook_is_down_starts_unaided(cluster):
+    cluster.apply(workload("Deployment", pod("app", nvidia=0.1), replicas=0))
+    eventually(lambda: cluster.get("replicasets")["items"])
+    assert cluster.control.stop(signal.SIGTERM) == 0
+    cluster.kubectl("scale", "deploy/app", "--replicas=2")
+    eventually(lambda: "failed calling webhook" in cluster.kubectl("get", "events").stdout)
+    cluster.control.start()
+    cluster.wait_running(2)
+
+
+def test_no_pod_is_sent_to_a_node_whose_agent_has_stopped(cluster):
+    agent = cluster.agents["a30-1"]
+    assert agent.stop(signal.SIGTERM) == 0
+    assert cluster.inspect()["nodes"][0]["withheld"] == "its agent has stopped"
+    cluster.apply(pod("patient", memory="1Gi"))
+    eventually(lambda: cluster.events("patient"))
+    assert "nodeName" not in cluster.get("pod/patient")["spec"]
+    agent.start()
+    cluster.wait_running(1)
+
+
+def test_pods_outlive_a_restart_of_the_kubelet(cluster):
+    first = [container("first", {"command": ["true"]}, memory="2Gi")]
+    cluster.apply(pod("old", memory="1Gi", spec={"initContainers": first}))
+    cluster.wait_running(1)
+    kubelet = cluster.nodes["a30-1"].kubelet
+    kubelet.stop(signal.SIGKILL)
+    kubelet.start()
+    cluster.apply(pod("new", memory="3Gi"))
+    assert [restarts(pod) for pod in cluster.wait_running(2)] == [0, 0]
+    assert (cluster.total_mib("old"), cluster.total_mib("new")) == ([1024], [3072])
+
+
+def test_the_servers_find_their_way_back_to_a_restarted_api_server(cluster):
+    cluster.apply(pod("before", memory="20Gi"))
+    cluster.wait_running(1)
+    cluster.plane.api_server.stop(signal.SIGKILL)
+    cluster.plane.api_server.start()
+    cluster.plane.wait_for_api_server()
+    cluster.kubectl("delete", "pod/before")
+    eventually(lambda: cluster.apply(pod("after", memory="20Gi")))
+    cluster.wait_running(1)
+    eventually(cluster.assert_books_equal_live_pods)

@@ -1,0 +1,31 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+pytest.register_assert_rewrite("tests.support", "tests.cluster.sandbox")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail what would be skipped, as in CI")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
+    if report.skipped and (in_ci or item.config.getoption("--no-skips")):
+        report.outcome, report.longrepr = "failed", f"may not be skipped here: {_reason(report)}"
+    return report
+
+
+def pytest_terminal_summary(terminalreporter):
+    reasons = [_reason(report) for report in terminalreporter.stats.get("skipped", ())]
+    for reason in dict.fromkeys(reasons):
+        terminalreporter.write_line(f"Skipped {reasons.count(reason)}: {reason}")
+
+
+def _reason(report):
+    return report.longrepr[2].removeprefix("Skipped: ")

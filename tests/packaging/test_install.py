@@ -1,0 +1,66 @@
+"""The package works away from the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from tests.support import downloads
+from tests.support.commands import ROOT
+
+
+def run(*command, **options):
+    result = subprocess.run(command, capture_output=True, text=True, **options)
+    assert result.returncode == 0, result.stderr
+    return result
+
+
+@pytest.fixture(scope="module")
+def sources(tmp_path_factory):
+    """The working tree without what was built in it."""
+    copy = tmp_path_factory.mktemp("sources") / "aliquot"
+    shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "_native", "__pycache__"))
+    return copy
+
+
+@pytest.fixture(scope="module")
+def wheel(sources):
+    """Built by way of the source distribution, so that is tested too."""
+    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", sources.parent, sources)
+    return next(sources.parent.glob("*-py3-none-manylinux_2_17_*.whl"))
+
+
+def assert_demo_works_from(requirement, folder):
+    venv = folder / "a folder with spaces"
+    run(sys.executable, "-m", "venv", venv)
+    run(venv / "bin/python", "-m", "pip", "install", "-c", ROOT / "constraints.txt", requirement)
+    assert "stopped at its limit" in run(venv / "bin/aliquot", "demo", cwd=folder).stdout
+    for plugin in ("kubectl-aliquot", "kubectl-inspect-cgpu"):
+        assert "usage: kubectl" in run(venv / "bin" / plugin, "--help").stdout
+
+
+def test_from_a_wheel(wheel, tmp_path):
+    assert_demo_works_from(wheel, tmp_path)
+
+
+def test_from_a_git_url(sources, tmp_path):
+    if not shutil.which("git"):
+        pytest.skip("installing from a git URL, which needs git")
+    repository = shutil.copytree(sources, tmp_path / "repository")
+    git = ("git", "-C", repository, "-c", "user.name=test", "-c", "user.email=test@example.com")
+    for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Copy"]):
+        run(*git, *step)
+    assert_demo_works_from(f"git+{repository.as_uri()}", tmp_path)
+
+
+def test_the_wheels_limiter_loads_under_glibc_2_17(wheel, tmp_path):
+    glibc = downloads.old_glibc()
+    limiter = zipfile.ZipFile(wheel).extract("aliquot/_native/libaliquot.so", tmp_path)
+    # libc is a program too. It prints its version.
+    variables = {"LD_PRELOAD": limiter, "LD_BIND_NOW": "1", "LD_DEBUG": "files"}
+    command = (glibc / "ld-2.17.so", "--library-path", glibc, glibc / "libc.so.6")
+    result = run(*command, env={"PATH": os.defpath} | variables)
+    assert "version 2.17" in result.stdout and f"calling init: {limiter}" in result.stderr

@@ -1,0 +1,107 @@
+"""Real programs that the tests need, fetched by package name into a cache. Nothing is installed."""
+
+import asyncio
+import functools
+import hashlib
+import os
+import platform
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import rattler
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "aliquot-tests"
+KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
+DEBIAN_RELEASES = ("bookworm", "trixie", "forky", "stable")
+
+
+def kubernetes():
+    return _cached(_from_conda_forge, "kubernetes-server=1.34", "kubernetes-client=1.34", "etcd")
+
+
+def old_glibc():
+    return next(_cached(_from_conda_forge, "sysroot_linux-64=2.17").glob("*/sysroot/lib64"))
+
+
+def container_tools():
+    # Bookworm's own containerd ignores CDI devices.
+    others = ("runc", "containernetworking-plugins", "busybox-static")
+    return _cached(_from_debian, "containerd/trixie", *(f"{name}/bookworm" for name in others))
+
+
+def nvidia_smi():
+    return _cached(_from_debian, "nvidia-smi/bookworm") / "usr/lib/nvidia/current/nvidia-smi"
+
+
+def real_libcuda():
+    return next(_cached(_from_debian, "libcuda1/bookworm").glob("usr/lib/*/nvidia/current"))
+
+
+def _cached(fetch, *packages):
+    folder, problem = _fetch_once(fetch, packages)
+    if problem:
+        pytest.skip(f"tests that need {', '.join(packages)}: {problem}")
+    return folder
+
+
+@functools.cache
+def _fetch_once(fetch, packages):
+    if platform.machine() != "x86_64":
+        return None, "these packages are fetched for x86-64 only"
+    folder = CACHE / hashlib.sha256(" ".join(packages).encode()).hexdigest()[:12]
+    if not (folder / "complete").exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        try:
+            fetch(folder, packages)
+        except Exception as error:
+            said = getattr(error, "stderr", None) or str(error)
+            return None, f"they could not be fetched ({' '.join(said.split())[:200]})"
+        (folder / "complete").touch()
+    return folder, None
+
+
+def _from_conda_forge(folder, packages):
+    async def install():
+        platform_packages = rattler.VirtualPackage.detect()
+        records = await rattler.solve(["conda-forge"], packages, virtual_packages=platform_packages)
+        await rattler.install(records, folder, cache_dir=CACHE / "conda", show_progress=False)
+
+    asyncio.run(install())
+
+
+def _from_debian(folder, packages):
+    """Uses the machine's own mirror through a private list, which leaves its apt set-up alone."""
+    apt = CACHE / "apt"
+    for part in ("lists/partial", "cache", "none"):
+        (apt / part).mkdir(parents=True, exist_ok=True)
+    source = f"deb [signed-by={KEYRING}] {_debian_mirror()}"
+    (apt / "sources.list").write_text(f"{source} bookworm main non-free\n{source} trixie main\n")
+    settings = {
+        "APT::Sandbox::User": "root",
+        "Dir::Etc::SourceList": apt / "sources.list",
+        "Dir::Etc::SourceParts": apt / "none",
+        "Dir::State::Lists": apt / "lists",
+        "Dir::Cache": apt / "cache",
+    }
+    options = [f"-o{key}={value}" for key, value in settings.items()]
+    _output("apt-get", *options, "update")
+    _output("apt-get", *options, "download", *packages, cwd=folder)
+    for package in folder.glob("*.deb"):
+        _output("dpkg", "--extract", package, folder)
+        package.unlink()
+
+
+def _debian_mirror():
+    if shutil.which("apt-get") and KEYRING.exists():
+        query = ("indextargets", "--no-release-info", "--format", "$(RELEASE) $(REPO_URI)")
+        for release, mirror in map(str.split, _output("apt-get", *query).splitlines()):
+            if release in DEBIAN_RELEASES and mirror.rstrip("/").endswith("/debian"):
+                return mirror
+    raise RuntimeError("this machine has no Debian mirror")
+
+
+def _output(*command, cwd=None):
+    return subprocess.run(command, check=True, capture_output=True, text=True, cwd=cwd).stdout

@@ -1,0 +1,125 @@
+import asyncio
+import base64
+import json
+import os
+
+import pytest
+
+from aliquot.agent import cdi, plugin_api
+from aliquot.agent.checkpoint import FILE_NAME, read_seatings
+from aliquot.agent.containers import ConflictError, Containers
+from aliquot.agent.hardware import Hardware, inventory_of
+from aliquot.agent.toolkit import generate_base_spec
+from aliquot.gpu.nvml import Card, Driver
+from aliquot.model.assignment import Assignment, Slice
+from aliquot.model.errors import FormatError, UnavailableError
+from aliquot.model.grant import GrantedGpu, decode_grant
+from aliquot.model.names import SEAT
+from aliquot.model.validation import convert
+from tests.support.builders import inventory, uuid
+
+BASE = {
+    "cdiVersion": "0.7.0",
+    "containerEdits": {
+        "env": ["NVIDIA_VISIBLE_DEVICES=all", "KEPT=1"],
+        "deviceNodes": [{"path": "/dev/nvidiactl"}],
+        "hooks": [{"path": "/somewhere/else"}],
+        "fieldFromTheFuture": {"a": 1},
+    },
+    "devices": [
+        {"name": uuid(n), "containerEdits": {"deviceNodes": [{"path": f"/dev/nvidia{n}"}]}}
+        for n in range(2)
+    ],
+}
+BASE_SPEC = convert(BASE, cdi.BaseSpec)
+
+
+def assignment(mib, card=0):
+    return Assignment(slices=(Slice(container="main", uuid=uuid(card), memory_mib=mib),))
+
+
+@pytest.fixture
+def containers(tmp_path):
+    return Containers(tmp_path / "run", tmp_path / "state", tmp_path / "cdi")
+
+
+def test_a_container_gets_the_common_edits_and_only_its_own_card():
+    spec = cdi.container_spec(BASE_SPEC, "c1", [uuid(1)], [], {"EXTRA": "2"})
+    edits = spec["devices"][0]["containerEdits"]
+    assert spec["cdiVersion"] == "0.7.0" and edits["fieldFromTheFuture"] == {"a": 1}
+    assert [node["path"] for node in edits["deviceNodes"]] == ["/dev/nvidiactl", "/dev/nvidia1"]
+    assert edits["env"] == ["KEPT=1", "EXTRA=2", "NVIDIA_VISIBLE_DEVICES=void"]
+
+
+def test_the_agent_has_the_last_word(containers):
+    containers.admit("a", assignment(6000), inventory(10000))
+    containers.admit("a", assignment(6000), inventory(10000))
+    with pytest.raises(ConflictError, match="12000 of 10000 MiB"):
+        containers.admit("b", assignment(6000), inventory(10000))
+    with pytest.raises(UnavailableError, match="not on this node"):
+        containers.admit("b", assignment(1000, card=5), inventory(10000))
+    assert containers.pod_uids() == {"a"}
+    containers.remove("a")
+    containers.admit("b", assignment(6000), inventory(10000))
+
+
+def test_preparing_again_changes_no_file_that_a_tenant_has_mapped(containers, tmp_path):
+    def prepare(agent):
+        agent.prepare("a", "c1", assignment(6000).of("main"), BASE_SPEC, {})
+        spec = json.loads((tmp_path / "cdi/aliquot_a_c1.json").read_text())
+        mounts = spec["devices"][0]["containerEdits"]["mounts"]
+        return {mount["containerPath"]: os.stat(mount["hostPath"]).st_ino for mount in mounts}
+
+    before = prepare(containers)
+    assert prepare(Containers(tmp_path / "run", tmp_path / "state", tmp_path / "cdi")) == before
+    folder = tmp_path / "run/pods/a/containers/main"
+    assert decode_grant((folder / "grant/current").read_bytes()) == (GrantedGpu(uuid(0), 6000),)
+    (folder / "usage").write_bytes(b"spoilt by the tenant")
+    assert not containers.still_holds_memory("a")
+    assert prepare(containers)["/.aliquot/usage"] != before["/.aliquot/usage"]
+
+
+def test_the_checkpoint_gives_our_entries_or_a_message(tmp_path):
+    assert read_seatings(tmp_path) == []
+    answer = plugin_api.encode("Allocation", cdi_devices=[{"name": "x/y=z"}])
+    entry = {"PodUID": "u", "ContainerName": "c", "DeviceIDs": {"-1": ["seat-1"]}}
+    entry["AllocResp"] = base64.b64encode(answer).decode()
+    entries = [entry | {"ResourceName": name} for name in (SEAT, "example.com/other")]
+    (tmp_path / FILE_NAME).write_text(json.dumps({"Data": {"PodDeviceEntries": entries}}))
+    assert read_seatings(tmp_path) == [("u", "c", {"seat-1"}, ("x/y=z",))]
+    (tmp_path / FILE_NAME).write_text('{"Version": 3}')
+    with pytest.raises(FormatError, match="supports this kubelet"):
+        read_seatings(tmp_path)
+
+
+def test_cards_that_cannot_be_served_are_withheld():
+    cards = [Card(n, uuid(n), "A100", 40960, 500, in_mig_mode=n == 1) for n in range(3)]
+    gpus = inventory_of(Driver("580", False, cards, []), BASE_SPEC).gpus
+    assert (gpus[0].usable_mib, gpus[0].withheld) == (40460, None)
+    assert "MIG" in gpus[1].withheld and "CDI" in gpus[2].withheld
+
+
+def test_with_no_driver_the_agent_says_so_and_waits(tmp_path, caplog):
+    async def wait_briefly():
+        waiting = asyncio.create_task(Hardware(tmp_path, lambda: BASE_SPEC).wait_for_driver())
+        while not caplog.records:
+            await asyncio.sleep(0)
+        return waiting.done()
+
+    assert asyncio.run(wait_briefly()) is False
+    assert f"no libnvidia-ml.so.1 under {tmp_path}; waiting" in caplog.text
+
+
+def test_the_toolkits_hook_is_copied_to_the_host_and_its_failure_is_quoted(tmp_path, monkeypatch):
+    def generate(script):
+        for program in ("nvidia-ctk", "nvidia-cdi-hook"):
+            (tmp_path / program).write_text(f"#!/bin/sh\n{script}\n")
+            (tmp_path / program).chmod(0o755)
+        return generate_base_spec(tmp_path, tmp_path, tmp_path, tmp_path / "state")
+
+    monkeypatch.setenv("PATH", str(tmp_path))
+    spec = generate(f"for last; do :; done; echo '{json.dumps(BASE)}' > ${{last#--output=}}")
+    (hook,) = (tmp_path / "state").glob("*/nvidia-cdi-hook")
+    assert spec.container_edits["hooks"] == [{"path": str(hook)}]
+    with pytest.raises(UnavailableError, match=r"failed \(no libcuda\); check --driver-root"):
+        generate("echo no libcuda >&2; exit 1")

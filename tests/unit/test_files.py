@@ -1,0 +1,115 @@
+"""Users' files, as people save them."""
+
+import codecs
+import json
+
+import pytest
+
+from aliquot.model.errors import BadInputError
+from aliquot.offline.cluster_file import read_cluster
+from aliquot.offline.documents import parse_documents
+from aliquot.offline.manifests import read_manifests
+from tests.support.builders import pod
+from tests.support.commands import EXAMPLES
+
+CLEAN = (EXAMPLES / "native.yaml").read_text()
+NODE = "nodes:\n  - name: a\n    gpus:\n      - model: T4\n        memoryMiB: 15360\n"
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content):
+        (tmp_path / "f.yaml").write_bytes(
+            content if isinstance(content, bytes) else content.encode()
+        )
+        return str(tmp_path / "f.yaml")
+
+    return save
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        codecs.BOM_UTF8 + CLEAN.encode(),
+        *(CLEAN.encode(encoding) for encoding in ("utf-16", "utf-16-le", "utf-16-be", "utf-32")),
+        f"---\n# nothing\n---\n\ufeff{CLEAN}---\n",
+        CLEAN.replace("spec:", "status:\nspec:"),
+        json.dumps(parse_documents(CLEAN, "")[0].value, indent="\t"),
+    ],
+    ids=range(10),
+)
+def test_the_way_a_file_is_saved_changes_nothing(saved, content):
+    (manifest,) = read_manifests([saved(content)])
+    assert manifest.document.value == parse_documents(CLEAN, "")[0].value
+
+
+def test_lists_are_opened_and_json_escapes_are_kept(saved):
+    bare = {key: value for key, value in pod("😀\\ud83d").items() if key != "kind"}
+    inner = {"apiVersion": "v1", "kind": "PodList", "items": [bare]}
+    text = json.dumps({"apiVersion": "v1", "kind": "List", "items": [pod("a"), inner]})
+    assert [m.name for m in read_manifests([saved(text)]) if m.kind] == ["a", "😀\\ud83d"]
+
+
+BOMB = "a: &a [1, 1, 1, 1, 1, 1, 1, 1]\n" + "".join(
+    f"{new}: &{new} [{', '.join([f'*{old}'] * 8)}]\n"
+    for old, new in zip("abcdefghi", "bcdefghij", strict=True)
+)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN.replace("  name: notebook", "\tname: notebook"), ":5: .* not tabs"),
+        (CLEAN.replace("  name: notebook", "\xa0\xa0name: notebook"), ":5: .* non-breaking"),
+        (CLEAN.replace("notebook\n", "{{ .Release.Name }}-x\n", 1), ":5: .*helm template"),
+        (CLEAN.replace("notebook", "caf\xe9").encode("cp1252"), ":5: .* save the file as UTF-8"),
+        (CLEAN.replace("kernel", "\x07"), ":8: .* control character"),
+        (CLEAN + CLEAN, ":14: apiVersion is given on line 2 too"),
+        (CLEAN.replace("name: notebook", "name: 123"), ":5: metadata.name: .* put it in quotes"),
+        (CLEAN.replace("kind: Pod", "kind: pod"), ":3: .* did you mean Pod"),
+        (CLEAN.replace("kind: Pod", "kind: Deployment"), ":2: .* write apps/v1"),
+        (CLEAN.replace("  name: notebook\n", ""), ":4: metadata.name: is missing"),
+        ("just words", ":1: this is no Kubernetes object"),
+        ("a: " + "9" * 5000, ":1: "),
+        ("[" * 100_000, ":1: .*nest"),
+        ("a: " + "[" * 200 + "]" * 200, "nested more than"),
+        ("a: &a [*a]", "inside its own anchor"),
+        (BOMB, "aliases expand"),
+    ],
+    ids=range(16),
+)
+def test_a_bad_manifest_is_named_with_its_line(saved, content, message):
+    with pytest.raises(BadInputError, match=message):
+        read_manifests([saved(content)])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("config:\n  placment: pack\n" + NODE, ":2: config.placment: .* did you mean placement"),
+        ("config: {scope: labeled}\n" + NODE, ":1: config.scope: .* did you mean labelled"),
+        ("config: {nvidiaGpu: ignore}\n" + NODE, ":1: config.nvidiaGpu: .* does not serve"),
+        ("placement: pack\n" + NODE, ":1: placement: unknown key; use one of config, nodes"),
+        (NODE.replace("15360", "15Gi"), r":5: nodes\[0\].gpus\[0\].memoryMiB: must be a whole"),
+        (NODE.replace("15360", "-1"), ":5: .* >= 1"),
+        (NODE.replace("- model", "  model"), ":3: .* must be a list"),
+        (NODE + "        reservedMiB: 15360\n", ":6: .* leaves nothing"),
+        (NODE + "        mig: [1g.5gb]\n", ":6: .* does not serve MIG"),
+        (NODE + "    labels: {gpu: true}\n", r":6: nodes\[0\].labels.gpu: .* quotes"),
+        (NODE + "    cpu: many\n", ":6: .* not a Kubernetes quantity"),
+        (NODE + "  - name: a\n", ":6: .* used twice"),
+        ("", "is empty"),
+        (CLEAN, "this is a manifest"),
+    ],
+    ids=range(14),
+)
+def test_a_bad_cluster_file_is_named_with_its_line(saved, content, message):
+    with pytest.raises(BadInputError, match=message):
+        read_cluster(saved(content))
+
+
+def test_a_setting_that_does_nothing_yet_is_pointed_out(saved):
+    (note,) = read_cluster(saved("config: {guard: observe}\n" + NODE)).notes
+    assert note.endswith(":1: guard has no effect in this release")

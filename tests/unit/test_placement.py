@@ -1,0 +1,140 @@
+from collections import Counter
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from aliquot.model.config import Config
+from aliquot.placement.choose import rank
+from aliquot.placement.fit import fit
+from aliquot.placement.ledger import Ledger, NodeBooks
+from aliquot.placement.misfit import explain
+from tests.support.builders import SIDECAR, container, inventory, node, request, uuid
+
+
+def place(books, wanted, **settings):
+    assignment = fit(wanted, books, Config(**settings))
+    if assignment:
+        books.book(f"pod-{len(books.pods)}", assignment)
+    return assignment
+
+
+def cards(assignment):
+    return [int(piece.uuid[4:12], 16) for piece in assignment.slices]
+
+
+@pytest.mark.parametrize(("fraction", "usable", "mib"), [(0.1, 24258, 2304), (0.5, 16384, 8192)])
+def test_a_fraction_is_rounded_down_to_128_mib(fraction, usable, mib):
+    assert place(node(usable), request(nvidia=fraction)).slices[0].memory_mib == mib
+
+
+@pytest.mark.parametrize(
+    ("policy", "chosen"),
+    [("pack", [0, 0, 0, 1]), ("binpack", [0, 0, 0, 1]), ("spread", [0, 1, 0, 1])],
+)
+def test_policies_choose_cards_and_nodes(policy, chosen):
+    wanted, books = request(memory="5000Mi"), node(16000, 16000)
+    assert [cards(place(books, wanted, placement=policy))[0] for _ in chosen] == chosen
+    nodes = [node(16000, name=str(number)) for number in range(2)]
+    for step, expected in enumerate(chosen):
+        best = rank(wanted, reversed(nodes), Config(placement=policy))[0]
+        assert best.node == str(expected)
+        nodes[expected].book(str(step), best.assignment)
+
+
+def test_a_whole_card_is_never_shared():
+    books = node(16000, 16000)
+    assert cards(place(books, request(memory="128Mi"))) == [0]
+    assert place(books, request(gpus=2)) is None
+    assert cards(place(books, request(nvidia=1))) == [1]
+    assert books.free_mib(books.gpus[1]) == 0
+
+
+def test_init_containers_count_as_they_do_for_cpu():
+    inits = [container(f"i{n}", memory="10000Mi") for n in range(3)]
+    books = node(16000, 16000)
+    assignment = place(
+        books, request(memory="4000Mi", spec={"initContainers": inits}), placement="spread"
+    )
+    assert cards(assignment) == [0] * 4
+    assert [books.load(gpu).memory_mib for gpu in books.gpus] == [10000, 0]
+
+    inits.insert(1, container("side", SIDECAR, memory="1000Mi"))
+    books = node(16000)
+    place(books, request(memory="4000Mi", spec={"initContainers": inits}))
+    assert books.load(books.gpus[0]).memory_mib == 11000
+
+
+def test_containers_fit_where_the_first_guess_does_not():
+    sizes = [5000, 4000, 3000, 3000, 3000, 2000]
+    wanted = request(*(container(f"c{n}", memory=f"{mib}Mi") for n, mib in enumerate(sizes)))
+    assert place(node(10000, 10000), wanted)
+
+
+def test_a_hopeless_pod_is_given_up_on():
+    wanted = request(*(container(f"c{n}", memory="6000Mi") for n in range(17)))
+    assert place(node(*[10000] * 16), wanted) is None
+
+
+@pytest.mark.parametrize(
+    ("limits", "reason"),
+    [
+        ({"memory": "9000Mi"}, "wants 9000 MiB; the most that is free on one card is 8000 MiB"),
+        ({"nvidia": 1}, "wants a whole GPU (16000 MiB); the most that is free"),
+        ({"nvidia": 2}, "the most GPUs that a node has is 1"),
+        ({"nvidia": 0.001}, "under the smallest slice"),
+        ({"memory": "1Gi", "compute": 50}, "the most compute that is free is 40%"),
+        ({"memory": "1Gi"}, "mixIsolationModes"),
+    ],
+)
+def test_reasons_describe_the_node_that_came_nearest(limits, reason):
+    books = node(16000)
+    place(books, request(memory="8000Mi", compute=60))
+    nodes = [NodeBooks("bare"), node(90000, name="closed", withheld="away"), books]
+    assert rank(request(**limits), nodes, Config()) == []
+    assert reason in explain(request(**limits), nodes, Config())
+
+
+def test_modes_mix_when_allowed():
+    books = node(16000)
+    place(books, request(memory="1Gi", compute=60))
+    assert place(books, request(memory="1Gi"), mix_isolation_modes=True)
+
+
+def test_a_pod_that_cannot_be_read_closes_its_node_until_it_goes():
+    ledger = Ledger()
+    ledger.book("unknown", "n1", None)
+    ledger.set_inventory("n1", inventory(16000))
+    assert fit(request(memory="1Gi"), ledger.node("n1"), Config()) is None
+    ledger.release("unknown")
+    assert fit(request(memory="1Gi"), ledger.node("n1"), Config())
+
+
+ASKS = st.one_of(
+    st.fixed_dictionaries({"nvidia": st.sampled_from([0.1, 0.5, 1, 2])}),
+    st.fixed_dictionaries(
+        {"memory": st.integers(128, 9000).map("{}Mi".format)},
+        optional={"gpus": st.integers(1, 2), "compute": st.integers(1, 100)},
+    ),
+)
+
+
+@given(
+    st.lists(st.lists(ASKS, min_size=1, max_size=3), max_size=15),
+    st.sampled_from(["binpack", "spread"]),
+)
+def test_no_card_is_ever_overbooked(pods, policy):
+    sizes = {uuid(n): mib for n, mib in enumerate((8000, 16000, 16000))}
+    books, memory, compute = node(*sizes.values()), Counter(), Counter()
+    for asks in pods:
+        wanted = request(*(container(f"c{n}", **limits) for n, limits in enumerate(asks)))
+        assignment = place(books, wanted, placement=policy)
+        if assignment is None:
+            assert "want" in explain(wanted, [books], Config())
+            continue
+        for asked in wanted.containers:
+            assert len({piece.uuid for piece in assignment.of(asked.name)}) == asked.ask.gpus
+        for piece in assignment.slices:
+            memory[piece.uuid] += piece.memory_mib
+            compute[piece.uuid] += piece.compute_percent or 0
+    assert all(memory[card] <= sizes[card] and compute[card] <= 100 for card in sizes)

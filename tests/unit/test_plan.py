@@ -1,0 +1,143 @@
+import json
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from aliquot.model.errors import BadInputError
+from aliquot.offline.cluster_file import read_cluster
+from aliquot.offline.documents import parse_documents
+from aliquot.offline.manifests import manifests_in
+from aliquot.offline.planner import plan
+from aliquot.offline.report import plan_report
+from tests.support.builders import OPT_OUT, container, namespace, pod, workload
+
+CARD = [{"model": "T4", "memoryMiB": 16000}]
+TAINT = {"key": "team", "value": "red", "effect": "NoSchedule"}
+NODES = [
+    {"name": "a", "gpus": CARD, "taints": [TAINT], "labels": {"generation": "3"}},
+    {"name": "b", "gpus": CARD, "cpu": 2, "labels": {"generation": "4"}},
+    {"name": "c", "gpus": CARD, "labels": {"generation": "5"}},
+]
+
+
+@pytest.fixture
+def planned(tmp_path):
+    (tmp_path / "cluster.json").write_text(json.dumps({"nodes": NODES}))
+    cluster = read_cluster(str(tmp_path / "cluster.json"))
+
+    def run(*objects):
+        documents = parse_documents("\n---\n".join(map(json.dumps, objects)), "f")
+        manifests = [manifest for document in documents for manifest in manifests_in(document)]
+        return plan_report(plan(manifests, cluster, "default"))["pods"]
+
+    return run
+
+
+def requiring(operator, *values):
+    term = {"matchExpressions": [{"key": "generation", "operator": operator, "values": values}]}
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+    return {"affinity": {"nodeAffinity": required}}
+
+
+@pytest.mark.parametrize(
+    ("spec", "node"),
+    [
+        ({}, "b"),
+        ({"tolerations": [TAINT]}, "a"),
+        ({"tolerations": [{"operator": "Exists"}]}, "a"),
+        ({"tolerations": [TAINT | {"value": "blue"}]}, "b"),
+        ({"nodeSelector": {"kubernetes.io/hostname": "c"}}, "c"),
+        (requiring("Gt", "4"), "c"),
+        (requiring("NotIn", "4"), "c"),
+        (requiring("DoesNotExist"), None),
+        ({"initContainers": [container("first", cpu=3)]}, "c"),
+    ],
+)
+def test_the_schedulers_own_rules(planned, spec, node):
+    assert planned(pod(memory="1Gi", spec=spec))[0]["node"] == node
+
+
+def test_replicas_are_placed_in_order_until_there_is_no_room(planned):
+    pods = planned(workload("Deployment", pod("web", memory="6Gi", cpu="1500m"), replicas=4))
+    assert [(pod["name"], pod["node"]) for pod in pods] == [
+        *(("web-0", "b"), ("web-1", "c"), ("web-2", "c"), ("web-3", None))
+    ]
+    assert pods[3]["reason"] == (
+        "container main wants 6144 MiB; the most that is free on one card is 3712 MiB, on node c; "
+        "1 node: untolerated taint team; 1 node: too little cpu"
+    )
+
+
+@pytest.mark.parametrize(
+    ("kind", "spec", "count"),
+    [
+        ("DaemonSet", {}, 2),
+        ("StatefulSet", {"replicas": 0}, 0),
+        ("Job", {"parallelism": 5, "completions": 3}, 3),
+        ("Job", {"suspend": True}, 0),
+        ("CronJob", {"parallelism": 2}, 2),
+    ],
+)
+def test_how_many_pods_a_workload_makes(planned, kind, spec, count):
+    pods = planned(workload(kind, pod(nvidia=0.1), **spec))
+    assert [pod["status"] for pod in pods] == ["placed"] * count
+
+
+def test_a_namespace_applies_to_the_pods_after_it(planned):
+    early, late = (pod(name, container(extra=OPT_OUT, aliyun=3)) for name in ("early", "late"))
+    refused, placed = planned(early, namespace("default", allow_unenforced="true"), late)
+    assert (refused["status"], placed["slices"][0]["enforced"]) == ("refused", False)
+
+
+@pytest.mark.parametrize(
+    ("manifest", "warning"),
+    [
+        (pod(**{"nvida.com/gpu": 1}), "did you mean nvidia.com/gpu?"),
+        (pod(**{"nvidia.com/gpu.shared": 1}), "is not served by this release"),
+        (pod(metadata={"annotations": {"gpu-fraction": "0.5"}}), "is not served by this release"),
+        (pod("p", container(extra={"limits": {"nvidia.com/gpu": 1}})), "put it under"),
+        (pod(nvidia=1, spec={"topologySpreadConstraints": [{}]}), "does not model topology"),
+    ],
+)
+def test_what_plan_passes_over_is_said(planned, manifest, warning):
+    (said,) = planned(manifest)[0]["warnings"]
+    assert warning in said
+
+
+def paths_in(value, path=()):
+    entries = (
+        value.items()
+        if isinstance(value, dict)
+        else enumerate(value)
+        if isinstance(value, list)
+        else ()
+    )
+    for step, child in entries:
+        yield (*path, step)
+        yield from paths_in(child, (*path, step))
+
+
+RICH = pod(
+    "p",
+    container(
+        extra={"env": [{"name": "A", "value": "b"}], "ports": [{"hostPort": 1}]}, nvidia=0.5, cpu=1
+    ),
+    spec={"tolerations": [TAINT], "volumes": [{"name": "v"}], **requiring("In", "4")},
+    metadata={"labels": {"a": "b"}, "annotations": {"c": "d"}},
+)
+ODD_VALUES = st.sampled_from([None, -1, 1.5, True, "", "text", [], [None], [1], {}, {"a": 1}])
+
+
+@settings(max_examples=400, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.sampled_from([RICH, workload("CronJob", RICH, parallelism=1)]), st.data(), ODD_VALUES)
+def test_any_wrong_field_gives_a_plan_or_a_message_with_its_line(planned, manifest, data, value):
+    manifest = parent = json.loads(json.dumps(manifest))
+    *way, last = data.draw(st.sampled_from(list(paths_in(manifest))))
+    for step in way:
+        parent = parent[step]
+    parent[last] = value
+    try:
+        assert isinstance(planned(manifest), list)
+    except BadInputError as error:
+        assert str(error).startswith("f:1: ")

@@ -1,0 +1,69 @@
+import pytest
+
+from aliquot.kube.objects import LiveNode, LivePod
+from aliquot.model.assignment import Assignment, Slice
+from aliquot.model.errors import BadInputError
+from aliquot.views.bookings import bookings_report
+from aliquot.views.cgpu import cgpu_text
+from aliquot.views.inspect import inspect_text
+from aliquot.views.text import bar
+from tests.support.builders import inventory, uuid
+
+NODES = [
+    LiveNode("two", "192.0.2.2", inventory(16130, 16130)),
+    LiveNode("one", "192.0.2.1", inventory(24258)),
+    LiveNode("cpu", "192.0.2.3", None),
+]
+
+
+def running(name, node, card, mib, finished=False):
+    assignment = Assignment(slices=(Slice(container="main", uuid=uuid(card), memory_mib=mib),))
+    return LivePod(name, f"{name}-team", name, node, finished, None, True, assignment)
+
+
+PODS = [
+    running("a", "one", 0, 2304),
+    running("b", "two", 1, 16130),
+    running("c", "two", 0, 1024, True),
+]
+
+
+def test_cgpus_summary():
+    assert cgpu_text(bookings_report(NODES, PODS, None, None), details=False) == [
+        "NAME  IPADDRESS  GPU0(Allocated/Total)  GPU1(Allocated/Total)  GPU Memory(GiB)",
+        "one   192.0.2.1  3/23                   0/0                    3/23",
+        "two   192.0.2.2  0/15                   15/15                  15/30",
+        "----------------------------------------------",
+        "Allocated/Total GPU Memory In Cluster:",
+        "18/53 (33%)",
+    ]
+
+
+def test_cgpus_details_of_one_node():
+    assert cgpu_text(bookings_report(NODES, PODS, "two", None), details=True)[:7] == [
+        "NAME:       two",
+        "IPADDRESS:  192.0.2.2",
+        "",
+        "NAME         NAMESPACE  GPU0(Allocated)  GPU1(Allocated)",
+        "b            b-team     0                15",
+        "Allocated :  15 (50%)",
+        "Total :      30",
+    ]
+    with pytest.raises(BadInputError, match="did you mean two"):
+        bookings_report(NODES, PODS, "tw0", None)
+
+
+def test_a_namespace_narrows_the_pods_but_not_the_totals():
+    text = "\n".join(inspect_text(bookings_report(NODES, PODS, None, "a-team"), details=True))
+    assert "18434 of 56518 MiB booked" in text and "a-team/a" in text and "b-team" not in text
+
+
+def test_a_cluster_without_gpus():
+    report = bookings_report([], [], None, None)
+    assert cgpu_text(report, details=False)[-1] == "0/0 (0%)"
+    assert "aliquot agent" in inspect_text(report, details=False)[0]
+
+
+def test_a_bar_keeps_its_width_and_shows_even_a_small_part():
+    assert bar([("A", 1), ("B", 499)], 1000, width=10) == "[ABBBB.....]"
+    assert bar([("A", 2000)], 1000, width=10) == "[AAAAAAAAAA]"
