@@ -62,6 +62,10 @@ def test_aliyuns_memory_is_a_total_in_the_clusters_unit():
         (pod(aliyun=16276), "aliyunMemoryUnit: MiB"),
         (pod(nvidia=1, memory="1Gi"), "keep one"),
         (pod(nvidia=1, **{"nvidia.com/gpumem": 3000}), "does not serve this key"),
+        (
+            pod(nvidia=1, metadata={"annotations": {"nvidia.com/use-gputype": "T4"}}),
+            "cannot choose",
+        ),
         (pod(**{SEAT: 1}), "only aliquot may set"),
         (pod(nvidia=1, spec={"nodeName": "n1"}), "skips the scheduler"),
         (pod(nvidia=0.5, spec={"schedulerName": "other"}), "adoptSchedulers"),

@@ -71,6 +71,11 @@ BOMB = "a: &a [1, 1, 1, 1, 1, 1, 1, 1]\n" + "".join(
         (CLEAN.replace("kind: Pod", "kind: pod"), ":3: .* did you mean Pod"),
         (CLEAN.replace("kind: Pod", "kind: Deployment"), ":2: .* write apps/v1"),
         (CLEAN.replace("  name: notebook\n", ""), ":4: metadata.name: is missing"),
+        (CLEAN.replace("kind: Pod", "kind: Deploymnet"), ":3: .* did you mean Deployment"),
+        (CLEAN.replace("kind: Pod", "kind: \uff30od"), ":3: .* did you mean Pod"),
+        (CLEAN.replace("name: notebook", "name:\xa0notebook"), ":5: .* non-breaking"),
+        (f"```yaml\n{CLEAN}```\n", ":1: .* Markdown"),
+        ("# nothing yet\n", "f.yaml: empty"),
         ("just words", ":1: this is no Kubernetes object"),
         ("a: " + "9" * 5000, ":1: "),
         ("[" * 100_000, ":1: .*nest"),
@@ -78,7 +83,7 @@ BOMB = "a: &a [1, 1, 1, 1, 1, 1, 1, 1]\n" + "".join(
         ("a: &a [*a]", "inside its own anchor"),
         (BOMB, "aliases expand"),
     ],
-    ids=range(16),
+    ids=range(21),
 )
 def test_a_bad_manifest_is_named_with_its_line(saved, content, message):
     with pytest.raises(BadInputError, match=message):

@@ -93,6 +93,7 @@ def test_a_namespace_applies_to_the_pods_after_it(planned):
 @pytest.mark.parametrize(
     ("manifest", "warning"),
     [
+        (pod("My Pod", nvidia=1), "Kubernetes refuses the name 'My Pod'"),
         (pod(**{"nvida.com/gpu": 1}), "did you mean nvidia.com/gpu?"),
         (pod(**{"nvidia.com/gpu.shared": 1}), "is not served by this release"),
         (pod(metadata={"annotations": {"gpu-fraction": "0.5"}}), "is not served by this release"),

@@ -12,6 +12,19 @@ from aliquot.model.podspec import Pod
 from aliquot.model.request import ContainerRequest, Request
 from aliquot.model.validation import suggestion
 
+# HAMi's ways to choose a card.
+_UNSERVED_ANNOTATIONS = tuple(
+    f"nvidia.com/{name}"
+    for name in (
+        "use-gputype",
+        "nouse-gputype",
+        "use-gpuuuid",
+        "nouse-gpuuuid",
+        "numa-bind",
+        "vgpu-mode",
+    )
+)
+
 
 def read_request(pod: Pod, config: Config) -> Request | None:
     """None if the pod asks for no GPU that we serve."""
@@ -19,6 +32,7 @@ def read_request(pod: Pod, config: Config) -> Request | None:
     wanted = [found for limits in everyone if (found := _read_container(limits, config))]
     if not wanted:
         return None
+    _refuse_unserved_annotations(pod)
     names = set()
     for limits in everyone:
         _refuse_unserved_keys(limits, config)
@@ -82,4 +96,13 @@ def _refuse_unserved_keys(limits: Limits, config: Config) -> None:
                 limits.path(key),
                 f"this release does not serve this key; ask for {native.MEMORY}, "
                 f"{native.COMPUTE} and {native.GPUS} alone",
+            )
+
+
+def _refuse_unserved_annotations(pod: Pod) -> None:
+    for key in _UNSERVED_ANNOTATIONS:
+        if key in pod.metadata.annotations:
+            raise RefusedError(
+                ("metadata", "annotations", key),
+                "this release cannot choose a card this way; remove it, or use a nodeSelector",
             )

@@ -139,7 +139,11 @@ def _check_size(text: str, source: str) -> None:
 
 def _check_keys(node: yaml.Node, source: str, seen: set[int]) -> None:
     """Of repeated keys YAML keeps the last, so a forgotten `---` would lose a whole object."""
-    if isinstance(node, yaml.ScalarNode) or id(node) in seen:
+    if isinstance(node, yaml.ScalarNode):
+        if not node.style and re.match(rf"[\w./-]+:{_ODD_SPACE.pattern}", node.value):
+            raise BadInputError(f"{source}:{node.start_mark.line + 1}: {_ODD_SPACE_FIX}")
+        return
+    if id(node) in seen:
         return
     seen.add(id(node))
     lines: dict[str, int] = {}
@@ -177,6 +181,8 @@ def _describe_syntax_error(error: yaml.YAMLError, text: str, source: str) -> str
         fix = "indent with spaces, not tabs"
     elif _ODD_SPACE.search("".join(lines[max(index - 1, 0) : index + 1])):
         fix = _ODD_SPACE_FIX
+    elif lines[index].startswith("```"):
+        fix = "remove Markdown's ``` lines"
     elif "{{" in lines[index]:
         fix = "if this is a Helm template, render it first with `helm template`"
     return f"{source}:{index + 1}: this is not valid YAML ({error.problem}); {fix}"

@@ -1,6 +1,7 @@
-"""Notices GPU keys that a manifest has, and that admission passes over."""
+"""Notices mistakes in a manifest that admission passes over."""
 
 import difflib
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,11 +9,20 @@ from aliquot.admission.forms import is_unserved_gpu_key, native, served_keys
 from aliquot.model.config import Config
 from aliquot.model.errors import FieldPath
 from aliquot.model.names import SEAT
+from aliquot.model.podspec import field_at
 from aliquot.offline.documents import Document
 
 _NEAR_ENOUGH = 0.88
 _NOT_REQUESTS = ("nodeSelector", "labels", "matchLabels", "managedFields", "status")
 _ANNOTATION_FORMS = ("gpu-fraction", "gpu-memory")
+_VALID_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
+
+
+def invalid_names(document: Document) -> Iterator[str]:
+    for path in (("metadata", "name"), ("metadata", "namespace")):
+        name = field_at(document.value, path)
+        if name and not _VALID_NAME.fullmatch(name):
+            yield f"{document.place(path)}: Kubernetes refuses the name {name!r}; use a-z, 0-9, -"
 
 
 def overlooked_keys(document: Document, pod_path: FieldPath, config: Config) -> Iterator[str]:

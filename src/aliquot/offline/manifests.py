@@ -1,21 +1,24 @@
 """The objects in users' files, and the pods that their controllers would make."""
 
-from collections.abc import Iterable, Iterator
+import difflib
+import unicodedata
+from collections.abc import Iterator
 from typing import Annotated, NamedTuple
 
 from msgspec import Meta, field
 
 from aliquot.admission.kinds import KINDS, Kind
-from aliquot.model.errors import FieldError
+from aliquot.model.errors import BadInputError, FieldError
 from aliquot.model.podspec import Metadata, View, field_at
-from aliquot.model.validation import convert, suggestion
+from aliquot.model.validation import convert
 from aliquot.offline.documents import Document, read_documents
-from aliquot.offline.text import expand_folders
+from aliquot.offline.text import display_name, expand_folders
 
 MOST_REPLICAS = 100_000
 Count = Annotated[int, Meta(ge=0, le=MOST_REPLICAS)]
 
 _BUILT_IN_GROUPS = ("", "apps", "batch", "extensions")
+_NEAR_ENOUGH = 0.85
 
 
 class _Head(View, kw_only=True):
@@ -54,8 +57,10 @@ class Manifest(NamedTuple):
         return counts.replicas
 
 
-def read_manifests(names: Iterable[str]) -> list[Manifest]:
-    documents = (doc for name in expand_folders(names) for doc in read_documents(name))
+def read_manifests(names: list[str]) -> list[Manifest]:
+    documents = [doc for name in expand_folders(names) for doc in read_documents(name)]
+    if not documents:
+        raise BadInputError(f"{', '.join(map(display_name, names))}: empty; give a manifest")
     return [manifest for document in documents for manifest in manifests_in(document)]
 
 
@@ -84,8 +89,11 @@ def _pod_kind(head: _Head) -> Kind | None:
     if head.api_version.rpartition("/")[0] not in _BUILT_IN_GROUPS:
         return None
     kind = KINDS.get(head.kind)
-    if kind is None and head.kind.strip().lower() in map(str.lower, KINDS):
-        raise FieldError(("kind",), f"{head.kind} is no kind; {suggestion(head.kind, KINDS)}")
+    if kind is None and not head.kind.endswith("List"):
+        plain = unicodedata.normalize("NFKC", head.kind).lower()
+        for name in KINDS:
+            if difflib.SequenceMatcher(a=plain, b=name.lower()).ratio() >= _NEAR_ENOUGH:
+                raise FieldError(("kind",), f"{head.kind} is no kind; did you mean {name}?")
     if kind and head.api_version != kind.api_version:
         raise FieldError(
             ("apiVersion",),

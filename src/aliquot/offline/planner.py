@@ -12,7 +12,7 @@ from aliquot.model.errors import FieldError, RefusedError
 from aliquot.model.podspec import field_at
 from aliquot.model.request import Request
 from aliquot.offline.cluster_file import Cluster, Node
-from aliquot.offline.hints import overlooked_keys
+from aliquot.offline.hints import invalid_names, overlooked_keys
 from aliquot.offline.manifests import Manifest
 from aliquot.offline.scheduling import Constraints
 from aliquot.placement.choose import rank
@@ -62,6 +62,7 @@ class _Planner:
             warnings = list(
                 overlooked_keys(manifest.document, manifest.kind.pod_path, self._config)
             )
+            warnings += invalid_names(manifest.document)
             if first is not manifest and manifest.metadata.name:
                 warnings.append(
                     f"{manifest.document.place()}: {manifest.kind_name} {manifest.name} is also at "
