@@ -6,7 +6,7 @@ LIMITER := src/aliquot/_native/libaliquot.so
 NATIVE_SOURCES := $(shell find native -name '*.[ch]' -o -name '*.map') native/build.py
 C_SOURCES := $(shell find native tests benchmarks -name '*.[ch]')
 
-.PHONY: demo test test-cluster lint format bench clean
+.PHONY: demo test test-cluster test-hardware lint format bench clean
 
 demo: $(LIMITER)
 	@$(BIN)/aliquot demo
@@ -16,6 +16,10 @@ test: $(VENV)/.test $(LIMITER)
 
 test-cluster: $(VENV)/.test $(LIMITER)
 	$(BIN)/pytest --no-skips tests/cluster $(ARGS)
+
+# Offline, with the Python that has PyTorch. It needs nothing that the other targets install.
+test-hardware:
+	PYTHONPATH=src $(PYTHON) -m tests.hardware $(ARGS)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -23,8 +23,9 @@ COMPILE_FLAGS = [
 ]
 LIBRARY_FLAGS = [
     *("-shared", "-fPIC", "-fvisibility=hidden"),
-    *("-Wl,-Bsymbolic", "-Wl,-z,defs", "-Wl,-z,nodelete", "-Wl,-z,noexecstack"),
+    *("-Wl,-Bsymbolic", "-Wl,-z,defs", "-Wl,-z,lazy", "-Wl,-z,nodelete", "-Wl,-z,noexecstack"),
 ]
+SYSTEM_LIBRARIES = ["-Wl,--as-needed", "-lc", "-ldl", "-lpthread"]
 SANITIZER_FLAGS = ["-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
 # For each library, its source folders. The first has its export list.
@@ -37,14 +38,14 @@ LIBRARIES = {
 
 def portable_compiler(machine: str = platform.machine()) -> list[str]:
     target = f"{machine}-linux-gnu.{OLDEST_GLIBC}"
-    return [sys.executable, "-m", "ziglang", "cc", "-target", target, "-s"]
+    return [sys.executable, "-m", "ziglang", "cc", "-target", target, "-s", "-flto"]
 
 
 def compile_c(compiler: list[str], output: Path, arguments: list[str]) -> None:
     """Replaces `output` in one step, because running programs may have it mapped."""
     output.parent.mkdir(parents=True, exist_ok=True)
     partial = output.with_name(f".partial-{output.name}")
-    command = [*compiler, *COMPILE_FLAGS, "-o", str(partial), *arguments, "-ldl", "-lpthread"]
+    command = [*compiler, *COMPILE_FLAGS, "-o", str(partial), *arguments, *SYSTEM_LIBRARIES]
     subprocess.run(command, check=True)
     partial.replace(output)
 

@@ -4,45 +4,36 @@
  * keeps a slice's accounts in one, and the simulator a machine's. */
 #pragma once
 
-#include <limits.h>
-#include <stdbool.h>
-#include <stdint.h>
-
-#include "usage_format.h"
+#include "slots.h"
 
 struct ledger {
-    char path[PATH_MAX];
-    struct usage_file *file;
-    struct usage_slot *own; /* NULL until joined. A forked child must reset it and join anew. */
+    struct slots slots;
+    struct usage_slot *own;         /* NULL until joined. A forked child must join anew. */
+    struct measured_file *measured; /* may be NULL */
 };
 
-struct ledger_holder {
-    uint64_t pid_namespace;
-    uint32_t pid;
-    uint32_t mib;
+struct budget {
+    unsigned gpu;
+    uint32_t limit_mib;
+    /* Kept free for what cannot be refused; past four processes, a quarter of it for each. */
+    uint32_t headroom_mib;
 };
-
-/* Returns NULL, or why the file cannot be used. */
-const char *ledger_open(struct ledger *ledger, const char *path);
-
-/* Takes a slot until this process exits or execs. The caller keeps `fork` out meanwhile. */
-bool ledger_join(struct ledger *ledger, uint32_t pid);
 
 /* Takes no lock and makes no system call, and so may refuse although there is room. */
-bool ledger_try_reserve(struct ledger *ledger, unsigned gpu, uint32_t mib, uint32_t limit_mib);
+bool ledger_try_reserve(struct ledger *ledger, struct budget budget, uint32_t mib);
 
 /* Tries that first. Before it refuses, it frees what the dead held and waits out rivals. */
-bool ledger_reserve(struct ledger *ledger, unsigned gpu, uint32_t mib, uint32_t limit_mib);
+bool ledger_reserve(struct ledger *ledger, struct budget budget, uint32_t mib);
 
 /* Ends a reservation, and holds `kept_mib` in its place. */
-void ledger_settle(struct ledger *ledger, unsigned gpu, uint32_t reserved_mib, uint32_t kept_mib);
+static inline void account_settle(struct usage_account *account, uint32_t reserved_mib,
+                                  uint32_t kept_mib) {
+    account->charge += kept_mib - ((uint64_t)reserved_mib << 32);
+}
 
-void ledger_release(struct ledger *ledger, unsigned gpu, uint32_t mib);
+/* What the living hold, with the headroom once one of them has a context. */
+uint64_t ledger_used_mib(const struct ledger *ledger, struct budget budget);
 
-/* Fills `holders` with the living processes that hold something, and returns how many. */
-unsigned ledger_holders(const struct ledger *ledger, unsigned gpu,
-                        struct ledger_holder holders[USAGE_SLOTS]);
-
-uint64_t ledger_used_mib(const struct ledger *ledger, unsigned gpu);
-
-uint64_t own_pid_namespace(void);
+/* If a process has asked to be measured, and somebody is measuring, waits for that, briefly.
+ * Returns whether there was anything to wait for. */
+bool ledger_await_measurement(const struct ledger *ledger, unsigned gpu);

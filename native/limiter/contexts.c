@@ -1,16 +1,16 @@
 /* Contexts cost memory of their own, and take their allocations with them when they end. */
+#include "contexts.h"
+
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "charges.h"
 #include "driver.h"
+#include "holdings.h"
+#include "pools.h"
 #include "slice.h"
 #include "tracking.h"
-
-struct created {
-    struct created *next;
-    CUcontext handle;
-    unsigned gpu;
-};
+#include "unseen.h"
 
 struct primary {
     pthread_mutex_t lock; /* held across the driver's call, which may create or end it */
@@ -18,65 +18,49 @@ struct primary {
     unsigned references;
 };
 
-static pthread_mutex_t created_lock = PTHREAD_MUTEX_INITIALIZER;
-static struct created *created_contexts;
+struct green {
+    struct holding holding;
+    CUdevice device;
+};
+
+/* Zeroes are an unlocked mutex in glibc. */
 static struct primary primaries[MAX_GPUS];
 
-static void start_empty(void) {
-    pthread_mutex_init(&created_lock, NULL);
-    created_contexts = NULL;
+void contexts_forget(void) {
     for (unsigned gpu = 0; gpu < MAX_GPUS; gpu++)
         primaries[gpu] = (struct primary){.lock = PTHREAD_MUTEX_INITIALIZER};
 }
 
-static void start_empty_here_and_in_children(void) {
-    start_empty();
-    pthread_atfork(NULL, NULL, start_empty);
-}
-
-static CUresult enter(CUdevice device, unsigned *gpu) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, start_empty_here_and_in_children);
-    return slice_enter(device, gpu);
-}
-
 static bool reserve_context(unsigned gpu) {
-    return slice_reserve(gpu, slice_limits(gpu)->context_mib);
+    return reserve(gpu, slice_limits(gpu)->context_mib);
 }
 
 static void settle_context(unsigned gpu, CUresult result) {
     uint32_t mib = slice_limits(gpu)->context_mib;
-    slice_settle(gpu, mib, result == CUDA_SUCCESS ? mib : 0);
+    expect_unseen_memory();
+    settle(gpu, TALLY_CONTEXT, mib, result == CUDA_SUCCESS ? mib : 0);
 }
 
-static void end_destroy(CUcontext handle, unsigned gpu, bool destroyed) {
-    uint32_t allocated_mib = tracking_end_destroy(handle, destroyed);
-    if (destroyed)
-        slice_release(gpu, allocated_mib + slice_limits(gpu)->context_mib);
+static struct holding *begin_destroy(CUcontext handle, unsigned gpu) {
+    begin_free(gpu);
+    tracking_begin_destroy(handle);
+    return holdings_take_of(handle);
 }
 
-static void remember(struct created *context) {
-    pthread_mutex_lock(&created_lock);
-    context->next = created_contexts;
-    created_contexts = context;
-    pthread_mutex_unlock(&created_lock);
+static void end_destroy(CUcontext handle, unsigned gpu, struct holding *owned, bool destroyed) {
+    tracking_end_destroy(handle, destroyed);
+    holdings_end(owned, destroyed);
+    if (destroyed) {
+        void_measurement(gpu);
+        release(gpu, TALLY_CONTEXT, slice_limits(gpu)->context_mib);
+        pools_recount_all();
+    }
+    end_free(gpu);
 }
 
-static struct created *forget(CUcontext handle) {
-    pthread_mutex_lock(&created_lock);
-    struct created **link = &created_contexts;
-    while (*link && (*link)->handle != handle)
-        link = &(*link)->next;
-    struct created *context = *link;
-    if (context)
-        *link = context->next;
-    pthread_mutex_unlock(&created_lock);
-    return context;
-}
-
-static CUresult begin_create(CUdevice device, struct created **context) {
+static CUresult begin_create(CUdevice device, struct holding **context) {
     unsigned gpu;
-    CUresult result = enter(device, &gpu);
+    CUresult result = slice_enter(device, &gpu);
     if (result != CUDA_SUCCESS)
         return result;
     *context = malloc(sizeof **context);
@@ -84,15 +68,15 @@ static CUresult begin_create(CUdevice device, struct created **context) {
         free(*context);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    (*context)->gpu = gpu;
+    **context = (struct holding){.kind = CREATED_CONTEXT, .gpu = gpu};
     return CUDA_SUCCESS;
 }
 
-static CUresult end_create(struct created *context, const CUcontext *handle, CUresult result) {
+static CUresult end_create(struct holding *context, const CUcontext *handle, CUresult result) {
     settle_context(context->gpu, result);
     if (result == CUDA_SUCCESS && handle) {
-        context->handle = *handle;
-        remember(context);
+        context->key = (uintptr_t)*handle;
+        holding_put(context);
     } else {
         free(context);
     }
@@ -101,7 +85,7 @@ static CUresult end_create(struct created *context, const CUcontext *handle, CUr
 
 #define CREATE(name, handle, ...)                                                                  \
     __extension__({                                                                                \
-        struct created *context_;                                                                  \
+        struct holding *context_;                                                                  \
         CUresult begun_ = begin_create(device, &context_);                                         \
         begun_ != CUDA_SUCCESS                                                                     \
             ? begun_                                                                               \
@@ -126,19 +110,13 @@ CUresult cuCtxCreate_v4(CUcontext *handle, void *parameters, unsigned flags, CUd
 }
 
 static CUresult destroy(enum entry_point entry, CUcontext handle) {
-    CUresult (*driver_destroy)(CUcontext) = (CUresult (*)(CUcontext))driver_function(entry);
-    if (!driver_destroy)
-        return CUDA_ERROR_NOT_FOUND;
-    struct created *context = forget(handle);
+    struct holding *context = holding_take(CREATED_CONTEXT, (uintptr_t)handle);
     if (!context)
-        return driver_destroy(handle);
-    tracking_begin_destroy(handle);
-    CUresult result = driver_destroy(handle);
-    end_destroy(handle, context->gpu, result == CUDA_SUCCESS);
-    if (result == CUDA_SUCCESS)
-        free(context);
-    else
-        remember(context);
+        return CALL_VARIANT(cuCtxDestroy, entry, handle);
+    struct holding *owned = begin_destroy(handle, context->gpu);
+    CUresult result = CALL_VARIANT(cuCtxDestroy, entry, handle);
+    end_destroy(handle, context->gpu, owned, result == CUDA_SUCCESS);
+    holding_end(context, result == CUDA_SUCCESS);
     return result;
 }
 
@@ -168,7 +146,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *handle, CUdevice device) {
     if (!handle)
         return CALL_CUDA(cuDevicePrimaryCtxRetain, handle, device);
     unsigned gpu;
-    CUresult result = enter(device, &gpu);
+    CUresult result = slice_enter(device, &gpu);
     if (result != CUDA_SUCCESS)
         return result;
     pthread_mutex_lock(&primaries[gpu].lock);
@@ -177,7 +155,6 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *handle, CUdevice device) {
     return result;
 }
 
-/* Our count says when the context may have ended; the driver says whether it has. */
 static bool primary_has_ended(CUdevice device) {
     unsigned flags;
     int active = 1;
@@ -185,49 +162,114 @@ static bool primary_has_ended(CUdevice device) {
            !active;
 }
 
-enum ending { RELEASE, RESET };
+static CUresult driver_end(enum entry_point entry, CUdevice device, CUgreenCtx green) {
+    return green ? CALL_CUDA(cuGreenCtxDestroy, green)
+                 : CALL_VARIANT(cuDevicePrimaryCtxRelease, entry, device);
+}
 
-static CUresult end_primary(enum entry_point entry, CUdevice device, enum ending ending) {
-    CUresult (*driver_end)(CUdevice) = (CUresult (*)(CUdevice))driver_function(entry);
-    if (!driver_end)
-        return CUDA_ERROR_NOT_FOUND;
+/* Our count says when the context may end; the driver says whether it has. */
+static CUresult end_primary(enum entry_point entry, CUdevice device, CUgreenCtx green) {
     unsigned gpu;
-    if (slice_gpu_of_device(device, &gpu) != CUDA_SUCCESS || gpu == NO_GPU ||
-        enter(device, &gpu) != CUDA_SUCCESS)
-        return driver_end(device);
+    if (slice_gpu_of_device(device, &gpu) != CUDA_SUCCESS || gpu == NO_GPU)
+        return driver_end(entry, device, green);
+    bool resets =
+        entry == ENTRY_cuDevicePrimaryCtxReset || entry == ENTRY_cuDevicePrimaryCtxReset_v2;
 
     struct primary *primary = &primaries[gpu];
     pthread_mutex_lock(&primary->lock);
-    bool may_end = primary->handle && (ending == RESET || primary->references <= 1);
-    if (may_end)
-        tracking_begin_destroy(primary->handle);
-    CUresult result = driver_end(device);
-    if (result == CUDA_SUCCESS && ending == RELEASE && primary->references)
+    CUcontext handle = primary->handle;
+    bool may_end = handle && (resets || primary->references <= 1);
+    struct holding *owned = may_end ? begin_destroy(handle, gpu) : NULL;
+    CUresult result = driver_end(entry, device, green);
+    if (result == CUDA_SUCCESS && !resets && primary->references)
         primary->references--;
-    if (primary->handle && primary_has_ended(device)) {
-        if (!may_end)
-            tracking_begin_destroy(primary->handle);
-        end_destroy(primary->handle, gpu, true);
+    bool ended = handle && primary_has_ended(device);
+    if (ended && !may_end)
+        owned = begin_destroy(handle, gpu);
+    if (ended || may_end)
+        end_destroy(handle, gpu, owned, ended);
+    if (ended)
         primary->handle = NULL;
-    } else if (may_end) {
-        end_destroy(primary->handle, gpu, false);
-    }
     pthread_mutex_unlock(&primary->lock);
     return result;
 }
 
 CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
-    return end_primary(ENTRY_cuDevicePrimaryCtxRelease, device, RELEASE);
+    return end_primary(ENTRY_cuDevicePrimaryCtxRelease, device, NULL);
 }
 
 CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device) {
-    return end_primary(ENTRY_cuDevicePrimaryCtxRelease_v2, device, RELEASE);
+    return end_primary(ENTRY_cuDevicePrimaryCtxRelease_v2, device, NULL);
 }
 
 CUresult cuDevicePrimaryCtxReset(CUdevice device) {
-    return end_primary(ENTRY_cuDevicePrimaryCtxReset, device, RESET);
+    return end_primary(ENTRY_cuDevicePrimaryCtxReset, device, NULL);
 }
 
 CUresult cuDevicePrimaryCtxReset_v2(CUdevice device) {
-    return end_primary(ENTRY_cuDevicePrimaryCtxReset_v2, device, RESET);
+    return end_primary(ENTRY_cuDevicePrimaryCtxReset_v2, device, NULL);
+}
+
+/* A green context retains the primary one. We do so first, where that can be refused, and then
+ * let its reference stand in for ours. */
+CUresult cuGreenCtxCreate(CUgreenCtx *handle, void *resources, CUdevice device, unsigned flags) {
+    if (!handle)
+        return CALL_CUDA(cuGreenCtxCreate, handle, resources, device, flags);
+    struct green *green = malloc(sizeof *green);
+    CUcontext primary;
+    CUresult result = green ? cuDevicePrimaryCtxRetain(&primary, device) : CUDA_ERROR_OUT_OF_MEMORY;
+    if (result == CUDA_SUCCESS) {
+        result = CALL_CUDA(cuGreenCtxCreate, handle, resources, device, flags);
+        if (result != CUDA_SUCCESS)
+            cuDevicePrimaryCtxRelease_v2(device);
+    }
+    if (result != CUDA_SUCCESS) {
+        free(green);
+        return result;
+    }
+    CALL_CUDA(cuDevicePrimaryCtxRelease_v2, device);
+    *green = (struct green){{.kind = GREEN_CONTEXT, .key = (uintptr_t)*handle}, device};
+    slice_gpu_of_device(device, &green->holding.gpu);
+    holding_put(&green->holding);
+    expect_unseen_memory();
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGreenCtxDestroy(CUgreenCtx handle) {
+    struct green *green = (struct green *)holding_take(GREEN_CONTEXT, (uintptr_t)handle);
+    if (!green)
+        return CALL_CUDA(cuGreenCtxDestroy, handle);
+    CUcontext context = NULL;
+    CALL_CUDA(cuCtxFromGreenCtx, &context, handle);
+    struct holding *alias = holding_take(GREEN_ALIAS, (uintptr_t)context);
+    CUresult result = end_primary(ENTRY_cuGreenCtxDestroy, green->device, handle);
+    holding_end(&green->holding, result == CUDA_SUCCESS);
+    holdings_end(alias, result == CUDA_SUCCESS);
+    return result;
+}
+
+CUresult cuCtxFromGreenCtx(CUcontext *context, CUgreenCtx handle) {
+    CUresult result = CALL_CUDA(cuCtxFromGreenCtx, context, handle);
+    if (result != CUDA_SUCCESS)
+        return result;
+    holdings_lock();
+    struct holding *green = holding_find(GREEN_CONTEXT, (uintptr_t)handle), *alias = NULL;
+    if (green && !holding_find(GREEN_ALIAS, (uintptr_t)*context) &&
+        (alias = malloc(sizeof *alias))) {
+        *alias =
+            (struct holding){.kind = GREEN_ALIAS, .key = (uintptr_t)*context, .gpu = green->gpu};
+        holding_link(alias);
+    }
+    holdings_unlock();
+    return result;
+}
+
+CUcontext owning_context(CUcontext context) {
+    if (!holdings_any(GREEN_ALIAS))
+        return context;
+    holdings_lock();
+    struct holding *alias = holding_find(GREEN_ALIAS, (uintptr_t)context);
+    CUcontext owner = alias ? primaries[alias->gpu].handle : context;
+    holdings_unlock();
+    return owner;
 }

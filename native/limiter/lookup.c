@@ -2,10 +2,10 @@
  *
  * Both ask the real resolver first, and swap its answer only if that is a function we wrap. So
  * the driver alone decides which variant a name and version mean. */
-#include <dlfcn.h>
 #include <string.h>
 
 #include "driver.h"
+#include "loader.h"
 #include "sizes.h"
 
 #define ADDRESS(name) (void *)name,

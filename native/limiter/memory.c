@@ -1,92 +1,101 @@
 /* Plain, pitched and managed allocations: reserve, call the driver, then charge what it gave. */
+#include "charges.h"
+#include "contexts.h"
 #include "driver.h"
-#include "sizes.h"
+#include "pools.h"
 #include "slice.h"
 #include "tracking.h"
 
 /* One call's arguments and results. The caller's own pointers are written only on success. */
 struct call {
     CUresult (*allocate)(struct call *call);
-    CUresult (*undo)(CUdeviceptr address);
+    enum entry_point undo;
+    enum allocation_kind kind;
     uint64_t bytes; /* as expected before the call, as given after it */
     size_t width, height, pitch;
     unsigned option;
     CUdeviceptr address;
 };
 
-static CUresult free_tracked(CUdeviceptr address, CUresult (*driver_free)(CUdeviceptr)) {
-    size_t record;
-    if (!tracking_begin_free(address, &record))
-        return driver_free(address);
-    CUresult result = driver_free(address);
-    unsigned gpu;
-    uint32_t mib = tracking_end_free(record, result == CUDA_SUCCESS, &gpu);
-    if (mib)
-        slice_release(gpu, mib);
+static CUresult driver_free(enum entry_point entry, CUdeviceptr address, CUstream stream) {
+    if (entry == ENTRY_cuMemFree_v2)
+        return CALL_CUDA(cuMemFree_v2, address);
+    if (entry == ENTRY_cuMemFree)
+        return CALL_CUDA(cuMemFree, (unsigned)address);
+    return CALL_VARIANT(cuMemFreeAsync, entry, address, stream);
+}
+
+/* Any of the frees takes any kind of allocation. */
+static CUresult free_tracked(enum entry_point entry, CUdeviceptr address, CUstream stream) {
+    struct allocation allocation;
+    if (!tracking_begin_free(address, &allocation))
+        return driver_free(entry, address, stream);
+    begin_free(allocation.gpu);
+    CUresult result = driver_free(entry, address, stream);
+    tracking_end_free(&allocation, result == CUDA_SUCCESS);
+    end_free(allocation.gpu);
+    if (result == CUDA_SUCCESS && allocation.kind == POOLED)
+        pool_lose_allocation(allocation.owner, entry == ENTRY_cuMemFree_v2);
     return result;
+}
+
+CUresult cuMemFree_v2(CUdeviceptr address) {
+    return free_tracked(ENTRY_cuMemFree_v2, address, NULL);
+}
+
+CUresult cuMemFree(unsigned address) {
+    return free_tracked(ENTRY_cuMemFree, address, NULL);
+}
+
+CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
+    return free_tracked(ENTRY_cuMemFreeAsync, address, stream);
+}
+
+CUresult cuMemFreeAsync_ptsz(CUdeviceptr address, CUstream stream) {
+    return free_tracked(ENTRY_cuMemFreeAsync_ptsz, address, stream);
 }
 
 static CUresult keep_if_it_fits(const struct call *call, const struct allocation *made,
                                 uint32_t reserved_mib) {
-    uint32_t cost_mib;
-    bool recorded = tracking_add(made, &cost_mib);
-    bool fits = cost_mib <= reserved_mib;
-    if (!fits && slice_reserve(made->gpu, cost_mib - reserved_mib)) {
-        reserved_mib = cost_mib;
-        fits = true;
-    }
-    slice_settle(made->gpu, reserved_mib, cost_mib);
-    if (recorded && fits)
+    bool as_reserved = tracking_charge(made, reserved_mib) <= reserved_mib;
+    if ((as_reserved || is_within_limit(made->gpu, NONE_OF_THE_HEADROOM)) && tracking_record(made))
         return CUDA_SUCCESS;
-    free_tracked(made->address, call->undo);
-    if (!recorded)
-        slice_release(made->gpu, tracking_drop_blocks(made));
+    begin_free(made->gpu);
+    driver_free(call->undo, made->address, NULL);
+    tracking_release(made);
+    end_free(made->gpu);
     return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
+static CUresult try_allocation(struct call *call, struct allocation *made, uint32_t reserved_mib) {
+    CUresult result = call->allocate(call);
+    if (result != CUDA_SUCCESS || !call->address || !call->bytes) {
+        settle(made->gpu, TALLY_EXACT, reserved_mib, 0);
+        return result;
+    }
+    made->address = call->address;
+    made->bytes = call->bytes;
+    return keep_if_it_fits(call, made, reserved_mib);
+}
+
 static CUresult allocate_in_slice(struct call *call) {
-    struct allocation made;
-    CUdevice device;
-    CUresult result = CALL_CUDA(cuCtxGetDevice, &device);
-    if (result == CUDA_SUCCESS)
-        result = CALL_CUDA(cuCtxGetCurrent, &made.context);
-    if (result == CUDA_SUCCESS)
-        result = slice_enter(device, &made.gpu);
+    struct allocation made = {.kind = call->kind};
+    CUcontext context;
+    CUresult result = slice_enter_current(&context, &made.gpu);
     if (result != CUDA_SUCCESS)
         return result;
+    made.owner = owning_context(context);
 
-    uint32_t reserved_mib = blocks_mib(call->bytes);
-    if (!slice_try_reserve(made.gpu, reserved_mib)) {
-        /* A full slice can still have room in its blocks. Only the driver knows. */
-        if (call->bytes < BLOCK_BYTES && tracking_has_shared_blocks(made.gpu))
-            reserved_mib = 0;
-        else if (!slice_reserve(made.gpu, reserved_mib))
-            return CUDA_ERROR_OUT_OF_MEMORY;
+    uint32_t mib = blocks_mib(call->bytes);
+    if (try_reserve(made.gpu, mib))
+        return try_allocation(call, &made, mib);
+    /* A full slice can still have room in its blocks. Only the driver knows. */
+    if (call->bytes < BLOCK_BYTES && tracking_has_shared_blocks(made.gpu)) {
+        result = try_allocation(call, &made, 0);
+        if (result != CUDA_ERROR_OUT_OF_MEMORY)
+            return result;
     }
-    result = call->allocate(call);
-    if (result != CUDA_SUCCESS || !call->address || !call->bytes) {
-        slice_settle(made.gpu, reserved_mib, 0);
-        return result;
-    }
-    made.address = call->address;
-    made.bytes = call->bytes;
-    return keep_if_it_fits(call, &made, reserved_mib);
-}
-
-static CUresult driver_free(CUdeviceptr address) {
-    return CALL_CUDA(cuMemFree_v2, address);
-}
-
-static CUresult driver_free_legacy(CUdeviceptr address) {
-    return CALL_CUDA(cuMemFree, (unsigned)address);
-}
-
-CUresult cuMemFree_v2(CUdeviceptr address) {
-    return free_tracked(address, driver_free);
-}
-
-CUresult cuMemFree(unsigned address) {
-    return free_tracked(address, driver_free_legacy);
+    return reserve(made.gpu, mib) ? try_allocation(call, &made, mib) : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 static CUresult plain(struct call *call) {
@@ -96,7 +105,7 @@ static CUresult plain(struct call *call) {
 CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t bytes) {
     if (!address)
         return CALL_CUDA(cuMemAlloc_v2, address, bytes);
-    struct call call = {.allocate = plain, .undo = driver_free, .bytes = bytes};
+    struct call call = {.allocate = plain, .undo = ENTRY_cuMemFree_v2, .bytes = bytes};
     CUresult result = allocate_in_slice(&call);
     if (result == CUDA_SUCCESS)
         *address = call.address;
@@ -113,7 +122,7 @@ static CUresult plain_legacy(struct call *call) {
 CUresult cuMemAlloc(unsigned *address, unsigned bytes) {
     if (!address)
         return CALL_CUDA(cuMemAlloc, address, bytes);
-    struct call call = {.allocate = plain_legacy, .undo = driver_free_legacy, .bytes = bytes};
+    struct call call = {.allocate = plain_legacy, .undo = ENTRY_cuMemFree, .bytes = bytes};
     CUresult result = allocate_in_slice(&call);
     if (result == CUDA_SUCCESS)
         *address = (unsigned)call.address;
@@ -127,7 +136,11 @@ static CUresult managed(struct call *call) {
 CUresult cuMemAllocManaged(CUdeviceptr *address, size_t bytes, unsigned flags) {
     if (!address)
         return CALL_CUDA(cuMemAllocManaged, address, bytes, flags);
-    struct call call = {.allocate = managed, .undo = driver_free, .bytes = bytes, .option = flags};
+    struct call call = {.allocate = managed,
+                        .kind = MANAGED,
+                        .undo = ENTRY_cuMemFree_v2,
+                        .bytes = bytes,
+                        .option = flags};
     CUresult result = allocate_in_slice(&call);
     if (result == CUDA_SUCCESS)
         *address = call.address;
@@ -154,7 +167,7 @@ CUresult cuMemAllocPitch_v2(CUdeviceptr *address, size_t *pitch, size_t width, s
         return CALL_CUDA(cuMemAllocPitch_v2, address, pitch, width, height, element_bytes);
     struct call call = rows(width, height, element_bytes);
     call.allocate = pitched;
-    call.undo = driver_free;
+    call.undo = ENTRY_cuMemFree_v2;
     CUresult result = allocate_in_slice(&call);
     if (result == CUDA_SUCCESS) {
         *address = call.address;
@@ -179,7 +192,7 @@ CUresult cuMemAllocPitch(unsigned *address, unsigned *pitch, unsigned width, uns
         return CALL_CUDA(cuMemAllocPitch, address, pitch, width, height, element_bytes);
     struct call call = rows(width, height, element_bytes);
     call.allocate = pitched_legacy;
-    call.undo = driver_free_legacy;
+    call.undo = ENTRY_cuMemFree;
     CUresult result = allocate_in_slice(&call);
     if (result == CUDA_SUCCESS) {
         *address = (unsigned)call.address;

@@ -1,4 +1,5 @@
 /* The calls that report totals show the slice in place of the card. */
+#include "charges.h"
 #include "driver.h"
 #include "sizes.h"
 #include "slice.h"
@@ -41,7 +42,7 @@ static CUresult limit_current_device(uint64_t *free_bytes, uint64_t *total) {
         result = slice_gpu_of_device(device, &gpu);
     if (result != CUDA_SUCCESS || gpu == NO_GPU)
         return result;
-    uint64_t room = left_of(slice_limits(gpu)->memory_mib * MIB, slice_used_bytes(gpu));
+    uint64_t room = left_of(slice_limits(gpu)->memory_mib * MIB, charged_bytes(gpu, true));
     if (free_bytes)
         *free_bytes = smaller(*free_bytes, room / BLOCK_BYTES * BLOCK_BYTES);
     if (total)
@@ -79,7 +80,7 @@ static nvmlReturn_t limit_nvml(nvmlDevice_t device, uint64_t *total, uint64_t *f
         return NVML_ERROR_NO_PERMISSION;
     if (gpu != NO_GPU) {
         *total = slice_total(gpu, *total);
-        *used = smaller(slice_used_bytes(gpu), *total);
+        *used = smaller(charged_bytes(gpu, false), *total);
         *free_bytes = smaller(*free_bytes, *total - *used);
         *reserved = 0;
     }

@@ -1,31 +1,29 @@
 #include "slice.h"
 
-#include <dlfcn.h>
-#include <errno.h>
-#include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "driver.h"
+#include "fork.h"
 #include "ledger.h"
+#include "loader.h"
 #include "sizes.h"
 #include "tracking.h"
 #include "uuid.h"
 
 #define CONTAINER_FOLDER "/.aliquot"
 #define GRANT_PATH "/grant/current"
+#define MEASURED_PATH "/grant/measured"
 #define USAGE_PATH "/usage"
 #define MAX_DEVICES 64
 
 static struct grant_file grant;
 static struct ledger ledger;
-static pthread_once_t opening = PTHREAD_ONCE_INIT;
-static atomic_bool readable;
 
-static pthread_mutex_t joining = PTHREAD_MUTEX_INITIALIZER;
-static atomic_bool joined;
+static pthread_mutex_t entering = PTHREAD_MUTEX_INITIALIZER;
+static atomic_bool opened, readable, joined;
 
 /* For each CUDA ordinal, its GPU plus one; 0 until it has been looked up. */
 static _Atomic unsigned char gpu_of_ordinal[MAX_DEVICES];
@@ -38,67 +36,67 @@ static void complain_once(const char *what, const char *why) {
 
 /* In a container the folder is fixed. Under `aliquot run` it is the one we were loaded from, so
  * a process that has the limiter has its limits too, whatever became of its environment. */
-static void locate(char path[PATH_MAX], const char *file) {
-    Dl_info self;
-    const char *slash = NULL;
-    if (access(CONTAINER_FOLDER, F_OK) != 0 && dladdr(&grant, &self))
-        slash = strrchr(self.dli_fname, '/');
+static void locate(char path[PATH_MAX], const char *self, const char *file) {
+    const char *slash = strrchr(self, '/');
     if (slash)
-        snprintf(path, PATH_MAX, "%.*s%s", (int)(slash - self.dli_fname), self.dli_fname, file);
+        snprintf(path, PATH_MAX, "%.*s%s", (int)(slash - self), self, file);
     else
         snprintf(path, PATH_MAX, CONTAINER_FOLDER "%s", file);
 }
 
-static const char *read_grant(const char *path) {
-    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (fd < 0)
-        return strerror(errno);
-    ssize_t size = pread(fd, &grant, sizeof grant, 0);
-    close(fd);
-    const size_t head = offsetof(struct grant_file, gpus);
-    if (size < (ssize_t)head || memcmp(grant.magic, GRANT_MAGIC, sizeof grant.magic) != 0)
-        return "it is not a Grant";
-    if (grant.version != GRANT_VERSION)
-        return "its version is unknown";
-    if (grant.gpu_count > ((size_t)size - head) / sizeof(struct grant_gpu))
-        return "it is cut short";
-    return NULL;
-}
-
 static void before_fork(void) {
-    pthread_mutex_lock(&joining);
+    pthread_mutex_lock(&entering);
 }
 
 static void after_fork_in_parent(void) {
-    pthread_mutex_unlock(&joining);
+    pthread_mutex_unlock(&entering);
 }
 
 /* The slot and what it holds stay with the parent. */
 static void after_fork_in_child(void) {
     joined = false;
     ledger.own = NULL;
-    tracking_stop();
-    pthread_mutex_unlock(&joining);
+    forget_parents_memory();
+    pthread_mutex_unlock(&entering);
 }
 
-static void open_files(void) {
+static void open_files(const char *self) {
     char path[PATH_MAX];
-    locate(path, GRANT_PATH);
-    const char *problem = read_grant(path);
+    locate(path, self, GRANT_PATH);
+    const char *problem = read_grant(path, &grant);
     if (!problem) {
-        locate(path, USAGE_PATH);
-        problem = ledger_open(&ledger, path);
+        locate(path, self, USAGE_PATH);
+        problem = slots_open(&ledger.slots, path);
     }
     if (problem) {
         complain_once(path, problem);
         return;
     }
-    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+    /* Without this one the estimates stand uncorrected, which is no reason to refuse. */
+    void *measured = NULL;
+    locate(path, self, MEASURED_PATH);
+    map_versioned_file(path, MEASURED_MAGIC, sizeof *ledger.measured, false, &measured);
+    ledger.measured = measured;
     readable = true;
 }
 
+static void open_once(void) {
+    static atomic_flag watching_forks = ATOMIC_FLAG_INIT;
+    if (opened)
+        return;
+    if (!atomic_flag_test_and_set(&watching_forks))
+        __register_atfork(before_fork, after_fork_in_parent, after_fork_in_child, NULL);
+    /* The loader is asked before the lock is taken, since a constructor may call us with its. */
+    const char *self = access(CONTAINER_FOLDER, F_OK) == 0 ? "" : path_of_the_limiter();
+    pthread_mutex_lock(&entering);
+    if (!opened)
+        open_files(self);
+    opened = true;
+    pthread_mutex_unlock(&entering);
+}
+
 bool slice_gpu_by_uuid(const char *uuid_text, unsigned *gpu) {
-    pthread_once(&opening, open_files);
+    open_once();
     *gpu = NO_GPU;
     for (unsigned index = 0; readable && index < grant.gpu_count; index++) {
         char granted[UUID_TEXT_SIZE];
@@ -135,12 +133,13 @@ CUresult slice_gpu_of_device(CUdevice device, unsigned *gpu) {
 }
 
 static bool join(void) {
-    pthread_mutex_lock(&joining);
+    pthread_mutex_lock(&entering);
     if (!joined)
-        joined = tracking_start() && ledger_join(&ledger, (uint32_t)getpid());
-    pthread_mutex_unlock(&joining);
+        joined = tracking_start() && (ledger.own = slots_join(&ledger.slots, (uint32_t)getpid()));
+    pthread_mutex_unlock(&entering);
     if (!joined)
-        complain_once(ledger.path, "no place could be had in it (it holds 1024 GPU processes)");
+        complain_once(ledger.slots.path,
+                      "no place could be had in it (it holds 1024 GPU processes)");
     return joined;
 }
 
@@ -159,22 +158,23 @@ const struct grant_gpu *slice_limits(unsigned gpu) {
     return &grant.gpus[gpu];
 }
 
-uint64_t slice_used_bytes(unsigned gpu) {
-    return ledger_used_mib(&ledger, gpu) * MIB;
+CUresult slice_enter_current(CUcontext *context, unsigned *gpu) {
+    CUdevice device;
+    CUresult result = CALL_CUDA(cuCtxGetDevice, &device);
+    if (result == CUDA_SUCCESS)
+        result = CALL_CUDA(cuCtxGetCurrent, context);
+    return result == CUDA_SUCCESS ? slice_enter(device, gpu) : result;
 }
 
-bool slice_try_reserve(unsigned gpu, uint32_t mib) {
-    return ledger_try_reserve(&ledger, gpu, mib, grant.gpus[gpu].memory_mib);
+bool slice_enter_if_granted(CUdevice device, unsigned *gpu) {
+    return slice_gpu_of_device(device, gpu) == CUDA_SUCCESS && *gpu != NO_GPU &&
+           slice_enter(device, gpu) == CUDA_SUCCESS;
 }
 
-bool slice_reserve(unsigned gpu, uint32_t mib) {
-    return ledger_reserve(&ledger, gpu, mib, grant.gpus[gpu].memory_mib);
+struct ledger *slice_ledger(void) {
+    return &ledger;
 }
 
-void slice_settle(unsigned gpu, uint32_t reserved_mib, uint32_t kept_mib) {
-    ledger_settle(&ledger, gpu, reserved_mib, kept_mib);
-}
-
-void slice_release(unsigned gpu, uint32_t mib) {
-    ledger_release(&ledger, gpu, mib);
+unsigned slice_gpu_count(void) {
+    return joined ? grant.gpu_count : 0;
 }

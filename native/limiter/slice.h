@@ -6,7 +6,7 @@
 
 #include <stdbool.h>
 
-#include "grant_format.h"
+#include "grant.h"
 
 /* A GPU of the Grant. NO_GPU stands for a card that the process can see but was not given. */
 #define NO_GPU MAX_GPUS
@@ -17,12 +17,18 @@ CUresult slice_gpu_of_device(CUdevice device, unsigned *gpu);
 
 /* The same, and also makes sure that the process may hold memory there. */
 CUresult slice_enter(CUdevice device, unsigned *gpu);
+CUresult slice_enter_current(CUcontext *context, unsigned *gpu);
+/* Says nothing about a card that is not ours: memory imported from one is not ours to count. */
+bool slice_enter_if_granted(CUdevice device, unsigned *gpu);
 
 const struct grant_gpu *slice_limits(unsigned gpu);
-uint64_t slice_used_bytes(unsigned gpu);
+struct ledger *slice_ledger(void);
 
-/* As in ledger.h, and only after `slice_enter`. */
-bool slice_try_reserve(unsigned gpu, uint32_t mib);
-bool slice_reserve(unsigned gpu, uint32_t mib);
-void slice_settle(unsigned gpu, uint32_t reserved_mib, uint32_t kept_mib);
-void slice_release(unsigned gpu, uint32_t mib);
+/* 0 until the process has entered. */
+unsigned slice_gpu_count(void);
+
+/* False for a location on the host. */
+static inline bool device_at(CUmemLocation location, CUdevice *device) {
+    *device = location.type == CU_LOCATION_DEVICE_DOMAIN ? location.id & 0xff : location.id;
+    return location.type == CU_LOCATION_DEVICE || location.type == CU_LOCATION_DEVICE_DOMAIN;
+}

@@ -2,6 +2,8 @@
 
 #include <sys/mman.h>
 
+#include "charges.h"
+#include "driver.h"
 #include "sizes.h"
 #include "table.h"
 #include "usage_format.h"
@@ -16,8 +18,9 @@
 
 struct record {
     uint64_t bytes;
-    _Atomic(CUcontext) context;
-    unsigned gpu;
+    _Atomic(void *) owner;
+    _Atomic uint32_t marks;
+    uint8_t gpu, kind;
 };
 
 static struct table allocations, shared_blocks;
@@ -98,61 +101,104 @@ static uint32_t count_blocks(const struct allocation *allocation,
     return clamp32(blocks * BLOCK_MIB);
 }
 
-bool tracking_add(const struct allocation *allocation, uint32_t *added_mib) {
-    *added_mib = count_blocks(allocation, use_block);
+static enum tally tally_of(const struct allocation *allocation) {
+    return allocation->kind == MANAGED ? TALLY_UNATTRIBUTED : TALLY_EXACT;
+}
+
+bool tracking_record(const struct allocation *allocation) {
     size_t cell = table_insert(&allocations, allocation->address, allocation->address | BUSY);
     if (cell == NO_CELL)
         return false;
-    records[cell].bytes = allocation->bytes;
-    records[cell].gpu = allocation->gpu;
-    atomic_store_explicit(&records[cell].context, allocation->context, memory_order_relaxed);
+    struct record *record = &records[cell];
+    record->bytes = allocation->bytes;
+    record->gpu = (uint8_t)allocation->gpu;
+    record->kind = (uint8_t)allocation->kind;
+    atomic_store_explicit(&record->marks, 0, memory_order_relaxed);
+    atomic_store_explicit(&record->owner, allocation->owner, memory_order_relaxed);
     atomic_store_explicit(&allocations.cells[cell], allocation->address, memory_order_release);
     return true;
 }
 
-uint32_t tracking_drop_blocks(const struct allocation *allocation) {
-    return count_blocks(allocation, leave_block);
+uint32_t tracking_charge(const struct allocation *allocation, uint32_t reserved_mib) {
+    uint32_t mib = count_blocks(allocation, use_block);
+    settle(allocation->gpu, tally_of(allocation), reserved_mib, mib);
+    return mib;
+}
+
+void tracking_release(const struct allocation *allocation) {
+    if (allocation->marks & MARK_EXPORTED)
+        change_tally(allocation->gpu, TALLY_EXPORTED, -(int64_t)blocks_mib(allocation->bytes));
+    for (unsigned gpu = 0; allocation->marks && gpu < MAX_GPUS; gpu++)
+        if (allocation->marks & MARK_ALSO_ON(gpu))
+            release(gpu, TALLY_UNATTRIBUTED, blocks_mib(allocation->bytes));
+    release(allocation->gpu, tally_of(allocation), count_blocks(allocation, leave_block));
 }
 
 bool tracking_has_shared_blocks(unsigned gpu) {
     return shared_block_count[gpu] > 0;
 }
 
-bool tracking_begin_free(CUdeviceptr address, size_t *record) {
-    if (!address || address & (BUSY | DOOMED))
-        return false;
-    uint64_t word;
-    *record = table_find(&allocations, address, UINT64_MAX, &word);
-    return *record != NO_CELL &&
-           atomic_compare_exchange_strong(&allocations.cells[*record], &word, address | BUSY);
+static struct allocation allocation_in(size_t cell) {
+    const struct record *record = &records[cell];
+    return (struct allocation){.address = allocations.cells[cell] & ~(BUSY | DOOMED),
+                               .bytes = record->bytes,
+                               .owner = record->owner,
+                               .gpu = record->gpu,
+                               .kind = record->kind,
+                               .marks = record->marks,
+                               .cell = cell};
 }
 
-uint32_t tracking_end_free(size_t record, bool freed, unsigned *gpu) {
-    struct allocation allocation = {.address = allocations.cells[record] & ~(BUSY | DOOMED),
-                                    .bytes = records[record].bytes,
-                                    .gpu = records[record].gpu};
-    atomic_store_explicit(&allocations.cells[record], freed ? 0 : allocation.address,
+bool tracking_find(CUdeviceptr address, struct allocation *allocation) {
+    uint64_t word;
+    bool possible = address && !(address & (BUSY | DOOMED));
+    size_t cell = possible ? table_find(&allocations, address, UINT64_MAX, &word) : NO_CELL;
+    if (cell != NO_CELL)
+        *allocation = allocation_in(cell);
+    return cell != NO_CELL;
+}
+
+bool tracking_find_around(CUdeviceptr inner_address, struct allocation *allocation) {
+    CUdeviceptr base;
+    size_t bytes;
+    return tracking_find(inner_address, allocation) ||
+           (CALL_CUDA(cuMemGetAddressRange_v2, &base, &bytes, inner_address) == CUDA_SUCCESS &&
+            tracking_find(base, allocation));
+}
+
+bool tracking_mark(const struct allocation *allocation, uint32_t mark) {
+    return !(atomic_fetch_or(&records[allocation->cell].marks, mark) & mark);
+}
+
+bool tracking_begin_free(CUdeviceptr address, struct allocation *allocation) {
+    return tracking_find(address, allocation) &&
+           atomic_compare_exchange_strong(&allocations.cells[allocation->cell], &address,
+                                          address | BUSY);
+}
+
+void tracking_end_free(const struct allocation *allocation, bool freed) {
+    atomic_store_explicit(&allocations.cells[allocation->cell], freed ? 0 : allocation->address,
                           memory_order_release);
-    *gpu = allocation.gpu;
-    return freed ? tracking_drop_blocks(&allocation) : 0;
+    if (freed && allocation->kind != POOLED)
+        tracking_release(allocation);
 }
 
 void tracking_begin_destroy(CUcontext context) {
     for (size_t cell = 0, end = table_cells(allocations.levels_used); cell < end; cell++) {
         uint64_t word = allocations.cells[cell];
-        if (word && !(word & (BUSY | DOOMED)) && records[cell].context == context)
+        if (word && !(word & (BUSY | DOOMED)) && records[cell].owner == context)
             atomic_compare_exchange_strong(&allocations.cells[cell], &word, word | DOOMED);
     }
 }
 
-uint32_t tracking_end_destroy(CUcontext context, bool destroyed) {
-    uint32_t released_mib = 0;
-    unsigned gpu;
+void tracking_end_destroy(CUcontext context, bool destroyed) {
     for (size_t cell = 0, end = table_cells(allocations.levels_used); cell < end; cell++) {
         uint64_t word = allocations.cells[cell];
-        if (word & DOOMED && records[cell].context == context &&
-            atomic_compare_exchange_strong(&allocations.cells[cell], &word, word ^ (DOOMED | BUSY)))
-            released_mib += tracking_end_free(cell, destroyed, &gpu);
+        if (word & DOOMED && records[cell].owner == context &&
+            atomic_compare_exchange_strong(&allocations.cells[cell], &word,
+                                           word ^ (DOOMED | BUSY))) {
+            struct allocation allocation = allocation_in(cell);
+            tracking_end_free(&allocation, destroyed);
+        }
     }
-    return released_mib;
 }

@@ -25,7 +25,7 @@ static bool find_root(char root[FOLDER_SIZE]) {
         *slash = '\0';
         snprintf(path, sizeof path, "%s" DEVICES "/memory", root);
         if (access(path, F_OK) == 0)
-            return !ledger_open(&machine.ledger, path);
+            return !slots_open(&machine.ledger.slots, path);
     }
     return false;
 }

@@ -14,8 +14,11 @@
 #define CUDA_VERSION 13000
 #define COMPUTE_MAJOR 8
 #define COMPUTE_MINOR 0
+#define MULTIPROCESSORS 56
+#define THREADS_PER_MULTIPROCESSOR 2048
 
 #define EXPORT __attribute__((visibility("default")))
+#define ALSO_NAMED(name, target) EXPORT __typeof__(target) name __attribute__((alias(#target)))
 
 struct card {
     unsigned number; /* on the whole machine, in PCI order */
@@ -38,4 +41,8 @@ struct machine *machine_open(void);
 
 static inline unsigned usable_mib(const struct card *card) {
     return card->total_mib - card->reserved_mib;
+}
+
+static inline struct budget budget_of(const struct card *card) {
+    return (struct budget){.gpu = card->number, .limit_mib = usable_mib(card)};
 }

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from aliquot.model.grant import CONTEXT_MIB
+from aliquot.model.grant import HEADROOM_MIB
 from tests.support import downloads
 from tests.support.commands import ALIQUOT, aliquot, assert_one_message, eventually
 
@@ -59,7 +59,7 @@ print(json.dumps([back.decode(), name, process.pid == os.getpid(), sizes]))
 def test_a_process_tree_has_one_budget():
     child = f"{CUDA}print(cu.cuMemGetInfo()[1] >> 20, cu.cuMemAlloc(1 << 30)[0].name)"
     parent = f"{CUDA}cu.cuMemAlloc(1 << 30)\nimport subprocess; subprocess.run({python(child)})"
-    left = 2304 - 1024 - 2 * CONTEXT_MIB
+    left = 2304 - 1024 - 2 * 308 - HEADROOM_MIB  # 308 is the simulated context, as NVML measures it
     assert aliquot(*SLICE, *python(parent)).stdout == f"{left} CUDA_ERROR_OUT_OF_MEMORY\n"
 
 
@@ -152,3 +152,51 @@ def test_without_a_driver_the_simulator_is_suggested(tmp_path):
     (tmp_path / "libnvidia-ml.so.1").touch()  # hides a real one
     result = aliquot("run", "--memory=1Gi", "--", "true", env={"LD_LIBRARY_PATH": str(tmp_path)})
     assert_one_message(result, "no NVIDIA driver", "aliquot sim")
+
+
+def test_a_program_that_takes_all_it_is_told_is_free_and_launches_stays_within_its_slice():
+    """Its module is far larger than the headroom, so only a measurement can have shown it."""
+    script = f"""{CUDA}
+import os
+from aliquot.gpu.nvml import ProcessMeter
+_, module = cu.cuModuleLoadData(b".global .b8 table[500000000]; .entry spin() {{}}\\0")
+status, _ = cu.cuMemAlloc(cu.cuMemGetInfo()[1])
+(launched,) = cu.cuLaunchKernel(cu.cuModuleGetFunction(module, b"spin")[1], *[1] * 6, 0, 0, 0, 0)
+print(int(status), int(launched), ProcessMeter()(os.environ["CUDA_VISIBLE_DEVICES"])[os.getpid()])
+"""
+    assert aliquot(*SLICE, *python(script)).stdout == f"0 0 {2304 - HEADROOM_MIB + 14}\n"
+
+
+def test_nvidias_own_structures_mean_the_same_to_the_limiter():
+    script = f"""{CUDA}
+def located(properties):
+    properties.location.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+    return properties
+pinned, size = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED, 128 << 20
+physical, pool = located(cu.CUmemAllocationProp()), located(cu.CUmemPoolProps())
+physical.type = pool.allocType = pinned
+shape = cu.CUDA_ARRAY3D_DESCRIPTOR()
+shape.Width, shape.Height, shape.Depth, shape.NumChannels = 1024, 1024, 32, 1
+shape.Format = cu.CUarray_format.CU_AD_FORMAT_FLOAT
+node = cu.CUgraphNodeParams()
+node.type, node.alloc.bytesize = cu.CUgraphNodeType.CU_GRAPH_NODE_TYPE_MEM_ALLOC, size
+located(node.alloc.poolProps).allocType = pinned
+_, graph = cu.cuGraphCreate(0)
+cu.cuGraphAddNode(graph, None, None, 0, node)
+for take in (
+    lambda: cu.cuMemCreate(size, physical, 0),
+    lambda: cu.cuMemAllocFromPoolAsync(size, cu.cuMemPoolCreate(pool)[1], 0),
+    lambda: cu.cuArray3DCreate(shape),
+    lambda: cu.cuGraphLaunch(cu.cuGraphInstantiate(graph, 0)[1], 0),
+    lambda: cu.cuCtxSetLimit(cu.CUlimit.CU_LIMIT_MALLOC_HEAP_SIZE, size + (8 << 20)),
+):
+    free = cu.cuMemGetInfo()[1]
+    print(int(take()[0]), free - cu.cuMemGetInfo()[1] >> 20)
+"""
+    result = aliquot(*SLICE, *python(script))
+    assert (result.stdout, result.stderr) == ("0 128\n" * 5, "")
+
+
+def test_a_slice_with_no_room_for_a_context_gets_a_warning():
+    result = aliquot(*SIM, ALIQUOT, "run", "--memory=256Mi", "--", "true")
+    assert result.returncode == 0 and "no room for a CUDA context" in result.stderr

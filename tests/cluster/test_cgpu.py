@@ -27,6 +27,7 @@ def test_a_slice_is_seen_in_the_pod_and_in_both_plugins(cluster):
     ]
     assert "ranker-0     default    3" in cluster.kubectl("inspect", "cgpu", "-d").stdout
     shown = cluster.kubectl("aliquot", "inspect", "-d").stdout
+    eventually(lambda: cluster.kubectl("aliquot", "inspect", "-d").stdout.endswith("  enforced\n"))
     assert "(simulated)" in shown and "default/ranker-0  v100-1  server" in shown
 
 
@@ -39,6 +40,7 @@ def test_opting_out_needs_the_namespaces_label_and_is_shown(cluster):
     cluster.apply([namespace("trusted", allow_unenforced="true"), unlimited])
     cluster.wait_running(1, "-n", "trusted")
     assert cluster.total_mib("free", "-n", "trusted") == [16130]
+    assert "Unenforced: trusted/free" in cluster.kubectl("inspect", "cgpu", "-d").stdout
     assert "3072 MiB  -        unenforced" in cluster.kubectl("aliquot", "inspect", "-d").stdout
 
 

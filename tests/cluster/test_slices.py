@@ -2,12 +2,13 @@
 
 import pytest
 
-from aliquot.model.grant import CONTEXT_MIB
+from aliquot.model.grant import HEADROOM_MIB
 from tests.support.builders import SIDECAR, container, pod, workload
 from tests.support.commands import EXAMPLES, eventually
 from tests.support.probe import MIB, OUT_OF_MEMORY
 
 GPUS = {"a30-1": ["NVIDIA A30:24258"]}
+CONTEXT_MIB = 308  # the simulated one, to which the agent corrects the estimate
 
 FRACTION = (EXAMPLES / "fraction.yaml").read_text()
 LOCKED_DOWN = {
@@ -48,7 +49,7 @@ def test_a_locked_down_container_is_held_whatever_its_environment(cluster):
 
     first, second = cluster.probe("locked").start(), cluster.probe("locked", "env", "-i").start()
     assert first.allocate(1000 * MIB) == 0
-    left = (2304 - 2 * CONTEXT_MIB - 1000) * MIB
+    left = (2304 - 2 * CONTEXT_MIB - HEADROOM_MIB - 1000) * MIB
     assert second.allocate(left + 1) == OUT_OF_MEMORY
     assert second.allocate(left) == 0
     assert "2304MiB /  2304MiB" in cluster.execute("locked", "nvidia-smi").stdout
@@ -80,12 +81,12 @@ def test_a_full_card_serves_every_slice_to_its_limit(cluster):
     cluster.wait_running(3)
     probes = [cluster.probe(name).start() for name in sizes]
     for probe, mib in zip(probes, sizes.values(), strict=True):
-        assert probe.allocate((mib - CONTEXT_MIB) * MIB) == 0
+        assert probe.allocate((mib - CONTEXT_MIB - HEADROOM_MIB) * MIB) == 0
     # The node's own view, through no limiter.
     node = cluster.nodes["a30-1"].place
     query = ("nvidia-smi", "--query-compute-apps=used_memory", "--format=csv,noheader,nounits")
     used = node.run("env", "LD_LIBRARY_PATH=/var/lib/driver/usr/lib64", *query).stdout.split()
-    assert sorted(map(int, used)) == [mib - CONTEXT_MIB + 308 for mib in sizes.values()]
+    assert sorted(map(int, used)) == [mib - HEADROOM_MIB for mib in sizes.values()]
     for probe in probes:
         probe.finish()
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import pytest
 
 from aliquot.enforce.libraries import LIMITER, library_path
+from aliquot.local.preload import prepare_slice
 from aliquot.local.sim import create_driver_root, using_driver
 from aliquot.local.sim_cards import parse_card
-from aliquot.local.slices import prepare_slice
 from aliquot.model.grant import GrantedGpu
 from native import build
 from tests.support.probe import Probe, compile_probe

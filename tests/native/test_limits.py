@@ -4,25 +4,11 @@ import random
 
 import pytest
 
-from aliquot.model.grant import CONTEXT_MIB
+from aliquot.model.grant import SMALLEST_USEFUL_MIB
 from tests.support.probe import MIB, NOT_PERMITTED, OUT_OF_MEMORY, ROUTES
+from tests.support.ways import RARE_WAYS, WAYS
 
-ROOM = (1024 - CONTEXT_MIB) * MIB
-
-# For a size that is a multiple of 512 or one more, the call that allocates it, and its free.
-ALLOCATORS = {
-    "plain": lambda size: (("cuMemAlloc_v2", "&", size), "cuMemFree_v2"),
-    "managed": lambda size: (("cuMemAllocManaged", "&", size, 1), "cuMemFree_v2"),
-    "pitched": lambda size: (
-        ("cuMemAllocPitch_v2", "&", "&", 4, -(-size // 512), 4),
-        "cuMemFree_v2",
-    ),
-    "legacy": lambda size: (("cuMemAlloc", "&", size), "cuMemFree"),
-    "legacy pitched": lambda size: (
-        ("cuMemAllocPitch", "&", "&", 4, -(-size // 512), 4),
-        "cuMemFree",
-    ),
-}
+ROOM = (1024 - SMALLEST_USEFUL_MIB) * MIB
 CREATORS = [
     ("cuCtxCreate", "&", 0, 0),
     ("cuCtxCreate_v2", "&", 0, 0),
@@ -32,16 +18,16 @@ CREATORS = [
 
 
 @pytest.mark.parametrize("route", ROUTES)
-@pytest.mark.parametrize("kind", ALLOCATORS)
-def test_one_byte_too_many_is_refused_and_the_program_goes_on(machine, route, kind):
-    probe = machine.probe(machine.slice(1024), route).start()
-    too_much, _ = ALLOCATORS[kind](ROOM + 1)
-    exact, free = ALLOCATORS[kind](ROOM)
-    assert probe.call(*too_much)[:2] == [OUT_OF_MEMORY, 0]
-    status, address, *_ = probe.call(*exact)
-    assert (status, probe.free_bytes(), probe.allocate(1)) == (0, 0, OUT_OF_MEMORY)
-    probe.must(free, address)
-    assert probe.free_bytes() == ROOM
+def test_on_every_way_one_byte_too_many_is_refused_and_the_program_goes_on(machine, route):
+    probe, outside = machine.probe(machine.slice(1024), route).start(), machine.probe()
+    idle = outside.nvml_mib()[2]
+    for name, take in (WAYS | RARE_WAYS).items():
+        assert (name, take(probe, ROOM + 1)[0], probe.free_bytes()) == (name, OUT_OF_MEMORY, ROOM)
+        status, give_back = take(probe, ROOM)
+        assert (name, status, probe.free_bytes(), probe.allocate(1)) == (name, 0, 0, OUT_OF_MEMORY)
+        assert (name, outside.nvml_mib()[2]) == (name, idle + ROOM // MIB)
+        give_back()
+        assert (name, probe.free_bytes(), outside.nvml_mib()[2]) == (name, ROOM, idle)
 
 
 @pytest.mark.parametrize("route", ROUTES)
@@ -51,7 +37,7 @@ def test_every_total_shows_the_slice(machine_with, route):
     for suffix in ("", "_v2"):
         assert probe.must(f"cuDeviceTotalMem{suffix}", "&", 0) == 1024 * MIB
         assert probe.must(f"cuMemGetInfo{suffix}", "&", "&") == [ROOM, 1024 * MIB]
-    assert probe.nvml_mib() == [1024, 1024 - CONTEXT_MIB, CONTEXT_MIB]
+    assert probe.nvml_mib() == [1024, ROOM // MIB, SMALLEST_USEFUL_MIB]
 
 
 @pytest.mark.parametrize("route", ROUTES)
@@ -60,7 +46,7 @@ def test_contexts_are_charged_and_take_their_memory_with_them(machine, route, cr
     probe = machine.probe(machine.slice(1024), route).start()
     probe.must("cuMemAlloc_v2", "&", 1000)
     context = probe.must(*create)
-    for size in (300 * MIB, 1000, 3 * MIB):
+    for size in (200 * MIB, 1000, 3 * MIB):
         probe.must("cuMemAlloc_v2", "&", size)
     assert probe.call(*create)[0] == OUT_OF_MEMORY
     probe.must("cuCtxDestroy" if create[0] == "cuCtxCreate" else "cuCtxDestroy_v2", context)
@@ -73,7 +59,7 @@ def test_the_primary_context_is_charged_once_until_it_ends(machine, route, suffi
     probe = machine.probe(machine.slice(1024), route).start().start()
     assert probe.allocate(100 * MIB) == 0
     probe.must(f"cuDevicePrimaryCtxRelease{suffix}", 0)
-    assert probe.nvml_mib()[2] == CONTEXT_MIB + 100
+    assert probe.nvml_mib()[2] == SMALLEST_USEFUL_MIB + 100
     probe.must(f"cuDevicePrimaryCtxReset{suffix}", 0)
     assert probe.nvml_mib()[2] == 0
     assert probe.start().allocate(ROOM) == 0
@@ -95,13 +81,11 @@ def test_the_charge_follows_the_card_through_random_calls(machine):
     chance, held = random.Random(2), []
     for step in range(3000):
         if held and chance.random() < 0.45:
-            probe.must("cuMemFree_v2", held.pop(chance.randrange(len(held))))
+            held.pop(chance.randrange(len(held)))()
         else:
-            call, _ = ALLOCATORS[chance.choice(["plain", "managed", "pitched"])](
-                int(2 ** chance.uniform(0, 27))
-            )
-            status, address, *_ = probe.call(*call)
-            held += [address] * (status == 0)
+            take = WAYS[chance.choice(["plain", "managed", "pitched"])]
+            status, give_back = take(probe, int(2 ** chance.uniform(0, 27)))
+            held += [give_back] * (status == 0)
         if step % 10 == 0:
             assert probe.nvml_mib()[2] == outside.nvml_mib()[2] + margin <= 1024
 
@@ -132,7 +116,26 @@ def test_bad_calls_get_the_drivers_own_answer_and_cost_nothing(machine):
         ("cuMemFree_v2", 4096),
         ("cuMemGetInfo_v2", 0, 0),
         ("cuCtxDestroy_v2", 4096),
-        ("cuNoSuchFunction@12000",),
+        ("cuMemAllocAsync", 0, MIB, 0),
+        ("cuMemAllocAsync", "&", 0, 0),
+        ("cuMemAllocFromPoolAsync", "&", MIB, 0, 0),
+        ("cuMemFreeAsync", 4096, 0),
+        ("cuMemPoolDestroy", 0),
+        ("cuMemCreate", 0, 2 * MIB, [1, 1], 0),
+        ("cuMemCreate", "&", MIB, [1, 1], 0),
+        ("cuMemCreate", "&", 2 * MIB, 0, 0),
+        ("cuMemCreate", "&", 2 * MIB, [1, 1 | 9 << 32], 0),
+        ("cuMemUnmap", 2 * MIB, 2 * MIB),
+        ("cuArrayCreate_v2", "&", 0),
+        ("cuArray3DCreate_v2", "&", [64, 64, 0, 0x20 | 3 << 32, 0]),
+        ("cuArrayDestroy", 0),
+        ("cuGraphInstantiateWithFlags", "&", 0, 0),
+        ("cuGraphLaunch", 0, 0),
+        ("cuCtxSetLimit", 99, 1),
+        ("cuIpcCloseMemHandle", 4096),
+        ("cuGreenCtxCreate", "&", 0, 0, 0),
+        ("cuModuleLoadData", "&", 0),
+        ("cuGetProcAddress", "'cuNoSuchFunction", "&", 12000, 0),
     ]
     limited, bare = machine.probe(machine.slice(1024)), machine.probe()
     assert [limited.call(*call)[0] for call in calls] == [bare.call(*call)[0] for call in calls]
@@ -153,7 +156,7 @@ def test_each_gpu_has_its_own_limit_by_uuid(machine_with):
     del environment["CUDA_VISIBLE_DEVICES"]
     probe = machine.probe(environment)
     for device, mib in ((2, 1000), (1, 2000)):
-        assert probe.start(device).free_bytes() == (mib - CONTEXT_MIB) * MIB
-        assert probe.allocate((mib - CONTEXT_MIB) * MIB) == 0
+        assert probe.start(device).free_bytes() == (mib - SMALLEST_USEFUL_MIB) * MIB
+        assert probe.allocate((mib - SMALLEST_USEFUL_MIB) * MIB) == 0
     assert probe.call("cuDevicePrimaryCtxRetain", "&", 0)[0] == NOT_PERMITTED
     assert "not in this slice" in probe.finish()

@@ -1,16 +1,18 @@
 """The limiter inside other people's programs."""
 
-import ctypes
 import os
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+from elftools.elf.elffile import ELFFile
 
 from aliquot.enforce.libraries import LIMITER, library_path
 from native import build
 from tests.support import downloads
-from tests.support.probe import MIB, OUT_OF_MEMORY
+from tests.support.probe import MIB, OUT_OF_MEMORY, ROUTES, wrapped_names
 
 INTERPOSER = """
 #include <dlfcn.h>
@@ -37,9 +39,35 @@ def test_a_programs_own_rtld_next_works(tmp_path, limiter_first):
 
 
 def test_only_the_wrappers_are_exported():
-    limiter = ctypes.CDLL(library_path(LIMITER))
-    assert hasattr(limiter, "cuMemAlloc_v2")
-    assert not any(hasattr(limiter, name) for name in ("ledger_open", "choose_dlsym", "cuInit"))
+    with open(library_path(LIMITER), "rb") as file:
+        symbols = ELFFile(file).get_section_by_name(".dynsym").iter_symbols()
+        exported = {symbol.name for symbol in symbols if symbol["st_shndx"] != "SHN_UNDEF"}
+    assert exported == {*wrapped_names(), "dlsym"}
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_every_route_gives_every_wrapper(machine, route):
+    probe = machine.probe(machine.slice(1024), route)
+    assert [name for name in wrapped_names() if not probe.must("whose", probe.routed(name))] == []
+    assert not probe.must("whose", probe.routed("cuInit"))
+
+
+@pytest.mark.parametrize("native", ["shipped"], indirect=True)
+def test_a_program_that_uses_no_gpu_barely_notices(machine):
+    def state(probe):
+        probe.must("zero")
+        folder = Path(f"/proc/{probe.process.pid}")
+        fields = dict(line.split(":") for line in (folder / "status").read_text().splitlines())
+        resident_kib = int(re.search(r"Rss: *(\d+)", (folder / "smaps_rollup").read_text())[1])
+        kept = [fields[key] for key in ("Threads", "SigCgt", "SigIgn", "SigBlk", "Umask")]
+        return resident_kib, (kept, sorted(os.listdir(folder / "fd")))
+
+    bare, limited = machine.probe(), machine.probe(machine.slice(1024))
+    assert state(limited)[0] - state(bare)[0] < 1024
+    assert state(limited)[1] == state(bare)[1]
+    for probe in (bare, limited):
+        assert probe.start().allocate(MIB) == 0
+    assert state(limited)[1] == state(bare)[1]
 
 
 @pytest.mark.parametrize("native", ["shipped"], indirect=True)
@@ -53,31 +81,36 @@ def test_the_limit_holds_under_glibc_2_17(machine, route):
     assert (probe.allocate(1024 * MIB), probe.allocate(100 * MIB)) == (OUT_OF_MEMORY, 0)
 
 
-LOOK_UPS = """
-import ctypes, sys
-class Place(ctypes.Structure):
-    _fields_ = [(name, ctypes.c_char_p) for name in ("file", "base", "symbol", "address")]
-cuda = ctypes.CDLL("libcuda.so.1")
-for name in sys.argv[1:]:
-    for version in (2000, 3020, 11040, 12020):
-        found, place = ctypes.c_void_p(), Place()
-        status = cuda.cuGetProcAddress_v2(name.encode(), ctypes.byref(found), version, 0, None)
-        ctypes.CDLL(None).dladdr(found, ctypes.byref(place))
-        print(name, version, status, place.symbol, b"aliquot.so" in (place.file or b""))
+PLUGIN = """
+#include <dlfcn.h>
+int works(void) { return dlsym(dlopen("libc.so.6", RTLD_LAZY), "cuserid") != 0; }
+"""
+HOST = """
+__attribute__((weak)) void *__libc_dlopen_mode(const char *, int);
+__attribute__((weak)) void *__libc_dlsym(void *, const char *);
+int main(int argc, char **argv) {
+    return !((int (*)(void))__libc_dlsym(__libc_dlopen_mode(argv[argc - 1], 1), "works"))();
+}
 """
 
 
-def test_look_ups_in_nvidias_own_libcuda_give_the_same_variant_but_ours():
-    wrapped = ["cuMemAlloc", "cuMemFree", "cuCtxCreate", "cuMemAllocManaged", "cuGetProcAddress"]
-    command = [sys.executable, "-c", LOOK_UPS, *wrapped, "cuLaunchKernel", "cuNothing"]
-    bare = os.environ | {"LD_LIBRARY_PATH": str(downloads.real_libcuda())}
-    before, after = (
-        [line.split() for line in subprocess.check_output(command, env=env, text=True).splitlines()]
-        for env in (bare, bare | {"LD_PRELOAD": library_path(LIMITER)})
+def test_dlsym_works_where_only_a_module_of_an_old_libc_has_libdl(tmp_path):
+    """This is how NSS and iconv modules arrive in programs that never load anything themselves."""
+    for name, source, flags in (("plugin", PLUGIN, ["-shared", "-fPIC"]), ("host", HOST, [])):
+        (tmp_path / f"{name}.c").write_text(source)
+        build.compile_c(
+            build.portable_compiler(), tmp_path / name, [*flags, f"{tmp_path}/{name}.c"]
+        )
+    glibc = downloads.old_glibc()
+    loader = [glibc / "ld-2.17.so", "--library-path", glibc]
+    limited = {"LD_PRELOAD": library_path(LIMITER)}
+    assert b"libdl" not in subprocess.check_output(
+        [*loader, "--list", tmp_path / "host"], env=limited
     )
-    assert [row[:4] for row in after] == [row[:4] for row in before]
-    for name, _, _, symbol, is_ours in after:
-        assert is_ours == str(name in wrapped and symbol != "None")
+    assert (
+        subprocess.run([*loader, tmp_path / "host", tmp_path / "plugin"], env=limited).returncode
+        == 0
+    )
 
 
 def test_the_sources_build_for_arm64(tmp_path):

@@ -1,16 +1,23 @@
 """Several processes in one slice."""
 
+import ctypes
 import fcntl
+import itertools
+import os
 import random
 import struct
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from aliquot.enforce.slice_folder import GRANT_FILE, USAGE_FILE, read_holdings
-from aliquot.model.grant import CONTEXT_MIB
+from aliquot.enforce.slice_folder import GRANT_FILE, MEASURED_FILE, USAGE_FILE, read_holdings
+from aliquot.model.grant import CONTEXT_MIB, HEADROOM_MIB, SMALLEST_USEFUL_MIB
 from tests.support.probe import MIB, NOT_PERMITTED, OUT_OF_MEMORY
+from tests.support.ways import WAYS
+
+PTRACE_SINGLESTEP = 9
 
 
 def folder_of(environment):
@@ -38,7 +45,7 @@ def test_threads_in_several_processes_leave_nothing_behind(machine, largest, ref
     for probe in probes:
         failed, refused = probe.receive()
         assert (failed, refused > 0) == (0, refusals)
-    assert probes[0].nvml_mib()[2] == 2 * CONTEXT_MIB
+    assert probes[0].nvml_mib()[2] == 2 * CONTEXT_MIB + HEADROOM_MIB
 
 
 def test_a_process_killed_at_any_moment_leaks_nothing(machine):
@@ -53,16 +60,36 @@ def test_a_process_killed_at_any_moment_leaks_nothing(machine):
         survivor.must("cuMemFree_v2", survivor.must("cuMemAlloc_v2", "&", room))
 
 
+@pytest.mark.parametrize("native", ["shipped"], indirect=True)
+def test_nor_does_one_that_is_killed_after_any_number_of_instructions(machine):
+    """KILL_STRIDE=1 tries every instruction, which takes minutes."""
+    environment, libc = machine.slice(1024), ctypes.CDLL(None)
+    survivor = machine.probe(environment).start()
+    room = survivor.free_bytes()
+    for steps in itertools.count(0, int(os.environ.get("KILL_STRIDE", "31"))):
+        victim = machine.probe(environment).start()
+        victim.must("stepped", 200 * MIB)
+        pid, stepped = victim.process.pid, 0
+        while (stopped := os.WIFSTOPPED(os.waitpid(pid, 0)[1])) and stepped < steps:
+            stepped += libc.ptrace(PTRACE_SINGLESTEP, pid, None, None) == 0
+        victim.kill()
+        victim.finish()
+        survivor.must("cuMemFree_v2", survivor.must("cuMemAlloc_v2", "&", room))
+        if not stopped:
+            break
+    assert steps > 1000
+
+
 def test_memory_stays_with_the_parent_through_fork_and_close_and_goes_with_exec(machine):
     environment = machine.slice(1024)
     probe, watcher = machine.probe(environment).start(), machine.probe(environment)
     assert probe.allocate(100 * MIB) == 0
-    probe.must("close")
+    probe.must("close-all")
     probe.must("fork")
-    assert probe.nvml_mib()[2] == watcher.nvml_mib()[2] == CONTEXT_MIB + 100
+    assert probe.nvml_mib()[2] == watcher.nvml_mib()[2] == SMALLEST_USEFUL_MIB + 100
     probe.send("exit")
     probe.receive()
-    assert watcher.nvml_mib()[2] == CONTEXT_MIB + 100
+    assert watcher.nvml_mib()[2] == SMALLEST_USEFUL_MIB + 100
     probe.must("exec")
     assert watcher.nvml_mib()[2] == 0
 
@@ -83,7 +110,7 @@ def test_python_reads_what_the_limiter_writes(machine_with):
     (holding,) = read_holdings(folder_of(environment))
     assert holding.pid == probe.process.pid
     assert holding.pid_namespace == Path("/proc/self/ns/pid").stat().st_ino
-    assert holding.held_mib[:3] == (0, CONTEXT_MIB + 10, 0)
+    assert [account.held_mib for account in holding.accounts[:3]] == [0, CONTEXT_MIB + 10, 0]
     probe.kill()
     assert read_holdings(folder_of(environment)) == []
 
@@ -129,3 +156,56 @@ def test_an_unusable_file_fails_gpu_calls_with_one_line(machine, file, damage):
         assert probe.call(*call)[0] == NOT_PERMITTED
     (line,) = probe.finish().splitlines()
     assert line.startswith(f"aliquot: GPU calls are refused: {path}: ")
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_without_measurements_the_estimates_stand(machine, damage):
+    environment = machine.slice(1024)
+    path = folder_of(environment) / MEASURED_FILE
+    content = path.read_bytes()
+    path.unlink()
+    if DAMAGE[damage]:
+        path.write_bytes(DAMAGE[damage](content))
+    assert machine.probe(environment).start().free_bytes() == (1024 - SMALLEST_USEFUL_MIB) * MIB
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_calls_in_several_processes_agree_with_a_plain_model(machine, seed):
+    """The model: a request succeeds if the sum of what the living hold stays within the slice."""
+    environment, chance = machine.slice(2048), random.Random(seed)
+    ways = [take for name, take in WAYS.items() if name != "heap limit"]
+    held = {machine.probe(environment).start(): [] for _ in range(2)}
+    room = 2048 - 2 * CONTEXT_MIB - HEADROOM_MIB
+    for _ in range(400):
+        probe, roll = chance.choice(list(held)), chance.random()
+        if roll < 0.02:
+            probe.kill()
+            room += sum(mib for mib, _ in held.pop(probe))
+            probe = machine.probe(environment).start()
+            held[probe] = []
+        elif roll < 0.4 and held[probe]:
+            mib, give_back = held[probe].pop(chance.randrange(len(held[probe])))
+            give_back()
+            room += mib
+        else:
+            mib = 32 * chance.randint(1, 12)
+            status, give_back = chance.choice(ways)(probe, mib * MIB)
+            assert status == (0 if mib <= room else OUT_OF_MEMORY)
+            if status == 0:
+                held[probe].append((mib, give_back))
+                room -= mib
+        assert probe.free_bytes() == room * MIB
+
+
+def test_racing_on_different_ways_never_overshoots_or_refuses_room(machine):
+    environment = machine.slice(2048)
+    probes = [machine.probe(environment).start() for _ in range(3)]
+    names = [name for name in WAYS if name != "heap limit"]
+    with ThreadPoolExecutor(len(probes)) as threads:
+        for turn in range(100):
+            takes = [WAYS[names[(turn + 7 * n) % len(names)]] for n in range(3)]
+            results = list(threads.map(lambda take, probe: take(probe, 512 * MIB), takes, probes))
+            winners = [give_back for status, give_back in results if status == 0]
+            assert len(winners) == 2
+            for give_back in winners:
+                give_back()

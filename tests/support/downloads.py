@@ -35,7 +35,13 @@ def nvidia_smi():
     return _cached(_from_debian, "nvidia-smi/bookworm") / "usr/lib/nvidia/current/nvidia-smi"
 
 
-def real_libcuda():
+def musl():
+    return _cached(_from_debian, "musl/bookworm")
+
+
+def real_libcuda(driver):
+    if driver == 595:
+        return _cached(_from_conda_forge, "cuda-compat-impl 595.*") / "cuda-compat"
     return next(_cached(_from_debian, "libcuda1/bookworm").glob("usr/lib/*/nvidia/current"))
 
 

@@ -12,15 +12,11 @@ OUT_OF_MEMORY = 2
 NOT_PERMITTED = 800
 
 ROUTES = ("link", "dlsym", "cuGetProcAddress")
-# The oldest CUDA version at which cuGetProcAddress gives each variant. The rest follow a rule.
-_VERSIONS = {
-    "cuCtxCreate_v3": 11040,
-    "cuCtxCreate_v4": 12050,
-    "cuCtxDestroy_v2": 4000,
-    "cuDevicePrimaryCtxRelease_v2": 11000,
-    "cuDevicePrimaryCtxReset_v2": 11000,
-}
-_LEGACY = re.compile("cu(CtxCreate|CtxDestroy|DeviceTotalMem|Mem(Alloc|AllocPitch|Free|GetInfo))")
+
+
+def wrapped_names():
+    table = (build.NATIVE / "limiter/driver.h").read_text().partition("CALLED_ENTRY_POINTS")[0]
+    return re.findall(r"\bX\((\w+)\)", table)
 
 
 def compile_probe(output, compiler, link_against=None):
@@ -39,10 +35,12 @@ class Probe:
         self.process = subprocess.Popen(command, env=environment, bufsize=0, **pipes)
 
     def send(self, name, *arguments):
-        if self.route == "cuGetProcAddress" and name.startswith("cu"):
-            default = 3020 if name.endswith("_v2") else 2000 if _LEGACY.fullmatch(name) else 10000
-            name = f"{re.sub('_v[0-9]$', '', name)}@{_VERSIONS.get(name, default)}"
-        self.process.stdin.write(" ".join(map(str, (name, *arguments))).encode() + b"\n")
+        """A list stands for a structure."""
+        words = [str(word).replace(" ", "") for word in (self.routed(name), *arguments)]
+        self.process.stdin.write(" ".join(words).encode() + b"\n")
+
+    def routed(self, name):
+        return f"{name}@" if self.route == "cuGetProcAddress" and name.startswith("cu") else name
 
     def receive(self):
         assert select.select([self.process.stdout], [], [], 60)[0], "the probe hangs"
@@ -75,7 +73,7 @@ class Probe:
         """Total, free and used."""
         self.must("nvmlInit_v2")
         handle = self.must("nvmlDeviceGetHandleByIndex_v2", index, "&")
-        return [amount // MIB for amount in self.must("nvmlDeviceGetMemoryInfo", handle, "&&")[:3]]
+        return [amount // MIB for amount in self.must("nvmlDeviceGetMemoryInfo", handle, [0] * 3)]
 
     def kill(self):
         self.process.kill()

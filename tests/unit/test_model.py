@@ -113,14 +113,23 @@ def test_annotations_of_version_1(text, value):
 
 def test_files_of_version_1():
     header = b"ALQGRANT\1\0\0\0\1\0\0\0".ljust(64, b"\0")
-    stored = header + (bytes(range(16)) + b"\0\x09\0\0\x1e\0\0\0\x50\1\0\0").ljust(64, b"\0")
-    value = (grant.GrantedGpu(UUID, 2304, 30, 336),)
+    stored = header + (bytes(range(16)) + b"\0\x09\0\0\x1e\0\0\0\x50\1\0\0\x40").ljust(64, b"\0")
+    value = (grant.GrantedGpu(UUID, 2304, 30, 336, 64),)
     assert (grant.encode_grant(value), grant.decode_grant(stored)) == (stored, value)
-    assert usage.empty_usage() == b"ALQUSAGE\1\0\0\0".ljust(64 + 1024 * 192, b"\0")
 
 
 def test_a_tenant_cannot_make_us_read_past_its_usage_file():
-    lying = usage.empty_usage()[:12] + b"\xff" * (usage.SIZE - 12)
-    assert len(usage.decode_usage(lying)) == usage.SLOTS
+    lying = usage.empty_header(usage.MAGIC)[:12].ljust(64, b"\xff")
+    assert usage.slots_in_use(lying, usage.SIZE) == usage.SLOTS
     with pytest.raises(FormatError):
-        usage.decode_usage(lying[:-1])
+        usage.slots_in_use(lying, usage.SIZE - 1)
+
+
+@given(st.binary(max_size=200), st.integers(0, 20))
+def test_any_bytes_are_a_grant_or_a_message(tail, count):
+    try:
+        decoded = grant.decode_grant(grant.HEADER.pack(grant.MAGIC, 1, count) + tail)
+    except FormatError:
+        assert len(tail) < 64 * count
+    else:
+        assert len(decoded) == count

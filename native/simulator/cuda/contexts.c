@@ -1,10 +1,13 @@
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "api.h"
 #include "heap.h"
 #include "process.h"
 
 #define STACK_DEPTH 64
+#define DEFAULT_LIMITS                                                                             \
+    {[CU_LIMIT_STACK] = 1024, [CU_LIMIT_PRINTF_FIFO] = MIB, [CU_LIMIT_HEAP] = 8 * MIB}
 
 static __thread CUcontext stack[STACK_DEPTH];
 static __thread unsigned depth;
@@ -23,7 +26,13 @@ static uint32_t context_mib(CUdevice device) {
 static CUresult start(CUcontext context, CUdevice device, unsigned flags) {
     if (!take_memory(OWN_ACCOUNT, device, context_mib(device)))
         return CUDA_ERROR_OUT_OF_MEMORY;
-    *context = (struct cuda_context){.device = device, .flags = flags, .alive = true};
+    *context = (struct cuda_context){
+        .device = device, .flags = flags, .alive = true, .limits = DEFAULT_LIMITS};
+    count_context(device, 1);
+    /* A real driver takes a good part of a second. Benchmarks ask for that. */
+    const char *delay_ms = getenv("ALIQUOT_SIM_CONTEXT_MS");
+    if (delay_ms)
+        usleep(1000 * (unsigned)atoi(delay_ms));
     return CUDA_SUCCESS;
 }
 
@@ -31,7 +40,9 @@ static void end(CUcontext context) {
     if (!context->alive)
         return;
     heap_free_all(context);
-    give_back_memory(OWN_ACCOUNT, context->device, context_mib(context->device));
+    count_context(context->device, -1);
+    give_back_memory(OWN_ACCOUNT, context->device,
+                     context_mib(context->device) + context->hidden_mib);
     context->alive = false;
 }
 
@@ -54,7 +65,7 @@ CUresult current_context(CUcontext *context) {
     TRY(check_initialised());
     if (!depth)
         return CUDA_ERROR_INVALID_CONTEXT;
-    *context = stack[depth - 1];
+    *context = stack[depth - 1]->primary ?: stack[depth - 1];
     return (*context)->alive ? CUDA_SUCCESS : CUDA_ERROR_CONTEXT_IS_DESTROYED;
 }
 
@@ -93,7 +104,7 @@ CUresult cuCtxDestroy_v2(CUcontext context) {
     TRY(check_initialised());
     REQUIRE(context);
     lock_driver();
-    bool valid = was_created(context) && context->alive;
+    bool valid = was_created(context) && context->alive && !context->primary;
     if (valid)
         end(context);
     unlock_driver();
@@ -150,15 +161,6 @@ CUresult cuCtxGetDevice(CUdevice *device) {
     return cuCtxGetDevice_v2(device, NULL);
 }
 
-/* All simulated work is complete when its call returns. */
-CUresult cuCtxSynchronize_v2(CUcontext context) {
-    return context ? check_context(context) : current_context(&context);
-}
-
-CUresult cuCtxSynchronize(void) {
-    return cuCtxSynchronize_v2(NULL);
-}
-
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
     TRY(check_device(device));
     REQUIRE(context);
@@ -207,4 +209,63 @@ CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *activ
     *active = primaries[device].alive;
     unlock_driver();
     return CUDA_SUCCESS;
+}
+
+CUresult cuGreenCtxCreate(CUgreenCtx *green, void *resources, CUdevice device, unsigned flags) {
+    TRY(check_device(device));
+    REQUIRE(green && resources);
+    CUcontext primary, made = malloc(sizeof *made);
+    CUresult result = made ? cuDevicePrimaryCtxRetain(&primary, device) : CUDA_ERROR_OUT_OF_MEMORY;
+    if (result != CUDA_SUCCESS) {
+        free(made);
+        return result;
+    }
+    lock_driver();
+    *made = (struct cuda_context){
+        .next = created, .device = device, .flags = flags, .alive = true, .primary = primary};
+    *green = created = made;
+    unlock_driver();
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxFromGreenCtx(CUcontext *context, CUgreenCtx green) {
+    TRY(check_context(green));
+    REQUIRE(context && green->primary && green->alive);
+    *context = green;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGreenCtxDestroy(CUgreenCtx green) {
+    TRY(cuCtxFromGreenCtx(&green, green));
+    green->alive = false;
+    return cuDevicePrimaryCtxRelease_v2(green->device);
+}
+
+CUresult cuCtxGetLimit(size_t *value, int limit) {
+    CUcontext context;
+    TRY(current_context(&context));
+    REQUIRE(value && limit >= 0 && limit <= CU_LIMIT_HEAP);
+    *value = context->limits[limit];
+    return CUDA_SUCCESS;
+}
+
+/* A context's own size includes the defaults. */
+static int64_t limit_mib(int limit, size_t value) {
+    static const size_t defaults[] = DEFAULT_LIMITS;
+    uint64_t copies = limit == CU_LIMIT_STACK ? MULTIPROCESSORS * THREADS_PER_MULTIPROCESSOR : 1;
+    return blocks_mib(times(left_of(value, defaults[limit]), copies));
+}
+
+static CUresult set_limit(CUcontext context, int limit, size_t value) {
+    if (!resize_hidden(context, limit_mib(limit, value) - limit_mib(limit, context->limits[limit])))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    context->limits[limit] = value;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSetLimit(int limit, size_t value) {
+    CUcontext context;
+    TRY(current_context(&context));
+    REQUIRE(limit >= 0 && limit <= CU_LIMIT_HEAP);
+    return LOCKED(set_limit(context, limit, value));
 }

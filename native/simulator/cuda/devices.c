@@ -9,23 +9,27 @@ enum {
 
 /* By their numbers in CUdevice_attribute. The others read as 0, which means "not supported". */
 static const int attributes[ATTRIBUTE_LAST + 1] = {
-    [1] = 1024,           /* threads in a block */
-    [2] = 1024,           /* block x */
-    [3] = 1024,           /* block y */
-    [4] = 64,             /* block z */
-    [5] = INT32_MAX,      /* grid x */
-    [6] = 65535,          /* grid y */
-    [7] = 65535,          /* grid z */
-    [8] = 49152,          /* shared memory in a block */
-    [10] = 32,            /* warp size */
-    [11] = INT32_MAX,     /* largest pitch */
-    [14] = 512,           /* texture alignment */
-    [16] = 56,            /* multiprocessors */
-    [39] = 2048,          /* threads on a multiprocessor */
-    [41] = 1,             /* unified addressing */
-    [75] = COMPUTE_MAJOR, /* compute capability */
+    [1] = 1024,                        /* threads in a block */
+    [2] = 1024,                        /* block x */
+    [3] = 1024,                        /* block y */
+    [4] = 64,                          /* block z */
+    [5] = INT32_MAX,                   /* grid x */
+    [6] = 65535,                       /* grid y */
+    [7] = 65535,                       /* grid z */
+    [8] = 49152,                       /* shared memory in a block */
+    [10] = 32,                         /* warp size */
+    [11] = INT32_MAX,                  /* largest pitch */
+    [14] = 512,                        /* texture alignment */
+    [16] = MULTIPROCESSORS,            /* multiprocessors */
+    [39] = THREADS_PER_MULTIPROCESSOR, /* threads on a multiprocessor */
+    [41] = 1,                          /* unified addressing */
+    [75] = COMPUTE_MAJOR,              /* compute capability */
     [76] = COMPUTE_MINOR,
-    [83] = 1, /* managed memory */
+    [83] = 1,  /* managed memory */
+    [102] = 1, /* virtual memory */
+    [103] = 1, /* sharing it by file descriptor */
+    [115] = 1, /* pools */
+    [121] = 1, /* arrays with deferred mapping */
 };
 
 CUresult cuDriverGetVersion(int *version) {
@@ -92,5 +96,20 @@ CUresult cuDeviceComputeCapability(int *major, int *minor, CUdevice device) {
     REQUIRE(major && minor);
     *major = COMPUTE_MAJOR;
     *minor = COMPUTE_MINOR;
+    return CUDA_SUCCESS;
+}
+
+/* A green context is given all of the device, whatever it asks for. */
+CUresult cuDeviceGetDevResource(CUdevice device, void *resource, int type) {
+    TRY(check_device(device));
+    REQUIRE(resource);
+    *(int *)resource = type;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevResourceGenerateDesc(void **description, void *resources, unsigned count) {
+    static char whole_device;
+    REQUIRE(description && resources && count);
+    *description = &whole_device;
     return CUDA_SUCCESS;
 }

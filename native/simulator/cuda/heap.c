@@ -2,7 +2,6 @@
 
 #include <search.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 
 #include "sizes.h"
 
@@ -19,9 +18,7 @@ struct region {
     CUdeviceptr base;
     uint64_t bytes, cell_bytes;
     enum memory_kind kind;
-    CUcontext context;
-    bool resident;
-    char *contents;
+    struct lodger lodger;
     struct region *next, **link;                     /* in the context's list */
     struct region *next_with_room, **link_with_room; /* in its list of blocks with a free cell */
     uint32_t cells_used, cells_ever_used, first_free;
@@ -72,32 +69,9 @@ static void return_addresses(struct address_space *space, CUdeviceptr base, uint
     }
 }
 
-static char *map_untouched(uint64_t bytes) {
-    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
-                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    return memory == MAP_FAILED ? NULL : memory;
-}
-
-/* The host uses managed addresses directly. They are aligned as device blocks are. */
-static CUdeviceptr map_managed(struct region *region) {
-    char *padded = map_untouched(region->bytes + BLOCK_BYTES);
-    if (!padded)
-        return 0;
-    uint64_t lead = round_up((uintptr_t)padded, BLOCK_BYTES) - (uintptr_t)padded;
-    if (lead)
-        munmap(padded, lead);
-    munmap(padded + lead + region->bytes, BLOCK_BYTES - lead);
-    region->contents = padded + lead;
-    return (uintptr_t)region->contents;
-}
-
 static int compare_regions(const void *left, const void *right) {
     const struct region *a = left, *b = right;
     return a->base + a->bytes <= b->base ? -1 : a->base >= b->base + b->bytes;
-}
-
-static enum account account_of(const struct region *region) {
-    return region->kind == MANAGED ? UNATTRIBUTED : OWN_ACCOUNT;
 }
 
 static struct region **blocks_with_room(CUcontext context, enum memory_kind kind,
@@ -106,7 +80,8 @@ static struct region **blocks_with_room(CUcontext context, enum memory_kind kind
 }
 
 static void offer_room(struct region *region) {
-    struct region **list = blocks_with_room(region->context, region->kind, region->cell_bytes);
+    struct region **list =
+        blocks_with_room(region->lodger.context, region->kind, region->cell_bytes);
     if ((region->next_with_room = *list))
         (*list)->link_with_room = &region->next_with_room;
     region->link_with_room = list;
@@ -119,40 +94,78 @@ static void withdraw_room(struct region *region) {
     region->link_with_room = NULL;
 }
 
-static void discard(struct region *region) {
-    if (region->resident)
-        give_back_memory(account_of(region), region->context->device, blocks_mib(region->bytes));
-    if (region->contents)
-        munmap(region->contents, region->bytes);
-    if (region->base && region->kind != MANAGED)
-        return_addresses(&spaces[region->kind], region->base, region->bytes);
-    free(region);
+CUdeviceptr heap_reserve_addresses(uint64_t bytes) {
+    return bytes <= spaces[PLAIN].end ? take_addresses(&spaces[PLAIN], round_up(bytes, BLOCK_BYTES))
+                                      : 0;
+}
+
+void heap_return_addresses(CUdeviceptr base, uint64_t bytes) {
+    return_addresses(&spaces[PLAIN], base, round_up(bytes, BLOCK_BYTES));
+}
+
+static void let_go(struct region shape) {
+    if (shape.base && shape.kind != MANAGED && shape.lodger.kind != MAPPED)
+        return_addresses(&spaces[shape.kind], shape.base, shape.bytes);
+    backing_drop(shape.lodger.backing);
+}
+
+static struct region *insert(struct region shape) {
+    static struct cuda_context no_context;
+    size_t cells = shape.bytes / shape.cell_bytes;
+    struct region *region =
+        shape.base ? malloc(sizeof *region + cells * sizeof(struct cell)) : NULL;
+    if (region)
+        *region = shape;
+    struct region **placed = region ? tsearch(region, &regions_by_address, compare_regions) : NULL;
+    if (!placed || *placed != region) {
+        free(region);
+        let_go(shape);
+        return NULL;
+    }
+    CUcontext context = shape.lodger.context ?: &no_context;
+    if ((region->next = context->regions))
+        region->next->link = &region->next;
+    region->link = &context->regions;
+    context->regions = region;
+    if (cells > 1)
+        offer_room(region);
+    return region;
 }
 
 /* Managed memory may exceed the card. What does not fit stays on the host. */
 static struct region *create(CUcontext context, enum memory_kind kind, uint64_t cell_bytes) {
     uint64_t bytes = round_up(cell_bytes, BLOCK_BYTES);
-    struct region *region = malloc(sizeof *region + bytes / cell_bytes * sizeof(struct cell));
-    if (!region)
+    struct backing *backing =
+        backing_create(context->device, bytes, kind == MANAGED ? NO_ACCOUNT : OWN_ACCOUNT);
+    if (!backing)
         return NULL;
-    *region =
-        (struct region){.bytes = bytes, .cell_bytes = cell_bytes, .kind = kind, .context = context};
-    region->resident = take_memory(account_of(region), context->device, blocks_mib(bytes));
     if (kind == MANAGED)
-        region->base = map_managed(region);
-    else if (region->resident)
-        region->base = take_addresses(&spaces[kind], bytes);
-    if (!region->base || !tsearch(region, &regions_by_address, compare_regions)) {
-        discard(region);
-        return NULL;
-    }
-    if ((region->next = context->regions))
-        region->next->link = &region->next;
-    region->link = &context->regions;
-    context->regions = region;
-    if (cell_bytes < bytes)
-        offer_room(region);
-    return region;
+        backing_migrate(backing, context->device);
+    CUdeviceptr base = kind == MANAGED ? (uintptr_t)backing_contents(backing)
+                                       : take_addresses(&spaces[kind], bytes);
+    return insert((struct region){.base = base,
+                                  .bytes = bytes,
+                                  .cell_bytes = cell_bytes,
+                                  .kind = kind,
+                                  .lodger = {.backing = backing, .context = context}});
+}
+
+CUresult heap_lodge_at(struct lodger lodger, uint64_t bytes, CUdeviceptr address) {
+    uint64_t span = round_up(bytes, BLOCK_BYTES);
+    struct region *region = insert(
+        (struct region){.base = address, .bytes = span, .cell_bytes = span, .lodger = lodger});
+    if (!region)
+        return address ? CUDA_ERROR_INVALID_VALUE : CUDA_ERROR_OUT_OF_MEMORY;
+    region->cells[0].bytes = bytes;
+    region->cells_used = region->cells_ever_used = 1;
+    return CUDA_SUCCESS;
+}
+
+CUresult heap_lodge(struct lodger lodger, uint64_t bytes, CUdeviceptr *address) {
+    CUdeviceptr base = heap_reserve_addresses(bytes);
+    TRY(heap_lodge_at(lodger, bytes, base));
+    *address = base;
+    return CUDA_SUCCESS;
 }
 
 static void destroy(struct region *region) {
@@ -160,7 +173,8 @@ static void destroy(struct region *region) {
     if ((*region->link = region->next))
         region->next->link = region->link;
     tdelete(region, &regions_by_address, compare_regions);
-    discard(region);
+    let_go(*region);
+    free(region);
 }
 
 CUresult heap_allocate(CUcontext context, enum memory_kind kind, uint64_t bytes,
@@ -226,21 +240,12 @@ void heap_free_all(CUcontext context) {
         destroy(context->regions);
 }
 
-CUresult heap_range(CUdeviceptr address, CUdeviceptr *base, uint64_t *bytes) {
+CUresult heap_find(CUdeviceptr address, struct found *found) {
     struct place place;
     TRY(locate(address, &place));
-    *base = address - place.offset;
-    *bytes = place.region->cells[place.cell].bytes;
-    return CUDA_SUCCESS;
-}
-
-CUresult heap_contents(CUdeviceptr address, uint64_t bytes, char **contents) {
-    struct place place;
-    TRY(locate(address, &place));
-    struct region *region = place.region;
-    REQUIRE(bytes <= region->cells[place.cell].bytes - place.offset);
-    if (!region->contents && !(region->contents = map_untouched(region->bytes)))
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    *contents = region->contents + (address - region->base);
+    const struct region *region = place.region;
+    CUdeviceptr base = address - place.offset;
+    *found = (struct found){base, region->cells[place.cell].bytes, base - region->base,
+                            region->kind, region->lodger};
     return CUDA_SUCCESS;
 }

@@ -8,12 +8,16 @@
 enum { FOUND, SYMBOL_NOT_FOUND, VERSION_NOT_SUFFICIENT };
 #define STREAM_FLAGS 3u
 
-#define SINCE(version, name, suffix) {#name, version, (void *)name##suffix}
+#define PER_THREAD_STREAM 2u
+
+#define SINCE(version, name, suffix) {#name, version, (void *)name##suffix, NULL}
+#define STREAMED(version, name, suffix)                                                            \
+    {#name, version, (void *)name##suffix, (void *)name##suffix##_ptsz}
 /* Variants of one name stand oldest first. */
 static const struct {
     const char *name;
     int since;
-    void *function;
+    void *function, *per_thread;
 } variants[] = {
     SINCE(2000, cuInit, ),
     SINCE(2020, cuDriverGetVersion, ),
@@ -66,6 +70,103 @@ static const struct {
     SINCE(3020, cuMemcpyDtoD, _v2),
     SINCE(3020, cuMemsetD8, _v2),
     SINCE(3020, cuMemsetD32, _v2),
+    SINCE(3010, cuCtxGetLimit, ),
+    SINCE(3010, cuCtxSetLimit, ),
+    SINCE(12040, cuGreenCtxCreate, ),
+    SINCE(12040, cuGreenCtxDestroy, ),
+    SINCE(12040, cuCtxFromGreenCtx, ),
+    SINCE(12040, cuDeviceGetDevResource, ),
+    SINCE(12040, cuDevResourceGenerateDesc, ),
+    SINCE(4000, cuPointerGetAttribute, ),
+    SINCE(2000, cuStreamCreate, ),
+    SINCE(4000, cuStreamDestroy, _v2),
+    STREAMED(2000, cuStreamSynchronize, ),
+    STREAMED(9020, cuStreamGetCtx, ),
+    STREAMED(10000, cuStreamIsCapturing, ),
+    STREAMED(10010, cuStreamBeginCapture, _v2),
+    STREAMED(10000, cuStreamEndCapture, ),
+    SINCE(10010, cuThreadExchangeStreamCaptureMode, ),
+    SINCE(2000, cuEventCreate, ),
+    SINCE(2000, cuEventRecord, ),
+    SINCE(2000, cuEventSynchronize, ),
+    SINCE(4000, cuEventDestroy, _v2),
+    STREAMED(11020, cuMemAllocAsync, ),
+    STREAMED(11020, cuMemAllocFromPoolAsync, ),
+    STREAMED(11020, cuMemFreeAsync, ),
+    SINCE(11020, cuMemPoolCreate, ),
+    SINCE(11020, cuMemPoolDestroy, ),
+    SINCE(11020, cuMemPoolTrimTo, ),
+    SINCE(11020, cuMemPoolGetAttribute, ),
+    SINCE(11020, cuMemPoolSetAttribute, ),
+    SINCE(11020, cuDeviceGetMemPool, ),
+    SINCE(11020, cuDeviceSetMemPool, ),
+    SINCE(11020, cuDeviceGetDefaultMemPool, ),
+    SINCE(13000, cuMemGetDefaultMemPool, ),
+    SINCE(10020, cuMemAddressReserve, ),
+    SINCE(10020, cuMemAddressFree, ),
+    SINCE(10020, cuMemCreate, ),
+    SINCE(10020, cuMemRelease, ),
+    SINCE(10020, cuMemMap, ),
+    SINCE(10020, cuMemUnmap, ),
+    SINCE(10020, cuMemSetAccess, ),
+    SINCE(10020, cuMemGetAllocationGranularity, ),
+    SINCE(10020, cuMemGetAllocationPropertiesFromHandle, ),
+    SINCE(11000, cuMemRetainAllocationHandle, ),
+    SINCE(10020, cuMemExportToShareableHandle, ),
+    SINCE(10020, cuMemImportFromShareableHandle, ),
+    SINCE(4010, cuIpcGetMemHandle, ),
+    SINCE(4010, cuIpcOpenMemHandle, ),
+    SINCE(11000, cuIpcOpenMemHandle, _v2),
+    SINCE(4010, cuIpcCloseMemHandle, ),
+    STREAMED(8000, cuMemPrefetchAsync, ),
+    STREAMED(12020, cuMemPrefetchAsync, _v2),
+    STREAMED(13000, cuMemPrefetchBatchAsync, ),
+    STREAMED(13000, cuMemDiscardAndPrefetchBatchAsync, ),
+    SINCE(2000, cuArrayCreate, ),
+    SINCE(3020, cuArrayCreate, _v2),
+    SINCE(2000, cuArray3DCreate, ),
+    SINCE(3020, cuArray3DCreate, _v2),
+    SINCE(2000, cuArrayDestroy, ),
+    SINCE(5000, cuMipmappedArrayCreate, ),
+    SINCE(5000, cuMipmappedArrayDestroy, ),
+    SINCE(11060, cuArrayGetMemoryRequirements, ),
+    SINCE(11060, cuMipmappedArrayGetMemoryRequirements, ),
+    SINCE(10000, cuGraphCreate, ),
+    SINCE(10000, cuGraphDestroy, ),
+    SINCE(11040, cuGraphAddMemAllocNode, ),
+    SINCE(11040, cuGraphAddMemFreeNode, ),
+    SINCE(12020, cuGraphAddNode, ),
+    SINCE(12030, cuGraphAddNode, _v2),
+    SINCE(13040, cuGraphAddNode, _v3),
+    SINCE(10000, cuGraphGetNodes, ),
+    SINCE(10000, cuGraphNodeGetType, ),
+    SINCE(11040, cuGraphMemAllocNodeGetParams, ),
+    SINCE(10000, cuGraphInstantiate, ),
+    SINCE(11000, cuGraphInstantiate, _v2),
+    SINCE(11040, cuGraphInstantiateWithFlags, ),
+    STREAMED(12000, cuGraphInstantiateWithParams, ),
+    STREAMED(11010, cuGraphUpload, ),
+    STREAMED(10000, cuGraphLaunch, ),
+    SINCE(10000, cuGraphExecDestroy, ),
+    SINCE(11040, cuDeviceGraphMemTrim, ),
+    SINCE(11040, cuDeviceGetGraphMemAttribute, ),
+    SINCE(2000, cuModuleLoad, ),
+    SINCE(2000, cuModuleLoadData, ),
+    SINCE(2010, cuModuleLoadDataEx, ),
+    SINCE(2000, cuModuleLoadFatBinary, ),
+    SINCE(2000, cuModuleUnload, ),
+    SINCE(2000, cuModuleGetFunction, ),
+    SINCE(12000, cuLibraryLoadData, ),
+    SINCE(12000, cuLibraryLoadFromFile, ),
+    SINCE(12000, cuLibraryUnload, ),
+    SINCE(12000, cuLibraryGetKernel, ),
+    STREAMED(4000, cuLaunchKernel, ),
+    STREAMED(11060, cuLaunchKernelEx, ),
+    STREAMED(9000, cuLaunchCooperativeKernel, ),
+    SINCE(9000, cuLaunchCooperativeKernelMultiDevice, ),
+    SINCE(2000, cuLaunch, ),
+    SINCE(2000, cuLaunchGrid, ),
+    SINCE(2000, cuLaunchGridAsync, ),
 };
 
 /* As in NVIDIA's library, a miss is a success with a NULL function here, and an error in v1. */
@@ -79,7 +180,8 @@ CUresult cuGetProcAddress_v2(const char *name, void **function, int version, uin
             continue;
         miss = VERSION_NOT_SUFFICIENT;
         if (variants[i].since <= version)
-            *function = variants[i].function;
+            *function = flags & PER_THREAD_STREAM && variants[i].per_thread ? variants[i].per_thread
+                                                                            : variants[i].function;
     }
     if (outcome)
         *outcome = *function ? FOUND : miss;

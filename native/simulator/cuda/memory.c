@@ -1,18 +1,10 @@
-#include <string.h>
-
 #include "api.h"
+#include "graphs.h"
 #include "heap.h"
+#include "pools.h"
 #include "sizes.h"
 
 enum { ATTACH_GLOBAL = 1, ATTACH_HOST = 2 };
-
-#define LOCKED(call)                                                                               \
-    __extension__({                                                                                \
-        lock_driver();                                                                             \
-        CUresult locked_ = (call);                                                                 \
-        unlock_driver();                                                                           \
-        locked_;                                                                                   \
-    })
 
 static CUresult allocate(enum memory_kind kind, CUdeviceptr *address, uint64_t bytes) {
     CUcontext context;
@@ -62,9 +54,33 @@ CUresult cuMemAllocManaged(CUdeviceptr *address, size_t bytes, unsigned flags) {
     return allocate(MANAGED, valid ? address : NULL, bytes);
 }
 
+/* Every free takes plain, managed, pooled and graph allocations. `stream` is NULL for at once. */
+static CUresult free_any(CUdeviceptr address, struct cuda_stream *stream) {
+    struct found found;
+    if (!address)
+        return CUDA_SUCCESS;
+    if (stream && stream->capture)
+        return graph_add_free(stream->capture, address, NULL);
+    TRY(heap_find(address, &found));
+    REQUIRE(found.base == address && found.lodger.kind != MAPPED && found.lodger.kind != OPENED);
+    if (found.lodger.kind == OF_A_GRAPH)
+        return graph_free_allocation(found.lodger.owner);
+    if (found.lodger.kind == POOLED)
+        pool_take_back(found.lodger.owner, found.bytes, stream);
+    return heap_free(address);
+}
+
 CUresult cuMemFree_v2(CUdeviceptr address) {
-    TRY(check_initialised());
-    return address ? LOCKED(heap_free(address)) : CUDA_SUCCESS;
+    return LOCKED(free_any(address, NULL));
+}
+
+CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
+    TRY(resolve_stream(&stream));
+    return LOCKED(free_any(address, stream));
+}
+
+CUresult cuMemFreeAsync_ptsz(CUdeviceptr address, CUstream stream) {
+    return cuMemFreeAsync(address, per_thread(stream));
 }
 
 CUresult cuMemFree(unsigned address) {
@@ -90,61 +106,59 @@ CUresult cuMemGetInfo(unsigned *free_bytes, unsigned *total_bytes) {
 }
 
 CUresult cuMemGetAddressRange_v2(CUdeviceptr *base, size_t *bytes, CUdeviceptr address) {
-    uint64_t found_base, found_bytes;
+    struct found found;
     TRY(check_initialised());
-    if (LOCKED(heap_range(address, &found_base, &found_bytes)) != CUDA_SUCCESS)
+    if (LOCKED(heap_find(address, &found)) != CUDA_SUCCESS)
         return CUDA_ERROR_NOT_FOUND;
     if (base)
-        *base = found_base;
+        *base = found.base;
     if (bytes)
-        *bytes = found_bytes;
+        *bytes = found.bytes;
     return CUDA_SUCCESS;
 }
 
-static CUresult contents_of(CUdeviceptr address, uint64_t bytes, char **contents) {
-    static char nothing;
-    CUcontext context;
-    TRY(current_context(&context));
-    *contents = &nothing;
-    return bytes ? LOCKED(heap_contents(address, bytes, contents)) : CUDA_SUCCESS;
-}
-
-CUresult cuMemcpyHtoD_v2(CUdeviceptr to, const void *from, size_t bytes) {
-    char *contents;
-    TRY(contents_of(to, bytes, &contents));
-    REQUIRE(from || !bytes);
-    if (bytes)
-        memmove(contents, from, bytes);
+CUresult cuPointerGetAttribute(void *value, int attribute, CUdeviceptr address) {
+    struct found found;
+    TRY(LOCKED(heap_find(address, &found)));
+    REQUIRE(value);
+    if (attribute != CU_POINTER_DEVICE_ORDINAL)
+        return CUDA_ERROR_NOT_SUPPORTED;
+    *(int *)value = found.lodger.backing->device;
     return CUDA_SUCCESS;
 }
 
-CUresult cuMemcpyDtoH_v2(void *to, CUdeviceptr from, size_t bytes) {
-    char *contents;
-    TRY(contents_of(from, bytes, &contents));
-    REQUIRE(to || !bytes);
-    if (bytes)
-        memmove(to, contents, bytes);
+static CUresult migrate(CUdeviceptr address, size_t bytes, CUdevice device) {
+    struct found found;
+    TRY(heap_find(address, &found));
+    REQUIRE(found.memory_kind == MANAGED && bytes && bytes <= found.base + found.bytes - address);
+    backing_migrate(found.lodger.backing, device);
     return CUDA_SUCCESS;
 }
 
-CUresult cuMemcpyDtoD_v2(CUdeviceptr to, CUdeviceptr from, size_t bytes) {
-    char *contents;
-    TRY(contents_of(from, bytes, &contents));
-    return cuMemcpyHtoD_v2(to, contents, bytes);
+CUresult cuMemPrefetchAsync_v2(CUdeviceptr address, size_t bytes, CUmemLocation location,
+                               unsigned flags, CUstream stream) {
+    CUdevice device;
+    TRY(resolve_stream(&stream));
+    TRY(check_location(location, &device));
+    REQUIRE(flags == 0);
+    return LOCKED(migrate(address, bytes, device));
 }
+SAME_AS(cuMemPrefetchAsync_v2_ptsz, cuMemPrefetchAsync_v2);
 
-CUresult cuMemsetD8_v2(CUdeviceptr to, unsigned char value, size_t count) {
-    char *contents;
-    TRY(contents_of(to, count, &contents));
-    memset(contents, value, count);
+CUresult cuMemPrefetchAsync(CUdeviceptr address, size_t bytes, CUdevice device, CUstream stream) {
+    CUmemLocation location = {device == ON_HOST ? CU_LOCATION_HOST : CU_LOCATION_DEVICE, device};
+    return cuMemPrefetchAsync_v2(address, bytes, location, 0, stream);
+}
+SAME_AS(cuMemPrefetchAsync_ptsz, cuMemPrefetchAsync);
+
+CUresult cuMemPrefetchBatchAsync(PREFETCH_BATCH_PARAMETERS) {
+    REQUIRE(addresses && sizes && locations && first_indexes && location_count && !flags);
+    for (size_t at = 0; at < location_count; at++)
+        for (size_t i = first_indexes[at];
+             i < (at + 1 < location_count ? first_indexes[at + 1] : count); i++)
+            TRY(cuMemPrefetchAsync_v2(addresses[i], sizes[i], locations[at], 0, stream));
     return CUDA_SUCCESS;
 }
-
-CUresult cuMemsetD32_v2(CUdeviceptr to, unsigned value, size_t count) {
-    char *contents;
-    TRY(contents_of(to, times(count, sizeof value), &contents));
-    REQUIRE(to % sizeof value == 0);
-    for (size_t i = 0; i < count; i++)
-        memcpy(contents + i * sizeof value, &value, sizeof value);
-    return CUDA_SUCCESS;
-}
+SAME_AS(cuMemPrefetchBatchAsync_ptsz, cuMemPrefetchBatchAsync);
+SAME_AS(cuMemDiscardAndPrefetchBatchAsync, cuMemPrefetchBatchAsync);
+SAME_AS(cuMemDiscardAndPrefetchBatchAsync_ptsz, cuMemPrefetchBatchAsync);

@@ -6,7 +6,10 @@
 #include <unistd.h>
 
 #include "api.h"
+#include "pools.h"
 #include "sizes.h"
+
+#define LAST_HOST_LOCATION 4
 
 static pthread_mutex_t driver_lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool initialised, forked;
@@ -111,22 +114,51 @@ const struct card *card_of(CUdevice device) {
     return devices[device];
 }
 
+CUresult check_location(CUmemLocation location, CUdevice *device) {
+    TRY(check_initialised());
+    REQUIRE(location.type >= CU_LOCATION_DEVICE && location.type <= LAST_HOST_LOCATION);
+    *device = location.type == CU_LOCATION_DEVICE ? location.id : ON_HOST;
+    return location.type == CU_LOCATION_DEVICE ? check_device(location.id) : CUDA_SUCCESS;
+}
+
+static struct usage_account *account_on(enum account account, CUdevice device) {
+    return &accounts[account].own->accounts[devices[device]->number];
+}
+
+/* On a full card the driver first takes back what this process's pools keep idle. */
 bool take_memory(enum account account, CUdevice device, uint32_t mib) {
     struct ledger *ledger = &accounts[account];
-    const struct card *card = devices[device];
-    if (!ledger->own && !ledger_join(ledger, account == OWN_ACCOUNT ? (uint32_t)getpid() : 0))
-        return false;
-    if (!ledger_reserve(ledger, card->number, mib, usable_mib(card)))
-        return false;
-    ledger_settle(ledger, card->number, mib, mib);
-    return true;
+    if (!ledger->own)
+        ledger->own = slots_join(&ledger->slots, account == OWN_ACCOUNT ? (uint32_t)getpid() : 0);
+    struct budget budget = budget_of(devices[device]);
+    bool taken =
+        ledger->own && (ledger_reserve(ledger, budget, mib) ||
+                        (pools_give_back_idle(device) && ledger_reserve(ledger, budget, mib)));
+    if (taken)
+        account_settle(account_on(account, device), mib, mib);
+    return taken;
 }
 
 void give_back_memory(enum account account, CUdevice device, uint32_t mib) {
-    ledger_release(&accounts[account], devices[device]->number, mib);
+    if (mib)
+        account_on(account, device)->charge -= mib;
+}
+
+void count_context(CUdevice device, int change) {
+    account_on(OWN_ACCOUNT, device)->tallies[TALLY_CONTEXT] += (uint32_t)change;
+}
+
+bool resize_hidden(CUcontext context, int64_t change_mib) {
+    if (change_mib > 0 && !take_memory(OWN_ACCOUNT, context->device, clamp32((uint64_t)change_mib)))
+        return false;
+    if (change_mib < 0)
+        give_back_memory(OWN_ACCOUNT, context->device, (uint32_t)-change_mib);
+    context->hidden_mib += (uint32_t)change_mib;
+    return true;
 }
 
 uint64_t free_memory_bytes(CUdevice device) {
     const struct card *card = devices[device];
-    return left_of(usable_mib(card), ledger_used_mib(&accounts[OWN_ACCOUNT], card->number)) * MIB;
+    uint64_t used_mib = ledger_used_mib(&accounts[OWN_ACCOUNT], budget_of(card));
+    return left_of(usable_mib(card), used_mib) / BLOCK_MIB * BLOCK_BYTES;
 }

@@ -13,7 +13,10 @@ struct cuda_context {
     struct cuda_context *next;
     CUdevice device;
     unsigned flags;
-    bool alive;
+    bool alive, has_launched;
+    struct cuda_context *primary; /* of a green context, which has no memory of its own */
+    uint32_t hidden_mib;          /* for limits, modules and launches */
+    size_t limits[CU_LIMIT_HEAP + 1];
     struct region *regions;
     struct region *blocks_with_room[MEMORY_KINDS][SMALL_SIZE_CLASSES];
 };
@@ -21,19 +24,26 @@ struct cuda_context {
 /* CUDA_SUCCESS once `cuInit` has run in this very process. */
 CUresult check_initialised(void);
 CUresult check_device(CUdevice device);
+/* For a green context, this gives its primary. */
 CUresult current_context(CUcontext *context);
 
 const struct card *card_of(CUdevice device);
 
-/* Guards contexts and regions. */
+/* Guards all of the process's state. */
 void lock_driver(void);
 void unlock_driver(void);
 
 /* Managed memory is counted on the card, but NVML attributes it to no process. */
-enum account { OWN_ACCOUNT, UNATTRIBUTED };
+enum account { OWN_ACCOUNT, UNATTRIBUTED, NO_ACCOUNT };
 bool take_memory(enum account account, CUdevice device, uint32_t mib);
 void give_back_memory(enum account account, CUdevice device, uint32_t mib);
 uint64_t free_memory_bytes(CUdevice device);
+void count_context(CUdevice device, int change);
+bool resize_hidden(CUcontext context, int64_t change_mib);
+
+/* A location's device, or ON_HOST. */
+#define ON_HOST (-1)
+CUresult check_location(CUmemLocation location, CUdevice *device);
 
 #define TRY(call)                                                                                  \
     do {                                                                                           \
@@ -43,3 +53,25 @@ uint64_t free_memory_bytes(CUdevice device);
     } while (0)
 
 #define REQUIRE(condition) TRY((condition) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE)
+
+#define LOCKED(call)                                                                               \
+    __extension__({                                                                                \
+        CUresult locked_ = check_initialised();                                                    \
+        if (locked_ == CUDA_SUCCESS) {                                                             \
+            lock_driver();                                                                         \
+            locked_ = (call);                                                                      \
+            unlock_driver();                                                                       \
+        }                                                                                          \
+        locked_;                                                                                   \
+    })
+
+/* As in NVIDIA's library, each variant has an address of its own, so an alias would not do. */
+#if defined(__x86_64__)
+#define JUMP_TO(target) "endbr64\n jmp " #target "@PLT\n"
+#else
+#define JUMP_TO(target) "hint 34\n b " #target "\n"
+#endif
+#define SAME_AS(name, target)                                                                      \
+    __asm__(".pushsection .text\n .globl " #name "\n .type " #name                                 \
+            ", %function\n .balign 4\n" #name ":\n" JUMP_TO(target) ".size " #name ", . - " #name  \
+                                                                    "\n .popsection\n")

@@ -27,7 +27,7 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *me
         return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
     memory->total = card->total_mib * MIB;
     memory->reserved = card->reserved_mib * MIB;
-    memory->used = ledger_used_mib(&nvml_machine()->ledger, card->number) * MIB;
+    memory->used = ledger_used_mib(&nvml_machine()->ledger, budget_of(card)) * MIB;
     memory->free = left_of(usable_mib(card) * MIB, memory->used);
     return NVML_SUCCESS;
 }

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "sizes.h"
 
@@ -24,7 +25,7 @@ static uint32_t innermost_pid(uint32_t pid) {
     return innermost;
 }
 
-static uint32_t visible_pid(const struct ledger_holder *holder) {
+static uint32_t visible_pid(const struct usage_slot *holder) {
     if (!holder->pid || holder->pid_namespace == own_pid_namespace())
         return holder->pid;
     uint32_t found = 0;
@@ -43,21 +44,39 @@ static uint32_t visible_pid(const struct ledger_holder *holder) {
     return found;
 }
 
+/* Memory that a process has shared has a slot of its own, under the same PID. */
+static uint64_t process_mib(const struct slots *slots, int fd, const struct usage_slot *process,
+                            unsigned gpu) {
+    uint64_t mib = 0;
+    for (unsigned index = 0, end = slots_to_read(slots); index < end; index++) {
+        const struct usage_slot *slot = &slots->file->slots[index];
+        if (slot->pid == process->pid && slot->pid_namespace == process->pid_namespace &&
+            (slot == process || slot_is_alive(fd, index)))
+            mib += (uint32_t)slot->accounts[gpu].charge;
+    }
+    return mib;
+}
+
 nvmlReturn_t list_processes(nvmlDevice_t device, unsigned *count, void *records,
                             size_t record_size) {
     WITH_CARD(device, count && (records || !*count));
-    struct ledger_holder holders[USAGE_SLOTS];
-    unsigned holder_count = ledger_holders(&nvml_machine()->ledger, card->number, holders);
+    const struct slots *slots = &nvml_machine()->ledger.slots;
+    int fd = slots_reopen(slots);
     unsigned capacity = *count;
     *count = 0;
-    for (unsigned i = 0; i < holder_count; i++) {
-        struct process_record record = {visible_pid(&holders[i]), holders[i].mib * MIB,
+    for (unsigned index = 0, end = slots_to_read(slots); index < end; index++) {
+        const struct usage_slot *slot = &slots->file->slots[index];
+        if (!slot->accounts[card->number].tallies[TALLY_CONTEXT] || !slot_is_alive(fd, index))
+            continue;
+        struct process_record record = {visible_pid(slot),
+                                        process_mib(slots, fd, slot, card->number) * MIB,
                                         NO_MIG_INSTANCE, NO_MIG_INSTANCE};
         if (record.pid && *count < capacity)
             memcpy((char *)records + *count * record_size, &record,
                    smaller(record_size, sizeof record));
         *count += record.pid != 0;
     }
+    close(fd);
     return *count <= capacity ? NVML_SUCCESS : NVML_ERROR_INSUFFICIENT_SIZE;
 }
 

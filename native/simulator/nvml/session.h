@@ -17,5 +17,3 @@ EXPORT nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *
     nvmlReturn_t checked_ = check_card(device, &card);                                             \
     if (checked_ != NVML_SUCCESS || !(outputs_given))                                              \
     return checked_ != NVML_SUCCESS ? checked_ : NVML_ERROR_INVALID_ARGUMENT
-
-#define ALSO_NAMED(name, target) EXPORT __typeof__(target) name __attribute__((alias(#target)))

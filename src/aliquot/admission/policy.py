@@ -8,7 +8,7 @@ from aliquot.admission.forms import aliyun, nvidia
 from aliquot.model import names
 from aliquot.model.config import Config
 from aliquot.model.errors import RefusedError
-from aliquot.model.grant import CONTEXT_MIB
+from aliquot.model.grant import why_too_small
 from aliquot.model.podspec import Pod
 from aliquot.model.request import Request
 
@@ -67,7 +67,7 @@ def refuse_forged_assignment(pod: Pod) -> None:
     if names.ASSIGNMENT_ANNOTATION in pod.metadata.annotations:
         raise RefusedError(
             ("metadata", "annotations", names.ASSIGNMENT_ANNOTATION),
-            "only aliquot's scheduler may set this; remove it",
+            "only aliquot's scheduler may set this; remove it, also from a copy of a running pod",
         )
 
 
@@ -107,10 +107,7 @@ def warnings_for(pod: Pod, request: Request) -> Iterator[str]:
     for wanted in request.containers:
         if not wanted.enforced:
             yield f"container {wanted.name} is unenforced: its memory is booked, but not limited"
-        elif (wanted.ask.memory_mib or CONTEXT_MIB) < CONTEXT_MIB:
-            yield (
-                f"container {wanted.name} has no room for a CUDA context, which is charged "
-                f"{CONTEXT_MIB} MiB; ask for more than that"
-            )
+        elif wanted.ask.memory_mib and (problem := why_too_small(wanted.ask.memory_mib)):
+            yield f"container {wanted.name}: {problem}"
         if wanted.ask.compute_percent is not None:
             yield f"container {wanted.name}: this release books compute, but does not limit it"

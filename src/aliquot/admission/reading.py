@@ -84,7 +84,9 @@ def _read_rewritten(limits: Limits) -> ContainerRequest:
         if wanted.name == container.name:
             return msgspec.structs.replace(wanted, role=limits.member.role)
     raise RefusedError(
-        limits.path(SEAT), f"only aliquot may set this; ask for {native.MEMORY} or {native.GPUS}"
+        limits.path(SEAT),
+        f"only aliquot may set this; in its place, also in a copy of a running pod, ask for "
+        f"{native.MEMORY} or {native.GPUS}",
     )
 
 

@@ -44,6 +44,8 @@ class Containers:
             cdi.mount(install_by_content(Path(library_path(LIMITER)), state_folder), limiter),
             cdi.mount(preload, "/etc/ld.so.preload"),
         ]
+        # Another thread reads this, so it is replaced and never changed.
+        self.slice_folders = frozenset(self._pods.glob("*/containers/*"))
 
     def pod_uids(self) -> set[str]:
         return {folder.name for folder in self._pods.iterdir()}
@@ -88,7 +90,9 @@ class Containers:
         folder = self._pods / pod_uid / "containers" / slices[0].container
         grant = tuple(GrantedGpu(s.uuid, s.memory_mib, s.compute_percent) for s in slices)
         slice_folder.write_slice(folder, grant)
-        label_for_containers(folder / GRANT_FOLDER, folder / GRANT_FILE, folder / USAGE_FILE)
+        self.slice_folders |= {folder}
+        files = (GRANT_FOLDER, GRANT_FILE, slice_folder.MEASURED_FILE, USAGE_FILE)
+        label_for_containers(*(folder / name for name in files))
         return [
             *self._limiter_mounts,
             # A mounted file would not follow the rename that replaces a Grant.
@@ -103,6 +107,7 @@ class Containers:
     def remove(self, pod_uid: str) -> None:
         for spec in self._cdi_folder.glob(f"aliquot_{pod_uid}_*.json"):
             spec.unlink()
+        self.slice_folders -= set((self._pods / pod_uid).glob("containers/*"))
         shutil.rmtree(self._pods / pod_uid)
 
 

@@ -6,6 +6,7 @@ import logging
 import msgspec
 
 from aliquot.agent.hardware import Hardware
+from aliquot.agent.witness import Witness
 from aliquot.kube.client import ApiError, Client, Selection, object_path
 from aliquot.kube.informer import Informer
 from aliquot.kube.objects import live_node
@@ -22,10 +23,11 @@ RETRY_SECONDS = 5.0
 class Publisher:
     """A pod that reaches the kubelet while the plugin is away fails for good, so that is said."""
 
-    def __init__(self, client: Client, node: str, hardware: Hardware) -> None:
+    def __init__(self, client: Client, node: str, hardware: Hardware, witness: Witness) -> None:
         self._client = client
         self._name = node
         self._hardware = hardware
+        self._witness = witness
         self._registered = False
         self._stopping = False
         self._changed = asyncio.Event()
@@ -51,10 +53,13 @@ class Publisher:
         await self._publish()
 
     def _truth(self) -> Inventory:
-        if self._registered and not self._stopping:
-            return self._hardware.inventory
-        reason = "its agent has stopped" if self._stopping else "its agent is not connected"
-        return msgspec.structs.replace(self._hardware.inventory, withheld=reason)
+        inventory = self._hardware.inventory
+        reason = inventory.withheld or self._witness.why_node_is_unfit
+        if self._stopping or not self._registered:
+            reason = "its agent has stopped" if self._stopping else "its agent is not connected"
+        return msgspec.structs.replace(
+            inventory, withheld=reason, sightings=self._witness.sightings
+        )
 
     async def _publish(self) -> None:
         annotation = {INVENTORY_ANNOTATION: encode(self._truth())}

@@ -8,10 +8,12 @@ from aliquot.agent.cdi import BaseSpec, read_base_spec
 from aliquot.agent.containers import Containers
 from aliquot.agent.handoff import HandOff
 from aliquot.agent.hardware import Hardware
+from aliquot.agent.measuring import start_measuring
 from aliquot.agent.plugin import DevicePlugin
 from aliquot.agent.publisher import Publisher
 from aliquot.agent.registration import stay_registered
 from aliquot.agent.toolkit import generate_base_spec
+from aliquot.agent.witness import Witness
 from aliquot.kube.client import Client
 from aliquot.kube.kubeconfig import ClusterChoice
 from aliquot.model.errors import BadInputError
@@ -46,7 +48,8 @@ class AgentSettings(NamedTuple):
 async def run_agent(settings: AgentSettings) -> None:
     async with Client(settings.cluster) as client:
         hardware = Hardware(settings.driver_root, settings.base_spec)
-        publisher = Publisher(client, settings.node, hardware)
+        witness = Witness(client)
+        publisher = Publisher(client, settings.node, hardware, witness)
         await publisher.node.sync()
         if not publisher.node.items:
             raise BadInputError(f"there is no node {settings.node}; give its name with --node")
@@ -58,6 +61,7 @@ async def run_agent(settings: AgentSettings) -> None:
         containers = Containers(settings.run_folder, settings.state_folder, settings.cdi_folder)
         handoff = HandOff(client, settings.node, plugin_folder, containers, hardware)
         await handoff.pods.sync()
+        start_measuring(containers, settings.driver_root)
         plugin = DevicePlugin(plugin_folder, handoff.prepare)
         jobs = asyncio.create_task(
             run_together(
@@ -65,6 +69,7 @@ async def run_agent(settings: AgentSettings) -> None:
                 publisher.run(),
                 handoff.pods.run(),
                 handoff.keep_tidy(),
+                witness.run(handoff.pods.items, publisher.recheck),
                 hardware.keep_current(publisher.recheck),
                 stay_registered(plugin, publisher.set_registered),
             )

@@ -1,5 +1,6 @@
 """Joins `offline` and `local`: a plan, and then a real process in each of its slices."""
 
+import math
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +12,7 @@ from aliquot.cli.output import Report, print_report
 from aliquot.local.rehearsal import SimulatedNode
 from aliquot.model.errors import BadInputError, FieldError
 from aliquot.model.podspec import field_at
-from aliquot.model.quantity import parse_slice_mib
+from aliquot.model.quantity import MIB, parse_quantity
 from aliquot.offline.cluster_file import Node
 from aliquot.offline.planner import PlannedPod
 from aliquot.offline.report import has_findings, plan_report
@@ -96,6 +97,6 @@ def _appetite_mib(pod: PlannedPod) -> int | None:
     path = (*pod.manifest.kind.pod_path, "metadata", "annotations", APPETITE_ANNOTATION)
     written = field_at(pod.manifest.document.value, path)
     try:
-        return None if written is None else parse_slice_mib(written)
+        return None if written is None else math.ceil(parse_quantity(written, "4Gi") / MIB)
     except BadInputError as error:
         raise BadInputError(pod.manifest.document.describe(FieldError(path, str(error)))) from error

@@ -1,8 +1,10 @@
+import sys
 from argparse import Namespace
 
 from aliquot.cli.options import Parser, explained
 from aliquot.local.slices import run_in_slice
 from aliquot.model.errors import BadInputError
+from aliquot.model.grant import why_too_small
 from aliquot.model.quantity import parse_slice_mib
 
 EXAMPLE = "aliquot run --memory 4Gi -- python train.py"
@@ -27,4 +29,6 @@ def add_arguments(parser: Parser) -> None:
 def run(options: Namespace) -> int:
     if not options.command:
         raise BadInputError(f"there is nothing to run; give a command after --, as in: {EXAMPLE}")
+    if problem := why_too_small(options.memory):
+        print(f"aliquot: warning: --memory: {problem}", file=sys.stderr)
     return run_in_slice(options.command, options.memory, options.gpu)

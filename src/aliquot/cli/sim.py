@@ -32,5 +32,10 @@ def run(options: Namespace) -> int:
         raise BadInputError(f"give either a command after --, or --install; for example: {EXAMPLE}")
     if options.command:
         return run_simulated(options.command, options.gpu)
-    install_driver(options.install, options.gpu)
+    try:
+        install_driver(options.install, options.gpu)
+    except OSError as error:
+        raise BadInputError(
+            f"--install: {error.filename}: {error.strerror}; name a folder that you can create"
+        ) from error
     return 0

@@ -1,12 +1,18 @@
 import os
 
 
-def write_atomically(path: str | os.PathLike[str], data: bytes, mode: int = 0o644) -> None:
-    """A reader sees the old file or the new one. `mode` holds whatever the umask is."""
+def write_atomically(
+    path: str | os.PathLike[str], data: bytes, mode: int = 0o644, size: int = 0
+) -> None:
+    """A reader sees the old file or the new one. `mode` holds whatever the umask is.
+
+    Up to `size`, a hole follows the data.
+    """
     folder, name = os.path.split(path)
     partial = os.path.join(folder, f".{name}.partial")
     with open(partial, "wb") as file:
         file.write(data)
+        file.truncate(max(size, len(data)))
         file.flush()
         os.fchmod(file.fileno(), mode)
         os.fsync(file.fileno())

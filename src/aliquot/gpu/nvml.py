@@ -3,7 +3,7 @@
 import ctypes
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import pynvml
@@ -20,6 +20,11 @@ _LIBRARY_FOLDERS = (
     "lib64",
     f"lib/{_TRIPLET}",
     "usr/lib",
+)
+_PROCESS_LISTS = (
+    pynvml.nvmlDeviceGetComputeRunningProcesses,
+    pynvml.nvmlDeviceGetGraphicsRunningProcesses,
+    pynvml.nvmlDeviceGetMPSComputeRunningProcesses,
 )
 
 
@@ -55,14 +60,38 @@ def read_driver(driver_root: str | None = None) -> Driver:
         return Driver(pynvml.nvmlSystemGetDriverVersion(), simulated, cards, unreadable)
 
 
-def process_memory_mib(uuid: str, pid: int) -> int | None:
-    """The driver's own figure for one process, which the limiter does not alter."""
-    with _session(None):
-        handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
-        for process in pynvml.nvmlDeviceGetComputeRunningProcesses(handle):
-            if process.pid == pid:
-                return process.usedGpuMemory and int(process.usedGpuMemory // MIB)
-    return 0
+class ProcessMeter:
+    """The driver's own figure for each process, which the limiter does not alter."""
+
+    def __init__(self, driver_root: str | None = None) -> None:
+        self._driver_root = driver_root
+        self._session: ExitStack | None = None
+
+    def __call__(self, uuid: str) -> dict[int, int]:
+        """MiB by PID, rounded up. A process whose figure is hidden is left out."""
+        if self._session is None:
+            session = ExitStack()
+            session.enter_context(_session(self._driver_root))
+            self._session = session
+        try:
+            handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+            lists = [_if_supported(call, handle) or () for call in _PROCESS_LISTS]
+        except pynvml.NVMLError as error:
+            raise UnavailableError(
+                f"NVML does not list the processes on {uuid}: {error}"
+            ) from error
+        figures: dict[int, int] = {}
+        for process in (process for found in lists for process in found if process.usedGpuMemory):
+            figures[process.pid] = max(
+                figures.get(process.pid, 0), -(-process.usedGpuMemory // MIB)
+            )
+        return figures
+
+    def rest(self) -> None:
+        """Lets go of the driver until the next call."""
+        session, self._session = self._session, None
+        if session:
+            session.close()
 
 
 @contextmanager

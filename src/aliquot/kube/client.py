@@ -93,6 +93,9 @@ class Client:
         headers = {"Content-Type": "application/merge-patch+json"}
         await self._call("PATCH", path, content=msgspec.json.encode(patch), headers=headers)
 
+    async def create(self, resource: str, namespace: str, body: Object) -> None:
+        await self._call("POST", object_path(resource, "", namespace).rstrip("/"), json=body)
+
     async def bind(self, pod: Object, node: str) -> None:
         """`pod` is the Binding's metadata. Its annotations land together with the node's name."""
         binding = {"apiVersion": "v1", "kind": "Binding", "metadata": pod, "target": {"name": node}}

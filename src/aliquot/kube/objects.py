@@ -32,6 +32,7 @@ class LivePod(NamedTuple):
     request: Request | None
     has_assignment: bool
     assignment: Assignment | None  # None also if it cannot be read
+    running: tuple[tuple[str, str], ...] = ()  # containers' names, with the runtime's ids
 
     @property
     def holds_gpus(self) -> bool:
@@ -60,6 +61,12 @@ def live_pod(pod: Object) -> LivePod:
         request=_annotation(metadata, names.REQUEST_ANNOTATION, Request),
         has_assignment=names.ASSIGNMENT_ANNOTATION in metadata.get("annotations", {}),
         assignment=_annotation(metadata, names.ASSIGNMENT_ANNOTATION, Assignment),
+        running=tuple(
+            (status["name"], status["containerID"].rpartition("/")[2])
+            for key in ("initContainerStatuses", "containerStatuses")
+            for status in pod.get("status", {}).get(key, ())
+            if "running" in status.get("state", {}) and "containerID" in status
+        ),
     )
 
 

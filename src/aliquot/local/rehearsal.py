@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from aliquot.enforce.libraries import LIMITER
+from aliquot.local.preload import prepare_slice, showing_only
 from aliquot.local.scratch import Scratch
 from aliquot.local.sim import create_driver_root, using_driver
 from aliquot.local.sim_cards import SimulatedCard
-from aliquot.local.slices import prepare_slice, showing_only
 from aliquot.model.assignment import Slice
 from aliquot.model.errors import UnavailableError
 from aliquot.model.grant import GrantedGpu

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from aliquot.enforce.files import make_folder, write_atomically
 from aliquot.enforce.libraries import SIMULATOR, library_path
+from aliquot.enforce.slice_folder import write_empty_usage
 from aliquot.local.scratch import Scratch, prepended
 from aliquot.local.sim_cards import LONGEST_NAME_BYTES, SimulatedCard
 from aliquot.local.tree import run_tree
 from aliquot.model.errors import BadInputError
 from aliquot.model.grant import MAX_GPUS, uuid_text
-from aliquot.model.usage import empty_usage
 
 LIBRARIES = "usr/lib64"
 DEVICES = "dev/aliquot-sim"
@@ -45,7 +45,7 @@ def create_driver_root(root: Path, cards: Sequence[SimulatedCard], machine_name:
     for library in SIMULATOR:
         (root / LIBRARIES / library).symlink_to(library_path(library))
     (root / LIBRARIES / "libcuda.so").symlink_to("libcuda.so.1")
-    write_atomically(root / DEVICES / "memory", empty_usage(), mode=0o666)
+    write_empty_usage(root / DEVICES / "memory")
     uuids = []
     for number, card in enumerate(cards):
         uuid = hashlib.sha256(os.fsencode(f"{machine_name}/{number}")).digest()[:16]

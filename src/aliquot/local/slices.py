@@ -2,13 +2,17 @@
 
 import os
 
-from aliquot.enforce.libraries import LIMITER, library_path
-from aliquot.enforce.slice_folder import CONTAINER_FOLDER, write_slice
-from aliquot.gpu.nvml import Card, read_driver
-from aliquot.local.scratch import Scratch, prepended
+from aliquot.enforce.correction import Corrector
+from aliquot.enforce.libraries import LIMITER
+from aliquot.enforce.slice_folder import CONTAINER_FOLDER
+from aliquot.gpu.nvml import Card, ProcessMeter, read_driver
+from aliquot.local.preload import prepare_slice
+from aliquot.local.scratch import Scratch
 from aliquot.local.tree import run_tree
 from aliquot.model.errors import BadInputError, UnavailableError
-from aliquot.model.grant import Grant, GrantedGpu
+from aliquot.model.grant import GrantedGpu
+
+MEASURING_PAUSE_SECONDS = 0.05
 
 
 def run_in_slice(command: list[str], memory_mib: int, gpu: str | None) -> int:
@@ -26,19 +30,14 @@ def run_in_slice(command: list[str], memory_mib: int, gpu: str | None) -> int:
     environment = prepare_slice(
         scratch.path, (GrantedGpu(card.uuid, memory_mib),), dict(os.environ)
     )
-    return run_tree(command, environment, scratch.remove)
-
-
-def prepare_slice(folder: str, grant: Grant, environment: dict[str, str]) -> dict[str, str]:
-    """Returns the environment for the slice's processes. The limiter looks beside its own path."""
-    write_slice(folder, grant)
-    limiter = os.path.join(folder, LIMITER)
-    os.symlink(library_path(LIMITER), limiter)
-    return showing_only([gpu.uuid for gpu in grant], prepended(environment, "LD_PRELOAD", limiter))
-
-
-def showing_only(uuids: list[str], environment: dict[str, str]) -> dict[str, str]:
-    return environment | {"CUDA_VISIBLE_DEVICES": ",".join(uuids)}
+    corrector = Corrector(ProcessMeter())
+    corrector.run_round([scratch.path])
+    return run_tree(
+        command,
+        environment,
+        scratch.remove,
+        beside=lambda: corrector.run_for_ever(scratch.path, MEASURING_PAUSE_SECONDS),
+    )
 
 
 def _choose_card(gpu: str | None) -> Card:

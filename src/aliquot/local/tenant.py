@@ -9,8 +9,12 @@ import os
 import sys
 
 from aliquot.gpu import cuda
-from aliquot.gpu.nvml import process_memory_mib
+from aliquot.gpu.nvml import ProcessMeter
 from aliquot.model.quantity import MIB
+
+
+def own_mib(device: cuda.Device) -> int:
+    return ProcessMeter()(device.uuid).get(os.getpid(), 0)
 
 
 def grow(device: cuda.Device, target_mib: int) -> bool:
@@ -19,7 +23,7 @@ def grow(device: cuda.Device, target_mib: int) -> bool:
         device.make_current()
     except cuda.GpuOutOfMemoryError:
         return True
-    missing_mib = target_mib - (process_memory_mib(device.uuid, os.getpid()) or 0)
+    missing_mib = target_mib - own_mib(device)
     piece_mib, refused = 1 << 20, False
     while piece_mib >= 2:
         try:
@@ -36,7 +40,7 @@ def main() -> None:
     outcomes = []
     for device, target in zip(cuda.devices(), sys.argv[1:], strict=True):
         refused = grow(device, int(target))
-        allocated = process_memory_mib(device.uuid, os.getpid())
+        allocated = own_mib(device)
         outcomes.append([device.total_bytes // MIB, allocated, refused])
     print(json.dumps(outcomes), flush=True)
     sys.stdin.read()

@@ -7,6 +7,7 @@ and stays while there are any, because they still need the folder that the comma
 import ctypes
 import os
 import signal
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
@@ -29,8 +30,16 @@ _AWAITED = _FORWARDED | {signal.SIGCHLD}
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 
 
-def run_tree(command: list[str], environment: dict[str, str], clean_up: Callable[[], None]) -> int:
-    """Returns the command's exit status, or 128 plus its signal."""
+def run_tree(
+    command: list[str],
+    environment: dict[str, str],
+    clean_up: Callable[[], None],
+    beside: Callable[[], None] | None = None,
+) -> int:
+    """Returns the command's exit status, or 128 plus its signal.
+
+    `beside` runs in a thread of the keeper's for as long as the tree lives.
+    """
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
     reading, writing = os.pipe()
@@ -38,7 +47,7 @@ def run_tree(command: list[str], environment: dict[str, str], clean_up: Callable
     keeper = os.fork()
     if keeper == 0:
         os.close(reading)
-        _Keeper(front, writing, clean_up).keep(command, environment)
+        _Keeper(front, writing, clean_up).keep(command, environment, beside)
     os.close(writing)
     outcome = _forward_signals_until_told(keeper, reading)
     if outcome < 0:
@@ -66,15 +75,21 @@ class _Keeper:
         self._writing = writing
         self._clean_up = clean_up
 
-    def keep(self, command: list[str], environment: dict[str, str]) -> NoReturn:
+    def keep(
+        self, command: list[str], environment: dict[str, str], beside: Callable[[], None] | None
+    ) -> NoReturn:
         try:
             libc = ctypes.CDLL(None)
             libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
             libc.prctl(_PR_SET_PDEATHSIG, signal.SIGCHLD, 0, 0, 0)
+            inherited = _open_descriptors()
+            if beside:
+                threading.Thread(target=beside, daemon=True).start()
             outcome = self._run(command, environment)
             if _has_living_children():
                 self._tell(outcome)
-                os.closerange(0, os.sysconf("SC_OPEN_MAX"))
+                for descriptor in inherited:  # or a pipeline would wait for us
+                    os.close(descriptor)
                 with suppress(ChildProcessError):
                     while True:
                         os.wait()
@@ -117,3 +132,8 @@ def _has_living_children() -> bool:
     except ChildProcessError:
         return False
     return True
+
+
+def _open_descriptors() -> list[int]:
+    listed = os.listdir("/proc/self/fd")
+    return [int(name) for name in listed if os.path.lexists(f"/proc/self/fd/{name}")]

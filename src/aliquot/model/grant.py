@@ -1,4 +1,4 @@
-"""One container's limits, as the limiter reads them (`native/limiter/grant_format.h`).
+"""One container's limits, as the limiter reads them (`native/limiter/grant.h`).
 
 `aliquot run` imports this, so it keeps to the parts of the standard library that load quickly.
 """
@@ -12,11 +12,14 @@ MAGIC = b"ALQGRANT"
 VERSION = 1
 MAX_GPUS = 16
 
-# No call reports what a context takes, so the limiter charges this estimate.
-CONTEXT_MIB = 336
+# No call reports what a context takes, so the limiter charges this until NVML has been asked.
+CONTEXT_MIB = 320
+# Kept free inside the slice for what the driver allocates with no call that could be refused.
+HEADROOM_MIB = 64
+SMALLEST_USEFUL_MIB = CONTEXT_MIB + HEADROOM_MIB
 
 HEADER = struct.Struct("<8sII48x")
-ENTRY = struct.Struct("<16sIII36x")
+ENTRY = struct.Struct("<16sIIII32x")
 
 
 class GrantedGpu(NamedTuple):
@@ -24,6 +27,7 @@ class GrantedGpu(NamedTuple):
     memory_mib: int
     compute_percent: int | None = None
     context_mib: int = CONTEXT_MIB
+    headroom_mib: int = HEADROOM_MIB
 
 
 Grant = tuple[GrantedGpu, ...]
@@ -31,7 +35,13 @@ Grant = tuple[GrantedGpu, ...]
 
 def encode_grant(grant: Grant) -> bytes:
     entries = (
-        ENTRY.pack(uuid_bytes(gpu.uuid), gpu.memory_mib, gpu.compute_percent or 0, gpu.context_mib)
+        ENTRY.pack(
+            uuid_bytes(gpu.uuid),
+            gpu.memory_mib,
+            gpu.compute_percent or 0,
+            gpu.context_mib,
+            gpu.headroom_mib,
+        )
         for gpu in grant
     )
     return HEADER.pack(MAGIC, VERSION, len(grant)) + b"".join(entries)
@@ -46,8 +56,8 @@ def decode_grant(data: bytes) -> Grant:
     except struct.error as error:
         raise FormatError("the Grant is cut short") from error
     return tuple(
-        GrantedGpu(uuid_text(uuid), memory, compute or None, context)
-        for uuid, memory, compute, context in entries
+        GrantedGpu(uuid_text(uuid), memory, compute or None, *estimates)
+        for uuid, memory, compute, *estimates in entries
     )
 
 
@@ -64,3 +74,12 @@ def uuid_bytes(text: str) -> bytes:
     if len(raw) != 16:
         raise FormatError(f"{text!r} is not a GPU's UUID")
     return raw
+
+
+def why_too_small(memory_mib: int) -> str | None:
+    if memory_mib >= SMALLEST_USEFUL_MIB:
+        return None
+    return (
+        f"{memory_mib} MiB has no room for a CUDA context, which needs {SMALLEST_USEFUL_MIB} MiB; "
+        "ask for more"
+    )

@@ -18,11 +18,23 @@ class Gpu(Value, frozen=True, kw_only=True):
         return self.memory_mib - self.reserved_mib
 
 
+class Sighting(Value, frozen=True, kw_only=True):
+    """What the agent found in a running container that should be limited."""
+
+    limiter: bool
+    problem: str = ""
+
+
+def sighting_key(pod_uid: str, container: str) -> str:
+    return f"{pod_uid}/{container}"
+
+
 class Inventory(Value, frozen=True, kw_only=True):
     gpus: tuple[Gpu, ...]
     driver_version: str = ""
     simulated: bool = False
     withheld: str | None = None  # why nothing new may be placed on the node
+    sightings: dict[str, Sighting] = {}
 
     def gpu(self, uuid: str) -> Gpu | None:
         return next((gpu for gpu in self.gpus if gpu.uuid == uuid), None)

@@ -1,6 +1,7 @@
-"""What a container's processes hold, as the limiter writes it (`native/common/usage_format.h`).
+"""What a container's processes hold, and what NVML says of that (`native/common/usage_format.h`).
 
-A tenant can write to this file, so its contents are never more than a claim.
+The limiter writes the Usage file. A tenant can too, so its contents are never more than a claim.
+The Measured file answers it, and is read-only to the tenant.
 """
 
 import struct
@@ -10,34 +11,84 @@ from aliquot.model.errors import FormatError
 from aliquot.model.grant import MAX_GPUS
 
 MAGIC = b"ALQUSAGE"
+MEASURED_MAGIC = b"ALQMEASR"
 VERSION = 1
 SLOTS = 1024
 
 HEADER = struct.Struct("<8sII48x")
-SLOT = struct.Struct("<QI52x" + "I4x" * MAX_GPUS)
-SIZE = HEADER.size + SLOTS * SLOT.size
+SLOT_HEAD = struct.Struct("<QI52x")
+ACCOUNT = struct.Struct("<10I24x")
+SLOT_SIZE = SLOT_HEAD.size + MAX_GPUS * ACCOUNT.size
+SIZE = HEADER.size + SLOTS * SLOT_SIZE
+
+ROUND_BEGAN = struct.Struct("<q")
+ROUND_BEGAN_OFFSET = 16
+CORRECTION = struct.Struct("<iI")
+MEASURED_SIZE = HEADER.size + MAX_GPUS * SLOTS * CORRECTION.size
+
+
+class Account(NamedTuple):
+    """One process on one GPU. The header has each field's meaning."""
+
+    held_mib: int
+    asked_mib: int
+    frees_under_way: int
+    frees_begun: int
+    stamp: int
+    context_mib: int
+    unattributed_mib: int
+    inexact_mib: int
+    exported_mib: int
+    imported_mib: int
 
 
 class Holding(NamedTuple):
-    """One slot. It counts only while its process holds a lock on the byte at `offset`."""
+    """One slot. It counts only while its process holds a lock on the byte at `slot_offset`."""
 
-    offset: int
+    slot: int
     pid_namespace: int
     pid: int
-    held_mib: tuple[int, ...]  # for each GPU, in the Grant's order
+    accounts: tuple[Account, ...]  # in the Grant's order
 
 
-def empty_usage() -> bytes:
-    return HEADER.pack(MAGIC, VERSION, 0).ljust(SIZE, b"\0")
+class Correction(NamedTuple):
+    mib: int
+    stamp: int
+
+    def holds_for(self, account: Account) -> bool:
+        return self.stamp >> 16 == account.stamp >> 16
 
 
-def decode_usage(data: bytes) -> list[Holding]:
-    if len(data) < SIZE or HEADER.unpack_from(data)[:2] != (MAGIC, VERSION):
+def empty_header(magic: bytes) -> bytes:
+    """Zeroes follow it, up to the file's size."""
+    return HEADER.pack(magic, VERSION, 0)
+
+
+def slot_offset(slot: int) -> int:
+    return HEADER.size + slot * SLOT_SIZE
+
+
+def correction_offset(gpu: int, slot: int) -> int:
+    return HEADER.size + (gpu * SLOTS + slot) * CORRECTION.size
+
+
+def slots_in_use(header: bytes, file_size: int) -> int:
+    if len(header) < HEADER.size or file_size < SIZE:
+        raise FormatError("the Usage file is cut short")
+    magic, version, slots = HEADER.unpack(header)
+    if (magic, version) != (MAGIC, VERSION):
         raise FormatError(f"this is not a Usage file of version {VERSION}")
+    return min(int(slots), SLOTS)
+
+
+def decode_slots(data: bytes, gpus: int) -> list[Holding]:
+    """`data` follows the header. Slots that hold nothing are left out."""
     holdings = []
-    for index in range(min(HEADER.unpack_from(data)[2], SLOTS)):
-        offset = HEADER.size + index * SLOT.size
-        pid_namespace, pid, *held = SLOT.unpack_from(data, offset)
-        if any(held):
-            holdings.append(Holding(offset, pid_namespace, pid, tuple(held)))
+    for slot in range(len(data) // SLOT_SIZE):
+        first = slot * SLOT_SIZE + SLOT_HEAD.size
+        fields = ACCOUNT.iter_unpack(data[first : first + gpus * ACCOUNT.size])
+        accounts = tuple(map(Account._make, fields))
+        if any(account.held_mib or account.imported_mib for account in accounts):
+            pid_namespace, pid = SLOT_HEAD.unpack_from(data, slot * SLOT_SIZE)
+            holdings.append(Holding(slot, pid_namespace, pid, accounts))
     return holdings

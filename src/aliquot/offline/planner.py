@@ -9,6 +9,7 @@ from aliquot.admission.kinds import POD
 from aliquot.admission.policy import Namespace
 from aliquot.model.assignment import Assignment
 from aliquot.model.errors import FieldError, RefusedError
+from aliquot.model.grant import why_too_small
 from aliquot.model.podspec import field_at
 from aliquot.model.request import Request
 from aliquot.offline.cluster_file import Cluster, Node
@@ -83,7 +84,11 @@ class _Planner:
             pods = [
                 pod for pod, _ in self._replicas(manifest, self._constraints(manifest, template))
             ]
-            refused = outline._replace(status="refused", reason=reason, warnings=tuple(warnings))
+            place = (
+                f"{manifest.document.place(error.path)}: {error.path[-1] if error.path else ''} "
+            )
+            others = tuple(warning for warning in warnings if not warning.startswith(place))
+            refused = outline._replace(status="refused", reason=reason, warnings=others)
             return [refused._replace(name=pod) for pod in pods or [manifest.name]]
 
         template = field_at(admission.object, manifest.kind.pod_path)
@@ -144,4 +149,15 @@ class _Planner:
         self._ledger.book(str(self._placed), name, assignment)
         for resource in self._left[name]:
             self._left[name][resource] -= constraints.demand[resource]
-        return pod._replace(status="placed", node=self._nodes[name], assignment=assignment)
+        # A fraction's size is known only now.
+        warnings = pod.warnings + tuple(
+            f"container {piece.container}: {problem}"
+            for piece in assignment.slices
+            if piece.needs_limiter and (problem := why_too_small(piece.memory_mib))
+        )
+        return pod._replace(
+            status="placed",
+            warnings=tuple(dict.fromkeys(warnings)),
+            node=self._nodes[name],
+            assignment=assignment,
+        )

@@ -6,8 +6,9 @@ from typing import Any
 from aliquot.kube.client import Client
 from aliquot.kube.kubeconfig import ClusterChoice
 from aliquot.kube.objects import NODES, OUR_PODS, LiveNode, LivePod, live_node, live_pod
+from aliquot.model.assignment import Slice
 from aliquot.model.errors import BadInputError
-from aliquot.model.inventory import Gpu
+from aliquot.model.inventory import Gpu, sighting_key
 from aliquot.model.validation import suggestion
 from aliquot.placement.ledger import Ledger, NodeBooks
 from aliquot.placement.load import pod_load
@@ -71,11 +72,11 @@ def _gpu(gpu: Gpu, books: NodeBooks, pods: list[LivePod]) -> Report:
         "bookedMiB": books.load(gpu).memory_mib,
         "bookedComputePercent": books.load(gpu).compute_percent,
         "withheld": gpu.withheld,
-        "pods": [tenant for pod in pods if (tenant := _tenant(pod, gpu))],
+        "pods": [tenant for pod in pods if (tenant := _tenant(pod, gpu, books))],
     }
 
 
-def _tenant(pod: LivePod, gpu: Gpu) -> Report | None:
+def _tenant(pod: LivePod, gpu: Gpu, books: NodeBooks) -> Report | None:
     slices = [s for s in (pod.assignment.slices if pod.assignment else ()) if s.uuid == gpu.uuid]
     if not slices:
         return None
@@ -83,7 +84,17 @@ def _tenant(pod: LivePod, gpu: Gpu) -> Report | None:
         "namespace": pod.namespace,
         "name": pod.name,
         "bookedMiB": pod_load(slices)[gpu.uuid].memory_mib,
-        "slices": [piece.as_report() for piece in slices],
+        "slices": [piece.as_report() | _seen(pod, piece, books) for piece in slices],
+    }
+
+
+def _seen(pod: LivePod, piece: Slice, books: NodeBooks) -> Report:
+    """`limiter` is null until the agent has looked into the running container."""
+    sightings = books.inventory.sightings if books.inventory else {}
+    sighting = sightings.get(sighting_key(pod.key, piece.container))
+    return {
+        "limiter": sighting and sighting.limiter,
+        "problem": sighting.problem if sighting else "",
     }
 
 

@@ -1,7 +1,7 @@
 """The layout of `kubectl inspect cgpu`, which users' scripts parse."""
 
 from aliquot.model.quantity import MIB_PER_GIB
-from aliquot.views.plan import Report
+from aliquot.views.plan import Report, is_unenforced, pod_name
 from aliquot.views.text import table
 
 _RULE = "-" * 46
@@ -41,7 +41,11 @@ def _details(node: Report) -> list[str]:
         ["Total :", str(total), *padding],
     ]
     head = table([["NAME:", node["name"]], ["IPADDRESS:", node["address"] or "-"]])
-    return [*head, "", *table(rows), _RULE, ""]
+    unenforced = sorted(
+        {pod_name(pod) for gpu in gpus for pod in gpu["pods"] if is_unenforced(pod)}
+    )
+    notes = [f"Unenforced: {', '.join(unenforced)}"] if unenforced else []
+    return [*head, "", *table(rows), *notes, _RULE, ""]
 
 
 def _usage(gpus: list[Report]) -> tuple[int, int]:

@@ -1,6 +1,6 @@
 """`inspect` as text."""
 
-from aliquot.views.plan import SLICE_COLUMNS, Report, pod_name, slice_cells
+from aliquot.views.plan import SLICE_COLUMNS, Report, is_unenforced, pod_name, slice_cells
 from aliquot.views.text import bar, printable, table
 
 _BAR_WIDTH = 20
@@ -19,7 +19,7 @@ def inspect_text(report: Report, details: bool) -> list[str]:
 
 def _card_row(node: Report, gpu: Report) -> list[object]:
     withheld = node["withheld"] or gpu["withheld"]
-    unenforced = sum(not piece["enforced"] for pod in gpu["pods"] for piece in pod["slices"])
+    unenforced = sum(map(is_unenforced, gpu["pods"]))
     notes = [f"{unenforced} unenforced"] * bool(unenforced)
     notes += [f"not offered: {withheld}"] * bool(withheld)
     return [

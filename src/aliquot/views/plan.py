@@ -44,5 +44,17 @@ def pod_name(pod: Report) -> str:
 
 def slice_cells(piece: Report, gpu: int) -> list[object]:
     compute = f"{piece['computePercent']}%" if piece["computePercent"] else "-"
-    kind = "whole GPU" if piece["whole"] else "enforced" if piece["enforced"] else "unenforced"
-    return [piece["container"], gpu, f"{piece['memoryMiB']} MiB", compute, kind]
+    return [piece["container"], gpu, f"{piece['memoryMiB']} MiB", compute, isolation(piece)]
+
+
+def isolation(piece: Report) -> str:
+    """A live slice is called enforced only once the limiter has been seen in its container."""
+    if piece["whole"] or not piece["enforced"]:
+        return "whole GPU" if piece["whole"] else "unenforced"
+    if piece.get("limiter", True) is None:
+        return "not yet seen"
+    return "enforced" if piece.get("limiter", True) else f"unenforced: {piece['problem']}"
+
+
+def is_unenforced(pod: Report) -> bool:
+    return any(isolation(piece).startswith("unenforced") for piece in pod["slices"])

@@ -5,6 +5,7 @@ import io
 import json
 import re
 import subprocess
+import sys
 import tarfile
 from pathlib import Path
 
@@ -24,11 +25,28 @@ def build_tenant_image(folder):
     applets = subprocess.check_output([busybox, "--list"], text=True).split()
     files |= {f"bin/{applet}": "busybox" for applet in applets}
     files |= {"bin/busybox": busybox.read_bytes(), "bin/probe": probe.read_bytes()}
+    files |= _other_c_libraries(folder)
+    files |= {"etc/passwd": b"root:x:0:0::/:/bin/sh\nuser:x:1000:1000::/:/bin/sh\n"}
+    files |= {"etc/group": b"root:x:0:\nuser:x:1000:\n"}
+    files["kernel.ptx"] = b".global .b8 table[500000000]; .entry spin() {}"
     # As in NVIDIA's own images.
     variables = ["PATH=/usr/bin:/bin", "NVIDIA_VISIBLE_DEVICES=all"]
     archive = folder / "tenant.tar"
     archive.write_bytes(_oci_archive(_tar(files), {"Cmd": UNTIL_STOPPED, "Env": variables}))
     return archive
+
+
+def _other_c_libraries(folder):
+    """glibc 2.17 under /old, and a program that is linked against musl. busybox is static."""
+    names = ("ld-2.17.so", "libc.so.6", "libdl.so.2", "libpthread.so.0")
+    files = {f"old/{name}": (downloads.old_glibc() / name).read_bytes() for name in names}
+    (folder / "hello.c").write_text(
+        '#include <stdio.h>\nint main(void) { return puts("musl") < 0; }\n'
+    )
+    compiler = [sys.executable, "-m", "ziglang", "cc", "-target", "x86_64-linux-musl", "-dynamic"]
+    build.compile_c(compiler, folder / "hello", [str(folder / "hello.c")])
+    musl = (downloads.musl() / "lib/ld-musl-x86_64.so.1").read_bytes()
+    return files | {"bin/hello": (folder / "hello").read_bytes(), "lib/ld-musl-x86_64.so.1": musl}
 
 
 def _oci_archive(layer, settings):

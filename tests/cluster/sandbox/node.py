@@ -1,4 +1,7 @@
-"""A real kubelet and containerd, with mounts and cgroups of their own."""
+"""A real kubelet and containerd, with mounts and cgroups of their own.
+
+A node with `no-cdi` in its name has CDI turned off.
+"""
 
 import json
 import resource
@@ -22,7 +25,7 @@ version = 2
 disabled_plugins = ["io.containerd.internal.v1.opt", "io.containerd.snapshotter.v1.aufs"]
 [plugins."io.containerd.grpc.v1.cri"]
 sandbox_image = "{image}"
-enable_cdi = true
+enable_cdi = {enable_cdi}
 restrict_oom_score_adj = true
 disable_apparmor = true
 disable_cgroup = {disable_cgroup}
@@ -86,6 +89,7 @@ class Node:
         config.write_text(
             CONTAINERD.format(
                 image=IMAGE,
+                enable_cdi=json.dumps("no-cdi" not in self.name),
                 disable_cgroup=json.dumps(not self._controllers),
                 plugins=downloads.container_tools() / "usr/lib/cni",
                 folder=self.folder,

@@ -18,7 +18,7 @@ _VERBS = {
         "nodes": _FOLLOW,
         "namespaces": ["get"],
     },
-    AGENT: {"pods": _FOLLOW, "nodes": [*_FOLLOW, "patch"]},
+    AGENT: {"pods": _FOLLOW, "nodes": [*_FOLLOW, "patch"], "events": ["create"]},
 }
 # The stock scheduler shares a pod, and so an account, with `control`.
 _SCHEDULER_ROLES = ("system:kube-scheduler", "system:volume-scheduler")

@@ -11,8 +11,9 @@ struct grant_gpu {
     CUuuid uuid;
     uint32_t memory_mib;
     uint32_t compute_percent; /* 0: none was asked for */
-    uint32_t context_mib;     /* what one context is charged */
-    uint8_t spare[36];
+    uint32_t context_mib;     /* what one context is charged until it has been measured */
+    uint32_t headroom_mib;
+    uint8_t spare[32];
 };
 
 /* The file ends after `gpu_count` entries. Their order is that of a Usage slot's charges. */
@@ -23,3 +24,6 @@ struct grant_file {
     uint8_t spare[48];
     struct grant_gpu gpus[MAX_GPUS];
 };
+
+/* Returns NULL, or why the file cannot be used. */
+const char *read_grant(const char *path, struct grant_file *grant);

@@ -1,0 +1,33 @@
+/* This process's account with its slice. Only for a GPU that it has entered. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "sizes.h"
+#include "usage_format.h"
+
+/* Takes no lock and makes no system call, and so may refuse although there is room. */
+bool try_reserve(unsigned gpu, uint32_t mib);
+
+/* Before it refuses, it frees what is idle or dead, and lets a due measurement come in. */
+bool reserve(unsigned gpu, uint32_t mib);
+
+/* Ends a reservation, and holds `kept_mib` in its place, whether or not that is more. */
+void settle(unsigned gpu, enum tally tally, uint32_t reserved_mib, uint32_t kept_mib);
+void release(unsigned gpu, enum tally tally, uint32_t mib);
+void change_tally(unsigned gpu, enum tally tally, int64_t mib);
+
+/* For after the driver has taken more than was reserved. */
+enum borrowing { NONE_OF_THE_HEADROOM = 0, HALF_OF_THE_HEADROOM = 1, ALL_OF_THE_HEADROOM = 2 };
+bool is_within_limit(unsigned gpu, enum borrowing borrowing);
+
+/* Around the driver's free and our release, between which NVML and the account disagree. */
+void begin_free(unsigned gpu);
+void end_free(unsigned gpu);
+
+/* The driver has taken or given back memory of a size that only NVML can tell. */
+void ask_to_be_measured(unsigned gpu);
+void void_measurement(unsigned gpu);
+
+/* What the whole slice holds. With `current`, first brings this process's part up to date. */
+uint64_t charged_bytes(unsigned gpu, bool current);

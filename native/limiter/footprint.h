@@ -1,0 +1,14 @@
+#pragma once
+
+#include "pools.h"
+#include "usage_format.h"
+
+/* The most that a graph's allocation nodes hold at once on each GPU, and the store it comes from.
+ */
+struct footprint {
+    bool allocates;
+    struct pool *pools[MAX_GPUS];
+    uint32_t mib[MAX_GPUS];
+};
+
+CUresult measure_footprint(CUgraph graph, struct footprint *footprint);

@@ -1,0 +1,230 @@
+/* A graph's allocation nodes take no memory until it is uploaded or launched. A launch cannot be
+ * undone, so all that it may need is reserved before. */
+#include <stdlib.h>
+
+#include "charges.h"
+#include "driver.h"
+#include "footprint.h"
+#include "holdings.h"
+#include "pools.h"
+#include "slice.h"
+#include "unseen.h"
+
+struct executable {
+    struct holding holding;
+    struct footprint footprint;
+};
+
+/* The graph whose memory is in place on each GPU, and how large the store was then. */
+static struct {
+    _Atomic(CUgraphExec) exec;
+    _Atomic uint64_t store_bytes;
+} resident[MAX_GPUS];
+
+static CUresult check_node(const CUallocationNode *node) {
+    CUdevice device;
+    unsigned gpu;
+    if (!node || !device_at(node->properties.head.location, &device) ||
+        slice_gpu_of_device(device, &gpu) != CUDA_SUCCESS || gpu == NO_GPU)
+        return CUDA_SUCCESS;
+    return node->bytes > slice_limits(gpu)->memory_mib * MIB ? CUDA_ERROR_OUT_OF_MEMORY
+                                                             : CUDA_SUCCESS;
+}
+
+static const CUallocationNode *allocation_in(const CUgraphNodeParams *parameters) {
+    return parameters && parameters->type == CU_NODE_ALLOCATE ? &parameters->allocation : NULL;
+}
+
+#define ADD_NODE(allocation, ...) (check_node(allocation) ?: CALL_CUDA(__VA_ARGS__))
+
+CUresult cuGraphAddMemAllocNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after,
+                                size_t after_count, CUallocationNode *parameters) {
+    return ADD_NODE(parameters, cuGraphAddMemAllocNode, node, graph, after, after_count,
+                    parameters);
+}
+
+CUresult cuGraphAddNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after,
+                        size_t after_count, CUgraphNodeParams *parameters) {
+    return ADD_NODE(allocation_in(parameters), cuGraphAddNode, node, graph, after, after_count,
+                    parameters);
+}
+
+CUresult cuGraphAddNode_v2(CUgraphNode *node, CUgraph graph, const CUgraphNode *after,
+                           const void *edges, size_t after_count, CUgraphNodeParams *parameters) {
+    return ADD_NODE(allocation_in(parameters), cuGraphAddNode_v2, node, graph, after, edges,
+                    after_count, parameters);
+}
+
+CUresult cuGraphAddNode_v3(CUgraphNode *node, CUgraph graph, const CUgraphNode *after,
+                           const void *edges, size_t after_count, CUgraphNodeParams *parameters) {
+    return ADD_NODE(allocation_in(parameters), cuGraphAddNode_v3, node, graph, after, edges,
+                    after_count, parameters);
+}
+
+/* Stores NULL for a graph that allocates nothing. */
+static CUresult measure(CUgraph graph, struct executable **executable) {
+    struct footprint footprint;
+    CUresult result = measure_footprint(graph, &footprint);
+    *executable = NULL;
+    if (result != CUDA_SUCCESS || !footprint.allocates)
+        return result;
+    if (!(*executable = malloc(sizeof **executable)))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    (*executable)->footprint = footprint;
+    return CUDA_SUCCESS;
+}
+
+static CUresult remember(struct executable *executable, const CUgraphExec *exec, CUresult result) {
+    if (result == CUDA_SUCCESS && executable) {
+        executable->holding = (struct holding){.kind = GRAPH_EXEC, .key = (uintptr_t)*exec};
+        holding_put(&executable->holding);
+    } else {
+        free(executable);
+    }
+    expect_unseen_memory();
+    return result;
+}
+
+/* Near the limit, a graph that ran last needs nothing new. Any other first has the store emptied:
+ * what earlier graphs in its stream hold could be reused, but the driver does not promise it. */
+static bool reserve_on(unsigned gpu, const struct footprint *footprint, CUgraphExec exec,
+                       CUstream stream, uint32_t *reserved_mib) {
+    uint32_t mib = footprint->mib[gpu];
+    if (try_reserve(gpu, mib)) {
+        *reserved_mib = mib;
+        return true;
+    }
+    if (exec && resident[gpu].exec == exec &&
+        pool_size_bytes(footprint->pools[gpu]) >= resident[gpu].store_bytes)
+        return true;
+    finish_stream(stream);
+    pool_trim(footprint->pools[gpu]);
+    if (!reserve(gpu, mib))
+        return false;
+    *reserved_mib = mib;
+    return true;
+}
+
+static CUresult reserve_footprint(const struct footprint *footprint, CUgraphExec exec,
+                                  CUstream stream, uint32_t reserved_mib[MAX_GPUS]) {
+    for (unsigned gpu = 0; gpu < MAX_GPUS; gpu++)
+        if (footprint->pools[gpu] && !reserve_on(gpu, footprint, exec, stream, &reserved_mib[gpu]))
+            return CUDA_ERROR_OUT_OF_MEMORY;
+    return CUDA_SUCCESS;
+}
+
+static void settle_footprint(const struct footprint *footprint, CUgraphExec placed,
+                             const uint32_t reserved_mib[MAX_GPUS]) {
+    for (unsigned gpu = 0; gpu < MAX_GPUS; gpu++) {
+        if (footprint->pools[gpu]) {
+            pool_recount(footprint->pools[gpu], reserved_mib[gpu]);
+            resident[gpu].store_bytes = pool_size_bytes(footprint->pools[gpu]);
+            resident[gpu].exec = placed;
+        }
+    }
+}
+
+#define INSTANTIATE(name, ...)                                                                     \
+    __extension__({                                                                                \
+        struct executable *executable_;                                                            \
+        measure(graph, &executable_)                                                               \
+            ?: remember(executable_, exec, CALL_CUDA(name, exec, graph, __VA_ARGS__));             \
+    })
+
+CUresult cuGraphInstantiate(CUgraphExec *exec, CUgraph graph, CUgraphNode *error_node, char *log,
+                            size_t log_size) {
+    return INSTANTIATE(cuGraphInstantiate, error_node, log, log_size);
+}
+
+CUresult cuGraphInstantiate_v2(CUgraphExec *exec, CUgraph graph, CUgraphNode *error_node, char *log,
+                               size_t log_size) {
+    return INSTANTIATE(cuGraphInstantiate_v2, error_node, log, log_size);
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *exec, CUgraph graph, uint64_t flags) {
+    return INSTANTIATE(cuGraphInstantiateWithFlags, flags);
+}
+
+static CUresult instantiate_with(enum entry_point entry, CUgraphExec *exec, CUgraph graph,
+                                 CUinstantiateParams *parameters) {
+    struct executable *executable;
+    uint32_t reserved_mib[MAX_GPUS] = {0};
+    CUresult result = measure(graph, &executable);
+    bool uploads = executable && parameters && parameters->flags & CU_INSTANTIATE_UPLOAD;
+    if (uploads) {
+        CUstream stream = parameters->upload_stream;
+        stream = entry == ENTRY_cuGraphInstantiateWithParams ? stream : per_thread(stream);
+        result = reserve_footprint(&executable->footprint, NULL, stream, reserved_mib);
+    }
+    if (result == CUDA_SUCCESS)
+        result = CALL_VARIANT(cuGraphInstantiateWithParams, entry, exec, graph, parameters);
+    else if (parameters)
+        parameters->result = 1; /* CUDA_GRAPH_INSTANTIATE_ERROR */
+    if (uploads)
+        settle_footprint(&executable->footprint, result == CUDA_SUCCESS ? *exec : NULL,
+                         reserved_mib);
+    return remember(executable, exec, result);
+}
+
+CUresult cuGraphInstantiateWithParams(CUgraphExec *exec, CUgraph graph,
+                                      CUinstantiateParams *parameters) {
+    return instantiate_with(ENTRY_cuGraphInstantiateWithParams, exec, graph, parameters);
+}
+
+CUresult cuGraphInstantiateWithParams_ptsz(CUgraphExec *exec, CUgraph graph,
+                                           CUinstantiateParams *parameters) {
+    return instantiate_with(ENTRY_cuGraphInstantiateWithParams_ptsz, exec, graph, parameters);
+}
+
+static bool footprint_of(CUgraphExec exec, struct footprint *footprint) {
+    if (!holdings_any(GRAPH_EXEC))
+        return false;
+    holdings_lock();
+    struct executable *executable = (struct executable *)holding_find(GRAPH_EXEC, (uintptr_t)exec);
+    if (executable)
+        *footprint = executable->footprint;
+    holdings_unlock();
+    return executable != NULL;
+}
+
+static CUresult place(enum entry_point entry, CUgraphExec exec, CUstream stream,
+                      CUstream true_stream) {
+    struct footprint footprint;
+    int capturing = 0;
+    if (!footprint_of(exec, &footprint) ||
+        (CALL_CUDA(cuStreamIsCapturing, true_stream, &capturing) == CUDA_SUCCESS && capturing))
+        return NOTING_LAUNCH(CALL_VARIANT(cuGraphLaunch, entry, exec, stream));
+    uint32_t reserved_mib[MAX_GPUS] = {0};
+    CUresult result = reserve_footprint(&footprint, exec, true_stream, reserved_mib);
+    if (result == CUDA_SUCCESS)
+        result = NOTING_LAUNCH(CALL_VARIANT(cuGraphLaunch, entry, exec, stream));
+    settle_footprint(&footprint, result == CUDA_SUCCESS ? exec : NULL, reserved_mib);
+    return result;
+}
+
+CUresult cuGraphLaunch(CUgraphExec exec, CUstream stream) {
+    return place(ENTRY_cuGraphLaunch, exec, stream, stream);
+}
+
+CUresult cuGraphLaunch_ptsz(CUgraphExec exec, CUstream stream) {
+    return place(ENTRY_cuGraphLaunch_ptsz, exec, stream, per_thread(stream));
+}
+
+CUresult cuGraphUpload(CUgraphExec exec, CUstream stream) {
+    return place(ENTRY_cuGraphUpload, exec, stream, stream);
+}
+
+CUresult cuGraphUpload_ptsz(CUgraphExec exec, CUstream stream) {
+    return place(ENTRY_cuGraphUpload_ptsz, exec, stream, per_thread(stream));
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec exec) {
+    struct holding *executable = holding_take(GRAPH_EXEC, (uintptr_t)exec);
+    for (unsigned gpu = 0; executable && gpu < MAX_GPUS; gpu++)
+        if (resident[gpu].exec == exec)
+            resident[gpu].exec = NULL;
+    CUresult result = CALL_CUDA(cuGraphExecDestroy, exec);
+    holdings_end(executable, result == CUDA_SUCCESS);
+    pools_recount_all();
+    return result;
+}

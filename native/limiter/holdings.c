@@ -1,0 +1,119 @@
+#include "holdings.h"
+
+#include <pthread.h>
+#include <search.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct {
+    void *tree;
+    struct holding *list;
+    atomic_uint count;
+} kinds[HOLDING_KINDS];
+
+void holdings_lock(void) {
+    pthread_mutex_lock(&lock);
+}
+
+void holdings_unlock(void) {
+    pthread_mutex_unlock(&lock);
+}
+
+static int compare_keys(const void *left, const void *right) {
+    const struct holding *a = left, *b = right;
+    return a->key < b->key ? -1 : a->key > b->key;
+}
+
+struct holding *holding_find(enum holding_kind kind, uint64_t key) {
+    struct holding **found = tfind(&(struct holding){.key = key}, &kinds[kind].tree, compare_keys);
+    return found ? *found : NULL;
+}
+
+struct holding *holding_first(enum holding_kind kind) {
+    return kinds[kind].list;
+}
+
+/* If the host has no memory for the tree, the holding is never found again and stays charged. */
+void holding_link(struct holding *holding) {
+    struct holding **list = &kinds[holding->kind].list;
+    struct holding **node = tsearch(holding, &kinds[holding->kind].tree, compare_keys);
+    if (node)
+        *node = holding;
+    if ((holding->next = *list))
+        (*list)->link = &holding->next;
+    holding->link = list;
+    *list = holding;
+    kinds[holding->kind].count++;
+}
+
+void holding_unlink(struct holding *holding) {
+    if (holding_find(holding->kind, holding->key) == holding)
+        tdelete(holding, &kinds[holding->kind].tree, compare_keys);
+    if ((*holding->link = holding->next))
+        holding->next->link = holding->link;
+    holding->next = NULL;
+    kinds[holding->kind].count--;
+}
+
+void holding_put(struct holding *holding) {
+    holdings_lock();
+    holding_link(holding);
+    holdings_unlock();
+}
+
+struct holding *holding_take(enum holding_kind kind, uint64_t key) {
+    holdings_lock();
+    struct holding *holding = holding_find(kind, key);
+    if (holding)
+        holding_unlink(holding);
+    holdings_unlock();
+    return holding;
+}
+
+void holding_end(struct holding *holding, bool ended) {
+    if (!ended) {
+        holding_put(holding);
+        return;
+    }
+    if (holding->release)
+        holding->release(holding);
+    free(holding);
+}
+
+struct holding *holdings_take_of(CUcontext context) {
+    struct holding *taken = NULL;
+    holdings_lock();
+    for (enum holding_kind kind = 0; kind < HOLDING_KINDS; kind++) {
+        for (struct holding *next, *holding = kinds[kind].list; holding; holding = next) {
+            next = holding->next;
+            if (holding->context == context) {
+                holding_unlink(holding);
+                holding->next = taken;
+                taken = holding;
+            }
+        }
+    }
+    holdings_unlock();
+    return taken;
+}
+
+void holdings_end(struct holding *list, bool ended) {
+    for (struct holding *next; list; list = next) {
+        next = list->next;
+        holding_end(list, ended);
+    }
+}
+
+bool holdings_any(enum holding_kind kind) {
+    return atomic_load_explicit(&kinds[kind].count, memory_order_relaxed) > 0;
+}
+
+void holdings_forget(void) {
+    pthread_mutex_init(&lock, NULL);
+    for (enum holding_kind kind = 0; kind < HOLDING_KINDS; kind++) {
+        kinds[kind].tree = NULL;
+        kinds[kind].list = NULL;
+        kinds[kind].count = 0;
+    }
+}

@@ -1,0 +1,195 @@
+/* Modules and launches. No kernel runs, but both take memory that no call reports: a module its
+ * code and its `.global` byte arrays, and a context's first launch some more. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "api.h"
+#include "graphs.h"
+
+#define CODE_MIB 2
+#define FIRST_LAUNCH_MIB 14
+
+/* It stands for its functions too. A library is loaded by its first launch. */
+struct cuda_module {
+    struct cuda_module *next;
+    uint32_t mib;
+    CUcontext loaded_in;
+};
+
+static CUmodule modules;
+
+static uint64_t global_bytes(const char *text) {
+    uint64_t total = 0;
+    for (const char *at = text; (at = strstr(at, ".global")); at++) {
+        const char *size = strpbrk(at, "[;");
+        total += size && *size == '[' ? strtoull(size + 1, NULL, 10) : 0;
+    }
+    return total;
+}
+
+static CUresult place(CUmodule module, CUcontext context) {
+    if (!module->loaded_in && !resize_hidden(context, module->mib))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    module->loaded_in = module->loaded_in ?: context;
+    return CUDA_SUCCESS;
+}
+
+static CUresult load(CUmodule *module, const char *image, bool at_once) {
+    CUcontext context;
+    if (at_once)
+        TRY(current_context(&context));
+    REQUIRE(module && image);
+    CUmodule made = malloc(sizeof *made);
+    if (!made)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    *made = (struct cuda_module){modules, CODE_MIB + blocks_mib(global_bytes(image)), NULL};
+    modules = made;
+    if (at_once)
+        TRY(place(made, context));
+    *module = made;
+    return CUDA_SUCCESS;
+}
+
+static CUresult load_file(CUmodule *module, const char *path, bool at_once) {
+    REQUIRE(path);
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return CUDA_ERROR_FILE_NOT_FOUND;
+    char *text = NULL;
+    size_t capacity = 0;
+    CUresult result = getdelim(&text, &capacity, '\0', file) > 0
+                          ? LOCKED(load(module, text, at_once))
+                          : CUDA_ERROR_INVALID_VALUE;
+    free(text);
+    fclose(file);
+    return result;
+}
+
+CUresult cuModuleLoad(CUmodule *module, const char *path) {
+    return load_file(module, path, true);
+}
+
+CUresult cuModuleLoadData(CUmodule *module, const void *image) {
+    return LOCKED(load(module, image, true));
+}
+SAME_AS(cuModuleLoadFatBinary, cuModuleLoadData);
+
+CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count, int *options,
+                            void **values) {
+    REQUIRE(!count || (options && values));
+    return cuModuleLoadData(module, image);
+}
+
+#define REQUIRE_OPTIONS()                                                                          \
+    REQUIRE((!jit_count || (jit_options && jit_values)) && (!count || (options && values)))
+
+CUresult cuLibraryLoadData(CUmodule *library, const void *image, LIBRARY_OPTIONS) {
+    REQUIRE_OPTIONS();
+    return LOCKED(load(library, image, false));
+}
+
+CUresult cuLibraryLoadFromFile(CUmodule *library, const char *path, LIBRARY_OPTIONS) {
+    REQUIRE_OPTIONS();
+    return load_file(library, path, false);
+}
+
+static CUresult unload(CUmodule module) {
+    REQUIRE(module);
+    if (module->loaded_in && module->loaded_in->alive)
+        resize_hidden(module->loaded_in,
+                      -(int64_t)smaller(module->mib, module->loaded_in->hidden_mib));
+    module->loaded_in = NULL;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuModuleUnload(CUmodule module) {
+    return LOCKED(unload(module));
+}
+SAME_AS(cuLibraryUnload, cuModuleUnload);
+
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
+    REQUIRE(function && module && name);
+    *function = module;
+    return CUDA_SUCCESS;
+}
+SAME_AS(cuLibraryGetKernel, cuModuleGetFunction);
+
+static CUresult prepare_first_launch(CUfunction function, CUcontext context) {
+    if (!context->has_launched && !resize_hidden(context, FIRST_LAUNCH_MIB))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    context->has_launched = true;
+    return place(function, context);
+}
+
+CUresult cuLaunchGridAsync(CUfunction function, int width, int height, CUstream stream) {
+    CUcontext context;
+    TRY(resolve_stream(&stream));
+    TRY(stream_context(stream, &context));
+    if (!function)
+        return CUDA_ERROR_INVALID_HANDLE;
+    REQUIRE(width && height);
+    if (!context->has_launched || !function->loaded_in)
+        TRY(LOCKED(prepare_first_launch(function, context)));
+    return stream->capture ? LOCKED(graph_add_kernel(stream->capture)) : CUDA_SUCCESS;
+}
+
+CUresult cuLaunchGrid(CUfunction function, int width, int height) {
+    return cuLaunchGridAsync(function, width, height, NULL);
+}
+
+CUresult cuLaunch(CUfunction function) {
+    return cuLaunchGrid(function, 1, 1);
+}
+
+CUresult cuLaunchKernel(LAUNCH_PARAMETERS, void **extra) {
+    REQUIRE(grid_z && block_x && block_y && block_z && shared_bytes <= 48 * 1024 &&
+            !(arguments && extra));
+    return cuLaunchGridAsync(function, (int)grid_x, (int)grid_y, stream);
+}
+
+CUresult cuLaunchKernel_ptsz(LAUNCH_PARAMETERS, void **extra) {
+    stream = per_thread(stream);
+    return cuLaunchKernel(LAUNCH_ARGUMENTS, extra);
+}
+
+CUresult cuLaunchCooperativeKernel(LAUNCH_PARAMETERS) {
+    return cuLaunchKernel(LAUNCH_ARGUMENTS, NULL);
+}
+
+CUresult cuLaunchCooperativeKernel_ptsz(LAUNCH_PARAMETERS) {
+    return cuLaunchKernel_ptsz(LAUNCH_ARGUMENTS, NULL);
+}
+
+struct launch_shape {
+    unsigned grid[3], block[3], shared_bytes;
+    CUstream stream;
+};
+
+static CUresult launch_shaped(const struct launch_shape *shape, CUfunction function,
+                              void **arguments, void **extra, __typeof__(&cuLaunchKernel) launch) {
+    REQUIRE(shape);
+    return launch(function, shape->grid[0], shape->grid[1], shape->grid[2], shape->block[0],
+                  shape->block[1], shape->block[2], shape->shared_bytes, shape->stream, arguments,
+                  extra);
+}
+
+CUresult cuLaunchKernelEx(const void *config, CUfunction function, void **arguments, void **extra) {
+    return launch_shaped(config, function, arguments, extra, cuLaunchKernel);
+}
+
+CUresult cuLaunchKernelEx_ptsz(const void *config, CUfunction function, void **arguments,
+                               void **extra) {
+    return launch_shaped(config, function, arguments, extra, cuLaunchKernel_ptsz);
+}
+
+CUresult cuLaunchCooperativeKernelMultiDevice(void *launches, unsigned count, unsigned flags) {
+    const struct {
+        CUfunction function;
+        struct launch_shape shape;
+        void **arguments;
+    } *each = launches;
+    REQUIRE(each && count && flags < 4);
+    for (unsigned i = 0; i < count; i++)
+        TRY(cuLaunchKernelEx(&each[i].shape, each[i].function, each[i].arguments, NULL));
+    return CUDA_SUCCESS;
+}

@@ -1,0 +1,20 @@
+"""Puts the limiter into a process tree outside a container."""
+
+import os
+
+from aliquot.enforce.libraries import LIMITER, library_path
+from aliquot.enforce.slice_folder import write_slice
+from aliquot.local.scratch import prepended
+from aliquot.model.grant import Grant
+
+
+def prepare_slice(folder: str, grant: Grant, environment: dict[str, str]) -> dict[str, str]:
+    """Returns the environment for the slice's processes. The limiter looks beside its own path."""
+    write_slice(folder, grant)
+    limiter = os.path.join(folder, LIMITER)
+    os.symlink(library_path(LIMITER), limiter)
+    return showing_only([gpu.uuid for gpu in grant], prepended(environment, "LD_PRELOAD", limiter))
+
+
+def showing_only(uuids: list[str], environment: dict[str, str]) -> dict[str, str]:
+    return environment | {"CUDA_VISIBLE_DEVICES": ",".join(uuids)}

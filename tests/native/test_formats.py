@@ -1,0 +1,83 @@
+"""The files that the limiter shares with the agent. Later releases must keep these numbers."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from aliquot.model import grant, usage
+from native import build
+
+ACCOUNT_FIELDS = [
+    "charge",
+    "frees",
+    "stamp",
+    *(
+        f"tallies[TALLY_{name}]"
+        for name in ("CONTEXT", "UNATTRIBUTED", "INEXACT", "EXPORTED", "IMPORTED")
+    ),
+]
+PYTHON_FIELDS = [
+    "held_mib",
+    "frees_under_way",
+    "stamp",
+    "context_mib",
+    "unattributed_mib",
+    "inexact_mib",
+    "exported_mib",
+    "imported_mib",
+]
+
+# In C, the number, and in Python. `test_model.py` has a Grant's very bytes.
+LAYOUT = [
+    ("GRANT_VERSION", 1, grant.VERSION),
+    ("USAGE_VERSION", 1, usage.VERSION),
+    ("offsetof(struct grant_file, gpus)", 64, grant.HEADER.size),
+    ("sizeof(struct grant_gpu)", 64, grant.ENTRY.size),
+    *(
+        (
+            f"offsetof(struct grant_gpu, {field})",
+            offset,
+            12 + 4 * grant.GrantedGpu._fields.index(field),
+        )
+        for field, offset in {
+            "memory_mib": 16,
+            "compute_percent": 20,
+            "context_mib": 24,
+            "headroom_mib": 28,
+        }.items()
+    ),
+    ("sizeof(struct usage_file)", 1114176, usage.SIZE),
+    ("offsetof(struct usage_file, slots[3])", 3328, usage.slot_offset(3)),
+    ("offsetof(struct usage_slot, accounts)", 64, usage.SLOT_HEAD.size),
+    ("sizeof(struct usage_account)", 64, usage.ACCOUNT.size),
+    *(
+        (f"offsetof(struct usage_account, {field})", offset, 4 * usage.Account._fields.index(name))
+        for field, offset, name in zip(
+            ACCOUNT_FIELDS, (0, 8, 16, 20, 24, 28, 32, 36), PYTHON_FIELDS, strict=True
+        )
+    ),
+    ("sizeof(struct measured_file)", 131136, usage.MEASURED_SIZE),
+    ("offsetof(struct measured_file, round_began_ns)", 16, usage.ROUND_BEGAN_OFFSET),
+    ("offsetof(struct measured_file, corrections[2][5])", 16488, usage.correction_offset(2, 5)),
+]
+
+
+def test_both_sides_have_the_same_layout(tmp_path):
+    prints = "".join(f'printf("%zu\\n", (size_t)({expression}));' for expression, _, _ in LAYOUT)
+    includes = f'#include <stdio.h>\n#include "{build.NATIVE}/limiter/grant.h"\n'
+    (tmp_path / "layout.c").write_text(f"{includes}int main(void) {{ {prints} }}\n")
+    build.compile_c(build.portable_compiler(), tmp_path / "layout", [str(tmp_path / "layout.c")])
+    in_c = map(int, subprocess.check_output([tmp_path / "layout"]).split())
+    for (expression, pinned, in_python), found in zip(LAYOUT, in_c, strict=True):
+        assert found == pinned == in_python, expression
+
+
+@pytest.mark.parametrize("native", ["sanitized"], indirect=True)
+def test_no_damage_to_the_files_crashes_their_readers(native, tmp_path):
+    sources = [Path(__file__).with_name("fuzz_files.c"), build.NATIVE / "limiter/grant.c"]
+    sources += (build.NATIVE / "common").glob("*.c")
+    flags = ["-DSTANDALONE", *map(str, sources)]
+    build.compile_c(["gcc", *build.SANITIZER_FLAGS], tmp_path / "fuzz", flags)
+    opened = int(subprocess.check_output([tmp_path / "fuzz", "10000"]))
+    assert 1000 < opened < 9000

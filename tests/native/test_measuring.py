@@ -1,0 +1,151 @@
+"""What the limiter cannot see. Rounds of measurement are run by hand here."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from aliquot.enforce.correction import Corrector
+from aliquot.model.grant import CONTEXT_MIB, HEADROOM_MIB
+from tests.support import ways
+from tests.support.probe import MIB, OUT_OF_MEMORY
+
+ONE = [1 | 1 << 32] * 3  # a grid and a block of one
+LAUNCHES = {
+    "cuLaunch": lambda f: (f,),
+    "cuLaunchGrid": lambda f: (f, 1, 1),
+    "cuLaunchGridAsync": lambda f: (f, 1, 1, 0),
+    "cuLaunchCooperativeKernelMultiDevice": lambda f: ([f, *ONE, 0, 0, 0], 1, 0),
+    **{
+        name + suffix: arguments
+        for suffix in ("", "_ptsz")
+        for name, arguments in {
+            "cuLaunchKernel": lambda f: (f, *[1] * 6, 0, 0, 0, 0),
+            "cuLaunchCooperativeKernel": lambda f: (f, *[1] * 6, 0, 0, 0),
+            "cuLaunchKernelEx": lambda f: ([*ONE, 0, 0], f, 0, 0),
+        }.items()
+    },
+}
+LOADS = {
+    "cuModuleLoad": ("'", [], "cuModuleUnload"),
+    "cuModuleLoadData": ("<", [], "cuModuleUnload"),
+    "cuModuleLoadDataEx": ("<", [0] * 3, "cuModuleUnload"),
+    "cuModuleLoadFatBinary": ("<", [], "cuModuleUnload"),
+    "cuLibraryLoadData": ("<", [0] * 6, "cuLibraryUnload"),
+    "cuLibraryLoadFromFile": ("'", [0] * 6, "cuLibraryUnload"),
+}
+
+
+class Measured:
+    def __init__(self, machine, mib):
+        self.environment = machine.slice(mib)
+        self.outside = machine.probe()
+        self.corrector = Corrector(self.figures)
+        self.meanwhile = lambda: None
+
+    def figures(self, uuid=None):
+        self.outside.must("nvmlInit_v2")
+        card = self.outside.must("nvmlDeviceGetHandleByIndex_v2", 0, "&")
+        count, *words = self.outside.must(
+            "nvmlDeviceGetComputeRunningProcesses", card, [16], [0] * 32
+        )
+        self.meanwhile()
+        return {words[2 * n] & 0xFFFFFFFF: words[2 * n + 1] // MIB for n in range(count)}
+
+    def measure(self):
+        self.corrector.run_round([Path(self.environment["LD_PRELOAD"]).parent])
+
+    def unexplained_mib(self, probe):
+        """What the slice shows as used, beyond NVML's figures and the headroom."""
+        self.measure()
+        return probe.nvml_mib()[2] - sum(self.figures().values()) - HEADROOM_MIB
+
+
+@pytest.fixture
+def measured(machine):
+    return Measured(machine, 2048)
+
+
+@pytest.fixture
+def large_module(tmp_path):
+    (tmp_path / "large.ptx").write_text(f".global .b8 table[{600 * MIB}];")
+    return tmp_path / "large.ptx"
+
+
+@pytest.mark.parametrize(("card", "context_mib"), [("T4", 306), ("H200", 322)])
+def test_a_contexts_estimate_is_corrected_both_ways(machine_with, card, context_mib):
+    machine = machine_with(card)
+    measured = Measured(machine, 2048)
+    probe = machine.probe(measured.environment).start()
+    probe.must("cuMemAllocManaged", "&", 100 * MIB, 1)
+    assert probe.nvml_mib()[2] == CONTEXT_MIB + HEADROOM_MIB + 100
+    measured.measure()
+    assert probe.nvml_mib()[2] == context_mib + HEADROOM_MIB + 100
+    probe.must("cuDevicePrimaryCtxReset_v2", 0)
+    assert probe.start().nvml_mib()[2] == CONTEXT_MIB + HEADROOM_MIB
+
+
+def test_every_load_and_first_launch_asks_to_be_measured(machine, measured, large_module):
+    probe = machine.probe(measured.environment).start()
+    for load, (how, options, unload) in LOADS.items():
+        module = probe.must(load, "&", f"{how}{large_module}", *options)
+        assert (load, measured.unexplained_mib(probe)) == (load, 0)
+        probe.must(unload, module)
+        assert (unload, measured.unexplained_mib(probe)) == (unload, 0)
+    for launch, arguments in LAUNCHES.items():
+        library = probe.must("cuLibraryLoadData", "&", f"<{large_module}", *[0] * 6)
+        measured.measure()
+        probe.must(launch, *arguments(probe.must("cuLibraryGetKernel", "&", library, "'k")))
+        assert (launch, measured.unexplained_mib(probe)) == (launch, 0)
+        assert probe.nvml_mib()[2] > 600
+        probe.must("cuLibraryUnload", library)
+
+
+@pytest.mark.parametrize("processes", [1, 4, 12])
+def test_programs_that_take_all_that_is_free_and_then_launch_stay_in_the_slice(machine, processes):
+    measured = Measured(machine, 6000)
+    probes = [machine.probe(measured.environment).start() for _ in range(processes)]
+    functions = [ways.load_spin(probe) for probe in probes]
+    measured.measure()
+    assert probes[0].allocate(probes[0].free_bytes()) == 0
+    for probe, function in zip(probes, functions, strict=True):
+        ways.launch(probe, function)
+    assert 6000 - HEADROOM_MIB <= sum(measured.figures().values()) <= 6000
+
+
+def test_what_is_free_is_not_told_before_a_due_measurement(machine, measured, large_module):
+    probe = machine.probe(measured.environment).start()
+    measured.measure()
+    ways.load_spin(probe, large_module)
+    with ThreadPoolExecutor() as thread:
+        free = thread.submit(probe.free_bytes)
+        while not free.done():
+            measured.measure()
+    assert free.result() == (2048 - 308 - 602 - HEADROOM_MIB) * MIB
+
+
+def test_a_slice_that_modules_have_overfilled_loads_no_more(machine, measured, large_module):
+    probe = machine.probe(measured.environment).start()
+    assert probe.allocate(1200 * MIB) == 0
+    ways.load_spin(probe, large_module)
+    measured.measure()
+    assert probe.call("cuModuleLoadData", "&", f"<{ways.SPIN}")[0] == OUT_OF_MEMORY
+    assert (probe.free_bytes(), probe.allocate(2 * MIB)) == (0, OUT_OF_MEMORY)
+
+
+def test_a_figure_from_the_middle_of_a_change_is_not_used(machine, measured):
+    probe = machine.probe(measured.environment).start()
+    probe.must("cuMemFree_v2", probe.must("cuMemAlloc_v2", "&", MIB))
+    measured.meanwhile = lambda: probe.must("cuMemFree_v2", probe.must("cuMemAlloc_v2", "&", MIB))
+    measured.measure()
+    assert probe.nvml_mib()[2] == CONTEXT_MIB + HEADROOM_MIB
+    measured.meanwhile = lambda: None
+    assert measured.unexplained_mib(probe) == 0
+
+
+def test_a_new_process_does_not_inherit_its_slots_correction(machine, measured, large_module):
+    first = machine.probe(measured.environment).start()
+    ways.load_spin(first, large_module)
+    measured.measure()
+    first.kill()
+    assert machine.probe(measured.environment).start().nvml_mib()[2] == CONTEXT_MIB + HEADROOM_MIB
