@@ -1,7 +1,11 @@
-/* Times driver calls, and prints for each its name and the nanoseconds of its fastest batch. */
+/* Times driver calls, and prints for each its name and the nanoseconds of its fastest batch.
+ *
+ *     calls compared | others | context
+ */
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 #include "cuda_api.h"
@@ -9,7 +13,7 @@
 #include "sizes.h"
 
 CUresult cuInit(unsigned flags);
-CUresult cuCtxSynchronize(void);
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name);
 nvmlReturn_t nvmlInit_v2(void);
 nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device);
 
@@ -35,35 +39,75 @@ static double now_ns(void) {
         printf("%s\t%.1f\n", name, best);                                                          \
     } while (0)
 
-int main(void) {
-    CUcontext context, second;
+static int start(void) {
+    CUcontext context;
+    return cuInit(0) || cuDevicePrimaryCtxRetain(&context, 0) || cuCtxPushCurrent_v2(context);
+}
+
+/* Starts when its standard input ends, so that many can start at once. */
+static int time_first_context(void) {
+    puts("ready");
+    fflush(stdout);
+    getchar();
+    double began = now_ns();
+    return start() || printf("%.0f\n", now_ns() - began) < 0;
+}
+
+static int time_compared(void) {
     CUdeviceptr at;
+    CUmodule module;
+    CUfunction kernel;
+    if (cuModuleLoadData(&module, "") || cuModuleGetFunction(&kernel, module, "spin"))
+        return 1;
+    MEASURE("a kernel launch", 100000, cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, 0, NULL, NULL));
+    MEASURE("an allocation and its free", 5000, cuMemAlloc_v2(&at, 4 * MIB) || cuMemFree_v2(at));
+    for (int i = 0; i < 10000; i++)
+        if (cuMemAlloc_v2(&at, 2 * MIB))
+            return 1;
+    MEASURE("the same with 10,000 live allocations", 1000,
+            cuMemAlloc_v2(&at, 4 * MIB) || cuMemFree_v2(at));
+    return 0;
+}
+
+static int time_others(void) {
+    CUcontext second;
+    CUdeviceptr at;
+    CUmemHandle handle;
+    CUarray array;
     nvmlDevice_t card;
     nvmlMemory_t memory;
     size_t pitch, bytes, total;
+    const CUmemAllocationProp physical = {
+        .head = {CU_ALLOCATION_PINNED, 0, {CU_LOCATION_DEVICE, 0}}};
+    const CUarray2D shape = {1024, 1024, 0x20, 1};
     void *found, *library = dlopen("libcuda.so.1", RTLD_LAZY);
-    if (cuInit(0) || cuCtxCreate_v2(&context, 0, 0) || cuMemAlloc_v2(&at, 512) || nvmlInit_v2() ||
-        nvmlDeviceGetHandleByIndex_v2(0, &card))
+    if (cuMemAlloc_v2(&at, 512) || nvmlInit_v2() || nvmlDeviceGetHandleByIndex_v2(0, &card))
         return 1;
-
-    MEASURE("a call that is not wrapped", 50000, cuCtxSynchronize());
-    MEASURE("allocate and free 4 MiB", 20000, cuMemAlloc_v2(&at, 4 * MIB) || cuMemFree_v2(at));
     MEASURE("allocate and free 512 bytes", 20000, cuMemAlloc_v2(&at, 512) || cuMemFree_v2(at));
     MEASURE("allocate and free, pitched", 20000,
             cuMemAllocPitch_v2(&at, &pitch, 4000, 1000, 4) || cuMemFree_v2(at));
     MEASURE("allocate and free, managed", 1000,
             cuMemAllocManaged(&at, 4 * MIB, 1) || cuMemFree_v2(at));
-    MEASURE("create and destroy a context", 100,
-            cuCtxCreate_v2(&second, 0, 0) || cuCtxDestroy_v2(second));
+    MEASURE("allocate and free, in a stream", 10000,
+            cuMemAllocAsync(&at, 4 * MIB, NULL) || cuMemFreeAsync(at, NULL));
+    MEASURE("create and release physical memory", 10000,
+            cuMemCreate(&handle, 4 * MIB, &physical, 0) || cuMemRelease(handle));
+    MEASURE("create and destroy an array", 2000,
+            cuArrayCreate_v2(&array, &shape) || cuArrayDestroy(array));
+    MEASURE("cuStreamSynchronize", 50000, cuStreamSynchronize(NULL));
     MEASURE("cuDeviceTotalMem", 50000, cuDeviceTotalMem_v2(&total, 0));
     MEASURE("cuMemGetInfo", 2000, cuMemGetInfo_v2(&bytes, &total));
     MEASURE("nvmlDeviceGetMemoryInfo", 2000, nvmlDeviceGetMemoryInfo(card, &memory));
     MEASURE("dlsym", 5000, !dlsym(library, "cuMemAlloc_v2"));
-    MEASURE("cuGetProcAddress", 5000, cuGetProcAddress_v2("cuMemAlloc", &found, 13000, 0, NULL));
-    for (int i = 0; i < 10000; i++)
-        if (cuMemAlloc_v2(&at, 2 * MIB))
-            return 1;
-    MEASURE("allocate and free 4 MiB, with 10,000 live", 20000,
-            cuMemAlloc_v2(&at, 4 * MIB) || cuMemFree_v2(at));
+    MEASURE("cuGetProcAddress", 2000, cuGetProcAddress_v2("cuMemAlloc", &found, 13000, 0, NULL));
+    MEASURE("create and destroy a context", 100,
+            cuCtxCreate_v2(&second, 0, 0) || cuCtxDestroy_v2(second));
     return 0;
+}
+
+int main(int argc, char **argv) {
+    if (argc == 2 && strcmp(argv[1], "context") == 0)
+        return time_first_context();
+    return argc != 2 || start() ||
+           (strcmp(argv[1], "compared") == 0 ? time_compared() : time_others());
 }
