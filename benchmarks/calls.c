@@ -17,7 +17,7 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
 nvmlReturn_t nvmlInit_v2(void);
 nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device);
 
-#define BATCHES 15
+#define BATCHES 5
 
 static double now_ns(void) {
     struct timespec now;

@@ -22,7 +22,8 @@ Rows = list[list[str]]
 Side = Callable[[], Environment]
 
 LIMIT_MIB = 65536
-ROUNDS = 5
+ROUNDS = 15
+CONTEXT_ROUNDS = 5
 CONTEXT_MS = 100
 PROCESSES = 16
 STARTS = 1000
@@ -96,7 +97,9 @@ class Comparison:
         return best
 
     def _first_contexts(self) -> list[float]:
-        rounds = [[self._slowest_context(side()) for side in self._sides] for _ in range(ROUNDS)]
+        rounds = [
+            [self._slowest_context(side()) for side in self._sides] for _ in range(CONTEXT_ROUNDS)
+        ]
         return [statistics.median(column) for column in zip(*rounds, strict=True)]
 
     def _slowest_context(self, environment: Environment) -> float:

@@ -192,6 +192,8 @@ CUresult cuCtxFromGreenCtx(CUcontext *context, CUgreenCtx green);
 CUresult cuCtxSynchronize(void);
 CUresult cuCtxSynchronize_v2(CUcontext context);
 CUresult cuEventSynchronize(CUevent event);
+CUresult cuStreamDestroy(CUstream stream);
+CUresult cuStreamDestroy_v2(CUstream stream);
 WITH_PTSZ(cuStreamSynchronize, CUstream stream);
 WITH_PTSZ(cuStreamIsCapturing, CUstream stream, int *status);
 WITH_PTSZ(cuStreamGetCtx, CUstream stream, CUcontext *context);

@@ -1,4 +1,5 @@
-/* Arrays and mipmaps. They have no address, so which of the small ones share a block is a guess. */
+/* Arrays and mipmaps. They have no address, so we cannot tell when a block of small ones is empty.
+ * For each size, the most that was ever held stays charged until none of that size is left. */
 #include <stdlib.h>
 
 #include "array_shape.h"
@@ -17,7 +18,11 @@ struct array {
     uint64_t bytes;
 };
 
-static _Atomic uint64_t array_bytes[MAX_GPUS];
+/* Under the holdings' lock. */
+static struct shelf {
+    uint64_t bytes;
+    uint32_t charged_mib;
+} shelves[MAX_GPUS][32];
 
 /* The driver tells the size only of an array that has no memory yet, so we make such a twin. */
 static uint64_t true_bytes(CUarray3D shape, unsigned levels, bool mipmapped) {
@@ -45,13 +50,35 @@ static uint64_t occupied_bytes(uint64_t bytes) {
     return round_up(bytes, cell);
 }
 
-static uint32_t growth_mib(uint64_t total, uint64_t bytes) {
-    return bytes >= BLOCK_BYTES ? blocks_mib(bytes) : blocks_mib(total + bytes) - blocks_mib(total);
+static struct shelf *shelf_of(const struct array *array) {
+    bool is_small = array->bytes && array->bytes < BLOCK_BYTES;
+    return is_small ? &shelves[array->holding.gpu][__builtin_ctzll(array->bytes)] : NULL;
+}
+
+/* The MiB that the array adds. With `shelve`, it is also put there. */
+static uint32_t growth_mib(const struct array *array, bool shelve) {
+    struct shelf *shelf = shelf_of(array);
+    if (!shelf)
+        return blocks_mib(array->bytes);
+    holdings_lock();
+    uint32_t mib = (uint32_t)left_of(blocks_mib(shelf->bytes + array->bytes), shelf->charged_mib);
+    shelf->bytes += shelve ? array->bytes : 0;
+    shelf->charged_mib += shelve ? mib : 0;
+    holdings_unlock();
+    return mib;
 }
 
 static void release_array(struct holding *holding) {
-    uint64_t bytes = ((struct array *)holding)->bytes;
-    release(holding->gpu, TALLY_INEXACT, growth_mib(array_bytes[holding->gpu] -= bytes, bytes));
+    const struct array *array = (struct array *)holding;
+    struct shelf *shelf = shelf_of(array);
+    uint32_t mib = blocks_mib(array->bytes);
+    if (shelf) {
+        holdings_lock();
+        mib = (shelf->bytes -= array->bytes) ? 0 : shelf->charged_mib;
+        shelf->charged_mib -= mib;
+        holdings_unlock();
+    }
+    release(holding->gpu, TALLY_INEXACT, mib);
 }
 
 struct creation {
@@ -70,14 +97,14 @@ static CUresult begin_create(CUarray3D shape, unsigned levels, bool mipmapped,
     if (result != CUDA_SUCCESS)
         return result;
     holding.context = owning_context(holding.context);
-    uint64_t bytes = occupied_bytes(true_bytes(shape, levels, mipmapped));
-    uint32_t mib = growth_mib(array_bytes[holding.gpu], bytes);
+    struct array planned = {holding, occupied_bytes(true_bytes(shape, levels, mipmapped))};
+    uint32_t mib = growth_mib(&planned, false);
     struct array *array = malloc(sizeof *array);
     if (!array || (mib && !reserve(holding.gpu, mib))) {
         free(array);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    *array = (struct array){holding, bytes};
+    *array = planned;
     *creation = (struct creation){array, mib};
     return CUDA_SUCCESS;
 }
@@ -89,7 +116,7 @@ static CUresult end_create(struct creation creation, const CUarray *handle, CUre
     unsigned gpu = array->holding.gpu;
     uint32_t mib = 0;
     if (result == CUDA_SUCCESS) {
-        mib = growth_mib(atomic_fetch_add(&array_bytes[gpu], array->bytes), array->bytes);
+        mib = growth_mib(array, true);
         array->holding.key = (uintptr_t)*handle;
         holding_put(&array->holding);
     } else {

@@ -7,6 +7,8 @@
 
 #define ONE_FREE_BEGUN (UINT64_C(1) << 32)
 
+static atomic_bool in_doubt[MAX_GPUS];
+
 static struct budget budget_of(unsigned gpu) {
     const struct grant_gpu *limits = slice_limits(gpu);
     return (struct budget){gpu, limits->memory_mib, limits->headroom_mib};
@@ -17,21 +19,26 @@ static struct usage_account *own_account(unsigned gpu) {
 }
 
 bool try_reserve(unsigned gpu, uint32_t mib) {
-    return ledger_try_reserve(slice_ledger(), budget_of(gpu), mib);
+    return !in_doubt[gpu] && ledger_try_reserve(slice_ledger(), budget_of(gpu), mib);
+}
+
+static bool reserve_when_sure(struct budget budget, uint32_t mib) {
+    if (in_doubt[budget.gpu] && atomic_exchange(&in_doubt[budget.gpu], false))
+        ledger_await_measurement(slice_ledger(), budget.gpu);
+    return ledger_reserve(slice_ledger(), budget, mib);
 }
 
 /* A driver that runs short also takes back what the process's pools keep idle. */
 bool reserve(unsigned gpu, uint32_t mib) {
-    struct ledger *ledger = slice_ledger();
     struct budget budget = budget_of(gpu);
-    if (ledger_reserve(ledger, budget, mib))
+    if (reserve_when_sure(budget, mib))
         return true;
     if (mib > budget.limit_mib)
         return false;
     handles_notice_closed_exports();
     pools_trim(gpu);
-    return ledger_reserve(ledger, budget, mib) ||
-           (ledger_await_measurement(ledger, gpu) && ledger_reserve(ledger, budget, mib));
+    return reserve_when_sure(budget, mib) ||
+           (ledger_await_measurement(slice_ledger(), gpu) && reserve_when_sure(budget, mib));
 }
 
 bool is_within_limit(unsigned gpu, enum borrowing borrowing) {
@@ -75,6 +82,11 @@ void ask_to_be_measured(unsigned gpu) {
 
 void void_measurement(unsigned gpu) {
     own_account(gpu)->stamp += STAMP_REVISION + 1;
+}
+
+void doubt_release(unsigned gpu) {
+    ask_to_be_measured(gpu);
+    in_doubt[gpu] = true;
 }
 
 uint64_t charged_bytes(unsigned gpu, bool current) {

@@ -28,6 +28,8 @@ void end_free(unsigned gpu);
 /* The driver has taken or given back memory of a size that only NVML can tell. */
 void ask_to_be_measured(unsigned gpu);
 void void_measurement(unsigned gpu);
+/* Something was released that may live on, so this process takes no more until it is measured. */
+void doubt_release(unsigned gpu);
 
 /* What the whole slice holds. With `current`, first brings this process's part up to date. */
 uint64_t charged_bytes(unsigned gpu, bool current);

@@ -53,7 +53,7 @@ static void end_destroy(CUcontext handle, unsigned gpu, struct holding *owned, b
     if (destroyed) {
         void_measurement(gpu);
         release(gpu, TALLY_CONTEXT, slice_limits(gpu)->context_mib);
-        pools_recount_all();
+        pools_after_finishing(NULL);
     }
     end_free(gpu);
 }

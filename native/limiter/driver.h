@@ -43,6 +43,8 @@
     X(cuCtxSynchronize)                                                                            \
     X(cuCtxSynchronize_v2)                                                                         \
     X(cuEventSynchronize)                                                                          \
+    X(cuStreamDestroy)                                                                             \
+    X(cuStreamDestroy_v2)                                                                          \
     X(cuStreamSynchronize)                                                                         \
     X(cuStreamSynchronize_ptsz)                                                                    \
     X(cuMemCreate)                                                                                 \

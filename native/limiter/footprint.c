@@ -13,7 +13,7 @@ struct range {
 
 struct ranges {
     struct range *items;
-    size_t count;
+    size_t count, frees;
 };
 
 static bool add_range(struct ranges *ranges, CUgraphNode node) {
@@ -43,6 +43,7 @@ static bool collect_ranges(CUgraph graph, struct ranges *ranges) {
         int type = CU_NODE_KERNEL;
         CUgraph child;
         CALL_CUDA(cuGraphNodeGetType, nodes[i], &type);
+        ranges->frees += type == CU_NODE_FREE;
         if (type == CU_NODE_ALLOCATE)
             collected = add_range(ranges, nodes[i]);
         else if (type == CU_NODE_GRAPH &&
@@ -60,9 +61,10 @@ static int compare_starts(const void *left, const void *right) {
 
 /* Nodes whose lives do not overlap are given the same addresses, so the union is what counts. */
 CUresult measure_footprint(CUgraph graph, struct footprint *footprint) {
-    struct ranges ranges = {NULL, 0};
+    struct ranges ranges = {NULL, 0, 0};
     CUresult result = collect_ranges(graph, &ranges) ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
-    *footprint = (struct footprint){.allocates = ranges.count > 0};
+    *footprint = (struct footprint){.allocates = ranges.count > 0,
+                                    .leaves_allocations = ranges.count > ranges.frees};
     if (ranges.count)
         qsort(ranges.items, ranges.count, sizeof *ranges.items, compare_starts);
     uint64_t covered = 0;

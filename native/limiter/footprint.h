@@ -6,7 +6,8 @@
 /* The most that a graph's allocation nodes hold at once on each GPU, and the store it comes from.
  */
 struct footprint {
-    bool allocates;
+    bool allocates, leaves_allocations;
+    bool was_placed; /* by an upload or a launch */
     struct pool *pools[MAX_GPUS];
     uint32_t mib[MAX_GPUS];
 };

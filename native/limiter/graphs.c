@@ -19,6 +19,7 @@ struct executable {
 static struct {
     _Atomic(CUgraphExec) exec;
     _Atomic uint64_t store_bytes;
+    _Atomic uint64_t left_behind_mib; /* the most that all graphs so far can have left there */
 } resident[MAX_GPUS];
 
 static CUresult check_node(const CUallocationNode *node) {
@@ -99,7 +100,13 @@ static bool reserve_on(unsigned gpu, const struct footprint *footprint, CUgraphE
         return true;
     finish_stream(stream);
     pool_trim(footprint->pools[gpu]);
-    if (!reserve(gpu, mib))
+    /* What a trim leaves is allocated. What other graphs cannot have left is this one's own. */
+    if (footprint->was_placed && footprint->leaves_allocations) {
+        uint64_t others_mib = left_of(resident[gpu].left_behind_mib, mib);
+        mib = (uint32_t)left_of(mib,
+                                left_of(pool_size_bytes(footprint->pools[gpu]) / MIB, others_mib));
+    }
+    if (mib && !reserve(gpu, mib))
         return false;
     *reserved_mib = mib;
     return true;
@@ -187,6 +194,17 @@ static bool footprint_of(CUgraphExec exec, struct footprint *footprint) {
     return executable != NULL;
 }
 
+static void note_first_placing(CUgraphExec exec) {
+    holdings_lock();
+    struct executable *executable = (struct executable *)holding_find(GRAPH_EXEC, (uintptr_t)exec);
+    if (executable && !executable->footprint.was_placed) {
+        executable->footprint.was_placed = true;
+        for (unsigned gpu = 0; executable->footprint.leaves_allocations && gpu < MAX_GPUS; gpu++)
+            resident[gpu].left_behind_mib += executable->footprint.mib[gpu];
+    }
+    holdings_unlock();
+}
+
 static CUresult place(enum entry_point entry, CUgraphExec exec, CUstream stream,
                       CUstream true_stream) {
     struct footprint footprint;
@@ -198,6 +216,8 @@ static CUresult place(enum entry_point entry, CUgraphExec exec, CUstream stream,
     CUresult result = reserve_footprint(&footprint, exec, true_stream, reserved_mib);
     if (result == CUDA_SUCCESS)
         result = NOTING_LAUNCH(CALL_VARIANT(cuGraphLaunch, entry, exec, stream));
+    if (result == CUDA_SUCCESS && !footprint.was_placed)
+        note_first_placing(exec);
     settle_footprint(&footprint, result == CUDA_SUCCESS ? exec : NULL, reserved_mib);
     return result;
 }

@@ -29,6 +29,8 @@ static void release_physical(struct holding *holding) {
     if (physical->exported || physical->imported)
         change_tally(holding->gpu, physical->imported ? TALLY_IMPORTED : TALLY_EXPORTED,
                      -(int64_t)physical->mib);
+    if (physical->exported) /* its descriptor may have been copied or sent */
+        doubt_release(holding->gpu);
     if (!physical->imported)
         release(holding->gpu, TALLY_EXACT, physical->mib);
 }

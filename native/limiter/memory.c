@@ -30,12 +30,15 @@ static CUresult free_tracked(enum entry_point entry, CUdeviceptr address, CUstre
     struct allocation allocation;
     if (!tracking_begin_free(address, &allocation))
         return driver_free(entry, address, stream);
+    if (allocation.kind == POOLED && entry != ENTRY_cuMemFree_v2)
+        pool_expect_free(allocation.owner, allocation.bytes,
+                         entry == ENTRY_cuMemFreeAsync ? stream : per_thread(stream));
     begin_free(allocation.gpu);
     CUresult result = driver_free(entry, address, stream);
     tracking_end_free(&allocation, result == CUDA_SUCCESS);
     end_free(allocation.gpu);
     if (result == CUDA_SUCCESS && allocation.kind == POOLED)
-        pool_lose_allocation(allocation.owner, entry == ENTRY_cuMemFree_v2);
+        pool_lose_allocation(allocation.owner);
     return result;
 }
 

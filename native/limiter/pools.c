@@ -5,6 +5,7 @@
 
 #include "charges.h"
 #include "driver.h"
+#include "in_flight.h"
 #include "slice.h"
 
 struct pool {
@@ -14,7 +15,8 @@ struct pool {
     unsigned gpu;
     bool on_device, managed, destroyed, closing;
     uint32_t charged_mib;
-    atomic_uint allocations;
+    unsigned allocations;
+    struct in_flight frees;
 };
 
 /* Held across the driver's queries, which do not wait, so that an older answer never wins. */
@@ -105,10 +107,8 @@ uint64_t pool_size_bytes(const struct pool *pool) {
     return reserved;
 }
 
-uint64_t pool_idle_bytes(const struct pool *pool) {
-    uint64_t reserved = pool_size_bytes(pool), used = UINT64_MAX;
-    CALL_CUDA(cuMemPoolGetAttribute, pool->handle, CU_POOL_USED, &used);
-    return left_of(reserved, used);
+static bool is_still_in_use(const struct pool *pool) {
+    return pool->allocations || in_flight_any(&pool->frees);
 }
 
 /* With the lock held. If the driver does not answer, the reservation stands as the growth. */
@@ -116,7 +116,7 @@ static uint32_t recount(struct pool *pool, uint32_t reserved_mib) {
     uint32_t before = pool->charged_mib, after = before + reserved_mib;
     uint64_t bytes;
     if (pool->destroyed)
-        after = pool->allocations ? after : 0;
+        after = is_still_in_use(pool) ? after : 0;
     else if (!pool->closing && ask_reserved(pool, &bytes) == CUDA_SUCCESS)
         after = blocks_mib(bytes);
     enum tally tally = pool->managed ? TALLY_UNATTRIBUTED : TALLY_INEXACT;
@@ -140,7 +140,7 @@ static void recount_all(void) {
     for (struct pool **link = &pools, *pool; (pool = *link);) {
         if (pool->charged_mib)
             recount(pool, 0);
-        if (pool->destroyed && !pool->charged_mib && !pool->allocations) {
+        if (pool->destroyed && !pool->charged_mib && !is_still_in_use(pool)) {
             *link = pool->next;
             free(pool);
         } else {
@@ -165,7 +165,9 @@ static int exchange_capture_mode(int mode) {
 
 void finish_stream(CUstream stream) {
     int mode = exchange_capture_mode(CU_CAPTURE_RELAXED);
-    CALL_CUDA(cuStreamSynchronize, stream);
+    int capturing = 0;
+    if (CALL_CUDA(cuStreamIsCapturing, stream, &capturing) == CUDA_SUCCESS && !capturing)
+        cuStreamSynchronize(stream);
     exchange_capture_mode(mode);
 }
 
@@ -193,15 +195,77 @@ void pools_trim(unsigned gpu) {
     pthread_mutex_unlock(&lock);
 }
 
-void pool_gain_allocation(struct pool *pool) {
-    pool->allocations++;
+static uint32_t least_growth_mib(struct pool *pool, const struct pool_request *request) {
+    uint64_t used = UINT64_MAX;
+    recount(pool, 0);
+    CALL_CUDA(cuMemPoolGetAttribute, pool->handle, CU_POOL_USED, &used);
+    uint64_t idle = left_of(pool->charged_mib * MIB, used);
+    return blocks_mib(
+        left_of(request->bytes, left_of(idle, in_flight_elsewhere(&pool->frees, request->stream))));
 }
 
-/* After a free in a stream, the next synchronisation counts again. */
-void pool_lose_allocation(struct pool *pool, bool at_once) {
+static uint32_t reserve_up_to(unsigned gpu, struct pool_request *request, uint32_t mib) {
+    uint32_t missing = (uint32_t)left_of(mib, request->reserved_mib);
+    if (missing && !try_reserve(gpu, missing))
+        return missing;
+    request->reserved_mib += missing;
+    return 0;
+}
+
+/* Reserves for the worst case if that fits. Near the limit, counts on the pool's idle memory. */
+uint32_t pool_try_allocate(struct pool *pool, struct pool_request *request) {
+    pthread_mutex_lock(&lock);
+    uint32_t missing = reserve_up_to(pool->gpu, request, blocks_mib(request->bytes));
+    if (missing)
+        missing = reserve_up_to(pool->gpu, request, least_growth_mib(pool, request));
+    if (!missing) {
+        request->result = request->allocate(request);
+        request->grew_unreserved = recount(pool, request->reserved_mib) > request->reserved_mib;
+        if (request->result == CUDA_SUCCESS) {
+            pool->allocations++;
+            in_flight_reuse(&pool->frees, request->stream, request->bytes);
+        }
+    }
+    pthread_mutex_unlock(&lock);
+    return missing;
+}
+
+void pool_gather_idle(struct pool *pool, CUstream stream) {
+    CUstream others[TRACKED_STREAMS];
+    pthread_mutex_lock(&lock);
+    unsigned count = in_flight_others(&pool->frees, stream, others);
+    pthread_mutex_unlock(&lock);
+    for (unsigned i = 0; i < count; i++)
+        finish_stream(others[i]);
+    pool_trim(pool);
+}
+
+void pool_expect_free(struct pool *pool, uint64_t bytes, CUstream stream) {
+    pthread_mutex_lock(&lock);
+    in_flight_add(&pool->frees, stream, bytes);
+    pthread_mutex_unlock(&lock);
+}
+
+void pool_lose_allocation(struct pool *pool) {
+    pthread_mutex_lock(&lock);
     pool->allocations--;
-    if (at_once)
-        pools_recount_all();
+    if (pool->destroyed)
+        recount_all();
+    pthread_mutex_unlock(&lock);
+}
+
+void pools_after_finishing(const CUstream *stream) {
+    if (!atomic_load_explicit(&charged_pools, memory_order_relaxed))
+        return;
+    pthread_mutex_lock(&lock);
+    for (struct pool *pool = pools; pool; pool = pool->next) {
+        if (stream)
+            in_flight_reuse(&pool->frees, *stream, UINT64_MAX);
+        else
+            pool->frees = (struct in_flight){0};
+    }
+    recount_all();
+    pthread_mutex_unlock(&lock);
 }
 
 CUresult cuMemPoolCreate(CUmemoryPool *handle, const CUmemPoolProps *properties) {

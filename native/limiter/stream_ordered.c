@@ -4,12 +4,20 @@
 #include "pools.h"
 #include "tracking.h"
 
+#define MOST_ATTEMPTS 4
+
 struct call {
     enum entry_point entry;
     size_t bytes;
     CUmemoryPool pool;
     CUstream stream;      /* as it was given */
     CUstream true_stream; /* as the functions without `_ptsz` name it */
+};
+
+struct attempt {
+    struct pool_request request;
+    const struct call *call;
+    CUdeviceptr address;
 };
 
 static bool names_pool(const struct call *call) {
@@ -39,41 +47,48 @@ static CUresult current_pool_of(CUstream stream, CUmemoryPool *pool) {
     return result == CUDA_SUCCESS ? CALL_CUDA(cuDeviceGetMemPool, pool, device) : result;
 }
 
-static uint32_t least_growth_mib(const struct pool *pool, size_t bytes) {
-    return blocks_mib(left_of(bytes, pool_idle_bytes(pool)));
+static CUresult make_attempt(struct pool_request *request) {
+    struct attempt *attempt = (struct attempt *)request;
+    return driver_allocate(attempt->call, &attempt->address);
 }
 
-/* Reserves for the worst case if that fits. Near the limit, counts on the pool's idle memory. */
-static bool reserve_growth(struct pool *pool, size_t bytes, uint32_t *mib) {
-    unsigned gpu = pool_gpu(pool);
-    if (try_reserve(gpu, *mib = blocks_mib(bytes)))
-        return true;
-    if (!(*mib = least_growth_mib(pool, bytes)) || try_reserve(gpu, *mib))
-        return true;
-    pool_trim(pool);
-    return reserve(gpu, *mib = least_growth_mib(pool, bytes));
+static CUresult reserve_and_allocate(struct pool *pool, struct pool_request *request) {
+    if (!pool_try_allocate(pool, request))
+        return request->result;
+    for (unsigned attempt = 0; attempt < MOST_ATTEMPTS; attempt++) {
+        pool_gather_idle(pool, request->stream);
+        uint32_t missing = pool_try_allocate(pool, request);
+        if (missing && !reserve(pool_gpu(pool), missing))
+            break;
+        request->reserved_mib += missing;
+        if (!missing || !pool_try_allocate(pool, request))
+            return request->result;
+    }
+    settle(pool_gpu(pool), TALLY_EXACT, request->reserved_mib, 0);
+    return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 /* A pool grows in steps of its own. What a step overshoots by may lie in the headroom. */
 static CUresult allocate_from(struct pool *pool, const struct call *call, CUdeviceptr *address) {
-    uint32_t reserved_mib;
-    if (!reserve_growth(pool, call->bytes, &reserved_mib))
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    struct allocation made = {
-        .bytes = call->bytes, .owner = pool, .gpu = pool_gpu(pool), .kind = POOLED};
-    CUresult result = driver_allocate(call, &made.address);
-    bool as_reserved = pool_recount(pool, reserved_mib) <= reserved_mib;
+    struct attempt attempt = {
+        {.bytes = call->bytes, .stream = call->true_stream, .allocate = make_attempt}, call, 0};
+    CUresult result = reserve_and_allocate(pool, &attempt.request);
     if (result != CUDA_SUCCESS)
         return result;
-    if ((as_reserved || is_within_limit(made.gpu, HALF_OF_THE_HEADROOM)) &&
-        tracking_record(&made)) {
-        pool_gain_allocation(pool);
+    struct allocation made = {.address = attempt.address,
+                              .bytes = call->bytes,
+                              .owner = pool,
+                              .gpu = pool_gpu(pool),
+                              .kind = POOLED};
+    bool fits = !attempt.request.grew_unreserved || is_within_limit(made.gpu, HALF_OF_THE_HEADROOM);
+    if (fits && tracking_record(&made)) {
         *address = made.address;
         return CUDA_SUCCESS;
     }
     CALL_CUDA(cuMemFreeAsync, made.address, call->true_stream);
     finish_stream(call->true_stream);
     pool_trim(pool);
+    pool_lose_allocation(pool);
     return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
@@ -116,17 +131,21 @@ CUresult cuMemAllocFromPoolAsync_ptsz(CUdeviceptr *address, size_t bytes, CUmemo
         address);
 }
 
-#define RECOUNTING(name, parameters, ...)                                                          \
+#define THEN(afterwards, name, parameters, ...)                                                    \
     CUresult name parameters {                                                                     \
         CUresult result = CALL_CUDA(name, __VA_ARGS__);                                            \
-        pools_recount_all();                                                                       \
+        if (result == CUDA_SUCCESS)                                                                \
+            afterwards;                                                                            \
         return result;                                                                             \
     }
+#define FINISHED(stream) pools_after_finishing(&(CUstream){stream})
 
-RECOUNTING(cuMemPoolTrimTo, (CUmemoryPool pool, size_t keep_bytes), pool, keep_bytes)
-RECOUNTING(cuDeviceGraphMemTrim, (CUdevice device), device)
-RECOUNTING(cuStreamSynchronize, (CUstream stream), stream)
-RECOUNTING(cuStreamSynchronize_ptsz, (CUstream stream), stream)
-RECOUNTING(cuEventSynchronize, (CUevent event), event)
-RECOUNTING(cuCtxSynchronize_v2, (CUcontext context), context)
-RECOUNTING(cuCtxSynchronize, (void), )
+THEN(pools_recount_all(), cuMemPoolTrimTo, (CUmemoryPool pool, size_t keep), pool, keep)
+THEN(pools_recount_all(), cuDeviceGraphMemTrim, (CUdevice device), device)
+THEN(pools_recount_all(), cuEventSynchronize, (CUevent event), event)
+THEN(FINISHED(stream), cuStreamSynchronize, (CUstream stream), stream)
+THEN(FINISHED(per_thread(stream)), cuStreamSynchronize_ptsz, (CUstream stream), stream)
+THEN(FINISHED(stream), cuStreamDestroy, (CUstream stream), stream)
+THEN(FINISHED(stream), cuStreamDestroy_v2, (CUstream stream), stream)
+THEN(pools_after_finishing(NULL), cuCtxSynchronize_v2, (CUcontext context), context)
+THEN(pools_after_finishing(NULL), cuCtxSynchronize, (void), )

@@ -27,17 +27,26 @@ def test_a_pool_is_charged_what_it_keeps_and_gives_it_up_when_room_is_short(prob
     assert probe.allocate(ROOM) == 0
 
 
-def test_a_stream_reuses_at_the_limit_what_it_has_freed_and_another_cannot_overshoot(
-    probe, machine
-):
-    for _ in range(3):
-        probe.must("cuMemFreeAsync", probe.must("cuMemAllocAsync", "&", ROOM, 0), 0)
+def test_at_the_limit_streams_reuse_what_they_and_others_have_freed(machine_with):
+    """The card is no larger than the slice, so even a moment's overshoot would fail."""
+    machine = machine_with("A30:1024")
+    probe = machine.probe(machine.slice(1024)).start()
     other = probe.must("cuStreamCreate", "&", 1)
-    assert probe.call("cuMemAllocAsync", "&", ROOM, other)[0] == OUT_OF_MEMORY
-    assert machine.probe().nvml_mib()[2] <= 1024
-    probe.must("cuCtxSynchronize")
-    probe.must("cuMemAllocAsync", "&", ROOM, other)
+    for stream in (0, 0, other, other, 2, 0):
+        probe.must("cuMemFreeAsync", probe.must("cuMemAllocAsync", "&", ROOM, stream), stream)
     probe.must("cuStreamDestroy_v2", other)
+
+
+def test_a_destroyed_pool_is_charged_until_its_last_free_has_finished(probe):
+    pool = probe.must("cuMemPoolCreate", "&", ways.properties())[0]
+    other = probe.must("cuStreamCreate", "&", 1)
+    address = probe.must("cuMemAllocFromPoolAsync", "&", SIZE, pool, 0)
+    probe.must("cuMemPoolDestroy", pool)
+    probe.must("cuMemFreeAsync", address, other)
+    probe.must("cuStreamSynchronize", 0)
+    assert (probe.free_bytes(), probe.allocate(ROOM)) == (ROOM - SIZE, OUT_OF_MEMORY)
+    probe.must("cuStreamDestroy", other)
+    assert probe.nvml_mib()[2] == SMALLEST_USEFUL_MIB
 
 
 @pytest.mark.parametrize("wait", ["cuCtxSynchronize", "cuCtxSynchronize_v2", "cuEventSynchronize"])
@@ -189,6 +198,22 @@ def test_graphs_that_reuse_memory_run_at_the_limit_again_and_again(probe, machin
         probe.must("cuGraphExecDestroy", executable)
 
 
+def test_a_graph_that_frees_its_own_allocation_at_launch_needs_no_room_for_a_second(probe):
+    def leaving(size):
+        graph = probe.must("cuGraphCreate", "&", 0)
+        ways.add_allocation_node(probe, graph, size)
+        executable = probe.must("cuGraphInstantiateWithFlags", "&", graph, 1)
+        probe.must("cuGraphDestroy", graph)
+        return executable
+
+    large, small, rival = leaving(400 * MIB), balanced_graph(probe, 2 * MIB), leaving(400 * MIB)
+    for executable in (large, small, large, small, large):
+        probe.must("cuGraphLaunch", executable, 0)
+    assert probe.call("cuGraphLaunch", rival, 0) == [OUT_OF_MEMORY]
+    for executable in (large, small, rival):
+        probe.must("cuGraphExecDestroy", executable)
+
+
 def test_a_node_larger_than_the_slice_is_refused_at_once(probe):
     graph = probe.must("cuGraphCreate", "&", 0)
     for call in (
@@ -207,9 +232,9 @@ def test_small_and_layered_arrays_are_never_charged_less_than_they_take(probe, m
     for _ in range(300):
         shape = [chance.choice([100, 257]), 100, chance.choice([0, 3]), ways.FLOATS, 0]
         handles.append(probe.must("cuMipmappedArrayCreate", "&", shape, 4)[0])
-    # The last block of each size is partly empty, which is left to the measurement.
-    assert 0 <= (outside.nvml_mib()[2] - idle) * MIB - (ROOM - probe.free_bytes()) <= 6 * MIB
+    chance.shuffle(handles)
     for handle in handles:
+        assert (outside.nvml_mib()[2] - idle) * MIB <= ROOM - probe.free_bytes()
         probe.must("cuMipmappedArrayDestroy", handle)
     sparse = probe.must("cuArray3DCreate_v2", "&", [65536, 65536, 0, ways.FLOATS, 0x40])[0]
     assert probe.free_bytes() == ROOM

@@ -1,6 +1,6 @@
 """What the limiter cannot see. Rounds of measurement are run by hand here."""
 
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import pytest
@@ -54,6 +54,14 @@ class Measured:
 
     def measure(self):
         self.corrector.run_round([Path(self.environment["LD_PRELOAD"]).parent])
+
+    def during(self, call, *arguments):
+        """The call gets a head start, so that one which does not wait would return unmeasured."""
+        with ThreadPoolExecutor() as thread:
+            answer = thread.submit(call, *arguments)
+            while not wait([answer], timeout=0.02).done:
+                self.measure()
+        return answer.result()
 
     def unexplained_mib(self, probe):
         """What the slice shows as used, beyond NVML's figures and the headroom."""
@@ -117,11 +125,7 @@ def test_what_is_free_is_not_told_before_a_due_measurement(machine, measured, la
     probe = machine.probe(measured.environment).start()
     measured.measure()
     ways.load_spin(probe, large_module)
-    with ThreadPoolExecutor() as thread:
-        free = thread.submit(probe.free_bytes)
-        while not free.done():
-            measured.measure()
-    assert free.result() == (2048 - 308 - 602 - HEADROOM_MIB) * MIB
+    assert measured.during(probe.free_bytes) == (2048 - 308 - 602 - HEADROOM_MIB) * MIB
 
 
 def test_a_slice_that_modules_have_overfilled_loads_no_more(machine, measured, large_module):
@@ -149,3 +153,22 @@ def test_a_new_process_does_not_inherit_its_slots_correction(machine, measured, 
     measured.measure()
     first.kill()
     assert machine.probe(measured.environment).start().nvml_mib()[2] == CONTEXT_MIB + HEADROOM_MIB
+
+
+def test_memory_that_a_copied_descriptor_keeps_is_found_before_more_is_taken(machine, measured):
+    probe = machine.probe(measured.environment).start()
+    _, handle = ways.create_physical(probe, 1000 * MIB, shareable=True)
+    descriptor = probe.must("cuMemExportToShareableHandle", "&", handle, 1, 0)
+    probe.call("dup", descriptor)
+    probe.must("close", descriptor)
+    measured.measure()
+    probe.must("cuMemRelease", handle)
+    assert measured.during(probe.allocate, 1000 * MIB) == OUT_OF_MEMORY
+
+
+def test_memory_that_only_an_importer_keeps_is_not_charged_twice(machine, measured):
+    maker, reader = (machine.probe(measured.environment).start() for _ in range(2))
+    address = maker.must("cuMemAlloc_v2", "&", 200 * MIB)
+    assert ways.open_ipc(reader, maker.must("cuIpcGetMemHandle", [0] * 8, address))[0] == 0
+    maker.must("cuMemFree_v2", address)
+    assert measured.unexplained_mib(reader) == CONTEXT_MIB - 308  # the maker's estimate stands

@@ -10,6 +10,7 @@ from aliquot.agent.checkpoint import FILE_NAME, read_seatings
 from aliquot.agent.containers import ConflictError, Containers
 from aliquot.agent.hardware import Hardware, inventory_of
 from aliquot.agent.toolkit import generate_base_spec
+from aliquot.agent.witness import sight_containers
 from aliquot.gpu.nvml import Card, Driver
 from aliquot.model.assignment import Assignment, Slice
 from aliquot.model.errors import FormatError, UnavailableError
@@ -31,6 +32,7 @@ BASE = {
         for n in range(2)
     ],
 }
+LIMITER = "/.aliquot/libaliquot.so"
 BASE_SPEC = convert(BASE, cdi.BaseSpec)
 
 
@@ -123,3 +125,32 @@ def test_the_toolkits_hook_is_copied_to_the_host_and_its_failure_is_quoted(tmp_p
     assert spec.container_edits["hooks"] == [{"path": str(hook)}]
     with pytest.raises(UnavailableError, match=r"failed \(no libcuda\); check --driver-root"):
         generate("echo no libcuda >&2; exit 1")
+
+
+@pytest.mark.parametrize(
+    ("mounts", "maps", "verdict"),
+    [
+        (["/proc", LIMITER], f"/lib/libc.so.6 {LIMITER}", (True, "")),
+        (["/proc", LIMITER], "/lib/ld-musl-x86_64.so.1", (True, "")),
+        (["/proc", LIMITER], "/lib/libc.so.6", (False, "did not load")),
+        (["/proc"], "/lib/libc.so.6", (False, "ignores CDI")),
+        (["/"], "/lib/libc.so.6", None),  # it has changed its root
+    ],
+)
+def test_a_container_is_judged_by_its_own_first_process(tmp_path, mounts, maps, verdict):
+    def process(pid, scope, mounts, maps):
+        folder = tmp_path / str(pid)
+        (folder / "root/.aliquot").mkdir(parents=True)
+        (folder / f"root{LIMITER}").touch()
+        (folder / f"root{LIMITER}").chmod(0o755)
+        mountinfo = "".join(f"1 1 0:1 / {path} rw\n" for path in mounts)
+        files = {"cgroup": f"0::/{scope}", "mountinfo": mountinfo, "maps": maps, "comm": "app"}
+        for name, text in files.items():
+            (folder / name).write_text(text)
+
+    process(9, "crio-conmon-abc123.scope", ["/proc"], "/lib/libc.so.6")
+    process(10, "crio-abc123.scope", mounts, maps)
+    found = sight_containers({"abc123"}, tmp_path)
+    assert found.keys() == ({"abc123"} if verdict else set())
+    for sighting in found.values():
+        assert sighting.limiter == verdict[0] and verdict[1] in sighting.problem

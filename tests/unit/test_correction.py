@@ -20,4 +20,4 @@ HOLDING = Account(*[0] * 10)._replace(held_mib=1320, context_mib=320)
     ],
 )
 def test_a_low_figure_never_gives_away_what_is_really_held(details, figure, earlier, correction):
-    assert corrected_mib(HOLDING._replace(**details), figure, earlier) == correction
+    assert corrected_mib(HOLDING._replace(**details), figure, earlier, 0) == correction

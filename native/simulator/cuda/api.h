@@ -25,7 +25,6 @@ CUresult cuMemsetD8_v2(CUdeviceptr to, unsigned char value, size_t count);
 CUresult cuMemsetD32_v2(CUdeviceptr to, unsigned value, size_t count);
 
 CUresult cuStreamCreate(CUstream *stream, unsigned flags);
-CUresult cuStreamDestroy_v2(CUstream stream);
 WITH_PTSZ(cuStreamBeginCapture_v2, CUstream stream, int mode);
 WITH_PTSZ(cuStreamEndCapture, CUstream stream, CUgraph *graph);
 CUresult cuEventCreate(CUevent *event, unsigned flags);

@@ -79,6 +79,7 @@ static const struct {
     SINCE(12040, cuDevResourceGenerateDesc, ),
     SINCE(4000, cuPointerGetAttribute, ),
     SINCE(2000, cuStreamCreate, ),
+    SINCE(2000, cuStreamDestroy, ),
     SINCE(4000, cuStreamDestroy, _v2),
     STREAMED(2000, cuStreamSynchronize, ),
     STREAMED(9020, cuStreamGetCtx, ),

@@ -9,7 +9,12 @@
 #include "heap.h"
 
 #define STEP_BYTES (32 * MIB)
-#define SEVERAL_STREAMS ((CUstream) - 1)
+
+struct freed {
+    struct freed *next;
+    CUstream stream;
+    uint64_t bytes;
+};
 
 struct cuda_pool {
     struct cuda_pool *next;
@@ -17,7 +22,7 @@ struct cuda_pool {
     enum account account;
     bool is_default, destroyed, growing;
     uint64_t reserved, used, in_flight, threshold, most;
-    CUstream freed_in;
+    struct freed *frees; /* `in_flight`, by stream */
 };
 
 static CUmemoryPool pools, current[MAX_GPUS], defaults[MAX_GPUS][2];
@@ -81,6 +86,13 @@ static bool grow_by(CUmemoryPool pool, uint64_t bytes) {
     return grown;
 }
 
+static struct freed *freed_in(CUmemoryPool pool, CUstream stream) {
+    struct freed *freed = pool->frees;
+    while (freed && freed->stream != stream)
+        freed = freed->next;
+    return freed;
+}
+
 static CUresult allocate(CUdeviceptr *address, uint64_t bytes, CUmemoryPool pool, CUstream stream) {
     TRY(check_pool(pool));
     REQUIRE(address);
@@ -90,7 +102,8 @@ static CUresult allocate(CUdeviceptr *address, uint64_t bytes, CUmemoryPool pool
     if (!bytes)
         return CUDA_SUCCESS;
     uint64_t size = round_up(bytes, PITCH_ALIGNMENT);
-    uint64_t reused = pool->freed_in == stream ? smaller(pool->in_flight, size) : 0;
+    struct freed *own = freed_in(pool, stream);
+    uint64_t reused = own ? smaller(own->bytes, size) : 0;
     uint64_t missing = left_of(size - reused, pool->reserved - pool->used - pool->in_flight);
     if (missing && !grow_by(pool, round_up(missing, STEP_BYTES)) &&
         !grow_by(pool, round_up(missing, BLOCK_BYTES)))
@@ -99,6 +112,8 @@ static CUresult allocate(CUdeviceptr *address, uint64_t bytes, CUmemoryPool pool
     if (!backing)
         return CUDA_ERROR_OUT_OF_MEMORY;
     TRY(heap_lodge((struct lodger){backing, NULL, POOLED, pool}, bytes, address));
+    if (own)
+        own->bytes -= reused;
     pool->in_flight -= reused;
     pool->used += size;
     return CUDA_SUCCESS;
@@ -107,8 +122,13 @@ static CUresult allocate(CUdeviceptr *address, uint64_t bytes, CUmemoryPool pool
 void pool_take_back(CUmemoryPool pool, uint64_t bytes, CUstream stream) {
     uint64_t size = round_up(bytes, PITCH_ALIGNMENT);
     pool->used -= size;
-    if (stream) {
-        pool->freed_in = !pool->in_flight || pool->freed_in == stream ? stream : SEVERAL_STREAMS;
+    struct freed *own = stream ? freed_in(pool, stream) : NULL;
+    if (stream && !own && (own = malloc(sizeof *own))) {
+        *own = (struct freed){pool->frees, stream, 0};
+        pool->frees = own;
+    }
+    if (own) {
+        own->bytes += size;
         pool->in_flight += size;
     } else if (pool->destroyed && !pool->used) {
         shrink(pool, 0);
@@ -117,8 +137,12 @@ void pool_take_back(CUmemoryPool pool, uint64_t bytes, CUstream stream) {
 
 void pools_synchronise(CUstream stream) {
     for (CUmemoryPool pool = pools; pool; pool = pool->next) {
-        if (!stream || pool->freed_in == stream || pool->freed_in == SEVERAL_STREAMS)
-            pool->in_flight = 0;
+        for (struct freed *freed = pool->frees; freed; freed = freed->next) {
+            if (!stream || freed->stream == stream) {
+                pool->in_flight -= freed->bytes;
+                freed->bytes = 0;
+            }
+        }
         if (!pool->destroyed || !pool->used)
             shrink(pool, pool->destroyed ? 0 : pool->threshold);
     }

@@ -50,6 +50,8 @@ CUresult cuStreamDestroy_v2(CUstream stream) {
     return CUDA_SUCCESS;
 }
 
+SAME_AS(cuStreamDestroy, cuStreamDestroy_v2);
+
 CUresult cuStreamSynchronize(CUstream stream) {
     TRY(resolve_stream(&stream));
     return stream->capture ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED : LOCKED(finish(stream));

@@ -77,6 +77,8 @@ def sight_containers(container_ids: set[str], proc: Path = Path("/proc")) -> dic
     for pid in sorted(filter(str.isdigit, os.listdir(proc)), key=int):
         with suppress(OSError):  # it has ended
             cgroups = (proc / pid / "cgroup").read_text(errors="replace")
+            if "conmon" in cgroups:  # CRI-O's monitor has the id too, and runs outside
+                continue
             for container_id in container_ids - sightings.keys():
                 if container_id in cgroups and (sighting := _sight(proc / pid)):
                     sightings[container_id] = sighting

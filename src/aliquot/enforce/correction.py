@@ -19,11 +19,14 @@ Identity = tuple[int, int]  # a PID namespace, and the PID inside it
 REMEASURE_NS = 1_000_000_000
 
 
-def corrected_mib(account: Account, measured_mib: int, earlier_mib: int) -> int:
-    """What to add to the account, so that it covers NVML's figure."""
+def corrected_mib(account: Account, measured_mib: int, earlier_mib: int, orphaned_mib: int) -> int:
+    """What to add to the account, so that it covers NVML's figure.
+
+    Importers pay for `orphaned_mib`, which NVML may still show under the process that made it.
+    """
     difference = measured_mib - (account.held_mib - account.unattributed_mib)
     if difference > 0:
-        return max(0, difference - account.imported_mib)
+        return max(0, difference - max(account.imported_mib, orphaned_mib))
     # Only the estimates for contexts may shrink. Where other charges may be too high as well, a
     # low figure says nothing new about those.
     is_exact = not (account.inexact_mib or account.exported_mib)
@@ -89,7 +92,8 @@ class _Slice:
                         self._answered = None
                         continue
                     figure = figures[self.uuids[gpu]].get((held.pid_namespace, held.pid))
-                    _store(words, usage.correction_offset(gpu, held.slot), account, figure)
+                    offset = usage.correction_offset(gpu, held.slot)
+                    _store(words, offset, account, figure, self._orphaned_mib(gpu))
 
     def announce_round(self, began: int) -> None:
         descriptor = os.open(self._measured_file, os.O_WRONLY)
@@ -97,6 +101,10 @@ class _Slice:
             os.pwrite(descriptor, usage.ROUND_BEGAN.pack(began), usage.ROUND_BEGAN_OFFSET)
         finally:
             os.close(descriptor)
+
+    def _orphaned_mib(self, gpu: int) -> int:
+        accounts = [held.accounts[gpu] for held in self.holdings]
+        return max(a.imported_mib for a in accounts) - sum(a.exported_mib for a in accounts)
 
     def _stamps(self) -> object:
         return [
@@ -114,12 +122,14 @@ class _Slice:
             yield words
 
 
-def _store(words: memoryview, offset: int, account: Account, figure: int | None) -> None:
+def _store(
+    words: memoryview, offset: int, account: Account, figure: int | None, orphaned_mib: int
+) -> None:
     index = offset // words.itemsize
     earlier = Correction(*usage.CORRECTION.unpack(words[index].to_bytes(8, "little")))
     mib = earlier.mib if earlier.holds_for(account) else 0
     if figure and account.context_mib:
-        mib = max(-(1 << 31), min(corrected_mib(account, figure, mib), (1 << 31) - 1))
+        mib = max(-(1 << 31), min(corrected_mib(account, figure, mib, orphaned_mib), (1 << 31) - 1))
     words[index] = int.from_bytes(usage.CORRECTION.pack(mib, account.stamp), "little")
 
 

@@ -23,11 +23,13 @@ def is_out_of_memory(error):
 def _model_and_batch():
     torch.manual_seed(0)
     layers = [layer for _ in range(6) for layer in (torch.nn.Linear(2048, 2048), torch.nn.GELU())]
+    for layer in layers[::2]:
+        torch.nn.init.kaiming_normal_(layer.weight)  # or the signal fades, and every loss is alike
     return torch.nn.Sequential(*layers).to(DEVICE), torch.randn(1024, 2048).to(DEVICE)
 
 
 def _stepper(model):
-    optimiser = torch.optim.SGD(model.parameters(), lr=0.01)
+    optimiser = torch.optim.Adam(model.parameters(), lr=1e-4)
 
     def step(batch):
         optimiser.zero_grad()
