@@ -3,7 +3,6 @@
 PEER_LIMITER is the path of HAMi-core's libvgpu.so. The sides take turns, so that noise hits all.
 """
 
-import math
 import os
 import statistics
 import subprocess
@@ -22,7 +21,7 @@ Rows = list[list[str]]
 Side = Callable[[], Environment]
 
 LIMIT_MIB = 65536
-ROUNDS = 15
+ROUNDS = 21
 CONTEXT_ROUNDS = 5
 CONTEXT_MS = 100
 PROCESSES = 16
@@ -87,20 +86,19 @@ class Comparison:
         ]
 
     def _calls(self, group: str, sides: list[Side]) -> dict[str, list[float]]:
-        best: dict[str, list[float]] = {}
+        samples: dict[str, list[list[float]]] = {}
         for _ in range(ROUNDS):
             for number, side in enumerate(sides):
                 output = subprocess.check_output([self._program, group], env=side(), text=True)
                 for name, nanoseconds in (line.split("\t") for line in output.splitlines()):
-                    times = best.setdefault(name, [math.inf] * len(sides))
-                    times[number] = min(times[number], float(nanoseconds))
-        return best
+                    samples.setdefault(name, [[] for _ in sides])[number].append(float(nanoseconds))
+        return {name: _paired(times) for name, times in samples.items()}
 
     def _first_contexts(self) -> list[float]:
         rounds = [
             [self._slowest_context(side()) for side in self._sides] for _ in range(CONTEXT_ROUNDS)
         ]
-        return [statistics.median(column) for column in zip(*rounds, strict=True)]
+        return _paired([list(column) for column in zip(*rounds, strict=True)])
 
     def _slowest_context(self, environment: Environment) -> float:
         gate, opener = os.pipe()
@@ -132,7 +130,16 @@ class Comparison:
                 began = time.perf_counter_ns()
                 os.waitpid(os.posix_spawn("/bin/true", ["true"], environment), 0)
                 times.append(time.perf_counter_ns() - began)
-        return [statistics.median(times) for times in samples]
+        return _paired(samples)
+
+
+def _paired(samples: list[list[float]]) -> list[float]:
+    """A shared machine's speed drifts, so each time is compared with the bare one of its round."""
+    bare = statistics.median(samples[0])
+    return [
+        bare + statistics.median(own - base for own, base in zip(times, samples[0], strict=True))
+        for times in samples
+    ]
 
 
 def _duration(nanoseconds: float) -> str:
