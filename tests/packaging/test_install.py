@@ -59,7 +59,7 @@ def test_from_a_git_url(sources, tmp_path):
 def test_the_wheels_limiter_loads_under_glibc_2_17(wheel, tmp_path):
     glibc = downloads.old_glibc()
     limiter = zipfile.ZipFile(wheel).extract("aliquot/_native/libaliquot.so", tmp_path)
-    variables = {"LD_PRELOAD": limiter, "LD_BIND_NOW": "1", "LD_DEBUG": "files"}
+    variables = {"LD_PRELOAD": limiter, "LD_BIND_NOW": "1", "LD_DEBUG": "bindings"}
     command = (glibc / "ld-2.17.so", "--library-path", glibc, glibc.parent / "usr/bin/getconf")
     result = run(*command, "GNU_LIBC_VERSION", env={"PATH": os.defpath} | variables)
-    assert "glibc 2.17" in result.stdout and f"calling init: {limiter}" in result.stderr
+    assert "glibc 2.17" in result.stdout and f"binding file {limiter} " in result.stderr

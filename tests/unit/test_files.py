@@ -6,7 +6,7 @@ import json
 import pytest
 
 from aliquot.model.errors import BadInputError
-from aliquot.offline.cluster_file import read_cluster
+from aliquot.offline.cluster_file import read_cluster, read_config
 from aliquot.offline.documents import parse_documents
 from aliquot.offline.manifests import read_manifests
 from tests.support.builders import pod
@@ -118,3 +118,12 @@ def test_a_bad_cluster_file_is_named_with_its_line(saved, content, message):
 def test_a_setting_that_does_nothing_yet_is_pointed_out(saved):
     (note,) = read_cluster(saved("config: {guard: observe}\n" + NODE)).notes
     assert note.endswith(":1: guard has no effect in this release")
+
+
+def test_a_config_that_has_lost_its_values_is_not_taken_for_the_defaults(saved):
+    assert read_config(saved("{}"), "own")[0].scope == "all"
+    for content, message in (("", "is empty"), ("placement: pack\nscope:\n", ":2: scope: has no")):
+        with pytest.raises(BadInputError, match=message):
+            read_config(saved(content), "own")
+    with pytest.raises(BadInputError, match=r":2: config\.scope: has no value"):
+        read_cluster(saved("config:\n  scope:\n" + NODE))

@@ -68,12 +68,14 @@ class Cluster(NamedTuple):
 
 def read_config(name: str | None, own_namespace: str) -> tuple[Config, list[str]]:
     """The config, and notes on what it sets in vain."""
-    document = _only_document(name) if name else None
-    if document is None:
+    if not name:
         return Config().exempting(own_namespace), []
+    document = _only_document(name)
+    if document is None:
+        raise BadInputError(f"{display_name(name)}: this config is empty; for defaults, write {{}}")
     with document.locating_errors():
         config = convert(document.value, Config)
-        config.check_served()
+        _check_config(config, document, ())
     return config.exempting(own_namespace), _notes(config, document, ())
 
 
@@ -85,10 +87,8 @@ def read_cluster(name: str) -> Cluster:
         if isinstance(document.value, dict) and "apiVersion" in document.value:
             raise FieldError((), "this is a manifest; --cluster takes a file that lists nodes")
         file = convert(document.value, _ClusterFile)
-        try:
-            file.config.check_served()
-        except FieldError as error:
-            raise error.under(("config",)) from error
+        if "config" in document.value:
+            _check_config(file.config, document, ("config",))
         nodes: dict[str, Node] = {}
         for index, node in enumerate(file.nodes):
             if node.name in nodes:
@@ -105,6 +105,16 @@ def _only_document(name: str) -> Document | None:
             f"{documents[1].place()}: expected one document; remove this second one"
         )
     return documents[0] if documents else None
+
+
+def _check_config(config: Config, document: Document, path: FieldPath) -> None:
+    """A `scope:` that has lost its value must not become `all` in silence."""
+    try:
+        if empty := document.keys_without_value(path):
+            raise FieldError((empty[0],), "has no value; give one, or remove the key")
+        config.check_served()
+    except FieldError as error:
+        raise error.under(path) from error
 
 
 def _notes(config: Config, document: Document, path: FieldPath) -> list[str]:

@@ -39,6 +39,11 @@ class Document(NamedTuple):
     def part(self, path: FieldPath, value: Any) -> "Document":
         return Document(value, self.source, self._descend(path)[0])
 
+    def keys_without_value(self, path: FieldPath) -> list[str]:
+        node = self._descend(path)[0]
+        entries = node.value if isinstance(node, yaml.MappingNode) else ()
+        return [key.value for key, value in entries if value.tag.endswith(":null")]
+
     def describe(self, error: FieldError) -> str:
         return f"{self.place(error.path)}: {error}"
 
