@@ -34,7 +34,7 @@ format: $(VENV)/.lint
 	@$(BIN)/clang-format -i $(C_SOURCES)
 
 bench: $(LIMITER)
-	@$(BIN)/python -m benchmarks
+	@$(BIN)/python -m benchmarks $(ARGS)
 
 clean:
 	rm -rf $(VENV) build dist src/aliquot/_native

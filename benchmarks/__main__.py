@@ -1,25 +1,41 @@
+"""`python -m benchmarks [NAME...]`. It fails if a target is missed."""
+
 import os
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from aliquot.local.sim import create_driver_root, using_driver
 from aliquot.local.sim_cards import parse_card
 from aliquot.views.text import table
 from benchmarks.limiter import Comparison
+from benchmarks.plan import plan_speed
 from benchmarks.start_up import start_up
 
+Result = tuple[list[list[str]], bool]
 
-def main() -> int:
+
+def main(names: list[str]) -> int:
     with tempfile.TemporaryDirectory() as folder:
         (uuid,) = create_driver_root(Path(folder), [parse_card("H100")], "bench")
         environment = using_driver(Path(folder), dict(os.environ))
         comparison = Comparison(Path(folder), environment, uuid)
-        compared, beats_the_peer = comparison.against_the_peer()
-        started, starts_quickly = start_up(environment)
-        tables = (compared, comparison.other_calls(), started)
-    print("\n\n".join("\n".join(table(rows)) for rows in tables))
-    return 0 if beats_the_peer and starts_quickly else 1
+        benchmarks: dict[str, Callable[[], Result]] = {
+            "peer": comparison.against_the_peer,
+            "calls": lambda: (comparison.other_calls(), True),
+            "start-up": lambda: start_up(environment),
+            "plan": lambda: plan_speed(Path(folder)),
+        }
+        if not set(names) <= benchmarks.keys():
+            sys.exit(f"choose among: {', '.join(benchmarks)}")
+        missed = []
+        for name in names or benchmarks:
+            rows, is_met = benchmarks[name]()
+            print("\n".join(table(rows)), end="\n\n", flush=True)
+            missed += [name] * (not is_met)
+    print(f"Missed a target: {', '.join(missed)}" if missed else "Every target is met.")
+    return bool(missed)
 
 
-sys.exit(main())
+sys.exit(main(sys.argv[1:]))

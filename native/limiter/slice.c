@@ -101,7 +101,9 @@ bool slice_gpu_by_uuid(const char *uuid_text, unsigned *gpu) {
     for (unsigned index = 0; readable && index < grant.gpu_count; index++) {
         char granted[UUID_TEXT_SIZE];
         uuid_to_text(&grant.gpus[index].uuid, granted);
-        if (strcmp(uuid_text, granted) == 0)
+        /* A MIG instance's begins with MIG in place of GPU. */
+        const char *digits = strchr(uuid_text, '-');
+        if (digits && strcmp(digits, strchr(granted, '-')) == 0)
             *gpu = index;
     }
     return readable;

@@ -30,29 +30,33 @@ static bool find_root(char root[FOLDER_SIZE]) {
     return false;
 }
 
-/* One line: UUID in hex, device minor, total MiB, reserved MiB, and the name. */
+/* One line: UUID in hex, device minor, total and reserved MiB, parent, compute slices, name. */
 static bool read_card(const char *root, unsigned number, struct card *card) {
     char path[PATH_MAX], hex[33];
     snprintf(path, sizeof path, "%s" DEVICES "/gpu%u", root, number);
     FILE *file = fopen(path, "re");
     if (!file)
         return false;
-    int fields = fscanf(file, "%32s %u %u %u %95[^\n]", hex, &card->minor, &card->total_mib,
-                        &card->reserved_mib, card->name);
+    int fields = fscanf(file, "%32s %u %u %u %d %u %127[^\n]", hex, &card->minor, &card->total_mib,
+                        &card->reserved_mib, &card->parent, &card->compute_slices, card->name);
     fclose(file);
-    if (fields != 5 || strlen(hex) != 32)
+    if (fields != 7 || strlen(hex) != 32)
         return false;
     for (unsigned i = 0; i < sizeof card->uuid.bytes; i++)
         sscanf(hex + 2 * i, "%2hhx", &card->uuid.bytes[i]);
     uuid_to_text(&card->uuid, card->uuid_text);
+    if (is_instance(card))
+        memcpy(card->uuid_text, "MIG", strlen("MIG"));
     card->number = number;
-    card->bus = 0x10 + 0x08 * number;
+    card->bus = 0x10 + 0x08 * (is_instance(card) ? (unsigned)card->parent : number);
     return true;
 }
 
 static void discover(void) {
-    char root[FOLDER_SIZE];
+    char root[FOLDER_SIZE] = "", monitor[PATH_MAX];
     found = find_root(root);
+    snprintf(monitor, sizeof monitor, "%s" DEVICES "/mig-monitor", root);
+    machine.may_monitor_mig = access(monitor, F_OK) == 0;
     for (unsigned number = 0; found && number < MAX_GPUS; number++)
         if (read_card(root, number, &machine.cards[machine.card_count]))
             machine.card_count++;
@@ -62,4 +66,11 @@ struct machine *machine_open(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, discover);
     return found ? &machine : NULL;
+}
+
+const struct card *whole_card(const struct machine *all, const struct card *card) {
+    for (unsigned index = 0; is_instance(card) && index < all->card_count; index++)
+        if (is_part_of(card, &all->cards[index]) && !is_instance(&all->cards[index]))
+            return &all->cards[index];
+    return card;
 }

@@ -20,24 +20,53 @@
 #define EXPORT __attribute__((visibility("default")))
 #define ALSO_NAMED(name, target) EXPORT __typeof__(target) name __attribute__((alias(#target)))
 
+#define COMPUTE_SLICES 7
+
+enum { PLAIN_CARD = -1, IN_MIG_MODE = -2 };
+
+/* A card, or a MIG instance, which has memory of its own and is numbered after all cards. */
 struct card {
     unsigned number; /* on the whole machine, in PCI order */
+    int parent;      /* an instance's card, or else PLAIN_CARD or IN_MIG_MODE */
+    unsigned compute_slices;
     unsigned minor;
     unsigned bus;
     unsigned total_mib, reserved_mib;
     CUuuid uuid;
     char uuid_text[UUID_TEXT_SIZE];
-    char name[96];
+    char name[128];
 };
 
 struct machine {
     struct card cards[MAX_GPUS];
     unsigned card_count;
+    bool may_monitor_mig; /* NVIDIA's capability to look at a card across its instances */
     struct ledger ledger;
 };
 
 /* NULL if no `dev/aliquot-sim` lies beside any folder above this library. */
 struct machine *machine_open(void);
+
+static inline bool is_instance(const struct card *card) {
+    return card->parent >= 0;
+}
+
+/* The card of an instance, or the card itself. */
+const struct card *whole_card(const struct machine *machine, const struct card *card);
+
+static inline bool is_part_of(const struct card *part, const struct card *card) {
+    return card->parent == IN_MIG_MODE ? part->parent == (int)card->number : part == card;
+}
+
+/* Whatever has memory in `card`: its instances, or itself. */
+#define FOR_EACH_PART(part, machine, card)                                                         \
+    for (const struct card *part = (machine)->cards;                                               \
+         part < (machine)->cards + (machine)->card_count; part++)                                  \
+        if (is_part_of(part, card))
+
+static inline unsigned multiprocessors_of(const struct card *card) {
+    return MULTIPROCESSORS / COMPUTE_SLICES * card->compute_slices;
+}
 
 static inline unsigned usable_mib(const struct card *card) {
     return card->total_mib - card->reserved_mib;

@@ -44,6 +44,7 @@ def test_plan_has_the_promised_keys():
     (entry,) = json.loads(result.stdout)["pods"]
     assert result.returncode == 0 and "1000100" in entry.pop("warnings")[0]
     piece = {"container": "server", "gpu": 0, "memoryMiB": 2304, "computePercent": None}
+    piece |= {"mig": None, "scheduleOnly": False}
     assert entry == {
         "namespace": "default",
         "name": "captioner-0",

@@ -5,9 +5,10 @@ from tests.cluster.sandbox.cluster import running_cluster
 
 @pytest.fixture(scope="module")
 def installed(request, tmp_path_factory):
-    """A cluster with the module's GPUS and CONFIG."""
+    """A cluster with the module's GPUS, and its CONFIG and NVIDIA's PROFILES if it has them."""
     folder = tmp_path_factory.mktemp("cluster")
-    with running_cluster(folder, request.module.GPUS, getattr(request.module, "CONFIG", {})) as it:
+    settings = (getattr(request.module, name, None) for name in ("CONFIG", "PROFILES"))
+    with running_cluster(folder, request.module.GPUS, *settings) as it:
         yield it
 
 

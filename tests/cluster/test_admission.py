@@ -7,7 +7,7 @@ import pytest
 from aliquot.admission.kinds import KINDS
 from aliquot.model.names import ASSIGNMENT_ANNOTATION, REQUEST_ANNOTATION, SEAT
 from aliquot.model.podspec import field_at
-from tests.support.builders import container, namespace, pod, workload
+from tests.support.builders import container, env, namespace, pod, workload
 
 GPUS = {"h200-1": ["NVIDIA H200"] * 8}
 CONFIG = {"scope": "labelled", "placement": "spread"}
@@ -53,8 +53,7 @@ def test_several_gpus_are_distinct_and_spread_uses_empty_cards(cluster):
 
 
 def test_outside_managed_namespaces_only_the_native_form_is_served(cluster):
-    cluster.apply(namespace("other"))
-    cluster.kubectl("create", "serviceaccount", "default", "-n", "other", check=False)
+    cluster.create_namespace("other")
 
     def limits(**asked):
         answer = cluster.apply(pod(**asked), "-n", "other", "--dry-run=server", "-ojson")
@@ -62,6 +61,12 @@ def test_outside_managed_namespaces_only_the_native_form_is_served(cluster):
 
     assert limits(nvidia=1) == {"nvidia.com/gpu": "1"}
     assert limits(memory="1Gi") == {SEAT: "1"}
+    bypass = env(NVIDIA_VISIBLE_DEVICES="0")
+    assert (
+        cluster.apply(pod("p", container(extra=bypass)), "-nother", "--dry-run=server").stderr == ""
+    )
+    native = pod("p", container(extra=bypass, memory="1Gi"))
+    assert "behind the scheduler" in cluster.apply(native, "-nother", check=False).stderr
 
 
 def test_refusals_reach_the_person_who_applies(cluster):

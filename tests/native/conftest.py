@@ -47,7 +47,9 @@ class Machine:
     def __init__(self, native, folder, *cards):
         self.native = native
         self._folder = Path(tempfile.mkdtemp(dir=folder))
-        self.uuids = create_driver_root(self._folder, [parse_card(card) for card in cards], "test")
+        self.uuids = create_driver_root(
+            self._folder, [c if isinstance(c, tuple) else parse_card(c) for c in cards], "test"
+        )
         self.environment = using_driver(self._folder, {})
         self.probes = []
 

@@ -1,6 +1,7 @@
 import re
 from pathlib import Path
 
+from aliquot.local.sim_cards import parse_card
 from tests.support.probe import MIB, OUT_OF_MEMORY
 
 CONTEXT_MIB = 308
@@ -14,6 +15,17 @@ def test_processes_share_a_card_and_a_dead_ones_memory_comes_back(machine):
     first.kill()
     assert second.nvml_mib() == [24258, 24258 - CONTEXT_MIB, CONTEXT_MIB]
     assert second.allocate(20000 * MIB) == 0
+
+
+def test_mig_instances_have_memory_of_their_own_and_can_be_sliced(machine_with):
+    machine = machine_with(parse_card("A100").with_mig("3g.20gb,1g.5gb"))
+    large, small = machine.probe().start(0), machine.probe().start(1)
+    assert large.must("cuDeviceGetCount", "&") == 2
+    assert (large.allocate(19000 * MIB), small.allocate(5000 * MIB)) == (0, OUT_OF_MEMORY)
+    assert small.free_bytes() == (4864 - 306) * MIB
+    del machine.uuids[:2]
+    sliced = machine.probe(machine.slice(1024)).start()
+    assert (sliced.allocate(1024 * MIB), sliced.allocate(512 * MIB)) == (OUT_OF_MEMORY, 0)
 
 
 def test_separate_machines_share_nothing(machine_with):

@@ -1,11 +1,14 @@
 """Short ways to write manifests and clusters."""
 
-from aliquot.admission.admit import admit
+from aliquot.admission.admit import admit, refuse_forgery
 from aliquot.admission.kinds import KINDS
 from aliquot.admission.policy import Namespace
 from aliquot.model.config import Config
 from aliquot.model.inventory import Gpu, Inventory
+from aliquot.model.quota import Claim
+from aliquot.placement.fit import fit
 from aliquot.placement.ledger import NodeBooks
+from aliquot.placement.placer import Placer
 
 IMAGE = "localhost/tenant:1"
 KEYS = {
@@ -14,10 +17,41 @@ KEYS = {
     "gpus": "aliquot.dev/gpus",
     "nvidia": "nvidia.com/gpu",
     "aliyun": "aliyun.com/gpu-mem",
+    "shared": "nvidia.com/gpu.shared",
+    "gpumem": "nvidia.com/gpumem",
+    "gpumem_percent": "nvidia.com/gpumem-percentage",
+    "gpucores": "nvidia.com/gpucores",
+    "vgpus": "volcano.sh/vgpu-number",
+    "vgpu_memory": "volcano.sh/vgpu-memory",
+    "vgpu_cores": "volcano.sh/vgpu-cores",
+    "huawei": "volcano.sh/gpu-mem.128Mi",
+    "huawei_compute": "volcano.sh/gpu-core.percentage",
     "aliyun_compute": "aliyun.com/gpu-core.percentage",
 }
 OPT_OUT = {"env": [{"name": "CGPU_DISABLE", "value": "true"}]}
 SIDECAR = {"restartPolicy": "Always"}
+
+
+def annotated(**annotations):
+    """Pass it as `metadata`. A key that is no Python name goes in with `**`."""
+    return {"annotations": {key.replace("_", "-"): value for key, value in annotations.items()}}
+
+
+def env(**variables):
+    return {"env": [{"name": name, "value": value} for name, value in variables.items()]}
+
+
+def quota(name="gpus", in_namespace="default", spec=None, **hard):
+    hard = {f"requests.{KEYS[k]}" if k in KEYS else k: str(value) for k, value in hard.items()}
+    head = {"apiVersion": "v1", "kind": "ResourceQuota"}
+    metadata = {"name": name, "namespace": in_namespace}
+    return head | {"metadata": metadata, "spec": {"hard": hard, **(spec or {})}}
+
+
+def time_slicing(replicas, name="nvidia.com/gpu", method="timeSlicing", flags=None, **settings):
+    resources = [{"name": name, "replicas": replicas}]
+    sharing = {method: {"resources": resources, **settings}}
+    return {"version": "v1", "flags": flags or {}, "sharing": sharing}
 
 
 def container(name="main", extra=None, **limits):
@@ -36,7 +70,11 @@ def pod(name="tenant", *containers, spec=None, metadata=None, **limits):
 
 def workload(kind, template, **spec):
     name = template["metadata"]["name"]
-    template = {"metadata": {"labels": {"app": name}}, "spec": dict(template["spec"])}
+    marks = {k: v for k, v in template["metadata"].items() if k in ("labels", "annotations")}
+    template = {
+        "metadata": marks | {"labels": {"app": name, **marks.get("labels", {})}},
+        "spec": dict(template["spec"]),
+    }
     if KINDS[kind].group == "batch":
         template["spec"]["restartPolicy"] = "Never"
     else:
@@ -53,9 +91,11 @@ def namespace(name, **labels):
     return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}}
 
 
-def admitted(manifest, in_namespace=None, **config):
+def admitted(manifest, in_namespace=None, first_look=True, **config):
     metadata = (in_namespace or namespace("default"))["metadata"]
     where = Namespace(metadata["name"], metadata["labels"])
+    if first_look:
+        refuse_forgery(KINDS[manifest["kind"]], manifest)
     return admit(KINDS[manifest["kind"]], manifest, where, Config(**config))
 
 
@@ -74,3 +114,14 @@ def inventory(*sizes, **settings):
 
 def node(*sizes, name="n1", **settings):
     return NodeBooks(name, inventory(*sizes, **settings))
+
+
+def place(books, wanted, **settings):
+    assignment = fit(wanted, books, Config(**settings))
+    if assignment:
+        books.book(f"pod-{len(books.pods)}", assignment)
+    return assignment
+
+
+def rank(wanted, nodes, config):
+    return Placer(config).rank(Claim("", "default", wanted), nodes)

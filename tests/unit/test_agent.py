@@ -98,7 +98,7 @@ def test_cards_that_cannot_be_served_are_withheld():
     cards = [Card(n, uuid(n), "A100", 40960, 500, in_mig_mode=n == 1) for n in range(3)]
     gpus = inventory_of(Driver("580", False, cards, []), BASE_SPEC).gpus
     assert (gpus[0].usable_mib, gpus[0].withheld) == (40460, None)
-    assert "MIG" in gpus[1].withheld and "CDI" in gpus[2].withheld
+    assert "MIG mode, and has no instances" in gpus[1].withheld and "CDI" in gpus[2].withheld
 
 
 def test_with_no_driver_the_agent_says_so_and_waits(tmp_path, caplog):

@@ -95,20 +95,27 @@ def test_a_bad_manifest_is_named_with_its_line(saved, content, message):
     [
         ("config:\n  placment: pack\n" + NODE, ":2: config.placment: .* did you mean placement"),
         ("config: {scope: labeled}\n" + NODE, ":1: config.scope: .* did you mean labelled"),
-        ("config: {nvidiaGpu: ignore}\n" + NODE, ":1: config.nvidiaGpu: .* does not serve"),
+        (NODE + "        uuids: [a, b]\n", ":6: .* count is 1"),
+        (NODE + "        mig: [3g20gb]\n", ":6: .* no MIG profile"),
+        (NODE + "        mig: [4g.5gb, 4g.5gb]\n", ":6: .* take 8g"),
+        (NODE + "    devicePluginConfig: gone.yaml\n", "gone.yaml: No such file"),
+        (
+            NODE + "    devicePluginConfig: |\n      version: v1\n      shareing: {}\n",
+            ":8: shareing",
+        ),
         ("placement: pack\n" + NODE, ":1: placement: unknown key; use one of config, nodes"),
         (NODE.replace("15360", "15Gi"), r":5: nodes\[0\].gpus\[0\].memoryMiB: must be a whole"),
         (NODE.replace("15360", "-1"), ":5: .* >= 1"),
         (NODE.replace("- model", "  model"), ":3: .* must be a list"),
         (NODE + "        reservedMiB: 15360\n", ":6: .* leaves nothing"),
-        (NODE + "        mig: [1g.5gb]\n", ":6: .* does not serve MIG"),
+        (NODE + "        mig: [3g.20gb]\n", ":6: .* take 19968 MiB"),
         (NODE + "    labels: {gpu: true}\n", r":6: nodes\[0\].labels.gpu: .* quotes"),
         (NODE + "    cpu: many\n", ":6: .* not a Kubernetes quantity"),
         (NODE + "  - name: a\n", ":6: .* used twice"),
         ("", "is empty"),
         (CLEAN, "this is a manifest"),
     ],
-    ids=range(14),
+    ids=range(18),
 )
 def test_a_bad_cluster_file_is_named_with_its_line(saved, content, message):
     with pytest.raises(BadInputError, match=message):

@@ -5,18 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aliquot.model.config import Config
-from aliquot.placement.choose import rank
 from aliquot.placement.fit import fit
 from aliquot.placement.ledger import Ledger, NodeBooks
 from aliquot.placement.misfit import explain
-from tests.support.builders import SIDECAR, container, inventory, node, request, uuid
-
-
-def place(books, wanted, **settings):
-    assignment = fit(wanted, books, Config(**settings))
-    if assignment:
-        books.book(f"pod-{len(books.pods)}", assignment)
-    return assignment
+from tests.support.builders import SIDECAR, container, inventory, node, place, rank, request, uuid
 
 
 def cards(assignment):
@@ -80,8 +72,8 @@ def test_a_hopeless_pod_is_given_up_on():
     ("limits", "reason"),
     [
         ({"memory": "9000Mi"}, "wants 9000 MiB; the most that is free on one card is 8000 MiB"),
-        ({"nvidia": 1}, "wants a whole GPU (16000 MiB); the most that is free"),
-        ({"nvidia": 2}, "the most GPUs that a node has is 1"),
+        ({"nvidia": 1}, "wants 1 nvidia.com/gpu; that is 16000 MiB, and the most that is free"),
+        ({"nvidia": 2}, "there is only 1 to choose from, on node n1"),
         ({"nvidia": 0.001}, "under the smallest slice"),
         ({"memory": "1Gi", "compute": 50}, "the most compute that is free is 40%"),
         ({"memory": "1Gi"}, "mixIsolationModes"),

@@ -5,12 +5,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from aliquot.model.errors import BadInputError
-from aliquot.offline.cluster_file import read_cluster
-from aliquot.offline.documents import parse_documents
-from aliquot.offline.manifests import manifests_in
-from aliquot.offline.planner import plan
-from aliquot.offline.report import plan_report
 from tests.support.builders import OPT_OUT, container, namespace, pod, workload
+from tests.support.planning import Planning
 
 CARD = [{"model": "T4", "memoryMiB": 16000}]
 TAINT = {"key": "team", "value": "red", "effect": "NoSchedule"}
@@ -23,15 +19,7 @@ NODES = [
 
 @pytest.fixture
 def planned(tmp_path):
-    (tmp_path / "cluster.json").write_text(json.dumps({"nodes": NODES}))
-    cluster = read_cluster(str(tmp_path / "cluster.json"))
-
-    def run(*objects):
-        documents = parse_documents("\n---\n".join(map(json.dumps, objects)), "f")
-        manifests = [manifest for document in documents for manifest in manifests_in(document)]
-        return plan_report(plan(manifests, cluster, "default"))["pods"]
-
-    return run
+    return Planning(tmp_path, NODES)
 
 
 def requiring(operator, *values):
@@ -95,8 +83,15 @@ def test_a_namespace_applies_to_the_pods_after_it(planned):
     [
         (pod("My Pod", nvidia=1), "Kubernetes refuses the name 'My Pod'"),
         (pod(**{"nvida.com/gpu": 1}), "did you mean nvidia.com/gpu?"),
-        (pod(**{"nvidia.com/gpu.shared": 1}), "is not served by this release"),
-        (pod(metadata={"annotations": {"gpu-fraction": "0.5"}}), "is not served by this release"),
+        (pod(**{"nvidia.com/gpu-mem": 1}), "is not served; did you mean nvidia.com/gpumem?"),
+        (pod(metadata={"annotations": {"gpu-fracton": "0.5"}}), "did you mean gpu-fraction?"),
+        (pod(metadata={"labels": {"gpu-fraction": "0.5"}}), "put it under metadata.annotations"),
+        (pod(metadata={"annotations": {"aliyun.com/gpu-count": "2"}}), "under metadata.labels"),
+        (
+            workload("Job", pod())
+            | {"metadata": {"name": "j", "annotations": {"gpu-memory": "9"}}},
+            "f:1: gpu-memory is passed over here; put it under spec.template.metadata.annotations",
+        ),
         (pod("p", container(extra={"limits": {"nvidia.com/gpu": 1}})), "put it under"),
         (pod(nvidia=1, spec={"topologySpreadConstraints": [{}]}), "does not model topology"),
     ],

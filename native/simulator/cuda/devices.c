@@ -3,6 +3,7 @@
 #include "sizes.h"
 
 enum {
+    ATTRIBUTE_MULTIPROCESSORS = 16,
     ATTRIBUTE_PCI_BUS_ID = 33,
     ATTRIBUTE_LAST = 147,
 };
@@ -20,7 +21,6 @@ static const int attributes[ATTRIBUTE_LAST + 1] = {
     [10] = 32,                         /* warp size */
     [11] = INT32_MAX,                  /* largest pitch */
     [14] = 512,                        /* texture alignment */
-    [16] = MULTIPROCESSORS,            /* multiprocessors */
     [39] = THREADS_PER_MULTIPROCESSOR, /* threads on a multiprocessor */
     [41] = 1,                          /* unified addressing */
     [75] = COMPUTE_MAJOR,              /* compute capability */
@@ -59,8 +59,11 @@ CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device) {
     return CUDA_SUCCESS;
 }
 
+/* For a MIG instance, the first version gives its card's. */
 CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device) {
-    return cuDeviceGetUuid_v2(uuid, device);
+    TRY(cuDeviceGetUuid_v2(uuid, device));
+    *uuid = whole_card(machine_open(), card_of(device))->uuid;
+    return CUDA_SUCCESS;
 }
 
 CUresult cuDeviceTotalMem_v2(size_t *bytes, CUdevice device) {
@@ -81,6 +84,8 @@ CUresult cuDeviceGetAttribute(int *value, int attribute, CUdevice device) {
     TRY(check_device(device));
     REQUIRE(value && attribute >= 1 && attribute <= ATTRIBUTE_LAST);
     *value = attribute == ATTRIBUTE_PCI_BUS_ID ? (int)card_of(device)->bus : attributes[attribute];
+    if (attribute == ATTRIBUTE_MULTIPROCESSORS)
+        *value = (int)multiprocessors_of(card_of(device));
     return CUDA_SUCCESS;
 }
 

@@ -33,15 +33,19 @@ static void after_fork_in_child(void) {
 }
 
 /* CUDA numbers the fastest card first, and NVML by PCI address. Here, larger means faster. */
-static void order_cards(const struct machine *machine, const struct card *ordered[MAX_GPUS]) {
+static unsigned order_cards(const struct machine *machine, const struct card *ordered[MAX_GPUS]) {
     const char *order = getenv("CUDA_DEVICE_ORDER");
     bool by_bus = order && strcmp(order, "PCI_BUS_ID") == 0;
+    unsigned count = 0;
     for (unsigned i = 0; i < machine->card_count; i++) {
-        unsigned at = i;
+        if (machine->cards[i].parent == IN_MIG_MODE)
+            continue;
+        unsigned at = count++;
         for (; !by_bus && at && ordered[at - 1]->total_mib < machine->cards[i].total_mib; at--)
             ordered[at] = ordered[at - 1];
         ordered[at] = &machine->cards[i];
     }
+    return count;
 }
 
 static const struct card *named_card(const struct card **ordered, unsigned count, const char *name,
@@ -59,13 +63,13 @@ static const struct card *named_card(const struct card **ordered, unsigned count
 /* CUDA_VISIBLE_DEVICES lists indexes or UUID prefixes, and ends at the first that names no card. */
 static void choose_devices(const struct machine *machine) {
     const struct card *ordered[MAX_GPUS];
-    order_cards(machine, ordered);
+    unsigned count = order_cards(machine, ordered);
     const char *names = getenv("CUDA_VISIBLE_DEVICES");
-    for (device_count = 0; device_count < (int)machine->card_count; device_count++) {
+    for (device_count = 0; device_count < (int)count; device_count++) {
         const struct card *card = ordered[device_count];
         if (names) {
             size_t length = strcspn(names, ",");
-            card = named_card(ordered, machine->card_count, names, length);
+            card = named_card(ordered, count, names, length);
             names += length + (names[length] == ',');
         }
         if (!card)

@@ -1,4 +1,6 @@
 /* What NVML says about one card. */
+#include <string.h>
+
 #include "session.h"
 #include "sizes.h"
 
@@ -25,9 +27,13 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *me
     WITH_CARD(device, memory);
     if (memory->version != MEMORY_V2)
         return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+    if (is_off_limits(card))
+        return NVML_ERROR_NO_PERMISSION;
     memory->total = card->total_mib * MIB;
     memory->reserved = card->reserved_mib * MIB;
-    memory->used = ledger_used_mib(&nvml_machine()->ledger, budget_of(card)) * MIB;
+    memory->used = 0;
+    FOR_EACH_PART (part, nvml_machine(), card)
+        memory->used += ledger_used_mib(&nvml_machine()->ledger, budget_of(part)) * MIB;
     memory->free = left_of(usable_mib(card) * MIB, memory->used);
     return NVML_SUCCESS;
 }
@@ -57,11 +63,28 @@ EXPORT nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t device, int 
     return NVML_SUCCESS;
 }
 
+/* As on many servers, each socket has four cards. */
+EXPORT nvmlReturn_t nvmlDeviceGetMemoryAffinity(nvmlDevice_t device, unsigned words,
+                                                unsigned long *nodes, unsigned scope) {
+    WITH_CARD(device, nodes && words && scope <= 1);
+    memset(nodes, 0, words * sizeof *nodes);
+    nodes[0] = 1ul << whole_card(nvml_machine(), card)->number / 4;
+    return NVML_SUCCESS;
+}
+
 /* No kernel runs on the simulator, so it is always idle. */
 EXPORT nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, unsigned percent[2]) {
     WITH_CARD(device, percent);
     percent[0] = percent[1] = 0;
     return NVML_SUCCESS;
+}
+
+/* An instance's index counts within its card. */
+static unsigned index_of(const struct card *card) {
+    unsigned index = 0;
+    for (const struct card *other = nvml_machine()->cards; other < card; other++)
+        index += is_instance(card) ? other->parent == card->parent : 1;
+    return index;
 }
 
 #define ANSWER(name, value)                                                                        \
@@ -71,7 +94,7 @@ EXPORT nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, unsigned 
         return NVML_SUCCESS;                                                                       \
     }
 
-ANSWER(nvmlDeviceGetIndex, (unsigned)(card - nvml_machine()->cards))
+ANSWER(nvmlDeviceGetIndex, index_of(card))
 ANSWER(nvmlDeviceGetMinorNumber, card->minor)
 ANSWER(nvmlDeviceGetArchitecture, 7 /* Ampere */)
 ANSWER(nvmlDeviceGetBrand, 14 /* NVIDIA */)
@@ -80,5 +103,3 @@ ANSWER(nvmlDeviceGetPersistenceMode, 1)
 ANSWER(nvmlDeviceGetDisplayMode, 0)
 ANSWER(nvmlDeviceGetDisplayActive, 0)
 ANSWER(nvmlDeviceGetVirtualizationMode, 0)
-ANSWER(nvmlDeviceIsMigDeviceHandle, 0)
-ANSWER(nvmlDeviceGetMaxMigDeviceCount, 0)

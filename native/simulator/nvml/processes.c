@@ -57,25 +57,35 @@ static uint64_t process_mib(const struct slots *slots, int fd, const struct usag
     return mib;
 }
 
+/* Its PID is 0 if the slot's process is dead, hidden, or not on this card. */
+static struct process_record record_of(const struct slots *slots, int fd, unsigned index,
+                                       const struct card *card) {
+    const struct usage_slot *slot = &slots->file->slots[index];
+    if (!slot->accounts[card->number].tallies[TALLY_CONTEXT] || !slot_is_alive(fd, index))
+        return (struct process_record){0};
+    return (struct process_record){visible_pid(slot),
+                                   process_mib(slots, fd, slot, card->number) * MIB,
+                                   is_instance(card) ? card->number : NO_MIG_INSTANCE,
+                                   is_instance(card) ? 0 : NO_MIG_INSTANCE};
+}
+
 nvmlReturn_t list_processes(nvmlDevice_t device, unsigned *count, void *records,
                             size_t record_size) {
     WITH_CARD(device, count && (records || !*count));
+    if (is_off_limits(card))
+        return NVML_ERROR_NO_PERMISSION;
     const struct slots *slots = &nvml_machine()->ledger.slots;
     int fd = slots_reopen(slots);
     unsigned capacity = *count;
     *count = 0;
-    for (unsigned index = 0, end = slots_to_read(slots); index < end; index++) {
-        const struct usage_slot *slot = &slots->file->slots[index];
-        if (!slot->accounts[card->number].tallies[TALLY_CONTEXT] || !slot_is_alive(fd, index))
-            continue;
-        struct process_record record = {visible_pid(slot),
-                                        process_mib(slots, fd, slot, card->number) * MIB,
-                                        NO_MIG_INSTANCE, NO_MIG_INSTANCE};
-        if (record.pid && *count < capacity)
-            memcpy((char *)records + *count * record_size, &record,
-                   smaller(record_size, sizeof record));
-        *count += record.pid != 0;
-    }
+    FOR_EACH_PART (part, nvml_machine(), card)
+        for (unsigned index = 0, end = slots_to_read(slots); index < end; index++) {
+            struct process_record record = record_of(slots, fd, index, part);
+            if (record.pid && *count < capacity)
+                memcpy((char *)records + *count * record_size, &record,
+                       smaller(record_size, sizeof record));
+            *count += record.pid != 0;
+        }
     close(fd);
     return *count <= capacity ? NVML_SUCCESS : NVML_ERROR_INSUFFICIENT_SIZE;
 }

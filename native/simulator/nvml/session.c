@@ -78,7 +78,9 @@ EXPORT nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count) {
         return NVML_ERROR_UNINITIALIZED;
     if (!count)
         return NVML_ERROR_INVALID_ARGUMENT;
-    *count = nvml_machine()->card_count;
+    *count = 0;
+    for (unsigned index = 0; index < nvml_machine()->card_count; index++)
+        *count += !is_instance(&nvml_machine()->cards[index]);
     return NVML_SUCCESS;
 }
 ALSO_NAMED(nvmlDeviceGetCount, nvmlDeviceGetCount_v2);
@@ -102,8 +104,10 @@ static nvmlReturn_t find_card(bool (*matches)(const struct card *, const char *)
     if (!name || !device)
         return NVML_ERROR_INVALID_ARGUMENT;
     for (unsigned index = 0; index < machine->card_count; index++)
-        if (matches(&machine->cards[index], name))
-            return nvmlDeviceGetHandleByIndex_v2(index, device);
+        if (matches(&machine->cards[index], name)) {
+            *device = (nvmlDevice_t)&machine->cards[index];
+            return NVML_SUCCESS;
+        }
     return NVML_ERROR_NOT_FOUND;
 }
 
@@ -111,7 +115,7 @@ nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device)
     struct machine *machine = nvml_machine();
     if (!machine)
         return NVML_ERROR_UNINITIALIZED;
-    if (!device || index >= machine->card_count)
+    if (!device || index >= machine->card_count || is_instance(&machine->cards[index]))
         return NVML_ERROR_INVALID_ARGUMENT;
     *device = (nvmlDevice_t)&machine->cards[index];
     return NVML_SUCCESS;

@@ -11,6 +11,11 @@ nvmlReturn_t copy_text(char *buffer, unsigned capacity, const char *text);
 
 EXPORT nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device);
 
+/* A container with one MIG instance may not ask about the whole card's memory. */
+static inline bool is_off_limits(const struct card *card) {
+    return card->parent == IN_MIG_MODE && !nvml_machine()->may_monitor_mig;
+}
+
 /* Declares `card`, or returns the error for a bad handle or a missing output. */
 #define WITH_CARD(device, outputs_given)                                                           \
     const struct card *card;                                                                       \

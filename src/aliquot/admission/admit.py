@@ -1,14 +1,18 @@
 """The one decision that the webhook and `plan` both make."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import msgspec
 
-from aliquot.admission import policy
+from aliquot.admission import bypass, policy, rewrite, schedulers
+from aliquot.admission.fleet import Fleet, ambiguous_models, refuse_too_many_slices
+from aliquot.admission.forms.form import Limits
 from aliquot.admission.kinds import POD, Kind
 from aliquot.admission.policy import Namespace
-from aliquot.admission.reading import read_request
-from aliquot.admission.rewrite import rewrite_pod, rewrite_template
+from aliquot.admission.reading import keys_left_alone, read_request
+from aliquot.admission.unserved import unserved_parts
 from aliquot.model.codec import decode
 from aliquot.model.config import Config
 from aliquot.model.errors import FieldError, RefusedError
@@ -29,54 +33,89 @@ class Admission(NamedTuple):
     ignored_because: str = ""
 
 
-def admit(kind: Kind, manifest: Object, namespace: Namespace, config: Config) -> Admission:
+def refuse_forgery(kind: Kind, manifest: Object) -> None:
+    """For an object as its author sent it. `admit` may also see one that it has rewritten."""
+    with _pod_in(kind, manifest) as pod:
+        policy.refuse_our_marks(pod)
+
+
+def admit(
+    kind: Kind, manifest: Object, namespace: Namespace, config: Config, fleet: Fleet = tuple
+) -> Admission:
     """Admits a new pod, or a new or changed workload. Does not change `manifest`.
 
     Raises RefusedError for a request that is refused, and FieldError for a malformed object.
     """
-    try:
-        return _admit(kind, manifest, namespace, config)
-    except FieldError as error:
-        raise error.under(kind.pod_path) from error
+    with _pod_in(kind, manifest) as pod:
+        if reason := policy.why_out_of_scope(pod, namespace, config):
+            return Admission(manifest, ignored_because=reason)
+        request = read_request(pod, config)
+        left = {m.container.name: keys_left_alone(Limits(pod, m), config) for m in pod.members()}
+        asking = {wanted.name for wanted in request.containers} if request else set()
+        bypass.refuse_bypasses(pod, asking | {name for name, keys in left.items() if keys})
 
+        result = _unshared_copy(manifest)
+        if kind is POD:
+            rewrite.hide_unbooked_devices(result, pod)
+        unserved = list(unserved_parts(pod, config))
+        warnings = [*bypass.warnings_for(pod), *unserved]
+        if request is None:
+            reasons = [
+                f"nvidiaGpu is ignore, so {key} is left to its own device plugin"
+                for keys in left.values()
+                for key in keys
+            ]
+            return Admission(result, None, tuple(warnings), (*reasons, *unserved, NO_GPU)[0])
+        policy.check_access(namespace, config)
+        if reason := schedulers.why_left_to_its_scheduler(pod, request, config):
+            return Admission(result, None, tuple(warnings), reason)
 
-def _admit(kind: Kind, manifest: Object, namespace: Namespace, config: Config) -> Admission:
-    template = field_at(manifest, kind.pod_path)
-    if template is None:
-        raise FieldError((), f"is missing; a {kind.name} needs a pod template here")
-    pod = convert(template, Pod)
-    policy.refuse_forged_assignment(pod)
-    if reason := policy.why_out_of_scope(pod, namespace, config):
-        return Admission(manifest, ignored_because=reason)
-    request = read_request(pod, config)
-    if request is None:
-        return Admission(manifest, ignored_because=NO_GPU)
-    if reason := policy.why_left_to_its_scheduler(pod, request, config):
-        return Admission(manifest, ignored_because=reason)
-    policy.check_allowed(pod, request, namespace, config)
-
-    rewritten = _unshared_copy(manifest)
-    warnings = list(policy.warnings_for(pod, request))
-    if kind is POD:
-        rewrite_pod(rewritten, pod, request, config)
-    else:
-        warnings += rewrite_template(field_at(rewritten, kind.pod_path), pod, config)
-    return Admission(rewritten, request, tuple(warnings))
+        policy.check_allowed(pod, request, namespace)
+        refuse_too_many_slices(pod, request, fleet)
+        if schedulers.is_queued(kind, manifest):
+            schedulers.refuse_queued_fraction(pod, request, config, fleet)
+        warnings += [*policy.warnings_for(pod, request), *ambiguous_models(request, fleet)]
+        if kind is POD:
+            rewrite.rewrite_pod(result, pod, request, config)
+        else:
+            warnings += rewrite.rewrite_template(field_at(result, kind.pod_path), pod, config)
+        return Admission(result, request, tuple(warnings))
 
 
 def admit_pod_update(manifest: Object, old: Object, config: Config) -> Admission:
-    """Applying a bare pod's manifest again brings its GPU keys back. They must mean the same."""
+    """Applying a bare pod's manifest again brings back what we removed. It must mean the same.
+
+    The config may have changed since, and the pod keeps what it was given then.
+    """
     recorded = field_at(old, ("metadata", "annotations", REQUEST_ANNOTATION))
+    pod, result = convert(manifest, Pod), _unshared_copy(manifest)
+    rewrite.hide_unbooked_devices(result, pod, unless_in=convert(old, Pod))
     if recorded is None:
-        return Admission(manifest, ignored_because="it was not admitted by aliquot")
-    pod = convert(manifest, Pod)
-    request = read_request(pod, config)
-    if request is None or request != decode(recorded, Request):
+        return Admission(result, ignored_because="it was not admitted by aliquot")
+    earlier = decode(recorded, Request)
+    serving_all = msgspec.structs.replace(config, nvidia_gpu="isolate", tolerations=())
+    if _asks(read_request(pod, serving_all)) != _asks(earlier):
         raise RefusedError((), "a pod's GPU request cannot change; delete it and create it again")
-    rewritten = _unshared_copy(manifest)
-    rewrite_pod(rewritten, pod, request, config)
-    rewritten["metadata"]["annotations"][REQUEST_ANNOTATION] = recorded
-    return Admission(rewritten, request)
+    rewrite.rewrite_pod(result, pod, earlier, serving_all)
+    rewrite.keep_tolerations(result, old)
+    result["metadata"]["annotations"][REQUEST_ANNOTATION] = recorded
+    return Admission(result, earlier)
+
+
+def _asks(request: Request | None) -> list[object]:
+    return [(wanted.name, wanted.ask) for wanted in request.containers] if request else []
+
+
+@contextmanager
+def _pod_in(kind: Kind, manifest: Object) -> Iterator[Pod]:
+    """Errors about the pod get their path from the top of the manifest."""
+    try:
+        template = field_at(manifest, kind.pod_path)
+        if template is None:
+            raise FieldError((), f"is missing; a {kind.name} needs a pod template here")
+        yield convert(template, Pod)
+    except FieldError as error:
+        raise error.under(kind.pod_path) from error
 
 
 def _unshared_copy(manifest: Object) -> Object:

@@ -1,24 +1,17 @@
 """Which pods are ours to serve, and what a tenant may ask for."""
 
 from collections.abc import Iterator, Mapping
-from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from aliquot.admission.forms import aliyun, nvidia
-from aliquot.model import names
+from aliquot.admission.schedulers import DEFAULT_SCHEDULER
+from aliquot.model import keys, names
 from aliquot.model.config import Config
 from aliquot.model.errors import RefusedError
 from aliquot.model.grant import why_too_small
-from aliquot.model.podspec import Pod
+from aliquot.model.podspec import Container, Pod, annotation_path
 from aliquot.model.request import Request
 
-DEFAULT_SCHEDULER = "default-scheduler"
-_GANG_KEYS = (
-    "scheduling.k8s.io/group-name",
-    "scheduling.volcano.sh/group-name",
-    "scheduling.x-k8s.io/pod-group",
-    "pod-group-name",
-)
+OPT_OUT_VARIABLES = ("CGPU_DISABLE", "CUDA_DISABLE_CONTROL")  # cGPU's and HAMi's
 
 
 class Namespace(NamedTuple):
@@ -29,72 +22,67 @@ class Namespace(NamedTuple):
         return f"an administrator can run: kubectl label namespace {self.name} {label}={value}"
 
 
+def opt_out_variable(container: Container) -> str | None:
+    values = container.variables
+    return next((v for v in OPT_OUT_VARIABLES if values.get(v, "").lower() == "true"), None)
+
+
 def why_out_of_scope(pod: Pod, namespace: Namespace, config: Config) -> str | None:
     if namespace.name in config.exempt_namespaces:
         return f"namespace {namespace.name} is exempt"
     if config.scope == "all" or namespace.labels.get(names.MANAGED_LABEL) == "true":
         return None
-    keys = (key for member in pod.members() for key in member.container.resource_names)
-    if any(key.startswith(names.PREFIX) or key == names.SEAT for key in keys):
+    asked = (key for member in pod.members() for key in member.container.resource_names)
+    if any(key.startswith(names.PREFIX) or key == names.SEAT for key in asked):
         return None
     return f"namespace {namespace.name} is not labelled {names.MANAGED_LABEL}=true"
 
 
-def why_left_to_its_scheduler(pod: Pod, request: Request, config: Config) -> str | None:
-    """Refuses a pod that we may not take over, unless NVIDIA's own plugin could serve it."""
-    scheduler = pod.spec.scheduler_name or DEFAULT_SCHEDULER
-    if scheduler == names.SCHEDULER:
-        return None
-    marks = pod.metadata.labels | pod.metadata.annotations
-    if gang_key := next((key for key in _GANG_KEYS if key in marks), None):
-        reason, fix = f"it belongs to a gang ({gang_key})", "take it out of the gang"
-    elif not any(fnmatchcase(scheduler, pattern) for pattern in config.adopt_schedulers):
-        reason = f"it names the scheduler {scheduler}"
-        fix = "remove schedulerName, or have the name added to adoptSchedulers"
-    else:
-        return None
-    for wanted in request.containers:
-        if not (wanted.form == nvidia.NVIDIA.name and wanted.ask.whole):
-            raise RefusedError(
-                ("spec", "schedulerName"),
-                f"only aliquot's scheduler can give container {wanted.name} {wanted.ask}, "
-                f"but {reason}; {fix}",
-            )
-    return reason
+def refuse_our_marks(pod: Pod) -> None:
+    fix = f"remove it, also from a copy of a running pod, and ask for {keys.MEMORY} or {keys.GPUS}"
+    for key in (names.ASSIGNMENT_ANNOTATION, names.REQUEST_ANNOTATION):
+        if key in pod.metadata.annotations:
+            raise RefusedError(annotation_path(key), f"only aliquot may set {key}; {fix}")
+    for container, _, path in pod.members():
+        if names.SEAT in container.resource_names:
+            where = (*path, "resources", "limits", names.SEAT)
+            raise RefusedError(where, f"only aliquot may set this; {fix}")
 
 
-def refuse_forged_assignment(pod: Pod) -> None:
-    if names.ASSIGNMENT_ANNOTATION in pod.metadata.annotations:
-        raise RefusedError(
-            ("metadata", "annotations", names.ASSIGNMENT_ANNOTATION),
-            "only aliquot's scheduler may set this; remove it, also from a copy of a running pod",
-        )
-
-
-def check_allowed(pod: Pod, request: Request, namespace: Namespace, config: Config) -> None:
+def check_access(namespace: Namespace, config: Config) -> None:
     if config.access == "labelled" and namespace.labels.get(names.ACCESS_LABEL) != "granted":
-        how = namespace.how_to_label(names.ACCESS_LABEL, "granted")
+        how = config.access_message or namespace.how_to_label(names.ACCESS_LABEL, "granted")
         raise RefusedError((), f"namespace {namespace.name} has no access to GPUs; {how}")
+
+
+def check_allowed(pod: Pod, request: Request, namespace: Namespace) -> None:
     if pod.spec.node_name:
         raise RefusedError(
             ("spec", "nodeName"),
             "this skips the scheduler, so no GPU would be booked; "
             "use a nodeSelector on kubernetes.io/hostname",
         )
-    members = {member.container.name: member for member in pod.members()}
+    may_opt_out = namespace.labels.get(names.ALLOW_UNENFORCED_LABEL) == "true"
+    has_schedule_only = any(wanted.schedule_only for wanted in request.containers)
     for wanted in request.containers:
-        container, _, path = members[wanted.name]
+        container, _, path = pod.member(wanted.name)
         if container.security_context.privileged:
             raise RefusedError(
                 (*path, "securityContext", "privileged"),
                 "a privileged container reaches every GPU on its node; remove this",
             )
-        if not wanted.enforced and namespace.labels.get(names.ALLOW_UNENFORCED_LABEL) != "true":
+        if not (wanted.enforced or wanted.schedule_only or may_opt_out):
             how = namespace.how_to_label(names.ALLOW_UNENFORCED_LABEL, "true")
             raise RefusedError(
                 (*path, "env"),
-                f"{aliyun.OPT_OUT_VARIABLE}=true turns the memory limit off, which namespace "
+                f"{opt_out_variable(container)}=true turns the memory limit off, which namespace "
                 f"{namespace.name} may not do; remove it, or {how}",
+            )
+        if has_schedule_only and wanted.enforced and wanted.ask.is_sized:
+            raise RefusedError(
+                (*path, "resources"),
+                "nvidiaGpu is schedule-only, so this enforced slice cannot share a node with the "
+                f"pod's fraction; ask for {keys.MEMORY} in each container",
             )
 
 
@@ -105,9 +93,12 @@ def warnings_for(pod: Pod, request: Request) -> Iterator[str]:
         if member.container.security_context.privileged:
             yield f"container {member.container.name} is privileged, and can reach every GPU"
     for wanted in request.containers:
+        ask = wanted.ask
+        if ask.takes_card == "always" or wanted.schedule_only:
+            continue
         if not wanted.enforced:
             yield f"container {wanted.name} is unenforced: its memory is booked, but not limited"
-        elif wanted.ask.memory_mib and (problem := why_too_small(wanted.ask.memory_mib)):
+        elif ask.memory_mib and (problem := why_too_small(ask.memory_mib)):
             yield f"container {wanted.name}: {problem}"
-        if wanted.ask.compute_percent is not None:
+        if ask.compute_percent is not None:
             yield f"container {wanted.name}: this release books compute, but does not limit it"

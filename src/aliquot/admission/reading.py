@@ -2,28 +2,21 @@
 
 import msgspec
 
-from aliquot.admission.forms import aliyun, all_forms, is_unserved_gpu_key, native
-from aliquot.admission.forms.form import Limits
+from aliquot.admission.choice import read_choice
+from aliquot.admission.forms import NVIDIA_FORMS, is_unserved_gpu_key, served_forms
+from aliquot.admission.forms.form import Form, Limits
+from aliquot.admission.forms.fraction import FRACTION
+from aliquot.admission.forms.native import NATIVE
+from aliquot.admission.policy import opt_out_variable
+from aliquot.model import keys
 from aliquot.model.codec import decode
 from aliquot.model.config import Config
 from aliquot.model.errors import FormatError, RefusedError
+from aliquot.model.grant import MAX_GPUS
 from aliquot.model.names import PREFIX, REQUEST_ANNOTATION, SEAT
 from aliquot.model.podspec import Pod
-from aliquot.model.request import ContainerRequest, Request
+from aliquot.model.request import Ask, Choice, ContainerRequest, Request
 from aliquot.model.validation import suggestion
-
-# HAMi's ways to choose a card.
-_UNSERVED_ANNOTATIONS = tuple(
-    f"nvidia.com/{name}"
-    for name in (
-        "use-gputype",
-        "nouse-gputype",
-        "use-gpuuuid",
-        "nouse-gpuuuid",
-        "numa-bind",
-        "vgpu-mode",
-    )
-)
 
 
 def read_request(pod: Pod, config: Config) -> Request | None:
@@ -32,7 +25,6 @@ def read_request(pod: Pod, config: Config) -> Request | None:
     wanted = [found for limits in everyone if (found := _read_container(limits, config))]
     if not wanted:
         return None
-    _refuse_unserved_annotations(pod)
     names = set()
     for limits in everyone:
         _refuse_unserved_keys(limits, config)
@@ -40,41 +32,69 @@ def read_request(pod: Pod, config: Config) -> Request | None:
         if name in names:
             raise RefusedError((*limits.member.path, "name"), f"{name} is used twice; rename one")
         names.add(name)
-    return Request(containers=tuple(wanted))
+    choice = read_choice(pod)
+    return Request(containers=tuple(_as_chosen(each, choice) for each in wanted), choice=choice)
+
+
+def keys_left_alone(limits: Limits, config: Config) -> list[str]:
+    """What the container asks of NVIDIA's own plugin under `nvidiaGpu: ignore`."""
+    if config.nvidia_gpu != "ignore":
+        return []
+    resources = limits.member.container.resources
+    asked = (k for k, value in (resources.requests | resources.limits).items() if str(value) != "0")
+    return [key for key in asked if any(form.owns(key) for form in NVIDIA_FORMS)]
 
 
 def _read_container(limits: Limits, config: Config) -> ContainerRequest | None:
     container = limits.member.container
     for key in container.resource_names:
-        if key.startswith(PREFIX) and key not in native.NATIVE.keys:
-            fix = suggestion(key, native.NATIVE.keys)
+        if key.startswith(PREFIX) and key not in NATIVE.keys:
+            fix = suggestion(key, NATIVE.keys)
             raise RefusedError(limits.path(key), f"aliquot has no such resource; {fix}")
 
-    asks = [(form, ask) for form in all_forms(config) if (ask := form.read(limits))]
+    asks = [(form, ask) for form in served_forms(config) if (ask := form.read(limits))]
+    if SEAT in container.resource_names and not any(form.keys for form, _ in asks):
+        return _read_rewritten(limits)
     if not asks:
-        return _read_rewritten(limits) if SEAT in container.resource_names else None
-    form, ask = asks[0]
-    for other, other_ask in asks[1:]:
-        if other_ask != ask:
-            raise RefusedError(
-                limits.path(other.keys[0]),
-                f"asks for {other_ask}, but the same container also asks for {ask}; keep one",
-            )
+        return None
+    form, ask = _agreed(asks, limits)
+    schedule_only = form is FRACTION and config.nvidia_gpu == "schedule-only"
+    is_slice = ask.is_sized or ask.offer.endswith(keys.SHARED_SUFFIX)
     return ContainerRequest(
         name=container.name,
         role=limits.member.role,
         form=form.name,
         ask=ask,
-        enforced=ask.whole or not aliyun.opts_out(container),
+        enforced=not (schedule_only or (is_slice and opt_out_variable(container))),
+        schedule_only=schedule_only,
     )
 
 
-def _read_rewritten(limits: Limits) -> ContainerRequest:
-    """The API server may show us a pod again after our rewrite.
+def _agreed(asks: list[tuple[Form, Ask]], limits: Limits) -> tuple[Form, Ask]:
+    form, ask = asks[0]
+    for other, other_ask in asks[1:]:
+        if not other_ask.agrees_with(ask):
+            raise RefusedError(
+                other.path_in(limits),
+                f"asks for {other_ask}, but the same container also asks for {ask} with "
+                f"{form.path_in(limits)[-1]}; keep one",
+            )
+    return form, ask
 
-    What its annotation says goes through the same rules as any request, so writing one by hand
-    gains nothing.
-    """
+
+def _as_chosen(wanted: ContainerRequest, choice: Choice) -> ContainerRequest:
+    """In HAMi's MIG mode `nvidia.com/gpu` counts instances, under whatever name a node has them."""
+    ask = wanted.ask
+    if not choice.mig or ask.offer not in ("", keys.NVIDIA_GPU):
+        return wanted
+    ask = msgspec.structs.replace(ask, offer="", takes_card="always")
+    if ask.gpus > MAX_GPUS:
+        raise RefusedError((), f"a container has at most {MAX_GPUS} MIG instances; ask for fewer")
+    return msgspec.structs.replace(wanted, ask=ask, enforced=True, schedule_only=False)
+
+
+def _read_rewritten(limits: Limits) -> ContainerRequest:
+    """The API server may show us a pod again after our rewrite. `refuse_forgery` came first."""
     container = limits.member.container
     try:
         earlier = decode(limits.pod.metadata.annotations.get(REQUEST_ANNOTATION, ""), Request)
@@ -83,28 +103,21 @@ def _read_rewritten(limits: Limits) -> ContainerRequest:
     for wanted in earlier.containers if earlier else ():
         if wanted.name == container.name:
             return msgspec.structs.replace(wanted, role=limits.member.role)
-    raise RefusedError(
-        limits.path(SEAT),
-        f"only aliquot may set this; in its place, also in a copy of a running pod, ask for "
-        f"{native.MEMORY} or {native.GPUS}",
-    )
+    raise RefusedError(limits.path(SEAT), f"only aliquot may set this; ask for {keys.MEMORY}")
 
 
 def _refuse_unserved_keys(limits: Limits, config: Config) -> None:
-    """Passing over HAMi's `gpumem`, say, would turn a slice into a whole card."""
+    """Passing over a misspelt `gpumem`, say, would turn a slice into a whole card."""
+    for key in keys_left_alone(limits, config):
+        raise RefusedError(
+            limits.path(key),
+            "nvidiaGpu is ignore, so another plugin serves this, and aliquot serves the pod's "
+            f"other request on other cards; ask for {keys.MEMORY} or {keys.GPUS} here",
+        )
     for key in limits.member.container.resource_names:
         if is_unserved_gpu_key(key, config):
             raise RefusedError(
                 limits.path(key),
-                f"this release does not serve this key; ask for {native.MEMORY}, "
-                f"{native.COMPUTE} and {native.GPUS} alone",
-            )
-
-
-def _refuse_unserved_annotations(pod: Pod) -> None:
-    for key in _UNSERVED_ANNOTATIONS:
-        if key in pod.metadata.annotations:
-            raise RefusedError(
-                ("metadata", "annotations", key),
-                "this release cannot choose a card this way; remove it, or use a nodeSelector",
+                "aliquot does not serve this key, and serves the pod's other GPU request; "
+                "remove one of them",
             )

@@ -1,46 +1,68 @@
 """The changes that admission makes. Each function edits the pod or template that it is given."""
 
+from collections.abc import Iterable
 from typing import Any
 
-from aliquot.admission.forms import all_forms, served_keys
+from aliquot.admission.bypass import shows_all
+from aliquot.admission.forms import is_known_key, served_forms
 from aliquot.model import names
 from aliquot.model.codec import encode
 from aliquot.model.config import Config
 from aliquot.model.podspec import Pod, field_at
 from aliquot.model.request import Request
 
+Object = dict[str, Any]
+
 _SECTIONS = ("limits", "requests")
 
 
-def rewrite_pod(raw: dict[str, Any], pod: Pod, request: Request, config: Config) -> None:
+def rewrite_pod(raw: Object, pod: Pod, request: Request, config: Config) -> None:
     """Leaves no GPU key but the seat: a kubelet counts every key that its node has ever had."""
     seated = {wanted.name for wanted in request.containers}
-    keys = served_keys(config)
     for container, _, path in pod.members():
-        resources = field_at(raw, (*path, "resources")) or {}
         for section in _SECTIONS:
-            for key in keys:
-                resources.get(section, {}).pop(key, None)
+            amounts = field_at(raw, (*path, "resources", section)) or {}
+            for key in [key for key in amounts if is_known_key(key, config)]:
+                del amounts[key]
             if container.name in seated:
+                resources = field_at(raw, path).setdefault("resources", {})
                 resources.setdefault(section, {})[names.SEAT] = "1"
 
     annotations = raw.setdefault("metadata", {}).setdefault("annotations", {})
     annotations[names.REQUEST_ANNOTATION] = encode(request)
     raw["spec"]["schedulerName"] = names.SCHEDULER
-    for toleration in config.tolerations:
-        if toleration.as_json() not in pod.spec.tolerations:
-            raw["spec"].setdefault("tolerations", []).append(toleration.as_json())
+    _tolerate(raw, (toleration.as_json() for toleration in config.tolerations))
 
 
-def rewrite_template(raw: dict[str, Any], pod: Pod, config: Config) -> list[str]:
+def keep_tolerations(raw: Object, old: Object) -> None:
+    """Applying a list of tolerations replaces it, and a pod may lose none."""
+    _tolerate(raw, old["spec"].get("tolerations", ()))
+
+
+def _tolerate(raw: Object, tolerations: Iterable[Object]) -> None:
+    for toleration in tolerations:
+        if toleration not in raw["spec"].get("tolerations", ()):
+            raw["spec"].setdefault("tolerations", []).append(toleration)
+
+
+def hide_unbooked_devices(raw: Object, pod: Pod, unless_in: Pod | None = None) -> None:
+    """A pod's `env` cannot change, so one that has had the variable all along keeps it."""
+    earlier = {m.container.name: m.container.env for m in unless_in.members()} if unless_in else {}
+    for container, _, path in pod.members():
+        if not any(shows_all(v.name, v.value) for v in earlier.get(container.name, ())):
+            variables = field_at(raw, (*path, "env")) or []
+            variables[:] = [v for v in variables if not shows_all(v["name"], v.get("value"))]
+
+
+def rewrite_template(raw: Object, pod: Pod, config: Config) -> list[str]:
     """Changes only values that the API server would refuse. Returns warnings about them."""
-    form_of = {key: form for form in all_forms(config) for key in form.keys}
     warnings = []
     for member in pod.members():
         for section in _SECTIONS:
             amounts = field_at(raw, (*member.path, "resources", section)) or {}
-            for key in filter(form_of.__contains__, amounts):
-                if change := form_of[key].for_template(key, amounts[key]):
-                    amounts[key], warning = change
-                    warnings.append(warning)
+            for form in served_forms(config):
+                for key in filter(amounts.__contains__, form.keys):
+                    if change := form.for_template(key, amounts[key]):
+                        amounts[key], warning = change
+                        warnings.append(warning)
     return list(dict.fromkeys(filter(None, warnings)))

@@ -66,7 +66,7 @@ class Containers:
                 )
             if not books.load(gpu).fits(gpu):
                 raise ConflictError(
-                    f"GPU {gpu.index} would be overbooked ({books.load(gpu).memory_mib} of "
+                    f"GPU {gpu.label} would be overbooked ({books.load(gpu).memory_mib} of "
                     f"{gpu.usable_mib} MiB); the container starts once earlier ones have ended"
                 )
         make_folder(record.parent)

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from aliquot.admission.forms import aliyun
@@ -12,7 +12,7 @@ from aliquot.agent.containers import ConflictError, Containers
 from aliquot.agent.hardware import Hardware
 from aliquot.kube.client import ApiError, Client
 from aliquot.kube.informer import Informer
-from aliquot.kube.objects import LivePod, live_pod, our_pods_on
+from aliquot.kube.objects import LivePod, live_pod, pods_on
 from aliquot.model.errors import UnavailableError
 from aliquot.serving.lifetime import wait_at_most
 
@@ -33,13 +33,18 @@ class HandOff:
         hardware: Hardware,
     ) -> None:
         self._client = client
-        self._selection = our_pods_on(node)
+        self._selection = pods_on(node)
         self._plugin_folder = plugin_folder
         self._containers = containers
         self._hardware = hardware
         self._pods_changed = asyncio.Event()
         self._turn = asyncio.Lock()
-        self.pods = Informer(client, self._selection, live_pod, lambda *_: self._pods_changed.set())
+        self.on_change: Callable[[], None] = lambda: None
+        self.pods = Informer(client, self._selection, live_pod, self._see_pod)
+
+    def _see_pod(self, uid: str, pod: LivePod | None) -> None:
+        self._pods_changed.set()
+        self.on_change()
 
     async def prepare(self, seats: set[str]) -> None:
         """Prepares every container with one of these seats: an init container passes its on."""

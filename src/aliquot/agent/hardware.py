@@ -7,12 +7,12 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
 
-import msgspec
+from msgspec import structs
 
 from aliquot.agent.cdi import BaseSpec
 from aliquot.gpu.nvml import Card, Driver, read_driver
 from aliquot.model.errors import AliquotError, UnavailableError
-from aliquot.model.inventory import Gpu, Inventory
+from aliquot.model.inventory import Gpu, Instance, Inventory
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ class Hardware:
             except AliquotError as error:
                 log.warning("%s", error)
                 self._described = None
-                self.inventory = msgspec.structs.replace(self.inventory, withheld=str(error))
+                self.inventory = structs.replace(self.inventory, withheld=str(error))
             on_change()
 
     async def _describe(self, driver: Driver) -> None:
@@ -66,7 +66,7 @@ class Hardware:
         for gpu in self.inventory.gpus:
             state = f"not offered: {gpu.withheld}" if gpu.withheld else f"{gpu.usable_mib} MiB"
             mark = " (simulated)" if driver.simulated else ""
-            log.info("GPU %d, %s%s: %s", gpu.index, gpu.model, mark, state)
+            log.info("GPU %s, %s%s: %s", gpu.label, gpu.model, mark, state)
 
     async def _read_driver(self) -> Driver:
         """NVML can hang for good. Its thread then blocks neither our exit nor more of its kind."""
@@ -87,21 +87,39 @@ class Hardware:
 
 
 def inventory_of(driver: Driver, base_spec: BaseSpec) -> Inventory:
-    gpus = tuple(
-        Gpu(
-            uuid=card.uuid,
-            index=card.number,
-            model=card.model,
-            memory_mib=card.total_mib,
-            reserved_mib=card.reserved_mib,
-            withheld=_why_withheld(card, base_spec),
-        )
-        for card in driver.cards
+    gpus = (gpu for card in driver.cards for gpu in _parts_of(card))
+    return Inventory(
+        gpus=tuple(gpu if base_spec.has(gpu.uuid) else _without_spec(gpu) for gpu in gpus),
+        driver_version=driver.version,
+        simulated=driver.simulated,
+        compute_capability=next((card.compute_capability for card in driver.cards), None),
+        mig_capable=any(card.mig_capable for card in driver.cards),
     )
-    return Inventory(gpus=gpus, driver_version=driver.version, simulated=driver.simulated)
 
 
-def _why_withheld(card: Card, base_spec: BaseSpec) -> str | None:
-    if card.in_mig_mode:
-        return "it is in MIG mode, which this release does not serve"
-    return None if base_spec.has(card.uuid) else "the base CDI spec has no device with its UUID"
+def _parts_of(card: Card) -> list[Gpu]:
+    whole = Gpu(
+        uuid=card.uuid,
+        index=card.number,
+        model=card.model,
+        memory_mib=card.total_mib,
+        reserved_mib=card.reserved_mib,
+        numa_node=card.numa_node,
+    )
+    if card.in_mig_mode and not card.instances:
+        return [structs.replace(whole, withheld="it is in MIG mode, and has no instances")]
+    return [
+        structs.replace(
+            whole,
+            uuid=instance.uuid,
+            memory_mib=instance.total_mib,
+            reserved_mib=instance.reserved_mib,
+            mig=Instance(profile=instance.profile, number=number, card_mib=card.usable_mib),
+        )
+        for number, instance in enumerate(card.instances)
+    ] or [whole]
+
+
+def _without_spec(gpu: Gpu) -> Gpu:
+    reason = "the base CDI spec has no device with its UUID"
+    return structs.replace(gpu, withheld=gpu.withheld or reason)

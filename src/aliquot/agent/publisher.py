@@ -1,16 +1,17 @@
-"""Keeps the node's Inventory annotation true."""
+"""Keeps the node's Inventory annotation and its feature labels true."""
 
 import asyncio
 import logging
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
-import msgspec
+from msgspec import structs
 
-from aliquot.agent.hardware import Hardware
-from aliquot.agent.witness import Witness
-from aliquot.kube.client import ApiError, Client, Selection, object_path
+from aliquot.kube.client import ApiError, Client, Object, Selection, field_value, object_path
 from aliquot.kube.informer import Informer
 from aliquot.kube.objects import live_node
 from aliquot.model.codec import encode
+from aliquot.model.features import feature_labels
 from aliquot.model.inventory import Inventory
 from aliquot.model.names import INVENTORY_ANNOTATION
 from aliquot.serving.lifetime import wait_at_most
@@ -18,21 +19,28 @@ from aliquot.serving.lifetime import wait_at_most
 log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 5.0
+FEATURE_DISCOVERY_LABEL = "nvidia.com/gfd.timestamp"
+
+
+class OwnNode(NamedTuple):
+    key: str
+    inventory: Inventory | None
+    labels: dict[str, str]
+    withdrawn: frozenset[str]  # resources of which it has none left
 
 
 class Publisher:
     """A pod that reaches the kubelet while the plugin is away fails for good, so that is said."""
 
-    def __init__(self, client: Client, node: str, hardware: Hardware, witness: Witness) -> None:
+    def __init__(self, client: Client, node: str, describe: Callable[[OwnNode], Inventory]) -> None:
         self._client = client
         self._name = node
-        self._hardware = hardware
-        self._witness = witness
+        self._describe = describe
         self._registered = False
         self._stopping = False
         self._changed = asyncio.Event()
-        selection = Selection("nodes", f"metadata.name={node}")
-        self.node = Informer(client, selection, live_node, lambda *_: self.recheck())
+        selection = Selection("nodes", f"metadata.name={field_value(node)}")
+        self.node = Informer(client, selection, _own_node, lambda *_: self.recheck())
 
     def recheck(self) -> None:
         self._changed.set()
@@ -44,26 +52,49 @@ class Publisher:
     async def run(self) -> None:
         while True:
             await wait_at_most(RETRY_SECONDS, self._changed)
-            published = self.node.items.get(self._name)
-            if published and published.inventory != self._truth():
-                await self._publish()
+            await self._publish()
 
     async def announce_stop(self) -> None:
         self._stopping = True
         await self._publish()
 
-    def _truth(self) -> Inventory:
-        inventory = self._hardware.inventory
-        reason = inventory.withheld or self._witness.why_node_is_unfit
+    async def _publish(self) -> None:
+        node = self.node.items.get(self._name)
+        if node is None:
+            return
+        inventory = self._describe(node)
         if self._stopping or not self._registered:
             reason = "its agent has stopped" if self._stopping else "its agent is not connected"
-        return msgspec.structs.replace(
-            inventory, withheld=reason, sightings=self._witness.sightings
-        )
-
-    async def _publish(self) -> None:
-        annotation = {INVENTORY_ANNOTATION: encode(self._truth())}
+            inventory = structs.replace(inventory, withheld=reason)
+        earlier = node.inventory.labels if node.inventory else {}
+        ours, changes = settle_labels(feature_labels(inventory), earlier, node.labels)
+        inventory = structs.replace(inventory, labels=ours)
+        if inventory == node.inventory and not changes and not self._stopping:
+            return
+        metadata = {"annotations": {INVENTORY_ANNOTATION: encode(inventory)}, "labels": changes}
         try:
-            await self._client.annotate(object_path("nodes", self._name), annotation)
+            await self._client.patch(object_path("nodes", self._name), {"metadata": metadata})
         except ApiError as error:
             log.warning("cannot publish the Inventory: %s", error)
+
+
+def settle_labels(
+    wanted: Mapping[str, str], earlier: Mapping[str, str], present: Mapping[str, str]
+) -> tuple[dict[str, str], dict[str, str | None]]:
+    """The labels that are now ours, and the patch. One that somebody else has set is theirs."""
+    if FEATURE_DISCOVERY_LABEL in present:
+        return {}, {}
+    still_ours = {key for key, value in earlier.items() if present.get(key) == value}
+    ours = {key: value for key, value in wanted.items() if key in still_ours or key not in present}
+    changes = {key: ours.get(key) for key in still_ours | ours.keys()}
+    return ours, {key: value for key, value in changes.items() if present.get(key) != value}
+
+
+def _own_node(raw: Object) -> OwnNode:
+    allocatable = raw.get("status", {}).get("allocatable", {})
+    return OwnNode(
+        key=raw["metadata"]["name"],
+        inventory=live_node(raw).inventory,
+        labels=raw["metadata"].get("labels", {}),
+        withdrawn=frozenset(name for name, amount in allocatable.items() if amount == "0"),
+    )

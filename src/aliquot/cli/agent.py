@@ -1,10 +1,14 @@
 import os
 from argparse import Namespace
+from functools import partial
 from pathlib import Path
 
 from aliquot.agent.server import AgentSettings, run_agent
-from aliquot.cli.options import Parser, add_cluster
+from aliquot.agent.sharing import SharingSettings
+from aliquot.cli.options import Parser, add_cluster, add_plugin_config_map
 from aliquot.kube.kubeconfig import ClusterChoice
+from aliquot.model.sharing import PROFILE_LABEL
+from aliquot.offline.plugin_config import profiles_of_config_map, read_profiles
 from aliquot.serving.lifetime import serve
 
 EXAMPLE = "aliquot agent --node gpu-1 --driver-root /run/nvidia/driver"
@@ -34,6 +38,16 @@ def add_arguments(parser: Parser) -> None:
     for flag, default, meaning in _PATHS:
         told = f"{meaning} (default: {default})" if default else meaning
         parser.add_argument(flag, type=_absolute, default=default, metavar="PATH", help=told)
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument(
+        "--device-plugin-config",
+        metavar="PATH",
+        help="NVIDIA's config: a bare file, a ConfigMap or its mounted folder, or Helm values",
+    )
+    add_plugin_config_map(source, "or that ConfigMap in the cluster")
+    parser.add_argument(
+        "--default-profile", metavar="NAME", help=f"for a node without the label {PROFILE_LABEL}"
+    )
     add_cluster(parser)
 
 
@@ -48,6 +62,14 @@ def run(options: Namespace) -> int:
         cdi_folder=options.cdi_dir,
         state_folder=options.state_dir,
         run_folder=options.run_dir,
+        sharing=SharingSettings(
+            read_file=partial(read_profiles, file)
+            if (file := options.device_plugin_config)
+            else None,
+            config_map=options.device_plugin_configmap,
+            parse_config_map=profiles_of_config_map,
+            default_profile=options.default_profile,
+        ),
     )
     serve(lambda: run_agent(settings))
     return 0

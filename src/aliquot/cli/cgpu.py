@@ -2,12 +2,16 @@ from argparse import Namespace
 from functools import partial
 
 from aliquot.cli import inspect
+from aliquot.cli.options import Parser, add_output
 from aliquot.cli.output import print_report
 from aliquot.views.cgpu import cgpu_text
 
 EXAMPLE = "kubectl inspect cgpu -d"
 
-add_arguments = inspect.add_arguments
+
+def add_arguments(parser: Parser) -> None:
+    inspect.add_common_arguments(parser)
+    add_output(parser)
 
 
 def run(options: Namespace) -> int:

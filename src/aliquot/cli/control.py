@@ -37,6 +37,7 @@ def run(options: Namespace) -> int:
     settings = ControlSettings(
         cluster=ClusterChoice(options.kubeconfig, options.context),
         config=config,
+        own_namespace=options.namespace,
         tls_folder=options.tls_dir,
         webhook_host=options.webhook_host,
         webhook_port=options.webhook_port,

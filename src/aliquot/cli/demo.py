@@ -6,15 +6,17 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from aliquot import offline
-from aliquot.cli import plan
 from aliquot.cli.options import Parser
-from aliquot.cli.output import Report, print_report
+from aliquot.cli.output import Report, print_notes, print_report
+from aliquot.cli.plan import add_files
 from aliquot.local.rehearsal import SimulatedNode
 from aliquot.model.errors import BadInputError, FieldError
+from aliquot.model.node import Node
 from aliquot.model.podspec import field_at
 from aliquot.model.quantity import MIB, parse_quantity
-from aliquot.offline.cluster_file import Node
-from aliquot.offline.planner import PlannedPod
+from aliquot.offline.cluster_file import read_cluster
+from aliquot.offline.manifests import read_manifests
+from aliquot.offline.planner import PlannedPod, plan
 from aliquot.offline.report import has_findings, plan_report
 from aliquot.placement.ledger import NodeBooks
 from aliquot.views.demo import demo_text
@@ -26,13 +28,15 @@ MOST_PROCESSES_ON_A_NODE = 200
 
 
 def add_arguments(parser: Parser) -> None:
-    plan.add_arguments(parser, how_many_files="*")
+    add_files(parser, "*", "one A30")
 
 
 def run(options: Namespace) -> int:
     files = options.files or [str(BUILT_IN / "tenants.yaml")]
-    cluster_file = options.cluster or str(BUILT_IN / "cluster.yaml")
-    pods, cluster = plan.plan_files(files, cluster_file, options.namespace)
+    manifests = read_manifests(files)
+    cluster = read_cluster(options.cluster or str(BUILT_IN / "cluster.yaml"))
+    pods, notes = plan(manifests, cluster, options.namespace or "default")
+    print_notes(notes)
     cards = [
         card
         for node in cluster.nodes
@@ -51,7 +55,8 @@ def _rehearse(node: Node, pods: list[PlannedPod]) -> list[Report]:
         )
     books = NodeBooks(node.name, node.inventory)
     tenants: dict[str, list[Report]] = {gpu.uuid: [] for gpu in books.gpus}
-    with SimulatedNode(node.inventory) as machine:
+    used = {piece.uuid for pod in pods if pod.assignment for piece in pod.assignment.slices}
+    with SimulatedNode([gpu for gpu in books.gpus if gpu.uuid in used]) as machine:
         for number, pod in enumerate(pods):
             books.book(str(number), pod.assignment)
             for uuid, tenant in _run_pod(machine, pod):
@@ -60,6 +65,7 @@ def _rehearse(node: Node, pods: list[PlannedPod]) -> list[Report]:
         {
             "node": node.name,
             "gpu": gpu.index,
+            "mig": gpu.mig_report(),
             "model": gpu.model,
             "usableMiB": gpu.usable_mib,
             "bookedMiB": books.load(gpu).memory_mib,

@@ -2,21 +2,33 @@ import asyncio
 from argparse import Namespace
 from functools import partial
 
-from aliquot.cli.options import Parser, add_cluster, add_namespace, add_output
-from aliquot.cli.output import Report, print_report
+from aliquot.cli.options import Parser, add_cluster, add_namespace, add_output, add_own_namespace
+from aliquot.cli.output import Report, print_notes, print_report
 from aliquot.kube.kubeconfig import ClusterChoice
-from aliquot.views.bookings import fetch_bookings
+from aliquot.kube.snapshot import read_gpu_books, read_quota_books
+from aliquot.model.errors import BadInputError
+from aliquot.placement.placer import Placer
+from aliquot.views.bookings import chosen_nodes, fetch_bookings
 from aliquot.views.inspect import inspect_text
+from aliquot.views.offers import offers_markdown, offers_report, offers_text
+from aliquot.views.quota import quota_report, quota_text
 
-EXAMPLE = "aliquot inspect -d"
+EXAMPLE = "aliquot inspect --offers -o markdown"
 
 
-def add_arguments(parser: Parser) -> None:
+def add_common_arguments(parser: Parser) -> None:
     parser.add_argument("node", nargs="?", metavar="NODE", help="only this node")
     parser.add_argument("-d", "--details", action="store_true", help="list the pods too")
     add_cluster(parser)
-    add_namespace(parser, "list only this namespace's pods; totals still count all")
-    add_output(parser)
+    add_namespace(parser, "list only this namespace's pods or quotas; totals still count all")
+
+
+def add_arguments(parser: Parser) -> None:
+    add_common_arguments(parser)
+    parser.add_argument("--offers", action="store_true", help="what NVIDIA's resource names give")
+    parser.add_argument("--quota", action="store_true", help="each ResourceQuota's true use")
+    add_own_namespace(parser)
+    add_output(parser, "markdown")
 
 
 def fetch(options: Namespace) -> Report:
@@ -25,5 +37,37 @@ def fetch(options: Namespace) -> Report:
 
 
 def run(options: Namespace) -> int:
-    print_report(fetch(options), options.output, partial(inspect_text, details=options.details))
+    if options.output == "markdown" and (options.quota or not options.offers):
+        raise BadInputError("-o markdown is for --offers alone; add that, or write -o text")
+    if not (options.offers or options.quota):
+        print_report(fetch(options), options.output, partial(inspect_text, details=options.details))
+        return 0
+    report: Report = {}
+    parts = []
+    if options.offers:
+        report |= _offers(options)
+        parts.append(offers_markdown if options.output == "markdown" else offers_text)
+    if options.quota:
+        report |= _quotas(options)
+        parts.append(quota_text)
+    print_report(
+        report, options.output, lambda r: [x for part in parts for x in ("", *part(r))][1:]
+    )
     return 0
+
+
+def _offers(options: Namespace) -> Report:
+    choice = ClusterChoice(options.kubeconfig, options.context)
+    cluster = asyncio.run(read_gpu_books(choice, options.aliquot_namespace))
+    ledger = Placer.of(cluster).ledger
+    names = chosen_nodes([node.name for node in cluster.nodes], options.node)
+    if cluster.config.nvidia_gpu == "ignore":
+        print_notes(["nvidiaGpu is ignore, so aliquot serves none of NVIDIA's names"])
+        names = []
+    return offers_report(map(ledger.node, names), cluster.config)
+
+
+def _quotas(options: Namespace) -> Report:
+    choice = ClusterChoice(options.kubeconfig, options.context)
+    cluster = asyncio.run(read_quota_books(choice, options.aliquot_namespace, options.namespace))
+    return quota_report(Placer.of(cluster).quotas.standings())

@@ -18,6 +18,7 @@ COMMANDS = {
     "run": "run a command in a slice of this machine's GPU",
     "sim": "run a command on simulated GPUs",
     "inspect": "show what is booked in a cluster",
+    "why": "say why a pod waits, or was ended",
     "control": "serve the webhook and the scheduler extender",
     "agent": "serve one node's GPUs",
     "manifests": "print the objects that connect a cluster to aliquot",

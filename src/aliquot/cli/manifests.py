@@ -1,18 +1,18 @@
 import base64
 import json
 from argparse import Namespace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from aliquot.cli.options import Parser, add_installation
+from aliquot.cli.options import Parser, add_installation, add_plugin_config_map
 from aliquot.control.manifests.policies import admission_policies
 from aliquot.control.manifests.rbac import accounts
 from aliquot.control.manifests.scheduler import scheduler_configuration
 from aliquot.control.manifests.webhooks import webhook_configuration
 from aliquot.control.server import EXTENDER_HOST
-from aliquot.control.webhook import PATH
 from aliquot.model.errors import BadInputError
 from aliquot.offline.cluster_file import read_config
 
@@ -29,15 +29,16 @@ def add_arguments(parser: Parser) -> None:
     target.add_argument("--service", metavar="NAME", help="admission: or its Service, on port 443")
     parser.add_argument("--ca-file", type=Path, metavar="FILE", help="admission: the webhook's CA")
     parser.add_argument("--kubeconfig", metavar="FILE", help="scheduler: if it runs outside a pod")
+    add_plugin_config_map(parser, "accounts: let the agent read this ConfigMap")
 
 
 def run(options: Namespace) -> int:
     config, _ = read_config(options.config, options.namespace)
     if options.part == "accounts":
-        objects = accounts(options.namespace)
+        objects = accounts(options.namespace, options.device_plugin_configmap)
     elif options.part == "admission":
-        webhooks = webhook_configuration(config, _client_config(options))
-        objects = [webhooks, *admission_policies(options.namespace)]
+        webhooks = webhook_configuration(config, partial(_client_config, options))
+        objects = [webhooks, *admission_policies(options.namespace, config)]
     else:
         url = f"http://{EXTENDER_HOST}:{options.extender_port}"
         objects = [scheduler_configuration(options.namespace, url, options.kubeconfig)]
@@ -46,7 +47,7 @@ def run(options: Namespace) -> int:
     return 0
 
 
-def _client_config(options: Namespace) -> dict[str, Any]:
+def _client_config(options: Namespace, path: str) -> dict[str, Any]:
     if not options.ca_file or not (options.url or options.service):
         raise BadInputError(f"admission needs --ca-file, and --url or --service, as in: {EXAMPLE}")
     authority = options.ca_file.read_bytes()
@@ -55,6 +56,6 @@ def _client_config(options: Namespace) -> dict[str, Any]:
     trust = {"caBundle": base64.b64encode(authority).decode()}
     if options.service:
         return {
-            "service": {"namespace": options.namespace, "name": options.service, "path": PATH}
+            "service": {"namespace": options.namespace, "name": options.service, "path": path}
         } | trust
-    return {"url": options.url.rstrip("/") + PATH} | trust
+    return {"url": options.url.rstrip("/") + path} | trust

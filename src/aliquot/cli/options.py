@@ -74,8 +74,8 @@ def namespace_name(text: str) -> str:
     return text
 
 
-def add_output(parser: Parser) -> None:
-    parser.add_argument("-o", "--output", choices=("text", "json"), default="text")
+def add_output(parser: Parser, *further: str) -> None:
+    parser.add_argument("-o", "--output", choices=("text", "json", *further), default="text")
 
 
 def add_cluster(parser: Parser) -> None:
@@ -104,4 +104,27 @@ def add_installation(parser: Parser) -> None:
         default=EXTENDER_PORT,
         metavar="PORT",
         help="on loopback (default: %(default)s)",
+    )
+
+
+def add_own_namespace(parser: Parser) -> None:
+    parser.add_argument(
+        "--aliquot-namespace",
+        type=namespace_name,
+        default=DEFAULT_NAMESPACE,
+        metavar="NAME",
+        help="where aliquot runs, and has its config (default: %(default)s)",
+    )
+
+
+def _namespaced_name(text: str) -> tuple[str, str]:
+    namespace, _, name = text.partition("/")
+    if not re.fullmatch("[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", name):
+        raise argparse.ArgumentTypeError(f"{text!r} names no object; write NAMESPACE/NAME")
+    return namespace_name(namespace), name
+
+
+def add_plugin_config_map(parser: argparse._ActionsContainer, meaning: str) -> None:
+    parser.add_argument(
+        "--device-plugin-configmap", type=_namespaced_name, metavar="NAMESPACE/NAME", help=meaning
     )

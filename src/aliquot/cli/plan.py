@@ -1,41 +1,66 @@
 from argparse import Namespace
 
-from aliquot.cli.options import Parser, add_namespace, add_output
+from aliquot.cli.options import Parser, add_cluster, add_namespace, add_output, add_own_namespace
 from aliquot.cli.output import print_notes, print_report
+from aliquot.model.cluster import Cluster
 from aliquot.model.errors import UnavailableError
-from aliquot.offline.cluster_file import Cluster, read_cluster
+from aliquot.offline.cluster_file import read_cluster
 from aliquot.offline.manifests import read_manifests
-from aliquot.offline.planner import PlannedPod, plan
+from aliquot.offline.planner import plan
 from aliquot.offline.report import has_findings, plan_report
 from aliquot.views.plan import plan_text
 
 EXAMPLE = "aliquot plan examples/fraction.yaml --cluster examples/clusters/a30.yaml"
 
 
-def add_arguments(parser: Parser, how_many_files: str = "+") -> None:
+def add_files(parser: Parser, how_many: str, without_cluster: str) -> None:
     parser.add_argument(
-        "files", nargs=how_many_files, metavar="FILE", help="manifests, folders of them, or -"
+        "files", nargs=how_many, metavar="FILE", help="manifests, folders of them, or -"
     )
-    parser.add_argument("--cluster", metavar="FILE", help="the nodes, their GPUs, and the config")
-    add_namespace(parser, "for objects that name none", "default")
+    parser.add_argument(
+        "--cluster",
+        metavar="FILE",
+        help=f"the nodes, their GPUs, and the config (default: {without_cluster})",
+    )
+    add_namespace(parser, "for objects that name none")
     add_output(parser)
 
 
-def plan_files(
-    files: list[str], cluster_file: str | None, namespace: str
-) -> tuple[list[PlannedPod], Cluster]:
-    manifests = read_manifests(files)
-    if cluster_file is None:
-        raise UnavailableError(
-            "no cluster to plan for; pass --cluster FILE, with for example: "
-            "nodes: [{name: gpu-1, gpus: [{model: A30, memoryMiB: 24258}]}]"
-        )
-    cluster = read_cluster(cluster_file)
-    print_notes(cluster.notes)
-    return plan(manifests, cluster, namespace), cluster
+def add_arguments(parser: Parser) -> None:
+    add_files(parser, "+", "the live cluster, which is only read")
+    add_cluster(parser)
+    add_own_namespace(parser)
 
 
 def run(options: Namespace) -> int:
-    pods, _ = plan_files(options.files, options.cluster, options.namespace)
-    print_report(plan_report(pods), options.output, plan_text)
+    manifests = read_manifests(options.files)
+    if options.cluster is None:
+        cluster, namespace = _live_cluster(options)
+    else:
+        cluster, namespace = read_cluster(options.cluster), "default"
+    pods, notes = plan(manifests, cluster, options.namespace or namespace)
+    print_notes(notes)
+    simulated = any(node.inventory.simulated for node in cluster.nodes)
+    print_report({"simulated": simulated, **plan_report(pods)}, options.output, plan_text)
     return int(has_findings(pods))
+
+
+def _live_cluster(options: Namespace) -> tuple[Cluster, str]:
+    """The client is imported only here, since it takes longer to load than most plans take."""
+    import asyncio
+
+    from aliquot.kube.client import Client
+    from aliquot.kube.kubeconfig import ClusterChoice
+    from aliquot.kube.snapshot import read_cluster as read_live
+
+    async def read() -> tuple[Cluster, str]:
+        async with Client(ClusterChoice(options.kubeconfig, options.context)) as client:
+            return await read_live(client, options.aliquot_namespace), client.context_namespace
+
+    try:
+        return asyncio.run(read())
+    except UnavailableError as error:
+        raise UnavailableError(
+            f"{error}. To plan without a cluster, pass --cluster FILE, with for example: "
+            "nodes: [{name: gpu-1, gpus: [{model: A30, memoryMiB: 24258}]}]"
+        ) from error

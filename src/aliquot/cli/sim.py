@@ -1,5 +1,6 @@
-from argparse import Namespace
+from argparse import Action, ArgumentError, ArgumentParser, Namespace
 from pathlib import Path
+from typing import Any
 
 from aliquot.cli.options import Parser, explained
 from aliquot.local.sim import install_driver, run_simulated
@@ -7,6 +8,16 @@ from aliquot.local.sim_cards import parse_card
 from aliquot.model.errors import BadInputError
 
 EXAMPLE = "aliquot sim --gpu 'NVIDIA A30:24258' -- nvidia-smi"
+
+
+class _PartitionLastCard(Action):
+    def __call__(self, parser: ArgumentParser, options: Namespace, text: Any, *_: Any) -> None:
+        try:
+            if not options.gpu:
+                raise BadInputError("it divides the --gpu before it; put one there")
+            options.gpu[-1] = options.gpu[-1].with_mig(text)
+        except BadInputError as error:
+            raise ArgumentError(self, str(error)) from error
 
 
 def add_arguments(parser: Parser) -> None:
@@ -17,6 +28,12 @@ def add_arguments(parser: Parser) -> None:
         type=explained(parse_card),
         metavar="MODEL[:MIB]",
         help="one card; repeat it for more. With MIB, that is the total and none is reserved",
+    )
+    parser.add_argument(
+        "--mig",
+        action=_PartitionLastCard,
+        metavar="PROFILES",
+        help="divides the card before it into MIG instances, such as 3g.20gb,3g.20gb",
     )
     parser.add_argument(
         "--install",

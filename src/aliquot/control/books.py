@@ -11,10 +11,8 @@ from typing import NamedTuple
 from aliquot.kube.objects import LiveNode, LivePod
 from aliquot.model.assignment import Assignment
 from aliquot.model.config import Config
-from aliquot.placement.choose import rank
-from aliquot.placement.fit import fit
-from aliquot.placement.ledger import Ledger
-from aliquot.placement.misfit import explain
+from aliquot.model.quota import Quota
+from aliquot.placement.placer import Placer
 
 HOLD_SECONDS = 10.0
 # A bind with no clear answer may yet take effect; the API server gives up on it within a minute.
@@ -33,8 +31,8 @@ class _Promise(NamedTuple):
 
 class Books:
     def __init__(self, config: Config, clock: Callable[[], float]) -> None:
-        self.ledger = Ledger()
-        self._config = config
+        self.placer = Placer(config)
+        self.ledger = self.placer.ledger
         self._clock = clock
         self._waiting: dict[str, LivePod] = {}
         self._promises: dict[str, _Promise] = {}
@@ -46,6 +44,11 @@ class Books:
         self.ledger.set_inventory(name, node.inventory if node else None)
         self._room_appeared = True
 
+    def see_quota(self, key: str, quota: Quota | None) -> None:
+        namespace, _, name = key.partition("/")
+        self.placer.quotas.set(quota or Quota(namespace, name, ()))
+        self._room_appeared = True
+
     def see_pod(self, uid: str, pod: LivePod | None) -> None:
         if pod and pod.is_waiting:
             self._waiting[uid] = pod  # This may be older news than a promise, so that stays.
@@ -54,7 +57,7 @@ class Books:
         self._refused.pop(uid, None)
         self._promises.pop(uid, None)
         if pod and pod.holds_gpus:
-            self.ledger.book(uid, pod.node, pod.assignment)
+            self.placer.book(pod.claim, pod.node, pod.assignment)
             self._booked_by_api.add(uid)
         else:
             self._booked_by_api.discard(uid)
@@ -74,19 +77,18 @@ class Books:
 
     def offer(self, pod: LivePod, nodes: Iterable[str]) -> list[str] | str:
         """The nodes that fit, best first, or why there is none."""
-        assert pod.request
         if self._is_taken(pod.key):
             return "an earlier attempt to place this pod may still take effect"
         self._release(pod.key)
         candidates = [self.ledger.node(name) for name in nodes]
-        options = rank(pod.request, candidates, self._config)
+        options = self.placer.rank(pod.claim, candidates)
         if not options:
             self._refuse(pod)
-            return explain(pod.request, candidates, self._config)
+            return self.placer.explain(pod.claim, candidates)
         self._refused.pop(pod.key, None)
         ranking = [option.node for option in options]
         self._promises[pod.key] = _Promise(pod, ranking, self._clock() + HOLD_SECONDS)
-        self.ledger.book(pod.key, *options[0])
+        self.placer.book(pod.claim, *options[0])
         return ranking
 
     def ranking(self, uid: str) -> list[str]:
@@ -98,11 +100,11 @@ class Books:
         if pod is None or pod.request is None or self._is_taken(uid):
             return "the pod is not waiting for a place"
         self._release(uid)
-        assignment = fit(pod.request, self.ledger.node(node), self._config)
+        assignment = self.placer.fit(pod.claim, self.ledger.node(node))
         if assignment is None:
-            return explain(pod.request, [self.ledger.node(node)], self._config)
+            return self.placer.explain(pod.claim, [self.ledger.node(node)])
         self._promises[uid] = _Promise(pod, [], self._clock() + DOUBT_SECONDS, committed=True)
-        self.ledger.book(uid, node, assignment)
+        self.placer.book(pod.claim, node, assignment)
         return assignment
 
     def bind_succeeded(self, uid: str) -> None:
@@ -130,7 +132,7 @@ class Books:
             for pod, _ in self._refused.values()
             if pod.request
             and pod.key not in self._promises
-            and any(fit(pod.request, node, self._config) for node in nodes)
+            and any(self.placer.fit(pod.claim, node) for node in nodes)
         ]
         for pod in due:
             del self._refused[pod.key]
@@ -150,4 +152,4 @@ class Books:
 
     def _release(self, uid: str) -> None:
         self._promises.pop(uid, None)
-        self._room_appeared |= self.ledger.release(uid)
+        self._room_appeared |= self.placer.release(uid)

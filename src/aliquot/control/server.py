@@ -12,9 +12,11 @@ from aliquot.control.webhook import Webhook
 from aliquot.kube.client import ApiError, Client, object_path
 from aliquot.kube.informer import Informer
 from aliquot.kube.kubeconfig import ClusterChoice
-from aliquot.kube.objects import NODES, OUR_PODS, live_node, live_pod
+from aliquot.kube.objects import NODES, OUR_PODS, QUOTAS, live_node, live_pod
+from aliquot.kube.snapshot import publish_config
 from aliquot.model.config import Config
 from aliquot.model.names import RETRY_ANNOTATION
+from aliquot.model.quota import parse_quota
 from aliquot.serving.http import listening, load_certificate
 from aliquot.serving.lifetime import run_together
 
@@ -28,6 +30,7 @@ WAKE_INTERVAL_SECONDS = 0.5
 class ControlSettings(NamedTuple):
     cluster: ClusterChoice
     config: Config
+    own_namespace: str
     tls_folder: Path
     webhook_host: str | None
     webhook_port: int
@@ -39,16 +42,21 @@ async def run_control(settings: ControlSettings) -> None:
         books = Books(settings.config, time.monotonic)
         nodes = Informer(client, NODES, live_node, books.see_node)
         pods = Informer(client, OUR_PODS, live_pod, books.see_pod, books.see_full_list)
-        await nodes.sync()
-        await pods.sync()
+        quotas = Informer(client, QUOTAS, parse_quota, books.see_quota)
+        for informer in (nodes, quotas, pods):
+            await informer.sync()
+        await publish_config(client, settings.own_namespace, settings.config)
         certificate = load_certificate(settings.tls_folder)
-        webhook, extender = Webhook(client, settings.config), Extender(client, books)
+        webhook = Webhook(client, settings.config, books.placer.fleet)
+        extender = Extender(client, books)
         async with (
             listening(webhook.routes(), settings.webhook_host, settings.webhook_port, certificate),
             listening(extender.routes(), EXTENDER_HOST, settings.extender_port),
         ):
             log.info("serving %d nodes and %d pods", len(books.ledger.nodes), len(pods.items))
-            await run_together(nodes.run(), pods.run(), _wake_waiting_pods(client, books))
+            await run_together(
+                nodes.run(), quotas.run(), pods.run(), _wake_waiting_pods(client, books)
+            )
 
 
 async def _wake_waiting_pods(client: Client, books: Books) -> None:

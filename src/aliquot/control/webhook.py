@@ -8,7 +8,8 @@ import jsonpatch
 import msgspec
 from aiohttp import web
 
-from aliquot.admission.admit import Admission, Object, admit, admit_pod_update
+from aliquot.admission.admit import Admission, Object, admit, admit_pod_update, refuse_forgery
+from aliquot.admission.fleet import Fleet
 from aliquot.admission.kinds import KINDS, POD
 from aliquot.admission.policy import Namespace
 from aliquot.kube.client import Client, object_path
@@ -17,6 +18,7 @@ from aliquot.model.errors import AliquotError, UnavailableError
 from aliquot.serving.http import json_response, read_json
 
 PATH = "/admit"
+FORGERY_PATH = "/check-origin"
 
 
 class Question(msgspec.Struct, rename="camel"):
@@ -33,33 +35,37 @@ class Review(msgspec.Struct):
 
 
 class Webhook:
-    def __init__(self, client: Client, config: Config) -> None:
+    def __init__(self, client: Client, config: Config, fleet: Fleet) -> None:
+        self._fleet = fleet
         self._client = client
         self._config = config
 
     def routes(self) -> list[web.RouteDef]:
-        return [web.post(PATH, self._review)]
+        return [web.post(path, self._review) for path in (PATH, FORGERY_PATH)]
 
     async def _review(self, request: web.Request) -> web.Response:
         question = (await read_json(request, Review)).request
         try:
-            answer = _allowing(question.object, await self._decide(question))
+            answer = _allowing(question.object, await self._decide(question, request.path))
         except AliquotError as error:
             code = 503 if isinstance(error, UnavailableError) else 403
             answer = {"allowed": False, "status": {"code": code, "message": str(error)}}
         review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
         return json_response(review | {"response": {"uid": question.uid, **answer}})
 
-    async def _decide(self, question: Question) -> Admission:
+    async def _decide(self, question: Question, path: str) -> Admission:
         kind = KINDS.get(question.kind.get("kind", ""))
         if kind is None:
+            return Admission(question.object)
+        if path == FORGERY_PATH:
+            refuse_forgery(kind, question.object)
             return Admission(question.object)
         if kind is POD and question.operation == "UPDATE":
             return admit_pod_update(question.object, question.old_object or {}, self._config)
         # Not from a cache: one `kubectl apply` often labels a namespace and then fills it.
         found = await self._client.get(object_path("namespaces", question.namespace))
         namespace = Namespace(question.namespace, found["metadata"].get("labels", {}))
-        return admit(kind, question.object, namespace, self._config)
+        return admit(kind, question.object, namespace, self._config, self._fleet)
 
 
 def _allowing(original: Object, admission: Admission) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import pynvml
 
 from aliquot.model.errors import UnavailableError
-from aliquot.model.quantity import MIB
+from aliquot.model.quantity import MIB, MIB_PER_GIB
 
 LIBRARY = "libnvidia-ml.so.1"
 _TRIPLET = f"{os.uname().machine}-linux-gnu"
@@ -21,11 +21,19 @@ _LIBRARY_FOLDERS = (
     f"lib/{_TRIPLET}",
     "usr/lib",
 )
+_SCOPE_NUMA_NODE = 0
 _PROCESS_LISTS = (
     pynvml.nvmlDeviceGetComputeRunningProcesses,
     pynvml.nvmlDeviceGetGraphicsRunningProcesses,
     pynvml.nvmlDeviceGetMPSComputeRunningProcesses,
 )
+
+
+class MigInstance(NamedTuple):
+    uuid: str
+    profile: str
+    total_mib: int
+    reserved_mib: int
 
 
 class Card(NamedTuple):
@@ -35,6 +43,10 @@ class Card(NamedTuple):
     total_mib: int
     reserved_mib: int
     in_mig_mode: bool
+    instances: tuple[MigInstance, ...] = ()
+    mig_capable: bool = False
+    numa_node: int | None = None
+    compute_capability: tuple[int, int] | None = None
 
     @property
     def usable_mib(self) -> int:
@@ -74,7 +86,7 @@ class ProcessMeter:
             session.enter_context(_session(self._driver_root))
             self._session = session
         try:
-            handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+            handle = _handle_of(uuid)
             lists = [_if_supported(call, handle) or () for call in _PROCESS_LISTS]
         except pynvml.NVMLError as error:
             raise UnavailableError(
@@ -120,22 +132,62 @@ def _find_library(driver_root: str) -> str:
     raise UnavailableError(f"no NVIDIA driver was found: there is no {LIBRARY} under {driver_root}")
 
 
+def _handle_of(uuid: str) -> Any:
+    """A Grant keeps only a UUID's digits, so it does not tell a card from a MIG instance."""
+    try:
+        return pynvml.nvmlDeviceGetHandleByUUID(uuid)
+    except pynvml.NVMLError_NotFound:
+        return pynvml.nvmlDeviceGetHandleByUUID(uuid.replace("GPU-", "MIG-"))
+
+
 def _read_card(number: int) -> Card:
     handle = pynvml.nvmlDeviceGetHandleByIndex(number)
-    # Drivers before 510 lack the second version, and leave their reserve out of the total.
-    memory = _if_supported(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
-    memory = memory or pynvml.nvmlDeviceGetMemoryInfo(handle)
-    total_mib = memory.total // MIB
-    usable_mib = (memory.total - getattr(memory, "reserved", 0)) // MIB
     mig_modes = _if_supported(pynvml.nvmlDeviceGetMigMode, handle)
+    in_mig_mode = bool(mig_modes and mig_modes[0])
+    instances = tuple(_read_instances(handle)) if in_mig_mode else ()
+    try:
+        total_mib, reserved_mib = _total_and_reserved_mib(handle)
+    except pynvml.NVMLError_NoPermission:
+        if not in_mig_mode:
+            raise
+        total_mib, reserved_mib = sum(instance.total_mib for instance in instances), 0
+    nodes = _if_supported(pynvml.nvmlDeviceGetMemoryAffinity, handle, 1, _SCOPE_NUMA_NODE)
+    capability = _if_supported(pynvml.nvmlDeviceGetCudaComputeCapability, handle)
     return Card(
         number=number,
         uuid=pynvml.nvmlDeviceGetUUID(handle),
         model=_if_supported(pynvml.nvmlDeviceGetName, handle) or "unknown",
         total_mib=total_mib,
-        reserved_mib=total_mib - usable_mib,
-        in_mig_mode=bool(mig_modes and mig_modes[0]),
+        reserved_mib=reserved_mib,
+        in_mig_mode=in_mig_mode,
+        instances=instances,
+        mig_capable=mig_modes is not None,
+        numa_node=nodes[0].bit_length() - 1 if nodes and nodes[0].bit_count() == 1 else None,
+        compute_capability=capability and tuple(capability),
     )
+
+
+def _total_and_reserved_mib(handle: Any) -> tuple[int, int]:
+    # Drivers before 510 lack the second version, and leave their reserve out of the total.
+    memory = _if_supported(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
+    memory = memory or pynvml.nvmlDeviceGetMemoryInfo(handle)
+    usable_mib = (memory.total - getattr(memory, "reserved", 0)) // MIB
+    return memory.total // MIB, memory.total // MIB - usable_mib
+
+
+def _read_instances(card: Any) -> Iterator[MigInstance]:
+    for index in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(card)):
+        try:
+            handle = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(card, index)
+        except pynvml.NVMLError_NotFound:
+            continue
+        sizes = _total_and_reserved_mib(handle)
+        name = _if_supported(pynvml.nvmlDeviceGetName, handle) or ""
+        _, is_named, profile = name.rpartition(" MIG ")
+        if not is_named:
+            slices = pynvml.nvmlDeviceGetAttributes(handle).gpuInstanceSliceCount
+            profile = f"{slices}g.{-(-sizes[0] // MIB_PER_GIB)}gb"
+        yield MigInstance(pynvml.nvmlDeviceGetUUID(handle), profile, *sizes)
 
 
 def _if_supported(call: Any, *arguments: Any) -> Any:

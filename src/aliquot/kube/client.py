@@ -1,5 +1,6 @@
 """The API calls that aliquot makes, on plain JSON: typed models would drop unknown fields."""
 
+import re
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Self, TypeVar
@@ -35,16 +36,33 @@ class ApiError(UnavailableError):
 class Selection(NamedTuple):
     resource: str
     fields: str = ""
+    namespace: str = ""
+    api: str = "/api/v1"
+
+    @property
+    def path(self) -> str:
+        return object_path(self.resource, "", self.namespace, self.api).rstrip("/")
+
+    @property
+    def query(self) -> dict[str, str]:
+        return {"fieldSelector": self.fields}
 
 
-def object_path(resource: str, name: str, namespace: str | None = None) -> str:
+def field_value(text: str) -> str:
+    """Users' text as one value of a field selector."""
+    return re.sub(r"([\\,=])", r"\\\1", text)
+
+
+def object_path(
+    resource: str, name: str, namespace: str | None = None, api: str = "/api/v1"
+) -> str:
     scope = f"namespaces/{quote(namespace, safe='')}/" if namespace else ""
-    return f"/api/v1/{scope}{resource}/{quote(name, safe='')}"
+    return f"{api}/{scope}{resource}/{quote(name, safe='')}"
 
 
 class Client:
     def __init__(self, choice: ClusterChoice) -> None:
-        self._http = open_connection(choice, TIMEOUT_SECONDS)
+        self._http, self.context_namespace = open_connection(choice, TIMEOUT_SECONDS)
 
     async def __aenter__(self) -> Self:
         return self
@@ -58,9 +76,9 @@ class Client:
     async def list(self, selection: Selection, keep: Callable[[Object], T]) -> tuple[list[T], str]:
         """What `keep` makes of each object, and the version from which to watch."""
         kept: list[T] = []
-        query = {"fieldSelector": selection.fields, "limit": str(PAGE_SIZE), "continue": ""}
+        query = selection.query | {"limit": str(PAGE_SIZE), "continue": ""}
         while True:
-            page = await self._call("GET", f"/api/v1/{selection.resource}", params=query)
+            page = await self._call("GET", selection.path, params=query)
             kept += map(keep, page["items"])
             query["continue"] = page["metadata"].get("continue", "")
             if not query["continue"]:
@@ -68,15 +86,14 @@ class Client:
 
     async def watch(self, selection: Selection, version: str) -> AsyncIterator[tuple[str, Object]]:
         """Ends after WATCH_SECONDS. A connection that has died in silence is an error."""
-        query = {
-            "fieldSelector": selection.fields,
+        query = selection.query | {
             "watch": "true",
             "resourceVersion": version,
             "allowWatchBookmarks": "true",
             "timeoutSeconds": str(WATCH_SECONDS),
         }
         timeout = httpx2.Timeout(TIMEOUT_SECONDS, read=WATCH_SECONDS + TIMEOUT_SECONDS)
-        path = f"/api/v1/{selection.resource}"
+        path = selection.path
         with self._explaining_failures():
             async with self._http.stream("GET", path, params=query, timeout=timeout) as response:
                 if not response.is_success:
@@ -89,12 +106,14 @@ class Client:
                     yield event["type"], event["object"]
 
     async def annotate(self, path: str, annotations: dict[str, str]) -> None:
-        patch = {"metadata": {"annotations": annotations}}
+        await self.patch(path, {"metadata": {"annotations": annotations}})
+
+    async def patch(self, path: str, patch: Object) -> None:
         headers = {"Content-Type": "application/merge-patch+json"}
         await self._call("PATCH", path, content=msgspec.json.encode(patch), headers=headers)
 
     async def create(self, resource: str, namespace: str, body: Object) -> None:
-        await self._call("POST", object_path(resource, "", namespace).rstrip("/"), json=body)
+        await self._call("POST", Selection(resource, namespace=namespace).path, json=body)
 
     async def bind(self, pod: Object, node: str) -> None:
         """`pod` is the Binding's metadata. Its annotations land together with the node's name."""

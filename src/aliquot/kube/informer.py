@@ -12,6 +12,7 @@ log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 1.0
 LONGEST_RETRY_SECONDS = 8.0
+ABSENT_API_SECONDS = 300.0
 
 
 class Keyed(Protocol):
@@ -30,6 +31,7 @@ class Informer(Generic[T]):
         keep: Callable[[Object], T],
         on_change: Callable[[str, T | None], None],
         on_listed: Callable[[float], None] = lambda started_at: None,
+        may_be_absent: bool = False,
     ) -> None:
         """`on_change` gets None for a deletion. `on_listed` gets when that list was asked for."""
         self.items: dict[str, T] = {}
@@ -38,12 +40,18 @@ class Informer(Generic[T]):
         self._keep = keep
         self._on_change = on_change
         self._on_listed = on_listed
+        self._may_be_absent = may_be_absent
         self._version = ""
 
     async def sync(self) -> None:
         """Lists afresh, and reports the differences, so a deletion that was missed is not lost."""
         started_at = time.monotonic()
-        listed, self._version = await self._client.list(self._selection, self._keep)
+        try:
+            listed, self._version = await self._client.list(self._selection, self._keep)
+        except ApiError as error:
+            if not (self._may_be_absent and error.status == 404):
+                raise
+            listed = []
         for key in self.items.keys() - {item.key for item in listed}:
             self._set(key, None)
         for item in listed:
@@ -57,7 +65,7 @@ class Informer(Generic[T]):
                 if not self._version:
                     await self.sync()
                     pause = RETRY_SECONDS
-                await self._follow()
+                await (self._follow() if self._version else asyncio.sleep(ABSENT_API_SECONDS))
             except ApiError as error:
                 log.warning("lost track of %s, and will list again: %s", self._selection[0], error)
                 self._version = ""

@@ -23,7 +23,8 @@ class ClusterChoice(NamedTuple):
     context: str | None = None
 
 
-def open_connection(choice: ClusterChoice, timeout: float) -> httpx2.AsyncClient:
+def open_connection(choice: ClusterChoice, timeout: float) -> tuple[httpx2.AsyncClient, str]:
+    """The connection, and the namespace that the context names."""
     files = _kubeconfig_files(choice)
     source = ", ".join(map(str, files)) or "the service account"
     try:
@@ -47,7 +48,7 @@ def open_connection(choice: ClusterChoice, timeout: float) -> httpx2.AsyncClient
             request.extensions["sni_hostname"] = server_name
 
         client.event_hooks["request"].append(expect_name)
-    return client
+    return client, single.namespace or "default"
 
 
 def _kubeconfig_files(choice: ClusterChoice) -> list[Path]:
@@ -107,9 +108,10 @@ def _select(
     user = merged["users"].get(context.get("user"), {})
     if user.get("exec"):
         user = user | {"exec": _adapted_exec(user["exec"])}
+    chosen = {"cluster": "chosen", "user": "chosen", "namespace": context.get("namespace")}
     config = {
         "current-context": "chosen",
-        "contexts": [{"name": "chosen", "context": {"cluster": "chosen", "user": "chosen"}}],
+        "contexts": [{"name": "chosen", "context": chosen}],
         "clusters": [{"name": "chosen", "cluster": cluster}],
         "users": [{"name": "chosen", "user": user}],
     }

@@ -3,24 +3,26 @@
 import logging
 from typing import NamedTuple, TypeVar
 
-from aliquot.kube.client import Object, Selection
+from aliquot.kube.client import Object, Selection, field_value
 from aliquot.model import names
 from aliquot.model.assignment import Assignment
 from aliquot.model.codec import Value, decode
 from aliquot.model.errors import FormatError
 from aliquot.model.inventory import Inventory
+from aliquot.model.quota import Claim, Traits, traits_of
 from aliquot.model.request import Request
 
 log = logging.getLogger(__name__)
 V = TypeVar("V", bound=Value)
 
 NODES = Selection("nodes")
+QUOTAS = Selection("resourcequotas")
 # A label could be removed, but a pod's scheduler cannot change.
 OUR_PODS = Selection("pods", f"spec.schedulerName={names.SCHEDULER}")
 
 
-def our_pods_on(node: str) -> Selection:
-    return Selection("pods", f"{OUR_PODS.fields},spec.nodeName={node}")
+def pods_on(node: str) -> Selection:
+    return Selection("pods", f"spec.nodeName={field_value(node)}")
 
 
 class LivePod(NamedTuple):
@@ -33,6 +35,11 @@ class LivePod(NamedTuple):
     has_assignment: bool
     assignment: Assignment | None  # None also if it cannot be read
     running: tuple[tuple[str, str], ...] = ()  # containers' names, with the runtime's ids
+    traits: Traits = Traits()
+
+    @property
+    def claim(self) -> Claim:
+        return Claim(self.key, self.namespace, self.request, self.traits)
 
     @property
     def holds_gpus(self) -> bool:
@@ -67,6 +74,7 @@ def live_pod(pod: Object) -> LivePod:
             for status in pod.get("status", {}).get(key, ())
             if "running" in status.get("state", {}) and "containerID" in status
         ),
+        traits=traits_of(pod["spec"]),
     )
 
 

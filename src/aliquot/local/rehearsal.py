@@ -17,7 +17,7 @@ from aliquot.local.sim_cards import SimulatedCard
 from aliquot.model.assignment import Slice
 from aliquot.model.errors import UnavailableError
 from aliquot.model.grant import GrantedGpu
-from aliquot.model.inventory import Inventory
+from aliquot.model.inventory import Gpu
 
 
 class Outcome(NamedTuple):
@@ -29,18 +29,18 @@ class Outcome(NamedTuple):
 
 
 class SimulatedNode:
-    """Its tenants keep their memory until the `with` block ends."""
+    """A MIG instance is a card of its own here. Tenants keep their memory until `with` ends."""
 
-    def __init__(self, inventory: Inventory) -> None:
+    def __init__(self, gpus: list[Gpu]) -> None:
         self._resources = ExitStack()
         scratch = Scratch()
         self._resources.callback(scratch.remove)
         self._root = Path(scratch.path)
-        self._inventory = inventory
+        self._gpus = gpus
         self._simulated_uuid: dict[str, str] = {}
 
     def __enter__(self) -> Self:
-        gpus = self._inventory.gpus
+        gpus = self._gpus
         cards = [SimulatedCard(gpu.model, gpu.memory_mib, gpu.reserved_mib) for gpu in gpus]
         with self._resources as cleaning_up_on_failure:
             uuids = create_driver_root(self._root, cards, machine_name="demo")

@@ -6,6 +6,7 @@ import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from aliquot.enforce.files import make_folder, write_atomically
 from aliquot.enforce.libraries import SIMULATOR, library_path
@@ -15,11 +16,13 @@ from aliquot.local.sim_cards import LONGEST_NAME_BYTES, SimulatedCard
 from aliquot.local.tree import run_tree
 from aliquot.model.errors import BadInputError
 from aliquot.model.grant import MAX_GPUS, uuid_text
+from aliquot.model.mig import COMPUTE_SLICES
 
 LIBRARIES = "usr/lib64"
 DEVICES = "dev/aliquot-sim"
 CDI_SPEC = "cdi.json"
 _NVIDIA_SMI = "usr/bin/nvidia-smi"
+_PLAIN_CARD, _IN_MIG_MODE = -1, -2
 
 # Between them, these are on the loader's default path in the Red Hat and Debian families.
 _CONTAINER_LIBRARIES = ("/usr/lib64", f"/usr/lib/{os.uname().machine}-linux-gnu")
@@ -36,8 +39,34 @@ def using_driver(root: Path, environment: dict[str, str]) -> dict[str, str]:
     return prepended(environment, "LD_LIBRARY_PATH", str(root / LIBRARIES))
 
 
+class _Device(NamedTuple):
+    """A card or a MIG instance, with the fields of its file."""
+
+    minor: int
+    total_mib: int
+    reserved_mib: int
+    parent: int
+    compute_slices: int
+    name: str
+
+
+def _devices(cards: Sequence[SimulatedCard]) -> list[_Device]:
+    whole, instances = [], []
+    for number, card in enumerate(cards):
+        minor = len(cards) - 1 - number  # as on many servers, not the order of NVML's indexes
+        name = " ".join(card.model.split()).encode()[:LONGEST_NAME_BYTES].decode(errors="ignore")
+        kind = _IN_MIG_MODE if card.instances else _PLAIN_CARD
+        sizes = card.total_mib, card.reserved_mib
+        whole.append(_Device(minor, *sizes, kind, COMPUTE_SLICES, name or "GPU"))
+        instances += [
+            _Device(minor, p.memory_mib, 0, number, p.compute_slices, f"{name[:64]} MIG {p.name}")
+            for p in card.instances
+        ]
+    return whole + instances
+
+
 def create_driver_root(root: Path, cards: Sequence[SimulatedCard], machine_name: str) -> list[str]:
-    """Returns the cards' UUIDs, which depend only on `machine_name`."""
+    """Returns the UUIDs of the cards and then the instances. They depend only on `machine_name`."""
     _check_count(cards)
     for folder in (Path(LIBRARIES), Path(DEVICES)):
         make_folder(root / folder.parent)
@@ -46,14 +75,13 @@ def create_driver_root(root: Path, cards: Sequence[SimulatedCard], machine_name:
         (root / LIBRARIES / library).symlink_to(library_path(library))
     (root / LIBRARIES / "libcuda.so").symlink_to("libcuda.so.1")
     write_empty_usage(root / DEVICES / "memory")
+    write_atomically(root / DEVICES / "mig-monitor", b"")
     uuids = []
-    for number, card in enumerate(cards):
+    for number, device in enumerate(_devices(cards)):
         uuid = hashlib.sha256(os.fsencode(f"{machine_name}/{number}")).digest()[:16]
-        minor = len(cards) - 1 - number  # as on many servers, not the order of NVML's indexes
-        name = " ".join(card.model.split()).encode()[:LONGEST_NAME_BYTES].decode(errors="ignore")
-        line = f"{uuid.hex()} {minor} {card.total_mib} {card.reserved_mib} {name or 'GPU'}\n"
-        write_atomically(root / DEVICES / f"gpu{number}", line.encode())
-        uuids.append(uuid_text(uuid))
+        line = " ".join(map(str, (uuid.hex(), *device)))
+        write_atomically(root / DEVICES / f"gpu{number}", f"{line}\n".encode())
+        uuids.append(uuid_text(uuid, "MIG" if device.parent >= 0 else "GPU"))
     return uuids
 
 
@@ -80,11 +108,15 @@ def install_driver(folder: Path, cards: Sequence[SimulatedCard]) -> None:
         "kind": "nvidia.com/gpu",
         "containerEdits": {"mounts": mounts},
         "devices": [
-            {"name": uuid, "containerEdits": {"mounts": [_mount(root, f"{DEVICES}/gpu{number}")]}}
-            for number, uuid in enumerate(uuids)
+            {"name": uuid, "containerEdits": {"mounts": _device_mounts(root, number, device)}}
+            for number, (uuid, device) in enumerate(zip(uuids, _devices(cards), strict=True))
         ],
     }
     write_atomically(root / CDI_SPEC, json.dumps(spec, indent=1).encode())
+
+
+def _device_mounts(root: Path, number: int, device: _Device) -> list[dict[str, object]]:
+    return [_mount(root, f"{DEVICES}/gpu{each}") for each in (number, device.parent) if each >= 0]
 
 
 def _mount(root: Path, file: str, into: str = "", access: str = "ro") -> dict[str, object]:
@@ -93,5 +125,8 @@ def _mount(root: Path, file: str, into: str = "", access: str = "ro") -> dict[st
 
 
 def _check_count(cards: Sequence[SimulatedCard]) -> None:
-    if len(cards) > MAX_GPUS:
-        raise BadInputError(f"a simulated machine has at most {MAX_GPUS} GPUs, not {len(cards)}")
+    count = sum(1 + len(card.instances) for card in cards)
+    if count > MAX_GPUS:
+        raise BadInputError(
+            f"a simulated machine has at most {MAX_GPUS} GPUs and MIG instances, not {count}"
+        )

@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from aliquot.model.errors import BadInputError
+from aliquot.model.mig import Profile, parse_layout
 from aliquot.model.quantity import LARGEST_SLICE_MIB
 
 LONGEST_NAME_BYTES = 95
@@ -28,6 +29,10 @@ class SimulatedCard(NamedTuple):
     model: str
     total_mib: int
     reserved_mib: int = 0
+    instances: tuple[Profile, ...] = ()
+
+    def with_mig(self, profiles: str) -> "SimulatedCard":
+        return self._replace(instances=tuple(parse_layout(profiles.split(","), self.total_mib)))
 
 
 def parse_card(text: str) -> SimulatedCard:

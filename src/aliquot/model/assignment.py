@@ -16,6 +16,9 @@ class Slice(Value, frozen=True, kw_only=True):
     compute_percent: Annotated[int, Meta(ge=1, le=100)] | None = None
     whole: bool = False
     enforced: bool = True
+    schedule_only: bool = False
+    # For a quota that counts cards. Of a MIG instance, this is its card's.
+    card_mib: int = field(default=0, name="cardMiB")
 
     @property
     def needs_limiter(self) -> bool:
@@ -30,6 +33,7 @@ class Slice(Value, frozen=True, kw_only=True):
             "computePercent": self.compute_percent,
             "enforced": self.enforced,
             "whole": self.whole,
+            "scheduleOnly": self.schedule_only,
         }
 
 

@@ -5,8 +5,6 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from aliquot.model.errors import FieldError
-
 Effect = Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
 Policy = Literal["pack", "binpack", "spread"]
 
@@ -41,6 +39,7 @@ class Config(Settings, frozen=True, kw_only=True):
     mix_isolation_modes: bool = False
     placement: Policy = "pack"
     access: Literal["open", "labelled"] = "open"
+    access_message: str = ""
     tolerations: tuple[Toleration, ...] = (
         Toleration(key="nvidia.com/gpu", operator="Exists", effect="NoSchedule"),
     )
@@ -55,12 +54,6 @@ class Config(Settings, frozen=True, kw_only=True):
         default=None, name="guardToleranceMiB"
     )
     compute: Literal["cap", "burst"] | None = None
-
-    def check_served(self) -> None:
-        if self.nvidia_gpu != "isolate":
-            raise FieldError(
-                ("nvidiaGpu",), f"this release does not serve {self.nvidia_gpu}; use isolate"
-            )
 
     def idle_keys(self) -> Iterator[str]:
         """Keys that are set, and that nothing in this release acts on."""

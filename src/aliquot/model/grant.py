@@ -61,14 +61,14 @@ def decode_grant(data: bytes) -> Grant:
     )
 
 
-def uuid_text(raw: bytes) -> str:
+def uuid_text(raw: bytes, kind: str = "GPU") -> str:
     digits = raw.hex()
-    return "-".join(("GPU", digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]))
+    return "-".join((kind, digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]))
 
 
 def uuid_bytes(text: str) -> bytes:
     try:
-        raw = bytes.fromhex(text.removeprefix("GPU-").replace("-", ""))
+        raw = bytes.fromhex(text.removeprefix("GPU-").removeprefix("MIG-").replace("-", ""))
     except ValueError:
         raw = b""
     if len(raw) != 16:

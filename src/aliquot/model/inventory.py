@@ -3,15 +3,53 @@
 from msgspec import field
 
 from aliquot.model.codec import Value
+from aliquot.model.keys import NVIDIA_GPU
+
+
+class Offer(Value, frozen=True, kw_only=True):
+    """What NVIDIA's config makes of a card."""
+
+    resource: str = NVIDIA_GPU  # empty if it has no name
+    replicas: int = 1
+    only_one: bool = False  # failRequestsGreaterThanOne
+    mps: bool = False
+
+
+class Instance(Value, frozen=True, kw_only=True):
+    profile: str
+    number: int  # on its card
+    card_mib: int = field(name="cardMiB")
 
 
 class Gpu(Value, frozen=True, kw_only=True):
+    """A card, or one MIG instance, which has its card's index and model."""
+
     uuid: str
     index: int
     model: str
     memory_mib: int = field(name="memoryMiB")
     reserved_mib: int = field(default=0, name="reservedMiB")
     withheld: str | None = None  # why nothing new may be placed on it
+    held_by: tuple[str, ...] = ()  # pods that got it from another plugin
+    numa_node: int | None = None
+    mig: Instance | None = None
+    offer: Offer = Offer()
+
+    @property
+    def card_mib(self) -> int:
+        return self.mig.card_mib if self.mig else self.usable_mib
+
+    @property
+    def share_mib(self) -> int:
+        """Of one replica."""
+        return self.usable_mib // self.offer.replicas
+
+    @property
+    def label(self) -> str:
+        return f"{self.index}:{self.mig.number}" if self.mig else str(self.index)
+
+    def mig_report(self) -> dict[str, object] | None:
+        return {"profile": self.mig.profile, "instance": self.mig.number} if self.mig else None
 
     @property
     def usable_mib(self) -> int:
@@ -35,6 +73,11 @@ class Inventory(Value, frozen=True, kw_only=True):
     simulated: bool = False
     withheld: str | None = None  # why nothing new may be placed on the node
     sightings: dict[str, Sighting] = {}
+    compute_capability: tuple[int, int] | None = None
+    mig_capable: bool = False
+    mig_strategy: str = "none"
+    notes: tuple[str, ...] = ()  # what is amiss, short of withholding anything
+    labels: dict[str, str] = {}  # the feature labels that the agent has set, and so may change
 
     def gpu(self, uuid: str) -> Gpu | None:
         return next((gpu for gpu in self.gpus if gpu.uuid == uuid), None)

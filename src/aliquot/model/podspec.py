@@ -1,12 +1,14 @@
 """The fields of a pod, or of a pod template, that admission reads."""
 
 from collections.abc import Iterator
+from fractions import Fraction
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
-from aliquot.model.errors import FieldPath
-from aliquot.model.request import Role
+from aliquot.model.errors import BadInputError, FieldError, FieldPath
+from aliquot.model.quantity import parse_quantity
+from aliquot.model.request import Role, peak
 
 
 class View(msgspec.Struct, kw_only=True, rename="camel"):
@@ -29,6 +31,15 @@ class Resources(View, kw_only=True):
 class Variable(View, kw_only=True):
     name: str
     value: str = ""
+    value_from: dict[str, Any] | None = None
+
+
+class Mount(View, kw_only=True):
+    mount_path: str
+
+
+class ResourceClaim(View, kw_only=True):
+    name: str
 
 
 class SecurityContext(View, kw_only=True):
@@ -41,6 +52,12 @@ class Container(View, kw_only=True):
     env: list[Variable] = []
     security_context: SecurityContext = msgspec.field(default_factory=SecurityContext)
     restart_policy: str = ""
+    volume_mounts: list[Mount] = []
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """As in the kubelet, the last of several definitions wins."""
+        return {variable.name: variable.value for variable in self.env}
 
     @property
     def resource_names(self) -> list[str]:
@@ -53,12 +70,21 @@ class PodSpec(View, kw_only=True):
     scheduler_name: str = ""
     node_name: str = ""
     tolerations: list[dict[str, Any]] = []
+    resource_claims: list[ResourceClaim] = []
 
 
 class Member(NamedTuple):
     container: Container
     role: Role
     path: FieldPath
+
+    def amount(self, resource: str) -> Fraction:
+        resources = self.container.resources
+        section = "requests" if resource in resources.requests else "limits"
+        try:
+            return parse_quantity(getattr(resources, section).get(resource, 0))
+        except BadInputError as error:
+            raise FieldError((*self.path, "resources", section, resource), str(error)) from error
 
 
 class Pod(View, kw_only=True):
@@ -72,6 +98,17 @@ class Pod(View, kw_only=True):
             yield Member(container, role, ("spec", "initContainers", index))
         for index, container in enumerate(self.spec.containers):
             yield Member(container, "main", ("spec", "containers", index))
+
+    def member(self, name: str) -> Member:
+        return next(member for member in self.members() if member.container.name == name)
+
+    def demand(self, resource: str) -> Fraction:
+        """What the scheduler sets aside of a resource such as `cpu`."""
+        return peak((member.role, member.amount(resource)) for member in self.members())
+
+
+def annotation_path(key: str) -> FieldPath:
+    return "metadata", "annotations", key
 
 
 def field_at(document: Any, path: FieldPath) -> Any:

@@ -27,14 +27,19 @@ def parse_quantity(value: object, example: str = "4Gi or 0.5") -> Fraction:
     text = str(value).strip()
     match = _QUANTITY.fullmatch(text)
     if not match or (match[3] or "") not in _SUFFIXES:
-        loose = _LOOSE_SIZE.fullmatch(text)
-        fix = f"{loose[1].replace(',', '.')}{loose[2].upper()}i" if loose else f"one like {example}"
+        fix = tidy_size(text) or f"one like {example}"
         raise BadInputError(f"{text[:40]!r} is not a Kubernetes quantity; write {fix}")
     scale = Fraction(10) ** int(match[2]) if match[2] else _SUFFIXES[match[3]]
     amount = Fraction(match[1]) * scale
     if amount < 0:
         raise BadInputError(f"{text} is negative; write a positive amount like {example}")
     return Fraction(math.ceil(amount * 1000), 1000)
+
+
+def tidy_size(text: str) -> str | None:
+    """The quantity that a size such as `4 GB` was meant to be."""
+    loose = _LOOSE_SIZE.fullmatch(text.strip())
+    return f"{loose[1].replace(',', '.')}{loose[2].upper()}i" if loose else None
 
 
 def parse_slice_mib(value: object) -> int:
@@ -61,4 +66,11 @@ def parse_count(value: object, what: str, most: int) -> int:
     amount = parse_quantity(value, example="2")
     if amount.denominator != 1 or amount > most:
         raise BadInputError(f"{value} is not {what}; write a whole number up to {most}")
+    return int(amount)
+
+
+def parse_units(value: object, unit: str) -> int:
+    amount = parse_quantity(value, example="3")
+    if amount.denominator != 1 or str(value).endswith("i"):
+        raise BadInputError(f"{value} is not a count of {unit}; write a whole number with no unit")
     return int(amount)

@@ -1,46 +1,75 @@
 """What a pod's containers want, whichever syntax they used."""
 
+from collections.abc import Iterable
+from fractions import Fraction
 from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
 from aliquot.model.codec import Value
-from aliquot.model.grant import MAX_GPUS
+from aliquot.model.keys import NVIDIA_GPU
 from aliquot.model.quantity import LARGEST_SLICE_MIB, SMALLEST_SLICE_MIB
 
 # A plain init container runs alone, beside only the sidecars that started before it.
 Role = Literal["init", "sidecar", "main"]
 
+MILLION = 1_000_000
+MOST_REPLICAS = 1000
+
 
 class Ask(Value, frozen=True, kw_only=True):
-    """Memory and compute are for each GPU. With no memory given, the GPUs are whole."""
+    """Memory and compute are for each GPU. With no memory given, the GPUs are whole.
 
-    gpus: Annotated[int, Meta(ge=1, le=MAX_GPUS)] = 1
+    With an `offer`, `gpus` counts whatever a node's config makes of that name.
+    """
+
+    gpus: Annotated[int, Meta(ge=1, le=MOST_REPLICAS)] = 1
     memory_mib: Annotated[int, Meta(ge=SMALLEST_SLICE_MIB, le=LARGEST_SLICE_MIB)] | None = field(
         default=None, name="memoryMiB"
     )
-    memory_thousandths: Annotated[int, Meta(ge=1, le=999)] | None = None
+    memory_thousandths: Annotated[int, Meta(ge=1, le=999)] | None = None  # down to 128 MiB
+    memory_millionths: Annotated[int, Meta(ge=1, le=MILLION)] | None = None  # down to 1 MiB
     compute_percent: Annotated[int, Meta(ge=1, le=100)] | None = None
+    offer: str = ""
+    # When a slice becomes its whole card. The memory is then the least that the card must have.
+    takes_card: Literal["never", "always", "when-full"] = "never"
 
     @property
-    def whole(self) -> bool:
-        return self.memory_mib is None and self.memory_thousandths is None
+    def share(self) -> Fraction | None:
+        if self.memory_thousandths is not None:
+            return Fraction(self.memory_thousandths, 1000)
+        return None if self.memory_millionths is None else Fraction(self.memory_millionths, MILLION)
+
+    @property
+    def is_sized(self) -> bool:
+        return self.memory_mib is not None or self.share is not None
 
     def memory_on(self, usable_mib: int) -> int:
         if self.memory_thousandths is not None:
             share = usable_mib * self.memory_thousandths // 1000
             return share - share % SMALLEST_SLICE_MIB
+        if self.memory_millionths is not None:
+            return usable_mib * self.memory_millionths // MILLION
         return usable_mib if self.memory_mib is None else self.memory_mib
 
     def __str__(self) -> str:
-        if self.whole:
+        if self.offer:
+            return f"{self.gpus} {self.offer}"
+        if not self.is_sized:
             return "a whole GPU" if self.gpus == 1 else f"{self.gpus} whole GPUs"
         text = f"{self.memory_mib} MiB"
-        if self.memory_thousandths is not None:
-            text = f"{self.memory_thousandths / 1000:g} of a GPU"
+        if self.share is not None:
+            text = "all the memory" if self.share == 1 else f"{float(self.share):g} of a GPU"
         if self.compute_percent is not None:
             text += f" and {self.compute_percent}% compute"
         return text if self.gpus == 1 else f"{text} on each of {self.gpus} GPUs"
+
+    def agrees_with(self, other: "Ask") -> bool:
+        return self._meaning() == other._meaning()
+
+    def _meaning(self) -> tuple[object, ...]:
+        offer = "" if self.offer == NVIDIA_GPU else self.offer
+        return self.gpus, self.memory_mib, self.share, self.compute_percent, offer
 
 
 class ContainerRequest(Value, frozen=True, kw_only=True):
@@ -49,9 +78,38 @@ class ContainerRequest(Value, frozen=True, kw_only=True):
     form: str
     ask: Ask
     enforced: bool = True
+    schedule_only: bool = False
 
 
-class Request(Value, frozen=True, kw_only=True):
+class Choice(Value, frozen=True, kw_only=True):
+    """Which cards a pod accepts and prefers. A model is named by any part of it, in any case."""
+
+    models: tuple[str, ...] = ()
+    not_models: tuple[str, ...] = ()
+    uuids: tuple[str, ...] = ()
+    not_uuids: tuple[str, ...] = ()
+    one_numa_node: bool = False
+    mig: bool = False
+    node_policy: Literal["binpack", "spread"] | None = None
+    card_policy: Literal["binpack", "spread"] | None = None
+
+
+class Request(Value, frozen=True, kw_only=True, cache_hash=True):
     """Lists the GPU containers in the order in which they start."""
 
     containers: Annotated[tuple[ContainerRequest, ...], Meta(min_length=1)]
+    choice: Choice = Choice()
+
+
+def names_model(name: str, model: str) -> bool:
+    """Feature labels write a model with hyphens, and people copy it from there."""
+    return name.lower().replace("-", " ") in model.lower().replace("-", " ")
+
+
+def peak(amounts: Iterable[tuple[Role, Fraction]]) -> Fraction:
+    """The most that containers, given in starting order, need at one time."""
+    running = most = Fraction(0)
+    for role, amount in amounts:
+        most = max(most, running + amount)
+        running += amount if role != "init" else 0
+    return most

@@ -2,30 +2,30 @@
 
 import hashlib
 from collections.abc import Iterator
-from fractions import Fraction
-from typing import Annotated, Any, NamedTuple, TypeVar
+from pathlib import Path
+from typing import Annotated, Any
 
-from msgspec import Meta, field
+from msgspec import Meta, field, structs
 
-from aliquot.model.config import Config, Effect, Settings
+from aliquot.model.cluster import Cluster
+from aliquot.model.config import Config, Settings
 from aliquot.model.errors import BadInputError, FieldError, FieldPath
+from aliquot.model.features import feature_labels
 from aliquot.model.grant import uuid_text
-from aliquot.model.inventory import Gpu, Inventory
+from aliquot.model.inventory import Gpu, Instance, Inventory
+from aliquot.model.mig import parse_layout
 from aliquot.model.names import DEFAULT_NAMESPACE
+from aliquot.model.node import Node, Taint
 from aliquot.model.quantity import LARGEST_SLICE_MIB, parse_quantity
+from aliquot.model.sharing import PluginConfig, Profiles
 from aliquot.model.validation import convert
-from aliquot.offline.documents import Document, read_documents
+from aliquot.offline.documents import Document, parse_documents, read_documents
+from aliquot.offline.plugin_config import profiles_in, read_profiles
 from aliquot.offline.text import display_name
 
-T = TypeVar("T")
 Name = Annotated[str, Meta(min_length=1)]
 MOST_GPUS_OF_A_KIND = 64
-
-
-class Taint(Settings, frozen=True, kw_only=True):
-    key: Name
-    value: str = ""
-    effect: Effect
+ANOTHER_PLUGIN = "NVIDIA's own plugin is taken to offer it, since nvidiaGpu is ignore"
 
 
 class _Cards(Settings, frozen=True, kw_only=True):
@@ -34,6 +34,8 @@ class _Cards(Settings, frozen=True, kw_only=True):
     reserved_mib: Annotated[int, Meta(ge=0)] = field(default=0, name="reservedMiB")
     count: Annotated[int, Meta(ge=1, le=MOST_GPUS_OF_A_KIND)] = 1
     mig: tuple[str, ...] = ()
+    uuids: tuple[Name, ...] = ()
+    numa_node: Annotated[int, Meta(ge=0)] | None = None
 
 
 class _Node(Settings, frozen=True, kw_only=True):
@@ -44,26 +46,12 @@ class _Node(Settings, frozen=True, kw_only=True):
     labels: dict[str, str] = {}
     taints: tuple[Taint, ...] = ()
     gpus: tuple[_Cards, ...] = ()
-    device_plugin_config: dict[str, Any] = {}
+    device_plugin_config: dict[str, Any] | str = {}
 
 
 class _ClusterFile(Settings, frozen=True, kw_only=True):
     config: Config = Config()
     nodes: tuple[_Node, ...]
-
-
-class Node(NamedTuple):
-    name: str
-    labels: dict[str, str]
-    taints: tuple[Taint, ...]
-    capacity: dict[str, Fraction]  # a node has enough of what is not listed
-    inventory: Inventory
-
-
-class Cluster(NamedTuple):
-    config: Config
-    nodes: list[Node]
-    notes: list[str]
 
 
 def read_config(name: str | None, own_namespace: str) -> tuple[Config, list[str]]:
@@ -75,7 +63,7 @@ def read_config(name: str | None, own_namespace: str) -> tuple[Config, list[str]
         raise BadInputError(f"{display_name(name)}: this config is empty; for defaults, write {{}}")
     with document.locating_errors():
         config = convert(document.value, Config)
-        _check_config(config, document, ())
+        _refuse_lost_values(document, ())
     return config.exempting(own_namespace), _notes(config, document, ())
 
 
@@ -88,12 +76,12 @@ def read_cluster(name: str) -> Cluster:
             raise FieldError((), "this is a manifest; --cluster takes a file that lists nodes")
         file = convert(document.value, _ClusterFile)
         if "config" in document.value:
-            _check_config(file.config, document, ("config",))
+            _refuse_lost_values(document, ("config",))
         nodes: dict[str, Node] = {}
         for index, node in enumerate(file.nodes):
             if node.name in nodes:
                 raise FieldError(("nodes", index, "name"), f"{node.name} is used twice; rename one")
-            nodes[node.name] = _node(node, ("nodes", index))
+            nodes[node.name] = _node(node, ("nodes", index), document, file.config)
     notes = _notes(file.config, document, ("config",))
     return Cluster(file.config.exempting(DEFAULT_NAMESPACE), list(nodes.values()), notes)
 
@@ -107,14 +95,10 @@ def _only_document(name: str) -> Document | None:
     return documents[0] if documents else None
 
 
-def _check_config(config: Config, document: Document, path: FieldPath) -> None:
+def _refuse_lost_values(document: Document, path: FieldPath) -> None:
     """A `scope:` that has lost its value must not become `all` in silence."""
-    try:
-        if empty := document.keys_without_value(path):
-            raise FieldError((empty[0],), "has no value; give one, or remove the key")
-        config.check_served()
-    except FieldError as error:
-        raise error.under(path) from error
+    if empty := document.keys_without_value(path):
+        raise FieldError((*path, empty[0]), "has no value; give one, or remove the key")
 
 
 def _notes(config: Config, document: Document, path: FieldPath) -> list[str]:
@@ -124,11 +108,7 @@ def _notes(config: Config, document: Document, path: FieldPath) -> list[str]:
     ]
 
 
-def _node(node: _Node, path: FieldPath) -> Node:
-    if node.device_plugin_config:
-        raise FieldError(
-            (*path, "devicePluginConfig"), "this release does not read NVIDIA's config; remove it"
-        )
+def _node(node: _Node, path: FieldPath, document: Document, config: Config) -> Node:
     capacity = {}
     for resource, amount in (("cpu", node.cpu), ("memory", node.memory)):
         try:
@@ -136,24 +116,70 @@ def _node(node: _Node, path: FieldPath) -> Node:
                 capacity[resource] = parse_quantity(amount)
         except BadInputError as error:
             raise FieldError((*path, resource), str(error)) from error
-    labels = {"kubernetes.io/hostname": node.name, "kubernetes.io/os": "linux"} | node.labels
-    return Node(node.name, labels, node.taints, capacity, Inventory(gpus=tuple(_gpus(node, path))))
+    gpus = tuple(_gpus(node, path))
+    if len({gpu.uuid for gpu in gpus}) < len(gpus):
+        raise FieldError((*path, "gpus"), "two cards have one UUID; give each its own")
+    plugin_config = PluginConfig()
+    if node.device_plugin_config:
+        part = document.part((*path, "devicePluginConfig"), node.device_plugin_config)
+        plugin_config = _profiles(part).choose(node.labels)
+        if config.nvidia_gpu == "ignore":
+            gpus = tuple(structs.replace(gpu, withheld=ANOTHER_PLUGIN) for gpu in gpus)
+    inventory = plugin_config.applied_to(Inventory(gpus=gpus))
+    labels = {"kubernetes.io/hostname": node.name, "kubernetes.io/os": "linux"}
+    labels |= feature_labels(inventory) | node.labels
+    return Node(node.name, labels, node.taints, capacity, inventory)
+
+
+def _profiles(document: Document) -> Profiles:
+    """The config stands in the cluster file, as YAML or as text, or one line names its file."""
+    if isinstance(document.value, dict):
+        return profiles_in(document)
+    if "\n" not in document.value.strip() and ": " not in document.value:
+        return read_profiles(str(Path(document.source).parent / document.value.strip()))
+    parts = parse_documents("\n" * document.line(()) + document.value, document.source)
+    if len(parts) != 1:
+        raise BadInputError(f"{document.place()}: devicePluginConfig must be one document")
+    return profiles_in(parts[0])
 
 
 def _gpus(node: _Node, path: FieldPath) -> Iterator[Gpu]:
     index = 0
     for position, cards in enumerate(node.gpus):
         where = (*path, "gpus", position)
-        if cards.mig:
-            raise FieldError((*where, "mig"), "this release does not serve MIG; remove it")
         if cards.reserved_mib >= cards.memory_mib:
             raise FieldError((*where, "reservedMiB"), "leaves nothing; keep it under memoryMiB")
-        for _ in range(cards.count):
-            yield Gpu(
-                uuid=uuid_text(hashlib.sha256(f"{node.name}/{index}".encode()).digest()[:16]),
+        if len(cards.uuids) not in (0, cards.count):
+            raise FieldError((*where, "uuids"), f"count is {cards.count}; list that many")
+        for number in range(cards.count):
+            card = Gpu(
+                uuid=cards.uuids[number] if cards.uuids else _made_up_uuid(f"{node.name}/{index}"),
                 index=index,
                 model=cards.model,
                 memory_mib=cards.memory_mib,
                 reserved_mib=cards.reserved_mib,
+                numa_node=cards.numa_node,
             )
+            yield from _instances(card, cards.mig, (*where, "mig")) or [card]
             index += 1
+
+
+def _instances(card: Gpu, profiles: tuple[str, ...], path: FieldPath) -> list[Gpu]:
+    try:
+        layout = parse_layout(profiles, card.memory_mib)
+    except BadInputError as error:
+        raise FieldError(path, str(error)) from error
+    return [
+        structs.replace(
+            card,
+            uuid=_made_up_uuid(f"{card.uuid}/{number}", "MIG"),
+            memory_mib=profile.memory_mib,
+            reserved_mib=0,
+            mig=Instance(profile=profile.name, number=number, card_mib=card.usable_mib),
+        )
+        for number, profile in enumerate(layout)
+    ]
+
+
+def _made_up_uuid(seed: str, kind: str = "GPU") -> str:
+    return uuid_text(hashlib.sha256(seed.encode()).digest()[:16], kind)

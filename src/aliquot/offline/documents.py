@@ -34,7 +34,10 @@ class Document(NamedTuple):
 
     def place(self, path: FieldPath = ()) -> str:
         """`file:line` of the field, or of as much of its path as exists."""
-        return f"{self.source}:{self._descend(path)[1] + 1}"
+        return f"{self.source}:{self.line(path)}"
+
+    def line(self, path: FieldPath) -> int:
+        return self._descend(path)[1] + 1
 
     def part(self, path: FieldPath, value: Any) -> "Document":
         return Document(value, self.source, self._descend(path)[0])

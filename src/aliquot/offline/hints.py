@@ -3,18 +3,23 @@
 import difflib
 import re
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
-from aliquot.admission.forms import is_unserved_gpu_key, native, served_keys
+from aliquot.admission import choice
+from aliquot.admission.forms import is_known_key, is_unserved_gpu_key, known_forms, known_keys
 from aliquot.model.config import Config
-from aliquot.model.errors import FieldPath
+from aliquot.model.errors import FieldPath, dotted
+from aliquot.model.keys import MEMORY
 from aliquot.model.names import SEAT
 from aliquot.model.podspec import field_at
+from aliquot.model.quantity import MIB
+from aliquot.model.quota import Quota
 from aliquot.offline.documents import Document
+from aliquot.placement.metering import is_metered
 
 _NEAR_ENOUGH = 0.88
-_NOT_REQUESTS = ("nodeSelector", "labels", "matchLabels", "managedFields", "status")
-_ANNOTATION_FORMS = ("gpu-fraction", "gpu-memory")
+_NOT_REQUESTS = ("nodeSelector", "matchLabels", "selector", "managedFields", "status")
 _VALID_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
 
 
@@ -25,35 +30,65 @@ def invalid_names(document: Document) -> Iterator[str]:
             yield f"{document.place(path)}: Kubernetes refuses the name {name!r}; use a-z, 0-9, -"
 
 
+def idle_limits(document: Document, quota: Quota) -> Iterator[str]:
+    """GPU keys in a ResourceQuota that hold nobody, or everybody by mistake."""
+    limits = {limit.key: limit for limit in quota.limits}
+    for key in field_at(document.value, ("spec", "hard")) or ():
+        place, limit = document.place(("spec", "hard", key)), limits.get(key)
+        if limit and not is_metered(limit.resource):
+            yield f"{place}: {key} counts no pod; did you mean requests.{MEMORY}?"
+        elif limit and limit.resource == MEMORY and 0 < limit.hard < MIB:
+            yield f"{place}: {key} without a unit is bytes; write {limit.hard}Mi or {limit.hard}Gi"
+        elif not limit and is_metered(key):
+            yield f"{place}: {key} limits nothing; write requests.{key}"
+
+
 def overlooked_keys(document: Document, pod_path: FieldPath, config: Config) -> Iterator[str]:
     said = set()
     for path in _key_paths(document.value, ()):
         key = str(path[-1])
-        if key not in said and (hint := _hint(path, _is_resource(path, pod_path), config)):
+        if key not in said and (hint := _hint(document.value, path, pod_path, config)):
             said.add(key)
             yield f"{document.place(path)}: {key} {hint}"
 
 
-def _is_resource(path: FieldPath, pod_path: FieldPath) -> bool:
-    match path[len(pod_path) :]:
-        case ("spec", "containers" | "initContainers", _, "resources", "limits" | "requests", _):
-            return path[: len(pod_path)] == pod_path
-    return False
-
-
-def _hint(path: FieldPath, is_resource: bool, config: Config) -> str | None:
-    key, served = str(path[-1]), served_keys(config)
-    unserved = f"is not served by this release; ask for {native.MEMORY}"
-    if not is_resource:
-        if key in served:
-            return "is passed over here; put it under a container's resources.limits"
-        return unserved if key in _ANNOTATION_FORMS and "annotations" in path else None
-    if key in served or key == SEAT:
+def _hint(manifest: Any, path: FieldPath, pod_path: FieldPath, config: Config) -> str | None:
+    key = str(path[-1])
+    if "gpu" not in key.lower() and "/" not in key:
         return None
-    if is_unserved_gpu_key(key, config):
-        return unserved
-    near = difflib.get_close_matches(key.lower(), served, 1, _NEAR_ENOUGH)
-    return f"is no GPU key; did you mean {near[0]}?" if near else None
+    within_pod = path[len(pod_path) :] if path[: len(pod_path)] == pod_path else ()
+    for section, known in _pod_marks(config).items():
+        home = (*pod_path, "metadata", section)
+        if key in known:
+            is_there = field_at(manifest, (*home, key)) is not None
+            return None if is_there else f"is passed over here; put it under {dotted(home)}"
+        if path[:-1] == home and (near := _nearest(key, known)):
+            return f"has no effect; did you mean {near}?"
+    match within_pod:
+        case ("spec", "containers" | "initContainers", _, "resources", "limits" | "requests", _):
+            is_settled = is_known_key(key, config) or key == SEAT
+            if near := None if is_settled else _nearest(key, known_keys(config)):
+                kind = "is not served" if is_unserved_gpu_key(key, config) else "is no GPU key"
+                return f"{kind}; did you mean {near}?"
+            return None
+    if is_known_key(key, config) and "labels" not in path:
+        return "is passed over here; put it under a container's resources.limits"
+    return None
+
+
+@cache
+def _pod_marks(config: Config) -> dict[str, list[str]]:
+    forms = known_forms(config)
+    return {
+        "annotations": [*choice.ANNOTATIONS, *(key for form in forms for key in form.annotations)],
+        "labels": [key for form in forms for key in form.labels],
+    }
+
+
+def _nearest(key: str, known: list[str]) -> str | None:
+    by_lower = {name.lower(): name for name in known}
+    near = difflib.get_close_matches(key.lower(), by_lower, 1, _NEAR_ENOUGH)
+    return by_lower[near[0]] if near else None
 
 
 def _key_paths(value: Any, path: FieldPath) -> Iterator[FieldPath]:

@@ -12,12 +12,14 @@ from aliquot.model.errors import BadInputError, FieldError
 from aliquot.model.podspec import Metadata, View, field_at
 from aliquot.model.validation import convert
 from aliquot.offline.documents import Document, read_documents
+from aliquot.offline.plugin_config import is_plugin_config
 from aliquot.offline.text import display_name, expand_folders
 
-MOST_REPLICAS = 100_000
+MOST_REPLICAS = 100_000  # of one workload, and of all together
 Count = Annotated[int, Meta(ge=0, le=MOST_REPLICAS)]
 
 _BUILT_IN_GROUPS = ("", "apps", "batch", "extensions")
+_SETTINGS = ("Namespace", "ResourceQuota")
 _NEAR_ENOUGH = 0.85
 
 
@@ -61,18 +63,26 @@ def read_manifests(names: list[str]) -> list[Manifest]:
     documents = [doc for name in expand_folders(names) for doc in read_documents(name)]
     if not documents:
         raise BadInputError(f"{', '.join(map(display_name, names))}: empty; give a manifest")
-    return [manifest for document in documents for manifest in manifests_in(document)]
+    manifests = [manifest for document in documents for manifest in manifests_in(document)]
+    pods = 0
+    for manifest in (manifest for manifest in manifests if manifest.kind):
+        with manifest.document.locating_errors():
+            pods += manifest.replicas() if manifest.kind_name != "Pod" else 1
+            if pods > MOST_REPLICAS:
+                raise FieldError((), f"this makes over {MOST_REPLICAS:,} pods in all; plan fewer")
+    return manifests
 
 
 def manifests_in(document: Document) -> Iterator[Manifest]:
     with document.locating_errors():
         if not isinstance(document.value, dict) or "kind" not in document.value:
-            raise FieldError(
-                (), "this is no Kubernetes object; it needs apiVersion, kind and metadata"
-            )
+            fix = "it needs apiVersion, kind and metadata"
+            if is_plugin_config(document.value):
+                fix = "name NVIDIA's config as a node's devicePluginConfig in the cluster file"
+            raise FieldError((), f"this is no Kubernetes object; {fix}")
         head = convert(document.value, _Head)
         manifest = Manifest(document, head.kind, _pod_kind(head), head.metadata)
-        if (manifest.kind or head.kind == "Namespace") and not manifest.name:
+        if (manifest.kind or head.kind in _SETTINGS) and not manifest.name:
             raise FieldError(("metadata", "name"), "is missing; add it")
         items = document.value.get("items", []) if head.kind.endswith("List") else []
         if not isinstance(items, list):
@@ -89,9 +99,9 @@ def _pod_kind(head: _Head) -> Kind | None:
     if head.api_version.rpartition("/")[0] not in _BUILT_IN_GROUPS:
         return None
     kind = KINDS.get(head.kind)
-    if kind is None and not head.kind.endswith("List"):
+    if kind is None and head.kind not in _SETTINGS and not head.kind.endswith("List"):
         plain = unicodedata.normalize("NFKC", head.kind).lower()
-        for name in KINDS:
+        for name in (*KINDS, *_SETTINGS):
             if difflib.SequenceMatcher(a=plain, b=name.lower()).ratio() >= _NEAR_ENOUGH:
                 raise FieldError(("kind",), f"{head.kind} is no kind; did you mean {name}?")
     if kind and head.api_version != kind.api_version:

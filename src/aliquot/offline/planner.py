@@ -4,21 +4,21 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
-from aliquot.admission.admit import admit
+from aliquot.admission.admit import Admission, admit, refuse_forgery
 from aliquot.admission.kinds import POD
 from aliquot.admission.policy import Namespace
 from aliquot.model.assignment import Assignment
+from aliquot.model.cluster import Cluster
 from aliquot.model.errors import FieldError, RefusedError
 from aliquot.model.grant import why_too_small
+from aliquot.model.node import Node
 from aliquot.model.podspec import field_at
+from aliquot.model.quota import Claim, parse_quota, traits_of
 from aliquot.model.request import Request
-from aliquot.offline.cluster_file import Cluster, Node
-from aliquot.offline.hints import invalid_names, overlooked_keys
+from aliquot.offline.hints import idle_limits, invalid_names, overlooked_keys
 from aliquot.offline.manifests import Manifest
-from aliquot.offline.scheduling import Constraints
-from aliquot.placement.choose import rank
-from aliquot.placement.ledger import Ledger
-from aliquot.placement.misfit import explain
+from aliquot.placement.placer import Placer
+from aliquot.placement.scheduling import Constraints
 
 Status = Literal["placed", "pending", "refused", "ignored"]
 
@@ -35,49 +35,77 @@ class PlannedPod(NamedTuple):
     assignment: Assignment | None = None
 
 
-def plan(manifests: list[Manifest], cluster: Cluster, default_namespace: str) -> list[PlannedPod]:
-    return list(_Planner(cluster, default_namespace).plan(manifests))
+class Plan(NamedTuple):
+    pods: list[PlannedPod]
+    notes: list[str]
+
+
+def plan(manifests: list[Manifest], cluster: Cluster, default_namespace: str) -> Plan:
+    planner = _Planner(cluster, default_namespace)
+    return Plan(list(planner.plan(manifests)), planner.notes)
 
 
 class _Planner:
     def __init__(self, cluster: Cluster, default_namespace: str) -> None:
+        self.notes = list(cluster.notes)
         self._config = cluster.config
         self._default_namespace = default_namespace
         self._nodes = {node.name: node for node in cluster.nodes}
         self._left = {node.name: dict(node.capacity) for node in cluster.nodes}
-        self._namespace_labels: dict[str, dict[str, str]] = {}
-        self._ledger = Ledger()
+        self._namespace_labels = dict(cluster.namespace_labels)
+        self._running = {(each.claim.namespace, each.name) for each in cluster.bookings}
+        self._placer = Placer.of(cluster)
         self._placed = 0
-        for node in cluster.nodes:
-            self._ledger.set_inventory(node.name, node.inventory)
 
     def plan(self, manifests: list[Manifest]) -> Iterator[PlannedPod]:
         first_seen: dict[tuple[str, str, str], Manifest] = {}
         for manifest in manifests:
-            if manifest.kind_name == "Namespace":
-                self._namespace_labels[manifest.name] = manifest.metadata.labels
-            if manifest.kind is None:
-                continue
             namespace = manifest.metadata.namespace or self._default_namespace
             first = first_seen.setdefault((manifest.kind_name, namespace, manifest.name), manifest)
-            warnings = list(
-                overlooked_keys(manifest.document, manifest.kind.pod_path, self._config)
-            )
-            warnings += invalid_names(manifest.document)
-            if first is not manifest and manifest.metadata.name:
-                warnings.append(
-                    f"{manifest.document.place()}: {manifest.kind_name} {manifest.name} is also at "
-                    f"{first.document.place()}; both are counted, but a cluster would keep one"
-                )
             with manifest.document.locating_errors():
-                yield from self._plan_one(manifest, namespace, warnings)
+                if manifest.kind:
+                    warnings = list(self._hints(manifest, first, namespace))
+                    yield from self._plan_one(manifest, namespace, warnings)
+                else:
+                    self._take_note_of(manifest)
+
+    def _take_note_of(self, manifest: Manifest) -> None:
+        if manifest.kind_name == "Namespace":
+            earlier = self._namespace_labels.get(manifest.name, {})
+            self._namespace_labels[manifest.name] = {**earlier, **manifest.metadata.labels}
+        elif manifest.kind_name == "ResourceQuota":
+            # A quota that was saved from a cluster has that cluster's figures.
+            written = {k: v for k, v in manifest.document.value.items() if k != "status"}
+            quota = parse_quota(written, self._default_namespace)
+            self._placer.quotas.set(quota)
+            self.notes += idle_limits(manifest.document, quota)
+
+    def _hints(self, manifest: Manifest, first: Manifest, namespace: str) -> Iterator[str]:
+        assert manifest.kind
+        yield from overlooked_keys(manifest.document, manifest.kind.pod_path, self._config)
+        yield from invalid_names(manifest.document)
+        what = f"{manifest.document.place()}: {manifest.kind_name} {manifest.name}"
+        if first is not manifest and manifest.metadata.name:
+            where = first.document.place()
+            yield f"{what} is also at {where}; both are counted, but a cluster would keep one"
+        if (namespace, manifest.name) in self._running and manifest.kind is POD:
+            yield f"{what} is running already; both are counted, but the cluster would keep one"
+
+    def _admit(self, manifest: Manifest, name: str) -> tuple[Admission, dict[str, Any]]:
+        """What the webhook says of the object, and the pod that comes of it."""
+        assert manifest.kind
+        namespace = Namespace(name, self._namespace_labels.get(name, {}))
+        circumstances = namespace, self._config, self._placer.fleet
+        refuse_forgery(manifest.kind, manifest.document.value)
+        admission = admit(manifest.kind, manifest.document.value, *circumstances)
+        pod = field_at(admission.object, manifest.kind.pod_path)
+        return admission, pod if manifest.kind is POD else admit(POD, pod, *circumstances).object
 
     def _plan_one(self, manifest: Manifest, name: str, warnings: list[str]) -> list[PlannedPod]:
         assert manifest.kind
-        namespace = Namespace(name, self._namespace_labels.get(name, {}))
         outline = PlannedPod(manifest, name, manifest.name, "ignored")
         try:
-            admission = admit(manifest.kind, manifest.document.value, namespace, self._config)
+            admission, template = self._admit(manifest, name)
         except RefusedError as error:
             reason = manifest.document.describe(error)
             template = field_at(manifest.document.value, manifest.kind.pod_path)
@@ -91,20 +119,22 @@ class _Planner:
             refused = outline._replace(status="refused", reason=reason, warnings=others)
             return [refused._replace(name=pod) for pod in pods or [manifest.name]]
 
-        template = field_at(admission.object, manifest.kind.pod_path)
-        if manifest.kind is not POD:
-            template = admit(POD, template, namespace, self._config).object
         constraints = self._constraints(manifest, template)
-        warnings += admission.warnings
+        warnings += (each for each in admission.warnings if each != admission.ignored_because)
         if admission.request:
             warnings += (f"plan does not model {what}" for what in constraints.unmodelled())
         outline = outline._replace(
             reason=admission.ignored_because, warnings=tuple(warnings), request=admission.request
         )
-        return [
-            self._place(outline._replace(name=pod), constraints, nodes)
-            for pod, nodes in self._replicas(manifest, constraints)
-        ]
+        claim = Claim("", name, admission.request, traits_of(template["spec"]))
+        planned: list[PlannedPod] = []
+        for pod, nodes in self._replicas(manifest, constraints):
+            # Nothing has changed since the last replica found no place.
+            if planned and planned[-1].status == "pending" and manifest.kind_name != "DaemonSet":
+                planned.append(planned[-1]._replace(name=pod))
+            else:
+                planned.append(self._place(outline._replace(name=pod), claim, constraints, nodes))
+        return planned
 
     def _constraints(self, manifest: Manifest, template: dict[str, Any]) -> Constraints:
         assert manifest.kind
@@ -126,7 +156,7 @@ class _Planner:
         return [(f"{manifest.name}-{index}", nodes) for index in range(manifest.replicas())]
 
     def _place(
-        self, pod: PlannedPod, constraints: Constraints, nodes: Iterable[Node]
+        self, pod: PlannedPod, claim: Claim, constraints: Constraints, nodes: Iterable[Node]
     ) -> PlannedPod:
         if pod.request is None:
             return pod
@@ -135,18 +165,18 @@ class _Planner:
             or constraints.why_no_room(self._left[node.name])
             for node in nodes
         }
-        candidates = [self._ledger.node(name) for name, why in objections.items() if not why]
-        options = rank(pod.request, candidates, self._config)
+        candidates = [self._placer.ledger.node(name) for name, why in objections.items() if not why]
+        options = self._placer.rank(claim, candidates)
         if not options:
             counts = Counter(filter(None, objections.values()))
             reasons = [f"{n} node{'s' * (n > 1)}: {why}" for why, n in counts.most_common()]
             if candidates or not reasons:
-                reasons.insert(0, explain(pod.request, candidates, self._config))
+                reasons.insert(0, self._placer.explain(claim, candidates))
             return pod._replace(status="pending", reason="; ".join(reasons))
 
         name, assignment = options[0]
         self._placed += 1
-        self._ledger.book(str(self._placed), name, assignment)
+        self._placer.book(claim._replace(key=str(self._placed)), name, assignment)
         for resource in self._left[name]:
             self._left[name][resource] -= constraints.demand[resource]
         # A fraction's size is known only now.

@@ -14,9 +14,9 @@ def has_findings(pods: list[PlannedPod]) -> bool:
 
 
 def _pod(pod: PlannedPod) -> dict[str, Any]:
-    index_of = {gpu.uuid: gpu.index for gpu in pod.node.inventory.gpus} if pod.node else {}
+    gpus = {gpu.uuid: gpu for gpu in pod.node.inventory.gpus} if pod.node else {}
     slices = [
-        {"gpu": index_of[piece.uuid], **piece.as_report()}
+        {"gpu": gpus[piece.uuid].index, "mig": gpus[piece.uuid].mig_report(), **piece.as_report()}
         for piece in (pod.assignment.slices if pod.assignment else ())
     ]
     return {

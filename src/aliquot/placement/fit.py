@@ -1,13 +1,16 @@
 """Whether, and on which cards, a Request fits one node."""
 
-from collections.abc import Iterator
-from itertools import combinations
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, combinations
 
 from aliquot.model.assignment import Assignment, Slice
 from aliquot.model.config import Config
+from aliquot.model.grant import MAX_GPUS
 from aliquot.model.inventory import Gpu
-from aliquot.model.quantity import SMALLEST_SLICE_MIB
-from aliquot.model.request import ContainerRequest, Request
+from aliquot.model.keys import SHARED_SUFFIX
+from aliquot.model.request import Choice, ContainerRequest, Request
+from aliquot.placement.cards import conditions, slice_of
 from aliquot.placement.ledger import NodeBooks
 from aliquot.placement.load import IDLE, Load, pod_load
 from aliquot.placement.policies import card_key
@@ -15,21 +18,38 @@ from aliquot.placement.policies import card_key
 # Packing several containers is bin packing. One awkward pod must not hold up the scheduler.
 MOST_STEPS = 2000
 
+Cards = tuple[Slice, ...]
 
-def fit(request: Request, node: NodeBooks, config: Config) -> Assignment | None:
-    """`misfit.explain` says why not."""
-    return None if node.why_closed() else _Search(request, node, config).run()
+
+def fit(
+    request: Request,
+    node: NodeBooks,
+    config: Config,
+    is_affordable: Callable[[Assignment], bool] = lambda _: True,
+) -> Assignment | None:
+    """`misfit.on_node` says why not."""
+    if node.why_closed():
+        return None
+    return next(filter(is_affordable, _Search(request, node, config).assignments()), None)
 
 
 def offered_gpus(node: NodeBooks) -> list[Gpu]:
     return [gpu for gpu in node.gpus if not gpu.withheld and gpu.usable_mib > 0]
 
 
-def mixes_modes(wanted: ContainerRequest, others: Load, config: Config) -> bool:
+def mixes_modes(piece: Slice, others: Load, config: Config) -> bool:
     """A slice with no compute share could take the time that its neighbours have booked."""
     if config.mix_isolation_modes:
         return False
-    return others.has_memory_only if wanted.ask.compute_percent else others.has_compute_share
+    return others.has_memory_only if piece.compute_percent else others.has_compute_share
+
+
+def numa_groups(gpus: list[Gpu], choice: Choice) -> list[list[Gpu]]:
+    """The sets from which one container's cards may come, in the order of their first cards."""
+    groups: dict[int | None, list[Gpu]] = {}
+    for gpu in gpus:
+        groups.setdefault(gpu.numa_node if choice.one_numa_node else None, []).append(gpu)
+    return list(groups.values())
 
 
 class _Search:
@@ -38,61 +58,95 @@ class _Search:
     def __init__(self, request: Request, node: NodeBooks, config: Config) -> None:
         self._node = node
         self._config = config
+        self._choice = request.choice
         self._gpus = offered_gpus(node)
         self._starting_order = [wanted.name for wanted in request.containers]
         largest = max((gpu.usable_mib for gpu in self._gpus), default=0)
         self._queue = sorted(
             request.containers, key=lambda c: (c.role == "init", -c.ask.memory_on(largest))
         )
-        self._chosen: dict[str, tuple[Slice, ...]] = {}
+        self._chosen: dict[str, Cards] = {}
 
-    def run(self) -> Assignment | None:
+    def assignments(self) -> Iterator[Assignment]:
         choices = [self._choices(self._queue[0])]
         for _ in range(MOST_STEPS + len(self._queue)):
             name = self._queue[len(choices) - 1].name
             self._chosen.pop(name, None)
             if choice := next(choices[-1], None):
                 self._chosen[name] = choice
-                if len(choices) == len(self._queue):
-                    return Assignment(slices=tuple(self._slices(self._chosen)))
-                choices.append(self._choices(self._queue[len(choices)]))
+                if len(choices) < len(self._queue):
+                    choices.append(self._choices(self._queue[len(choices)]))
+                elif not _divided(slices := tuple(self._slices(self._chosen))):
+                    yield Assignment(slices=slices)
             elif len(choices) > 1:
                 choices.pop()
             else:
-                break
-        return None
+                return
 
-    def _slices(self, chosen: dict[str, tuple[Slice, ...]]) -> Iterator[Slice]:
+    def _slices(self, chosen: dict[str, Cards]) -> Iterator[Slice]:
         return (piece for name in self._starting_order for piece in chosen.get(name, ()))
 
-    def _choices(self, wanted: ContainerRequest) -> Iterator[tuple[Slice, ...]]:
-        # Cards do not affect each other, so one trial with a slice on every card tests them all.
-        trial = tuple(_slice(wanted, gpu) for gpu in self._gpus)
-        before = pod_load(self._slices(self._chosen))
-        after = pod_load(self._slices(self._chosen | {wanted.name: trial}))
-        ranked = []
-        for gpu, piece in zip(self._gpus, trial, strict=True):
-            others = self._node.load(gpu)
-            if (
-                piece.memory_mib >= SMALLEST_SLICE_MIB
-                and others.beside(after[gpu.uuid]).fits(gpu)
-                and not mixes_modes(wanted, others, self._config)
-            ):
-                booked_mib = others.beside(before.get(gpu.uuid, IDLE)).memory_mib
-                leaves_own_cards = wanted.role == "init" and gpu.uuid not in before
-                preference = card_key(self._config.placement, gpu, booked_mib)
-                ranked.append(((leaves_own_cards, preference, gpu.index), piece))
-        ranked.sort(key=lambda entry: entry[0])
-        return combinations([piece for _, piece in ranked], wanted.ask.gpus)
+    def _choices(self, wanted: ContainerRequest) -> Iterator[Cards]:
+        ask, gpus = wanted.ask, self._gpus
+        for condition in conditions(ask, self._choice):
+            gpus = list(filter(condition.holds, gpus))
+        # What each card has room for, as one replica, as two, and so on.
+        rooms = [self._room(wanted, gpus, 1)]
+        ranked = self._by_preference(wanted, [gpu for gpu in gpus if gpu.uuid in rooms[0]])
+        sliced = ranked if ask.offer else []
+        while len(rooms) < ask.gpus and (
+            sliced := [g for g in sliced if g.uuid in rooms[-1] and g.offer.replicas > len(rooms)]
+        ):
+            rooms.append(self._room(wanted, sliced, len(rooms) + 1))
+        groups = ([gpu.uuid for gpu in group] for group in numa_groups(ranked, self._choice))
+        return chain.from_iterable(_spreads(wanted, uuids, rooms) for uuids in groups)
+
+    def _room(self, wanted: ContainerRequest, gpus: list[Gpu], replicas: int) -> dict[str, Slice]:
+        """Cards do not affect each other, so one trial with a slice on each tests them all."""
+        trial = {gpu.uuid: piece for gpu in gpus if (piece := slice_of(wanted, gpu, replicas))}
+        after = pod_load(self._slices(self._chosen | {wanted.name: tuple(trial.values())}))
+        return {
+            gpu.uuid: piece
+            for gpu in gpus
+            if (piece := trial.get(gpu.uuid))
+            and self._node.load(gpu).beside(after[gpu.uuid]).fits(gpu)
+            and not mixes_modes(piece, self._node.load(gpu), self._config)
+            and not self._node.opponents_of(piece)
+        }
+
+    def _by_preference(self, wanted: ContainerRequest, gpus: list[Gpu]) -> list[Gpu]:
+        own = pod_load(self._slices(self._chosen))
+        policy = self._choice.card_policy or self._config.placement
+
+        def key(gpu: Gpu) -> tuple[object, ...]:
+            booked_mib = self._node.load(gpu).beside(own.get(gpu.uuid, IDLE)).memory_mib
+            leaves_own_cards = wanted.role == "init" and gpu.uuid not in own
+            size = gpu.usable_mib if self._choice.mig else 0
+            return leaves_own_cards, size, card_key(policy, gpu, booked_mib)
+
+        return sorted(gpus, key=key)
 
 
-def _slice(wanted: ContainerRequest, gpu: Gpu) -> Slice:
-    return Slice(
-        container=wanted.name,
-        role=wanted.role,
-        uuid=gpu.uuid,
-        memory_mib=wanted.ask.memory_on(gpu.usable_mib),
-        compute_percent=wanted.ask.compute_percent,
-        whole=wanted.ask.whole,
-        enforced=wanted.enforced,
+def _spreads(
+    wanted: ContainerRequest, uuids: list[str], rooms: list[dict[str, Slice]]
+) -> Iterable[Cards]:
+    """Replicas under the plain name go to distinct cards where they can, as the manifest may have
+    been written for whole ones. Those that are called shared stay together."""
+    count = wanted.ask.gpus
+    apart = combinations([rooms[0][uuid] for uuid in uuids], count) if count <= MAX_GPUS else ()
+    places = [(depth, uuid) for uuid in uuids for depth, room in enumerate(rooms) if uuid in room]
+    if len(rooms) == 1 or len(places) < count:
+        return apart
+    together = [(rooms[-1][uuid],) for uuid in uuids if len(rooms) == count and uuid in rooms[-1]]
+    is_shared = wanted.ask.offer.endswith(SHARED_SUFFIX)
+    if not is_shared:
+        places.sort(key=lambda place: place[0])
+    replicas = Counter(uuid for _, uuid in places[:count])
+    mixed = [tuple(rooms[n - 1][uuid] for uuid, n in replicas.items())] * (
+        len(replicas) <= MAX_GPUS
     )
+    return chain(together, mixed, apart) if is_shared else chain(apart, mixed, together)
+
+
+def _divided(slices: Cards) -> bool:
+    return any(s.schedule_only for s in slices) and any(s.needs_limiter for s in slices)

@@ -1,6 +1,9 @@
 """Who has booked what. Nothing here is stored: it is rebuilt from Inventories and Assignments."""
 
-from aliquot.model.assignment import Assignment
+from collections.abc import Iterable, Set
+from typing import Any
+
+from aliquot.model.assignment import Assignment, Slice
 from aliquot.model.inventory import Gpu, Inventory
 from aliquot.placement.load import IDLE, Load, pod_load
 
@@ -9,9 +12,13 @@ class NodeBooks:
     def __init__(self, name: str, inventory: Inventory | None = None) -> None:
         self.name = name
         self.inventory = inventory
+        # What has been worked out from these books, until they next change.
+        self.memo: dict[object, Any] = {}
         # None stands for an Assignment that could not be read: that pod may hold anything.
         self.pods: dict[str, Assignment | None] = {}
         self._loads: dict[str, Load] = {}
+        self._limited: set[str] = set()
+        self._schedule_only: set[str] = set()
 
     @property
     def gpus(self) -> tuple[Gpu, ...]:
@@ -23,6 +30,20 @@ class NodeBooks:
     def free_mib(self, gpu: Gpu) -> int:
         return max(0, gpu.usable_mib - self.load(gpu).memory_mib)
 
+    def opponents_of(self, piece: Slice) -> Set[str]:
+        """The pods here with which this slice may not share a node."""
+        if piece.schedule_only:
+            return self._limited
+        return self._schedule_only if piece.needs_limiter else frozenset()
+
+    def holders_of_whole(self, gpus: Iterable[Gpu]) -> tuple[str, ...]:
+        uuids = {gpu.uuid for gpu in gpus}
+        return tuple(
+            pod
+            for pod, assignment in self.pods.items()
+            if assignment and any(s.whole and s.uuid in uuids for s in assignment.slices)
+        )
+
     def why_closed(self) -> str | None:
         if self.inventory is None:
             return "no aliquot agent has reported GPUs there"
@@ -32,12 +53,21 @@ class NodeBooks:
 
     def book(self, pod: str, assignment: Assignment | None) -> None:
         self.release(pod)
+        self.memo.clear()
         self.pods[pod] = assignment
         self._add(assignment)
+        slices = assignment.slices if assignment else ()
+        if any(piece.needs_limiter for piece in slices):
+            self._limited.add(pod)
+        if any(piece.schedule_only for piece in slices):
+            self._schedule_only.add(pod)
 
     def release(self, pod: str) -> None:
         if pod in self.pods:
+            self.memo.clear()
             del self.pods[pod]
+            self._limited.discard(pod)
+            self._schedule_only.discard(pod)
             self._loads = {}
             for assignment in self.pods.values():
                 self._add(assignment)
@@ -60,6 +90,7 @@ class Ledger:
     def set_inventory(self, node: str, inventory: Inventory | None) -> None:
         self.nodes[node] = self.node(node)
         self.nodes[node].inventory = inventory
+        self.nodes[node].memo.clear()
         self._drop_if_empty(node)
 
     def book(self, pod: str, node: str, assignment: Assignment | None) -> None:

@@ -1,83 +1,170 @@
-"""Why a Request fits nowhere, in the words that events and `plan` both use."""
+"""Why a Request does not fit, in the words that events, `why` and `plan` all use."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
+from aliquot.model.assignment import Slice
 from aliquot.model.config import Config
+from aliquot.model.inventory import Gpu
+from aliquot.model.keys import MIG_PREFIX
 from aliquot.model.quantity import SMALLEST_SLICE_MIB
-from aliquot.model.request import ContainerRequest, Request
-from aliquot.placement.fit import mixes_modes, offered_gpus
+from aliquot.model.request import Ask, Choice, ContainerRequest, Request
+from aliquot.placement.cards import conditions, needed_mib, slice_of
+from aliquot.placement.fit import mixes_modes, numa_groups, offered_gpus
 from aliquot.placement.ledger import NodeBooks
 
 
-class _Misfit(NamedTuple):
+class Misfit(NamedTuple):
     nearness: tuple[int, int]  # how many tests the node passed, and how well it failed the next
     reason: str
+    container: str = ""  # empty if the reason holds for any pod
+    blockers: tuple[str, ...] = ()  # pods, by their keys in the ledger
+    outsiders: tuple[str, ...] = ()  # pods of another plugin, by name
 
 
-def explain(request: Request, nodes: Sequence[NodeBooks], config: Config) -> str:
-    """Describes the node that came nearest."""
-    misfits = (_on_node(request, node, config) for node in nodes)
-    nearest = max(misfits, key=lambda misfit: misfit.nearness, default=None)
-    return nearest.reason if nearest else "no node has GPUs"
+def explain(request: Request, nodes: Iterable[NodeBooks], config: Config) -> str:
+    """Describes the node that came nearest. It names no pod, since other tenants read this."""
+    misfits = ((on_node(request, node, config), node.name) for node in nodes)
+    nearest = max(misfits, key=lambda pair: pair[0].nearness, default=None)
+    if nearest is None:
+        return "no node has GPUs"
+    misfit, node = nearest
+    asks = {wanted.name: wanted.ask for wanted in request.containers}
+    wants = (
+        f"container {misfit.container} wants {asks[misfit.container]}; " if misfit.container else ""
+    )
+    return f"{wants}{misfit.reason}, on node {node}"
 
 
-def _on_node(request: Request, node: NodeBooks, config: Config) -> _Misfit:
+def on_node(request: Request, node: NodeBooks, config: Config) -> Misfit:
+    """For a Request that `fit` has turned down."""
+    misfit = _first_obstacle(request, node, config)
+    outsiders = tuple(dict.fromkeys(pod for gpu in node.gpus for pod in gpu.held_by))
+    return misfit._replace(outsiders=outsiders)
+
+
+def _first_obstacle(request: Request, node: NodeBooks, config: Config) -> Misfit:
     if closed := node.why_closed():
-        return _Misfit((0, len(node.gpus)), f"node {node.name} takes no GPU pods: {closed}")
-    if not offered_gpus(node):
+        return Misfit((0, len(node.gpus)), f"no GPU pod is placed, because {closed}")
+    gpus = offered_gpus(node)
+    if not gpus:
         why = next((f" ({gpu.withheld})" for gpu in node.gpus if gpu.withheld), "")
-        return _Misfit((1, 0), f"node {node.name} has no GPU on offer{why}")
+        return Misfit((1, len(node.gpus)), f"no GPU is on offer{why}")
     for wanted in request.containers:
-        if misfit := _alone(wanted, node, config):
-            return misfit._replace(reason=f"container {wanted.name} wants {misfit.reason}")
+        if misfit := _alone(wanted, request.choice, node, config):
+            return misfit._replace(container=wanted.name)
     wants = " and ".join(str(wanted.ask) for wanted in request.containers)
-    free = sorted((node.free_mib(gpu) for gpu in offered_gpus(node)), reverse=True)
-    return _Misfit(
-        (6, sum(free)),
+    free = sorted(map(node.free_mib, gpus), reverse=True)
+    return Misfit(
+        (9, sum(free)),
         f"the containers want {wants}, which do not fit together; the most that is free is "
-        f"{' + '.join(map(str, free))} MiB, on node {node.name}",
+        f"{' + '.join(map(str, free))} MiB",
     )
 
 
-def _alone(wanted: ContainerRequest, node: NodeBooks, config: Config) -> _Misfit | None:
+def _alone(
+    wanted: ContainerRequest, choice: Choice, node: NodeBooks, config: Config
+) -> Misfit | None:
     ask, gpus = wanted.ask, offered_gpus(node)
-    if len(gpus) < ask.gpus:
-        return _Misfit((2, len(gpus)), f"{ask}; the most GPUs that a node has is {len(gpus)}")
+    for passed, condition in enumerate(conditions(ask, choice)):
+        before, gpus = gpus, list(filter(condition.holds, gpus))
+        if not gpus:
+            has_instead = ask.offer and not any(g.offer.resource == ask.offer for g in before)
+            instead = _on_offer_instead(ask, before) if has_instead else ""
+            kinship = ask.offer.startswith(MIG_PREFIX) and any(gpu.mig for gpu in before)
+            return Misfit((2, 2 * passed + kinship), condition.lack + instead)
+    misfits = []
+    for group in numa_groups(gpus, choice):
+        if not (misfit := _among(wanted, group, node, config)):
+            return None
+        misfits.append(misfit)
+    best = max(misfits, key=lambda misfit: misfit.nearness)
+    if len(misfits) > 1:
+        return best._replace(reason=f"within one NUMA node, {best.reason}")
+    return best
 
-    largest = max(gpu.usable_mib for gpu in gpus)
-    if ask.memory_on(largest) < SMALLEST_SLICE_MIB:
-        return _Misfit(
-            (2, largest),
-            f"{ask}, which on a card of {largest} MiB is under the smallest slice of "
-            f"{SMALLEST_SLICE_MIB} MiB; ask for more",
-        )
 
-    roomy = [
-        gpu
-        for gpu in gpus
-        if SMALLEST_SLICE_MIB <= ask.memory_on(gpu.usable_mib) <= node.free_mib(gpu)
-    ]
-    if len(roomy) < ask.gpus:
-        gpu = sorted(gpus, key=node.free_mib)[-ask.gpus]
-        size = f" ({ask.memory_on(gpu.usable_mib)} MiB)" if ask.memory_mib is None else ""
-        where = "one card" if ask.gpus == 1 else f"each of {ask.gpus} cards"
-        return _Misfit(
-            (3, node.free_mib(gpu)),
-            f"{ask}{size}; the most that is free on {where} is {node.free_mib(gpu)} MiB, "
-            f"on node {node.name}",
-        )
+def _on_offer_instead(ask: Ask, gpus: list[Gpu]) -> str:
+    names = sorted({gpu.offer.resource for gpu in gpus} - {""})
+    text = f", only {' and '.join(names)}" if names else ""
+    if any(not gpu.offer.resource for gpu in gpus):
+        return f"{text}; MIG instances have no name while migStrategy is none"
+    return text + "; aliquot does not reconfigure MIG" * ask.offer.startswith(MIG_PREFIX)
 
-    idle = sorted(100 - node.load(gpu).compute_percent for gpu in roomy)[-ask.gpus]
-    if idle < (ask.compute_percent or 0):
-        return _Misfit(
-            (4, idle), f"{ask}; where that memory is free, the most compute that is free is {idle}%"
-        )
 
-    if sum(not mixes_modes(wanted, node.load(gpu), config) for gpu in roomy) < ask.gpus:
-        return _Misfit(
-            (5, 0),
-            f"{ask}; there is room on node {node.name}, but slices with and without a compute "
-            "share do not share a card unless mixIsolationModes is on",
+def _among(
+    wanted: ContainerRequest, gpus: list[Gpu], node: NodeBooks, config: Config
+) -> Misfit | None:
+    ask = wanted.ask
+    pieces = {gpu: piece for gpu in gpus if (piece := slice_of(wanted, gpu))}
+
+    def places(gpu: Gpu) -> int:
+        return gpu.offer.replicas if ask.offer else 1
+
+    def free_places(gpu: Gpu) -> int:
+        return min(places(gpu), node.free_mib(gpu) // pieces[gpu].memory_mib)
+
+    if (most := sum(map(places, gpus))) < ask.gpus:
+        return Misfit((3, most), f"there {'is' if most == 1 else 'are'} only {most} to choose from")
+    if all(needed_mib(ask, gpu) < SMALLEST_SLICE_MIB for gpu in gpus):
+        largest = max(gpu.usable_mib for gpu in gpus)
+        return Misfit(
+            (3, largest),
+            f"on a card of {largest} MiB that is under the smallest slice of "
+            f"{SMALLEST_SLICE_MIB} MiB",
         )
-    return None
+    roomy = [gpu for gpu in pieces if free_places(gpu)]
+    if (free := sum(map(free_places, roomy))) < ask.gpus:
+        misfit = _short_of_memory(ask, gpus, node, free)
+        return misfit._replace(blockers=node.holders_of_whole(gpus))
+
+    def count(cards: Iterable[Gpu]) -> int:
+        return sum(map(free_places, cards))
+
+    idle = {gpu: 100 - node.load(gpu).compute_percent for gpu in roomy}
+    if count(gpu for gpu in roomy if idle[gpu] >= (pieces[gpu].compute_percent or 0)) < ask.gpus:
+        most = sorted(idle.values())[-min(ask.gpus, len(idle))]
+        return Misfit(
+            (6, most), f"where that memory is free, the most compute that is free is {most}%"
+        )
+    if count(g for g in roomy if not mixes_modes(pieces[g], node.load(g), config)) < ask.gpus:
+        return Misfit(
+            (7, 0),
+            "there is room, but slices with and without a compute share do not share a card "
+            "unless mixIsolationModes is on",
+        )
+    return _kept_apart(pieces[roomy[0]], node)
+
+
+def _short_of_memory(ask: Ask, gpus: list[Gpu], node: NodeBooks, free_places: int) -> Misfit:
+    if ask.offer and any(gpu.offer.replicas > 1 or gpu.mig for gpu in gpus):
+        total = sum(gpu.offer.replicas for gpu in gpus)
+        return Misfit((5, free_places), f"{free_places} of {total} are free")
+    if gpus[0].mig:
+        sizes = sorted(gpu.usable_mib for gpu in gpus if not node.load(gpu).memory_mib)
+        free = f"have {', '.join(map(str, sizes))} MiB" if sizes else "are none"
+        return Misfit(
+            (5, free_places), f"the free MIG instances {free}, and aliquot does not reconfigure MIG"
+        )
+    gpu = sorted(gpus, key=node.free_mib)[-ask.gpus]
+    where = "one card" if ask.gpus == 1 else f"each of {ask.gpus} cards"
+    size = "" if ask.memory_mib else f"that is {needed_mib(ask, gpu)} MiB, and "
+    if ask.takes_card == "always":
+        size = "that takes a whole card, and "
+    return Misfit(
+        (5, node.free_mib(gpu)),
+        f"{size}the most that is free on {where} is {node.free_mib(gpu)} MiB",
+    )
+
+
+def _kept_apart(piece: Slice, node: NodeBooks) -> Misfit | None:
+    opponents = tuple(sorted(node.opponents_of(piece)))
+    if not opponents:
+        return None
+    theirs = "enforced slices" if piece.schedule_only else "schedule-only fractions"
+    return Misfit(
+        (8, -len(opponents)),
+        f"there is room, but {len(opponents)} of the pods there have {theirs}, and schedule-only "
+        "fractions never share a node with enforced slices",
+        blockers=opponents,
+    )

@@ -27,13 +27,8 @@ def bookings_report(
     nodes: list[LiveNode], pods: list[LivePod], only_node: str | None, namespace: str | None
 ) -> Report:
     """`namespace` narrows the lists of pods. The totals always count everyone."""
-    nodes = sorted((node for node in nodes if node.inventory), key=lambda node: node.key)
-    if only_node:
-        known = [node.key for node in nodes]
-        if only_node not in known:
-            fix = suggestion(only_node, known) if known else "no node has reported GPUs"
-            raise BadInputError(f"there is no GPU node {only_node}; {fix}")
-        nodes = [node for node in nodes if node.key == only_node]
+    by_name = {node.key: node for node in nodes if node.inventory}
+    nodes = [by_name[name] for name in chosen_nodes(by_name, only_node)]
     ledger = Ledger()
     for node in nodes:
         ledger.set_inventory(node.key, node.inventory)
@@ -48,6 +43,14 @@ def bookings_report(
     }
 
 
+def chosen_nodes(known: Iterable[str], only: str | None) -> list[str]:
+    names = sorted(known)
+    if only and only not in names:
+        fix = suggestion(only, names) if names else "no node has reported GPUs"
+        raise BadInputError(f"there is no GPU node {only}; {fix}")
+    return [only] if only else names
+
+
 def _by_name(pods: Iterable[LivePod]) -> list[LivePod]:
     return sorted(pods, key=lambda pod: (pod.namespace, pod.name))
 
@@ -59,6 +62,7 @@ def _node(node: LiveNode, books: NodeBooks, shown: dict[str, LivePod]) -> Report
         "address": node.address,
         "simulated": bool(node.inventory and node.inventory.simulated),
         "withheld": books.why_closed(),
+        "notes": list(node.inventory.notes) if node.inventory else [],
         "gpus": [_gpu(gpu, books, pods) for gpu in books.gpus],
     }
 
@@ -66,12 +70,14 @@ def _node(node: LiveNode, books: NodeBooks, shown: dict[str, LivePod]) -> Report
 def _gpu(gpu: Gpu, books: NodeBooks, pods: list[LivePod]) -> Report:
     return {
         "index": gpu.index,
+        "mig": gpu.mig_report(),
         "uuid": gpu.uuid,
         "model": gpu.model,
         "usableMiB": gpu.usable_mib,
         "bookedMiB": books.load(gpu).memory_mib,
         "bookedComputePercent": books.load(gpu).compute_percent,
         "withheld": gpu.withheld,
+        "heldBy": list(gpu.held_by),
         "pods": [tenant for pod in pods if (tenant := _tenant(pod, gpu, books))],
     }
 

@@ -8,11 +8,21 @@ _RULE = "-" * 46
 
 
 def cgpu_text(report: Report, details: bool) -> list[str]:
-    nodes = report["nodes"]
+    nodes = [node | {"gpus": _by_card(node["gpus"])} for node in report["nodes"]]
     body = [line for node in nodes for line in _details(node)] if details else _summary(nodes)
     booked, total = (sum(_usage(node["gpus"])[side] for node in nodes) for side in (0, 1))
     closing = f"{booked}/{total} ({_percent(booked, total)}%)"
     return [*body, *([] if details else [_RULE]), "Allocated/Total GPU Memory In Cluster:", closing]
+
+
+def _by_card(gpus: list[Report]) -> list[Report]:
+    """The layout has no place for MIG instances, so they add up to their card."""
+    cards: dict[int, Report] = {}
+    for gpu in gpus:
+        earlier = cards.get(gpu["index"])
+        summed = ("usableMiB", "bookedMiB", "pods") if earlier else ()
+        cards[gpu["index"]] = gpu | {key: cards[gpu["index"]][key] + gpu[key] for key in summed}
+    return list(cards.values())
 
 
 def _summary(nodes: list[Report]) -> list[str]:
@@ -31,7 +41,7 @@ def _details(node: Report) -> list[str]:
     for column, gpu in enumerate(gpus):
         for pod in gpu["pods"]:
             cells = by_pod.setdefault((pod["name"], pod["namespace"]), [0] * len(gpus))
-            cells[column] = _whole_gib(pod["bookedMiB"], gpu)
+            cells[column] += _whole_gib(pod["bookedMiB"], gpu)
     booked, total = _usage(gpus)
     padding = [""] * len(gpus)
     rows = [

@@ -3,7 +3,7 @@
 from itertools import cycle
 from string import ascii_uppercase
 
-from aliquot.views.plan import Report, pod_name, remarks
+from aliquot.views.plan import Report, gpu_label, pod_name, remarks
 from aliquot.views.text import bar, printable, table
 
 _HEADING = "Each tenant is a real process in its slice. The GPUs are simulated."
@@ -20,7 +20,7 @@ def demo_text(report: Report) -> list[str]:
 
 def _card(card: Report) -> list[str]:
     title = (
-        f"{card['node']} GPU {card['gpu']}: {card['model']} (simulated), "
+        f"{card['node']} GPU {gpu_label(card['gpu'], card['mig'])}: {card['model']} (simulated), "
         f"{card['bookedMiB']} of {card['usableMiB']} MiB booked"
     )
     parts, rows = [], []

@@ -1,6 +1,13 @@
 """`inspect` as text."""
 
-from aliquot.views.plan import SLICE_COLUMNS, Report, is_unenforced, pod_name, slice_cells
+from aliquot.views.plan import (
+    SLICE_COLUMNS,
+    Report,
+    gpu_label,
+    is_unenforced,
+    pod_name,
+    slice_cells,
+)
 from aliquot.views.text import bar, printable, table
 
 _BAR_WIDTH = 20
@@ -14,6 +21,7 @@ def inspect_text(report: Report, details: bool) -> list[str]:
     rows += [_card_row(node, gpu) for node, gpu in cards]
     booked, usable = (sum(gpu[key] for _, gpu in cards) for key in ("bookedMiB", "usableMiB"))
     lines = [*table(rows), "", f"{booked} of {usable} MiB booked ({100 * booked // usable}%)"]
+    lines += [printable(f"{n['name']}: {note}") for n in report["nodes"] for note in n["notes"]]
     return lines + (_slices(cards) if details else []) + _waiting(report)
 
 
@@ -24,7 +32,7 @@ def _card_row(node: Report, gpu: Report) -> list[object]:
     notes += [f"not offered: {withheld}"] * bool(withheld)
     return [
         node["name"],
-        gpu["index"],
+        gpu_label(gpu["index"], gpu["mig"]),
         gpu["model"] + " (simulated)" * node["simulated"],
         f"{gpu['bookedMiB']}/{gpu['usableMiB']} MiB",
         bar([("#", gpu["bookedMiB"])], gpu["usableMiB"], _BAR_WIDTH),
@@ -36,7 +44,7 @@ def _card_row(node: Report, gpu: Report) -> list[object]:
 
 def _slices(cards: list[tuple[Report, Report]]) -> list[str]:
     rows = [
-        [pod_name(pod), node["name"], *slice_cells(piece, gpu["index"])]
+        [pod_name(pod), node["name"], *slice_cells(piece, gpu_label(gpu["index"], gpu["mig"]))]
         for node, gpu in cards
         for pod in gpu["pods"]
         for piece in pod["slices"]

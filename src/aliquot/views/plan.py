@@ -17,11 +17,18 @@ def plan_text(report: Report) -> list[str]:
     rows: list[list[object]] = [["POD", "STATUS", "NODE", *SLICE_COLUMNS]]
     for pod in pods:
         head = [pod_name(pod), pod["status"], pod["node"] or "-"]
-        slices = [slice_cells(piece, piece["gpu"]) for piece in pod["slices"]]
+        slices = [
+            slice_cells(piece, gpu_label(piece["gpu"], piece["mig"])) for piece in pod["slices"]
+        ]
         rows += [head + cells for cells in slices or [["-" for _ in SLICE_COLUMNS]]]
     counts = Counter(pod["status"] for pod in pods)
     summary = ", ".join(f"{count} {status}" for status, count in counts.items())
-    return [*table(rows), *remarks(report), "", summary]
+    return [
+        *table(rows),
+        *remarks(report),
+        "",
+        summary + " on simulated GPUs" * report["simulated"],
+    ]
 
 
 def remarks(report: Report) -> list[str]:
@@ -42,13 +49,19 @@ def pod_name(pod: Report) -> str:
     return f"{pod['namespace']}/{pod['name']}"
 
 
-def slice_cells(piece: Report, gpu: int) -> list[object]:
+def gpu_label(index: int, mig: Report | None) -> str:
+    return f"{index}:{mig['instance']} ({mig['profile']})" if mig else str(index)
+
+
+def slice_cells(piece: Report, gpu: str) -> list[object]:
     compute = f"{piece['computePercent']}%" if piece["computePercent"] else "-"
     return [piece["container"], gpu, f"{piece['memoryMiB']} MiB", compute, isolation(piece)]
 
 
 def isolation(piece: Report) -> str:
     """A live slice is called enforced only once the limiter has been seen in its container."""
+    if piece["scheduleOnly"]:
+        return "unenforced: schedule-only"
     if piece["whole"] or not piece["enforced"]:
         return "whole GPU" if piece["whole"] else "unenforced"
     if piece.get("limiter", True) is None:

@@ -1,5 +1,6 @@
 """Plain text for terminals and pipes."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 BAR_WIDTH = 60
@@ -17,9 +18,17 @@ def table(rows: Iterable[Sequence[object]]) -> list[str]:
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
 
-def bar(parts: Iterable[tuple[str, int]], total: int, width: int = BAR_WIDTH) -> str:
+def markdown_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
+    def line(cells: Iterable[object]) -> str:
+        escaped = (re.sub(r"([\\`*_<>|&~\[\]])", r"\\\1", printable(str(cell))) for cell in cells)
+        return f"| {' | '.join(escaped)} |"
+
+    return [line(columns), "|" + "---|" * len(columns), *map(line, rows)]
+
+
+def bar(parts: Iterable[tuple[str, float]], total: float, width: int = BAR_WIDTH) -> str:
     """Each part is a character and an amount. What they leave of the total is dots."""
-    drawn, so_far = "", 0
+    drawn, so_far = "", 0.0
     for character, amount in parts:
         so_far += amount
         if amount > 0:

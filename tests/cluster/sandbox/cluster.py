@@ -5,7 +5,10 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import yaml
@@ -15,13 +18,15 @@ from tests.cluster.sandbox.control_plane import ControlPlane
 from tests.cluster.sandbox.images import build_tenant_image
 from tests.cluster.sandbox.isolation import Cgroups
 from tests.cluster.sandbox.node import Node
-from tests.support.builders import IMAGE, pod
+from tests.support.builders import IMAGE, namespace, pod
 from tests.support.commands import eventually
 from tests.support.probe import Probe
 
+DRIVER = "/var/lib/driver"
+
 
 @contextlib.contextmanager
-def running_cluster(folder, gpus_by_node, config=None):
+def running_cluster(folder, gpus_by_node, config=None, profiles=None):
     """Every program's log is in `folder`."""
     _skip_unless_possible()
     image = build_tenant_image(folder)
@@ -37,7 +42,7 @@ def running_cluster(folder, gpus_by_node, config=None):
             nodes.append(Node(plane, cgroups, name, number))
             nodes[-1].start(image)
         cluster = Cluster(plane, nodes)
-        cluster.install(gpus_by_node, config or {})
+        cluster.install(gpus_by_node, config or {}, profiles)
         yield cluster
 
 
@@ -58,12 +63,16 @@ class Cluster:
         self.nodes = {node.name: node for node in nodes}
         self.agents = {}
 
-    def install(self, gpus_by_node, config):
+    def install(self, gpus_by_node, config, profiles):
         folder, place = self.plane.folder, self.plane.place
-        (folder / "config.yaml").write_text(yaml.safe_dump(config))
-        configured = f"--config={folder}/config.yaml"
-        self.apply(self._manifests("accounts"))
+        sharing = [f"--device-plugin-configmap={DEFAULT_NAMESPACE}/profiles"] * bool(profiles)
+        self.apply(self._manifests("accounts", *sharing))
+        if profiles:
+            head = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "profiles"}}
+            data = {name: yaml.safe_dump(profile) for name, profile in profiles.items()}
+            self.apply(head | {"data": data}, "-n", DEFAULT_NAMESPACE)
         as_control, as_agent = map(self._kubeconfig_of, ("aliquot-control", "aliquot-agent"))
+        configured = self._register(config)
         self.control = place.start(
             "control", "aliquot", "control", configured, as_control, f"--tls-dir={folder}"
         )
@@ -71,28 +80,58 @@ class Cluster:
         place.start(
             "scheduler", "kube-scheduler", f"--config={folder}/scheduler.yaml", "--secure-port=0"
         )
-        webhook = ("--url=https://127.0.0.1:8443", f"--ca-file={folder}/ca.crt")
-        self.apply(self._manifests("admission", configured, *webhook))
         for node in self.nodes.values():
             node.wait_until_ready()
-            self._start_agent(node, gpus_by_node[node.name], as_agent)
+            self._start_agent(node, gpus_by_node[node.name], as_agent, *sharing)
         self.wait_until_serving()
+
+    def configure(self, config):
+        self.control.stop(signal.SIGTERM)
+        self._register(config)
+        self.control.start()
+        self.wait_until_serving()
+        fraction = pod(nvidia=0.5)
+        is_ours = config.get("nvidiaGpu") != "ignore"
+        eventually(
+            lambda: is_ours != self.apply(fraction, "--dry-run=server", check=False).returncode
+        )
+
+    def set_profiles(self, texts):
+        patch = json.dumps({"data": texts})
+        self.kubectl("patch", "configmap/profiles", "-n", DEFAULT_NAMESPACE, "-p", patch)
+
+    def _register(self, config):
+        folder = self.plane.folder
+        (folder / "config.yaml").write_text(yaml.safe_dump(config))
+        configured = f"--config={folder}/config.yaml"
+        webhook = ("--url=https://127.0.0.1:8443", f"--ca-file={folder}/ca.crt")
+        self.apply(self._manifests("admission", configured, *webhook))
+        return configured
 
     def _manifests(self, *arguments):
         return self.plane.place.run("aliquot", "manifests", *arguments).stdout
 
-    def _kubeconfig_of(self, account):
-        token = self.kubectl("create", "token", account, "-n", DEFAULT_NAMESPACE).stdout.strip()
+    def _kubeconfig_of(self, account, where=DEFAULT_NAMESPACE):
+        token = self.kubectl("create", "token", account, "-n", where).stdout.strip()
         return f"--kubeconfig={self.plane.write_kubeconfig(account, token)}"
 
-    def _start_agent(self, node, gpus, kubeconfig):
+    def _start_agent(self, node, gpus, *flags):
         """The agent sees the driver only through a mount, as it does in a pod."""
-        on_host, mounted = "/var/lib/driver", node.folder / "driver-root"
-        node.place.run("aliquot", "sim", *(f"--gpu={gpu}" for gpu in gpus), f"--install={on_host}")
+        mounted = node.folder / "driver-root"
+        cards = (gpu if gpu.startswith("--") else f"--gpu={gpu}" for gpu in gpus)
+        node.place.run("aliquot", "sim", *cards, f"--install={DRIVER}")
         mounted.mkdir()
-        node.place.run("mount", "--bind", on_host, mounted)
+        node.place.run("mount", "--bind", DRIVER, mounted)
         paths = (f"--driver-root={mounted}", f"--cdi-spec={mounted}/cdi.json")
-        self.agents[node.name] = node.place.start("agent", "aliquot", "agent", kubeconfig, *paths)
+        self.agents[node.name] = node.place.start("agent", "aliquot", "agent", *flags, *paths)
+
+    def start_other_plugin(self, node, resource, replicas):
+        program = Path(__file__).with_name("other_plugin.py")
+        command = (sys.executable, "-P", program, f"{DRIVER}/cdi.json", resource, replicas)
+        plugin = self.nodes[node].place.start("other-plugin", *command)
+        allocatable = ("get", "node", node, "-ojsonpath={.status.allocatable}")
+        eventually(lambda: f'"{resource}":"{replicas}"' in self.kubectl(*allocatable).stdout)
+        return plugin
 
     def wait_until_serving(self):
         def ready():
@@ -100,7 +139,8 @@ class Cluster:
             assert [node["withheld"] for node in nodes] == [None] * len(self.nodes)
             for node in self.get("nodes")["items"]:
                 assert node["status"]["allocatable"].get(SEAT, "0") != "0"
-            return SEAT in self.apply(pod(memory="1Gi"), "--dry-run=server", "-ojson").stdout
+            trial = self.apply(pod(memory="1Gi"), "--dry-run=server", "-ojson", check=False)
+            return SEAT in trial.stdout or "no access" in trial.stderr
 
         eventually(ready)
 
@@ -149,8 +189,24 @@ class Cluster:
         )
         return Probe(command, self.plane.place.environment)
 
-    def inspect(self):
-        return json.loads(self.kubectl("aliquot", "inspect", "-o", "json").stdout)
+    def inspect(self, *flags):
+        return json.loads(self.kubectl("aliquot", "inspect", "-o", "json", *flags).stdout)
+
+    def why(self, *arguments):
+        result = self.kubectl("aliquot", "why", *arguments, check=False)
+        assert result.returncode in (0, 1) and not result.stderr, result.stderr
+        return result.stdout
+
+    def create_namespace(self, name):
+        self.apply(namespace(name))
+        self.kubectl("create", "serviceaccount", "default", "-n", name, check=False)
+
+    def viewer_of(self, name):
+        """The flag for someone with Kubernetes' `view` role in that namespace alone."""
+        binding = ("rolebinding", "viewer", "--clusterrole=view", f"--serviceaccount={name}:viewer")
+        for creation in (("serviceaccount", "viewer"), binding):
+            self.kubectl("create", *creation, "-n", name, check=False)
+        return self._kubeconfig_of("viewer", name)
 
     def assert_books_equal_live_pods(self):
         live = {
@@ -169,7 +225,7 @@ class Cluster:
         for name, node in self.nodes.items():
             here = {uid for uid, (where, _) in live.items() if where == name}
             assert {path.name for path in node.place.path("/run/aliquot/pods").iterdir()} == here
-            specs = node.place.path("/run/cdi").glob("*.json")
+            specs = node.place.path("/run/cdi").glob("aliquot_*.json")
             assert {path.name.split("_")[1] for path in specs} == here
         return True
 

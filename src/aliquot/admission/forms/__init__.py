@@ -2,33 +2,54 @@
 
 from aliquot.admission.forms import aliyun
 from aliquot.admission.forms.form import Form
+from aliquot.admission.forms.fraction import FRACTION
+from aliquot.admission.forms.hami import HAMI
+from aliquot.admission.forms.huawei import HUAWEI
+from aliquot.admission.forms.kai import KAI
 from aliquot.admission.forms.native import NATIVE
-from aliquot.admission.forms.nvidia import NVIDIA
+from aliquot.admission.forms.offers import OFFERS
+from aliquot.admission.forms.volcano import VOLCANO
 from aliquot.model.config import Config
+from aliquot.model.keys import FAMILIES
 from aliquot.model.names import SEAT
 
-_GPU_KEY_PREFIXES = (
-    "nvidia.com/gpu",
-    "nvidia.com/mig-",
-    "aliyun.com/gpu",
-    "volcano.sh/gpu",
-    "volcano.sh/vgpu",
+NVIDIA_FORMS = (FRACTION, HAMI, OFFERS)
+
+# Other makers' accelerators, and other products' ways to share NVIDIA's.
+FOREIGN_PREFIXES = (
     "amd.com/gpu",
     "gpu.intel.com/",
+    "habana.ai/",
+    "huawei.com/Ascend",
+    "cambricon.com/",
+    "hygon.com/",
+    "iluvatar.ai/",
+    "mthreads.com/",
+    "metax-tech.com/",
+    "enflame.com/",
+    "koordinator.sh/gpu",
+    "tencent.com/vcuda",
+    "tke.cloud.tencent.com/qgpu",
 )
 
 
-def vendor_forms(config: Config) -> tuple[Form, ...]:
-    return NVIDIA, aliyun.BY_UNIT[config.aliyun_memory_unit]
+def known_forms(config: Config) -> tuple[Form, ...]:
+    return NATIVE, *NVIDIA_FORMS, aliyun.BY_UNIT[config.aliyun_memory_unit], HUAWEI, VOLCANO, KAI
 
 
-def all_forms(config: Config) -> tuple[Form, ...]:
-    return NATIVE, *vendor_forms(config)
+def served_forms(config: Config) -> list[Form]:
+    left_alone = NVIDIA_FORMS if config.nvidia_gpu == "ignore" else ()
+    return [form for form in known_forms(config) if form not in left_alone]
 
 
-def served_keys(config: Config) -> list[str]:
-    return [key for form in all_forms(config) for key in form.keys]
+def known_keys(config: Config) -> list[str]:
+    return list(dict.fromkeys(key for form in known_forms(config) for key in form.keys))
+
+
+def is_known_key(key: str, config: Config) -> bool:
+    return any(form.owns(key) for form in known_forms(config))
 
 
 def is_unserved_gpu_key(key: str, config: Config) -> bool:
-    return key.startswith(_GPU_KEY_PREFIXES) and key != SEAT and key not in served_keys(config)
+    is_for_gpus = key.startswith(FAMILIES + FOREIGN_PREFIXES)
+    return is_for_gpus and key != SEAT and not is_known_key(key, config)

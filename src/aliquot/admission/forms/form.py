@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 
 from aliquot.model.errors import BadInputError, FieldPath, RefusedError
 from aliquot.model.grant import MAX_GPUS
-from aliquot.model.podspec import Member, Pod
+from aliquot.model.podspec import Member, Pod, annotation_path
 from aliquot.model.quantity import parse_count, parse_quantity
 from aliquot.model.request import Ask
 
@@ -36,6 +36,10 @@ class Limits(NamedTuple):
             raise RefusedError(requested_at, "differs from the limit; make them equal or remove it")
         return value
 
+    def refuse_compute_alone(self, key: str, percent: int | None, memory_key: str) -> None:
+        if percent:
+            raise RefusedError(self.path(key), f"a compute share needs memory; add {memory_key}")
+
     def _requested(self, key: str, path: FieldPath) -> object:
         with refusing_at(path):
             return parse_quantity(self.member.container.resources.requests[key])
@@ -52,6 +56,18 @@ class Form(NamedTuple):
     # The API server takes only whole numbers in a template. Given a valid value that is none,
     # this returns what to store in its place, and a warning or "".
     for_template: Callable[[str, object], tuple[str, str] | None] = _as_written
+    prefix: str | None = None  # of further keys
+    annotations: tuple[str, ...] = ()
+    labels: tuple[str, ...] = ()
+
+    def owns(self, key: str) -> bool:
+        return key in self.keys or (self.prefix is not None and key.startswith(self.prefix))
+
+    def path_in(self, limits: Limits) -> FieldPath:
+        """Where a container that uses this form does so."""
+        annotations = filter(limits.pod.metadata.annotations.__contains__, self.annotations)
+        keys = filter(self.owns, limits.member.container.resource_names)
+        return [*map(limits.path, keys), *map(annotation_path, annotations), limits.member.path][0]
 
 
 @contextmanager
@@ -68,3 +84,14 @@ def parse_gpu_count(value: object) -> int:
 
 def parse_percent(value: object) -> int:
     return parse_count(value, "a percentage", 100)
+
+
+def split_evenly(limits: Limits, count_label: str, total: int, unit: str) -> tuple[int, int]:
+    """The number of GPUs that the pod's label gives, and each one's part of `total`."""
+    with refusing_at(("metadata", "labels", count_label)):
+        gpus = parse_gpu_count(limits.pod.metadata.labels.get(count_label, 1))
+        if gpus == 0 or total % gpus:
+            raise BadInputError(
+                f"{total} {unit} in all does not divide evenly among {gpus} GPUs; change either"
+            )
+    return gpus, total // gpus

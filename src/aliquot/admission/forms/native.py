@@ -2,13 +2,9 @@
 
 from aliquot.admission.forms.form import Form, Limits, parse_gpu_count, parse_percent
 from aliquot.model.errors import RefusedError
-from aliquot.model.names import PREFIX
+from aliquot.model.keys import COMPUTE, GPUS, MEMORY
 from aliquot.model.quantity import parse_quantity, parse_slice_mib
 from aliquot.model.request import Ask
-
-MEMORY = PREFIX + "gpu-memory"
-COMPUTE = PREFIX + "gpu-compute"
-GPUS = PREFIX + "gpus"
 
 
 def _read(limits: Limits) -> Ask | None:
@@ -18,8 +14,7 @@ def _read(limits: Limits) -> Ask | None:
     if compute == 0:
         raise RefusedError(limits.path(COMPUTE), "0% would never run; write 1 to 100, or remove it")
     if memory is None:
-        if compute is not None:
-            raise RefusedError(limits.path(COMPUTE), f"a compute share needs memory; add {MEMORY}")
+        limits.refuse_compute_alone(COMPUTE, compute, MEMORY)
         return Ask(gpus=gpus) if gpus else None
     if gpus == 0:
         raise RefusedError(limits.path(GPUS), f"memory needs a GPU; write 1, or remove {MEMORY}")

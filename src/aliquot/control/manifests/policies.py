@@ -1,14 +1,17 @@
-"""Keeps tenants from editing the books. The API server applies these while `control` is down."""
+"""Rules that need no state. The API server applies them also while `control` is down."""
 
 from typing import Any
 
+from aliquot.admission import bypass
+from aliquot.control.manifests.cel import PodText, any_of, is_one_of, text
 from aliquot.control.manifests.rbac import CONTROL
-from aliquot.model.names import ASSIGNMENT_ANNOTATION, REQUEST_ANNOTATION
+from aliquot.model.config import Config
+from aliquot.model.names import ASSIGNMENT_ANNOTATION, MANAGED_LABEL, REQUEST_ANNOTATION
 
 Object = dict[str, Any]
 
 
-def admission_policies(namespace: str) -> list[Object]:
+def admission_policies(namespace: str, config: Config) -> list[Object]:
     control = f"system:serviceaccount:{namespace}:{CONTROL}"
     unchanged = " && ".join(
         f"{_annotation('object', key)} == {_annotation('oldObject', key)}"
@@ -17,19 +20,52 @@ def admission_policies(namespace: str) -> list[Object]:
     no_assignment = f"!{_annotation('object', ASSIGNMENT_ANNOTATION)}.hasValue()"
     no_request = f"!{_annotation('object', REQUEST_ANNOTATION)}.hasValue()"
     forged = f"only aliquot's scheduler may set {ASSIGNMENT_ANNOTATION}; remove it"
+    fixed = f"{REQUEST_ANNOTATION} and {ASSIGNMENT_ANNOTATION} cannot change; create a new pod"
+    ours_or_plain = f"request.userInfo.username == '{control}' || ({no_assignment} && {no_request})"
     return [
         *_policy(
-            "aliquot-annotations-are-fixed",
-            ("UPDATE", "pods", "pods/status"),
-            unchanged,
-            f"{REQUEST_ANNOTATION} and {ASSIGNMENT_ANNOTATION} cannot change; create a new pod",
+            "aliquot-annotations-are-fixed", ("UPDATE", "pods", "pods/status"), {unchanged: fixed}
         ),
-        *_policy("aliquot-pods-start-unassigned", ("CREATE", "pods"), no_assignment, forged),
+        *_policy("aliquot-pods-start-unassigned", ("CREATE", "pods"), {no_assignment: forged}),
         *_policy(
-            "aliquot-assigns-gpus",
-            ("CREATE", "pods/binding", "bindings"),
-            f"request.userInfo.username == '{control}' || ({no_assignment} && {no_request})",
-            forged,
+            "aliquot-assigns-gpus", ("CREATE", "pods/binding", "bindings"), {ours_or_plain: forged}
+        ),
+        *_against_bypasses(config),
+    ]
+
+
+def _against_bypasses(config: Config) -> list[Object]:
+    """A pod from before aliquot keeps what it has, and may gain nothing."""
+    new, old = PodText("object"), PodText("oldObject")
+    in_scope = f"!{is_one_of(config.exempt_namespaces, 'request.namespace')}"
+    if config.scope == "labelled":
+        label = f"namespaceObject.metadata.?labels[?{text(MANAGED_LABEL)}].orValue('')"
+        is_ours = new.has_annotation(is_one_of([REQUEST_ANNOTATION]))
+        in_scope += " && " + any_of(f"{label} == 'true'", is_ours)
+
+    fix = f"remove it, and {bypass.how_to_ask()}"
+
+    def rules(ways: dict[str, str]) -> dict[str, str]:
+        return {
+            f"!({in_scope}) || !({found})": f"{bypass.PROBLEMS[way]}; {fix}"
+            for way, found in ways.items()
+        }
+
+    is_new = f"!(k in {old.annotations}) || {old.annotations}[k] != {new.annotations}[k]"
+    added = {
+        bypass.CDI_PREFIX: new.has_annotation(
+            f"k.startsWith({text(bypass.CDI_PREFIX)}) && ({is_new})"
+        )
+    }
+    debuggers = PodText("object", ("ephemeralContainers",)).bypasses()
+    del debuggers[bypass.CDI_PREFIX]
+    return [
+        *_policy("aliquot-no-way-around", ("CREATE", "pods"), rules(new.bypasses())),
+        *_policy("aliquot-no-way-around-later", ("UPDATE", "pods", "pods/status"), rules(added)),
+        *_policy(
+            "aliquot-no-way-around-in-debuggers",
+            ("UPDATE", "pods/ephemeralcontainers"),
+            rules(debuggers),
         ),
     ]
 
@@ -38,7 +74,8 @@ def _annotation(root: str, key: str) -> str:
     return f"{root}.metadata.?annotations[?'{key}']"
 
 
-def _policy(name: str, applies_to: tuple[str, ...], expression: str, message: str) -> list[Object]:
+def _policy(name: str, applies_to: tuple[str, ...], messages: dict[str, str]) -> list[Object]:
+    """`messages` has one for each expression that must hold."""
     operation, *resources = applies_to
     head = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": name}}
     rule = {
@@ -50,7 +87,7 @@ def _policy(name: str, applies_to: tuple[str, ...], expression: str, message: st
     policy = {
         "failurePolicy": "Fail",
         "matchConstraints": {"resourceRules": [rule]},
-        "validations": [{"expression": expression, "message": message}],
+        "validations": [{"expression": e, "message": message} for e, message in messages.items()],
     }
     binding = {"policyName": name, "validationActions": ["Deny"]}
     return [

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from aliquot.kube.snapshot import CONFIG_MAP
 from aliquot.model.names import SCHEDULER
 
 Object = dict[str, Any]
@@ -16,35 +17,57 @@ _VERBS = {
         "pods": [*_FOLLOW, "patch"],
         "pods/binding": ["create"],
         "nodes": _FOLLOW,
+        "resourcequotas": _FOLLOW,
         "namespaces": ["get"],
     },
-    AGENT: {"pods": _FOLLOW, "nodes": [*_FOLLOW, "patch"], "events": ["create"]},
+    AGENT: {
+        "pods": _FOLLOW,
+        "nodes": [*_FOLLOW, "patch"],
+        "events": ["create"],
+        "resourceslices.resource.k8s.io": _FOLLOW,
+    },
 }
 # The stock scheduler shares a pod, and so an account, with `control`.
 _SCHEDULER_ROLES = ("system:kube-scheduler", "system:volume-scheduler")
+_EVERY_USER = {"apiGroup": _GROUP, "kind": "Group", "name": "system:authenticated"}
+
+
+def _rule(resource: str, verbs: list[str], only: str | None = None) -> Object:
+    """`resource` is as kubectl writes it: `leases.coordination.k8s.io`."""
+    name, _, group = resource.partition(".")
+    named = {"resourceNames": [only]} if only else {}
+    return {"apiGroups": [group], "resources": [name], "verbs": verbs, **named}
+
+
 _LEASE_RULES = [
-    {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], **rule}
-    for rule in ({"verbs": ["create"]}, {"verbs": ["get", "update"], "resourceNames": [SCHEDULER]})
+    _rule("leases.coordination.k8s.io", ["create"]),
+    _rule("leases.coordination.k8s.io", ["get", "update"], SCHEDULER),
 ]
 
 
-def accounts(namespace: str) -> list[Object]:
+def accounts(namespace: str, plugin_config_map: tuple[str, str] | None = None) -> list[Object]:
     objects = [_object("v1", "Namespace", namespace)]
     for account, verbs in _VERBS.items():
-        rules = [{"apiGroups": [""], "resources": [r], "verbs": v} for r, v in verbs.items()]
+        rules = [_rule(resource, allowed) for resource, allowed in verbs.items()]
         objects += [
             _object("v1", "ServiceAccount", account, namespace),
             _object(f"{_GROUP}/v1", "ClusterRole", account) | {"rules": rules},
-            _binding(account, "ClusterRole", account, account, namespace),
+            _binding(account, account, _account(account, namespace)),
         ]
     for role in _SCHEDULER_ROLES:
         name = f"aliquot-{role.removeprefix('system:')}"
-        objects.append(_binding(name, "ClusterRole", role, CONTROL, namespace))
-    return [
-        *objects,
-        _object(f"{_GROUP}/v1", "Role", CONTROL, namespace) | {"rules": _LEASE_RULES},
-        _binding(CONTROL, "Role", CONTROL, CONTROL, namespace),
+        objects.append(_binding(name, role, _account(CONTROL, namespace)))
+    own_rules = [*_LEASE_RULES, _rule("configmaps", ["patch"], CONFIG_MAP)]
+    objects += [
+        _object("v1", "ConfigMap", CONFIG_MAP, namespace),
+        *_role(CONTROL, namespace, own_rules, _account(CONTROL, namespace)),
+        *_role(CONFIG_MAP, namespace, [_rule("configmaps", ["get"], CONFIG_MAP)], _EVERY_USER),
     ]
+    if plugin_config_map:
+        where, name = plugin_config_map
+        rules = [_rule("configmaps", _FOLLOW, name)]
+        objects += _role(AGENT, where, rules, _account(AGENT, namespace))
+    return objects
 
 
 def _object(api_version: str, kind: str, name: str, namespace: str | None = None) -> Object:
@@ -52,10 +75,18 @@ def _object(api_version: str, kind: str, name: str, namespace: str | None = None
     return {"apiVersion": api_version, "kind": kind, "metadata": metadata}
 
 
-def _binding(name: str, kind: str, role: str, account: str, namespace: str) -> Object:
-    return _object(
-        f"{_GROUP}/v1", f"{kind}Binding", name, namespace if kind == "Role" else None
-    ) | {
+def _account(name: str, namespace: str) -> Object:
+    return {"kind": "ServiceAccount", "name": name, "namespace": namespace}
+
+
+def _role(name: str, namespace: str, rules: list[Object], subject: Object) -> list[Object]:
+    role = _object(f"{_GROUP}/v1", "Role", name, namespace) | {"rules": rules}
+    return [role, _binding(name, name, subject, namespace)]
+
+
+def _binding(name: str, role: str, subject: Object, namespace: str | None = None) -> Object:
+    kind = "Role" if namespace else "ClusterRole"
+    return _object(f"{_GROUP}/v1", f"{kind}Binding", name, namespace) | {
         "roleRef": {"apiGroup": _GROUP, "kind": kind, "name": role},
-        "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": namespace}],
+        "subjects": [subject],
     }

@@ -3,48 +3,46 @@
 It fails closed, so whatever these conditions let through cannot be created while it is down.
 """
 
-import json
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-from aliquot.admission.forms import vendor_forms
+from aliquot.admission import bypass
+from aliquot.admission.forms import FOREIGN_PREFIXES, served_forms
+from aliquot.admission.forms.native import NATIVE
 from aliquot.admission.kinds import KINDS, POD, Kind
-from aliquot.model import names
+from aliquot.control.manifests.cel import PodText, any_of, is_one_of, starts_with, text
+from aliquot.control.webhook import FORGERY_PATH, PATH
+from aliquot.model import keys, names
 from aliquot.model.config import Config
 
 Object = dict[str, Any]
 
+_ADVICE_SECONDS = 2
 
-def webhook_configuration(config: Config, client_config: Object) -> Object:
-    vendor_keys = [key for form in vendor_forms(config) for key in form.keys]
-    # Each is a condition on the key `k` of the resource list `m`.
-    native = f"k.startsWith('{names.PREFIX}')"
-    seat = f"k == '{names.SEAT}'"
-    vendor = f"(k in {json.dumps(vendor_keys)} && string(m[k]) != '0')"
 
-    everywhere = [_not_exempt(config)]
-    if config.scope == "all":
-        scopes = {"gpu": ([native, vendor], everywhere)}
-    else:
-        scopes = {
-            "native": ([native], [*everywhere, _managed("NotIn")]),
-            "managed": ([native, vendor], [*everywhere, _managed("In")]),
-        }
+class _Entry(NamedTuple):
+    name: str
+    matches: Callable[[PodText], str]  # a new pod, or a new or changed template
+    namespaces: list[Object]
+    path: str = PATH
+    settings: Object = {"failurePolicy": "Fail", "reinvocationPolicy": "IfNeeded"}
+    also_on_pod_update: bool = False
+
+
+def webhook_configuration(config: Config, client_config: Callable[[str], Object]) -> Object:
+    """`client_config` gives the way to one of the webhook's paths."""
     webhooks = [
         {
-            "name": f"{scope}.{group}.aliquot.dev",
+            "name": f"{entry.name}.{group}.aliquot.dev",
             "admissionReviewVersions": ["v1"],
-            "clientConfig": client_config,
-            "failurePolicy": "Fail",
+            "clientConfig": client_config(entry.path),
             "sideEffects": "None",
-            "reinvocationPolicy": "IfNeeded",
-            "namespaceSelector": {"matchExpressions": selector},
+            **entry.settings,
+            "namespaceSelector": {"matchExpressions": entry.namespaces},
             "rules": [_rule(kind) for kind in kinds],
-            "matchConditions": [
-                {"name": "wants-a-gpu", "expression": _match(kinds[0], keys, seat)}
-            ],
+            "matchConditions": [{"name": "concerns-a-gpu", "expression": _match(kinds[0], entry)}],
         }
-        for scope, (keys, selector) in scopes.items()
+        for entry in _entries(config)
         for group, kinds in _kinds_by_shape().items()
     ]
     return {
@@ -55,6 +53,62 @@ def webhook_configuration(config: Config, client_config: Object) -> Object:
     }
 
 
+def _entries(config: Config) -> list[_Entry]:
+    """In the order of their calls. Only the first is never shown our own rewrite."""
+    in_scope = namespaces_in_scope(config)
+    once = {"failurePolicy": "Fail", "reinvocationPolicy": "Never"}
+    # A pod that only gets a warning must not wait for us.
+    advice = {"failurePolicy": "Ignore", "timeoutSeconds": _ADVICE_SECONDS}
+    entries = [
+        _Entry("origin", _has_our_marks, [], FORGERY_PATH, once),
+        _Entry("gpu", lambda pod: _wants_a_gpu(pod, config), in_scope, also_on_pod_update=True),
+        _Entry("advice", lambda pod: _needs_advice(pod, config), in_scope, settings=advice),
+    ]
+    if config.scope == "labelled":
+        others = [_not_exempt(config), _managed("NotIn")]
+        entries.append(_Entry("native", _uses_native_form, others, also_on_pod_update=True))
+    return entries
+
+
+def namespaces_in_scope(config: Config) -> list[Object]:
+    return [_not_exempt(config), *[_managed("In")] * (config.scope == "labelled")]
+
+
+def _has_our_marks(pod: PodText) -> str:
+    marks = (names.REQUEST_ANNOTATION, names.ASSIGNMENT_ANNOTATION)
+    return any_of(pod.has_annotation(is_one_of(marks)), pod.has_key(is_one_of([names.SEAT])))
+
+
+def _uses_native_form(pod: PodText) -> str:
+    return pod.has_key(any_of(starts_with([names.PREFIX]), is_one_of([names.SEAT])))
+
+
+def _wants_a_gpu(pod: PodText, config: Config) -> str:
+    forms = [form for form in served_forms(config) if form is not NATIVE]
+    vendors = any_of(
+        is_one_of(key for form in forms for key in form.keys),
+        starts_with(form.prefix for form in forms if form.prefix),
+    )
+    return any_of(
+        _uses_native_form(pod),
+        pod.has_key(f"{vendors} && string(m[k]) != '0'"),
+        pod.has_annotation(is_one_of(key for form in forms for key in form.annotations)),
+        *pod.bypasses().values(),
+    )
+
+
+def _needs_advice(pod: PodText, config: Config) -> str:
+    """Keys that are served, or left alone on purpose, have been through the entry before."""
+    unserved = f"{starts_with(keys.FAMILIES + FOREIGN_PREFIXES)} && string(m[k]) != '0'"
+    if config.nvidia_gpu == "ignore":
+        unserved += f" && !{starts_with([keys.NVIDIA_PREFIX])}"
+    return any_of(
+        pod.has_key(f"{unserved} && k != {text(names.SEAT)}"),
+        pod.has_variable(f"v.name == {text(bypass.BELIEVED_LIMIT)}"),
+        f"{pod.root}.?spec.?resourceClaims.orValue([]).size() > 0",
+    )
+
+
 def _kinds_by_shape() -> dict[str, list[Kind]]:
     groups: dict[str, list[Kind]] = {}
     for kind in KINDS.values():
@@ -63,23 +117,27 @@ def _kinds_by_shape() -> dict[str, list[Kind]]:
     return groups
 
 
-def _match(kind: Kind, keys: list[str], seat: str) -> str:
+def _match(kind: Kind, entry: _Entry) -> str:
     """Scaling, labelling and removing a finalizer change no request, and need no webhook."""
-    new, old = (".".join((root, *map(str, kind.pod_path))) for root in ("object", "oldObject"))
-    on_create = _has_key(new, [*keys, seat])
-    if kind is POD:
-        was_ours = f"'{names.REQUEST_ANNOTATION}' in {old}.metadata.?annotations.orValue({{}})"
-        return f"oldObject == null ? {on_create} : ({was_ours} && {_has_key(new, keys)})"
-    return f"(oldObject == null || {new} != {old}) && {on_create}"
+    new, old = (PodText(".".join((r, *map(str, kind.pod_path)))) for r in ("object", "oldObject"))
+    if kind is not POD:
+        return f"(oldObject == null || {new.root} != {old.root}) && {entry.matches(new)}"
+    on_update = _was_applied_again(new, old) if entry.also_on_pod_update else "false"
+    return f"oldObject == null ? {entry.matches(new)} : {on_update}"
 
 
-def _has_key(pod: str, conditions: Iterable[str]) -> str:
-    containers = " + ".join(
-        f"{pod}.?spec.?{field}.orValue([])" for field in ("containers", "initContainers")
+def _was_applied_again(new: PodText, old: PodText) -> str:
+    """A bare pod's manifest brings back what our rewrite had changed."""
+    was_ours = old.has_annotation(is_one_of([names.REQUEST_ANNOTATION]))
+    has_gpu_key = new.has_key(
+        f"{starts_with((*keys.FAMILIES, keys.HAMI_PRIORITY, names.PREFIX))} "
+        f"&& k != {text(names.SEAT)}"
     )
-    sections = ", ".join(f"c.?resources.?{part}.orValue({{}})" for part in ("limits", "requests"))
-    either = " || ".join(conditions)
-    return f"({containers}).exists(c, [{sections}].exists(m, m.exists(k, {either})))"
+    left_us = f"{new.root}.spec.schedulerName != {text(names.SCHEDULER)}"
+    shows_devices = (pod.bypasses()[bypass.VISIBLE_DEVICES] for pod in (new, old))
+    return any_of(
+        f"{was_ours} && {any_of(has_gpu_key, left_us)}", "{} && !{}".format(*shows_devices)
+    )
 
 
 def _rule(kind: Kind) -> Object:

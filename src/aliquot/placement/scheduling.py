@@ -7,11 +7,9 @@ from typing import Any, Literal
 from msgspec import field
 
 from aliquot.model.config import Toleration
-from aliquot.model.errors import BadInputError, FieldError
+from aliquot.model.node import FITTED_RESOURCES, Node, Taint
 from aliquot.model.podspec import Pod, View, field_at
-from aliquot.model.quantity import parse_quantity
 from aliquot.model.validation import convert
-from aliquot.offline.cluster_file import Node, Taint
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _UNMODELLED = (
@@ -20,7 +18,6 @@ _UNMODELLED = (
     ("affinity", "nodeAffinity", "preferredDuringSchedulingIgnoredDuringExecution"),
     ("topologySpreadConstraints",),
     ("schedulingGates",),
-    ("resourceClaims",),
     ("priorityClassName",),
     ("runtimeClassName",),
     ("resources",),
@@ -83,7 +80,7 @@ class Constraints:
         self._raw = pod["spec"]
         self._spec = convert(pod, _Template).spec
         self._pod = convert(pod, Pod)
-        self.demand = {resource: self._peak(resource) for resource in ("cpu", "memory")}
+        self.demand = {resource: self._pod.demand(resource) for resource in FITTED_RESOURCES}
 
     def why_not_selected(self, node: Node) -> str | None:
         """Completes the sentence "N nodes: ..."."""
@@ -121,18 +118,6 @@ class Constraints:
             and (toleration.operator == "Exists" or toleration.value == taint.value)
             for toleration in self._spec.tolerations
         )
-
-    def _peak(self, resource: str) -> Fraction:
-        running = peak = Fraction(0)
-        for container, role, path in self._pod.members():
-            section = "requests" if resource in container.resources.requests else "limits"
-            try:
-                amount = parse_quantity(getattr(container.resources, section).get(resource, 0))
-            except BadInputError as error:
-                raise FieldError((*path, "resources", section, resource), str(error)) from error
-            peak = max(peak, running + amount)
-            running += amount if role != "init" else 0
-        return peak
 
 
 def _any_has(entries: object, key: str) -> bool:

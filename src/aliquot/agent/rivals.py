@@ -1,0 +1,100 @@
+"""Cards that another device plugin or a DRA driver offers, or has given to a pod still running."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterable, Mapping, Set
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import structs
+
+from aliquot.agent.checkpoint import OtherPlugins, read_other_plugins
+from aliquot.kube.client import Client, Object, Selection, field_value
+from aliquot.kube.informer import Informer
+from aliquot.kube.objects import LivePod
+from aliquot.model.errors import FormatError
+from aliquot.model.inventory import Gpu, Inventory
+from aliquot.model.podspec import field_at
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.5
+DRA_DRIVER = "gpu.nvidia.com"
+_UUID_LENGTH = 40
+
+
+class _ResourceSlice(NamedTuple):
+    key: str
+    uuids: frozenset[str]
+
+
+class Rivals:
+    def __init__(self, client: Client, node: str, plugin_folder: Path) -> None:
+        self.on_change: Callable[[], None] = lambda: None
+        self._folder = plugin_folder
+        self._plugins = OtherPlugins({}, [])
+        fields = f"spec.nodeName={field_value(node)},spec.driver={DRA_DRIVER}"
+        selection = Selection("resourceslices", fields, api="/apis/resource.k8s.io/v1")
+        self._slices = Informer(
+            client, selection, _resource_slice, lambda *_: self.on_change(), may_be_absent=True
+        )
+
+    async def sync(self) -> None:
+        self._look()
+        await self._slices.sync()
+
+    async def follow_dra(self) -> None:
+        await self._slices.run()
+
+    async def follow_kubelet(self) -> None:
+        while True:
+            await asyncio.sleep(POLL_SECONDS)
+            self._look()
+
+    def _look(self) -> None:
+        try:
+            before, self._plugins = self._plugins, read_other_plugins(self._folder)
+        except (FormatError, OSError):
+            return  # The hand-off reads the same file, and reports this.
+        if before != self._plugins:
+            self.on_change()
+
+    def applied_to(
+        self, inventory: Inventory, withdrawn: Set[str], pods: Mapping[str, LivePod]
+    ) -> Inventory:
+        """`withdrawn` are the names of which the node has none left. The kubelet's own record of
+        a plugin outlasts it by five minutes."""
+        offers = {
+            f"another plugin offers it as {resource}": ids
+            for resource, ids in self._plugins.offered.items()
+            if resource not in withdrawn
+        }
+        published = (uuid for found in self._slices.items.values() for uuid in found.uuids)
+        offers["NVIDIA's DRA driver offers it"] = frozenset(published)
+        holders = [
+            (f"{pod.namespace}/{pod.name}", named_gpus(given.ids, inventory))
+            for given in self._plugins.given
+            if (pod := pods.get(given.pod_uid)) and not pod.finished
+        ]
+        reasons = {uuid: why for why, ids in offers.items() for uuid in named_gpus(ids, inventory)}
+
+        def judged(gpu: Gpu) -> Gpu:
+            held_by = tuple(sorted({name for name, uuids in holders if gpu.uuid in uuids}))
+            held = "a pod that got it from another plugin still runs" if held_by else None
+            withheld = gpu.withheld or reasons.get(gpu.uuid) or held
+            return structs.replace(gpu, withheld=withheld, held_by=held_by)
+
+        return structs.replace(inventory, gpus=tuple(map(judged, inventory.gpus)))
+
+
+def named_gpus(device_ids: Iterable[str], inventory: Inventory) -> set[str]:
+    """Most plugins' ids begin with a UUID. Any other id may mean any card."""
+    ours = {gpu.uuid for gpu in inventory.gpus}
+    named = {device_id[:_UUID_LENGTH] for device_id in device_ids}
+    return named if named <= ours else ours
+
+
+def _resource_slice(raw: Object) -> _ResourceSlice:
+    devices = raw["spec"].get("devices", ())
+    uuids = (field_at(device, ("attributes", "uuid", "string")) or "" for device in devices)
+    return _ResourceSlice(raw["metadata"]["name"], frozenset(uuids))

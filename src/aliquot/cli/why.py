@@ -1,0 +1,42 @@
+import asyncio
+from argparse import Namespace
+
+from aliquot.cli.options import (
+    Parser,
+    add_cluster,
+    add_namespace,
+    add_output,
+    add_own_namespace,
+    explained,
+)
+from aliquot.cli.output import print_notes, print_report
+from aliquot.kube.kubeconfig import ClusterChoice
+from aliquot.views.why.facts import gather, parse_target
+from aliquot.views.why.report import FINDINGS, why_report
+from aliquot.views.why.text import why_text
+
+EXAMPLE = "aliquot why deployment/inference -n shop"
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.add_argument(
+        "target",
+        type=explained(parse_target),
+        metavar="POD",
+        help="or deployment/NAME, job/NAME...",
+    )
+    add_cluster(parser)
+    add_namespace(parser, "as for kubectl")
+    add_own_namespace(parser)
+    add_output(parser)
+
+
+def run(options: Namespace) -> int:
+    cluster = ClusterChoice(options.kubeconfig, options.context)
+    facts = asyncio.run(
+        gather(cluster, options.target, options.namespace, options.aliquot_namespace)
+    )
+    print_notes(facts.cluster.notes if facts.cluster else ())
+    report = why_report(facts)
+    print_report(report, options.output, why_text)
+    return int(any(pod["state"] in FINDINGS for pod in report["pods"]))

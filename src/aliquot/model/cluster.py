@@ -1,0 +1,27 @@
+"""A cluster at one moment, whether from a file or from its API."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from aliquot.model.assignment import Assignment
+from aliquot.model.config import Config
+from aliquot.model.node import Node
+from aliquot.model.quota import Claim, Quota
+
+
+class Booking(NamedTuple):
+    claim: Claim
+    name: str
+    node: str
+    assignment: Assignment | None
+
+
+class Cluster(NamedTuple):
+    """A node's capacity is what its pods have left."""
+
+    config: Config
+    nodes: Sequence[Node]
+    notes: Sequence[str] = ()
+    bookings: Sequence[Booking] = ()
+    quotas: Sequence[Quota] = ()
+    namespace_labels: Mapping[str, Mapping[str, str]] = {}

@@ -1,0 +1,141 @@
+"""A ResourceQuota, and what decides whether it covers a pod."""
+
+from fractions import Fraction
+from typing import Any, Literal, NamedTuple
+
+from msgspec import field
+
+from aliquot.model.errors import BadInputError, FieldError, FieldPath
+from aliquot.model.keys import FAMILIES
+from aliquot.model.names import PREFIX, SEAT
+from aliquot.model.podspec import Metadata, View, field_at
+from aliquot.model.quantity import parse_quantity
+from aliquot.model.request import Request
+from aliquot.model.validation import convert
+
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+
+
+class Traits(NamedTuple):
+    scopes: frozenset[str] = frozenset({"NotTerminating", "BestEffort"})
+    priority_class: str = ""
+
+
+class Claim(NamedTuple):
+    """A pod, as far as placing it is concerned."""
+
+    key: str
+    namespace: str
+    request: Request | None
+    traits: Traits = Traits()
+
+
+class Scope(View, kw_only=True):
+    scope_name: str
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"] = "Exists"
+    values: list[str] = []
+
+    def covers(self, traits: Traits) -> bool:
+        if self.scope_name != "PriorityClass":
+            return self.scope_name in traits.scopes
+        if self.operator in ("In", "NotIn"):
+            return (traits.priority_class in self.values) == (self.operator == "In")
+        return bool(traits.priority_class) == (self.operator == "Exists")
+
+
+class Limit(NamedTuple):
+    key: str  # as the quota spells it
+    resource: str
+    hard: Fraction
+    counted_by_kubernetes: Fraction  # for pods that are not ours, and so still have the key
+
+
+class Quota(NamedTuple):
+    namespace: str
+    name: str
+    limits: tuple[Limit, ...]  # only those on GPUs
+    scopes: tuple[Scope, ...] = ()
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    def covers(self, traits: Traits) -> bool:
+        return all(scope.covers(traits) for scope in self.scopes)
+
+
+class _Selector(View, kw_only=True):
+    match_expressions: list[Scope] = []
+
+
+class _Spec(View, kw_only=True):
+    hard: dict[str, Any] = {}
+    scopes: list[str] = []
+    scope_selector: _Selector = field(default_factory=_Selector)
+
+
+class _Status(View, kw_only=True):
+    used: dict[str, Any] = {}
+
+
+class _ResourceQuota(View, kw_only=True):
+    metadata: Metadata = field(default_factory=Metadata)
+    spec: _Spec = field(default_factory=_Spec)
+    status: _Status = field(default_factory=_Status)
+
+
+def parse_quota(raw: object, default_namespace: str = "") -> Quota:
+    quota = convert(raw, _ResourceQuota)
+    limits = []
+    for key, hard in sorted(quota.spec.hard.items()):
+        resource = key.removeprefix("requests.").removeprefix("limits.")
+        # Kubernetes passes over a vendor's key that has neither prefix, so it never held.
+        is_vendors = resource != key and resource != SEAT and resource.startswith(FAMILIES)
+        if is_vendors or resource.startswith(PREFIX):
+            counted = f"requests.{resource}"
+            used = _amount(quota.status.used.get(counted, 0), ("status", "used", counted))
+            limits.append(Limit(key, resource, _amount(hard, ("spec", "hard", key)), used))
+    scopes = [Scope(scope_name=name) for name in quota.spec.scopes]
+    return Quota(
+        quota.metadata.namespace or default_namespace,
+        quota.metadata.name,
+        tuple(limits),
+        (*scopes, *quota.spec.scope_selector.match_expressions),
+    )
+
+
+def _amount(value: object, path: FieldPath) -> Fraction:
+    try:
+        return parse_quantity(value)
+    except BadInputError as error:
+        raise FieldError(path, str(error)) from error
+
+
+def traits_of(spec: dict[str, Any]) -> Traits:
+    """From a pod's `spec`."""
+    holders = [spec, *spec.get("containers", ()), *spec.get("initContainers", ())]
+    guaranteed = any(
+        field_at(holder, ("resources", section, resource)) not in (None, 0, "0")
+        for holder in holders
+        for section in ("requests", "limits")
+        for resource in ("cpu", "memory")
+    )
+    scopes = {
+        "Terminating" if "activeDeadlineSeconds" in spec else "NotTerminating",
+        "NotBestEffort" if guaranteed else "BestEffort",
+    }
+    if _reaches_other_namespaces(spec):
+        scopes.add("CrossNamespacePodAffinity")
+    return Traits(frozenset(scopes), str(spec.get("priorityClassName", "")))
+
+
+def _reaches_other_namespaces(spec: dict[str, Any]) -> bool:
+    for kind in ("podAffinity", "podAntiAffinity"):
+        for strength, inner in ((_REQUIRED, ()), (_PREFERRED, ("podAffinityTerm",))):
+            terms = field_at(spec, ("affinity", kind, strength))
+            for term in terms if isinstance(terms, list) else ():
+                selector = field_at(term, (*inner, "namespaceSelector"))
+                if selector is not None or field_at(term, (*inner, "namespaces")):
+                    return True
+    return False

@@ -1,0 +1,94 @@
+"""Which cards a container accepts, and what it would get of each."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from aliquot.model.assignment import Slice
+from aliquot.model.inventory import Gpu
+from aliquot.model.quantity import SMALLEST_SLICE_MIB
+from aliquot.model.request import Ask, Choice, ContainerRequest, names_model
+
+
+class Condition(NamedTuple):
+    holds: Callable[[Gpu], bool]
+    lack: str
+
+
+def conditions(ask: Ask, choice: Choice) -> Iterator[Condition]:
+    """What a card must be, however empty it is."""
+    if choice.mig:
+        yield Condition(
+            lambda gpu: gpu.mig is not None,
+            "there is no MIG instance, and aliquot does not reconfigure MIG",
+        )
+    elif not ask.offer:
+        yield Condition(
+            lambda gpu: gpu.mig is None,
+            "there are only MIG instances, which need their name or nvidia.com/vgpu-mode: mig",
+        )
+    if ask.offer:
+        yield Condition(
+            lambda gpu: gpu.offer.resource == ask.offer, "there is none under that name"
+        )
+    if ask.offer and ask.gpus > 1:
+        yield Condition(
+            lambda gpu: not gpu.offer.only_one,
+            "failRequestsGreaterThanOne gives a container only one slice",
+        )
+    if choice.models:
+        yield Condition(
+            lambda gpu: any(names_model(name, gpu.model) for name in choice.models),
+            f"no card matches use-gputype {','.join(choice.models)}",
+        )
+    if choice.not_models:
+        yield Condition(
+            lambda gpu: not any(names_model(name, gpu.model) for name in choice.not_models),
+            f"every card matches nouse-gputype {','.join(choice.not_models)}",
+        )
+    if choice.uuids:
+        yield Condition(
+            lambda gpu: gpu.uuid in choice.uuids,
+            f"no card is in use-gpuuuid {','.join(choice.uuids)}",
+        )
+    if choice.not_uuids:
+        yield Condition(
+            lambda gpu: gpu.uuid not in choice.not_uuids,
+            f"every card is in nouse-gpuuuid {','.join(choice.not_uuids)}",
+        )
+
+
+def needed_mib(ask: Ask, gpu: Gpu) -> int:
+    """The least that the card must have. Of a MIG instance, a percentage means one of its card."""
+    if ask.offer:
+        return gpu.share_mib
+    return ask.memory_on(gpu.card_mib) if ask.is_sized else gpu.usable_mib
+
+
+def slice_of(wanted: ContainerRequest, gpu: Gpu, replicas: int = 1) -> Slice | None:
+    """None if even the empty card could not give it."""
+    ask = wanted.ask
+    memory_mib, compute = needed_mib(ask, gpu) * replicas, ask.compute_percent
+    if not SMALLEST_SLICE_MIB <= memory_mib <= gpu.usable_mib:
+        return None
+    if ask.offer and gpu.offer.mps:
+        compute = 100 // gpu.offer.replicas * replicas
+    whole = _takes_all(ask, gpu, memory_mib)
+    return Slice(
+        container=wanted.name,
+        role=wanted.role,
+        uuid=gpu.uuid,
+        memory_mib=gpu.usable_mib if whole else memory_mib,
+        compute_percent=None if whole else compute,
+        whole=whole,
+        enforced=wanted.enforced or whole,
+        schedule_only=wanted.schedule_only,
+        card_mib=gpu.card_mib,
+    )
+
+
+def _takes_all(ask: Ask, gpu: Gpu, memory_mib: int) -> bool:
+    if ask.offer:
+        return gpu.offer.replicas == 1
+    if ask.takes_card == "when-full":
+        return gpu.usable_mib - memory_mib < SMALLEST_SLICE_MIB
+    return ask.takes_card == "always" or not ask.is_sized

@@ -1,0 +1,121 @@
+"""What a pod counts for under each key that a ResourceQuota can limit."""
+
+from collections.abc import Callable, Iterable
+from fractions import Fraction
+from typing import NamedTuple
+
+from aliquot.model import keys
+from aliquot.model.assignment import Assignment, Slice
+from aliquot.model.config import Config
+from aliquot.model.quantity import LARGEST_SLICE_MIB, MIB
+from aliquot.model.quota import Quota
+from aliquot.model.request import ContainerRequest, Request, peak
+
+Measure = Callable[[Slice], Fraction]
+
+
+def _memory(piece: Slice) -> Fraction:
+    return Fraction(piece.memory_mib)
+
+
+def _part_of_card(piece: Slice) -> Fraction:
+    return Fraction(piece.memory_mib, piece.card_mib or piece.memory_mib)
+
+
+def _memory_percent(piece: Slice) -> Fraction:
+    return 100 * _part_of_card(piece)
+
+
+def _compute(piece: Slice) -> Fraction:
+    return _memory_percent(piece) if piece.whole else Fraction(piece.compute_percent or 0)
+
+
+class _Meter(NamedTuple):
+    forms: tuple[str, ...]  # whose key this is
+    measure: Measure | None = None  # None counts GPUs
+    unit: str = ""
+
+
+_NVIDIA = ("nvidia", "hami", "offer")
+_ALIYUN = ("aliyun-gib", "aliyun-mib")
+_METERS = {
+    keys.MEMORY: _Meter((), _memory, " MiB"),
+    keys.COMPUTE: _Meter((), _compute, "%"),
+    keys.GPUS: _Meter((), lambda piece: Fraction(1)),
+    keys.NVIDIA_GPU: _Meter(_NVIDIA),
+    keys.HAMI_MEMORY: _Meter(_NVIDIA, _memory, " MiB"),
+    keys.HAMI_MEMORY_PERCENT: _Meter(_NVIDIA, _memory_percent, "%"),
+    keys.HAMI_COMPUTE: _Meter(_NVIDIA, _compute, "%"),
+    keys.VOLCANO_GPUS: _Meter(("volcano",)),
+    keys.VOLCANO_MEMORY: _Meter(("volcano",), _memory, " MiB"),
+    keys.VOLCANO_MEMORY_PERCENT: _Meter(("volcano",), _memory_percent, "%"),
+    keys.VOLCANO_COMPUTE: _Meter(("volcano",), _compute, "%"),
+    keys.HUAWEI_MEMORY: _Meter(("huawei",), _memory, " MiB"),
+    keys.HUAWEI_COMPUTE: _Meter(("huawei",), _compute, "%"),
+    keys.ALIYUN_MEMORY: _Meter(_ALIYUN, _memory, " MiB"),
+    keys.ALIYUN_COMPUTE: _Meter(_ALIYUN, _compute, "%"),
+}
+_BY_NAME_ALONE = _Meter(())
+
+
+def is_metered(resource: str) -> bool:
+    return resource in _METERS or keys.is_offer(resource)
+
+
+def unit_of(resource: str) -> str:
+    return _METERS.get(resource, _BY_NAME_ALONE).unit
+
+
+def in_our_unit(resource: str, amount: Fraction, config: Config) -> Fraction:
+    """From a quota's own figure. Memory becomes MiB."""
+    if resource == keys.HUAWEI_MEMORY:
+        return amount * keys.HUAWEI_UNIT_MIB
+    if resource == keys.ALIYUN_MEMORY:
+        return amount * keys.ALIYUN_UNIT_MIB[config.aliyun_memory_unit]
+    is_bytes = unit_of(resource) == " MiB" and amount > 8 * LARGEST_SLICE_MIB - 1
+    return amount / MIB if resource == keys.MEMORY or is_bytes else amount
+
+
+def charge(resource: str, quota: Quota, request: Request | None, given: Assignment) -> Fraction:
+    meter = _METERS.get(resource, _BY_NAME_ALONE)
+    if request is None:
+        return _booked(given.slices, meter.measure or _part_of_card) * (resource in _METERS)
+    counted = [each for each in request.containers if _counts(each, resource, quota)]
+    if meter.measure is None:
+        return peak((each.role, _gpus(each, resource, given)) for each in counted)
+    names = {each.name for each in counted}
+    return _booked((piece for piece in given.slices if piece.container in names), meter.measure)
+
+
+def _is_own(wanted: ContainerRequest, resource: str) -> bool:
+    if wanted.ask.offer not in ("", keys.NVIDIA_GPU):
+        return wanted.ask.offer == resource
+    return wanted.form in _METERS.get(resource, _BY_NAME_ALONE).forms
+
+
+def _counts(wanted: ContainerRequest, resource: str, quota: Quota) -> bool:
+    """A vendor's key also counts other forms, or changing syntax would be a way out of it. But a
+    quota that has a key for that other form has spoken for it, and NVIDIA's names stay apart."""
+    if resource in (keys.MEMORY, keys.COMPUTE, keys.GPUS) or _is_own(wanted, resource):
+        return True
+    if resource not in _METERS or wanted.ask.offer not in ("", keys.NVIDIA_GPU):
+        return False
+    listed = (limit.resource for limit in quota.limits)
+    return not any(other == keys.MEMORY or _is_own(wanted, other) for other in listed)
+
+
+def _gpus(wanted: ContainerRequest, resource: str, given: Assignment) -> Fraction:
+    """The number that the pod wrote under this key, or else its parts of cards."""
+    if not _is_own(wanted, resource):
+        return sum(map(_part_of_card, given.of(wanted.name)), Fraction(0))
+    is_fraction = wanted.ask.memory_thousandths is not None
+    return (is_fraction and wanted.ask.share) or Fraction(wanted.ask.gpus)
+
+
+def _booked(slices: Iterable[Slice], measure: Measure) -> Fraction:
+    """The sum of each card's peak, as in the ledger."""
+    by_card: dict[str, list[Slice]] = {}
+    for piece in slices:
+        by_card.setdefault(piece.uuid, []).append(piece)
+    peaks = (peak((piece.role, measure(piece)) for piece in card) for card in by_card.values())
+    return sum(peaks, Fraction(0))

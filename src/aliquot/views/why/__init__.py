@@ -1,0 +1,1 @@
+"""Why a pod waits, or was ended."""

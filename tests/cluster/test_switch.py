@@ -1,0 +1,89 @@
+"""`nvidiaGpu`, changed under running pods, beside another device plugin."""
+
+import signal
+
+from tests.support.builders import container, env, pod
+from tests.support.commands import eventually
+
+GPUS = {"t4-1": ["Tesla T4:16000"] * 3}
+
+
+def withheld(cluster):
+    return [gpu["withheld"] for gpu in cluster.inspect()["nodes"][0]["gpus"]]
+
+
+def test_old_pods_keep_their_mode_and_why_names_those_in_the_way(cluster):
+    cluster.apply([pod("enforced", nvidia=0.25), pod("whole", nvidia=1)])
+    cluster.wait_running(2)
+    cluster.configure({"nvidiaGpu": "schedule-only"})
+    cluster.apply([pod("enforced", nvidia=0.25), pod("trusted", nvidia=0.25)])
+    eventually(lambda: "never share a node" in cluster.events("trusted"))
+    assert "held by default/enforced\n" in cluster.why("trusted")
+    assert cluster.total_mib("enforced") == [3968]
+    cluster.kubectl("delete", "pod/enforced")
+    cluster.wait_running(2)
+    assert cluster.total_mib("trusted") == cluster.total_mib("whole") == [16000]
+
+    cluster.configure({})
+    cluster.apply(pod("late", nvidia=0.25))
+    eventually(lambda: "held by default/trusted\n" in cluster.why("late"))
+    assert "with 3968 MiB (schedule-only)" in cluster.why("trusted")
+    assert all(
+        s["restartCount"] == 0
+        for p in cluster.wait_running(2)
+        for s in p["status"]["containerStatuses"]
+    )
+
+
+def test_a_card_of_another_plugin_is_not_sold_until_its_last_pod_has_gone(cluster):
+    cluster.configure({"nvidiaGpu": "ignore"})
+    plugin = cluster.start_other_plugin("t4-1", "nvidia.com/gpu", replicas=1)
+    eventually(
+        lambda: withheld(cluster) == ["another plugin offers it as nvidia.com/gpu", None, None]
+    )
+    cluster.apply([pod("theirs", nvidia=1), pod("ours", gpus=2)])
+    cluster.wait_running(2)
+    assert cluster.get("pod/theirs")["spec"]["schedulerName"] == "default-scheduler"
+    seen = "".join(cluster.execute(name, "nvidia-smi", "-L").stdout for name in ("theirs", "ours"))
+    assert len({line.split("UUID")[1] for line in seen.splitlines()}) == 3
+
+    plugin.stop(signal.SIGKILL)
+    cluster.configure({})
+    cluster.apply(pod("next", nvidia=1))
+    eventually(lambda: "still runs" in withheld(cluster)[0])
+    assert "held by default/ours, default/theirs\n" in cluster.why("next")
+    cluster.kubectl("delete", "pod/theirs")
+    eventually(lambda: cluster.get("pod/next")["status"]["phase"] == "Running")
+
+
+def test_a_card_of_nvidias_dra_driver_is_not_sold(cluster):
+    uuid = cluster.inspect()["nodes"][0]["gpus"][1]["uuid"]
+    spec = {
+        "driver": "gpu.nvidia.com",
+        "nodeName": "t4-1",
+        "pool": {"name": "t4-1", "generation": 1, "resourceSliceCount": 1},
+        "devices": [{"name": "gpu-1", "attributes": {"uuid": {"string": uuid}}}],
+    }
+    head = {"apiVersion": "resource.k8s.io/v1", "kind": "ResourceSlice", "metadata": {"name": "s"}}
+    cluster.apply(head | {"spec": spec})
+    eventually(lambda: withheld(cluster) == [None, "NVIDIA's DRA driver offers it", None])
+    cluster.kubectl("delete", "resourceslice/s")
+    eventually(lambda: withheld(cluster) == [None] * 3)
+
+
+def test_the_ways_around_stay_closed_without_the_webhook(cluster):
+    cluster.kubectl("delete", "mutatingwebhookconfiguration/aliquot")
+    mount = {"volumeMounts": [{"name": "v", "mountPath": "/var/run/nvidia-container-devices/all"}]}
+    cases = [
+        pod("p", container(extra=env(NVIDIA_VISIBLE_DEVICES="all"))),
+        pod("p", container(extra=env(NVIDIA_GPU_MEMORY_LIMIT="1"))),
+        pod("p", container(extra=mount), spec={"volumes": [{"name": "v", "emptyDir": {}}]}),
+        pod(metadata={"annotations": {"cdi.k8s.io/a": "nvidia.com/gpu=all"}}),
+    ]
+    for manifest in cases:
+        eventually(
+            lambda m=manifest: "ValidatingAdmissionPolicy" in cluster.apply(m, check=False).stderr
+        )
+        cluster.apply(manifest, "--dry-run=server", "-n", "kube-system")
+    cluster.apply(pod("p", container(extra=env(NVIDIA_VISIBLE_DEVICES="void"))), "--dry-run=server")
+    cluster.configure({})
