@@ -33,7 +33,7 @@ format: $(VENV)/.lint
 	$(BIN)/ruff check --fix .
 	@$(BIN)/clang-format -i $(C_SOURCES)
 
-bench: $(LIMITER)
+bench: $(VENV)/.test $(LIMITER)
 	@$(BIN)/python -m benchmarks $(ARGS)
 
 clean:

@@ -9,6 +9,7 @@ from pathlib import Path
 from aliquot.local.sim import create_driver_root, using_driver
 from aliquot.local.sim_cards import parse_card
 from aliquot.views.text import table
+from benchmarks.guard import guard_speed_and_cost
 from benchmarks.limiter import Comparison
 from benchmarks.plan import plan_speed
 from benchmarks.start_up import start_up
@@ -25,6 +26,7 @@ def main(names: list[str]) -> int:
             "peer": comparison.against_the_peer,
             "calls": lambda: (comparison.other_calls(), True),
             "start-up": lambda: start_up(environment),
+            "guard": lambda: guard_speed_and_cost(Path(folder)),
             "plan": lambda: plan_speed(Path(folder)),
         }
         if not set(names) <= benchmarks.keys():

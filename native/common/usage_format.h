@@ -35,7 +35,8 @@ struct usage_account {
     _Atomic uint64_t frees;
     _Atomic uint32_t stamp;
     _Atomic uint32_t tallies[TALLY_COUNT];
-    uint8_t spare[24];
+    _Atomic uint32_t refusals; /* of every process that has had this slot */
+    uint8_t spare[20];
 };
 
 /* A slot counts while somebody holds an OFD lock on its first byte. */

@@ -29,7 +29,7 @@ static bool reserve_when_sure(struct budget budget, uint32_t mib) {
 }
 
 /* A driver that runs short also takes back what the process's pools keep idle. */
-bool reserve(unsigned gpu, uint32_t mib) {
+static bool reserve_by_any_means(unsigned gpu, uint32_t mib) {
     struct budget budget = budget_of(gpu);
     if (reserve_when_sure(budget, mib))
         return true;
@@ -39,6 +39,17 @@ bool reserve(unsigned gpu, uint32_t mib) {
     pools_trim(gpu);
     return reserve_when_sure(budget, mib) ||
            (ledger_await_measurement(slice_ledger(), gpu) && reserve_when_sure(budget, mib));
+}
+
+bool reserve(unsigned gpu, uint32_t mib) {
+    bool reserved = reserve_by_any_means(gpu, mib);
+    if (!reserved)
+        count_refusal(gpu);
+    return reserved;
+}
+
+void count_refusal(unsigned gpu) {
+    own_account(gpu)->refusals++;
 }
 
 bool is_within_limit(unsigned gpu, enum borrowing borrowing) {

@@ -12,6 +12,9 @@ bool try_reserve(unsigned gpu, uint32_t mib);
 /* Before it refuses, it frees what is idle or dead, and lets a due measurement come in. */
 bool reserve(unsigned gpu, uint32_t mib);
 
+/* For the metrics. `reserve` counts its own. */
+void count_refusal(unsigned gpu);
+
 /* Ends a reservation, and holds `kept_mib` in its place, whether or not that is more. */
 void settle(unsigned gpu, enum tally tally, uint32_t reserved_mib, uint32_t kept_mib);
 void release(unsigned gpu, enum tally tally, uint32_t mib);

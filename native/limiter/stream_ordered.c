@@ -89,6 +89,7 @@ static CUresult allocate_from(struct pool *pool, const struct call *call, CUdevi
     finish_stream(call->true_stream);
     pool_trim(pool);
     pool_lose_allocation(pool);
+    count_refusal(made.gpu);
     return CUDA_ERROR_OUT_OF_MEMORY;
 }
 

@@ -33,8 +33,11 @@ static CUresult noting_change(CUresult result) {
 static bool is_overfull(void) {
     CUcontext context;
     unsigned gpu;
-    return slice_enter_current(&context, &gpu) == CUDA_SUCCESS &&
-           !is_within_limit(gpu, ALL_OF_THE_HEADROOM);
+    if (slice_enter_current(&context, &gpu) != CUDA_SUCCESS ||
+        is_within_limit(gpu, ALL_OF_THE_HEADROOM))
+        return false;
+    count_refusal(gpu);
+    return true;
 }
 
 #define LOAD(...) (is_overfull() ? CUDA_ERROR_OUT_OF_MEMORY : noting_change(CALL_CUDA(__VA_ARGS__)))

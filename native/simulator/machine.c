@@ -14,6 +14,14 @@ EXPORT const int aliquot_simulated_driver = 1;
 static struct machine machine;
 static bool found;
 
+static bool open_state(const char *root) {
+    char path[PATH_MAX];
+    void *state = NULL;
+    snprintf(path, sizeof path, "%s" DEVICES "/state", root);
+    map_versioned_file(path, STATE_MAGIC, sizeof *machine.state, true, &state);
+    return (machine.state = state) != NULL;
+}
+
 /* Not the environment: a real driver works under `env -i` too. */
 static bool find_root(char root[FOLDER_SIZE]) {
     Dl_info self;
@@ -25,7 +33,7 @@ static bool find_root(char root[FOLDER_SIZE]) {
         *slash = '\0';
         snprintf(path, sizeof path, "%s" DEVICES "/memory", root);
         if (access(path, F_OK) == 0)
-            return !slots_open(&machine.ledger.slots, path);
+            return !slots_open(&machine.ledger.slots, path) && open_state(root);
     }
     return false;
 }

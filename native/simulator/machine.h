@@ -1,16 +1,17 @@
 /* The simulated cards, shared by every process that loads the driver from one driver root.
  *
- * `dev/aliquot-sim` stands in for /dev/nvidia*: a file for each card, and a ledger of their
- * memory. A container that is given only some of the files sees only those cards. */
+ * `dev/aliquot-sim` stands in for /dev/nvidia*: a file for each card, a ledger of their
+ * memory, and their state. A container that is given only some of the files sees only those cards.
+ */
 #pragma once
 
 #include <stdbool.h>
 
 #include "cuda_api.h"
 #include "ledger.h"
+#include "state.h"
 #include "uuid.h"
 
-#define DRIVER_VERSION "580.95.05"
 #define CUDA_VERSION 13000
 #define COMPUTE_MAJOR 8
 #define COMPUTE_MINOR 0
@@ -42,6 +43,7 @@ struct machine {
     unsigned card_count;
     bool may_monitor_mig; /* NVIDIA's capability to look at a card across its instances */
     struct ledger ledger;
+    struct machine_state *state;
 };
 
 /* NULL if no `dev/aliquot-sim` lies beside any folder above this library. */
@@ -53,6 +55,11 @@ static inline bool is_instance(const struct card *card) {
 
 /* The card of an instance, or the card itself. */
 const struct card *whole_card(const struct machine *machine, const struct card *card);
+
+static inline bool is_lost(const struct machine *machine, const struct card *card) {
+    return machine->state
+        ->lost[is_instance(card) ? (unsigned)card->parent % MAX_GPUS : card->number];
+}
 
 static inline bool is_part_of(const struct card *part, const struct card *card) {
     return card->parent == IN_MIG_MODE ? part->parent == (int)card->number : part == card;

@@ -158,11 +158,12 @@ def test_a_program_that_takes_all_it_is_told_is_free_and_launches_stays_within_i
     """Its module is far larger than the headroom, so only a measurement can have shown it."""
     script = f"""{CUDA}
 import os
-from aliquot.gpu.nvml import ProcessMeter
+from aliquot.gpu.observer import Observer
 _, module = cu.cuModuleLoadData(b".global .b8 table[500000000]; .entry spin() {{}}\\0")
 status, _ = cu.cuMemAlloc(cu.cuMemGetInfo()[1])
 (launched,) = cu.cuLaunchKernel(cu.cuModuleGetFunction(module, b"spin")[1], *[1] * 6, 0, 0, 0, 0)
-print(int(status), int(launched), ProcessMeter()(os.environ["CUDA_VISIBLE_DEVICES"])[os.getpid()])
+figures = Observer().figures(os.environ["CUDA_VISIBLE_DEVICES"])
+print(int(status), int(launched), figures[os.getpid()])
 """
     assert aliquot(*SLICE, *python(script)).stdout == f"0 0 {2304 - HEADROOM_MIB + 14}\n"
 

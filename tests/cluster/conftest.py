@@ -5,9 +5,11 @@ from tests.cluster.sandbox.cluster import running_cluster
 
 @pytest.fixture(scope="module")
 def installed(request, tmp_path_factory):
-    """A cluster with the module's GPUS, and its CONFIG and NVIDIA's PROFILES if it has them."""
+    """A cluster with the module's GPUS, and whichever it has of CONFIG, PROFILES and GUARD_ONLY."""
     folder = tmp_path_factory.mktemp("cluster")
-    settings = (getattr(request.module, name, None) for name in ("CONFIG", "PROFILES"))
+    settings = (
+        getattr(request.module, name, None) for name in ("CONFIG", "PROFILES", "GUARD_ONLY")
+    )
     with running_cluster(folder, request.module.GPUS, *settings) as it:
         yield it
 

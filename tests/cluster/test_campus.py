@@ -188,6 +188,9 @@ def test_a_burst_waits_at_its_quota_and_starts_when_that_is_raised(cluster):
     assert [each["status"] for each in json.loads(planned.stdout)["pods"]] == ["placed", "pending"]
     assert len(cluster.get("pods")["items"]) == len(before["items"])
 
+    again = json.dumps(workload("Deployment", pod("web", gpumem=2048), replicas=4))
+    assert "in place of its 4 there" in cluster.kubectl("aliquot", "plan", "-", input=again).stdout
+
     cluster.apply(quota(memory="100Gi"))
     cluster.wait_running(7)
     cluster.apply(pod("more", container("a", shared=1), container("b", shared=1)))
@@ -214,3 +217,25 @@ def test_why_finds_the_refusal_of_a_workloads_pods(cluster, kind):
     eventually(
         lambda: "with 3072 MiB." in (said := cluster.why(f"{kind}/app")) and "refused" not in said
     )
+
+
+def test_why_names_other_causes_and_suggests_only_what_the_pod_would_accept(cluster):
+    only_a100 = annotated(**{"nvidia.com/use-gputype": "A100"})
+    cluster.apply(
+        [
+            workload("Job", pod("late", memory="99Gi"), activeDeadlineSeconds=1),
+            workload("Job", pod("queued", memory="1Gi"), suspend=True),
+            workload("DaemonSet", pod("daemon", memory="1Gi")),
+            pod("picky", memory="1Gi", metadata=only_a100),
+            pod("theirs", nvidia=1, spec={"schedulerName": "yunikorn"}),
+        ]
+    )
+    answers = {
+        "job/late": "has ended:\n  Job was active longer than specified deadline",
+        "job/queued": "waits:\n  Job suspended",
+        "ds/daemon": "taint must be tolerated",
+        "picky": f"What would fit now: {MIG_SLICE}: 1\n",
+        "theirs": "yunikorn has not looked at it; is it running?\n  aliquot left it alone",
+    }
+    for target, answer in answers.items():
+        eventually(lambda target=target, answer=answer: answer in cluster.why(target), seconds=20)

@@ -76,6 +76,4 @@ def test_a_runtime_that_ignores_cdi_is_reported_and_its_node_withheld(cluster):
     assert "ignores CDI" in cluster.events("tenant")
     assert "NVIDIA_VISIBLE_DEVICES=void" in cluster.execute("tenant", "env").stdout
     cluster.apply(pod("next", memory="1Gi", spec=on("no-cdi")))
-    eventually(
-        lambda: "takes no GPU pods: the container runtime ignores CDI" in cluster.events("next")
-    )
+    eventually(lambda: "because the container runtime ignores CDI" in cluster.events("next"))

@@ -1,10 +1,12 @@
 """The files that the limiter shares with the agent. Later releases must keep these numbers."""
 
+import ctypes
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from aliquot.local.sim_faults import State
 from aliquot.model import grant, usage
 from native import build
 
@@ -57,6 +59,9 @@ LAYOUT = [
             ACCOUNT_FIELDS, (0, 8, 16, 20, 24, 28, 32, 36), PYTHON_FIELDS, strict=True
         )
     ),
+    ("offsetof(struct usage_account, refusals)", 40, usage.REFUSALS_OFFSET),
+    ("offsetof(struct machine_state, unsupported_call)", 56, State.unsupported_call.offset),
+    ("offsetof(struct machine_state, cgroups)", 640, ctypes.sizeof(State)),
     ("sizeof(struct measured_file)", 131136, usage.MEASURED_SIZE),
     ("offsetof(struct measured_file, round_began_ns)", 16, usage.ROUND_BEGAN_OFFSET),
     ("offsetof(struct measured_file, corrections[2][5])", 16488, usage.correction_offset(2, 5)),
@@ -66,6 +71,7 @@ LAYOUT = [
 def test_both_sides_have_the_same_layout(tmp_path):
     prints = "".join(f'printf("%zu\\n", (size_t)({expression}));' for expression, _, _ in LAYOUT)
     includes = f'#include <stdio.h>\n#include "{build.NATIVE}/limiter/grant.h"\n'
+    includes += f'#include "{build.NATIVE}/simulator/state.h"\n'
     (tmp_path / "layout.c").write_text(f"{includes}int main(void) {{ {prints} }}\n")
     build.compile_c(build.portable_compiler(), tmp_path / "layout", [str(tmp_path / "layout.c")])
     in_c = map(int, subprocess.check_output([tmp_path / "layout"]).split())

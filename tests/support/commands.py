@@ -8,6 +8,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 EXAMPLES = ROOT / "examples"
+MONITORING = ROOT / "monitoring"
 ALIQUOT = str(Path(sys.executable).with_name("aliquot"))
 
 

@@ -8,7 +8,7 @@ import pytest
 from aliquot.agent import cdi, plugin_api
 from aliquot.agent.checkpoint import FILE_NAME, read_seatings
 from aliquot.agent.containers import ConflictError, Containers
-from aliquot.agent.hardware import Hardware, inventory_of
+from aliquot.agent.hardware import Hardware, inventory_of, withholding_those_not_in
 from aliquot.agent.toolkit import generate_base_spec
 from aliquot.agent.witness import sight_containers
 from aliquot.gpu.nvml import Card, Driver
@@ -96,7 +96,7 @@ def test_the_checkpoint_gives_our_entries_or_a_message(tmp_path):
 
 def test_cards_that_cannot_be_served_are_withheld():
     cards = [Card(n, uuid(n), "A100", 40960, 500, in_mig_mode=n == 1) for n in range(3)]
-    gpus = inventory_of(Driver("580", False, cards, []), BASE_SPEC).gpus
+    gpus = withholding_those_not_in(BASE_SPEC, inventory_of(Driver("580", False, cards, {}))).gpus
     assert (gpus[0].usable_mib, gpus[0].withheld) == (40460, None)
     assert "MIG mode, and has no instances" in gpus[1].withheld and "CDI" in gpus[2].withheld
 

@@ -216,7 +216,7 @@ def test_schedule_only_fractions_and_enforced_slices_never_share_a_node():
         (piece,) = place(books, first).slices
         assert (piece.memory_mib, piece.needs_limiter) == (3968, first is old)
         assert place(books, second) is None
-        assert "never share a node" in explain(second, [books], Config())
+        assert "never share a node" in explain(second, [books], Config()).text
         assert place(books, request(nvidia=1)) and place(books, first)
         for name in ("pod-0", "pod-2"):
             books.release(name)

@@ -84,7 +84,7 @@ def test_reasons_describe_the_node_that_came_nearest(limits, reason):
     place(books, request(memory="8000Mi", compute=60))
     nodes = [NodeBooks("bare"), node(90000, name="closed", withheld="away"), books]
     assert rank(request(**limits), nodes, Config()) == []
-    assert reason in explain(request(**limits), nodes, Config())
+    assert reason in explain(request(**limits), nodes, Config()).text
 
 
 def test_modes_mix_when_allowed():
@@ -122,7 +122,7 @@ def test_no_card_is_ever_overbooked(pods, policy):
         wanted = request(*(container(f"c{n}", **limits) for n, limits in enumerate(asks)))
         assignment = place(books, wanted, placement=policy)
         if assignment is None:
-            assert "want" in explain(wanted, [books], Config())
+            assert "want" in explain(wanted, [books], Config()).text
             continue
         for asked in wanted.containers:
             assert len({piece.uuid for piece in assignment.of(asked.name)}) == asked.ask.gpus

@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from aliquot.model.errors import BadInputError
+from aliquot.offline.documents import parse_documents
 from tests.support.builders import OPT_OUT, container, namespace, pod, workload
 from tests.support.planning import Planning
 
@@ -72,6 +73,30 @@ def test_how_many_pods_a_workload_makes(planned, kind, spec, count):
     assert [pod["status"] for pod in pods] == ["placed"] * count
 
 
+def test_a_daemon_set_gets_no_pod_where_only_our_toleration_would_let_it(tmp_path):
+    tolerating = Planning(tmp_path, NODES, tolerations=[TAINT])
+    pods = tolerating(workload("DaemonSet", pod(memory="1Gi")))
+    assert [pod["node"] for pod in pods] == ["b", "c"]
+    assert "makes no pod for a node with the taint team" in pods[0]["warnings"][0]
+
+
+def test_a_request_that_makes_no_planned_pod_gets_a_note(planned):
+    custom = workload("Job", pod(nvidia=1)) | {
+        "apiVersion": "kubeflow.org/v1",
+        "kind": "PyTorchJob",
+    }
+    assert planned(custom, workload("Job", pod(nvidia=1), suspend=True)) == []
+    assert [note.split(" is not planned: ")[1] for note in planned.notes] == [
+        "PyTorchJob tenant is a kind whose pods plan cannot foresee",
+        "Job tenant makes no pod now",
+    ]
+
+
+def test_json_objects_in_a_row_keep_their_lines():
+    documents = parse_documents('{"a": {}}\n{"b": "}\\n{"}\n', "f")
+    assert [(d.place(), d.value) for d in documents] == [("f:1", {"a": {}}), ("f:2", {"b": "}\n{"})]
+
+
 def test_a_namespace_applies_to_the_pods_after_it(planned):
     early, late = (pod(name, container(extra=OPT_OUT, aliyun=3)) for name in ("early", "late"))
     refused, placed = planned(early, namespace("default", allow_unenforced="true"), late)
@@ -82,6 +107,8 @@ def test_a_namespace_applies_to_the_pods_after_it(planned):
     ("manifest", "warning"),
     [
         (pod("My Pod", nvidia=1), "Kubernetes refuses the name 'My Pod'"),
+        (pod(memory=None), "gpu-memory has no value"),
+        (pod(nvidia=0.5, metadata={"namespace": "kube-system"}), "Kubernetes refuses a fraction"),
         (pod(**{"nvida.com/gpu": 1}), "did you mean nvidia.com/gpu?"),
         (pod(**{"nvidia.com/gpu-mem": 1}), "is not served; did you mean nvidia.com/gpumem?"),
         (pod(metadata={"annotations": {"gpu-fracton": "0.5"}}), "did you mean gpu-fraction?"),

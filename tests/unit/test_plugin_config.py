@@ -118,7 +118,7 @@ def test_mistakes_are_named(read, content, message):
 
 
 def test_a_mistake_leaves_the_last_good_config_and_with_none_offers_nothing(read):
-    sharing = Sharing(None, SharingSettings(None, None, None, None))
+    sharing = Sharing(None, SharingSettings(None, None, None, None), None)
     sharing._profiles = read(config_map(a=FOUR))
 
     def described(label):

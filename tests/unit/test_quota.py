@@ -72,6 +72,8 @@ def test_memory_is_charged_as_booked_whatever_the_form(planned, key, manifest, c
         ({"nvidia": 0, "memory": "8000Mi"}, pod(memory="4000Mi"), 2),
         ({"nvidia": 0, "vgpus": 4}, pod(vgpus=2, vgpu_memory=1000), 2),
         ({"nvidia": 0}, pod(shared=1), 8),
+        ({"gpumem": 8000}, pod(shared=1), 2),
+        ({"gpumem": 0, "shared": 3}, pod(shared=1), 3),
         ({"shared": 5}, pod(shared=2), 2),
         ({"gpumem": 5000}, pod(gpumem=2000), 2),
         ({"aliyun": 7}, pod(aliyun=3), 2),
@@ -125,6 +127,8 @@ def test_a_fraction_goes_to_the_card_that_the_quota_can_afford(tmp_path):
 @pytest.mark.parametrize(
     ("hard", "note"),
     [
+        ({"requests.cpu": 1}, "models only a quota's GPU keys"),
+        ({"spec": {"scopes": ["NotTerminated"]}}, "did you mean NotTerminating"),
         ({"memory": 4096}, "without a unit is bytes"),
         ({"nvidia.com/gpu": 1}, "write requests.nvidia.com/gpu"),
         ({"requests.aliquot.dev/gpu-mem": 1}, "did you mean requests.aliquot.dev/gpu-memory"),

@@ -66,7 +66,7 @@ CUresult current_context(CUcontext *context) {
     if (!depth)
         return CUDA_ERROR_INVALID_CONTEXT;
     *context = stack[depth - 1]->primary ?: stack[depth - 1];
-    return (*context)->alive ? CUDA_SUCCESS : CUDA_ERROR_CONTEXT_IS_DESTROYED;
+    return (*context)->alive ? check_present((*context)->device) : CUDA_ERROR_CONTEXT_IS_DESTROYED;
 }
 
 CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice device) {

@@ -1,4 +1,5 @@
 #include "api.h"
+#include "cgroup_limits.h"
 #include "process.h"
 #include "sizes.h"
 
@@ -69,7 +70,9 @@ CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device) {
 CUresult cuDeviceTotalMem_v2(size_t *bytes, CUdevice device) {
     TRY(check_device(device));
     REQUIRE(bytes);
-    *bytes = usable_mib(card_of(device)) * MIB;
+    uint64_t total_bytes = usable_mib(card_of(device)) * MIB, free_bytes = 0;
+    apply_own_limit(card_of(device), &total_bytes, &free_bytes);
+    *bytes = total_bytes;
     return CUDA_SUCCESS;
 }
 

@@ -130,6 +130,7 @@ CUresult cuLaunchGridAsync(CUfunction function, int width, int height, CUstream 
     REQUIRE(width && height);
     if (!context->has_launched || !function->loaded_in)
         TRY(LOCKED(prepare_first_launch(function, context)));
+    count_launch(context->device);
     return stream->capture ? LOCKED(graph_add_kernel(stream->capture)) : CUDA_SUCCESS;
 }
 

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "api.h"
+#include "cgroup_limits.h"
 #include "pools.h"
 #include "sizes.h"
 
@@ -15,6 +16,7 @@ static pthread_mutex_t driver_lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool initialised, forked;
 static const struct card *devices[MAX_GPUS];
 static int device_count;
+static struct machine *machine;
 static struct ledger accounts[2];
 
 void lock_driver(void) {
@@ -33,7 +35,7 @@ static void after_fork_in_child(void) {
 }
 
 /* CUDA numbers the fastest card first, and NVML by PCI address. Here, larger means faster. */
-static unsigned order_cards(const struct machine *machine, const struct card *ordered[MAX_GPUS]) {
+static unsigned order_cards(const struct card *ordered[MAX_GPUS]) {
     const char *order = getenv("CUDA_DEVICE_ORDER");
     bool by_bus = order && strcmp(order, "PCI_BUS_ID") == 0;
     unsigned count = 0;
@@ -61,9 +63,9 @@ static const struct card *named_card(const struct card **ordered, unsigned count
 }
 
 /* CUDA_VISIBLE_DEVICES lists indexes or UUID prefixes, and ends at the first that names no card. */
-static void choose_devices(const struct machine *machine) {
+static void choose_devices(void) {
     const struct card *ordered[MAX_GPUS];
-    unsigned count = order_cards(machine, ordered);
+    unsigned count = order_cards(ordered);
     const char *names = getenv("CUDA_VISIBLE_DEVICES");
     for (device_count = 0; device_count < (int)count; device_count++) {
         const struct card *card = ordered[device_count];
@@ -79,9 +81,8 @@ static void choose_devices(const struct machine *machine) {
 }
 
 static void initialise(void) {
-    struct machine *machine = machine_open();
-    if (machine)
-        choose_devices(machine);
+    if ((machine = machine_open()))
+        choose_devices();
     if (!device_count)
         return;
     accounts[OWN_ACCOUNT] = accounts[UNATTRIBUTED] = machine->ledger;
@@ -129,18 +130,50 @@ static struct usage_account *account_on(enum account account, CUdevice device) {
     return &accounts[account].own->accounts[devices[device]->number];
 }
 
+static unsigned own_slot(void) {
+    return (unsigned)(accounts[OWN_ACCOUNT].own - accounts[OWN_ACCOUNT].slots.file->slots);
+}
+
+static bool join(enum account account) {
+    struct ledger *ledger = &accounts[account];
+    ledger->own = slots_join(&ledger->slots, account == OWN_ACCOUNT ? (uint32_t)getpid() : 0);
+    if (ledger->own && account == OWN_ACCOUNT)
+        machine->state->cgroups[own_slot()] = own_cgroup();
+    return ledger->own;
+}
+
+/* The reservation counts in the cgroup's sum, so two rivals cannot both pass. */
+static bool reserve(enum account account, CUdevice device, uint32_t mib) {
+    if (!ledger_reserve(&accounts[account], budget_of(devices[device]), mib))
+        return false;
+    const struct machine_state *state = machine->state;
+    const struct driver_limit *limit = state->limits_set && account == OWN_ACCOUNT
+                                           ? limit_on(devices[device], state->cgroups[own_slot()])
+                                           : NULL;
+    if (!limit || cgroup_used_mib(devices[device], limit->cgroup) * MIB <= limit->hard_bytes)
+        return true;
+    account_settle(account_on(account, device), mib, 0);
+    return false;
+}
+
 /* On a full card the driver first takes back what this process's pools keep idle. */
 bool take_memory(enum account account, CUdevice device, uint32_t mib) {
-    struct ledger *ledger = &accounts[account];
-    if (!ledger->own)
-        ledger->own = slots_join(&ledger->slots, account == OWN_ACCOUNT ? (uint32_t)getpid() : 0);
-    struct budget budget = budget_of(devices[device]);
-    bool taken =
-        ledger->own && (ledger_reserve(ledger, budget, mib) ||
-                        (pools_give_back_idle(device) && ledger_reserve(ledger, budget, mib)));
+    bool taken = (accounts[account].own || join(account)) &&
+                 (reserve(account, device, mib) ||
+                  (pools_give_back_idle(device) && reserve(account, device, mib)));
     if (taken)
         account_settle(account_on(account, device), mib, mib);
     return taken;
+}
+
+void count_launch(CUdevice device) {
+    _Atomic uint32_t *count = &machine->state->launches[own_slot()][devices[device]->number];
+    atomic_store_explicit(count, atomic_load_explicit(count, memory_order_relaxed) + 1,
+                          memory_order_relaxed);
+}
+
+CUresult check_present(CUdevice device) {
+    return is_lost(machine, devices[device]) ? CUDA_ERROR_DEVICE_UNAVAILABLE : CUDA_SUCCESS;
 }
 
 void give_back_memory(enum account account, CUdevice device, uint32_t mib) {
@@ -164,5 +197,8 @@ bool resize_hidden(CUcontext context, int64_t change_mib) {
 uint64_t free_memory_bytes(CUdevice device) {
     const struct card *card = devices[device];
     uint64_t used_mib = ledger_used_mib(&accounts[OWN_ACCOUNT], budget_of(card));
-    return left_of(usable_mib(card), used_mib) / BLOCK_MIB * BLOCK_BYTES;
+    uint64_t total_bytes = usable_mib(card) * MIB,
+             free_bytes = left_of(total_bytes, used_mib * MIB);
+    apply_own_limit(card, &total_bytes, &free_bytes);
+    return free_bytes / BLOCK_BYTES * BLOCK_BYTES;
 }

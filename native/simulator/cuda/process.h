@@ -24,6 +24,7 @@ struct cuda_context {
 /* CUDA_SUCCESS once `cuInit` has run in this very process. */
 CUresult check_initialised(void);
 CUresult check_device(CUdevice device);
+CUresult check_present(CUdevice device);
 /* For a green context, this gives its primary. */
 CUresult current_context(CUcontext *context);
 
@@ -38,6 +39,7 @@ enum account { OWN_ACCOUNT, UNATTRIBUTED, NO_ACCOUNT };
 bool take_memory(enum account account, CUdevice device, uint32_t mib);
 void give_back_memory(enum account account, CUdevice device, uint32_t mib);
 uint64_t free_memory_bytes(CUdevice device);
+void count_launch(CUdevice device);
 void count_context(CUdevice device, int change);
 bool resize_hidden(CUcontext context, int64_t change_mib);
 

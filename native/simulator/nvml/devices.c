@@ -1,6 +1,7 @@
 /* What NVML says about one card. */
 #include <string.h>
 
+#include "cgroup_limits.h"
 #include "session.h"
 #include "sizes.h"
 
@@ -35,6 +36,10 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *me
     FOR_EACH_PART (part, nvml_machine(), card)
         memory->used += ledger_used_mib(&nvml_machine()->ledger, budget_of(part)) * MIB;
     memory->free = left_of(usable_mib(card) * MIB, memory->used);
+    if (apply_own_limit(card, &memory->total, &memory->free)) {
+        memory->used = memory->total - memory->free;
+        memory->reserved = 0;
+    }
     return NVML_SUCCESS;
 }
 
@@ -72,13 +77,6 @@ EXPORT nvmlReturn_t nvmlDeviceGetMemoryAffinity(nvmlDevice_t device, unsigned wo
     return NVML_SUCCESS;
 }
 
-/* No kernel runs on the simulator, so it is always idle. */
-EXPORT nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, unsigned percent[2]) {
-    WITH_CARD(device, percent);
-    percent[0] = percent[1] = 0;
-    return NVML_SUCCESS;
-}
-
 /* An instance's index counts within its card. */
 static unsigned index_of(const struct card *card) {
     unsigned index = 0;
@@ -102,4 +100,4 @@ ANSWER(nvmlDeviceGetComputeMode, 0 /* shared */)
 ANSWER(nvmlDeviceGetPersistenceMode, 1)
 ANSWER(nvmlDeviceGetDisplayMode, 0)
 ANSWER(nvmlDeviceGetDisplayActive, 0)
-ANSWER(nvmlDeviceGetVirtualizationMode, 0)
+ANSWER(nvmlDeviceGetVirtualizationMode, nvml_machine()->state->faults &VGPU_GUEST ? 2 : 0)

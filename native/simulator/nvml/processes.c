@@ -25,23 +25,36 @@ static uint32_t innermost_pid(uint32_t pid) {
     return innermost;
 }
 
-static uint32_t visible_pid(const struct usage_slot *holder) {
-    if (!holder->pid || holder->pid_namespace == own_pid_namespace())
-        return holder->pid;
+static bool is_holder(uint32_t pid, const struct usage_slot *holder) {
+    char path[64];
+    struct stat space;
+    snprintf(path, sizeof path, "/proc/%u/ns/pid", pid);
+    return pid && stat(path, &space) == 0 && space.st_ino == holder->pid_namespace &&
+           innermost_pid(pid) == holder->pid;
+}
+
+static uint32_t search_for(const struct usage_slot *holder) {
     uint32_t found = 0;
     DIR *proc = opendir("/proc");
     for (struct dirent *entry; proc && !found && (entry = readdir(proc));) {
-        char path[64];
-        struct stat space;
         uint32_t pid = (uint32_t)strtoul(entry->d_name, NULL, 10);
-        snprintf(path, sizeof path, "/proc/%u/ns/pid", pid);
-        if (pid && stat(path, &space) == 0 && space.st_ino == holder->pid_namespace &&
-            innermost_pid(pid) == holder->pid)
-            found = pid;
+        found = is_holder(pid, holder) ? pid : 0;
     }
     if (proc)
         closedir(proc);
     return found;
+}
+
+/* A real driver knows this at once, so the answer is kept until the slot's epoch changes. */
+static uint32_t visible_pid(const struct usage_slot *holder, unsigned index) {
+    static _Atomic uint64_t epoch_and_pid[USAGE_SLOTS];
+    uint64_t epoch = holder->accounts[0].stamp & STAMP_EPOCH, known = epoch_and_pid[index];
+    if (known >> 32 == epoch && (uint32_t)known)
+        return (uint32_t)known;
+    bool is_ours = !holder->pid || holder->pid_namespace == own_pid_namespace();
+    uint32_t pid = is_ours ? holder->pid : search_for(holder);
+    epoch_and_pid[index] = epoch << 32 | pid;
+    return pid;
 }
 
 /* Memory that a process has shared has a slot of its own, under the same PID. */
@@ -57,16 +70,17 @@ static uint64_t process_mib(const struct slots *slots, int fd, const struct usag
     return mib;
 }
 
-/* Its PID is 0 if the slot's process is dead, hidden, or not on this card. */
-static struct process_record record_of(const struct slots *slots, int fd, unsigned index,
-                                       const struct card *card) {
+struct process_record record_of(const struct slots *slots, int fd, unsigned index,
+                                const struct card *card) {
     const struct usage_slot *slot = &slots->file->slots[index];
     if (!slot->accounts[card->number].tallies[TALLY_CONTEXT] || !slot_is_alive(fd, index))
         return (struct process_record){0};
-    return (struct process_record){visible_pid(slot),
-                                   process_mib(slots, fd, slot, card->number) * MIB,
-                                   is_instance(card) ? card->number : NO_MIG_INSTANCE,
-                                   is_instance(card) ? 0 : NO_MIG_INSTANCE};
+    uint32_t faults = nvml_machine()->state->faults;
+    return (struct process_record){
+        faults & HIDDEN_PROCESSES ? 0 : visible_pid(slot, index),
+        faults & HIDDEN_FIGURES ? UINT64_MAX : process_mib(slots, fd, slot, card->number) * MIB,
+        is_instance(card) ? card->number : NO_MIG_INSTANCE,
+        is_instance(card) ? 0 : NO_MIG_INSTANCE};
 }
 
 nvmlReturn_t list_processes(nvmlDevice_t device, unsigned *count, void *records,
@@ -97,6 +111,7 @@ EXPORT nvmlReturn_t nvmlDeviceGetComputeRunningProcesses(nvmlDevice_t device, un
 
 EXPORT nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count,
                                                             void *records) {
+    WITH_CARD(device, count);
     return list_processes(device, count, records, sizeof(struct process_record));
 }
 ALSO_NAMED(nvmlDeviceGetComputeRunningProcesses_v2, nvmlDeviceGetComputeRunningProcesses_v3);
@@ -106,12 +121,17 @@ nvmlReturn_t list_no_processes(nvmlDevice_t device, unsigned *count) {
     *count = 0;
     return NVML_SUCCESS;
 }
-ALSO_NAMED(nvmlDeviceGetGraphicsRunningProcesses, list_no_processes);
-ALSO_NAMED(nvmlDeviceGetGraphicsRunningProcesses_v2, list_no_processes);
-ALSO_NAMED(nvmlDeviceGetGraphicsRunningProcesses_v3, list_no_processes);
-ALSO_NAMED(nvmlDeviceGetMPSComputeRunningProcesses, list_no_processes);
-ALSO_NAMED(nvmlDeviceGetMPSComputeRunningProcesses_v2, list_no_processes);
-ALSO_NAMED(nvmlDeviceGetMPSComputeRunningProcesses_v3, list_no_processes);
+
+#define LISTS_NONE(name)                                                                           \
+    EXPORT nvmlReturn_t name(nvmlDevice_t device, unsigned *count) {                               \
+        WITH_CARD(device, count);                                                                  \
+        return list_no_processes(device, count);                                                   \
+    }                                                                                              \
+    ALSO_NAMED(name##_v2, name);                                                                   \
+    ALSO_NAMED(name##_v3, name)
+
+LISTS_NONE(nvmlDeviceGetGraphicsRunningProcesses);
+LISTS_NONE(nvmlDeviceGetMPSComputeRunningProcesses);
 
 EXPORT nvmlReturn_t nvmlSystemGetProcessName(unsigned pid, char *name, unsigned capacity) {
     if (!name || !capacity)

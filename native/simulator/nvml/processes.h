@@ -8,6 +8,10 @@ struct process_record {
     unsigned gpu_instance, compute_instance;
 };
 
+/* Its PID is 0 if the slot's process is dead, hidden, or not on this card. */
+struct process_record record_of(const struct slots *slots, int fd, unsigned index,
+                                const struct card *card);
+
 /* Every version of the list has records that begin like `struct process_record`. */
 nvmlReturn_t list_processes(nvmlDevice_t device, unsigned *count, void *records,
                             size_t record_size);

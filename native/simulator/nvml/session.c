@@ -42,6 +42,8 @@ EXPORT const char *nvmlErrorString(nvmlReturn_t error) {
         [NVML_ERROR_DRIVER_NOT_LOADED] = "Driver Not Loaded",
         [NVML_ERROR_TIMEOUT] = "Timeout",
         [NVML_ERROR_FUNCTION_NOT_FOUND] = "Function Not Found",
+        [NVML_ERROR_GPU_IS_LOST] = "GPU is lost",
+        [NVML_ERROR_OPERATING_SYSTEM] = "GPU access blocked by the operating system",
         [NVML_ERROR_ARGUMENT_VERSION_MISMATCH] = "Argument version mismatch",
     };
     bool known = error >= 0 && error <= NVML_ERROR_ARGUMENT_VERSION_MISMATCH && texts[error];
@@ -57,12 +59,21 @@ nvmlReturn_t copy_text(char *buffer, unsigned capacity, const char *text) {
     return NVML_SUCCESS;
 }
 
+static const char *nvml_version(void) {
+    bool is_new =
+        machine_open() && machine_open()->state->driver_branch >= FIRST_DRIVER_WITH_LIMITS;
+    return is_new ? "13.615.00.00" : "13.580.95.05";
+}
+
 EXPORT nvmlReturn_t nvmlSystemGetDriverVersion(char *text, unsigned capacity) {
-    return nvml_machine() ? copy_text(text, capacity, DRIVER_VERSION) : NVML_ERROR_UNINITIALIZED;
+    if (!nvml_machine())
+        return NVML_ERROR_UNINITIALIZED;
+    return injected_failure(NULL, __func__)
+               ?: copy_text(text, capacity, nvml_version() + strlen("13."));
 }
 
 EXPORT nvmlReturn_t nvmlSystemGetNVMLVersion(char *text, unsigned capacity) {
-    return copy_text(text, capacity, "13." DRIVER_VERSION);
+    return copy_text(text, capacity, nvml_version());
 }
 
 EXPORT nvmlReturn_t nvmlSystemGetCudaDriverVersion_v2(int *version) {
@@ -81,18 +92,18 @@ EXPORT nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count) {
     *count = 0;
     for (unsigned index = 0; index < nvml_machine()->card_count; index++)
         *count += !is_instance(&nvml_machine()->cards[index]);
-    return NVML_SUCCESS;
+    return injected_failure(NULL, __func__);
 }
 ALSO_NAMED(nvmlDeviceGetCount, nvmlDeviceGetCount_v2);
 
 /* A handle is a card's address. */
-nvmlReturn_t check_card(nvmlDevice_t device, const struct card **card) {
+nvmlReturn_t check_card(nvmlDevice_t device, const struct card **card, const char *call) {
     struct machine *machine = nvml_machine();
     if (!machine)
         return NVML_ERROR_UNINITIALIZED;
     for (*card = machine->cards; *card < machine->cards + machine->card_count; ++*card)
         if ((const void *)*card == device)
-            return NVML_SUCCESS;
+            return injected_failure(*card, call);
     return NVML_ERROR_INVALID_ARGUMENT;
 }
 
@@ -106,7 +117,7 @@ static nvmlReturn_t find_card(bool (*matches)(const struct card *, const char *)
     for (unsigned index = 0; index < machine->card_count; index++)
         if (matches(&machine->cards[index], name)) {
             *device = (nvmlDevice_t)&machine->cards[index];
-            return NVML_SUCCESS;
+            return injected_failure(&machine->cards[index], "nvmlDeviceGetHandle");
         }
     return NVML_ERROR_NOT_FOUND;
 }
@@ -118,7 +129,7 @@ nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device)
     if (!device || index >= machine->card_count || is_instance(&machine->cards[index]))
         return NVML_ERROR_INVALID_ARGUMENT;
     *device = (nvmlDevice_t)&machine->cards[index];
-    return NVML_SUCCESS;
+    return injected_failure(&machine->cards[index], __func__);
 }
 ALSO_NAMED(nvmlDeviceGetHandleByIndex, nvmlDeviceGetHandleByIndex_v2);
 

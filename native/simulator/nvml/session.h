@@ -6,7 +6,9 @@
 /* NULL unless NVML is initialised. */
 struct machine *nvml_machine(void);
 
-nvmlReturn_t check_card(nvmlDevice_t device, const struct card **card);
+/* `call` is the entry point's name. */
+nvmlReturn_t check_card(nvmlDevice_t device, const struct card **card, const char *call);
+nvmlReturn_t injected_failure(const struct card *card, const char *call);
 nvmlReturn_t copy_text(char *buffer, unsigned capacity, const char *text);
 
 EXPORT nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device);
@@ -19,6 +21,6 @@ static inline bool is_off_limits(const struct card *card) {
 /* Declares `card`, or returns the error for a bad handle or a missing output. */
 #define WITH_CARD(device, outputs_given)                                                           \
     const struct card *card;                                                                       \
-    nvmlReturn_t checked_ = check_card(device, &card);                                             \
+    nvmlReturn_t checked_ = check_card(device, &card, __func__);                                   \
     if (checked_ != NVML_SUCCESS || !(outputs_given))                                              \
     return checked_ != NVML_SUCCESS ? checked_ : NVML_ERROR_INVALID_ARGUMENT

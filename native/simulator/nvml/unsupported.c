@@ -6,6 +6,9 @@ static nvmlReturn_t not_supported(void) {
     return NVML_ERROR_NOT_SUPPORTED;
 }
 
+#define FIELD_RECOVERY_ACTION 230
+#define TYPE_UNSIGNED 1
+
 struct field_value {
     unsigned field, scope;
     int64_t timestamp, latency;
@@ -17,8 +20,12 @@ struct field_value {
 EXPORT nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count,
                                              struct field_value *values) {
     WITH_CARD(device, values);
-    for (int i = 0; i < count; i++)
-        values[i].result = NVML_ERROR_NOT_SUPPORTED;
+    for (int i = 0; i < count; i++) {
+        bool is_known = values[i].field == FIELD_RECOVERY_ACTION;
+        values[i].result = is_known ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
+        values[i].type = TYPE_UNSIGNED;
+        values[i].value = is_known && nvml_machine()->state->needs_reset[card->number];
+    }
     return NVML_SUCCESS;
 }
 
@@ -81,7 +88,6 @@ LACKS(nvmlDeviceGetPowerManagementLimitConstraints);
 LACKS(nvmlDeviceGetPowerManagementMode);
 LACKS(nvmlDeviceGetPowerState);
 LACKS(nvmlDeviceGetPowerUsage);
-LACKS(nvmlDeviceGetProcessUtilization);
 LACKS(nvmlDeviceGetRemappedRows);
 LACKS(nvmlDeviceGetRetiredPages);
 LACKS(nvmlDeviceGetRetiredPagesPendingStatus);

@@ -78,6 +78,7 @@ def admit(
         if kind is POD:
             rewrite.rewrite_pod(result, pod, request, config)
         else:
+            warnings += schedulers.untolerated_by_daemons(kind, pod, config)
             warnings += rewrite.rewrite_template(field_at(result, kind.pod_path), pod, config)
         return Admission(result, request, tuple(warnings))
 

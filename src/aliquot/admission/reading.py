@@ -1,9 +1,11 @@
 """From a pod's containers to its Request."""
 
+import difflib
+
 import msgspec
 
 from aliquot.admission.choice import read_choice
-from aliquot.admission.forms import NVIDIA_FORMS, is_unserved_gpu_key, served_forms
+from aliquot.admission.forms import NVIDIA_FORMS, is_unserved_gpu_key, known_keys, served_forms
 from aliquot.admission.forms.form import Form, Limits
 from aliquot.admission.forms.fraction import FRACTION
 from aliquot.admission.forms.native import NATIVE
@@ -116,8 +118,8 @@ def _refuse_unserved_keys(limits: Limits, config: Config) -> None:
         )
     for key in limits.member.container.resource_names:
         if is_unserved_gpu_key(key, config):
+            near = difflib.get_close_matches(key, known_keys(config), 1, cutoff=0.85)
+            fix = f"did you mean {near[0]}?" if near else "move one of them to another pod"
             raise RefusedError(
-                limits.path(key),
-                "aliquot does not serve this key, and serves the pod's other GPU request; "
-                "remove one of them",
+                limits.path(key), f"aliquot does not serve this key beside a GPU request; {fix}"
             )

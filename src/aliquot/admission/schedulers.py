@@ -1,5 +1,6 @@
 """Pods that another scheduler, or a queue, has a say in."""
 
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -48,6 +49,17 @@ def why_left_to_its_scheduler(pod: Pod, request: Request, config: Config) -> str
                 f"but {reason}; {fix}",
             )
     return reason
+
+
+def untolerated_by_daemons(kind: Kind, pod: Pod, config: Config) -> Iterator[str]:
+    """A DaemonSet's controller picks its nodes from the template, which we leave as it is."""
+    tolerated = {toleration.get("key", "") for toleration in pod.spec.tolerations}
+    for toleration in config.tolerations if kind.name == "DaemonSet" else ():
+        if not tolerated & {toleration.key, ""}:
+            yield (
+                f"a DaemonSet makes no pod for a node with the taint {toleration.key}; "
+                "to run there, tolerate it in the template"
+            )
 
 
 def is_queued(kind: Kind, manifest: dict[str, Any]) -> bool:

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from aliquot.admission.forms import aliyun
@@ -11,7 +11,6 @@ from aliquot.agent.checkpoint import Seating, read_seatings
 from aliquot.agent.containers import ConflictError, Containers
 from aliquot.agent.hardware import Hardware
 from aliquot.kube.client import ApiError, Client
-from aliquot.kube.informer import Informer
 from aliquot.kube.objects import LivePod, live_pod, pods_on
 from aliquot.model.errors import UnavailableError
 from aliquot.serving.lifetime import wait_at_most
@@ -29,6 +28,7 @@ class HandOff:
         client: Client,
         node: str,
         plugin_folder: Path,
+        pods: Mapping[str, LivePod],
         containers: Containers,
         hardware: Hardware,
     ) -> None:
@@ -39,18 +39,16 @@ class HandOff:
         self._hardware = hardware
         self._pods_changed = asyncio.Event()
         self._turn = asyncio.Lock()
-        self.on_change: Callable[[], None] = lambda: None
-        self.pods = Informer(client, self._selection, live_pod, self._see_pod)
+        self._pods = pods
 
-    def _see_pod(self, uid: str, pod: LivePod | None) -> None:
+    def recheck(self) -> None:
         self._pods_changed.set()
-        self.on_change()
 
     async def prepare(self, seats: set[str]) -> None:
         """Prepares every container with one of these seats: an init container passes its on."""
         async with self._turn:
             seatings = [s for s in read_seatings(self._plugin_folder) if s.seats & seats]
-            pods: Mapping[str, LivePod] = self.pods.items
+            pods = self._pods
             if any(seating.pod_uid not in pods for seating in seatings):
                 pods = await self._list_and_tidy()
             try:
@@ -79,12 +77,13 @@ class HandOff:
         variables = aliyun.variables(form, seating.container, pod.assignment, inventory)
         self._containers.admit(pod.key, pod.assignment, inventory)
         self._containers.prepare(pod.key, token, slices, self._hardware.base_spec, variables)
-        log.info("prepared container %s of %s/%s", seating.container, pod.namespace, pod.name)
+        fields = {"namespace": pod.namespace, "pod": pod.name, "container": seating.container}
+        log.info("prepared a container", extra={"fields": fields})
 
     async def keep_tidy(self) -> None:
         while True:
             try:
-                if self._ended(self.pods.items):
+                if self._ended(self._pods):
                     async with self._turn:
                         await self._list_and_tidy()
             except (ApiError, OSError) as error:

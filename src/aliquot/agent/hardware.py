@@ -10,14 +10,16 @@ from pathlib import Path
 from msgspec import structs
 
 from aliquot.agent.cdi import BaseSpec
+from aliquot.gpu.inventory import gpus_of
 from aliquot.gpu.nvml import Card, Driver, read_driver
 from aliquot.model.errors import AliquotError, UnavailableError
-from aliquot.model.inventory import Gpu, Instance, Inventory
+from aliquot.model.inventory import Gpu, Inventory
 
 log = logging.getLogger(__name__)
 
 WAIT_FOR_DRIVER_SECONDS = 1.0
 REFRESH_SECONDS = 30.0
+RETRY_SECONDS = 2.0
 NVML_TIMEOUT_SECONDS = 60.0
 
 
@@ -25,7 +27,10 @@ class Hardware:
     inventory: Inventory
     base_spec: BaseSpec
 
-    def __init__(self, driver_root: Path, make_base_spec: Callable[[], BaseSpec]) -> None:
+    def __init__(self, driver_root: Path, make_base_spec: Callable[[], BaseSpec] | None) -> None:
+        """Without `make_base_spec`, the cards are only watched."""
+        self._is_complete = True
+        self._cards: dict[int, Card] = {}
         self._driver_root = driver_root
         self._make_base_spec = make_base_spec
         self._described: Driver | None = None
@@ -46,22 +51,32 @@ class Hardware:
 
     async def keep_current(self, on_change: Callable[[], None]) -> None:
         while True:
-            await asyncio.sleep(REFRESH_SECONDS)
+            await asyncio.sleep(REFRESH_SECONDS if self._is_complete else RETRY_SECONDS)
             try:
                 await self._describe(await self._read_driver())
             except AliquotError as error:
-                log.warning("%s", error)
-                self._described = None
+                if self._described:
+                    log.warning("%s", error)
+                self._described, self._is_complete = None, False
                 self.inventory = structs.replace(self.inventory, withheld=str(error))
             on_change()
 
     async def _describe(self, driver: Driver) -> None:
+        """A card that has stopped answering keeps its place, and health withdraws it. So the
+        toolkit, which fails while a card is lost, does not run for that."""
+        self._is_complete = not driver.unreadable
+        known = {} if self._is_complete else self._cards
+        self._cards = known | {card.number: card for card in driver.cards}
+        unknown = [why for number, why in driver.unreadable.items() if number not in self._cards]
+        driver = driver._replace(cards=sorted(self._cards.values()), unreadable={})
         if driver == self._described:
             return
-        self.base_spec = await asyncio.to_thread(self._make_base_spec)
-        self.inventory = inventory_of(driver, self.base_spec)
-        self._described = driver
-        for problem in driver.unreadable:
+        inventory = inventory_of(driver)
+        if self._make_base_spec:
+            self.base_spec = await asyncio.to_thread(self._make_base_spec)
+            inventory = withholding_those_not_in(self.base_spec, inventory)
+        self.inventory, self._described = structs.replace(inventory, notes=tuple(unknown)), driver
+        for problem in unknown:
             log.warning("%s", problem)
         for gpu in self.inventory.gpus:
             state = f"not offered: {gpu.withheld}" if gpu.withheld else f"{gpu.usable_mib} MiB"
@@ -86,10 +101,9 @@ class Hardware:
             result.set_exception(error)
 
 
-def inventory_of(driver: Driver, base_spec: BaseSpec) -> Inventory:
-    gpus = (gpu for card in driver.cards for gpu in _parts_of(card))
+def inventory_of(driver: Driver) -> Inventory:
     return Inventory(
-        gpus=tuple(gpu if base_spec.has(gpu.uuid) else _without_spec(gpu) for gpu in gpus),
+        gpus=tuple(gpus_of(driver)),
         driver_version=driver.version,
         simulated=driver.simulated,
         compute_capability=next((card.compute_capability for card in driver.cards), None),
@@ -97,27 +111,9 @@ def inventory_of(driver: Driver, base_spec: BaseSpec) -> Inventory:
     )
 
 
-def _parts_of(card: Card) -> list[Gpu]:
-    whole = Gpu(
-        uuid=card.uuid,
-        index=card.number,
-        model=card.model,
-        memory_mib=card.total_mib,
-        reserved_mib=card.reserved_mib,
-        numa_node=card.numa_node,
-    )
-    if card.in_mig_mode and not card.instances:
-        return [structs.replace(whole, withheld="it is in MIG mode, and has no instances")]
-    return [
-        structs.replace(
-            whole,
-            uuid=instance.uuid,
-            memory_mib=instance.total_mib,
-            reserved_mib=instance.reserved_mib,
-            mig=Instance(profile=instance.profile, number=number, card_mib=card.usable_mib),
-        )
-        for number, instance in enumerate(card.instances)
-    ] or [whole]
+def withholding_those_not_in(base_spec: BaseSpec, inventory: Inventory) -> Inventory:
+    gpus = (gpu if base_spec.has(gpu.uuid) else _without_spec(gpu) for gpu in inventory.gpus)
+    return structs.replace(inventory, gpus=tuple(gpus))
 
 
 def _without_spec(gpu: Gpu) -> Gpu:

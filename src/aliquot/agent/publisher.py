@@ -11,14 +11,16 @@ from aliquot.kube.client import ApiError, Client, Object, Selection, field_value
 from aliquot.kube.informer import Informer
 from aliquot.kube.objects import live_node
 from aliquot.model.codec import encode
+from aliquot.model.endpoint import Endpoint
 from aliquot.model.features import feature_labels
 from aliquot.model.inventory import Inventory
-from aliquot.model.names import INVENTORY_ANNOTATION
+from aliquot.model.names import ENDPOINT_ANNOTATION, INVENTORY_ANNOTATION
 from aliquot.serving.lifetime import wait_at_most
 
 log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 5.0
+ANNOUNCING_SECONDS = 300.0
 FEATURE_DISCOVERY_LABEL = "nvidia.com/gfd.timestamp"
 
 
@@ -76,6 +78,20 @@ class Publisher:
             await self._client.patch(object_path("nodes", self._name), {"metadata": metadata})
         except ApiError as error:
             log.warning("cannot publish the Inventory: %s", error)
+
+
+async def keep_announcing(client: Client, node: str, endpoint: Endpoint) -> None:
+    """A patch that changes nothing writes nothing, so this only matters to a node made anew."""
+    while True:
+        pause = ANNOUNCING_SECONDS
+        try:
+            await client.annotate(
+                object_path("nodes", node), {ENDPOINT_ANNOTATION: encode(endpoint)}
+            )
+        except ApiError as error:
+            log.warning("cannot say where `top` finds this agent: %s", error)
+            pause = RETRY_SECONDS
+        await asyncio.sleep(pause)
 
 
 def settle_labels(

@@ -2,13 +2,14 @@
 
 import asyncio
 import logging
+import os
 from collections.abc import Callable, Iterable, Mapping, Set
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import structs
 
-from aliquot.agent.checkpoint import OtherPlugins, read_other_plugins
+from aliquot.agent.checkpoint import FILE_NAME, OtherPlugins, read_other_plugins
 from aliquot.kube.client import Client, Object, Selection, field_value
 from aliquot.kube.informer import Informer
 from aliquot.kube.objects import LivePod
@@ -18,7 +19,7 @@ from aliquot.model.podspec import field_at
 
 log = logging.getLogger(__name__)
 
-POLL_SECONDS = 0.5
+POLL_SECONDS = 0.25
 DRA_DRIVER = "gpu.nvidia.com"
 _UUID_LENGTH = 40
 
@@ -29,18 +30,20 @@ class _ResourceSlice(NamedTuple):
 
 
 class Rivals:
-    def __init__(self, client: Client, node: str, plugin_folder: Path) -> None:
-        self.on_change: Callable[[], None] = lambda: None
-        self._folder = plugin_folder
-        self._plugins = OtherPlugins({}, [])
+    def __init__(
+        self, client: Client, node: str, plugin_folder: Path, on_change: Callable[[], None]
+    ) -> None:
+        self._on_change = on_change
+        self._written: object = None
+        self._checkpoint = plugin_folder / FILE_NAME
+        self.plugins = OtherPlugins({}, [])
         fields = f"spec.nodeName={field_value(node)},spec.driver={DRA_DRIVER}"
         selection = Selection("resourceslices", fields, api="/apis/resource.k8s.io/v1")
         self._slices = Informer(
-            client, selection, _resource_slice, lambda *_: self.on_change(), may_be_absent=True
+            client, selection, _resource_slice, lambda *_: on_change(), may_be_absent=True
         )
 
-    async def sync(self) -> None:
-        self._look()
+    async def sync_dra(self) -> None:
         await self._slices.sync()
 
     async def follow_dra(self) -> None:
@@ -49,15 +52,22 @@ class Rivals:
     async def follow_kubelet(self) -> None:
         while True:
             await asyncio.sleep(POLL_SECONDS)
-            self._look()
+            self.look_at_kubelet()
 
-    def _look(self) -> None:
+    def look_at_kubelet(self) -> None:
         try:
-            before, self._plugins = self._plugins, read_other_plugins(self._folder)
-        except (FormatError, OSError):
-            return  # The hand-off reads the same file, and reports this.
-        if before != self._plugins:
-            self.on_change()
+            file = os.stat(self._checkpoint)
+            if self._written == (file.st_ino, file.st_mtime_ns):
+                return
+            self._written = file.st_ino, file.st_mtime_ns
+            before, self.plugins = self.plugins, read_other_plugins(self._checkpoint.parent)
+        except FileNotFoundError:
+            return
+        except (FormatError, OSError) as error:
+            log.warning("cannot see what other device plugins have given out: %s", error)
+            return
+        if before != self.plugins:
+            self._on_change()
 
     def applied_to(
         self, inventory: Inventory, withdrawn: Set[str], pods: Mapping[str, LivePod]
@@ -66,14 +76,14 @@ class Rivals:
         a plugin outlasts it by five minutes."""
         offers = {
             f"another plugin offers it as {resource}": ids
-            for resource, ids in self._plugins.offered.items()
+            for resource, ids in self.plugins.offered.items()
             if resource not in withdrawn
         }
         published = (uuid for found in self._slices.items.values() for uuid in found.uuids)
         offers["NVIDIA's DRA driver offers it"] = frozenset(published)
         holders = [
             (f"{pod.namespace}/{pod.name}", named_gpus(given.ids, inventory))
-            for given in self._plugins.given
+            for given in self.plugins.given
             if (pod := pods.get(given.pod_uid)) and not pod.finished
         ]
         reasons = {uuid: why for why, ids in offers.items() for uuid in named_gpus(ids, inventory)}

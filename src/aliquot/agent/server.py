@@ -1,28 +1,41 @@
 """Puts `aliquot agent` together."""
 
 import asyncio
+import logging
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from aiohttp import web
 from msgspec import structs
 
 from aliquot.agent.cdi import BaseSpec, read_base_spec
 from aliquot.agent.containers import Containers
 from aliquot.agent.handoff import HandOff
 from aliquot.agent.hardware import Hardware
-from aliquot.agent.measuring import start_measuring
+from aliquot.agent.metrics import UsageCollector
+from aliquot.agent.oversight import Oversight, Surroundings
 from aliquot.agent.plugin import DevicePlugin
-from aliquot.agent.publisher import OwnNode, Publisher
+from aliquot.agent.publisher import OwnNode, Publisher, keep_announcing
 from aliquot.agent.registration import stay_registered
 from aliquot.agent.rivals import Rivals
 from aliquot.agent.sharing import Sharing, SharingSettings
 from aliquot.agent.toolkit import generate_base_spec
 from aliquot.agent.witness import Witness
-from aliquot.kube.client import Client
+from aliquot.kube.client import Client, Selection, field_value
+from aliquot.kube.informer import Informer
 from aliquot.kube.kubeconfig import ClusterChoice
+from aliquot.kube.objects import live_pod, pods_on
+from aliquot.kube.running_config import RunningConfig
+from aliquot.model.config import Config
+from aliquot.model.endpoint import USAGE_PATH, Endpoint
 from aliquot.model.errors import BadInputError
 from aliquot.model.inventory import Inventory
-from aliquot.serving.lifetime import run_together
+from aliquot.serving.http import json_response
+from aliquot.serving.lifetime import Job, Listeners, run_together
+from aliquot.serving.status import Address, Status
+
+log = logging.getLogger(__name__)
 
 # Long enough for pods that were bound before our announcement to reach the kubelet.
 DRAIN_SECONDS = 1.0
@@ -31,6 +44,11 @@ DRAIN_SECONDS = 1.0
 class AgentSettings(NamedTuple):
     cluster: ClusterChoice
     node: str
+    own_namespace: str
+    own_pod: str  # empty outside one
+    config: Config | None  # None follows that of the running `control`
+    guard_only: bool
+    address: Address
     driver_root: Path
     host_driver_root: Path
     cdi_spec: Path | None
@@ -39,6 +57,10 @@ class AgentSettings(NamedTuple):
     state_folder: Path
     run_folder: Path
     sharing: SharingSettings
+
+    @property
+    def plugin_folder(self) -> Path:
+        return self.kubelet_folder / "device-plugins"
 
     def base_spec(self) -> BaseSpec:
         if self.cdi_spec:
@@ -53,54 +75,151 @@ class AgentSettings(NamedTuple):
 
 async def run_agent(settings: AgentSettings) -> None:
     async with Client(settings.cluster) as client:
-        plugin_folder = settings.kubelet_folder / "device-plugins"
-        hardware = Hardware(settings.driver_root, settings.base_spec)
+        await _check_surroundings(client, settings)
+        await _Agent(client, settings).run()
+
+
+async def _check_surroundings(client: Client, settings: AgentSettings) -> None:
+    selection = Selection("nodes", f"metadata.name={field_value(settings.node)}")
+    if not (await client.list(selection, bool))[0]:
+        raise BadInputError(f"there is no node {settings.node}; give its name with --node")
+    if not settings.plugin_folder.is_dir():
+        raise BadInputError(
+            f"{settings.plugin_folder} is missing; give the kubelet's --kubelet-dir"
+        )
+
+
+class _Agent:
+    def __init__(self, client: Client, settings: AgentSettings) -> None:
+        self._client = client
+        self._settings = settings
+        self._changed = Listeners()
+        self._status = Status("it waits for the NVIDIA driver")
+        self._hardware = Hardware(
+            settings.driver_root, None if settings.guard_only else settings.base_spec
+        )
+        self._pods = Informer(client, pods_on(settings.node), live_pod, self._changed.notify)
+        self._rivals = Rivals(client, settings.node, settings.plugin_folder, self._changed.notify)
+        self._sharing = Sharing(client, settings.sharing, self._changed.notify)
+        self._oversight: Oversight | None = None
+
+    async def run(self) -> None:
+        settings = self._settings
+        async with self._status.serving(
+            settings.address, [web.get(USAGE_PATH, self._usage)]
+        ) as port:
+            await self._sharing.sync()
+            await self._hardware.wait_for_driver()
+            await self._pods.sync()
+            self._rivals.look_at_kubelet()
+            endpoint = Endpoint(port=port, namespace=settings.own_namespace, pod=settings.own_pod)
+            jobs = [
+                self._pods.run(),
+                self._rivals.follow_kubelet(),
+                self._hardware.keep_current(self._changed.notify),
+                keep_announcing(self._client, settings.node, endpoint),
+            ]
+            try:
+                await (self._guard_alone if settings.guard_only else self._serve_slices)(jobs)
+            finally:
+                for job in jobs:
+                    job.close()
+
+    def _oversee(
+        self, config: Callable[[], Config | None], containers: Containers | None
+    ) -> Oversight:
+        settings = self._settings
+        around = Surroundings(
+            client=self._client,
+            node=settings.node,
+            driver_root=settings.driver_root,
+            run_folder=settings.run_folder,
+            hardware=self._hardware,
+            pods=self._pods,
+            rivals=self._rivals,
+            status=self._status,
+            guard_only=settings.guard_only,
+        )
+        oversight = Oversight(
+            around, config, lambda: containers.slice_folders if containers else ()
+        )
+        self._changed.add(oversight.recheck)
+        self._status.registry.register(UsageCollector(oversight.usage))
+        self._oversight = oversight
+        return oversight
+
+    async def _guard_alone(self, jobs: list[Job]) -> None:
+        oversight = self._oversee(lambda: self._settings.config, None)
+        log.info(
+            "guarding the replicas of another device plugin; the guard is set to %s", oversight.mode
+        )
+        self._status.why_not_ready = ""
+        await run_together(*jobs, oversight.run())
+
+    async def _serve_slices(self, jobs: list[Job]) -> None:
+        client, settings = self._client, self._settings
+        containers = Containers(settings.run_folder, settings.state_folder, settings.cdi_folder)
+        handoff = HandOff(
+            client,
+            settings.node,
+            settings.plugin_folder,
+            self._pods.items,
+            containers,
+            self._hardware,
+        )
+        config = RunningConfig(
+            client, settings.own_namespace, settings.config, self._changed.notify
+        )
+        await config.sync()
+        await self._rivals.sync_dra()
+        oversight = self._oversee(lambda: config.current, containers)
         witness = Witness(client)
-        sharing = Sharing(client, settings.sharing)
-        rivals = Rivals(client, settings.node, plugin_folder)
 
         def describe(node: OwnNode) -> Inventory:
-            withheld = hardware.inventory.withheld or witness.why_node_is_unfit
+            withheld = self._hardware.inventory.withheld or witness.why_node_is_unfit
             seen = structs.replace(
-                hardware.inventory, withheld=withheld, sightings=witness.sightings
+                self._hardware.inventory, withheld=withheld, sightings=witness.sightings
             )
-            shared = sharing.applied_to(seen, node.labels)
-            return rivals.applied_to(shared, node.withdrawn, handoff.pods.items)
+            shared = self._sharing.applied_to(oversight.applied_to(seen), node.labels)
+            return self._rivals.applied_to(shared, node.withdrawn, self._pods.items)
 
         publisher = Publisher(client, settings.node, describe)
         await publisher.node.sync()
-        if not publisher.node.items:
-            raise BadInputError(f"there is no node {settings.node}; give its name with --node")
-        if not plugin_folder.is_dir():
-            raise BadInputError(f"{plugin_folder} is missing; give the kubelet's --kubelet-dir")
-        await sharing.sync()
-        await hardware.wait_for_driver()
+        oversight.on_change = publisher.recheck
+        self._changed.add(publisher.recheck, handoff.recheck, witness.recheck)
 
-        containers = Containers(settings.run_folder, settings.state_folder, settings.cdi_folder)
-        handoff = HandOff(client, settings.node, plugin_folder, containers, hardware)
-        await handoff.pods.sync()
-        await rivals.sync()
-        sharing.on_change = rivals.on_change = handoff.on_change = publisher.recheck
-        start_measuring(containers, settings.driver_root)
-        plugin = DevicePlugin(plugin_folder, handoff.prepare)
-        jobs = asyncio.create_task(
+        def see_registration(is_registered: bool) -> None:
+            self._status.why_not_ready = "" if is_registered else "the kubelet is not connected"
+            publisher.set_registered(is_registered)
+
+        see_registration(False)
+        running = asyncio.create_task(
             run_together(
-                publisher.node.run(),
-                publisher.run(),
-                sharing.run(),
-                rivals.follow_kubelet(),
-                rivals.follow_dra(),
-                handoff.pods.run(),
-                handoff.keep_tidy(),
-                witness.run(handoff.pods.items, publisher.recheck),
-                hardware.keep_current(publisher.recheck),
-                stay_registered(plugin, publisher.set_registered),
+                *(*jobs, config.run(), self._sharing.run(), self._rivals.follow_dra()),
+                *(publisher.node.run(), publisher.run(), handoff.keep_tidy(), oversight.run()),
+                witness.run(self._pods.items, publisher.recheck),
+                stay_registered(
+                    DevicePlugin(settings.plugin_folder, self._timed(handoff)), see_registration
+                ),
             )
         )
         try:
-            await asyncio.shield(jobs)
+            await asyncio.shield(running)
         finally:
+            self._status.why_not_ready = "it is stopping"
             await publisher.announce_stop()
-            await asyncio.wait([jobs], timeout=DRAIN_SECONDS)
-            jobs.cancel()
-            await asyncio.wait([jobs])
+            await asyncio.wait([running], timeout=DRAIN_SECONDS)
+            running.cancel()
+            await asyncio.wait([running])
+
+    def _timed(self, handoff: HandOff) -> Callable[[set[str]], Job]:
+        async def prepare(seats: set[str]) -> None:
+            with self._status.timing("prepare"):
+                await handoff.prepare(seats)
+
+        return prepare
+
+    async def _usage(self, request: web.Request) -> web.Response:
+        if self._oversight is None:
+            raise web.HTTPServiceUnavailable(text=self._status.why_not_ready)
+        return json_response(self._oversight.usage())

@@ -32,8 +32,10 @@ class _ConfigMap(NamedTuple):
 
 
 class Sharing:
-    def __init__(self, client: Client, settings: SharingSettings) -> None:
-        self.on_change: Callable[[], None] = lambda: None
+    def __init__(
+        self, client: Client, settings: SharingSettings, on_change: Callable[[], None]
+    ) -> None:
+        self._on_change = on_change
         self._settings = settings
         self._profiles: Profiles | str = Profiles("", {})  # or why they cannot be read
         self._last_good: PluginConfig | None = None
@@ -57,11 +59,13 @@ class Sharing:
             await self._config_maps.run()
         while self._settings.read_file:
             await asyncio.sleep(FILE_POLL_SECONDS)
+            before = repr(self._profiles)
             try:
                 self._profiles = self._settings.read_file()
             except BadInputError as error:
                 self._profiles = str(error)
-            self.on_change()
+            if repr(self._profiles) != before:
+                self._on_change()
 
     def applied_to(self, inventory: Inventory, node_labels: Mapping[str, str]) -> Inventory:
         """A mistake leaves the last good config in force. With none, nothing is offered: a name
@@ -92,7 +96,7 @@ class Sharing:
         self._profiles = f"there is no {source}; create it, or check --device-plugin-configmap"
         if found:
             self._profiles = self._settings.parse_config_map(source, found.data)
-        self.on_change()
+        self._on_change()
 
 
 def _config_map(raw: Object) -> _ConfigMap:

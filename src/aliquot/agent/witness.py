@@ -11,9 +11,11 @@ from pathlib import Path
 from aliquot.enforce.libraries import LIMITER
 from aliquot.enforce.slice_folder import CONTAINER_FOLDER
 from aliquot.kube.client import ApiError, Client
-from aliquot.kube.events import warn_about
+from aliquot.kube.events import Subject, record_event
 from aliquot.kube.objects import LivePod
 from aliquot.model.inventory import Sighting, sighting_key
+from aliquot.model.reasons import LIMITER_MISSING
+from aliquot.serving.lifetime import wait_at_most
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +30,11 @@ class Witness:
         self._client = client
         self._by_container_id: dict[str, Sighting] = {}
         self._cdi_worked = self._cdi_failed = False
+        self._has_unseen = True
+        self._pods_changed = asyncio.Event()
+
+    def recheck(self) -> None:
+        self._pods_changed.set()
 
     @property
     def why_node_is_unfit(self) -> str | None:
@@ -36,10 +43,10 @@ class Witness:
 
     async def run(self, pods: Mapping[str, LivePod], on_change: Callable[[], None]) -> None:
         while True:
+            await wait_at_most(INTERVAL_SECONDS if self._has_unseen else None, self._pods_changed)
             if self.sightings != (sightings := await self._look(pods)):
                 self.sightings = sightings
                 on_change()
-            await asyncio.sleep(INTERVAL_SECONDS)
 
     async def _look(self, pods: Mapping[str, LivePod]) -> dict[str, Sighting]:
         limited = {
@@ -57,6 +64,7 @@ class Witness:
             if not sighting.limiter:
                 await self._report(*limited[container_id], sighting)
         self._by_container_id = seen | fresh
+        self._has_unseen = len(fresh) < len(unseen)
         return {
             sighting_key(limited[key][0].key, limited[key][1]): sighting
             for key, sighting in self._by_container_id.items()
@@ -66,7 +74,8 @@ class Witness:
         message = f"container {container} runs without the limiter: {sighting.problem}"
         log.warning("%s/%s: %s", pod.namespace, pod.name, message)
         try:
-            await warn_about(self._client, pod, "LimiterMissing", message)
+            subject = Subject("Pod", pod.namespace, pod.name, pod.key)
+            await record_event(self._client, subject, LIMITER_MISSING, message, pod.node)
         except ApiError as error:
             log.warning("cannot tell the pod's owner: %s", error)
 

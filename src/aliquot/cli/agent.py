@@ -5,11 +5,21 @@ from pathlib import Path
 
 from aliquot.agent.server import AgentSettings, run_agent
 from aliquot.agent.sharing import SharingSettings
-from aliquot.cli.options import Parser, add_cluster, add_plugin_config_map
+from aliquot.cli.options import (
+    AGENT_PORT,
+    Parser,
+    add_cluster,
+    add_namespace,
+    add_plugin_config_map,
+    add_status_address,
+)
 from aliquot.kube.kubeconfig import ClusterChoice
+from aliquot.model.names import DEFAULT_NAMESPACE
 from aliquot.model.sharing import PROFILE_LABEL
+from aliquot.offline.cluster_file import read_config
 from aliquot.offline.plugin_config import profiles_of_config_map, read_profiles
 from aliquot.serving.lifetime import serve
+from aliquot.serving.status import Address
 
 EXAMPLE = "aliquot agent --node gpu-1 --driver-root /run/nvidia/driver"
 
@@ -35,6 +45,16 @@ def add_arguments(parser: Parser) -> None:
         metavar="NAME",
         help="this node (default: NODE_NAME, or the host's name)",
     )
+    parser.add_argument(
+        "--guard-only",
+        action="store_true",
+        help="only guard the replicas of NVIDIA's own device plugin; it starts as guard: observe",
+    )
+    parser.add_argument(
+        "--config", metavar="FILE", help="aliquot's config (default: that of the running control)"
+    )
+    add_namespace(parser, "aliquot's own namespace", DEFAULT_NAMESPACE)
+    add_status_address(parser, AGENT_PORT)
     for flag, default, meaning in _PATHS:
         told = f"{meaning} (default: {default})" if default else meaning
         parser.add_argument(flag, type=_absolute, default=default, metavar="PATH", help=told)
@@ -55,6 +75,13 @@ def run(options: Namespace) -> int:
     settings = AgentSettings(
         cluster=ClusterChoice(options.kubeconfig, options.context),
         node=options.node,
+        own_namespace=options.namespace,
+        own_pod=os.environ.get("POD_NAME", ""),
+        config=read_config(options.config, options.namespace)[0] if options.config else None,
+        guard_only=options.guard_only,
+        address=Address(
+            options.http_host, options.http_port or AGENT_PORT, bool(options.http_port)
+        ),
         driver_root=options.driver_root,
         host_driver_root=options.host_driver_root or options.driver_root,
         cdi_spec=options.cdi_spec,

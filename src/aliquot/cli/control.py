@@ -1,12 +1,21 @@
 from argparse import Namespace
 from pathlib import Path
 
-from aliquot.cli.options import WEBHOOK_PORT, Parser, add_cluster, add_installation, port
+from aliquot.cli.options import (
+    CONTROL_PORT,
+    WEBHOOK_PORT,
+    Parser,
+    add_cluster,
+    add_installation,
+    add_status_address,
+    port,
+)
 from aliquot.cli.output import print_notes
 from aliquot.control.server import ControlSettings, run_control
 from aliquot.kube.kubeconfig import ClusterChoice
 from aliquot.offline.cluster_file import read_config
 from aliquot.serving.lifetime import serve
+from aliquot.serving.status import Address
 
 EXAMPLE = "aliquot control --config config.yaml --tls-dir /etc/aliquot/tls"
 
@@ -28,6 +37,7 @@ def add_arguments(parser: Parser) -> None:
         metavar="PORT",
         help="(default: %(default)s)",
     )
+    add_status_address(parser, CONTROL_PORT)
     add_cluster(parser)
 
 
@@ -38,6 +48,9 @@ def run(options: Namespace) -> int:
         cluster=ClusterChoice(options.kubeconfig, options.context),
         config=config,
         own_namespace=options.namespace,
+        address=Address(
+            options.http_host, options.http_port or CONTROL_PORT, bool(options.http_port)
+        ),
         tls_folder=options.tls_dir,
         webhook_host=options.webhook_host,
         webhook_port=options.webhook_port,

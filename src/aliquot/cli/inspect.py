@@ -4,9 +4,10 @@ from functools import partial
 
 from aliquot.cli.options import Parser, add_cluster, add_namespace, add_output, add_own_namespace
 from aliquot.cli.output import Report, print_notes, print_report
+from aliquot.kube.client import ApiError
 from aliquot.kube.kubeconfig import ClusterChoice
 from aliquot.kube.snapshot import read_gpu_books, read_quota_books
-from aliquot.model.errors import BadInputError
+from aliquot.model.errors import BadInputError, UnavailableError
 from aliquot.placement.placer import Placer
 from aliquot.views.bookings import chosen_nodes, fetch_bookings
 from aliquot.views.inspect import inspect_text
@@ -69,5 +70,12 @@ def _offers(options: Namespace) -> Report:
 
 def _quotas(options: Namespace) -> Report:
     choice = ClusterChoice(options.kubeconfig, options.context)
-    cluster = asyncio.run(read_quota_books(choice, options.aliquot_namespace, options.namespace))
+    try:
+        cluster = asyncio.run(
+            read_quota_books(choice, options.aliquot_namespace, options.namespace)
+        )
+    except ApiError as error:
+        if error.status != 403 or options.namespace:
+            raise
+        raise UnavailableError(f"{error}, or name your own namespace with -n") from error
     return quota_report(Placer.of(cluster).quotas.standings())

@@ -18,6 +18,7 @@ COMMANDS = {
     "run": "run a command in a slice of this machine's GPU",
     "sim": "run a command on simulated GPUs",
     "inspect": "show what is booked in a cluster",
+    "top": "watch what is used, in a cluster or on this machine",
     "why": "say why a pod waits, or was ended",
     "control": "serve the webhook and the scheduler extender",
     "agent": "serve one node's GPUs",

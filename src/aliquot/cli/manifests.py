@@ -9,7 +9,7 @@ import yaml
 
 from aliquot.cli.options import Parser, add_installation, add_plugin_config_map
 from aliquot.control.manifests.policies import admission_policies
-from aliquot.control.manifests.rbac import accounts
+from aliquot.control.manifests.rbac import accounts, agent_account
 from aliquot.control.manifests.scheduler import scheduler_configuration
 from aliquot.control.manifests.webhooks import webhook_configuration
 from aliquot.control.server import EXTENDER_HOST
@@ -22,7 +22,7 @@ EXAMPLE = (
 
 
 def add_arguments(parser: Parser) -> None:
-    parser.add_argument("part", choices=("accounts", "admission", "scheduler"))
+    parser.add_argument("part", choices=("accounts", "admission", "scheduler", "guard-only"))
     add_installation(parser)
     target = parser.add_mutually_exclusive_group()
     target.add_argument("--url", help="admission: where the API server reaches the webhook")
@@ -36,6 +36,8 @@ def run(options: Namespace) -> int:
     config, _ = read_config(options.config, options.namespace)
     if options.part == "accounts":
         objects = accounts(options.namespace, options.device_plugin_configmap)
+    elif options.part == "guard-only":
+        objects = agent_account(options.namespace)
     elif options.part == "admission":
         webhooks = webhook_configuration(config, partial(_client_config, options))
         objects = [webhooks, *admission_policies(options.namespace, config)]

@@ -12,6 +12,8 @@ T = TypeVar("T")
 
 WEBHOOK_PORT = 8443
 EXTENDER_PORT = 8888
+AGENT_PORT = 9410
+CONTROL_PORT = 9411
 
 
 class Parser(argparse.ArgumentParser):
@@ -127,4 +129,14 @@ def _namespaced_name(text: str) -> tuple[str, str]:
 def add_plugin_config_map(parser: argparse._ActionsContainer, meaning: str) -> None:
     parser.add_argument(
         "--device-plugin-configmap", type=_namespaced_name, metavar="NAMESPACE/NAME", help=meaning
+    )
+
+
+def add_status_address(parser: Parser, default_port: int) -> None:
+    parser.add_argument("--http-host", metavar="ADDRESS", help="(default: every address)")
+    parser.add_argument(
+        "--http-port",
+        type=port,
+        metavar="PORT",
+        help=f"for /metrics, /healthz and /readyz (default: {default_port})",
     )

@@ -3,8 +3,9 @@ from pathlib import Path
 from typing import Any
 
 from aliquot.cli.options import Parser, explained
-from aliquot.local.sim import install_driver, run_simulated
+from aliquot.local.sim import Condition, inject_while_running, install_driver, run_simulated
 from aliquot.local.sim_cards import parse_card
+from aliquot.local.sim_faults import DRIVER_BRANCHES, HELP, parse_fault
 from aliquot.model.errors import BadInputError
 
 EXAMPLE = "aliquot sim --gpu 'NVIDIA A30:24258' -- nvidia-smi"
@@ -24,7 +25,6 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument(
         "--gpu",
         action="append",
-        required=True,
         type=explained(parse_card),
         metavar="MODEL[:MIB]",
         help="one card; repeat it for more. With MIB, that is the total and none is reserved",
@@ -41,16 +41,42 @@ def add_arguments(parser: Parser) -> None:
         metavar="FOLDER",
         help="run nothing, but leave a driver root and its cdi.json there for `aliquot agent`",
     )
+    parser.add_argument(
+        "--driver",
+        type=int,
+        choices=DRIVER_BRANCHES,
+        default=DRIVER_BRANCHES[0],
+        help="its branch; 615 has memory limits for cgroups (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--fault",
+        action="append",
+        default=[],
+        type=explained(parse_fault),
+        metavar="NAME",
+        help=f"{HELP}. Without --gpu, it strikes the machine that is running",
+    )
+    parser.add_argument(
+        "--into", type=Path, metavar="FOLDER", help="that machine's folder, if --install made it"
+    )
     parser.add_command()
 
 
 def run(options: Namespace) -> int:
+    if options.fault and not (options.gpu or options.command or options.install):
+        inject_while_running(options.into, options.fault)
+        return 0
+    if not options.gpu or options.into:
+        raise BadInputError(
+            f"a new machine needs --gpu, and takes no --into; for example: {EXAMPLE}"
+        )
+    condition = Condition(options.driver, options.fault)
     if bool(options.install) == bool(options.command):
         raise BadInputError(f"give either a command after --, or --install; for example: {EXAMPLE}")
     if options.command:
-        return run_simulated(options.command, options.gpu)
+        return run_simulated(options.command, options.gpu, condition)
     try:
-        install_driver(options.install, options.gpu)
+        install_driver(options.install, options.gpu, condition)
     except OSError as error:
         raise BadInputError(
             f"--install: {error.filename}: {error.strerror}; name a folder that you can create"

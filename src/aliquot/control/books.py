@@ -5,7 +5,9 @@ reserve call. So `offer` holds the best place at once, and `commit` confirms it 
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import NamedTuple
 
 from aliquot.kube.objects import LiveNode, LivePod
@@ -37,6 +39,7 @@ class Books:
         self._waiting: dict[str, LivePod] = {}
         self._promises: dict[str, _Promise] = {}
         self._refused: dict[str, tuple[LivePod, float]] = {}
+        self._causes: dict[str, str] = {}
         self._booked_by_api: set[str] = set()
         self._room_appeared = False
 
@@ -54,6 +57,7 @@ class Books:
             self._waiting[uid] = pod  # This may be older news than a promise, so that stays.
             return
         self._waiting.pop(uid, None)
+        self._causes.pop(uid, None)
         self._refused.pop(uid, None)
         self._promises.pop(uid, None)
         if pod and pod.holds_gpus:
@@ -84,12 +88,19 @@ class Books:
         options = self.placer.rank(pod.claim, candidates)
         if not options:
             self._refuse(pod)
-            return self.placer.explain(pod.claim, candidates)
+            reason, self._causes[pod.key] = self.placer.explain(pod.claim, candidates)
+            return reason
+        self._causes.pop(pod.key, None)
         self._refused.pop(pod.key, None)
         ranking = [option.node for option in options]
         self._promises[pod.key] = _Promise(pod, ranking, self._clock() + HOLD_SECONDS)
         self.placer.book(pod.claim, *options[0])
         return ranking
+
+    def pending_by_cause(self) -> Counter[tuple[str, str]]:
+        """By namespace. We hear nothing of a pod that the scheduler's own rules turn down."""
+        waiting = (pod for uid, pod in self._waiting.items() if uid not in self._promises)
+        return Counter((pod.namespace, self._causes.get(pod.key, "scheduler")) for pod in waiting)
 
     def ranking(self, uid: str) -> list[str]:
         return self._promises[uid].ranking if uid in self._promises else []
@@ -102,7 +113,7 @@ class Books:
         self._release(uid)
         assignment = self.placer.fit(pod.claim, self.ledger.node(node))
         if assignment is None:
-            return self.placer.explain(pod.claim, [self.ledger.node(node)])
+            return self.placer.explain(pod.claim, [self.ledger.node(node)]).text
         self._promises[uid] = _Promise(pod, [], self._clock() + DOUBT_SECONDS, committed=True)
         self.placer.book(pod.claim, node, assignment)
         return assignment
@@ -125,14 +136,18 @@ class Books:
         if not self._room_appeared:
             return []
         self._room_appeared = False
+        self._causes = {
+            uid: cause
+            for uid, cause in self._causes.items()
+            if uid in self._refused or uid in self._waiting
+        }
         self._refused = {uid: entry for uid, entry in self._refused.items() if entry[1] > now}
         nodes = self.ledger.nodes.values()
+        fits = cache(lambda claim: self.placer.first_fit(claim, nodes))
         due = [
             pod
             for pod, _ in self._refused.values()
-            if pod.request
-            and pod.key not in self._promises
-            and any(self.placer.fit(pod.claim, node) for node in nodes)
+            if pod.request and pod.key not in self._promises and fits(pod.claim._replace(key=""))
         ]
         for pod in due:
             del self._refused[pod.key]

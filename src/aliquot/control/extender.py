@@ -85,7 +85,8 @@ class Extender:
                 self._books.bind_failed(choice.pod_uid)
             return str(error)
         self._books.bind_succeeded(choice.pod_uid)
-        log.info("placed %s/%s on %s", choice.pod_namespace, choice.pod_name, choice.node)
+        fields = {"namespace": choice.pod_namespace, "pod": choice.pod_name, "node": choice.node}
+        log.info("placed a pod", extra={"fields": fields})
         return None
 
     async def _show_books(self, request: web.Request) -> web.Response:

@@ -8,17 +8,19 @@ from typing import NamedTuple
 
 from aliquot.control.books import Books
 from aliquot.control.extender import Extender
+from aliquot.control.metrics import PendingCollector
 from aliquot.control.webhook import Webhook
 from aliquot.kube.client import ApiError, Client, object_path
 from aliquot.kube.informer import Informer
 from aliquot.kube.kubeconfig import ClusterChoice
 from aliquot.kube.objects import NODES, OUR_PODS, QUOTAS, live_node, live_pod
-from aliquot.kube.snapshot import publish_config
+from aliquot.kube.running_config import publish_config
 from aliquot.model.config import Config
 from aliquot.model.names import RETRY_ANNOTATION
 from aliquot.model.quota import parse_quota
 from aliquot.serving.http import listening, load_certificate
 from aliquot.serving.lifetime import run_together
+from aliquot.serving.status import Address, Status
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +33,7 @@ class ControlSettings(NamedTuple):
     cluster: ClusterChoice
     config: Config
     own_namespace: str
+    address: Address
     tls_folder: Path
     webhook_host: str | None
     webhook_port: int
@@ -38,25 +41,31 @@ class ControlSettings(NamedTuple):
 
 
 async def run_control(settings: ControlSettings) -> None:
-    async with Client(settings.cluster) as client:
+    status = Status("it has not listed the cluster's pods yet")
+    async with Client(settings.cluster) as client, status.serving(settings.address):
         books = Books(settings.config, time.monotonic)
         nodes = Informer(client, NODES, live_node, books.see_node)
         pods = Informer(client, OUR_PODS, live_pod, books.see_pod, books.see_full_list)
         quotas = Informer(client, QUOTAS, parse_quota, books.see_quota)
         for informer in (nodes, quotas, pods):
             await informer.sync()
-        await publish_config(client, settings.own_namespace, settings.config)
         certificate = load_certificate(settings.tls_folder)
-        webhook = Webhook(client, settings.config, books.placer.fleet)
-        extender = Extender(client, books)
+        await publish_config(client, settings.own_namespace, settings.config)
+        status.registry.register(PendingCollector(books))
+        webhook = status.timed(Webhook(client, settings.config, books.placer.fleet).routes())
+        extender = status.timed(Extender(client, books).routes())
         async with (
-            listening(webhook.routes(), settings.webhook_host, settings.webhook_port, certificate),
-            listening(extender.routes(), EXTENDER_HOST, settings.extender_port),
+            listening(webhook, settings.webhook_host, settings.webhook_port, certificate),
+            listening(extender, EXTENDER_HOST, settings.extender_port),
         ):
             log.info("serving %d nodes and %d pods", len(books.ledger.nodes), len(pods.items))
-            await run_together(
-                nodes.run(), quotas.run(), pods.run(), _wake_waiting_pods(client, books)
-            )
+            status.why_not_ready = ""
+            try:
+                await run_together(
+                    nodes.run(), quotas.run(), pods.run(), _wake_waiting_pods(client, books)
+                )
+            finally:
+                status.why_not_ready = "it is stopping"
 
 
 async def _wake_waiting_pods(client: Client, books: Books) -> None:

@@ -3,17 +3,18 @@
 import mmap
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Mapping
+from contextlib import ExitStack, suppress
 
-from aliquot.enforce.slice_folder import MEASURED_FILE, Folder, read_grant, read_holdings
+from aliquot.enforce.slice_folder import MEASURED_FILE, Folder, UsageReader, read_grant
 from aliquot.model import usage
 from aliquot.model.errors import FormatError, UnavailableError
 from aliquot.model.usage import Account, Correction, Holding
 
 # From a GPU's UUID to the MiB of each process on it, by our own PIDs.
-Meter = Callable[[str], dict[int, int]]
+Meter = Callable[[str], Mapping[int, int]]
 Identity = tuple[int, int]  # a PID namespace, and the PID inside it
+Figures = dict[str, dict[Identity, int]]
 
 # A process that asks is measured in the next round. The rest is for growth that nobody announced.
 REMEASURE_NS = 1_000_000_000
@@ -34,92 +35,117 @@ def corrected_mib(account: Account, measured_mib: int, earlier_mib: int, orphane
 
 
 class Corrector:
+    """A round costs one read of each Usage file, unless something has changed."""
+
     def __init__(self, meter: Meter) -> None:
         self._meter = meter
         self._slices: dict[Folder, _Slice] = {}
+        self._folders: Collection[Folder] = ()
+        self._remeasured_at = 0
+        self._identities: dict[str, dict[int, Identity]] = {}
 
-    def run_round(self, folders: Iterable[Folder]) -> bool:
-        """Returns whether any process holds memory. Raises UnavailableError if NVML fails."""
+    def run_round(self, folders: Collection[Folder]) -> None:
+        """Where NVML fails, the estimates stand, and nobody waits for long."""
         began = time.monotonic_ns()
-        known, self._slices = self._slices, {}
-        for folder in folders:
-            with suppress(OSError, FormatError):  # it is being written or removed, or is spoilt
-                self._slices[folder] = (known.get(folder) or _Slice(folder)).looked_at()
-        due = {each for each in self._slices.values() if each.is_due(began)}
-        uuids = {uuid for each in due for uuid in each.uuids}
-        figures = {uuid: _by_identity(self._meter(uuid)) for uuid in uuids}
+        is_remeasuring = began - self._remeasured_at >= REMEASURE_NS
+        if is_remeasuring or folders is not self._folders:
+            self._follow(folders)
+        if is_remeasuring:
+            self._remeasured_at = began
+        due = [each for each in self._slices.values() if each.is_due(is_remeasuring)]
+        figures: Figures = {}
+        for uuid in {uuid for each in due for uuid in each.uuids}:
+            with suppress(UnavailableError):
+                figures[uuid] = self._by_identity(uuid, self._meter(uuid))
+        unmeasured = [each for each in due if not each.correct(figures)]
         for each in self._slices.values():
-            with suppress(OSError, FormatError, ValueError):
-                if each in due:
-                    each.correct(figures, began)
+            if not (unmeasured and each in unmeasured):
                 each.announce_round(began)
-        return any(each.holdings for each in self._slices.values())
 
-    def run_for_ever(self, folder: Folder, pause_seconds: float) -> None:
-        while True:
-            time.sleep(pause_seconds)
-            with suppress(UnavailableError):  # The estimates stand, and nobody waits for long.
-                self.run_round([folder])
+    def close(self) -> None:
+        self._follow(())
+
+    def _follow(self, folders: Collection[Folder]) -> None:
+        """The agent replaces the files of a container whose tenant has spoilt them."""
+        self._folders, known = folders, self._slices
+        self._slices = {f: known.pop(f) for f in folders if f in known and known[f].is_current()}
+        for gone in known.values():
+            gone.close()
+        for folder in (folder for folder in folders if folder not in self._slices):
+            with suppress(OSError, FormatError, ValueError):  # it is being written or removed
+                self._slices[folder] = _Slice(folder)
+
+    def _by_identity(self, uuid: str, mib_by_pid: Mapping[int, int]) -> dict[Identity, int]:
+        earlier = self._identities.get(uuid, {})
+        known = {pid: found for pid in mib_by_pid if (found := earlier.get(pid) or _identity(pid))}
+        self._identities[uuid] = known
+        return {identity: mib_by_pid[pid] for pid, identity in known.items()}
 
 
 class _Slice:
     def __init__(self, folder: Folder) -> None:
         self.uuids = [gpu.uuid for gpu in read_grant(folder)]
-        self.holdings: list[Holding] = []
-        self._folder = folder
-        self._measured_file = os.path.join(folder, MEASURED_FILE)
-        self._answered: object = None
-        self._measured_at = 0
+        with ExitStack() as files:
+            self._usage = files.enter_context(UsageReader(folder))
+            with open(os.path.join(folder, MEASURED_FILE), "r+b") as file:
+                mapped = files.enter_context(mmap.mmap(file.fileno(), usage.MEASURED_SIZE))
+            # Mapped, so that each correction is stored as one word and is never seen in part.
+            self._words = files.enter_context(memoryview(mapped).cast("Q"))
+            self.close = files.pop_all().close
+        self._seen = b""
+        self._holdings: list[Holding] = []
+        self._answered: object = []
+        self._is_asking = False
+        self._corrected_from: object = None
 
-    def looked_at(self) -> "_Slice":
-        self.holdings = read_holdings(self._folder, len(self.uuids))
-        return self
+    def is_current(self) -> bool:
+        return self._usage.is_current()
 
-    def is_due(self, now: int) -> bool:
-        is_stale = now - self._measured_at >= REMEASURE_NS
-        return bool(self.holdings) and (is_stale or self._stamps() != self._answered)
+    def is_due(self, is_remeasuring: bool) -> bool:
+        contents = self._usage.read()
+        if contents != self._seen:
+            self._seen, self._holdings = contents, self._usage.holdings(contents, len(self.uuids))
+            self._is_asking = self._stamps() != self._answered
+        return bool(self._holdings) and (is_remeasuring or self._is_asking)
 
-    def correct(self, figures: dict[str, dict[Identity, int]], now: int) -> None:
-        """An account that changed while NVML was asked cannot be compared with the answer."""
-        afterwards = {held.slot: held for held in read_holdings(self._folder, len(self.uuids))}
-        self._answered, self._measured_at = self._stamps(), now
-        with self._corrections() as words:
-            for held in self.holdings:
-                for gpu, account in enumerate(held.accounts):
-                    later = afterwards.get(held.slot)
-                    is_busy = account.asked_mib or account.frees_under_way
-                    if is_busy or not later or later.accounts[gpu] != account:
-                        self._answered = None
-                        continue
-                    figure = figures[self.uuids[gpu]].get((held.pid_namespace, held.pid))
-                    offset = usage.correction_offset(gpu, held.slot)
-                    _store(words, offset, account, figure, self._orphaned_mib(gpu))
+    def correct(self, figures: Figures) -> bool:
+        """An account that changed while NVML was asked cannot be compared with the answer.
+
+        False if NVML gave none.
+        """
+        if not all(uuid in figures for uuid in self.uuids):
+            return False
+        own = [
+            [figures[u].get((h.pid_namespace, h.pid)) for u in self.uuids] for h in self._holdings
+        ]
+        if (self._seen, own) == self._corrected_from and not self._is_asking:
+            return True
+        contents = self._usage.read()
+        afterwards = {h.slot: h for h in self._usage.holdings(contents, len(self.uuids))}
+        self._is_asking = False
+        for held, measured in zip(self._holdings, own, strict=True):
+            later = afterwards.get(held.slot)
+            for gpu, account in enumerate(held.accounts):
+                is_busy = account.asked_mib or account.frees_under_way
+                if is_busy or not later or later.accounts[gpu] != account:
+                    self._is_asking = True
+                    continue
+                offset = usage.correction_offset(gpu, held.slot)
+                _store(self._words, offset, account, measured[gpu], self._orphaned_mib(gpu))
+        self._answered, self._corrected_from = self._stamps(), (self._seen, own)
+        if self._is_asking:
+            self._answered, self._seen = None, b""
+        return True
 
     def announce_round(self, began: int) -> None:
-        descriptor = os.open(self._measured_file, os.O_WRONLY)
-        try:
-            os.pwrite(descriptor, usage.ROUND_BEGAN.pack(began), usage.ROUND_BEGAN_OFFSET)
-        finally:
-            os.close(descriptor)
+        self._words[usage.ROUND_BEGAN_OFFSET // self._words.itemsize] = began
 
     def _orphaned_mib(self, gpu: int) -> int:
-        accounts = [held.accounts[gpu] for held in self.holdings]
+        accounts = [held.accounts[gpu] for held in self._holdings]
         return max(a.imported_mib for a in accounts) - sum(a.exported_mib for a in accounts)
 
     def _stamps(self) -> object:
-        return [
-            (held.slot, [(a.stamp, a.context_mib) for a in held.accounts]) for held in self.holdings
-        ]
-
-    @contextmanager
-    def _corrections(self) -> Iterator[memoryview]:
-        """Mapped, so that each correction is stored as one word and is never seen in part."""
-        with (
-            open(self._measured_file, "r+b") as file,
-            mmap.mmap(file.fileno(), usage.MEASURED_SIZE) as mapped,
-            memoryview(mapped).cast("Q") as words,
-        ):
-            yield words
+        return [(h.slot, [(a.stamp, a.context_mib) for a in h.accounts]) for h in self._holdings]
 
 
 def _store(
@@ -133,10 +159,8 @@ def _store(
     words[index] = int.from_bytes(usage.CORRECTION.pack(mib, account.stamp), "little")
 
 
-def _by_identity(mib_by_pid: dict[int, int]) -> dict[Identity, int]:
-    figures = {}
-    for pid, mib in mib_by_pid.items():
-        with suppress(OSError), open(f"/proc/{pid}/status", "rb") as status:
-            pids = next((line for line in status if line.startswith(b"NSpid:")), b"%d" % pid)
-            figures[os.stat(f"/proc/{pid}/ns/pid").st_ino, int(pids.split()[-1])] = mib
-    return figures
+def _identity(pid: int) -> Identity | None:
+    with suppress(OSError), open(f"/proc/{pid}/status", "rb") as status:
+        pids = next((line for line in status if line.startswith(b"NSpid:")), b"%d" % pid)
+        return os.stat(f"/proc/{pid}/ns/pid").st_ino, int(pids.split()[-1])
+    return None

@@ -2,7 +2,7 @@ import os
 
 
 def write_atomically(
-    path: str | os.PathLike[str], data: bytes, mode: int = 0o644, size: int = 0
+    path: str | os.PathLike[str], data: bytes, mode: int = 0o644, size: int = 0, sync: bool = True
 ) -> None:
     """A reader sees the old file or the new one. `mode` holds whatever the umask is.
 
@@ -15,7 +15,8 @@ def write_atomically(
         file.truncate(max(size, len(data)))
         file.flush()
         os.fchmod(file.fileno(), mode)
-        os.fsync(file.fileno())
+        if sync:
+            os.fsync(file.fileno())
     os.replace(partial, path)
 
 

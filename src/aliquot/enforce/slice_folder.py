@@ -43,15 +43,60 @@ def read_grant(folder: Folder) -> Grant:
 
 
 def read_holdings(folder: Folder, gpus: int = MAX_GPUS) -> list[usage.Holding]:
-    """What living processes hold. The file is read, never mapped: a tenant can truncate it."""
-    descriptor = os.open(os.path.join(folder, USAGE_FILE), os.O_RDONLY)
-    try:
-        header = os.pread(descriptor, usage.HEADER.size, 0)
-        slots = usage.slots_in_use(header, os.fstat(descriptor).st_size)
-        data = os.pread(descriptor, slots * usage.SLOT_SIZE, usage.HEADER.size)
-        return [held for held in usage.decode_slots(data, gpus) if _is_alive(descriptor, held.slot)]
-    finally:
-        os.close(descriptor)
+    with UsageReader(folder) as reader:
+        return reader.holdings(reader.read(), gpus)
+
+
+def read_refusals(folder: Folder) -> dict[str, int]:
+    """By the UUIDs in the Grant."""
+    with UsageReader(folder) as reader:
+        data = reader.read()[usage.HEADER.size :]
+    return {gpu.uuid: usage.count_refusals(data, n) for n, gpu in enumerate(read_grant(folder))}
+
+
+class UsageReader:
+    """The file is read, never mapped: a tenant can truncate it."""
+
+    def __init__(self, folder: Folder) -> None:
+        """Raises FormatError for a file that is spoilt. One that is spoilt later reads as empty."""
+        self._descriptor = os.open(os.path.join(folder, USAGE_FILE), os.O_RDONLY)
+        try:
+            self._header = os.pread(self._descriptor, usage.HEADER.size, 0)
+            self._length = self._length_in_use()
+        except (OSError, FormatError):
+            os.close(self._descriptor)
+            raise
+
+    def __enter__(self) -> "UsageReader":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._descriptor)
+
+    def is_current(self) -> bool:
+        return os.fstat(self._descriptor).st_nlink > 0
+
+    def read(self) -> bytes:
+        """The header, and the slots that have ever been used."""
+        contents = os.pread(self._descriptor, self._length, 0)
+        if contents.startswith(self._header):
+            return contents
+        self._header = contents[: usage.HEADER.size]
+        try:
+            self._length = self._length_in_use()
+        except FormatError:
+            self._header, self._length = b"spoilt", usage.HEADER.size
+            return b""
+        return os.pread(self._descriptor, self._length, 0)
+
+    def holdings(self, contents: bytes, gpus: int) -> list[usage.Holding]:
+        """What living processes hold."""
+        slots = usage.decode_slots(contents[usage.HEADER.size :], gpus)
+        return [held for held in slots if _is_alive(self._descriptor, held.slot)]
+
+    def _length_in_use(self) -> int:
+        size = os.fstat(self._descriptor).st_size
+        return usage.slot_offset(usage.slots_in_use(self._header, size))
 
 
 def _is_alive(descriptor: int, slot: int) -> bool:

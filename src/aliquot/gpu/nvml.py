@@ -3,7 +3,7 @@
 import ctypes
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import pynvml
@@ -22,11 +22,6 @@ _LIBRARY_FOLDERS = (
     "usr/lib",
 )
 _SCOPE_NUMA_NODE = 0
-_PROCESS_LISTS = (
-    pynvml.nvmlDeviceGetComputeRunningProcesses,
-    pynvml.nvmlDeviceGetGraphicsRunningProcesses,
-    pynvml.nvmlDeviceGetMPSComputeRunningProcesses,
-)
 
 
 class MigInstance(NamedTuple):
@@ -57,57 +52,24 @@ class Driver(NamedTuple):
     version: str
     simulated: bool
     cards: list[Card]
-    unreadable: list[str]  # one reason for each card that did not answer
+    unreadable: dict[int, str]  # why, for each card that did not answer
 
 
 def read_driver(driver_root: str | None = None) -> Driver:
-    with _session(driver_root) as library:
-        cards, unreadable = [], []
+    with session(driver_root) as library:
+        cards, unreadable = [], {}
         for number in range(pynvml.nvmlDeviceGetCount()):
             try:
                 cards.append(_read_card(number))
             except pynvml.NVMLError as error:
-                unreadable.append(f"GPU {number} cannot be read: {error}")
+                unreadable[number] = f"GPU {number} cannot be read: {error}"
         simulated = hasattr(library, "aliquot_simulated_driver")
-        return Driver(pynvml.nvmlSystemGetDriverVersion(), simulated, cards, unreadable)
-
-
-class ProcessMeter:
-    """The driver's own figure for each process, which the limiter does not alter."""
-
-    def __init__(self, driver_root: str | None = None) -> None:
-        self._driver_root = driver_root
-        self._session: ExitStack | None = None
-
-    def __call__(self, uuid: str) -> dict[int, int]:
-        """MiB by PID, rounded up. A process whose figure is hidden is left out."""
-        if self._session is None:
-            session = ExitStack()
-            session.enter_context(_session(self._driver_root))
-            self._session = session
-        try:
-            handle = _handle_of(uuid)
-            lists = [_if_supported(call, handle) or () for call in _PROCESS_LISTS]
-        except pynvml.NVMLError as error:
-            raise UnavailableError(
-                f"NVML does not list the processes on {uuid}: {error}"
-            ) from error
-        figures: dict[int, int] = {}
-        for process in (process for found in lists for process in found if process.usedGpuMemory):
-            figures[process.pid] = max(
-                figures.get(process.pid, 0), -(-process.usedGpuMemory // MIB)
-            )
-        return figures
-
-    def rest(self) -> None:
-        """Lets go of the driver until the next call."""
-        session, self._session = self._session, None
-        if session:
-            session.close()
+        version = if_supported(pynvml.nvmlSystemGetDriverVersion) or ""
+        return Driver(version, simulated, cards, unreadable)
 
 
 @contextmanager
-def _session(driver_root: str | None) -> Iterator[ctypes.CDLL]:
+def session(driver_root: str | None) -> Iterator[ctypes.CDLL]:
     """Loads NVML by its full path, so that pynvml's load by name finds that copy."""
     path = LIBRARY if driver_root is None else _find_library(driver_root)
     try:
@@ -132,17 +94,9 @@ def _find_library(driver_root: str) -> str:
     raise UnavailableError(f"no NVIDIA driver was found: there is no {LIBRARY} under {driver_root}")
 
 
-def _handle_of(uuid: str) -> Any:
-    """A Grant keeps only a UUID's digits, so it does not tell a card from a MIG instance."""
-    try:
-        return pynvml.nvmlDeviceGetHandleByUUID(uuid)
-    except pynvml.NVMLError_NotFound:
-        return pynvml.nvmlDeviceGetHandleByUUID(uuid.replace("GPU-", "MIG-"))
-
-
 def _read_card(number: int) -> Card:
     handle = pynvml.nvmlDeviceGetHandleByIndex(number)
-    mig_modes = _if_supported(pynvml.nvmlDeviceGetMigMode, handle)
+    mig_modes = if_supported(pynvml.nvmlDeviceGetMigMode, handle)
     in_mig_mode = bool(mig_modes and mig_modes[0])
     instances = tuple(_read_instances(handle)) if in_mig_mode else ()
     try:
@@ -151,12 +105,12 @@ def _read_card(number: int) -> Card:
         if not in_mig_mode:
             raise
         total_mib, reserved_mib = sum(instance.total_mib for instance in instances), 0
-    nodes = _if_supported(pynvml.nvmlDeviceGetMemoryAffinity, handle, 1, _SCOPE_NUMA_NODE)
-    capability = _if_supported(pynvml.nvmlDeviceGetCudaComputeCapability, handle)
+    nodes = if_supported(pynvml.nvmlDeviceGetMemoryAffinity, handle, 1, _SCOPE_NUMA_NODE)
+    capability = if_supported(pynvml.nvmlDeviceGetCudaComputeCapability, handle)
     return Card(
         number=number,
         uuid=pynvml.nvmlDeviceGetUUID(handle),
-        model=_if_supported(pynvml.nvmlDeviceGetName, handle) or "unknown",
+        model=if_supported(pynvml.nvmlDeviceGetName, handle) or "unknown",
         total_mib=total_mib,
         reserved_mib=reserved_mib,
         in_mig_mode=in_mig_mode,
@@ -169,7 +123,7 @@ def _read_card(number: int) -> Card:
 
 def _total_and_reserved_mib(handle: Any) -> tuple[int, int]:
     # Drivers before 510 lack the second version, and leave their reserve out of the total.
-    memory = _if_supported(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
+    memory = if_supported(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
     memory = memory or pynvml.nvmlDeviceGetMemoryInfo(handle)
     usable_mib = (memory.total - getattr(memory, "reserved", 0)) // MIB
     return memory.total // MIB, memory.total // MIB - usable_mib
@@ -182,7 +136,7 @@ def _read_instances(card: Any) -> Iterator[MigInstance]:
         except pynvml.NVMLError_NotFound:
             continue
         sizes = _total_and_reserved_mib(handle)
-        name = _if_supported(pynvml.nvmlDeviceGetName, handle) or ""
+        name = if_supported(pynvml.nvmlDeviceGetName, handle) or ""
         _, is_named, profile = name.rpartition(" MIG ")
         if not is_named:
             slices = pynvml.nvmlDeviceGetAttributes(handle).gpuInstanceSliceCount
@@ -190,7 +144,7 @@ def _read_instances(card: Any) -> Iterator[MigInstance]:
         yield MigInstance(pynvml.nvmlDeviceGetUUID(handle), profile, *sizes)
 
 
-def _if_supported(call: Any, *arguments: Any) -> Any:
+def if_supported(call: Any, *arguments: Any) -> Any:
     try:
         return call(*arguments)
     except (pynvml.NVMLError_NotSupported, pynvml.NVMLError_FunctionNotFound):

@@ -51,6 +51,13 @@ def open_connection(choice: ClusterChoice, timeout: float) -> tuple[httpx2.Async
     return client, single.namespace or "default"
 
 
+def has_kubeconfig() -> bool:
+    try:
+        return bool(_kubeconfig_files(ClusterChoice()))
+    except UnavailableError:
+        return False
+
+
 def _kubeconfig_files(choice: ClusterChoice) -> list[Path]:
     if choice.kubeconfig:
         names = [choice.kubeconfig]

@@ -7,6 +7,7 @@ from aliquot.kube.client import Object, Selection, field_value
 from aliquot.model import names
 from aliquot.model.assignment import Assignment
 from aliquot.model.codec import Value, decode
+from aliquot.model.endpoint import Endpoint
 from aliquot.model.errors import FormatError
 from aliquot.model.inventory import Inventory
 from aliquot.model.quota import Claim, Traits, traits_of
@@ -84,6 +85,12 @@ def live_node(node: Object) -> LiveNode:
         key=node["metadata"]["name"],
         address=next((a["address"] for a in addresses if a["type"] == "InternalIP"), ""),
         inventory=_annotation(node["metadata"], names.INVENTORY_ANNOTATION, Inventory),
+    )
+
+
+def agent_endpoint(node: Object) -> tuple[str, Endpoint | None]:
+    return node["metadata"]["name"], _annotation(
+        node["metadata"], names.ENDPOINT_ANNOTATION, Endpoint
     )
 
 

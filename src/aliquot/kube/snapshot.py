@@ -4,22 +4,17 @@ from collections import defaultdict
 from fractions import Fraction
 from typing import NamedTuple
 
-import msgspec
-
-from aliquot.kube.client import ApiError, Client, Object, Selection, object_path
+from aliquot.kube.client import Client, Object, Selection
 from aliquot.kube.kubeconfig import ClusterChoice
-from aliquot.kube.objects import NODES, OUR_PODS, QUOTAS, LivePod, live_node, live_pod
+from aliquot.kube.objects import NODES, OUR_PODS, QUOTAS, live_node, live_pod
+from aliquot.kube.running_config import read_running_config
 from aliquot.model import names
 from aliquot.model.cluster import Booking, Cluster
-from aliquot.model.config import Config
 from aliquot.model.node import FITTED_RESOURCES, Node, Taint
 from aliquot.model.podspec import Pod
 from aliquot.model.quantity import parse_quantity
 from aliquot.model.quota import parse_quota
 from aliquot.model.validation import convert
-
-CONFIG_MAP = "aliquot-running-config"
-CONFIG_KEY = "config.json"
 
 _BOUND_PODS = Selection("pods", "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed")
 _CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
@@ -30,32 +25,9 @@ class _Demand(NamedTuple):
     amounts: dict[str, Fraction]
 
 
-async def publish_config(client: Client, own_namespace: str, config: Config) -> None:
-    """Lets `plan` and `why` decide as `control` does."""
-    data = {CONFIG_KEY: msgspec.json.encode(config).decode()}
-    await client.patch(object_path("configmaps", CONFIG_MAP, own_namespace), {"data": data})
-
-
-async def read_running_config(client: Client, own_namespace: str) -> tuple[Config, list[str]]:
-    """The config, and a note if it is only the default one."""
-    try:
-        found = await client.get(object_path("configmaps", CONFIG_MAP, own_namespace))
-        stored = msgspec.json.decode(found["data"][CONFIG_KEY], type=Object)
-        known = {field.encode_name for field in msgspec.structs.fields(Config)}
-        return msgspec.convert({k: v for k, v in stored.items() if k in known}, Config), []
-    except (ApiError, KeyError, msgspec.DecodeError) as error:
-        if isinstance(error, ApiError) and error.status not in (403, 404):
-            raise
-        note = (
-            f"no config of a running aliquot can be read in namespace {own_namespace}, so the "
-            "defaults apply; if it runs elsewhere, pass --aliquot-namespace"
-        )
-        return Config().exempting(own_namespace), [note]
-
-
 async def _read_bookings(client: Client, namespace: str = "") -> list[Booking]:
-    pods, _ = await client.list(OUR_PODS._replace(namespace=namespace), live_pod)
-    return [_booking(pod) for pod in pods if pod.holds_gpus]
+    bookings, _ = await client.list(OUR_PODS._replace(namespace=namespace), _booking)
+    return list(filter(None, bookings))
 
 
 async def read_gpu_books(choice: ClusterChoice, own_namespace: str) -> Cluster:
@@ -95,8 +67,22 @@ async def read_cluster(client: Client, own_namespace: str) -> Cluster:
     return Cluster(config, nodes, notes, await _read_bookings(client), quotas, dict(labels))
 
 
-def _booking(pod: LivePod) -> Booking:
-    return Booking(pod.claim, pod.name, pod.node, pod.assignment)
+def _booking(raw: Object) -> Booking | None:
+    pod = live_pod(raw)
+    if not pod.holds_gpus:
+        return None
+    return Booking(pod.claim, pod.name, pod.node, pod.assignment, _maker(raw), _demand(raw).amounts)
+
+
+def _maker(pod: Object) -> tuple[str, str]:
+    metadata = pod["metadata"]
+    owner = next(
+        iter(metadata.get("ownerReferences", ())), {"kind": "Pod", "name": metadata["name"]}
+    )
+    revision = metadata.get("labels", {}).get("pod-template-hash")
+    if owner["kind"] == "ReplicaSet" and revision:
+        return "Deployment", owner["name"].removesuffix(f"-{revision}")
+    return owner["kind"], owner["name"]
 
 
 def _labels(namespace: Object) -> tuple[str, dict[str, str]]:

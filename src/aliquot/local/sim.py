@@ -13,6 +13,14 @@ from aliquot.enforce.libraries import SIMULATOR, library_path
 from aliquot.enforce.slice_folder import write_empty_usage
 from aliquot.local.scratch import Scratch, prepended
 from aliquot.local.sim_cards import LONGEST_NAME_BYTES, SimulatedCard
+from aliquot.local.sim_faults import (
+    DRIVER_BRANCHES,
+    VGPU_GUEST,
+    Fault,
+    check_gpus,
+    create_state,
+    inject,
+)
 from aliquot.local.tree import run_tree
 from aliquot.model.errors import BadInputError
 from aliquot.model.grant import MAX_GPUS, uuid_text
@@ -28,10 +36,23 @@ _PLAIN_CARD, _IN_MIG_MODE = -1, -2
 _CONTAINER_LIBRARIES = ("/usr/lib64", f"/usr/lib/{os.uname().machine}-linux-gnu")
 
 
-def run_simulated(command: list[str], cards: Sequence[SimulatedCard]) -> int:
-    _check_count(cards)
+class Condition(NamedTuple):
+    """The state in which a machine starts."""
+
+    driver_branch: int = DRIVER_BRANCHES[0]
+    faults: Sequence[Fault] = ()
+
+
+HEALTHY = Condition()
+
+
+def run_simulated(command: list[str], cards: Sequence[SimulatedCard], condition: Condition) -> int:
     scratch = Scratch()
-    create_driver_root(Path(scratch.path), cards, machine_name="sim")
+    try:
+        create_driver_root(Path(scratch.path), cards, "sim", condition)
+    except BadInputError:
+        scratch.remove()
+        raise
     return run_tree(command, using_driver(Path(scratch.path), dict(os.environ)), scratch.remove)
 
 
@@ -65,9 +86,14 @@ def _devices(cards: Sequence[SimulatedCard]) -> list[_Device]:
     return whole + instances
 
 
-def create_driver_root(root: Path, cards: Sequence[SimulatedCard], machine_name: str) -> list[str]:
+def create_driver_root(
+    root: Path, cards: Sequence[SimulatedCard], machine_name: str, condition: Condition = HEALTHY
+) -> list[str]:
     """Returns the UUIDs of the cards and then the instances. They depend only on `machine_name`."""
     _check_count(cards)
+    check_gpus(condition.faults, len(cards))
+    if Fault(VGPU_GUEST) in condition.faults:
+        cards = [card.as_vgpu() for card in cards]
     for folder in (Path(LIBRARIES), Path(DEVICES)):
         make_folder(root / folder.parent)
         make_folder(root / folder)
@@ -76,6 +102,8 @@ def create_driver_root(root: Path, cards: Sequence[SimulatedCard], machine_name:
     (root / LIBRARIES / "libcuda.so").symlink_to("libcuda.so.1")
     write_empty_usage(root / DEVICES / "memory")
     write_atomically(root / DEVICES / "mig-monitor", b"")
+    create_state(root / DEVICES / "state", condition.driver_branch)
+    inject(root / DEVICES / "state", condition.faults)
     uuids = []
     for number, device in enumerate(_devices(cards)):
         uuid = hashlib.sha256(os.fsencode(f"{machine_name}/{number}")).digest()[:16]
@@ -85,13 +113,31 @@ def create_driver_root(root: Path, cards: Sequence[SimulatedCard], machine_name:
     return uuids
 
 
-def install_driver(folder: Path, cards: Sequence[SimulatedCard]) -> None:
+def inject_while_running(root: Path | None, faults: Sequence[Fault]) -> None:
+    """With no root, into the machine of the `aliquot sim` that this process runs under."""
+    libraries = os.environ.get("LD_LIBRARY_PATH", "").split(":")
+    roots = [root] if root else [Path(path).parent.parent for path in libraries if path]
+    devices = next((each / DEVICES for each in roots if (each / DEVICES / "state").exists()), None)
+    if devices is None:
+        where = f"in {root}" if root else "around this process"
+        raise BadInputError(
+            f"there is no simulated machine {where}; start one with --gpu, or name the folder of "
+            "an installed one with --into"
+        )
+    if Fault(VGPU_GUEST) in faults:
+        raise BadInputError(f"--fault: a running machine cannot become a {VGPU_GUEST}; add --gpu")
+    parents = (int(file.read_text().split()[4]) for file in devices.glob("gpu*"))
+    check_gpus(faults, sum(parent < 0 for parent in parents))
+    inject(devices / "state", faults)
+
+
+def install_driver(folder: Path, cards: Sequence[SimulatedCard], condition: Condition) -> None:
     """Makes a self-contained driver root for a node, with a CDI spec shaped like NVIDIA's."""
     root = folder.absolute()
     if root.exists() and any(root.iterdir()):
         raise BadInputError(f"--install: {root} is not empty; name a new folder")
-    uuids = create_driver_root(root, cards, machine_name=f"{os.uname().nodename}{root}")
-    mounts = [_mount(root, f"{DEVICES}/memory", access="rw")]
+    uuids = create_driver_root(root, cards, f"{os.uname().nodename}{root}", condition)
+    mounts = [_mount(root, f"{DEVICES}/{name}", access="rw") for name in ("memory", "state")]
     for library in SIMULATOR:
         copy = root / LIBRARIES / library
         write_atomically(copy, copy.read_bytes(), mode=0o755)

@@ -31,6 +31,12 @@ class SimulatedCard(NamedTuple):
     reserved_mib: int = 0
     instances: tuple[Profile, ...] = ()
 
+    def as_vgpu(self) -> "SimulatedCard":
+        """The hypervisor keeps some of the memory."""
+        if self.instances:
+            raise BadInputError("a vGPU's guest has no MIG; remove --mig")
+        return self._replace(total_mib=self.total_mib - self.total_mib // 12)
+
     def with_mig(self, profiles: str) -> "SimulatedCard":
         return self._replace(instances=tuple(parse_layout(profiles.split(","), self.total_mib)))
 

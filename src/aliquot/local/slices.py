@@ -2,20 +2,19 @@
 
 import os
 
-from aliquot.enforce.correction import Corrector
+from aliquot.enforce.guard import Rules
 from aliquot.enforce.libraries import LIMITER
 from aliquot.enforce.slice_folder import CONTAINER_FOLDER
-from aliquot.gpu.nvml import Card, ProcessMeter, read_driver
+from aliquot.gpu.nvml import Card, read_driver
 from aliquot.local.preload import prepare_slice
 from aliquot.local.scratch import Scratch
 from aliquot.local.tree import run_tree
+from aliquot.local.watching import TreeWatch
 from aliquot.model.errors import BadInputError, UnavailableError
 from aliquot.model.grant import GrantedGpu
 
-MEASURING_PAUSE_SECONDS = 0.05
 
-
-def run_in_slice(command: list[str], memory_mib: int, gpu: str | None) -> int:
+def run_in_slice(command: list[str], memory_mib: int, gpu: str | None, rules: Rules) -> int:
     if os.path.exists(CONTAINER_FOLDER) or LIMITER in os.environ.get("LD_PRELOAD", ""):
         raise UnavailableError(
             "this process is in a slice already, and slices do not nest; run the command directly"
@@ -30,14 +29,9 @@ def run_in_slice(command: list[str], memory_mib: int, gpu: str | None) -> int:
     environment = prepare_slice(
         scratch.path, (GrantedGpu(card.uuid, memory_mib),), dict(os.environ)
     )
-    corrector = Corrector(ProcessMeter())
-    corrector.run_round([scratch.path])
-    return run_tree(
-        command,
-        environment,
-        scratch.remove,
-        beside=lambda: corrector.run_for_ever(scratch.path, MEASURING_PAUSE_SECONDS),
-    )
+    watch = TreeWatch(scratch.path, card, memory_mib, rules)
+    watch.announce()
+    return run_tree(command, environment, scratch.remove, beside=watch.run)
 
 
 def _choose_card(gpu: str | None) -> Card:
@@ -58,7 +52,8 @@ def _choose_card(gpu: str | None) -> Card:
         if name == str(card.number) or (name.startswith("GPU-") and card.uuid.startswith(name))
     ]
     if len(named) != 1:
-        cards = [f"{card.number} ({card.model})" for card in driver.cards] + driver.unreadable
+        cards = [f"{card.number} ({card.model})" for card in driver.cards]
+        cards += driver.unreadable.values()
         raise BadInputError(
             f"{source}: {name!r} names no single GPU; "
             f"give --gpu one of: {', '.join(cards) or 'none'}"

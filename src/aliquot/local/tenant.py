@@ -9,12 +9,12 @@ import os
 import sys
 
 from aliquot.gpu import cuda
-from aliquot.gpu.nvml import ProcessMeter
+from aliquot.gpu.observer import Observer
 from aliquot.model.quantity import MIB
 
 
 def own_mib(device: cuda.Device) -> int:
-    return ProcessMeter()(device.uuid).get(os.getpid(), 0)
+    return Observer().figures(device.uuid).get(os.getpid(), 0)
 
 
 def grow(device: cuda.Device, target_mib: int) -> bool:

@@ -88,8 +88,9 @@ class _Keeper:
             outcome = self._run(command, environment)
             if _has_living_children():
                 self._tell(outcome)
+                nowhere = os.open(os.devnull, os.O_RDWR)
                 for descriptor in inherited:  # or a pipeline would wait for us
-                    os.close(descriptor)
+                    os.dup2(nowhere, descriptor)
                 with suppress(ChildProcessError):
                     while True:
                         os.wait()

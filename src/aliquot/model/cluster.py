@@ -1,6 +1,7 @@
 """A cluster at one moment, whether from a file or from its API."""
 
 from collections.abc import Mapping, Sequence
+from fractions import Fraction
 from typing import NamedTuple
 
 from aliquot.model.assignment import Assignment
@@ -14,6 +15,8 @@ class Booking(NamedTuple):
     name: str
     node: str
     assignment: Assignment | None
+    maker: tuple[str, str] = ("", "")  # the kind and name that its manifest has
+    demand: Mapping[str, Fraction] = {}
 
 
 class Cluster(NamedTuple):

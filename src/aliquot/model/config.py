@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from aliquot.model.grant import GUARD_TOLERANCE_MIB
+
 Effect = Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
 Policy = Literal["pack", "binpack", "spread"]
 
@@ -49,20 +51,15 @@ class Config(Settings, frozen=True, kw_only=True):
         "volcano",
         "kai-scheduler",
     )
-    guard: Literal["enforce", "observe"] | None = None
-    guard_tolerance_mib: Annotated[int, msgspec.Meta(ge=0)] | None = msgspec.field(
-        default=None, name="guardToleranceMiB"
+    guard: Literal["enforce", "observe"] | None = None  # observe if it runs alone, else enforce
+    guard_tolerance_mib: Annotated[int, msgspec.Meta(ge=0)] = msgspec.field(
+        default=GUARD_TOLERANCE_MIB, name="guardToleranceMiB"
     )
     compute: Literal["cap", "burst"] | None = None
 
     def idle_keys(self) -> Iterator[str]:
         """Keys that are set, and that nothing in this release acts on."""
-        idle = {
-            "guard": self.guard,
-            "guardToleranceMiB": self.guard_tolerance_mib,
-            "compute": self.compute,
-        }
-        return (key for key, value in idle.items() if value is not None)
+        return iter(["compute"] * (self.compute is not None))
 
     def exempting(self, namespace: str) -> "Config":
         exempt = tuple(dict.fromkeys((*self.exempt_namespaces, namespace)))

@@ -17,6 +17,7 @@ CONTEXT_MIB = 320
 # Kept free inside the slice for what the driver allocates with no call that could be refused.
 HEADROOM_MIB = 64
 SMALLEST_USEFUL_MIB = CONTEXT_MIB + HEADROOM_MIB
+GUARD_TOLERANCE_MIB = 256
 
 HEADER = struct.Struct("<8sII48x")
 ENTRY = struct.Struct("<16sIIII32x")

@@ -31,6 +31,9 @@ class Gpu(Value, frozen=True, kw_only=True):
     reserved_mib: int = field(default=0, name="reservedMiB")
     withheld: str | None = None  # why nothing new may be placed on it
     held_by: tuple[str, ...] = ()  # pods that got it from another plugin
+    # In use beyond the bookings: by processes outside Kubernetes, or by a container over its own.
+    unsold_mib: int = field(default=0, name="unsoldMiB")
+    blind: str = ""  # why the guard cannot see it
     numa_node: int | None = None
     mig: Instance | None = None
     offer: Offer = Offer()
@@ -61,6 +64,7 @@ class Sighting(Value, frozen=True, kw_only=True):
 
     limiter: bool
     problem: str = ""
+    driver: bool = False  # has a limit on its cgroup
 
 
 def sighting_key(pod_uid: str, container: str) -> str:
@@ -74,6 +78,7 @@ class Inventory(Value, frozen=True, kw_only=True):
     withheld: str | None = None  # why nothing new may be placed on the node
     sightings: dict[str, Sighting] = {}
     compute_capability: tuple[int, int] | None = None
+    guard: str = ""
     mig_capable: bool = False
     mig_strategy: str = "none"
     notes: tuple[str, ...] = ()  # what is amiss, short of withholding anything

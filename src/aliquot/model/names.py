@@ -10,6 +10,7 @@ SEAT = "nvidia.com/gpu.aliquot"
 REQUEST_ANNOTATION = PREFIX + "request"
 ASSIGNMENT_ANNOTATION = PREFIX + "assignment"
 INVENTORY_ANNOTATION = PREFIX + "inventory"
+ENDPOINT_ANNOTATION = PREFIX + "agent"
 RETRY_ANNOTATION = PREFIX + "retry"
 
 MANAGED_LABEL = PREFIX + "managed"

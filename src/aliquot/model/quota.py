@@ -6,15 +6,25 @@ from typing import Any, Literal, NamedTuple
 from msgspec import field
 
 from aliquot.model.errors import BadInputError, FieldError, FieldPath
-from aliquot.model.keys import FAMILIES
+from aliquot.model.keys import FAMILIES, MEMORY
 from aliquot.model.names import PREFIX, SEAT
 from aliquot.model.podspec import Metadata, View, field_at
-from aliquot.model.quantity import parse_quantity
+from aliquot.model.quantity import MIB, parse_quantity
 from aliquot.model.request import Request
 from aliquot.model.validation import convert
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+
+KNOWN_SCOPES = (
+    "Terminating",
+    "NotTerminating",
+    "BestEffort",
+    "NotBestEffort",
+    "PriorityClass",
+    "CrossNamespacePodAffinity",
+    "VolumeAttributesClass",
+)
 
 
 class Traits(NamedTuple):
@@ -50,6 +60,10 @@ class Limit(NamedTuple):
     hard: Fraction
     counted_by_kubernetes: Fraction  # for pods that are not ours, and so still have the key
 
+    @property
+    def lacks_unit(self) -> bool:
+        return self.resource == MEMORY and 0 < self.hard < MIB
+
 
 class Quota(NamedTuple):
     namespace: str
@@ -60,6 +74,16 @@ class Quota(NamedTuple):
     @property
     def key(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+    def with_counts_of(self, live: "Quota | None") -> "Quota":
+        counts = (
+            {limit.resource: limit.counted_by_kubernetes for limit in live.limits} if live else {}
+        )
+        limits = (
+            limit._replace(counted_by_kubernetes=counts.get(limit.resource, Fraction(0)))
+            for limit in self.limits
+        )
+        return self._replace(limits=tuple(limits))
 
     def covers(self, traits: Traits) -> bool:
         return all(scope.covers(traits) for scope in self.scopes)

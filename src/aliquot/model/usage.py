@@ -21,7 +21,9 @@ ACCOUNT = struct.Struct("<10I24x")
 SLOT_SIZE = SLOT_HEAD.size + MAX_GPUS * ACCOUNT.size
 SIZE = HEADER.size + SLOTS * SLOT_SIZE
 
-ROUND_BEGAN = struct.Struct("<q")
+REFUSALS = struct.Struct("<I")
+REFUSALS_OFFSET = 40  # within an account
+
 ROUND_BEGAN_OFFSET = 16
 CORRECTION = struct.Struct("<iI")
 MEASURED_SIZE = HEADER.size + MAX_GPUS * SLOTS * CORRECTION.size
@@ -79,6 +81,13 @@ def slots_in_use(header: bytes, file_size: int) -> int:
     if (magic, version) != (MAGIC, VERSION):
         raise FormatError(f"this is not a Usage file of version {VERSION}")
     return min(int(slots), SLOTS)
+
+
+def count_refusals(data: bytes, gpu: int) -> int:
+    """`data` follows the header. The slots of dead processes keep their counts."""
+    first = SLOT_HEAD.size + gpu * ACCOUNT.size + REFUSALS_OFFSET
+    places = range(first, len(data) // SLOT_SIZE * SLOT_SIZE, SLOT_SIZE)
+    return sum(REFUSALS.unpack_from(data, place)[0] for place in places)
 
 
 def decode_slots(data: bytes, gpus: int) -> list[Holding]:

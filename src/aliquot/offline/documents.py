@@ -102,7 +102,7 @@ def _construct(loader: _Loader, node: yaml.Node) -> Any:
 
 
 def _json_as_yaml(text: str) -> str:
-    """JSON is YAML, but for tabs and for characters that are escaped as two halves."""
+    """JSON is YAML, but for tabs, characters escaped as two halves, and objects in a row."""
     if not re.match(r'\s*[{\[]\s*["{]', text):
         return text
 
@@ -110,7 +110,8 @@ def _json_as_yaml(text: str) -> str:
         return bytes.fromhex(match[1] + match[2]).decode("utf-16-be") if match[1] else match[0]
 
     halves = r"\\\\|\\u([dD][89abAB][0-9a-fA-F]{2})\\u([dD][c-fC-F][0-9a-fA-F]{2})"
-    return re.sub(halves, joined, text.replace("\t", " "))
+    separate = re.sub(r"(\}\s*\n)\{", r"\1--- {", text.replace("\t", " "))
+    return re.sub(halves, joined, separate)
 
 
 def _check_size(text: str, source: str) -> None:

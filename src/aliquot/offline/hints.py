@@ -3,18 +3,21 @@
 import difflib
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
 from aliquot.admission import choice
 from aliquot.admission.forms import is_known_key, is_unserved_gpu_key, known_forms, known_keys
+from aliquot.admission.forms.kai import KAI
 from aliquot.model.config import Config
-from aliquot.model.errors import FieldPath, dotted
-from aliquot.model.keys import MEMORY
+from aliquot.model.errors import BadInputError, FieldPath, dotted
+from aliquot.model.keys import MEMORY, NVIDIA_GPU
 from aliquot.model.names import SEAT
 from aliquot.model.podspec import field_at
-from aliquot.model.quantity import MIB
-from aliquot.model.quota import Quota
+from aliquot.model.quantity import parse_quantity
+from aliquot.model.quota import KNOWN_SCOPES, Quota
+from aliquot.model.validation import suggestion
 from aliquot.offline.documents import Document
 from aliquot.placement.metering import is_metered
 
@@ -33,23 +36,57 @@ def invalid_names(document: Document) -> Iterator[str]:
 def idle_limits(document: Document, quota: Quota) -> Iterator[str]:
     """GPU keys in a ResourceQuota that hold nobody, or everybody by mistake."""
     limits = {limit.key: limit for limit in quota.limits}
-    for key in field_at(document.value, ("spec", "hard")) or ():
+    hard = field_at(document.value, ("spec", "hard")) or ()
+    for key in hard:
         place, limit = document.place(("spec", "hard", key)), limits.get(key)
         if limit and not is_metered(limit.resource):
             yield f"{place}: {key} counts no pod; did you mean requests.{MEMORY}?"
-        elif limit and limit.resource == MEMORY and 0 < limit.hard < MIB:
+        elif limit and limit.lacks_unit:
             yield f"{place}: {key} without a unit is bytes; write {limit.hard}Mi or {limit.hard}Gi"
         elif not limit and is_metered(key):
             yield f"{place}: {key} limits nothing; write requests.{key}"
+    if others := [key for key in hard if key not in limits and not is_metered(key)]:
+        yield f"{document.place()}: plan models only a quota's GPU keys, not {', '.join(others)}"
+    for scope in (scope.scope_name for scope in quota.scopes):
+        if scope not in KNOWN_SCOPES:
+            fix = suggestion(scope, KNOWN_SCOPES)
+            yield f"{document.place(('spec',))}: {scope} is no scope; {fix}"
+
+
+def unplanned_request(document: Document, config: Config) -> str | None:
+    """The place of a GPU key in an object of which `plan` makes no pod."""
+    for path in _key_paths(document.value, ()):
+        key, section = str(path[-1]), path[-2:-1]
+        is_key = section in (("limits",), ("requests",)) and is_known_key(key, config)
+        if is_key or (section == ("annotations",) and key in KAI.annotations):
+            return f"{document.place(path)}: {key}"
+    return None
+
+
+def refused_by_kubernetes(document: Document, pod_path: FieldPath) -> Iterator[str]:
+    """For a pod that aliquot leaves alone."""
+    for path in _key_paths(field_at(document.value, pod_path), pod_path):
+        if path[-2:] == ("limits", NVIDIA_GPU):
+            with suppress(BadInputError):
+                if parse_quantity(field_at(document.value, path)).denominator != 1:
+                    yield f"{document.place(path)}: without aliquot, Kubernetes refuses a fraction"
 
 
 def overlooked_keys(document: Document, pod_path: FieldPath, config: Config) -> Iterator[str]:
+    yield from _empty_limits(document, pod_path, config)
     said = set()
     for path in _key_paths(document.value, ()):
         key = str(path[-1])
         if key not in said and (hint := _hint(document.value, path, pod_path, config)):
             said.add(key)
             yield f"{document.place(path)}: {key} {hint}"
+
+
+def _empty_limits(document: Document, pod_path: FieldPath, config: Config) -> Iterator[str]:
+    for path in _key_paths(field_at(document.value, pod_path), pod_path):
+        for key in document.keys_without_value(path) if path[-1] == "limits" else ():
+            if is_known_key(key, config):
+                yield f"{document.place((*path, key))}: {key} has no value, and asks for nothing"
 
 
 def _hint(manifest: Any, path: FieldPath, pod_path: FieldPath, config: Config) -> str | None:

@@ -8,14 +8,20 @@ from aliquot.admission.admit import Admission, admit, refuse_forgery
 from aliquot.admission.kinds import POD
 from aliquot.admission.policy import Namespace
 from aliquot.model.assignment import Assignment
-from aliquot.model.cluster import Cluster
+from aliquot.model.cluster import Booking, Cluster
 from aliquot.model.errors import FieldError, RefusedError
 from aliquot.model.grant import why_too_small
 from aliquot.model.node import Node
 from aliquot.model.podspec import field_at
 from aliquot.model.quota import Claim, parse_quota, traits_of
 from aliquot.model.request import Request
-from aliquot.offline.hints import idle_limits, invalid_names, overlooked_keys
+from aliquot.offline.hints import (
+    idle_limits,
+    invalid_names,
+    overlooked_keys,
+    refused_by_kubernetes,
+    unplanned_request,
+)
 from aliquot.offline.manifests import Manifest
 from aliquot.placement.placer import Placer
 from aliquot.placement.scheduling import Constraints
@@ -53,7 +59,10 @@ class _Planner:
         self._nodes = {node.name: node for node in cluster.nodes}
         self._left = {node.name: dict(node.capacity) for node in cluster.nodes}
         self._namespace_labels = dict(cluster.namespace_labels)
-        self._running = {(each.claim.namespace, each.name) for each in cluster.bookings}
+        self._live_quotas = {quota.key: quota for quota in cluster.quotas}
+        self._running: dict[tuple[str, ...], list[Booking]] = {}
+        for booking in cluster.bookings:
+            self._running.setdefault((booking.claim.namespace, *booking.maker), []).append(booking)
         self._placer = Placer.of(cluster)
         self._placed = 0
 
@@ -64,23 +73,43 @@ class _Planner:
             first = first_seen.setdefault((manifest.kind_name, namespace, manifest.name), manifest)
             with manifest.document.locating_errors():
                 if manifest.kind:
-                    warnings = list(self._hints(manifest, first, namespace))
-                    yield from self._plan_one(manifest, namespace, warnings)
+                    warnings = list(self._hints(manifest, first))
+                    warnings += self._replace_running(manifest, namespace)
+                    pods = self._plan_one(manifest, namespace, warnings)
+                    yield from pods
                 else:
                     self._take_note_of(manifest)
+                if not (manifest.kind and pods):
+                    self._note_unplanned(manifest)
+
+    def _note_unplanned(self, manifest: Manifest) -> None:
+        if manifest.kind_name.endswith("List"):
+            return
+        if place := unplanned_request(manifest.document, self._config):
+            why = (
+                "makes no pod now" if manifest.kind else "is a kind whose pods plan cannot foresee"
+            )
+            self.notes.append(f"{place} is not planned: {manifest.kind_name} {manifest.name} {why}")
+
+    def _replace_running(self, manifest: Manifest, namespace: str) -> Iterator[str]:
+        replaced = self._running.pop((namespace, manifest.kind_name, manifest.name), [])
+        for booking in replaced:
+            self._placer.release(booking.claim.key)
+            for resource in self._left.get(booking.node, ()):
+                self._left[booking.node][resource] += booking.demand[resource]
+        if replaced:
+            yield f"it runs already, and is planned in place of its {len(replaced)} there"
 
     def _take_note_of(self, manifest: Manifest) -> None:
         if manifest.kind_name == "Namespace":
             earlier = self._namespace_labels.get(manifest.name, {})
             self._namespace_labels[manifest.name] = {**earlier, **manifest.metadata.labels}
         elif manifest.kind_name == "ResourceQuota":
-            # A quota that was saved from a cluster has that cluster's figures.
-            written = {k: v for k, v in manifest.document.value.items() if k != "status"}
-            quota = parse_quota(written, self._default_namespace)
-            self._placer.quotas.set(quota)
+            quota = parse_quota(manifest.document.value, self._default_namespace)
+            self._placer.quotas.set(quota.with_counts_of(self._live_quotas.get(quota.key)))
             self.notes += idle_limits(manifest.document, quota)
 
-    def _hints(self, manifest: Manifest, first: Manifest, namespace: str) -> Iterator[str]:
+    def _hints(self, manifest: Manifest, first: Manifest) -> Iterator[str]:
         assert manifest.kind
         yield from overlooked_keys(manifest.document, manifest.kind.pod_path, self._config)
         yield from invalid_names(manifest.document)
@@ -88,8 +117,6 @@ class _Planner:
         if first is not manifest and manifest.metadata.name:
             where = first.document.place()
             yield f"{what} is also at {where}; both are counted, but a cluster would keep one"
-        if (namespace, manifest.name) in self._running and manifest.kind is POD:
-            yield f"{what} is running already; both are counted, but the cluster would keep one"
 
     def _admit(self, manifest: Manifest, name: str) -> tuple[Admission, dict[str, Any]]:
         """What the webhook says of the object, and the pod that comes of it."""
@@ -123,12 +150,15 @@ class _Planner:
         warnings += (each for each in admission.warnings if each != admission.ignored_because)
         if admission.request:
             warnings += (f"plan does not model {what}" for what in constraints.unmodelled())
+        else:
+            warnings += refused_by_kubernetes(manifest.document, manifest.kind.pod_path)
         outline = outline._replace(
             reason=admission.ignored_because, warnings=tuple(warnings), request=admission.request
         )
         claim = Claim("", name, admission.request, traits_of(template["spec"]))
         planned: list[PlannedPod] = []
-        for pod, nodes in self._replicas(manifest, constraints):
+        as_written = self._constraints(manifest, field_at(admission.object, manifest.kind.pod_path))
+        for pod, nodes in self._replicas(manifest, as_written):
             # Nothing has changed since the last replica found no place.
             if planned and planned[-1].status == "pending" and manifest.kind_name != "DaemonSet":
                 planned.append(planned[-1]._replace(name=pod))
@@ -171,7 +201,7 @@ class _Planner:
             counts = Counter(filter(None, objections.values()))
             reasons = [f"{n} node{'s' * (n > 1)}: {why}" for why, n in counts.most_common()]
             if candidates or not reasons:
-                reasons.insert(0, self._placer.explain(claim, candidates))
+                reasons.insert(0, self._placer.explain(claim, candidates).text)
             return pod._replace(status="pending", reason="; ".join(reasons))
 
         name, assignment = options[0]

@@ -28,7 +28,7 @@ class NodeBooks:
         return self._loads.get(gpu.uuid, IDLE)
 
     def free_mib(self, gpu: Gpu) -> int:
-        return max(0, gpu.usable_mib - self.load(gpu).memory_mib)
+        return max(0, gpu.usable_mib - gpu.unsold_mib - self.load(gpu).memory_mib)
 
     def opponents_of(self, piece: Slice) -> Set[str]:
         """The pods here with which this slice may not share a node."""

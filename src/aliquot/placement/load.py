@@ -29,7 +29,7 @@ class Load(NamedTuple):
         )
 
     def fits(self, gpu: Gpu) -> bool:
-        return self.memory_mib <= gpu.usable_mib and self.compute_percent <= 100
+        return self.memory_mib <= gpu.usable_mib - gpu.unsold_mib and self.compute_percent <= 100
 
 
 IDLE = Load()

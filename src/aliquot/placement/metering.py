@@ -95,10 +95,11 @@ def _is_own(wanted: ContainerRequest, resource: str) -> bool:
 
 def _counts(wanted: ContainerRequest, resource: str, quota: Quota) -> bool:
     """A vendor's key also counts other forms, or changing syntax would be a way out of it. But a
-    quota that has a key for that other form has spoken for it, and NVIDIA's names stay apart."""
+    quota that has a key for that other form has spoken for it, and NVIDIA's counts stay apart."""
     if resource in (keys.MEMORY, keys.COMPUTE, keys.GPUS) or _is_own(wanted, resource):
         return True
-    if resource not in _METERS or wanted.ask.offer not in ("", keys.NVIDIA_GPU):
+    is_named = wanted.ask.offer not in ("", keys.NVIDIA_GPU)
+    if resource not in _METERS or (is_named and _METERS[resource].measure is None):
         return False
     listed = (limit.resource for limit in quota.limits)
     return not any(other == keys.MEMORY or _is_own(wanted, other) for other in listed)

@@ -22,18 +22,34 @@ class Misfit(NamedTuple):
     outsiders: tuple[str, ...] = ()  # pods of another plugin, by name
 
 
-def explain(request: Request, nodes: Iterable[NodeBooks], config: Config) -> str:
+class Explanation(NamedTuple):
+    text: str
+    cause: str  # one word, for the metrics
+
+
+# By the number of tests passed.
+_CAUSES = (
+    *["unavailable"] * 2,
+    *["no-such-gpu"] * 3,
+    "memory",
+    "compute",
+    *["isolation"] * 2,
+    "memory",
+)
+
+
+def explain(request: Request, nodes: Iterable[NodeBooks], config: Config) -> Explanation:
     """Describes the node that came nearest. It names no pod, since other tenants read this."""
     misfits = ((on_node(request, node, config), node.name) for node in nodes)
     nearest = max(misfits, key=lambda pair: pair[0].nearness, default=None)
     if nearest is None:
-        return "no node has GPUs"
+        return Explanation("no node has GPUs", _CAUSES[0])
     misfit, node = nearest
     asks = {wanted.name: wanted.ask for wanted in request.containers}
     wants = (
         f"container {misfit.container} wants {asks[misfit.container]}; " if misfit.container else ""
     )
-    return f"{wants}{misfit.reason}, on node {node}"
+    return Explanation(f"{wants}{misfit.reason}, on node {node}", _CAUSES[misfit.nearness[0]])
 
 
 def on_node(request: Request, node: NodeBooks, config: Config) -> Misfit:
@@ -116,6 +132,10 @@ def _among(
     roomy = [gpu for gpu in pieces if free_places(gpu)]
     if (free := sum(map(free_places, roomy))) < ask.gpus:
         misfit = _short_of_memory(ask, gpus, node, free)
+        if unsold_mib := sum(gpu.unsold_mib for gpu in gpus):
+            misfit = misfit._replace(
+                reason=f"{misfit.reason} ({unsold_mib} MiB is in use unbooked)"
+            )
         return misfit._replace(blockers=node.holders_of_whole(gpus))
 
     def count(cards: Iterable[Gpu]) -> int:

@@ -12,7 +12,7 @@ from aliquot.model.quota import Claim
 from aliquot.model.request import Request
 from aliquot.placement.fit import fit
 from aliquot.placement.ledger import Ledger, NodeBooks
-from aliquot.placement.misfit import explain
+from aliquot.placement.misfit import Explanation, explain
 from aliquot.placement.policies import node_key
 from aliquot.placement.quota import Quotas
 
@@ -57,27 +57,35 @@ class Placer:
         return self.ledger.release(key)
 
     def fit(self, claim: Claim, node: NodeBooks) -> Assignment | None:
-        found = self._best(claim, node, self.quotas.limits(claim.namespace))
-        return found[1].assignment if found else None
+        return self.first_fit(claim, [node])
+
+    def first_fit(self, claim: Claim, nodes: Iterable[NodeBooks]) -> Assignment | None:
+        return next((option.assignment for _, option in self._fitting(claim, nodes)), None)
 
     def rank(self, claim: Claim, nodes: Iterable[NodeBooks]) -> list[Option]:
         """Best first. Ties go by name, so the order of `nodes` never matters."""
-        has_quota = self.quotas.limits(claim.namespace)
-        fitting = [found for node in nodes if (found := self._best(claim, node, has_quota))]
-        return [option for _, option in sorted(fitting, key=itemgetter(0))]
+        return [option for _, option in sorted(self._fitting(claim, nodes), key=itemgetter(0))]
 
-    def _best(self, claim: Claim, node: NodeBooks, has_quota: bool) -> _Ranked | None:
+    def _fitting(self, claim: Claim, nodes: Iterable[NodeBooks]) -> Iterator[_Ranked]:
+        assert claim.request
+        is_affordable = self.quotas.affordable_to(claim)
+        for node in nodes:
+            found = self._regardless_of_quota(claim.request, node)
+            if found and is_affordable and not is_affordable(found[1].assignment):
+                # Only another kind of card can cost less.
+                is_mixed = len({(gpu.usable_mib, gpu.offer) for gpu in node.gpus}) > 1
+                cheaper = fit(claim.request, node, self.config, is_affordable) if is_mixed else None
+                found = self._ranked(claim.request, node, cheaper)
+            if found:
+                yield found
+
+    def _regardless_of_quota(self, request: Request, node: NodeBooks) -> _Ranked | None:
         """A placement changes one node, so the others' answers to the same Request still hold."""
-        request = claim.request
-        assert request
         if request not in node.memo:
             if len(node.memo) >= MOST_REMEMBERED:
                 node.memo.clear()
             node.memo[request] = self._ranked(request, node, fit(request, node, self.config))
         found: _Ranked | None = node.memo[request]
-        if found and has_quota and self.quotas.why_over(claim, found[1].assignment):
-            cheaper = fit(request, node, self.config, lambda a: not self.quotas.why_over(claim, a))
-            return self._ranked(request, node, cheaper)
         return found
 
     def _ranked(
@@ -92,12 +100,14 @@ class Placer:
     def why_over_quota(self, claim: Claim, node: NodeBooks) -> str | None:
         """For a pod that does not fit: None if it would not fit without quotas either."""
         assert claim.request
-        given = fit(claim.request, node, self.config)
-        return self.quotas.why_over(claim, given) if given else None
+        found = self._regardless_of_quota(claim.request, node)
+        return self.quotas.why_over(claim, found[1].assignment) if found else None
 
-    def explain(self, claim: Claim, nodes: list[NodeBooks]) -> str:
+    def explain(self, claim: Claim, nodes: list[NodeBooks]) -> Explanation:
         """For a pod that fits none of `nodes`."""
         assert claim.request
         has_quota = self.quotas.limits(claim.namespace)
         over = (self.why_over_quota(claim, node) for node in nodes if has_quota)
-        return next(filter(None, over), None) or explain(claim.request, nodes, self.config)
+        if reason := next(filter(None, over), None):
+            return Explanation(reason, "quota")
+        return explain(claim.request, nodes, self.config)

@@ -1,6 +1,6 @@
 """Holds namespaces to their ResourceQuotas. Kubernetes cannot: it sees a pod before its cards."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -86,6 +86,29 @@ class Quotas:
                     used = space.used[quota.name][limit.resource] + others
                     yield Standing(quota, limit, used, hard)
 
+    def affordable_to(self, claim: Claim) -> Callable[[Assignment], bool] | None:
+        """None if no quota applies. The test holds until the books next change."""
+        answers: dict[object, bool] = {}
+
+        def is_affordable(given: Assignment) -> bool:
+            cards = [piece.uuid for piece in given.slices]
+            cost = tuple(
+                (
+                    cards.index(s.uuid),
+                    s.container,
+                    s.memory_mib,
+                    s.card_mib,
+                    s.compute_percent,
+                    s.whole,
+                )
+                for s in given.slices
+            )
+            if cost not in answers:
+                answers[cost] = not self.why_over(claim, given)
+            return answers[cost]
+
+        return is_affordable if self.limits(claim.namespace) else None
+
     def why_over(self, claim: Claim, given: Assignment) -> str | None:
         for standing in self.standings(claim.namespace):
             quota, limit, used, hard = standing
@@ -97,6 +120,8 @@ class Quotas:
                     f"quota {quota.name} of namespace {quota.namespace} allows "
                     f"{standing.amount(hard)} of {limit.key}; {standing.amount(used)} is in use, "
                     f"and this pod takes {standing.amount(more)}"
+                    + ". Without a unit, that quota is bytes"
+                    * limit.lacks_unit
                 )
         return None
 

@@ -20,8 +20,8 @@ LARGEST_BODY_BYTES = 8 << 20
 @asynccontextmanager
 async def listening(
     routes: Iterable[web.RouteDef], host: str | None, port: int, tls: ssl.SSLContext | None = None
-) -> AsyncIterator[None]:
-    """Servers listen only once they are ready, so any answer on /healthz means that."""
+) -> AsyncIterator[int]:
+    """Yields the port. Any answer on /healthz shows that the event loop turns."""
     application = web.Application(client_max_size=LARGEST_BODY_BYTES)
     application.add_routes([*routes, web.get("/healthz", _healthy)])
     runner = web.AppRunner(application, access_log=None, shutdown_timeout=5)
@@ -33,7 +33,7 @@ async def listening(
             raise UnavailableError(
                 f"cannot listen on port {port}: {error.strerror}; choose another port or address"
             ) from error
-        yield
+        yield runner.addresses[0][1]
     finally:
         await runner.cleanup()
 

@@ -8,13 +8,16 @@ from typing import Any
 
 import uvloop
 
+from aliquot.serving.logs import start_logging
+
+log = logging.getLogger(__name__)
+
 Job = Coroutine[Any, Any, None]
 
 
 def serve(main: Callable[[], Job]) -> None:
     """Runs `main` until SIGTERM or SIGINT cancels it."""
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", force=True)
-    logging.getLogger("aliquot").setLevel(logging.INFO)
+    start_logging()
     uvloop.run(_until_stopped(main))
 
 
@@ -25,6 +28,7 @@ async def _until_stopped(main: Callable[[], Job]) -> None:
     await asyncio.wait([task])
     if not task.cancelled():
         task.result()
+    log.info("stopped")
 
 
 async def run_together(*jobs: Job) -> None:
@@ -34,13 +38,30 @@ async def run_together(*jobs: Job) -> None:
             for job in jobs:
                 group.create_task(job)
     except ExceptionGroup as failures:
-        raise failures.exceptions[0] from None
+        first: Exception = failures
+        while isinstance(first, ExceptionGroup):
+            first = first.exceptions[0]
+        raise first from None
 
 
-async def wait_at_most(seconds: float, event: asyncio.Event) -> None:
+async def wait_at_most(seconds: float | None, event: asyncio.Event) -> None:
     """Clears the event for the next round."""
     try:
         await asyncio.wait_for(event.wait(), seconds)
     except TimeoutError:
         return
     event.clear()
+
+
+class Listeners:
+    """Lets parts that are made early wake those that are made later."""
+
+    def __init__(self) -> None:
+        self._callbacks: list[Callable[[], None]] = []
+
+    def add(self, *callbacks: Callable[[], None]) -> None:
+        self._callbacks += callbacks
+
+    def notify(self, *_: object) -> None:
+        for callback in self._callbacks:
+            callback()

@@ -77,6 +77,8 @@ def _gpu(gpu: Gpu, books: NodeBooks, pods: list[LivePod]) -> Report:
         "bookedMiB": books.load(gpu).memory_mib,
         "bookedComputePercent": books.load(gpu).compute_percent,
         "withheld": gpu.withheld,
+        "unsoldMiB": gpu.unsold_mib,
+        "blind": gpu.blind,
         "heldBy": list(gpu.held_by),
         "pods": [tenant for pod in pods if (tenant := _tenant(pod, gpu, books))],
     }
@@ -90,15 +92,25 @@ def _tenant(pod: LivePod, gpu: Gpu, books: NodeBooks) -> Report | None:
         "namespace": pod.namespace,
         "name": pod.name,
         "bookedMiB": pod_load(slices)[gpu.uuid].memory_mib,
-        "slices": [piece.as_report() | _seen(pod, piece, books) for piece in slices],
+        "slices": [piece.as_report() | _seen(pod, piece, gpu, books) for piece in slices],
     }
 
 
-def _seen(pod: LivePod, piece: Slice, books: NodeBooks) -> Report:
+def _seen(pod: LivePod, piece: Slice, gpu: Gpu, books: NodeBooks) -> Report:
     """`limiter` is null until the agent has looked into the running container."""
     sightings = books.inventory.sightings if books.inventory else {}
     sighting = sightings.get(sighting_key(pod.key, piece.container))
+    is_guarded = bool(
+        books.inventory and books.inventory.guard == "enforce" and not books.inventory.withheld
+    )
+    layers = {
+        "limiter": sighting and sighting.limiter,
+        "driver": sighting and sighting.driver,
+        "guard": is_guarded and not (gpu.blind or piece.whole),
+        "mig": gpu.mig,
+    }
     return {
+        "layers": [name for name, holds in layers.items() if holds],
         "limiter": sighting and sighting.limiter,
         "problem": sighting.problem if sighting else "",
     }

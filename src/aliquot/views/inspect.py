@@ -29,6 +29,8 @@ def _card_row(node: Report, gpu: Report) -> list[object]:
     withheld = node["withheld"] or gpu["withheld"]
     unenforced = sum(map(is_unenforced, gpu["pods"]))
     notes = [f"{unenforced} unenforced"] * bool(unenforced)
+    notes += [f"{gpu['unsoldMiB']} MiB unmanaged or over its booking"] * bool(gpu["unsoldMiB"])
+    notes += [f"the guard is blind: {gpu['blind']}"] * bool(gpu["blind"])
     notes += [f"not offered: {withheld}"] * bool(withheld)
     return [
         node["name"],
@@ -44,12 +46,17 @@ def _card_row(node: Report, gpu: Report) -> list[object]:
 
 def _slices(cards: list[tuple[Report, Report]]) -> list[str]:
     rows = [
-        [pod_name(pod), node["name"], *slice_cells(piece, gpu_label(gpu["index"], gpu["mig"]))]
+        [
+            pod_name(pod),
+            node["name"],
+            *slice_cells(piece, gpu_label(gpu["index"], gpu["mig"])),
+            ", ".join(piece["layers"]) or "-",
+        ]
         for node, gpu in cards
         for pod in gpu["pods"]
         for piece in pod["slices"]
     ]
-    return ["", *table([["POD", "NODE", *SLICE_COLUMNS], *rows])] if rows else []
+    return ["", *table([["POD", "NODE", *SLICE_COLUMNS, "LAYERS"], *rows])] if rows else []
 
 
 def _waiting(report: Report) -> list[str]:

@@ -9,24 +9,27 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 import yaml
 
+from aliquot.cli.options import AGENT_PORT, CONTROL_PORT
 from aliquot.model.names import ASSIGNMENT_ANNOTATION, DEFAULT_NAMESPACE, SEAT
 from tests.cluster.sandbox.control_plane import ControlPlane
 from tests.cluster.sandbox.images import build_tenant_image
 from tests.cluster.sandbox.isolation import Cgroups
 from tests.cluster.sandbox.node import Node
+from tests.support import downloads
 from tests.support.builders import IMAGE, namespace, pod
-from tests.support.commands import eventually
+from tests.support.commands import MONITORING, eventually
 from tests.support.probe import Probe
 
 DRIVER = "/var/lib/driver"
 
 
 @contextlib.contextmanager
-def running_cluster(folder, gpus_by_node, config=None, profiles=None):
+def running_cluster(folder, gpus_by_node, config=None, profiles=None, guard_only=False):
     """Every program's log is in `folder`."""
     _skip_unless_possible()
     image = build_tenant_image(folder)
@@ -42,7 +45,10 @@ def running_cluster(folder, gpus_by_node, config=None, profiles=None):
             nodes.append(Node(plane, cgroups, name, number))
             nodes[-1].start(image)
         cluster = Cluster(plane, nodes)
-        cluster.install(gpus_by_node, config or {}, profiles)
+        if guard_only:
+            cluster.install_guard(gpus_by_node)
+        else:
+            cluster.install(gpus_by_node, config or {}, profiles)
         yield cluster
 
 
@@ -85,6 +91,17 @@ class Cluster:
             self._start_agent(node, gpus_by_node[node.name], as_agent, *sharing)
         self.wait_until_serving()
 
+    def install_guard(self, gpus_by_node):
+        self.apply(self._manifests("guard-only"))
+        (self.plane.folder / "config.yaml").write_text("{}")
+        flags = ("--guard-only", f"--config={self.plane.folder}/config.yaml")
+        for node in self.nodes.values():
+            node.wait_until_ready()
+            self._start_agent(
+                node, gpus_by_node[node.name], self._kubeconfig_of("aliquot-agent"), *flags
+            )
+            eventually(lambda node=node: self.http_get(node.name, "readyz"))
+
     def configure(self, config):
         self.control.stop(signal.SIGTERM)
         self._register(config)
@@ -123,7 +140,9 @@ class Cluster:
         mounted.mkdir()
         node.place.run("mount", "--bind", DRIVER, mounted)
         paths = (f"--driver-root={mounted}", f"--cdi-spec={mounted}/cdi.json")
-        self.agents[node.name] = node.place.start("agent", "aliquot", "agent", *flags, *paths)
+        self.agents[node.name] = node.place.start(
+            "agent", "aliquot", "agent", *flags, *paths, f"--http-host={node.address}"
+        )
 
     def start_other_plugin(self, node, resource, replicas):
         program = Path(__file__).with_name("other_plugin.py")
@@ -189,6 +208,60 @@ class Cluster:
         )
         return Probe(command, self.plane.place.environment)
 
+    def unlimited_probe(self, target):
+        return self.probe(target, "/old/no-preload", "--library-path", "/old:/usr/lib64")
+
+    def host_probe(self, node):
+        place = self.nodes[node].place
+        command = place.enter(
+            "env", f"LD_LIBRARY_PATH={DRIVER}/usr/lib64", self.plane.folder / "probe"
+        )
+        return Probe(command, place.environment)
+
+    def inject(self, node, *faults):
+        flags = (f"--fault={fault}" for fault in faults)
+        self.nodes[node].place.run("aliquot", "sim", *flags, f"--into={DRIVER}")
+
+    def address_of(self, node):
+        """Of its agent, or with None of `control`."""
+        return f"{self.nodes[node].address}:{AGENT_PORT}" if node else f"127.0.0.1:{CONTROL_PORT}"
+
+    def fetch(self, url):
+        return self.plane.place.run(self.plane.busybox, "wget", "-qO-", url).stdout
+
+    def http_get(self, node, path):
+        return self.fetch(f"{self.address_of(node)}/{path}")
+
+    def metrics(self, node):
+        return self.http_get(node, "metrics")
+
+    def start_prometheus(self):
+        """Returns a function that gives a query's values."""
+        folder = self.plane.folder
+        for name in ("alerts.yaml", "recording.yaml"):
+            (folder / name).write_text(
+                (MONITORING / name).read_text().replace("interval: 1m", "interval: 1s")
+            )
+        targets = [self.address_of(node) for node in (None, *self.nodes)]
+        config = {
+            "global": {"scrape_interval": "1s"},
+            "rule_files": ["alerts.yaml", "recording.yaml"],
+            "scrape_configs": [{"job_name": "aliquot", "static_configs": [{"targets": targets}]}],
+        }
+        (folder / "prometheus.yaml").write_text(yaml.safe_dump(config))
+        self.plane.place.start(
+            *("prometheus", downloads.prometheus() / "prometheus"),
+            *(f"--config.file={folder}/prometheus.yaml", f"--storage.tsdb.path={folder}/series"),
+        )
+
+        def query(expression):
+            answer = json.loads(
+                self.fetch(f"127.0.0.1:9090/api/v1/query?query={quote(expression)}")
+            )
+            return [float(result["value"][1]) for result in answer["data"]["result"]]
+
+        return query
+
     def inspect(self, *flags):
         return json.loads(self.kubectl("aliquot", "inspect", "-o", "json", *flags).stdout)
 
@@ -215,10 +288,9 @@ class Cluster:
             if (assignment := pod["metadata"].get("annotations", {}).get(ASSIGNMENT_ANNOTATION))
             and pod["status"]["phase"] not in ("Succeeded", "Failed")
         }
-        answer = self.plane.place.run(self.plane.busybox, "wget", "-qO-", "127.0.0.1:8888/books")
         booked = {
             uid: (node, assignment["slices"])
-            for node, pods in json.loads(answer.stdout).items()
+            for node, pods in json.loads(self.fetch("127.0.0.1:8888/books")).items()
             for uid, assignment in pods.items()
         }
         assert booked == live

@@ -37,7 +37,7 @@ def build_tenant_image(folder):
 
 
 def _other_c_libraries(folder):
-    """glibc 2.17 under /old, and a program that is linked against musl. busybox is static."""
+    """glibc 2.17 under /old, also with a loader that preloads nothing, and a program on musl."""
     names = ("ld-2.17.so", "libc.so.6", "libdl.so.2", "libpthread.so.0")
     files = {f"old/{name}": (downloads.old_glibc() / name).read_bytes() for name in names}
     (folder / "hello.c").write_text(
@@ -46,6 +46,7 @@ def _other_c_libraries(folder):
     compiler = [sys.executable, "-m", "ziglang", "cc", "-target", "x86_64-linux-musl", "-dynamic"]
     build.compile_c(compiler, folder / "hello", [str(folder / "hello.c")])
     musl = (downloads.musl() / "lib/ld-musl-x86_64.so.1").read_bytes()
+    files["old/no-preload"] = files["old/ld-2.17.so"].replace(b"ld.so.preload", b"ld.so.nothing")
     return files | {"bin/hello": (folder / "hello").read_bytes(), "lib/ld-musl-x86_64.so.1": musl}
 
 

@@ -77,6 +77,10 @@ class Service:
                 stderr=log,
             )
 
+    @property
+    def pid(self):
+        return self._nsenter.pid
+
     def stop(self, signal_number=signal.SIGKILL):
         os.kill(child_of(self._nsenter.pid), signal_number)
         return self.wait()

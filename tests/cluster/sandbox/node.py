@@ -70,6 +70,8 @@ class Node:
             folder = f"/sys/fs/cgroup/{controllers.removeprefix('name=')}"
             options = f"none,{controllers}" if "=" in controllers else controllers
             yield f"mkdir {folder}; mount -t cgroup -o {options} cgroup {folder}"
+        if self._controllers:
+            yield "mkdir /sys/fs/cgroup/unified; mount -t cgroup2 none /sys/fs/cgroup/unified"
         for setting, value in SYSCTLS.items():
             stand_in = self.folder / setting.replace("/", ".")
             yield f"echo {value} > {stand_in}; mount --bind {stand_in} /proc/sys/{setting}"

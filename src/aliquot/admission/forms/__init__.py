@@ -27,6 +27,8 @@ FOREIGN_PREFIXES = (
     "mthreads.com/",
     "metax-tech.com/",
     "enflame.com/",
+    "nvidia.com/vgpu",
+    "nvidia.com/GPU",
     "koordinator.sh/gpu",
     "tencent.com/vcuda",
     "tke.cloud.tencent.com/qgpu",

@@ -6,7 +6,7 @@ from aliquot.admission.forms.form import Form, Limits, parse_gpu_count, parse_pe
 from aliquot.admission.forms.fraction import parse_gpus
 from aliquot.model import keys
 from aliquot.model.errors import BadInputError
-from aliquot.model.quantity import MIB, checked_slice_mib, parse_quantity
+from aliquot.model.quantity import MIB, checked_slice_mib, parse_quantity, tidy_size
 from aliquot.model.request import MILLION, Ask
 
 
@@ -15,6 +15,8 @@ def _parse_memory(value: object) -> int:
     amount = parse_quantity(value, example="3000")
     if str(value).strip().endswith("i") and amount >= MIB:
         amount /= MIB
+    elif str(value).strip().endswith(("M", "G")):
+        raise BadInputError(f"{value} is a count of MiB here; write {tidy_size(str(value))}")
     if amount.denominator != 1:
         raise BadInputError(f"{value} is not a count of MiB; write a whole number, such as 3000")
     return amount.numerator and checked_slice_mib(amount.numerator, f"{amount} MiB")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from aliquot.kube.snapshot import CONFIG_MAP
+from aliquot.kube.running_config import CONFIG_MAP
 from aliquot.model.names import SCHEDULER
 
 Object = dict[str, Any]
@@ -46,14 +46,7 @@ _LEASE_RULES = [
 
 
 def accounts(namespace: str, plugin_config_map: tuple[str, str] | None = None) -> list[Object]:
-    objects = [_object("v1", "Namespace", namespace)]
-    for account, verbs in _VERBS.items():
-        rules = [_rule(resource, allowed) for resource, allowed in verbs.items()]
-        objects += [
-            _object("v1", "ServiceAccount", account, namespace),
-            _object(f"{_GROUP}/v1", "ClusterRole", account) | {"rules": rules},
-            _binding(account, account, _account(account, namespace)),
-        ]
+    objects = [*agent_account(namespace), *_account_with_role(CONTROL, namespace)]
     for role in _SCHEDULER_ROLES:
         name = f"aliquot-{role.removeprefix('system:')}"
         objects.append(_binding(name, role, _account(CONTROL, namespace)))
@@ -61,13 +54,29 @@ def accounts(namespace: str, plugin_config_map: tuple[str, str] | None = None) -
     objects += [
         _object("v1", "ConfigMap", CONFIG_MAP, namespace),
         *_role(CONTROL, namespace, own_rules, _account(CONTROL, namespace)),
-        *_role(CONFIG_MAP, namespace, [_rule("configmaps", ["get"], CONFIG_MAP)], _EVERY_USER),
+        *_role(
+            CONFIG_MAP, namespace, [_rule("configmaps", ["get", *_FOLLOW], CONFIG_MAP)], _EVERY_USER
+        ),
     ]
     if plugin_config_map:
         where, name = plugin_config_map
         rules = [_rule("configmaps", _FOLLOW, name)]
         objects += _role(AGENT, where, rules, _account(AGENT, namespace))
     return objects
+
+
+def agent_account(namespace: str) -> list[Object]:
+    """All that the guard needs when it runs alone."""
+    return [_object("v1", "Namespace", namespace), *_account_with_role(AGENT, namespace)]
+
+
+def _account_with_role(account: str, namespace: str) -> list[Object]:
+    rules = [_rule(resource, allowed) for resource, allowed in _VERBS[account].items()]
+    return [
+        _object("v1", "ServiceAccount", account, namespace),
+        _object(f"{_GROUP}/v1", "ClusterRole", account) | {"rules": rules},
+        _binding(account, account, _account(account, namespace)),
+    ]
 
 
 def _object(api_version: str, kind: str, name: str, namespace: str | None = None) -> Object:

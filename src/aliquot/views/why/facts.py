@@ -6,8 +6,10 @@ from typing import NamedTuple
 from aliquot.admission.kinds import KINDS, POD, Kind
 from aliquot.kube.client import ApiError, Client, Object, Selection, object_path
 from aliquot.kube.kubeconfig import ClusterChoice
+from aliquot.kube.running_config import read_running_config
 from aliquot.kube.snapshot import read_cluster
 from aliquot.model.cluster import Cluster
+from aliquot.model.config import Config
 from aliquot.model.errors import BadInputError
 from aliquot.model.validation import suggestion
 
@@ -45,6 +47,8 @@ class Facts(NamedTuple):
     pods: list[Object]
     events: list[Event]  # of the whole namespace, oldest first
     cluster: Cluster | None  # None unless a pod waits, and the person may look
+    config: Config
+    labels: dict[str, str] | None  # the namespace's, if they can be read
 
 
 def parse_target(text: str) -> Target:
@@ -72,14 +76,17 @@ async def gather(
             if middle := _MIDDLE.get(target.kind.name):
                 makers += await _owned(client, middle, namespace, makers)
             pods = await _owned(client, POD, namespace, makers)
-        cluster = None
+        config, _ = await read_running_config(client, own_namespace)
+        cluster = labels = None
         try:
+            own = await client.get(object_path("namespaces", namespace))
+            labels = own["metadata"].get("labels", {})
             if any("nodeName" not in pod["spec"] for pod in pods):
                 cluster = await read_cluster(client, own_namespace)
         except ApiError as error:
-            if error.status != 403:
+            if error.status not in (403, 404):
                 raise
-    return Facts(target, namespace, found, makers, pods, events, cluster)
+    return Facts(target, namespace, found, makers, pods, events, cluster, config, labels)
 
 
 async def _find(

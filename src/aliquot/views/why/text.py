@@ -40,7 +40,7 @@ def _lines(report: Report, pods: list[Report]) -> list[str]:
     for group in pod["nodes"]:
         lines.append(f"  {_some(group['names'])}: {group['reason']}")
         lines += [f"    held by {_some(group['blockedBy'])}"] * bool(group["blockedBy"])
-    if pod["nodes"]:
+    if pod["fitsNow"] is not None:
         lines.append(f"  What would fit now: {', or '.join(pod['fitsNow']) or 'nothing'}")
     return lines
 
@@ -49,6 +49,8 @@ def _headline(report: Report, pods: list[Report]) -> str:
     pod = pods[0]
     if pod["state"] == "refused":
         return f"The pods of {report['target']} in {report['namespace']} are refused:"
+    if pod["name"] is None:
+        return f"{report['target']} in {report['namespace']} {_VERBS[pod['state']]}:"
     text = f"{report['namespace']}/{pod['name']} {_VERBS[pod['state']]}"
     if pod["state"] == "waiting" and pod["wants"]:
         text += f" for {' and '.join(pod['wants'])}"

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from msgspec import structs
+
 from aliquot.model.cluster import Cluster
 from aliquot.model.keys import MEMORY
 from aliquot.model.node import Node
@@ -36,7 +38,8 @@ class Surveyor:
             group["names"].append(node.name)
             group["blockedBy"] += blockers
             allowed += [] if objection else [self._placer.ledger.node(node.name)]
-        return {"nodes": list(groups.values()), "fitsNow": self._what_fits(claim, allowed)}
+        fits = None if HAS_ROOM in groups else self._what_fits(claim, allowed)
+        return {"nodes": list(groups.values()), "fitsNow": fits}
 
     def _on_node(self, claim: Claim, node: Node) -> tuple[str, list[str]]:
         assert claim.request
@@ -51,7 +54,7 @@ class Surveyor:
         return reason, [*map(self._names.__getitem__, misfit.blockers), *misfit.outsiders]
 
     def _what_fits(self, claim: Claim, nodes: list[NodeBooks]) -> list[str]:
-        """Requests that the same pod could make instead, within its quota."""
+        """Requests that the same pod could make instead, with its choice of cards and its quota."""
         fits = []
         for compute in (None, 1):
             if mib := self._largest(claim, nodes, compute):
@@ -76,6 +79,9 @@ class Surveyor:
         return low if low >= SMALLEST_SLICE_MIB else None
 
     def _fits(self, claim: Claim, nodes: list[NodeBooks], ask: Ask) -> bool:
+        assert claim.request
+        if claim.request.choice.mig and not ask.offer:
+            ask = structs.replace(ask, takes_card="always")
         wanted = ContainerRequest(name="", form="offer" if ask.offer else "native", ask=ask)
-        instead = claim._replace(request=Request(containers=(wanted,)))
-        return any(self._placer.fit(instead, node) for node in nodes)
+        instead = claim._replace(request=Request(containers=(wanted,), choice=claim.request.choice))
+        return bool(self._placer.first_fit(instead, nodes))

@@ -1,0 +1,83 @@
+"""The guard's speed and the agent's cost, on the tests' real Kubernetes. It needs root."""
+
+import os
+import random
+import statistics
+import time
+from pathlib import Path
+from typing import Any
+
+from aliquot.model.quantity import MIB
+
+CARDS, PODS = 8, 100
+OVERFLOWS = 40
+WATCHED_SECONDS = 30
+CHURN_PAUSE_SECONDS = 0.1
+MOST_SECONDS, MOST_PERCENT, MOST_MIB = 1.0, 2.0, 100
+
+
+def guard_speed_and_cost(folder: Path) -> tuple[list[list[str]], bool]:
+    from tests.cluster.sandbox.cluster import running_cluster
+    from tests.cluster.sandbox.isolation import child_of
+    from tests.support.builders import pod, workload
+    from tests.support.commands import eventually
+
+    (folder / "cluster").mkdir()
+    gpus = {"n1": ["NVIDIA H100"] * CARDS}
+    with running_cluster(folder / "cluster", gpus, {"placement": "spread"}) as cluster:
+        cluster.apply(workload("Deployment", pod("app", memory="2Gi"), replicas=PODS))
+        names = [
+            each["metadata"]["name"] for each in eventually(lambda: cluster.wait_running(PODS), 600)
+        ]
+        probes = [cluster.probe(name).start() for name in names]
+        agent = child_of(cluster.agents["n1"].pid)
+        time.sleep(5)
+        still = _percent_of_a_core(cluster, agent, [])
+        on_each_card = {probe.must("cuDeviceGetUuid", [0, 0], 0)[0]: probe for probe in probes}
+        churning = _percent_of_a_core(cluster, agent, list(on_each_card.values()))
+        delays = [_seconds_to_signal(cluster, names[0]) for _ in range(OVERFLOWS)]
+        peak_mib = _status_kib(agent, "VmHWM") / 1024
+        for probe in probes:
+            probe.kill()
+    percent, seconds = f"under {MOST_PERCENT:g}%", f"{MOST_SECONDS:g} s"
+    rows = [
+        [f"GUARD ({CARDS} simulated cards, {PODS} containers)", "MEASURED", "TARGET"],
+        ["from overflow to the end, median", f"{statistics.median(delays):.2f} s", ""],
+        [f"the worst of {OVERFLOWS}", f"{max(delays):.2f} s", seconds],
+        ["of one core, memory steady", f"{still:.2f}%", percent],
+        ["of one core, memory changing on every card", f"{churning:.2f}%", percent],
+        ["the agent's peak memory", f"{peak_mib:.0f} MiB", f"under {MOST_MIB} MiB"],
+    ]
+    is_met = max(delays) <= MOST_SECONDS and max(still, churning) < MOST_PERCENT
+    return rows, is_met and peak_mib < MOST_MIB
+
+
+def _percent_of_a_core(cluster: Any, pid: int, churners: list[Any]) -> float:
+    """With one scrape of the metrics."""
+    began, before = time.monotonic(), _cpu_seconds(pid)
+    cluster.metrics("n1")
+    while time.monotonic() - began < WATCHED_SECONDS:
+        for probe in churners:
+            probe.allocate(2 * MIB)
+        time.sleep(CHURN_PAUSE_SECONDS)
+    return 100 * (_cpu_seconds(pid) - before) / (time.monotonic() - began)
+
+
+def _seconds_to_signal(cluster: Any, name: str) -> float:
+    """Until `kubectl exec` has returned, which is a little later than the signal."""
+    probe = cluster.unlimited_probe(name).start()
+    time.sleep(0.3 + random.random() / 2)
+    began = time.monotonic()
+    probe.send("cuMemAlloc_v2", "&", 4096 * MIB)
+    assert probe.process.wait(timeout=30) == 137
+    return time.monotonic() - began
+
+
+def _cpu_seconds(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def _status_kib(pid: int, key: str) -> int:
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(key))

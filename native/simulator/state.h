@@ -1,0 +1,47 @@
+/* What changes in a simulated machine besides its memory. `aliquot/local/sim_faults.py` writes the
+ * part up to `cgroups`. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdint.h>
+
+#include "usage_format.h"
+
+#define STATE_MAGIC "ALQSIMUL"
+#define XIDS_KEPT 64u
+#define LIMITS_KEPT 1024u
+#define FIRST_DRIVER_WITH_LIMITS 615
+
+enum {
+    NVML_HANGS = 1,
+    NVML_FAILS = 2,
+    HIDDEN_PROCESSES = 4,
+    HIDDEN_FIGURES = 8,
+    VGPU_GUEST = 16,
+};
+
+/* A container knows its cgroup by name or, inside a cgroup namespace, only by inode. */
+struct cgroup_id {
+    uint64_t name_hash, inode;
+};
+
+struct driver_limit {
+    struct cgroup_id cgroup;
+    uint64_t gpu, soft_bytes, hard_bytes;
+};
+
+struct machine_state {
+    char magic[8];
+    uint32_t version, driver_branch;
+    _Atomic uint32_t faults, xids_raised;
+    _Atomic uint8_t lost[MAX_GPUS], needs_reset[MAX_GPUS];
+    char unsupported_call[72];
+    struct {
+        uint32_t gpu, code;
+    } xids[XIDS_KEPT];
+
+    struct cgroup_id cgroups[USAGE_SLOTS];
+    _Atomic uint32_t launches[USAGE_SLOTS][MAX_GPUS];
+    _Atomic uint32_t limits_set;
+    struct driver_limit limits[LIMITS_KEPT];
+};

@@ -1,0 +1,112 @@
+"""Tells pods' owners and the node's administrator what the guard has found."""
+
+import asyncio
+import logging
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+from aliquot.agent.watching import Condition, Orders
+from aliquot.enforce.advice import enough_mib, framework_caps, what_happened
+from aliquot.enforce.guard import Finding
+from aliquot.enforce.verdicts import Who
+from aliquot.kube.client import ApiError, Client
+from aliquot.kube.events import Subject, record_event
+from aliquot.model import reasons
+from aliquot.model.inventory import Gpu
+from aliquot.model.keys import MEMORY
+
+log = logging.getLogger(__name__)
+
+MOST_WAITING = 1000
+ATTEMPTS = 5
+_REASONS = {
+    "ended": reasons.ENDED,
+    "would-end": reasons.WOULD_END,
+    "near-limit": reasons.NEAR_LIMIT,
+    "unbooked": reasons.UNBOOKED,
+}
+
+
+class _Notice(NamedTuple):
+    subject: Subject
+    reason: str
+    message: str
+
+
+class Notices:
+    def __init__(self, client: Client, node: str, serves_requests: bool) -> None:
+        """`serves_requests` is false beside another plugin, where our keys would get nothing."""
+        self._client = client
+        self._node = Subject("Node", "", node, node)
+        self._serves_requests = serves_requests
+        self._queue: asyncio.Queue[_Notice] = asyncio.Queue(MOST_WAITING)
+
+    async def send(self) -> None:
+        while True:
+            notice = await self._queue.get()
+            for attempt in range(ATTEMPTS):
+                try:
+                    await record_event(self._client, *notice, self._node.name)
+                    break
+                except ApiError as error:
+                    log.warning("cannot record an event: %s", error)
+                    if error.had_no_effect and error.status != 429:
+                        break
+                    await asyncio.sleep(2**attempt)
+
+    def about(self, finding: Finding, gpu: Gpu) -> None:
+        who = finding.tenant.who
+        subject = f"Container {who.container}" if who.container else "A container"
+        sentences = [
+            what_happened(finding, subject, f"GPU {gpu.label}"),
+            self._how_to_ask(finding, gpu),
+        ]
+        if finding.kind != "unbooked":
+            sentences.append(framework_caps(finding.tenant.limit_mib, gpu.usable_mib))
+        self._tell(who, _REASONS[finding.kind], " ".join(sentences), gpu)
+
+    def about_changes(
+        self, before: Mapping[str, Condition], now: Mapping[str, Condition], orders: Orders
+    ) -> None:
+        for gpu in (gpu for gpu in orders.gpus if gpu.uuid in now):
+            old, new = before.get(gpu.uuid, Condition()), now[gpu.uuid]
+            card = f"GPU {gpu.label} of node {self._node.name}"
+            if new.blind != old.blind:
+                blind = f"The guard is blind on {card}, and ends nothing: {new.blind}."
+                news = (
+                    (reasons.BLIND, blind)
+                    if new.blind
+                    else (reasons.SEEING, f"The guard sees {card}.")
+                )
+                self._tell(None, *news, gpu)
+            if bool(new.trouble) != bool(old.trouble):
+                self._tell_everyone_on(gpu, card, new.trouble, orders)
+
+    def _tell_everyone_on(self, gpu: Gpu, card: str, trouble: str, orders: Orders) -> None:
+        reason, message = reasons.RECOVERED, f"{card} has recovered."
+        if trouble:
+            reason, message = reasons.UNHEALTHY, f"{card} is unhealthy: {trouble}."
+        self._tell(None, reason, message, gpu)
+        advice = " Delete this pod to have it placed on another card." * bool(trouble)
+        pods = {who._replace(container="") for who in orders.roster.seats.get(gpu.uuid, ())}
+        for who in pods:
+            self._tell(who, reason, message + advice, gpu)
+
+    def _how_to_ask(self, finding: Finding, gpu: Gpu) -> str:
+        wanted_mib = enough_mib(max(finding.tenant.used_mib, finding.tenant.limit_mib))
+        request = f"{MEMORY}: {min(wanted_mib, gpu.usable_mib)}Mi"
+        if finding.kind == "unbooked":
+            return f"Ask for {request if self._serves_requests else 'one'} under resources.limits."
+        more = request if self._serves_requests else "more replicas or a whole GPU"
+        return f"For more, ask for {more} under resources.limits."
+
+    def _tell(self, who: Who | None, reason: str, message: str, gpu: Gpu) -> None:
+        fields = {"reason": reason, "gpu": gpu.uuid}
+        fields |= (
+            {"namespace": who.namespace, "pod": who.pod, "container": who.container} if who else {}
+        )
+        log.warning("%s", message, extra={"fields": fields})
+        subject = Subject("Pod", who.namespace, who.pod, who.uid) if who else self._node
+        with suppress(asyncio.QueueFull):  # The log has it.
+            self._queue.put_nowait(_Notice(subject, reason, message))

@@ -1,0 +1,171 @@
+"""The part of the agent that also runs alone: the guard, health, and what they report."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import structs
+
+from aliquot.agent.hardware import Hardware
+from aliquot.agent.notices import Notices
+from aliquot.agent.replicas import Replicas
+from aliquot.agent.rivals import Rivals
+from aliquot.agent.roster import NodeRoster, assigned_seats
+from aliquot.agent.watching import Condition, Orders, Watch
+from aliquot.enforce.census import Report
+from aliquot.enforce.guard import Finding, Rules
+from aliquot.enforce.slice_folder import read_refusals
+from aliquot.kube.client import Client
+from aliquot.kube.informer import Informer
+from aliquot.kube.objects import LivePod
+from aliquot.model.config import Config
+from aliquot.model.errors import FormatError
+from aliquot.model.grant import uuid_bytes
+from aliquot.model.inventory import Gpu, Inventory, Sighting, sighting_key
+from aliquot.serving.lifetime import wait_at_most
+from aliquot.serving.status import Status
+
+log = logging.getLogger(__name__)
+
+REVIEW_SECONDS = 0.5
+ORDERS_PAUSE_SECONDS = 0.05
+NO_XIDS = "the driver has no Xid events, so only the loss of a card is noticed"
+
+
+class Surroundings(NamedTuple):
+    client: Client
+    node: str
+    driver_root: Path
+    run_folder: Path
+    hardware: Hardware
+    pods: Informer[LivePod]
+    rivals: Rivals
+    status: Status
+    guard_only: bool
+
+
+class Oversight:
+    def __init__(
+        self,
+        around: Surroundings,
+        config: Callable[[], Config | None],
+        slice_folders: Callable[[], Collection[Path]],
+    ) -> None:
+        """`config` gives None until it is known. Until then, nothing is ended."""
+        self.on_change: Callable[[], None] = lambda: None
+        self._around = around
+        self._config = config
+        self._slice_folders = slice_folders
+        self._replicas = Replicas(around.run_folder, holds_them=around.guard_only)
+        self._notices = Notices(around.client, around.node, not around.guard_only)
+        self._stale = asyncio.Event()
+        self._conditions: dict[str, Condition] = {}
+        loop = asyncio.get_running_loop()
+
+        def report(finding: Finding) -> None:
+            with suppress(RuntimeError):  # The agent is stopping.
+                loop.call_soon_threadsafe(self._announce, finding)
+
+        timer = around.status.timer("guard")
+        self._watch = Watch(around.driver_root, self._orders(), slice_folders, report, timer)
+
+    def recheck(self) -> None:
+        """For when pods, cards or the config have changed."""
+        self._stale.set()
+
+    async def run(self) -> None:
+        self._watch.start()
+        async with asyncio.TaskGroup() as group:
+            for job in (self._notices.send(), self._keep_orders_current(), self._review()):
+                group.create_task(job)
+
+    @property
+    def mode(self) -> str:
+        return "enforce" if self._watch.orders.rules.ends_processes else "observe"
+
+    def applied_to(self, inventory: Inventory) -> Inventory:
+        def judged(gpu: Gpu) -> Gpu:
+            condition = self._conditions.get(gpu.uuid, Condition())
+            withheld = condition.trouble or gpu.withheld
+            return structs.replace(
+                gpu, withheld=withheld, unsold_mib=condition.unsold_mib, blind=condition.blind
+            )
+
+        sightings = dict(inventory.sightings)
+        for who in self._watch.held_by_driver:
+            if seen := sightings.get(key := sighting_key(who.uid, who.container)):
+                sightings[key] = Sighting(limiter=seen.limiter, problem=seen.problem, driver=True)
+        notes = [NO_XIDS] * (not all(c.has_xid_events for c in self._conditions.values()))
+        return structs.replace(
+            inventory,
+            gpus=tuple(map(judged, inventory.gpus)),
+            sightings=sightings,
+            guard=self.mode,
+            notes=(*inventory.notes, *notes),
+        )
+
+    def usage(self) -> Report:
+        """What `top` and the metrics show of this node."""
+        inventory, now = self.applied_to(self._around.hardware.inventory), time.monotonic()
+        refusals, held = self._refusals(), self._watch.held_by_driver
+        cards = [self._watch.census.card_report(gpu, now) for gpu in inventory.gpus]
+        for gpu, card in zip(inventory.gpus, cards, strict=True):
+            card["blind"] = gpu.blind or card["blind"]
+            card["healthy"] = not self._conditions.get(gpu.uuid, Condition()).trouble
+            for tenant in card["tenants"]:
+                key = tenant["uid"], tenant["container"]
+                tenant["refusals"] = refusals.get((*key, uuid_bytes(gpu.uuid)))
+                tenant["driverLimit"] = any((who.uid, who.container) == key for who in held)
+                tenant["usedMiB"] = None if card["blind"] else tenant["usedMiB"]
+        return {
+            "name": self._around.node,
+            "simulated": inventory.simulated,
+            "guard": self.mode,
+            "problem": "; ".join(inventory.notes),
+            "gpus": cards,
+            "endings": self._watch.census.endings_report(now),
+        }
+
+    def _refusals(self) -> dict[tuple[str, str, bytes], int]:
+        counts = {}
+        for folder in self._slice_folders():
+            with suppress(OSError, FormatError):
+                for uuid, count in read_refusals(folder).items():
+                    counts[folder.parent.parent.name, folder.name, uuid_bytes(uuid)] = count
+        return counts
+
+    def _orders(self) -> Orders:
+        around, config = self._around, self._config()
+        pods, inventory = around.pods.items, around.hardware.inventory
+        seats = [seat for pod in pods.values() for seat in assigned_seats(pod)]
+        seats += self._replicas.seats(around.rivals.plugins, pods, inventory)
+        usual = "observe" if around.guard_only or config is None else "enforce"
+        config = config or Config()
+        rules = Rules((config.guard or usual) == "enforce", config.guard_tolerance_mib)
+        sets_limits = rules.ends_processes or not around.guard_only
+        return Orders(inventory.gpus, NodeRoster(pods, seats), rules, sets_limits)
+
+    async def _keep_orders_current(self) -> None:
+        while True:
+            await wait_at_most(None, self._stale)
+            self._watch.orders = self._orders()
+            await asyncio.sleep(ORDERS_PAUSE_SECONDS)
+
+    async def _review(self) -> None:
+        published: object = None
+        while True:
+            await asyncio.sleep(REVIEW_SECONDS)
+            conditions = self._watch.conditions()
+            if (conditions, self._watch.held_by_driver, self.mode) != published:
+                published = conditions, self._watch.held_by_driver, self.mode
+                self._notices.about_changes(self._conditions, conditions, self._watch.orders)
+                self._conditions = conditions
+                self.on_change()
+
+    def _announce(self, finding: Finding) -> None:
+        if gpu := self._around.hardware.inventory.gpu(finding.uuid):
+            self._notices.about(finding, gpu)

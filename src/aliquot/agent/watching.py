@@ -1,0 +1,155 @@
+"""The one thread that keeps asking NVML: for corrections, the guard, health and utilization."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import NamedTuple
+
+from aliquot.agent.driver_limits import DriverLimits
+from aliquot.agent.roster import NodeRoster, owner_of
+from aliquot.enforce.census import Census
+from aliquot.enforce.correction import Corrector
+from aliquot.enforce.guard import HANGS, HUNG_SECONDS, Finding, Guard, Rules
+from aliquot.enforce.processes import Processes
+from aliquot.enforce.verdicts import Who, unsold_mib
+from aliquot.gpu.observer import Observer
+from aliquot.model.health import Signs, Trouble, trouble_after
+from aliquot.model.inventory import Gpu
+
+log = logging.getLogger(__name__)
+
+PAUSE_SECONDS = 0.1
+ROUNDS_BETWEEN_LOOKS = 2
+SLOW_CHECK_SECONDS = 2.0
+# Less than this is a display's or the driver's own, and must not keep a whole card from sale.
+UNSOLD_STEP_MIB = 128
+
+
+class Orders(NamedTuple):
+    """What the thread works from. The event loop replaces it whole."""
+
+    gpus: tuple[Gpu, ...]
+    roster: NodeRoster
+    rules: Rules
+    sets_driver_limits: bool
+
+
+class Condition(NamedTuple):
+    """Of one card. It changes seldom enough to be published."""
+
+    trouble: str = ""
+    blind: str = ""
+    unsold_mib: int = 0
+    has_xid_events: bool = True
+
+
+class Watch:
+    def __init__(
+        self,
+        driver_root: Path,
+        orders: Orders,
+        slice_folders: Callable[[], Collection[Path]],
+        report: Callable[[Finding], None],
+        time_round: Callable[[float], None],
+    ) -> None:
+        """The callbacks are called from the thread."""
+        self.orders = orders
+        self.census = Census()
+        self._observer = Observer(str(driver_root))
+        self._slice_folders = slice_folders
+        self._report = report
+        self._time_round = time_round
+        self._corrector = Corrector(self._observer.figures)
+        self._guard = Guard(self._observer.read, Processes(owner_of), self._found, time.monotonic)
+        self._limits = DriverLimits(self._observer)
+        self._conditions: dict[str, Condition] = {}
+        self._troubles: dict[str, Trouble | None] = {}
+        self._needs_reset: dict[str, bool | None] = {}
+        self._followed: Orders | None = None
+        self._failure = ""
+        self._round_ended_at = time.monotonic()
+        self._slow_check_at = -SLOW_CHECK_SECONDS
+
+    def start(self) -> None:
+        """NVML can hang for good, so nothing ever waits for this thread."""
+        threading.Thread(target=self._run, daemon=True, name="watch").start()
+
+    @property
+    def held_by_driver(self) -> frozenset[Who]:
+        return self._limits.held
+
+    def conditions(self) -> dict[str, Condition]:
+        is_hung = time.monotonic() - self._round_ended_at > HUNG_SECONDS
+        if blind := HANGS if is_hung else self._failure:
+            known = (self._conditions.get(gpu.uuid, Condition()) for gpu in self.orders.gpus)
+            uuids = (gpu.uuid for gpu in self.orders.gpus)
+            return {uuid: c._replace(blind=blind) for uuid, c in zip(uuids, known, strict=False)}
+        return self._conditions
+
+    def _run(self) -> None:
+        while True:
+            try:
+                for _ in range(ROUNDS_BETWEEN_LOOKS):
+                    time.sleep(PAUSE_SECONDS)
+                    self._corrector.run_round(self._slice_folders())
+                began = time.monotonic()
+                self._look(self.orders, began)
+                self._time_round(time.monotonic() - began)
+                self._failure = ""
+            except Exception as error:  # A guard that has died must not look alive.
+                if not self._failure:
+                    log.exception("the guard has failed, and will try again")
+                self._failure = f"it has failed: {error}"
+            self._round_ended_at = time.monotonic()
+
+    def _look(self, orders: Orders, now: float) -> None:
+        is_slow_check = now - self._slow_check_at >= SLOW_CHECK_SECONDS
+        if is_slow_check:
+            self._slow_check_at = now
+        xids = self._observer.take_xids()
+        conditions = {}
+        for gpu in orders.gpus:
+            state = self._guard.look_at(gpu.uuid, orders.roster, orders.rules)
+            is_same = self.census.states.get(gpu.uuid) is state
+            self.census.see(gpu.uuid, state, now)
+            if is_same and not is_slow_check and gpu.uuid not in xids:
+                conditions[gpu.uuid] = self._conditions.get(gpu.uuid, Condition())
+                continue
+            if is_slow_check:
+                self._needs_reset[gpu.uuid] = self._observer.needs_reset(gpu.uuid)
+                shares = {gpu.uuid: self._observer.utilization(gpu.uuid)}
+                self.census.utilization = self.census.utilization | shares
+            reading = state.reading
+            signs = Signs(
+                reading.lost,
+                tuple(xids.get(gpu.uuid, ())),
+                self._needs_reset.get(gpu.uuid),
+                bool(reading.processes),
+            )
+            trouble = self._troubles[gpu.uuid] = trouble_after(
+                self._troubles.get(gpu.uuid), signs, now
+            )
+            beyond_mib = unsold_mib(state.tenants, reading.used_mib)
+            conditions[gpu.uuid] = Condition(
+                trouble.reason if trouble else "",
+                "" if reading.lost else state.blind,
+                self._unsold_in_steps(gpu.uuid, beyond_mib, bool(reading.problem)),
+                self._observer.listen_for_xids(gpu.uuid),
+            )
+        self._conditions = conditions
+        if orders is not self._followed:
+            self._followed = orders
+            self.census.keep_only(orders.roster.pods.keys())
+            if orders.sets_driver_limits:
+                self._limits.apply(orders.roster)
+
+    def _unsold_in_steps(self, uuid: str, beyond_mib: int, is_incomplete: bool) -> int:
+        steps = -(-beyond_mib // UNSOLD_STEP_MIB) if beyond_mib > UNSOLD_STEP_MIB else 0
+        earlier = self._conditions.get(uuid, Condition()).unsold_mib if is_incomplete else 0
+        return max(steps * UNSOLD_STEP_MIB, earlier)
+
+    def _found(self, finding: Finding) -> None:
+        self.census.note(finding, time.monotonic())
+        self._report(finding)

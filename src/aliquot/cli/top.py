@@ -1,0 +1,96 @@
+import asyncio
+import shutil
+import sys
+from argparse import ArgumentTypeError, Namespace
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+
+from aliquot.cli.options import Parser, add_cluster, add_namespace, add_output
+from aliquot.cli.output import Report, print_report
+from aliquot.cli.screen import Screen
+from aliquot.kube.client import ApiError, Client
+from aliquot.kube.kubeconfig import ClusterChoice, has_kubeconfig
+from aliquot.local.usage import LocalUsage
+from aliquot.model.errors import BadInputError, UnavailableError
+from aliquot.views.text import BAR_WIDTH, printable
+from aliquot.views.top import fetch_usage, only_namespace, top_text
+
+EXAMPLE = "aliquot top -n research"
+LONGEST_INTERVAL_SECONDS = 3600
+
+Fetch = Callable[[], Awaitable[Report]]
+
+
+def _seconds(text: str) -> float:
+    with suppress(ValueError):
+        if 0.1 <= float(text) <= LONGEST_INTERVAL_SECONDS:
+            return float(text)
+    raise ArgumentTypeError(f"{text!r} is no interval; write seconds from 0.1 to 3600")
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.add_argument("node", nargs="?", metavar="NODE", help="only this node")
+    parser.add_argument(
+        "--local", action="store_true", help="this machine, as when there is no kubeconfig"
+    )
+    parser.add_argument(
+        "--interval", type=_seconds, default=2.0, metavar="SECONDS", help="(default: 2)"
+    )
+    parser.add_argument("--once", action="store_true", help="print once, as when piped")
+    add_cluster(parser)
+    add_namespace(parser, "list only this namespace's tenants")
+    add_output(parser)
+
+
+def run(options: Namespace) -> int:
+    names_a_cluster = options.kubeconfig or options.context or options.node or options.namespace
+    if options.local and names_a_cluster:
+        raise BadInputError("--local shows this machine; leave out the node, -n and the kubeconfig")
+    is_local = options.local or not (names_a_cluster or has_kubeconfig())
+    asyncio.run(_show_this_machine(options) if is_local else _show_cluster(options))
+    return 0
+
+
+async def _show_this_machine(options: Namespace) -> None:
+    try:
+        usage = LocalUsage()
+    except UnavailableError as error:
+        raise UnavailableError(
+            f"{error}; pass --kubeconfig, or try: aliquot sim --gpu A30 -- aliquot top"
+        ) from error
+
+    async def fetch() -> Report:
+        return usage.report()
+
+    await _show(fetch, options)
+
+
+async def _show_cluster(options: Namespace) -> None:
+    async with Client(ClusterChoice(options.kubeconfig, options.context)) as client:
+
+        async def fetch() -> Report:
+            report = await fetch_usage(client, options.node)
+            return only_namespace(report, options.namespace) if options.namespace else report
+
+        try:
+            await _show(fetch, options)
+        except ApiError as error:
+            raise UnavailableError(f"{error}. For this machine, pass --local") from error
+
+
+async def _show(fetch: Fetch, options: Namespace) -> None:
+    report = await fetch()
+    if options.once or options.output == "json" or not sys.stdout.isatty():
+        print_report(report, options.output, partial(top_text, width=BAR_WIDTH))
+        return
+    with Screen() as screen:
+        problem: list[str] = []
+        while True:
+            width = max(10, min(shutil.get_terminal_size().columns - 2, 2 * BAR_WIDTH))
+            if not await screen.show([*problem, *top_text(report, width)], options.interval):
+                return
+            try:
+                report, problem = await fetch(), []
+            except ApiError as error:
+                problem = [printable(f"These figures are old: {error}")]

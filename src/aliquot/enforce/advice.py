@@ -1,0 +1,44 @@
+"""What the guard tells a tenant's owner."""
+
+from aliquot.enforce.guard import Finding
+from aliquot.model.grant import SMALLEST_USEFUL_MIB
+
+_STEP_MIB = 256
+_MARGIN_PERCENT = 20
+
+
+def enough_mib(peak_mib: int) -> int:
+    """A size with room for the limiter's headroom, and for a peak that was missed."""
+    wanted = max(peak_mib * (100 + _MARGIN_PERCENT) // 100, peak_mib + 128, SMALLEST_USEFUL_MIB)
+    return -(-wanted // _STEP_MIB) * _STEP_MIB
+
+
+def what_happened(finding: Finding, subject: str, card: str) -> str:
+    tenant = finding.tenant
+    use = f"{tenant.used_mib} MiB of {card}"
+    if finding.kind == "unbooked":
+        return f"{subject} uses {use} without having asked for that GPU."
+    if finding.kind == "near-limit":
+        return (
+            f"{subject} uses {use}, and its limit is {tenant.limit_mib} MiB. No limiter holds it."
+        )
+    victims = ", ".join(f"{pid} ({tenant.processes[pid]} MiB)" for pid in finding.pids[:5])
+    victims = f"process {victims}" if len(finding.pids) == 1 else f"processes {victims}"
+    victims += f" and {len(finding.pids) - 5} more" * (len(finding.pids) > 5)
+    crowding = ", which its neighbours needed" * (tenant.mode == "unenforced")
+    act = "ended" if finding.kind == "ended" else "would have ended"
+    return (
+        f"{subject} used {use}, over its limit of {tenant.limit_mib} MiB{crowding}, "
+        f"so aliquot {act} its GPU {victims}."
+    )
+
+
+def framework_caps(limit_mib: int, card_mib: int) -> str:
+    """For a process that sees the whole card. These caps leave out its context."""
+    room_mib = max(limit_mib - SMALLEST_USEFUL_MIB, limit_mib // 2)
+    part = f"{max(1, 1000 * room_mib // card_mib) / 1000:g}"
+    return (
+        f"Or cap the framework: PyTorch torch.cuda.set_per_process_memory_fraction({part}); "
+        f"TensorFlow tf.config.LogicalDeviceConfiguration(memory_limit={room_mib}); "
+        f"JAX XLA_PYTHON_CLIENT_MEM_FRACTION={part}; vLLM --gpu-memory-utilization {part}."
+    )

@@ -1,0 +1,129 @@
+"""What the guard has seen over time, and the report that `top` and the metrics are made of.
+
+The guard's thread writes, and others read, so containers here are replaced and never changed.
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Set
+from typing import Any, NamedTuple
+
+from aliquot.enforce.advice import enough_mib
+from aliquot.enforce.guard import CardState, Finding
+from aliquot.enforce.verdicts import Tenant, Who
+from aliquot.model.inventory import Gpu
+
+Report = dict[str, Any]
+
+ENDINGS_KEPT = 50
+# A slice is far too large if a size with a margin would save this part of it, and this much.
+SAVING_PERCENT = 40
+SAVING_MIB = 1024
+
+
+class History(NamedTuple):
+    since: float
+    peak_mib: int = 0
+    findings: Counter[str] = Counter()
+
+
+class Census:
+    def __init__(self) -> None:
+        self.states: dict[str, CardState] = {}
+        self.utilization: dict[str, Mapping[int, float] | None] = {}
+        self.peaks: dict[str, int] = {}
+        self.histories: dict[tuple[str, Who], History] = {}
+        self.endings: tuple[tuple[float, Finding], ...] = ()
+
+    def see(self, uuid: str, state: CardState, now: float) -> None:
+        if self.states.get(uuid) is state:
+            return
+        self.states = self.states | {uuid: state}
+        self.peaks = self.peaks | {uuid: max(self.peaks.get(uuid, 0), state.reading.used_mib)}
+        changes = {}
+        for tenant in (each for each in state.tenants if each.mode != "unmanaged"):
+            earlier = self.histories.get((uuid, tenant.who))
+            if not earlier or tenant.used_mib > earlier.peak_mib:
+                changes[uuid, tenant.who] = (earlier or History(now))._replace(
+                    peak_mib=tenant.used_mib
+                )
+        if changes:
+            self.histories = self.histories | changes
+
+    def note(self, finding: Finding, now: float) -> None:
+        key = finding.uuid, finding.tenant.who
+        earlier = self.histories.get(key, History(now))
+        later = History(
+            earlier.since,
+            max(earlier.peak_mib, finding.tenant.used_mib),
+            earlier.findings + Counter([finding.kind]),
+        )
+        self.histories = self.histories | {key: later}
+        if finding.pids:
+            self.endings = (*self.endings, (now, finding))[-ENDINGS_KEPT:]
+
+    def keep_only(self, pod_uids: Set[str]) -> None:
+        self.histories = {k: v for k, v in self.histories.items() if k[1].uid in pod_uids}
+
+    def card_report(self, gpu: Gpu, now: float) -> Report:
+        state = self.states.get(gpu.uuid)
+        tenants = _merged(state.tenants) if state else []
+        shares = self.utilization.get(gpu.uuid)
+        has_figures = bool(state and (state.reading.used_mib or state.reading.free_mib))
+        return {
+            "index": gpu.index,
+            "mig": gpu.mig_report(),
+            "uuid": gpu.uuid,
+            "model": gpu.model,
+            "usableMiB": gpu.usable_mib,
+            "cardMiB": gpu.card_mib,
+            "bookedMiB": sum(tenant.limit_mib for tenant in tenants),
+            "usedMiB": state.reading.used_mib if state and has_figures else None,
+            "peakMiB": self.peaks.get(gpu.uuid, 0),
+            "bookedComputePercent": sum(tenant.compute_percent or 0 for tenant in tenants),
+            "unmanagedMiB": sum(t.used_mib for t in tenants if t.mode == "unmanaged"),
+            "unattributedMiB": state.unattributed_mib if state else 0,
+            "usedComputePercent": None if shares is None else min(100, round(sum(shares.values()))),
+            "withheld": gpu.withheld,
+            "blind": state.blind if state else "NVML has not answered yet",
+            "tenants": [self._tenant_report(gpu.uuid, tenant, now) for tenant in tenants],
+        }
+
+    def _tenant_report(self, uuid: str, tenant: Tenant, now: float) -> Report:
+        history = self.histories.get((uuid, tenant.who), History(now, tenant.used_mib))
+        shares, is_blind = self.utilization.get(uuid), self.states[uuid].blind
+        enough = enough_mib(history.peak_mib)
+        saving = tenant.limit_mib - enough
+        is_too_large = saving >= max(SAVING_MIB, tenant.limit_mib * SAVING_PERCENT // 100)
+        busy = sum(shares.get(pid, 0) for pid in tenant.processes) if shares is not None else None
+        return _names(tenant.who) | {
+            "mode": tenant.mode,
+            "bookedMiB": tenant.limit_mib,
+            "usedMiB": None if is_blind else tenant.used_mib,
+            "peakMiB": history.peak_mib,
+            "watchedSeconds": round(now - history.since),
+            "enoughMiB": enough if is_too_large and not is_blind else None,
+            "bookedComputePercent": tenant.compute_percent,
+            "usedComputePercent": None if busy is None else min(100, round(busy)),
+            "findings": dict(history.findings),
+        }
+
+    def endings_report(self, now: float) -> list[Report]:
+        return [
+            _names(finding.tenant.who)
+            | {"action": finding.kind, "uuid": finding.uuid, "secondsAgo": round(now - time)}
+            | {"usedMiB": finding.tenant.used_mib, "bookedMiB": finding.tenant.limit_mib}
+            for time, finding in self.endings
+        ]
+
+
+def _names(who: Who) -> Report:
+    return {"uid": who.uid, "namespace": who.namespace, "name": who.pod, "container": who.container}
+
+
+def _merged(tenants: list[Tenant]) -> list[Tenant]:
+    """A restarted container's old processes may outlast it for a moment."""
+    by_who: dict[Who, Tenant] = {}
+    for tenant in tenants:
+        earlier = by_who.get(tenant.who, tenant)
+        by_who[tenant.who] = earlier._replace(processes={**earlier.processes, **tenant.processes})
+    return sorted(by_who.values(), key=lambda t: (t.mode == "unmanaged", t.who[1:]))

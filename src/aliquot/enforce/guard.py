@@ -1,0 +1,226 @@
+"""Ends the GPU processes of a tenant that has outgrown its slice. It trusts only NVML and /proc."""
+
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import ExitStack
+from typing import Literal, NamedTuple, Protocol
+
+from aliquot.enforce.processes import Process, Processes
+from aliquot.enforce.verdicts import Tenant, Verdict, Who, judge
+from aliquot.gpu.observer import Reading
+
+WARNING_PERCENT = 90
+REARMING_PERCENT = 80
+# Figures older than this say nothing about who is over now.
+STALE_SECONDS = 1.0
+# A killed process holds its memory until the driver has cleaned up.
+DYING_SECONDS = 30.0
+# More than this, with no process to show for it, means that NVML hides them.
+UNEXPLAINED_MIB = 256
+HIDDEN_SECONDS = 1.0
+# For whoever watches the thread that calls the guard.
+HUNG_SECONDS = 3.0
+HANGS = "NVML does not answer"
+
+Groups = Mapping[Hashable, Mapping[int, int]]  # MiB by PID, by owner
+Kind = Literal["ended", "would-end", "near-limit", "unbooked"]
+
+
+class Roster(Protocol):
+    """Who has booked what. It never changes: a new one takes its place."""
+
+    def tenants(self, uuid: str, groups: Groups) -> list[Tenant]:
+        """One for each group, and one for each booking that no process uses."""
+
+
+class Rules(NamedTuple):
+    ends_processes: bool
+    tolerance_mib: int
+
+
+class Finding(NamedTuple):
+    kind: Kind
+    uuid: str
+    tenant: Tenant
+    pids: tuple[int, ...] = ()
+
+
+class CardState(NamedTuple):
+    reading: Reading
+    tenants: list[Tenant]
+    blind: str = ""
+
+    @property
+    def unattributed_mib(self) -> int:
+        return max(0, self.reading.used_mib - sum(tenant.used_mib for tenant in self.tenants))
+
+
+class Guard:
+    def __init__(
+        self,
+        read: Callable[[str, bool], Reading],
+        processes: Processes,
+        report: Callable[[Finding], None],
+        clock: Callable[[], float],
+    ) -> None:
+        """`read` takes a UUID, and whether a recent reading will do."""
+        self._read = read
+        self._processes = processes
+        self._report = report
+        self._clock = clock
+        self._cards: dict[str, _Card] = {}
+        self._dying: dict[int, float] = {}
+
+    def look_at(self, uuid: str, roster: Roster, rules: Rules) -> CardState:
+        card = self._cards.setdefault(uuid, _Card())
+        reading = self._read(uuid, True)
+        if card.state and card.settled_on == (reading, roster, rules):
+            return card.state
+        self._forget_the_departed(card, reading)
+        for pid in reading.processes.keys() - card.known.keys():
+            if process := self._processes.describe(pid):
+                card.known[pid] = process
+        tenants = _tenants(uuid, reading, card.known, roster)
+        card.state = CardState(reading, tenants, self._why_blind(card, reading))
+        verdicts = [] if card.state.blind else self._judge(reading, tenants, rules)
+        self._warn(card, uuid, verdicts)
+        if verdicts and rules.ends_processes:
+            card.state = card.state._replace(blind=self._end(card, uuid, verdicts, roster, rules))
+        else:
+            self._say_once(card, "would-end", uuid, verdicts)
+        is_open = card.hidden_since or self._dying or (verdicts and rules.ends_processes)
+        card.settled_on = None if is_open else (reading, roster, rules)
+        return card.state
+
+    def _forget_the_departed(self, card: "_Card", reading: Reading) -> None:
+        if reading.problem and not reading.processes:
+            return
+        earlier, card.marks = (
+            card.marks,
+            {p: self._processes.birthmark(p) for p in reading.processes},
+        )
+        card.known = {
+            p: k for p, k in card.known.items() if card.marks.get(p, -1) == earlier.get(p)
+        }
+        others = (other.known for other in self._cards.values() if self._dying)
+        listed, now = set().union(*others), self._clock()
+        self._dying = {
+            pid: since
+            for pid, since in self._dying.items()
+            if pid in listed and now - since < DYING_SECONDS
+        }
+
+    def _why_blind(self, card: "_Card", reading: Reading) -> str:
+        """A process that is just starting or ending looks hidden too, for a moment."""
+        sees_any = any(process.has_driver for process in card.known.values())
+        if reading.problem or sees_any or reading.used_mib <= UNEXPLAINED_MIB:
+            card.hidden_since = None
+            return reading.problem
+        card.hidden_since = card.hidden_since or self._clock()
+        if self._clock() - card.hidden_since < HIDDEN_SECONDS:
+            return ""
+        return "NVML shows memory in use, but no process that can be found in this PID namespace"
+
+    def _judge(self, reading: Reading, tenants: list[Tenant], rules: Rules) -> list[Verdict]:
+        """The dying count as gone, or a second process would pay for the first one's memory."""
+        doubt_mib = max(0, sum(reading.processes.values()) - reading.used_mib)
+        unknown_mib = sum(reading.processes.values()) - sum(tenant.used_mib for tenant in tenants)
+        dying = self._dying.keys() & reading.processes.keys()
+        if dying:
+            tenants = [
+                t._replace(processes={p: m for p, m in t.processes.items() if p not in dying})
+                for t in tenants
+            ]
+        free_mib = reading.free_mib + sum(reading.processes[pid] for pid in dying)
+        return judge(tenants, free_mib, rules.tolerance_mib, doubt_mib, unknown_mib)
+
+    def _end(
+        self, card: "_Card", uuid: str, suspects: list[Verdict], roster: Roster, rules: Rules
+    ) -> str:
+        """Pins the suspects' processes, and only then takes the figures on which it acts. A process
+        that is alive before and after a reading is the one that the reading meant.
+
+        Returns why it could not act.
+        """
+        accused = {pid for suspect in suspects for pid in suspect.tenant.processes}
+        with ExitStack() as cleanup:
+            try:
+                handles = self._pin(accused, card, cleanup)
+                asked_at = self._clock()
+                reading = self._read(uuid, False)
+                if reading.problem or self._clock() - asked_at > STALE_SECONDS:
+                    return reading.problem or "NVML answers too slowly"
+                self._forget_the_departed(card, reading)
+                for pid in [pid for pid in handles if not self._processes.is_alive(handles[pid])]:
+                    del handles[pid]
+                    card.known.pop(pid, None)
+                verdicts = self._judge(reading, _tenants(uuid, reading, card.known, roster), rules)
+                pinned = [v for v in verdicts if v.tenant.processes.keys() <= handles.keys()]
+                # Killing a client of MPS can hang or corrupt the others.
+                spared = [v for v in pinned if reading.mps_clients.intersection(v.pids)]
+                self._say_once(card, "would-end", uuid, spared)
+                for verdict in (each for each in pinned if each not in spared):
+                    for pid in verdict.pids:
+                        self._processes.kill(handles[pid])
+                        self._dying[pid] = self._clock()
+                    self._report(Finding("ended", uuid, *verdict))
+            except OSError as error:
+                return f"processes cannot be signalled through a pidfd: {error.strerror}"
+        return ""
+
+    def _pin(self, pids: set[int], card: "_Card", cleanup: ExitStack) -> dict[int, int]:
+        handles = {}
+        for pid in pids:
+            card.known.pop(pid, None)
+            if (handle := self._processes.pin(pid)) is not None:
+                cleanup.callback(self._processes.unpin, handle)
+                if process := self._processes.describe(pid):
+                    card.known[pid], handles[pid] = process, handle
+        return handles
+
+    def _warn(self, card: "_Card", uuid: str, verdicts: list[Verdict]) -> None:
+        assert card.state
+        near, unbooked = [], []
+        warned = card.said.get("near-limit", ())
+        for tenant in card.state.tenants:
+            percent = REARMING_PERCENT if tenant.who in warned else WARNING_PERCENT
+            is_held = tenant.has_limiter or tenant.mode not in ("enforced", "unenforced")
+            if not is_held and 100 * tenant.used_mib >= percent * tenant.limit_mib:
+                near.append(Verdict(tenant, ()))
+            elif tenant.mode == "unbooked":
+                unbooked.append(Verdict(tenant, ()))
+        if not card.state.blind:
+            self._say_once(card, "near-limit", uuid, near)
+            self._say_once(card, "unbooked", uuid, unbooked)
+
+    def _say_once(self, card: "_Card", kind: Kind, uuid: str, cases: list[Verdict]) -> None:
+        """Again only after the case has passed."""
+        for case in cases:
+            if case.tenant.who not in card.said.get(kind, ()):
+                self._report(Finding(kind, uuid, *case))
+        card.said[kind] = {case.tenant.who for case in cases}
+
+
+class _Card:
+    def __init__(self) -> None:
+        self.state: CardState | None = None
+        self.settled_on: object = None
+        self.known: dict[int, Process] = {}
+        self.marks: dict[int, int | None] = {}
+        self.hidden_since: float | None = None
+        self.said: dict[Kind, set[Who]] = {}
+
+
+def _tenants(
+    uuid: str, reading: Reading, known: Mapping[int, Process], roster: Roster
+) -> list[Tenant]:
+    groups: dict[Hashable, dict[int, int]] = {}
+    unlimited = set()
+    for pid, mib in reading.processes.items():
+        if (process := known.get(pid)) and process.has_driver:
+            groups.setdefault(process.owner, {})[pid] = mib
+            if not process.has_limiter:
+                unlimited.add(pid)
+    return [
+        tenant if unlimited.isdisjoint(tenant.processes) else tenant._replace(has_limiter=False)
+        for tenant in roster.tenants(uuid, groups)
+    ]

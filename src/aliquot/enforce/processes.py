@@ -1,0 +1,78 @@
+"""Looks at other processes, and signals them."""
+
+import os
+import select
+import signal
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from typing import NamedTuple
+
+from aliquot.enforce.libraries import LIMITER
+
+_DRIVER_FILES = (b"/dev/nvidia", b"/libcuda.so")
+
+
+class Process(NamedTuple):
+    owner: Hashable
+    has_limiter: bool = False
+    # An older driver gives the host's PIDs, which in a container name other processes.
+    has_driver: bool = True
+
+
+class Processes:
+    def __init__(self, owner_of: Callable[[int], Hashable]) -> None:
+        """`owner_of` raises OSError for a process that has ended."""
+        self._owner_of = owner_of
+
+    def describe(self, pid: int) -> Process | None:
+        try:
+            owner = self._owner_of(pid)
+            with suppress(PermissionError), open(f"/proc/{pid}/maps", "rb") as file:
+                maps = file.read()
+                return Process(
+                    owner, LIMITER.encode() in maps, any(n in maps for n in _DRIVER_FILES)
+                )
+        except OSError:
+            return None
+        return Process(owner)
+
+    def birthmark(self, pid: int) -> int | None:
+        """Differs for a later process with this PID, and is far cheaper than `describe`."""
+        try:
+            return os.stat(f"/proc/{pid}").st_ino
+        except OSError:
+            return None
+
+    def pin(self, pid: int) -> int | None:
+        """A handle that can only ever mean this process. Raises OSError if the kernel has none."""
+        try:
+            return os.pidfd_open(pid)
+        except ProcessLookupError:
+            return None
+
+    def is_alive(self, handle: int) -> bool:
+        poll = select.poll()
+        poll.register(handle, select.POLLIN)
+        return not poll.poll(0)
+
+    def kill(self, handle: int) -> None:
+        with suppress(ProcessLookupError):
+            signal.pidfd_send_signal(handle, signal.SIGKILL)
+
+    def unpin(self, handle: int) -> None:
+        os.close(handle)
+
+
+def name_of(pid: int) -> str:
+    with open(f"/proc/{pid}/comm", errors="replace") as file:
+        return file.read().rstrip("\n")
+
+
+def ancestors_of(pid: int) -> list[int]:
+    """From the process itself upwards. Raises OSError if one of them has just ended."""
+    line = []
+    while pid:
+        line.append(pid)
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            pid = int(file.read().rpartition(b")")[2].split()[1])
+    return line

@@ -1,0 +1,98 @@
+"""Injects faults into a simulated machine, through its state file (`native/simulator/state.h`)."""
+
+import ctypes
+import fcntl
+import mmap
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from aliquot.enforce.files import write_atomically
+from aliquot.model.errors import BadInputError
+from aliquot.model.grant import MAX_GPUS
+from aliquot.model.health import APPLICATION_XIDS
+
+VGPU_GUEST = "vgpu-guest"
+DRIVER_BRANCHES = (580, 615)
+HELP = (
+    "lost[:GPU], xid-N[:GPU], nvml-hangs, nvml-fails, hidden-processes, hidden-figures, "
+    f"unsupported:NVML_CALL, {VGPU_GUEST}, recover[:GPU]"
+)
+
+_FILE_BYTES = 1 << 18
+_XIDS_KEPT = 64
+_FALLEN_OFF_THE_BUS = 79
+_SWITCHES = {"nvml-hangs": 1, "nvml-fails": 2, "hidden-processes": 4, "hidden-figures": 8}
+_SWITCHES[VGPU_GUEST] = 16
+_ON_A_CARD = re.compile(r"(?:(lost|recover)|xid-([1-9][0-9]{0,2}))(?::([0-9]{1,2}))?")
+
+
+class State(ctypes.Structure):
+    _fields_ = (
+        ("magic", ctypes.c_char * 8),
+        ("version", ctypes.c_uint32),
+        ("driver_branch", ctypes.c_uint32),
+        ("faults", ctypes.c_uint32),
+        ("xids_raised", ctypes.c_uint32),
+        ("lost", ctypes.c_uint8 * MAX_GPUS),
+        ("needs_reset", ctypes.c_uint8 * MAX_GPUS),
+        ("unsupported_call", ctypes.c_char * 72),
+        ("xids", ctypes.c_uint32 * 2 * _XIDS_KEPT),
+    )
+
+
+class Fault(NamedTuple):
+    name: str
+    gpu: int | None = None
+    xid: int = 0
+    call: str = ""
+
+
+def parse_fault(text: str) -> Fault:
+    if text in _SWITCHES:
+        return Fault(text)
+    if match := _ON_A_CARD.fullmatch(text):
+        return Fault(match[1] or "xid", int(match[3]) if match[3] else None, int(match[2] or 0))
+    if match := re.fullmatch(r"unsupported:(nvml[A-Za-z0-9_]{1,66})", text):
+        return Fault("unsupported", call=match[1])
+    raise BadInputError(f"{text!r} is no fault; use one of {HELP}")
+
+
+def create_state(path: Path, driver_branch: int) -> None:
+    write_atomically(path, bytes(State(b"ALQSIMUL", 1, driver_branch)), 0o666, _FILE_BYTES)
+
+
+def check_gpus(faults: Sequence[Fault], card_count: int) -> None:
+    for fault in faults:
+        if (fault.gpu or 0) >= card_count:
+            raise BadInputError(f"--fault: there is no GPU {fault.gpu}; use 0 to {card_count - 1}")
+
+
+def inject(path: Path, faults: Sequence[Fault]) -> None:
+    with path.open("r+b") as file, mmap.mmap(file.fileno(), ctypes.sizeof(State)) as mapped:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        state = State.from_buffer(mapped)
+        for fault in faults:
+            _apply(fault, state)
+        del state  # or the mapping could not be closed
+
+
+def _apply(fault: Fault, state: State) -> None:
+    gpu = fault.gpu or 0
+    if fault.name == "recover":
+        for each in range(MAX_GPUS) if fault.gpu is None else [gpu]:
+            state.lost[each] = state.needs_reset[each] = False
+        if fault.gpu is None:
+            state.faults &= _SWITCHES[VGPU_GUEST]
+            state.unsupported_call = b""
+    elif fault.name == "unsupported":
+        state.unsupported_call = fault.call.encode()
+    elif fault.name in _SWITCHES:
+        state.faults |= _SWITCHES[fault.name]
+    else:
+        state.lost[gpu] |= fault.name == "lost" or fault.xid == _FALLEN_OFF_THE_BUS
+        state.needs_reset[gpu] |= fault.xid not in APPLICATION_XIDS
+    if fault.xid:
+        state.xids[state.xids_raised % _XIDS_KEPT][:] = gpu, fault.xid
+        state.xids_raised += 1

@@ -1,0 +1,15 @@
+"""The reasons of aliquot's events."""
+
+LIMITER_MISSING = "LimiterMissing"
+NEAR_LIMIT = "GpuMemoryNearLimit"
+WOULD_END = "GpuMemoryExceededObserved"
+ENDED = "GpuMemoryExceeded"
+UNBOOKED = "GpuUsedWithoutRequest"
+UNHEALTHY = "GpuUnhealthy"
+RECOVERED = "GpuRecovered"
+BLIND = "GpuGuardBlind"
+SEEING = "GpuGuardRestored"
+
+GOOD_NEWS = (RECOVERED, SEEING)
+# What `why` shows of a pod. Within a group, only the latest event still holds.
+ON_PODS = ((LIMITER_MISSING,), (UNBOOKED,), (UNHEALTHY, RECOVERED), (ENDED, WOULD_END, NEAR_LIMIT))

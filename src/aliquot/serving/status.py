@@ -1,0 +1,87 @@
+"""A server's plain HTTP port: health, readiness and metrics."""
+
+import logging
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager
+from typing import NamedTuple
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, generate_latest
+
+from aliquot.model.errors import UnavailableError
+from aliquot.serving.http import listening
+
+log = logging.getLogger(__name__)
+
+_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+_TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
+
+
+class Address(NamedTuple):
+    host: str | None
+    port: int
+    is_chosen: bool  # by a person, who then counts on it
+
+
+class Status:
+    def __init__(self, why_not_ready: str) -> None:
+        self.why_not_ready = why_not_ready
+        self.registry = CollectorRegistry(auto_describe=False)
+        ProcessCollector(registry=self.registry)
+        self._durations = Histogram(
+            "aliquot_operation_duration_seconds",
+            "How long a server takes for each of its jobs",
+            ["operation"],
+            buckets=_BUCKETS,
+            registry=self.registry,
+        )
+
+    def timer(self, operation: str) -> Callable[[float], None]:
+        return self._durations.labels(operation).observe
+
+    def timing(self, operation: str) -> AbstractContextManager[object]:
+        return self._durations.labels(operation).time()
+
+    def timed(self, routes: Iterable[web.RouteDef]) -> list[web.RouteDef]:
+        """Each path is an operation. They come with /readyz."""
+        return [*(web.route(r.method, r.path, self._timed(r)) for r in routes), self._readiness()]
+
+    @asynccontextmanager
+    async def serving(
+        self, address: Address, routes: Iterable[web.RouteDef] = ()
+    ) -> AsyncIterator[int]:
+        """Yields the port. Tenants matter more than metrics, so a default port may give way."""
+        routes = [*routes, self._readiness(), web.get("/metrics", self._metrics)]
+        async with AsyncExitStack() as stack:
+            try:
+                port = await stack.enter_async_context(
+                    listening(routes, address.host, address.port)
+                )
+            except UnavailableError as error:
+                if address.is_chosen:
+                    raise
+                port = await stack.enter_async_context(
+                    listening(routes, address.host or "0.0.0.0", 0)
+                )
+                log.warning("%s; metrics and health are on port %d instead", error, port)
+            yield port
+
+    def _timed(self, route: web.RouteDef) -> Handler:
+        async def handle(request: web.Request) -> web.StreamResponse:
+            with self.timing(route.path.strip("/")):
+                return await route.handler(request)
+
+        return handle
+
+    def _readiness(self) -> web.RouteDef:
+        async def answer(request: web.Request) -> web.Response:
+            reason = self.why_not_ready
+            return web.Response(status=503 if reason else 200, text=reason or "ok")
+
+        return web.get("/readyz", answer)
+
+    async def _metrics(self, request: web.Request) -> web.Response:
+        return web.Response(
+            body=generate_latest(self.registry), headers={"Content-Type": _TEXT_FORMAT}
+        )

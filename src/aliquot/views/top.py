@@ -1,0 +1,141 @@
+"""`top`: what is in use, against what is booked."""
+
+import asyncio
+from itertools import cycle
+from string import ascii_uppercase
+from typing import Any
+
+from aliquot.kube.client import ApiError, Client, object_path
+from aliquot.kube.objects import NODES, agent_endpoint
+from aliquot.model.endpoint import USAGE_PATH, Endpoint
+from aliquot.views.bookings import chosen_nodes
+from aliquot.views.plan import gpu_label
+from aliquot.views.text import bar, printable, table
+
+Report = dict[str, Any]
+
+MOST_AT_ONCE = 32
+_LEGEND = "A capital is used, a small letter is booked and unused, # has no booking, a dot is free."
+_COLUMNS = ["", "TENANT", "USED", "BOOKED", "PEAK", "COMPUTE", ""]
+_ACTIONS = {"ended": "ended", "would-end": "would have been ended"}
+_MODES = {
+    "unenforced": "unenforced",
+    "unbooked": "did not ask for this GPU",
+    "unmanaged": "unmanaged",
+}
+
+
+async def fetch_usage(client: Client, only_node: str | None) -> Report:
+    listed, _ = await client.list(NODES, agent_endpoint)
+    endpoints = {name: endpoint for name, endpoint in listed if endpoint}
+    turns = asyncio.Semaphore(MOST_AT_ONCE)
+
+    async def fetch(name: str) -> Report:
+        try:
+            async with turns:
+                return await client.get(_through_the_api_server(name, endpoints[name]))
+        except ApiError as error:
+            if error.status in (401, 403):
+                raise
+            problem = f"its agent does not answer: {error}"
+            return {"name": name, "simulated": False, "guard": None, "problem": problem} | _NOTHING
+
+    nodes = await asyncio.gather(*map(fetch, chosen_nodes(endpoints, only_node)))
+    return {"simulated": any(node["simulated"] for node in nodes), "nodes": nodes}
+
+
+_NOTHING: Report = {"gpus": [], "endings": []}
+
+
+def _through_the_api_server(node: str, endpoint: Endpoint) -> str:
+    path = object_path("nodes", node)
+    if endpoint.pod:
+        path = object_path("pods", endpoint.pod, endpoint.namespace)
+    return f"{path}:{endpoint.port}/proxy{USAGE_PATH}"
+
+
+def only_namespace(report: Report, namespace: str) -> Report:
+    def own(entries: list[Report]) -> list[Report]:
+        return [entry for entry in entries if entry["namespace"] == namespace]
+
+    nodes = [
+        node
+        | {"gpus": [gpu | {"tenants": own(gpu["tenants"])} for gpu in node["gpus"]]}
+        | {"endings": own(node["endings"])}
+        for node in report["nodes"]
+    ]
+    return report | {"nodes": nodes}
+
+
+def top_text(report: Report, width: int) -> list[str]:
+    if not report["nodes"]:
+        return ["No node has an agent. Is `aliquot agent` running? For this machine, pass --local."]
+    lines = [_LEGEND]
+    for node in report["nodes"]:
+        lines += ["", printable(f"{node['name']}: {node['problem']}")] * bool(node["problem"])
+        for gpu in node["gpus"]:
+            lines += ["", *_card(node, gpu, width)]
+        lines += ["", *map(_ending, node["endings"])] if node["endings"] else []
+    return lines
+
+
+def _card(node: Report, gpu: Report, width: int) -> list[str]:
+    title = f"{node['name']} GPU {gpu_label(gpu['index'], gpu['mig'])}: {gpu['model']}"
+    title += " (simulated)" * node["simulated"]
+    title += f", {_mib(gpu['usedMiB'])} used and {gpu['bookedMiB']} booked of {gpu['usableMiB']}"
+    notes = [f"withdrawn: {gpu['withheld']}"] * bool(gpu["withheld"])
+    notes += [f"the guard is blind: {gpu['blind']}"] * bool(gpu["blind"] and not gpu["withheld"])
+    parts, rows, letters = [], [], cycle(ascii_uppercase)
+    for tenant in gpu["tenants"]:
+        letter, used = next(letters) if tenant["bookedMiB"] else "#", tenant["usedMiB"] or 0
+        parts += [(letter, used), (letter.lower(), tenant["bookedMiB"] - used)]
+        rows.append(_row(letter, tenant))
+    if gpu["unattributedMiB"]:
+        rows.append(["#", "unattributed", _mib(gpu["unattributedMiB"]), "-", "-", "-", ""])
+    unlisted = (gpu["usedMiB"] or 0) - sum(tenant["usedMiB"] or 0 for tenant in gpu["tenants"])
+    drawn = bar([*parts, ("#", unlisted)], gpu["usableMiB"], width)
+    return [*map(printable, (title, *notes)), drawn, *table([_COLUMNS, *rows] * bool(rows))]
+
+
+def _row(letter: str, tenant: Report) -> list[str]:
+    used, booked = (tenant[key] for key in ("usedComputePercent", "bookedComputePercent"))
+    compute = "-" if used is None else f"{used}%"
+    notes = [_MODES[tenant["mode"]]] if tenant["mode"] in _MODES else []
+    notes += [
+        f"{said} {n}x" for action, said in _ACTIONS.items() if (n := tenant["findings"].get(action))
+    ]
+    if tenant["enoughMiB"]:
+        watched = _duration(tenant["watchedSeconds"])
+        enough = f"{tenant['enoughMiB']}Mi would do for its peak" if tenant["peakMiB"] else "unused"
+        notes.append(f"{enough} in the last {watched}")
+    sizes = _mib(tenant["usedMiB"]), _mib(tenant["bookedMiB"] or None), _mib(tenant["peakMiB"])
+    return [
+        letter,
+        _name(tenant),
+        *sizes,
+        compute + f" of {booked}%" * bool(booked),
+        "; ".join(notes),
+    ]
+
+
+def _ending(ending: Report) -> str:
+    return printable(
+        f"{_ACTIONS[ending['action']]}: {_name(ending)}, {_duration(ending['secondsAgo'])} ago, "
+        f"at {ending['usedMiB']} of {ending['bookedMiB']} MiB"
+    )
+
+
+def _name(tenant: Report) -> str:
+    name = "/".join(filter(None, (tenant["namespace"], tenant["name"])))
+    return name + f" ({tenant['container']})" * bool(tenant["container"])
+
+
+def _mib(mib: int | None) -> str:
+    return "-" if mib is None else f"{mib} MiB"
+
+
+def _duration(seconds: int) -> str:
+    for unit, length in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds // length} {unit}"
+    return f"{seconds} s"

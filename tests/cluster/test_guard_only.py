@@ -1,0 +1,42 @@
+"""The agent alone, beside a plugin with NVIDIA's replica ids."""
+
+import json
+import signal
+
+from tests.support.builders import pod
+from tests.support.commands import eventually
+from tests.support.probe import MIB
+
+GPUS = {"n1": ["Tesla T4:16000", "NVIDIA A100:40960", "--mig=3g.20gb"]}
+GUARD_ONLY = True
+MIG = "nvidia.com/mig-3g.20gb"
+
+
+def test_replicas_are_observed_at_first_and_then_held_to_their_share(installed):
+    cluster = installed
+    cluster.start_other_plugin("n1", "nvidia.com/gpu", replicas=4)
+    cluster.start_other_plugin("n1", MIG, replicas=4)
+    cluster.apply([pod("one", nvidia=1), pod("two", nvidia=2), pod("part", **{MIG: 1})])
+    assert all("aliquot" not in json.dumps(each) for each in cluster.wait_running(3))
+    probes = {name: cluster.probe(name).start() for name in ("one", "two", "part")}
+    assert [probe.allocate(6000 * MIB) for probe in probes.values()] == [0] * 3
+
+    def top_lists_them():
+        text = cluster.kubectl("aliquot", "top").stdout
+        assert "default/two (main)  6306 MiB  8000 MiB" in text
+        return sorted(
+            line.split()[4] + line[-16:] for line in text.splitlines() if line.startswith("would")
+        )
+
+    eventually(
+        lambda: top_lists_them() == ["default/one6306 of 4000 MiB", "default/part6308 of 4992 MiB"]
+    )
+    eventually(lambda: "would have ended its GPU process" in cluster.why("one"))
+    assert [probe.allocate(2 * MIB) for probe in probes.values()] == [0] * 3
+
+    assert cluster.agents["n1"].stop(signal.SIGTERM) == 0
+    (cluster.plane.folder / "config.yaml").write_text("guard: enforce\n")
+    cluster.agents["n1"].start()
+    assert [probes[name].process.wait(timeout=30) for name in ("one", "part")] == [137, 137]
+    eventually(lambda: "ask for more replicas" in cluster.events("part"))
+    assert probes["two"].allocate(1000 * MIB) == 0 and probes["two"].finish() == ""

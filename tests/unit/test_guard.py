@@ -1,0 +1,272 @@
+"""The guard, on a card and processes that the tests play."""
+
+import errno
+import itertools
+import random
+from dataclasses import dataclass
+
+import pytest
+
+from aliquot.enforce.guard import HIDDEN_SECONDS, Guard, Rules
+from aliquot.enforce.processes import Process
+from aliquot.enforce.verdicts import Tenant, Who, unsold_mib
+from aliquot.gpu.observer import Reading
+
+TOLERANCE = 256
+ENFORCING, OBSERVING = Rules(True, TOLERANCE), Rules(False, TOLERANCE)
+
+
+@dataclass(eq=False)
+class Task:
+    owner: str
+    mib: int
+    is_alive: bool = True
+    has_limiter: bool = False
+
+
+class World:
+    """A card, and the kernel's view of its processes. `meanwhile` runs between any two calls."""
+
+    def __init__(self, usable=16000, **bookings):
+        self.usable, self.bookings = usable, bookings
+        self.tasks, self.killed, self.findings = {}, [], []
+        self.managed = self.counted_twice = 0
+        self.now, self.problem = 100.0, ""
+        self.meanwhile = lambda: None
+        self.guard = Guard(self.read, self, self.findings.append, lambda: self.now)
+
+    def start(self, owner, mib, pid=None, **settings):
+        pid = pid or next(pid for pid in itertools.count(1) if pid not in self.tasks)
+        self.tasks[pid] = Task(owner, mib, **settings)
+        return pid
+
+    def end(self, pid):
+        self.tasks.pop(pid).is_alive = False
+
+    def use_of(self, owner):
+        return sum(task.mib for task in self.tasks.values() if task.owner == owner)
+
+    @property
+    def free(self):
+        return self.usable - self.managed - sum(task.mib for task in self.tasks.values())
+
+    def look(self, rules=ENFORCING):
+        self.now += 0.2
+        return self.guard.look_at("gpu", self, rules)
+
+    def read(self, uuid, may_reuse):
+        self.meanwhile()
+        figures = {pid: task.mib for pid, task in self.tasks.items()}
+        for pid in list(figures)[:1]:
+            figures[pid] += self.counted_twice
+        reading = Reading(self.usable - self.free, self.free, figures, problem=self.problem)
+        self.at_reading = {owner: self.use_of(owner) for owner in self.bookings}, self.free
+        self.meanwhile()
+        return reading
+
+    def tenants(self, uuid, groups):
+        kinds = dict.fromkeys(groups, ("unmanaged", 0)) | self.bookings
+        return [Tenant(Who(pod=name), *kind, groups.get(name, {})) for name, kind in kinds.items()]
+
+    def describe(self, pid):
+        self.meanwhile()
+        return pid in self.tasks and Process(self.tasks[pid].owner, self.tasks[pid].has_limiter)
+
+    def birthmark(self, pid):
+        return self.tasks.get(pid)
+
+    def pin(self, pid):
+        self.meanwhile()
+        return self.tasks.get(pid)
+
+    def is_alive(self, task):
+        return task.is_alive
+
+    def kill(self, task):
+        self.meanwhile()
+        if task.is_alive:
+            self.killed.append(task)
+
+    def unpin(self, task):
+        pass
+
+    def kinds(self):
+        return [finding.kind for finding in self.findings]
+
+
+def killed_by_one_look(world):
+    world.look()
+    return [task.mib for task in world.killed]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "outsider", "killed"),
+    [
+        ([4000 + TOLERANCE], 0, []),
+        ([4001 + TOLERANCE], 0, [4001 + TOLERANCE]),
+        ([300, 5000, 200], 0, [5000]),
+        ([2100, 2200, 2000, 1900], 0, [2200, 2100]),
+        ([4001], 11999 - TOLERANCE, []),
+        ([4001], 12000 - TOLERANCE, [4001]),
+        ([4000], 12000, []),
+    ],
+)
+def test_the_largest_processes_go_until_the_container_fits(sizes, outsider, killed):
+    world = World(a=("enforced", 4000))
+    for mib in sizes:
+        world.start("a", mib)
+    world.start("host", outsider)
+    assert killed_by_one_look(world) == killed
+
+
+@pytest.mark.parametrize(("use", "is_ended"), [(4000, False), (10000, False), (10001, True)])
+def test_an_unenforced_container_goes_only_when_its_neighbours_need_the_room(use, is_ended):
+    world = World(free=("unenforced", 4000), busy=("enforced", 4000), idle=("enforced", 2000))
+    world.start("busy", 1000)
+    world.start("free", use)
+    state = world.look()
+    assert bool(world.killed) == is_ended
+    assert unsold_mib(state.tenants, state.reading.used_mib) == use - 4000
+
+
+def test_nobody_pays_for_others_memory():
+    world = World(a=("enforced", 4000), b=("unenforced", 4000), c=("unbooked", 0))
+    for owner in ("a", "b", "c", "host"):
+        world.start(owner, 3000)
+    world.managed = 4000
+    state = world.look()
+    assert (world.killed, state.unattributed_mib) == ([], 4000)
+    assert world.kinds() == ["unbooked"] and unsold_mib(state.tenants, 16000) == 8000
+
+
+def test_memory_that_is_counted_twice_ends_nobody():
+    world = World(a=("enforced", 4000))
+    world.start("a", 3000)
+    world.counted_twice = 3000
+    assert killed_by_one_look(world) == []
+
+
+def test_a_process_that_is_slow_to_die_costs_no_second_one():
+    world = World(a=("enforced", 4000), b=("enforced", 4000))
+    world.start("a", 11900), world.start("a", 50), world.start("b", 4050)
+    for _ in range(5):
+        assert killed_by_one_look(world) == [11900]
+
+
+def test_a_reused_pid_is_not_hit():
+    for calls_before_reuse in range(12):
+        world, calls = World(a=("enforced", 1000), b=("enforced", 9000)), itertools.count()
+        pid = world.start("a", 5000)
+
+        def reuse(world=world, pid=pid, calls=calls, at=calls_before_reuse):
+            if next(calls) == at:
+                world.end(pid)
+                world.start("b", 5000, pid)
+
+        world.meanwhile = reuse
+        world.look(), world.look()
+        assert {task.owner for task in world.killed} <= {"a"}
+
+
+def test_a_warning_comes_first_where_no_limiter_holds_and_observe_ends_nothing():
+    world = World(a=("enforced", 1000), b=("enforced", 1000))
+    pid, _ = world.start("a", 899), world.start("b", 999, has_limiter=True)
+    for mib, kinds in (
+        (899, []),
+        (900, ["near-limit"]),
+        (850, []),
+        (2000, ["would-end"]),
+        (2100, []),
+    ):
+        world.tasks[pid].mib = mib
+        world.findings.clear()
+        world.look(OBSERVING)
+        assert world.kinds() == kinds
+    assert world.killed == [] and killed_by_one_look(world) == [2100]
+
+
+def test_a_blind_guard_says_so_and_ends_nothing():
+    def over():
+        world = World(a=("enforced", 1000))
+        world.start("a", 5000)
+        return world
+
+    failing, slow, hidden, old_kernel = over(), over(), over(), over()
+    failing.problem = "NVML hides the processes' figures"
+    slow.meanwhile = lambda: setattr(slow, "now", slow.now + 2)
+    hidden.describe = lambda pid: Process("a", has_driver=False)
+    assert hidden.look().blind == ""
+    hidden.now += HIDDEN_SECONDS
+
+    def no_pidfd(pid):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    old_kernel.pin = no_pidfd
+    for world, said in (
+        (failing, "hides"),
+        (slow, "slowly"),
+        (hidden, "namespace"),
+        (old_kernel, "pidfd"),
+    ):
+        assert said in world.look().blind and world.killed == []
+
+
+def change_at_random(world, chance):
+    owner, pids = chance.choice([*world.bookings, "host"]), list(world.tasks)
+    limit = world.bookings.get(owner, ("", 3000))[1] or 1000
+    # Half of the owners are careful, and go up to the very last MiB.
+    room = limit - world.use_of(owner) if owner < "d" else chance.choice([limit, 300, 4000])
+    mib = max(0, min(world.free, chance.choice([room, chance.randint(0, max(0, room))])))
+    action = chance.random()
+    if action < 0.35 and mib:
+        world.start(owner, mib)
+    elif action < 0.6 and (own := [pid for pid in pids if world.tasks[pid].owner == owner]):
+        world.tasks[chance.choice(own)].mib += mib
+    elif action < 0.8 and pids:
+        world.end(chance.choice(pids))
+    elif action < 0.9:
+        world.managed = chance.randint(0, world.managed + world.free) * chance.randint(0, 1)
+    else:
+        world.problem = "NVML fails" * (chance.random() < 0.2)
+
+
+def test_in_1000_random_histories_no_innocent_container_is_ended_and_no_guilty_one_stays():
+    kills = 0
+    for seed in range(1000):
+        chance = random.Random(seed)
+        modes = ["enforced"] * 4 + ["unenforced"] * 2 + ["unguarded", "unbooked"]
+        world = World(
+            **{name: (chance.choice(modes), chance.randint(500, 2600)) for name in "abcdef"}
+        )
+        world.meanwhile = lambda w=world, c=chance: c.random() < 0.15 and change_at_random(w, c)
+        for _ in range(40):
+            change_at_random(world, chance)
+            world.look()
+            uses, free = world.at_reading
+            owed = sum(
+                max(0, mib - uses[n])
+                for n, (mode, mib) in world.bookings.items()
+                if mode == "enforced"
+            )
+            # What an ended container had in use within its slice becomes its due again.
+            freed_by_enforced = sum(
+                t.mib for t in world.killed if world.bookings[t.owner][0] == "enforced"
+            )
+            for task in world.killed:
+                mode, limit = world.bookings[task.owner]
+                over = uses[task.owner] - limit
+                assert task.owner >= "d" and over > 0, seed
+                assert mode == "unenforced" or over > TOLERANCE or free < TOLERANCE, seed
+                assert mode in ("enforced", "unenforced"), seed
+                assert mode == "enforced" or free < owed + freed_by_enforced, seed
+            kills += len(world.killed)
+            for pid in [pid for pid, task in world.tasks.items() if task in world.killed]:
+                world.end(pid)
+            world.killed.clear()
+        world.meanwhile, world.problem = lambda: None, ""
+        world.now += 60
+        world.look()
+        for name, (mode, limit) in world.bookings.items():
+            left = world.use_of(name) - sum(t.mib for t in world.killed if t.owner == name)
+            assert mode != "enforced" or left <= limit + TOLERANCE, seed
+    assert kills > 1000
