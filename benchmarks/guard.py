@@ -57,9 +57,12 @@ def _percent_of_a_core(cluster: Any, pid: int, churners: list[Any]) -> float:
     began, before = time.monotonic(), _cpu_seconds(pid)
     cluster.metrics("n1")
     while time.monotonic() - began < WATCHED_SECONDS:
-        for probe in churners:
-            probe.allocate(2 * MIB)
+        addresses = [
+            probe.must("cuMemAlloc_v2", "&", random.randrange(1, 1024) * MIB) for probe in churners
+        ]
         time.sleep(CHURN_PAUSE_SECONDS)
+        for probe, address in zip(churners, addresses, strict=True):
+            probe.must("cuMemFree_v2", address)
     return 100 * (_cpu_seconds(pid) - before) / (time.monotonic() - began)
 
 

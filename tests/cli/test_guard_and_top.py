@@ -25,6 +25,7 @@ CALLS = sorted(
         for source in (ROOT / "src/aliquot/gpu").glob("*.py")
         for name in re.findall(r"pynvml\.(nvml(?:Device|System)[A-Za-z]+)", source.read_text())
     }
+    | {f"nvmlDeviceGet{kind}RunningProcesses" for kind in ("Compute", "Graphics", "MPSCompute")}
 )
 
 

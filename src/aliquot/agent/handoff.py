@@ -55,6 +55,7 @@ class HandOff:
                 self._prepare_all(seatings, pods)
             except ConflictError:
                 self._prepare_all(seatings, await self._list_and_tidy())
+        self.recheck()
         await asyncio.sleep(SPEC_NOTICE_SECONDS)
 
     def _prepare_all(self, seatings: list[Seating], pods: Mapping[str, LivePod]) -> None:
@@ -88,7 +89,11 @@ class HandOff:
                         await self._list_and_tidy()
             except (ApiError, OSError) as error:
                 log.warning("cannot remove the files of ended pods yet: %s", error)
-            await wait_at_most(TIDY_INTERVAL_SECONDS, self._pods_changed)
+            is_tidy = all(map(self._is_live, self._containers.pod_uids()))
+            await wait_at_most(None if is_tidy else TIDY_INTERVAL_SECONDS, self._pods_changed)
+
+    def _is_live(self, uid: str) -> bool:
+        return uid in self._pods and not self._pods[uid].finished
 
     async def _list_and_tidy(self) -> dict[str, LivePod]:
         """Our copy may be behind, so nothing is removed on its word alone."""

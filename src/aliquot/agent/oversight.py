@@ -31,7 +31,7 @@ from aliquot.serving.status import Status
 
 log = logging.getLogger(__name__)
 
-REVIEW_SECONDS = 0.5
+REVIEW_SECONDS = 1.0
 ORDERS_PAUSE_SECONDS = 0.05
 NO_XIDS = "the driver has no Xid events, so only the loss of a card is noticed"
 

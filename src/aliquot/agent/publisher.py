@@ -39,7 +39,7 @@ class Publisher:
         self._name = node
         self._describe = describe
         self._registered = False
-        self._stopping = False
+        self._stopping = self._has_failed = False
         self._changed = asyncio.Event()
         selection = Selection("nodes", f"metadata.name={field_value(node)}")
         self.node = Informer(client, selection, _own_node, lambda *_: self.recheck())
@@ -53,7 +53,7 @@ class Publisher:
 
     async def run(self) -> None:
         while True:
-            await wait_at_most(RETRY_SECONDS, self._changed)
+            await wait_at_most(RETRY_SECONDS if self._has_failed else None, self._changed)
             await self._publish()
 
     async def announce_stop(self) -> None:
@@ -61,7 +61,7 @@ class Publisher:
         await self._publish()
 
     async def _publish(self) -> None:
-        node = self.node.items.get(self._name)
+        node, self._has_failed = self.node.items.get(self._name), False
         if node is None:
             return
         inventory = self._describe(node)
@@ -78,6 +78,7 @@ class Publisher:
             await self._client.patch(object_path("nodes", self._name), {"metadata": metadata})
         except ApiError as error:
             log.warning("cannot publish the Inventory: %s", error)
+            self._has_failed = True
 
 
 async def keep_announcing(client: Client, node: str, endpoint: Endpoint) -> None:

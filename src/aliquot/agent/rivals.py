@@ -19,7 +19,7 @@ from aliquot.model.podspec import field_at
 
 log = logging.getLogger(__name__)
 
-POLL_SECONDS = 0.25
+POLL_SECONDS = 0.5
 DRA_DRIVER = "gpu.nvidia.com"
 _UUID_LENGTH = 40
 
@@ -50,6 +50,7 @@ class Rivals:
         await self._slices.run()
 
     async def follow_kubelet(self) -> None:
+        """The kubelet writes its record before it starts a container, which takes it a while."""
         while True:
             await asyncio.sleep(POLL_SECONDS)
             self.look_at_kubelet()

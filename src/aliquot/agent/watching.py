@@ -21,7 +21,7 @@ from aliquot.model.inventory import Gpu
 log = logging.getLogger(__name__)
 
 PAUSE_SECONDS = 0.1
-ROUNDS_BETWEEN_LOOKS = 2
+ROUNDS_BETWEEN_LOOKS = 3
 SLOW_CHECK_SECONDS = 2.0
 # Less than this is a display's or the driver's own, and must not keep a whole card from sale.
 UNSOLD_STEP_MIB = 128

@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 import pynvml
 
 from aliquot.gpu.nvml import if_supported, session
+from aliquot.gpu.process_lists import ProcessLists
 from aliquot.model.errors import UnavailableError
+from aliquot.model.grant import GUARD_TOLERANCE_MIB
 from aliquot.model.quantity import MIB
 
-# While a card's total stands still, one process may yet grow as another shrinks.
+# A list is also taken at once if the card's total has grown by as much as the usual tolerance.
 RELIST_SECONDS = 0.55
 REOPEN_SECONDS = 2.0
 _NO_INSTANCE = 0xFFFFFFFF
@@ -32,6 +34,8 @@ class Reading(NamedTuple):
 
 
 class Observer:
+    _lists: ProcessLists
+
     def __init__(self, driver_root: str | None = None) -> None:
         self._driver_root = driver_root
         self._session: ExitStack | None = None
@@ -49,9 +53,10 @@ class Observer:
             handle = self._handle(uuid)
             used_mib, free_mib = _used_and_free_mib(handle)
             last, taken_at = self._last.get(uuid, (None, 0.0))
-            if may_reuse and last and last.used_mib == used_mib and now - taken_at < RELIST_SECONDS:
+            is_recent = may_reuse and now - taken_at < RELIST_SECONDS
+            if is_recent and last and used_mib - last.used_mib < GUARD_TOLERANCE_MIB:
                 return last
-            reading = _with_processes(Reading(used_mib, free_mib), handle)
+            reading = Reading(used_mib, free_mib, *self._lists.read(handle))
         except (pynvml.NVMLError, UnavailableError) as error:
             return self._failed(uuid, error)
         self._last[uuid] = reading, now
@@ -187,7 +192,7 @@ class Observer:
             self._opened_at = time.monotonic()
             try:
                 opened = ExitStack()
-                opened.enter_context(session(self._driver_root))
+                self._lists = ProcessLists(opened.enter_context(session(self._driver_root)))
                 self._session = opened
             except UnavailableError as error:
                 self._why_closed = str(error)
@@ -203,19 +208,3 @@ def _used_and_free_mib(handle: Any) -> tuple[int, int]:
     memory = if_supported(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
     memory = memory or pynvml.nvmlDeviceGetMemoryInfo(handle)
     return -(-memory.used // MIB), memory.free // MIB
-
-
-def _with_processes(reading: Reading, handle: Any) -> Reading:
-    compute = if_supported(pynvml.nvmlDeviceGetComputeRunningProcesses_v3, handle)
-    graphics = if_supported(pynvml.nvmlDeviceGetGraphicsRunningProcesses_v3, handle) or ()
-    mps = if_supported(pynvml.nvmlDeviceGetMPSComputeRunningProcesses_v3, handle) or ()
-    problem = "NVML lists no processes for this card" if compute is None else ""
-    figures: dict[int, int] = {}
-    for process in (*(compute or ()), *graphics, *mps):
-        if process.usedGpuMemory is None:
-            problem = "NVML hides the processes' figures"
-        else:
-            mib = -(-process.usedGpuMemory // MIB)
-            figures[process.pid] = max(figures.get(process.pid, 0), mib)
-    clients = frozenset(process.pid for process in mps)
-    return reading._replace(processes=figures, mps_clients=clients, problem=problem)
