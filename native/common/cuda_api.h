@@ -128,10 +128,13 @@ enum {
     CUDA_ERROR_FILE_NOT_FOUND = 301,
     CUDA_ERROR_INVALID_HANDLE = 400,
     CUDA_ERROR_NOT_FOUND = 500,
+    CUDA_ERROR_NOT_READY = 600,
     CUDA_ERROR_CONTEXT_IS_DESTROYED = 709,
     CUDA_ERROR_NOT_PERMITTED = 800,
     CUDA_ERROR_NOT_SUPPORTED = 801,
     CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED = 900,
+    CUDA_ERROR_STREAM_CAPTURE_INVALIDATED = 901,
+    CUDA_ERROR_CAPTURED_EVENT = 907,
 };
 
 #pragma GCC visibility push(default)
@@ -192,6 +195,10 @@ CUresult cuCtxFromGreenCtx(CUcontext *context, CUgreenCtx green);
 
 CUresult cuCtxSynchronize(void);
 CUresult cuCtxSynchronize_v2(CUcontext context);
+CUresult cuEventCreate(CUevent *event, unsigned flags);
+WITH_PTSZ(cuEventRecord, CUevent event, CUstream stream);
+CUresult cuEventQuery(CUevent event);
+CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end);
 CUresult cuEventSynchronize(CUevent event);
 CUresult cuStreamDestroy(CUstream stream);
 CUresult cuStreamDestroy_v2(CUstream stream);
@@ -287,6 +294,18 @@ CUresult cuModuleUnload(CUmodule module);
 CUresult cuLibraryLoadData(CUmodule *library, const void *image, LIBRARY_OPTIONS);
 CUresult cuLibraryLoadFromFile(CUmodule *library, const char *path, LIBRARY_OPTIONS);
 CUresult cuLibraryUnload(CUmodule library);
+
+/* How a CUlaunchConfig begins. */
+struct launch_shape {
+    unsigned grid[3], block[3], shared_bytes;
+    CUstream stream;
+};
+
+struct device_launch {
+    CUfunction function;
+    struct launch_shape shape;
+    void **arguments;
+};
 
 #define LAUNCH_PARAMETERS                                                                          \
     CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,      \

@@ -1,9 +1,9 @@
 #include "ledger.h"
 
-#include <time.h>
 #include <unistd.h>
 
-#define SECOND_NS INT64_C(1000000000)
+#include "clock.h"
+
 /* A stopped process can keep the lock or a reservation for ever, so every wait is bounded. */
 #define PATIENCE_NS SECOND_NS
 #define RIVAL_PAUSE_NS 50000
@@ -15,14 +15,8 @@ struct totals {
     uint64_t held, asked, contexts;
 };
 
-static int64_t now_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * SECOND_NS + now.tv_nsec;
-}
-
 static bool pause_before(int64_t deadline, long pause_ns) {
-    nanosleep(&(struct timespec){.tv_nsec = pause_ns}, NULL);
+    sleep_ns(pause_ns);
     return now_ns() < deadline;
 }
 

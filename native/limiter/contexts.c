@@ -7,6 +7,7 @@
 #include "charges.h"
 #include "driver.h"
 #include "holdings.h"
+#include "pacing.h"
 #include "pools.h"
 #include "slice.h"
 #include "tracking.h"
@@ -42,6 +43,7 @@ static void settle_context(unsigned gpu, CUresult result) {
 }
 
 static struct holding *begin_destroy(CUcontext handle, unsigned gpu) {
+    pacing_forget(handle);
     begin_free(gpu);
     tracking_begin_destroy(handle);
     return holdings_take_of(handle);
@@ -239,6 +241,7 @@ CUresult cuGreenCtxDestroy(CUgreenCtx handle) {
     struct green *green = (struct green *)holding_take(GREEN_CONTEXT, (uintptr_t)handle);
     if (!green)
         return CALL_CUDA(cuGreenCtxDestroy, handle);
+    pacing_forget(NULL);
     CUcontext context = NULL;
     CALL_CUDA(cuCtxFromGreenCtx, &context, handle);
     struct holding *alias = holding_take(GREEN_ALIAS, (uintptr_t)context);

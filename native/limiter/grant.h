@@ -6,6 +6,7 @@
 
 #define GRANT_MAGIC "ALQGRANT"
 #define GRANT_VERSION 1u
+#define GRANT_BURST 1u
 
 struct grant_gpu {
     CUuuid uuid;
@@ -13,7 +14,8 @@ struct grant_gpu {
     uint32_t compute_percent; /* 0: none was asked for */
     uint32_t context_mib;     /* what one context is charged until it has been measured */
     uint32_t headroom_mib;
-    uint8_t spare[32];
+    uint32_t flags;
+    uint8_t spare[28];
 };
 
 /* The file ends after `gpu_count` entries. Their order is that of a Usage slot's charges. */

@@ -6,6 +6,7 @@
 #include "driver.h"
 #include "footprint.h"
 #include "holdings.h"
+#include "pacing.h"
 #include "pools.h"
 #include "slice.h"
 #include "unseen.h"
@@ -223,11 +224,12 @@ static CUresult place(enum entry_point entry, CUgraphExec exec, CUstream stream,
 }
 
 CUresult cuGraphLaunch(CUgraphExec exec, CUstream stream) {
-    return place(ENTRY_cuGraphLaunch, exec, stream, stream);
+    return PACED(stream, (uintptr_t)exec, place(ENTRY_cuGraphLaunch, exec, stream, stream));
 }
 
 CUresult cuGraphLaunch_ptsz(CUgraphExec exec, CUstream stream) {
-    return place(ENTRY_cuGraphLaunch_ptsz, exec, stream, per_thread(stream));
+    return PACED(per_thread(stream), (uintptr_t)exec,
+                 place(ENTRY_cuGraphLaunch_ptsz, exec, stream, per_thread(stream)));
 }
 
 CUresult cuGraphUpload(CUgraphExec exec, CUstream stream) {

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "capture.h"
 #include "charges.h"
 #include "driver.h"
 #include "in_flight.h"
@@ -155,12 +156,6 @@ void pools_recount_all(void) {
     pthread_mutex_lock(&lock);
     recount_all();
     pthread_mutex_unlock(&lock);
-}
-
-/* In the default mode, a call of ours that waits or frees would end any thread's capture. */
-static int exchange_capture_mode(int mode) {
-    CALL_CUDA(cuThreadExchangeStreamCaptureMode, &mode);
-    return mode;
 }
 
 void finish_stream(CUstream stream) {

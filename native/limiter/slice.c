@@ -9,8 +9,10 @@
 #include "fork.h"
 #include "ledger.h"
 #include "loader.h"
+#include "pacing.h"
 #include "sizes.h"
 #include "tracking.h"
+#include "turns.h"
 #include "uuid.h"
 
 #define CONTAINER_FOLDER "/.aliquot"
@@ -68,6 +70,12 @@ static void open_files(const char *self) {
         locate(path, self, USAGE_PATH);
         problem = slots_open(&ledger.slots, path);
     }
+    if (!problem) {
+        static char folder[PATH_MAX];
+        locate(folder, self, "");
+        locate(path, self, "/time");
+        problem = turns_open(folder, &grant);
+    }
     if (problem) {
         complain_once(path, problem);
         return;
@@ -77,6 +85,9 @@ static void open_files(const char *self) {
     locate(path, self, MEASURED_PATH);
     map_versioned_file(path, MEASURED_MAGIC, sizeof *ledger.measured, false, &measured);
     ledger.measured = measured;
+    for (unsigned gpu = 0; gpu < grant.gpu_count; gpu++)
+        if (has_share(gpu))
+            paces_launches = true;
     readable = true;
 }
 

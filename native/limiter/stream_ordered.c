@@ -1,6 +1,7 @@
 /* Allocations from pools, and the calls at which pools give memory back. */
 #include "charges.h"
 #include "driver.h"
+#include "pacing.h"
 #include "pools.h"
 #include "tracking.h"
 
@@ -135,6 +136,8 @@ CUresult cuMemAllocFromPoolAsync_ptsz(CUdeviceptr *address, size_t bytes, CUmemo
 #define THEN(afterwards, name, parameters, ...)                                                    \
     CUresult name parameters {                                                                     \
         CUresult result = CALL_CUDA(name, __VA_ARGS__);                                            \
+        if (result == CUDA_SUCCESS && paces_launches)                                              \
+            pacing_settle();                                                                       \
         if (result == CUDA_SUCCESS)                                                                \
             afterwards;                                                                            \
         return result;                                                                             \

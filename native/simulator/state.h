@@ -5,11 +5,13 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
+#include "timeline.h"
 #include "usage_format.h"
 
 #define STATE_MAGIC "ALQSIMUL"
 #define XIDS_KEPT 64u
 #define LIMITS_KEPT 1024u
+#define EXCLUSIVE_PROCESS 3
 #define FIRST_DRIVER_WITH_LIMITS 615
 
 enum {
@@ -41,7 +43,9 @@ struct machine_state {
     } xids[XIDS_KEPT];
 
     struct cgroup_id cgroups[USAGE_SLOTS];
-    _Atomic uint32_t launches[USAGE_SLOTS][MAX_GPUS];
+    _Atomic uint8_t is_mps_client[USAGE_SLOTS], compute_modes[MAX_GPUS];
     _Atomic uint32_t limits_set;
     struct driver_limit limits[LIMITS_KEPT];
+    _Atomic uint64_t timeline_heads[MAX_GPUS];
+    struct timeline timelines[USAGE_SLOTS][MAX_GPUS][2];
 };

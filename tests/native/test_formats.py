@@ -1,13 +1,15 @@
 """The files that the limiter shares with the agent. Later releases must keep these numbers."""
 
 import ctypes
+import struct
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from aliquot.local import sim_faults
 from aliquot.local.sim_faults import State
-from aliquot.model import grant, usage
+from aliquot.model import grant, turns, usage
 from native import build
 
 ACCOUNT_FIELDS = [
@@ -47,6 +49,7 @@ LAYOUT = [
             "compute_percent": 20,
             "context_mib": 24,
             "headroom_mib": 28,
+            "flags": 32,
         }.items()
     ),
     ("sizeof(struct usage_file)", 1114176, usage.SIZE),
@@ -62,6 +65,12 @@ LAYOUT = [
     ("offsetof(struct usage_account, refusals)", 40, usage.REFUSALS_OFFSET),
     ("offsetof(struct machine_state, unsupported_call)", 56, State.unsupported_call.offset),
     ("offsetof(struct machine_state, cgroups)", 640, ctypes.sizeof(State)),
+    ("GRANT_BURST", 1, grant.MAY_BURST),
+    ("sizeof(struct time_file)", 1088, turns.TIME_SIZE),
+    ("sizeof(struct time_account)", 64, turns.ACCOUNT_SIZE),
+    ("sizeof(struct notice)", 64, turns.NOTICE.size),
+    ("offsetof(struct notice, busy_until)", 24, struct.calcsize("<8sI4xQ")),
+    ("sizeof(struct machine_state) <= 1 << 27", 1, sim_faults.FILE_BYTES == 1 << 27),
     ("sizeof(struct measured_file)", 131136, usage.MEASURED_SIZE),
     ("offsetof(struct measured_file, round_began_ns)", 16, usage.ROUND_BEGAN_OFFSET),
     ("offsetof(struct measured_file, corrections[2][5])", 16488, usage.correction_offset(2, 5)),
@@ -71,6 +80,7 @@ LAYOUT = [
 def test_both_sides_have_the_same_layout(tmp_path):
     prints = "".join(f'printf("%zu\\n", (size_t)({expression}));' for expression, _, _ in LAYOUT)
     includes = f'#include <stdio.h>\n#include "{build.NATIVE}/limiter/grant.h"\n'
+    includes += f'#include "{build.NATIVE}/limiter/time_format.h"\n'
     includes += f'#include "{build.NATIVE}/simulator/state.h"\n'
     (tmp_path / "layout.c").write_text(f"{includes}int main(void) {{ {prints} }}\n")
     build.compile_c(build.portable_compiler(), tmp_path / "layout", [str(tmp_path / "layout.c")])

@@ -7,7 +7,7 @@ import pytest
 
 from aliquot.agent import cdi, plugin_api
 from aliquot.agent.checkpoint import FILE_NAME, read_seatings
-from aliquot.agent.containers import ConflictError, Containers
+from aliquot.agent.containers import ConflictError, Containers, Extras
 from aliquot.agent.hardware import Hardware, inventory_of, withholding_those_not_in
 from aliquot.agent.toolkit import generate_base_spec
 from aliquot.agent.witness import sight_containers
@@ -67,7 +67,7 @@ def test_the_agent_has_the_last_word(containers):
 
 def test_preparing_again_changes_no_file_that_a_tenant_has_mapped(containers, tmp_path):
     def prepare(agent):
-        agent.prepare("a", "c1", assignment(6000).of("main"), BASE_SPEC, {})
+        agent.prepare("a", "c1", assignment(6000).of("main"), BASE_SPEC, Extras())
         spec = json.loads((tmp_path / "cdi/aliquot_a_c1.json").read_text())
         mounts = spec["devices"][0]["containerEdits"]["mounts"]
         return {mount["containerPath"]: os.stat(mount["hostPath"]).st_ino for mount in mounts}

@@ -122,13 +122,8 @@ def test_a_bad_cluster_file_is_named_with_its_line(saved, content, message):
         read_cluster(saved(content))
 
 
-def test_a_setting_that_does_nothing_yet_is_pointed_out(saved):
-    (note,) = read_cluster(saved("config: {compute: burst}\n" + NODE)).notes
-    assert note.endswith(":1: compute has no effect in this release")
-
-
 def test_a_config_that_has_lost_its_values_is_not_taken_for_the_defaults(saved):
-    assert read_config(saved("{}"), "own")[0].scope == "all"
+    assert read_config(saved("{}"), "own").scope == "all"
     for content, message in (("", "is empty"), ("placement: pack\nscope:\n", ":2: scope: has no")):
         with pytest.raises(BadInputError, match=message):
             read_config(saved(content), "own")

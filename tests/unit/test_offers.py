@@ -87,6 +87,19 @@ def test_mps_shares_compute_too_and_gives_one_slice(on):
     assert on.pods[0]["slices"][0]["computePercent"] == 10
 
 
+def test_an_mps_card_serves_only_its_replicas_and_has_its_own_shared_memory(on):
+    nodes = [gpu_node(plugin=time_slicing(4, method="mps", failRequestsGreaterThanOne=False))]
+    own = pod("c", nvidia=1)
+    own["spec"]["containers"][0]["volumeMounts"] = [{"name": "shm", "mountPath": "/dev/shm/"}]
+    assert on(nodes, pod("a", memory="1Gi"), pod("b", nvidia=2), own) == [
+        "pending",
+        "refused",
+        "pending",
+    ]
+    assert "MPS, which serves only equal replicas" in on.pods[0]["reason"]
+    assert "remove the pod's own mount" in on.pods[2]["reason"]
+
+
 def test_sized_requests_use_what_replicas_leave(on):
     pods = pod("a", nvidia=1), pod("b", memory="9000Mi"), pod("c", nvidia=1), pod("d", gpumem=3000)
     assert on([gpu_node(plugin=time_slicing(4))], *pods) == [

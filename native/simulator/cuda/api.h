@@ -27,8 +27,9 @@ CUresult cuMemsetD32_v2(CUdeviceptr to, unsigned value, size_t count);
 CUresult cuStreamCreate(CUstream *stream, unsigned flags);
 WITH_PTSZ(cuStreamBeginCapture_v2, CUstream stream, int mode);
 WITH_PTSZ(cuStreamEndCapture, CUstream stream, CUgraph *graph);
-CUresult cuEventCreate(CUevent *event, unsigned flags);
-CUresult cuEventRecord(CUevent event, CUstream stream);
+WITH_PTSZ(cuStreamQuery, CUstream stream);
+WITH_PTSZ(cuStreamWaitEvent, CUstream stream, CUevent event, unsigned flags);
+CUresult cuEventElapsedTime_v2(float *milliseconds, CUevent start, CUevent end);
 CUresult cuEventDestroy_v2(CUevent event);
 
 CUresult cuMemPoolSetAttribute(CUmemoryPool pool, int attribute, void *value);
@@ -42,6 +43,8 @@ CUresult cuMemGetAllocationGranularity(size_t *bytes, const CUmemAllocationProp 
                                        int option);
 
 CUresult cuGraphCreate(CUgraph *graph, unsigned flags);
+CUresult cuGraphAddKernelNode_v2(CUgraphNode *node, CUgraph graph, const CUgraphNode *after,
+                                 size_t after_count, const void *parameters);
 CUresult cuGraphDestroy(CUgraph graph);
 CUresult cuGraphAddMemFreeNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after,
                                size_t after_count, CUdeviceptr address);

@@ -24,6 +24,7 @@ static uint32_t context_mib(CUdevice device) {
 }
 
 static CUresult start(CUcontext context, CUdevice device, unsigned flags) {
+    TRY(check_admitted(device));
     if (!take_memory(OWN_ACCOUNT, device, context_mib(device)))
         return CUDA_ERROR_OUT_OF_MEMORY;
     *context = (struct cuda_context){

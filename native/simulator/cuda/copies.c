@@ -3,6 +3,7 @@
 
 #include "api.h"
 #include "heap.h"
+#include "streams.h"
 
 struct piece {
     char *contents;
@@ -27,6 +28,7 @@ static CUresult first_piece(CUdeviceptr address, uint64_t bytes, struct piece *p
 static CUresult piece_at(CUdeviceptr address, uint64_t bytes, struct piece *piece) {
     CUcontext context;
     TRY(current_context(&context));
+    await_blocking_streams(context->device);
     return LOCKED(first_piece(address, bytes, piece));
 }
 

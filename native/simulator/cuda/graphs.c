@@ -32,6 +32,7 @@ struct cuda_graph {
     bool instantiated, frees_on_launch;
     struct cuda_node *first, **end;
     struct range *ranges;
+    int64_t ns; /* of all its kernels */
 };
 
 static struct {
@@ -130,8 +131,9 @@ CUresult graph_add_free(CUgraph graph, CUdeviceptr address, CUgraphNode *node) {
     return append(graph, (struct cuda_node){NULL, CU_NODE_FREE, range, 0}, node);
 }
 
-CUresult graph_add_kernel(CUgraph graph) {
-    return append(graph, (struct cuda_node){NULL, CU_NODE_KERNEL, NULL, 0}, NULL);
+CUresult graph_add_kernel(CUgraph graph, int64_t ns, CUgraphNode *node) {
+    graph->ns += ns;
+    return append(graph, (struct cuda_node){NULL, CU_NODE_KERNEL, NULL, 0}, node);
 }
 
 CUresult cuGraphAddMemAllocNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after,
@@ -240,9 +242,17 @@ SAME_AS(cuGraphUpload_ptsz, cuGraphUpload);
 CUresult cuGraphLaunch(CUgraphExec exec, CUstream stream) {
     TRY(resolve_stream(&stream));
     REQUIRE(exec && exec->instantiated);
-    return LOCKED(launch(exec));
+    CUcontext context;
+    TRY(stream_context(stream, &context));
+    TRY(LOCKED(launch(exec)));
+    if (exec->ns)
+        stream_submit(stream, context, exec->ns);
+    return CUDA_SUCCESS;
 }
-SAME_AS(cuGraphLaunch_ptsz, cuGraphLaunch);
+
+CUresult cuGraphLaunch_ptsz(CUgraphExec exec, CUstream stream) {
+    return cuGraphLaunch(exec, per_thread(stream));
+}
 
 static CUresult instantiate(CUgraphExec *exec, CUgraph graph, uint64_t flags) {
     REQUIRE(exec && graph && !graph->instantiated);

@@ -1,5 +1,6 @@
-/* Modules and launches. No kernel runs, but both take memory that no call reports: a module its
- * code and its `.global` byte arrays, and a context's first launch some more. */
+/* Modules and launches. No kernel runs, though a few take time. Both take memory that no call
+ * reports: a module its code and its `.global` byte arrays, and a context's first launch some more.
+ */
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,11 +10,23 @@
 #define CODE_MIB 2
 #define FIRST_LAUNCH_MIB 14
 
-/* It stands for its functions too. A library is loaded by its first launch. */
+#define PACKED_ARGUMENTS ((void *)1)
+#define LONGEST_KERNEL_NS (UINT64_C(1) << 50)
+#define CHURN_ROUND_NS 4
+#define BYTES_PER_NS 900
+
+/* `spin` takes nanoseconds, whatever its grid. The others are `aliquot bench`'s: `churn` takes
+ * rounds of arithmetic, and `sweep` bytes to read and write. */
+enum kernel { INSTANT, SPIN, CHURN, SWEEP, KERNEL_KINDS };
+
+/* A module, or one of its functions. A library is loaded by its first launch. */
 struct cuda_module {
     struct cuda_module *next;
     uint32_t mib;
     CUcontext loaded_in;
+    CUfunction functions[KERNEL_KINDS];
+    CUmodule module; /* of a function */
+    enum kernel kind;
 };
 
 static CUmodule modules;
@@ -42,7 +55,8 @@ static CUresult load(CUmodule *module, const char *image, bool at_once) {
     CUmodule made = malloc(sizeof *made);
     if (!made)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    *made = (struct cuda_module){modules, CODE_MIB + blocks_mib(global_bytes(image)), NULL};
+    *made =
+        (struct cuda_module){.next = modules, .mib = CODE_MIB + blocks_mib(global_bytes(image))};
     modules = made;
     if (at_once)
         TRY(place(made, context));
@@ -107,31 +121,77 @@ CUresult cuModuleUnload(CUmodule module) {
 }
 SAME_AS(cuLibraryUnload, cuModuleUnload);
 
-CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
+static CUresult get_function(CUfunction *function, CUmodule module, const char *name) {
+    static const char *const names[KERNEL_KINDS] = {"", "spin", "churn", "sweep"};
     REQUIRE(function && module && name);
-    *function = module;
-    return CUDA_SUCCESS;
+    enum kernel kind = KERNEL_KINDS - 1;
+    while (kind != INSTANT && strcmp(name, names[kind]) != 0)
+        kind--;
+    if (!module->functions[kind] && (module->functions[kind] = malloc(sizeof *module)))
+        *module->functions[kind] = (struct cuda_module){.module = module, .kind = kind};
+    return (*function = module->functions[kind]) ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
+    return LOCKED(get_function(function, module, name));
 }
 SAME_AS(cuLibraryGetKernel, cuModuleGetFunction);
 
-static CUresult prepare_first_launch(CUfunction function, CUcontext context) {
+static CUresult prepare_first_launch(CUmodule module, CUcontext context) {
     if (!context->has_launched && !resize_hidden(context, FIRST_LAUNCH_MIB))
         return CUDA_ERROR_OUT_OF_MEMORY;
     context->has_launched = true;
-    return place(function, context);
+    return place(module, context);
 }
 
-CUresult cuLaunchGridAsync(CUfunction function, int width, int height, CUstream stream) {
+/* Each takes one 64-bit amount first. The arguments may also come packed, in `extra`. */
+static int64_t duration_ns(CUfunction function, CUdevice device, void **arguments, void **extra) {
+    const void *first = function->kind == INSTANT ? NULL : arguments ? arguments[0] : NULL;
+    for (; function->kind != INSTANT && extra && extra[0]; extra += 2)
+        first = extra[0] == PACKED_ARGUMENTS ? extra[1] : first;
+    uint64_t amount = 0;
+    if (first)
+        memcpy(&amount, first, sizeof amount);
+    int64_t ns = (int64_t)smaller(amount, LONGEST_KERNEL_NS);
+    if (function->kind == SPIN || !ns)
+        return ns;
+    ns = function->kind == CHURN ? ns * CHURN_ROUND_NS : ns * 2 / BYTES_PER_NS;
+    return ns * COMPUTE_SLICES / card_of(device)->compute_slices;
+}
+
+static CUresult launch_on(CUstream stream, CUfunction function, void **arguments, void **extra) {
     CUcontext context;
     TRY(resolve_stream(&stream));
     TRY(stream_context(stream, &context));
-    if (!function)
+    if (!function || !function->module)
         return CUDA_ERROR_INVALID_HANDLE;
+    if (!context->has_launched || !function->module->loaded_in)
+        TRY(LOCKED(prepare_first_launch(function->module, context)));
+    int64_t ns = duration_ns(function, context->device, arguments, extra);
+    if (stream->capture)
+        return LOCKED(graph_add_kernel(stream->capture, ns, NULL));
+    if (ns)
+        stream_submit(stream, context, ns);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphAddKernelNode_v2(CUgraphNode *node, CUgraph graph, const CUgraphNode *after,
+                                 size_t after_count, const void *parameters) {
+    const struct {
+        CUfunction function;
+        unsigned grid[3], block[3], shared_bytes;
+        void **arguments, **extra;
+    } *kernel = parameters;
+    CUcontext context;
+    TRY(current_context(&context));
+    REQUIRE(node && graph && (after || !after_count) && kernel && kernel->function);
+    int64_t ns = duration_ns(kernel->function, context->device, kernel->arguments, kernel->extra);
+    return LOCKED(graph_add_kernel(graph, ns, node));
+}
+
+CUresult cuLaunchGridAsync(CUfunction function, int width, int height, CUstream stream) {
     REQUIRE(width && height);
-    if (!context->has_launched || !function->loaded_in)
-        TRY(LOCKED(prepare_first_launch(function, context)));
-    count_launch(context->device);
-    return stream->capture ? LOCKED(graph_add_kernel(stream->capture)) : CUDA_SUCCESS;
+    return launch_on(stream, function, NULL, NULL);
 }
 
 CUresult cuLaunchGrid(CUfunction function, int width, int height) {
@@ -143,9 +203,9 @@ CUresult cuLaunch(CUfunction function) {
 }
 
 CUresult cuLaunchKernel(LAUNCH_PARAMETERS, void **extra) {
-    REQUIRE(grid_z && block_x && block_y && block_z && shared_bytes <= 48 * 1024 &&
-            !(arguments && extra));
-    return cuLaunchGridAsync(function, (int)grid_x, (int)grid_y, stream);
+    REQUIRE(grid_x && grid_y && grid_z && block_x && block_y && block_z &&
+            shared_bytes <= 48 * 1024 && !(arguments && extra));
+    return launch_on(stream, function, arguments, extra);
 }
 
 CUresult cuLaunchKernel_ptsz(LAUNCH_PARAMETERS, void **extra) {
@@ -160,11 +220,6 @@ CUresult cuLaunchCooperativeKernel(LAUNCH_PARAMETERS) {
 CUresult cuLaunchCooperativeKernel_ptsz(LAUNCH_PARAMETERS) {
     return cuLaunchKernel_ptsz(LAUNCH_ARGUMENTS, NULL);
 }
-
-struct launch_shape {
-    unsigned grid[3], block[3], shared_bytes;
-    CUstream stream;
-};
 
 static CUresult launch_shaped(const struct launch_shape *shape, CUfunction function,
                               void **arguments, void **extra, __typeof__(&cuLaunchKernel) launch) {
@@ -184,11 +239,7 @@ CUresult cuLaunchKernelEx_ptsz(const void *config, CUfunction function, void **a
 }
 
 CUresult cuLaunchCooperativeKernelMultiDevice(void *launches, unsigned count, unsigned flags) {
-    const struct {
-        CUfunction function;
-        struct launch_shape shape;
-        void **arguments;
-    } *each = launches;
+    const struct device_launch *each = launches;
     REQUIRE(each && count && flags < 4);
     for (unsigned i = 0; i < count; i++)
         TRY(cuLaunchKernelEx(&each[i].shape, each[i].function, each[i].arguments, NULL));

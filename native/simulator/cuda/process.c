@@ -7,6 +7,7 @@
 
 #include "api.h"
 #include "cgroup_limits.h"
+#include "mps.h"
 #include "pools.h"
 #include "sizes.h"
 
@@ -17,6 +18,7 @@ static atomic_bool initialised, forked;
 static const struct card *devices[MAX_GPUS];
 static int device_count;
 static struct machine *machine;
+static struct mps_client mps;
 static struct ledger accounts[2];
 
 void lock_driver(void) {
@@ -66,6 +68,10 @@ static const struct card *named_card(const struct card **ordered, unsigned count
 static void choose_devices(void) {
     const struct card *ordered[MAX_GPUS];
     unsigned count = order_cards(ordered);
+    if (mps_connect(&mps)) {
+        ordered[0] = named_card(ordered, count, mps.uuid, strlen(mps.uuid));
+        count = ordered[0] != NULL;
+    }
     const char *names = getenv("CUDA_VISIBLE_DEVICES");
     for (device_count = 0; device_count < (int)count; device_count++) {
         const struct card *card = ordered[device_count];
@@ -137,13 +143,18 @@ static unsigned own_slot(void) {
 static bool join(enum account account) {
     struct ledger *ledger = &accounts[account];
     ledger->own = slots_join(&ledger->slots, account == OWN_ACCOUNT ? (uint32_t)getpid() : 0);
-    if (ledger->own && account == OWN_ACCOUNT)
+    if (ledger->own && account == OWN_ACCOUNT) {
         machine->state->cgroups[own_slot()] = own_cgroup();
+        machine->state->is_mps_client[own_slot()] = mps.thread_percent != 0;
+    }
     return ledger->own;
 }
 
 /* The reservation counts in the cgroup's sum, so two rivals cannot both pass. */
 static bool reserve(enum account account, CUdevice device, uint32_t mib) {
+    uint64_t held_mib = (uint32_t)account_on(account, device)->charge;
+    if (mps.memory_mib && account == OWN_ACCOUNT && held_mib + mib > mps.memory_mib)
+        return false;
     if (!ledger_reserve(&accounts[account], budget_of(devices[device]), mib))
         return false;
     const struct machine_state *state = machine->state;
@@ -166,10 +177,20 @@ bool take_memory(enum account account, CUdevice device, uint32_t mib) {
     return taken;
 }
 
-void count_launch(CUdevice device) {
-    _Atomic uint32_t *count = &machine->state->launches[own_slot()][devices[device]->number];
-    atomic_store_explicit(count, atomic_load_explicit(count, memory_order_relaxed) + 1,
-                          memory_order_relaxed);
+struct runner own_runner(void) {
+    uint32_t epoch = accounts[OWN_ACCOUNT].own->accounts[0].stamp & STAMP_EPOCH;
+    return (struct runner){.slot = own_slot(), .epoch = epoch, .mps_percent = mps.thread_percent};
+}
+
+/* Under MPS the server is the one process that an exclusive card takes. */
+CUresult check_admitted(CUdevice device) {
+    const struct card *card = devices[device];
+    if (machine->state->compute_modes[card->number] != EXCLUSIVE_PROCESS || mps.thread_percent)
+        return check_present(device);
+    uint64_t own_mib =
+        accounts[OWN_ACCOUNT].own ? (uint32_t)account_on(OWN_ACCOUNT, device)->charge : 0;
+    bool is_taken = ledger_used_mib(&accounts[OWN_ACCOUNT], budget_of(card)) > own_mib;
+    return is_taken ? CUDA_ERROR_DEVICE_UNAVAILABLE : check_present(device);
 }
 
 CUresult check_present(CUdevice device) {

@@ -25,6 +25,8 @@ struct cuda_context {
 CUresult check_initialised(void);
 CUresult check_device(CUdevice device);
 CUresult check_present(CUdevice device);
+/* Whether this process may have a context there. */
+CUresult check_admitted(CUdevice device);
 /* For a green context, this gives its primary. */
 CUresult current_context(CUcontext *context);
 
@@ -39,7 +41,8 @@ enum account { OWN_ACCOUNT, UNATTRIBUTED, NO_ACCOUNT };
 bool take_memory(enum account account, CUdevice device, uint32_t mib);
 void give_back_memory(enum account account, CUdevice device, uint32_t mib);
 uint64_t free_memory_bytes(CUdevice device);
-void count_launch(CUdevice device);
+/* How a card's timeline knows this process, once it has a context. */
+struct runner own_runner(void);
 void count_context(CUdevice device, int change);
 bool resize_hidden(CUcontext context, int64_t change_mib);
 

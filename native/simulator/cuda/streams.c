@@ -3,16 +3,45 @@
 #include <stdlib.h>
 
 #include "api.h"
+#include "clock.h"
 #include "graphs.h"
 #include "pools.h"
+#include "work.h"
 
-struct cuda_event {
-    CUstream recorded_in;
-};
+#define NON_BLOCKING 1u
+#define CAPTURE_GLOBAL 0
 
 static struct cuda_stream legacy_stream;
 static __thread struct cuda_stream thread_stream;
 static __thread int capture_mode;
+static atomic_uint global_captures, spoilt_captures;
+static _Atomic int64_t blocking_ends[MAX_GPUS];
+
+/* The legacy stream waits for all blocking ones, and they for it. */
+static int64_t end_of(CUstream stream, CUdevice device) {
+    if (stream == &legacy_stream)
+        return later(stream->ends[device], blocking_ends[device]);
+    return later(stream->ends[device], stream->is_non_blocking ? 0 : legacy_stream.ends[device]);
+}
+
+int64_t stream_submit(CUstream stream, CUcontext context, int64_t ns) {
+    CUdevice device = context->device;
+    int64_t end = stream->ends[device] = work_submit(device, end_of(stream, device), ns);
+    if (!stream->is_non_blocking)
+        blocking_ends[device] = later(blocking_ends[device], end);
+    return end;
+}
+
+void await_blocking_streams(CUdevice device) {
+    work_await(device, blocking_ends[device]);
+}
+
+CUresult check_outside_captures(void) {
+    if (!global_captures || capture_mode != CAPTURE_GLOBAL)
+        return CUDA_SUCCESS;
+    spoilt_captures++;
+    return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+}
 
 CUresult stream_context(CUstream stream, CUcontext *context) {
     *context = stream->context;
@@ -33,11 +62,11 @@ CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
     if (!(*stream = calloc(1, sizeof **stream)))
         return CUDA_ERROR_OUT_OF_MEMORY;
     (*stream)->context = context;
+    (*stream)->is_non_blocking = flags & NON_BLOCKING;
     return CUDA_SUCCESS;
 }
 
-/* NULL stands for every stream. */
-static CUresult finish(CUstream stream) {
+CUresult finish_frees(CUstream stream) {
     pools_synchronise(stream);
     graphs_synchronise();
     return CUDA_SUCCESS;
@@ -45,22 +74,42 @@ static CUresult finish(CUstream stream) {
 
 CUresult cuStreamDestroy_v2(CUstream stream) {
     REQUIRE(stream > CU_STREAM_PER_THREAD);
-    TRY(LOCKED(finish(stream)));
+    TRY(LOCKED(finish_frees(stream)));
     free(stream);
     return CUDA_SUCCESS;
 }
 
 SAME_AS(cuStreamDestroy, cuStreamDestroy_v2);
 
+static CUresult context_unless_capturing(CUstream *stream, CUcontext *context) {
+    TRY(resolve_stream(stream));
+    return (*stream)->capture ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED
+                              : stream_context(*stream, context);
+}
+
 CUresult cuStreamSynchronize(CUstream stream) {
-    TRY(resolve_stream(&stream));
-    return stream->capture ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED : LOCKED(finish(stream));
+    CUcontext context;
+    TRY(context_unless_capturing(&stream, &context));
+    work_await(context->device, end_of(stream, context->device));
+    return LOCKED(finish_frees(stream));
+}
+
+CUresult cuStreamQuery(CUstream stream) {
+    CUcontext context;
+    TRY(context_unless_capturing(&stream, &context));
+    bool is_done = work_has_reached(context->device, end_of(stream, context->device));
+    return is_done ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+}
+
+CUresult cuStreamQuery_ptsz(CUstream stream) {
+    return cuStreamQuery(per_thread(stream));
 }
 
 CUresult cuCtxSynchronize_v2(CUcontext context) {
     CUdevice device;
     TRY(cuCtxGetDevice_v2(&device, context));
-    return LOCKED(finish(NULL));
+    work_await_all(device);
+    return LOCKED(finish_frees(NULL));
 }
 
 CUresult cuCtxSynchronize(void) {
@@ -83,8 +132,12 @@ CUresult cuStreamIsCapturing(CUstream stream, int *status) {
 CUresult cuStreamBeginCapture_v2(CUstream stream, int mode) {
     TRY(resolve_stream(&stream));
     REQUIRE(!stream->capture && mode >= 0 && mode <= CU_CAPTURE_RELAXED);
-    return stream == &legacy_stream ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED
-                                    : cuGraphCreate(&stream->capture, 0);
+    if (stream == &legacy_stream)
+        return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+    TRY(cuGraphCreate(&stream->capture, 0));
+    global_captures += stream->captures_globally = mode == CAPTURE_GLOBAL;
+    stream->spoilt_captures = spoilt_captures;
+    return CUDA_SUCCESS;
 }
 
 CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
@@ -92,7 +145,12 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
     REQUIRE(stream->capture && graph);
     *graph = stream->capture;
     stream->capture = NULL;
-    return CUDA_SUCCESS;
+    global_captures -= stream->captures_globally;
+    if (!stream->captures_globally || stream->spoilt_captures == spoilt_captures)
+        return CUDA_SUCCESS;
+    cuGraphDestroy(*graph);
+    *graph = NULL;
+    return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
 }
 
 CUresult cuThreadExchangeStreamCaptureMode(int *mode) {
@@ -119,29 +177,4 @@ CUresult cuStreamBeginCapture_v2_ptsz(CUstream stream, int mode) {
 
 CUresult cuStreamEndCapture_ptsz(CUstream stream, CUgraph *graph) {
     return cuStreamEndCapture(per_thread(stream), graph);
-}
-
-CUresult cuEventCreate(CUevent *event, unsigned flags) {
-    CUcontext context;
-    TRY(current_context(&context));
-    REQUIRE(event && flags < 8);
-    return (*event = calloc(1, sizeof **event)) ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
-}
-
-CUresult cuEventRecord(CUevent event, CUstream stream) {
-    TRY(resolve_stream(&stream));
-    REQUIRE(event);
-    event->recorded_in = stream;
-    return CUDA_SUCCESS;
-}
-
-CUresult cuEventSynchronize(CUevent event) {
-    REQUIRE(event);
-    return event->recorded_in ? LOCKED(finish(event->recorded_in)) : check_initialised();
-}
-
-CUresult cuEventDestroy_v2(CUevent event) {
-    REQUIRE(event);
-    free(event);
-    return CUDA_SUCCESS;
 }

@@ -1,5 +1,6 @@
 /* What NVML says about one card. */
 #include <string.h>
+#include <unistd.h>
 
 #include "cgroup_limits.h"
 #include "session.h"
@@ -77,6 +78,14 @@ EXPORT nvmlReturn_t nvmlDeviceGetMemoryAffinity(nvmlDevice_t device, unsigned wo
     return NVML_SUCCESS;
 }
 
+EXPORT nvmlReturn_t nvmlDeviceSetComputeMode(nvmlDevice_t device, unsigned mode) {
+    WITH_CARD(device, mode == 0 || mode == EXCLUSIVE_PROCESS);
+    if (geteuid() != 0)
+        return NVML_ERROR_NO_PERMISSION;
+    nvml_machine()->state->compute_modes[card->number] = (uint8_t)mode;
+    return NVML_SUCCESS;
+}
+
 /* An instance's index counts within its card. */
 static unsigned index_of(const struct card *card) {
     unsigned index = 0;
@@ -96,7 +105,7 @@ ANSWER(nvmlDeviceGetIndex, index_of(card))
 ANSWER(nvmlDeviceGetMinorNumber, card->minor)
 ANSWER(nvmlDeviceGetArchitecture, 7 /* Ampere */)
 ANSWER(nvmlDeviceGetBrand, 14 /* NVIDIA */)
-ANSWER(nvmlDeviceGetComputeMode, 0 /* shared */)
+ANSWER(nvmlDeviceGetComputeMode, nvml_machine()->state->compute_modes[card->number])
 ANSWER(nvmlDeviceGetPersistenceMode, 1)
 ANSWER(nvmlDeviceGetDisplayMode, 0)
 ANSWER(nvmlDeviceGetDisplayActive, 0)

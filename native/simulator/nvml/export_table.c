@@ -19,12 +19,22 @@ static nvmlReturn_t not_supported(void) {
     return NVML_ERROR_NOT_SUPPORTED;
 }
 
-static nvmlReturn_t compute_processes(nvmlDevice_t device, unsigned *count,
-                                      struct named_process *records) {
-    nvmlReturn_t result = list_processes(device, count, records, sizeof *records);
+static nvmlReturn_t list_named(nvmlDevice_t device, enum listing listing, unsigned *count,
+                               struct named_process *records) {
+    nvmlReturn_t result = list_processes(device, listing, count, records, sizeof *records);
     for (unsigned i = 0; result == NVML_SUCCESS && i < *count; i++)
         nvmlSystemGetProcessName(records[i].process.pid, records[i].name, sizeof records[i].name);
     return result;
+}
+
+static nvmlReturn_t compute_processes(nvmlDevice_t device, unsigned *count,
+                                      struct named_process *records) {
+    return list_named(device, WITH_CONTEXTS, count, records);
+}
+
+static nvmlReturn_t mps_processes(nvmlDevice_t device, unsigned *count,
+                                  struct named_process *records) {
+    return list_named(device, MPS_CLIENTS, count, records);
 }
 
 EXPORT nvmlReturn_t nvmlInternalGetExportTable(const void **table, const void *table_id) {
@@ -35,7 +45,8 @@ EXPORT nvmlReturn_t nvmlInternalGetExportTable(const void **table, const void *t
         slots[slot] = (void *)not_supported;
     slots[SLOT_HANDLE_BY_INDEX] = (void *)nvmlDeviceGetHandleByIndex_v2;
     slots[SLOT_COMPUTE_PROCESSES] = (void *)compute_processes;
-    slots[SLOT_GRAPHICS_PROCESSES] = slots[SLOT_MPS_PROCESSES] = (void *)list_no_processes;
+    slots[SLOT_GRAPHICS_PROCESSES] = (void *)nvmlDeviceGetGraphicsRunningProcesses;
+    slots[SLOT_MPS_PROCESSES] = (void *)mps_processes;
     *table = slots;
     return NVML_SUCCESS;
 }

@@ -19,6 +19,7 @@ static const char *const hidden_from_guests[] = {
     "nvmlDeviceGetMinorNumber",
     "nvmlDeviceGetProcessUtilization",
     "nvmlDeviceRegisterEvents",
+    "nvmlDeviceSetComputeMode",
     "nvmlDeviceSetMemoryLimits_v1",
     NULL,
 };
@@ -35,6 +36,6 @@ nvmlReturn_t injected_failure(const struct card *card, const char *call) {
     size_t length = strnlen(state->unsupported_call, sizeof state->unsupported_call);
     bool is_unsupported = length && strncmp(call, state->unsupported_call, length) == 0;
     for (const char *const *name = hidden_from_guests; state->faults & VGPU_GUEST && *name; name++)
-        is_unsupported |= strcmp(call, *name) == 0;
+        is_unsupported |= strncmp(call, *name, strlen(*name)) == 0;
     return is_unsupported ? NVML_ERROR_NOT_SUPPORTED : NVML_SUCCESS;
 }

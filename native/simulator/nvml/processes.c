@@ -83,8 +83,8 @@ struct process_record record_of(const struct slots *slots, int fd, unsigned inde
         is_instance(card) ? 0 : NO_MIG_INSTANCE};
 }
 
-nvmlReturn_t list_processes(nvmlDevice_t device, unsigned *count, void *records,
-                            size_t record_size) {
+nvmlReturn_t list_processes(nvmlDevice_t device, enum listing listing, unsigned *count,
+                            void *records, size_t record_size) {
     WITH_CARD(device, count && (records || !*count));
     if (is_off_limits(card))
         return NVML_ERROR_NO_PERMISSION;
@@ -94,6 +94,8 @@ nvmlReturn_t list_processes(nvmlDevice_t device, unsigned *count, void *records,
     *count = 0;
     FOR_EACH_PART (part, nvml_machine(), card)
         for (unsigned index = 0, end = slots_to_read(slots); index < end; index++) {
+            if (nvml_machine()->state->is_mps_client[index] != (listing == MPS_CLIENTS))
+                continue;
             struct process_record record = record_of(slots, fd, index, part);
             if (record.pid && *count < capacity)
                 memcpy((char *)records + *count * record_size, &record,
@@ -106,32 +108,37 @@ nvmlReturn_t list_processes(nvmlDevice_t device, unsigned *count, void *records,
 
 EXPORT nvmlReturn_t nvmlDeviceGetComputeRunningProcesses(nvmlDevice_t device, unsigned *count,
                                                          void *records) {
-    return list_processes(device, count, records, offsetof(struct process_record, gpu_instance));
+    return list_processes(device, WITH_CONTEXTS, count, records,
+                          offsetof(struct process_record, gpu_instance));
 }
 
 EXPORT nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count,
                                                             void *records) {
     WITH_CARD(device, count);
-    return list_processes(device, count, records, sizeof(struct process_record));
+    return list_processes(device, WITH_CONTEXTS, count, records, sizeof(struct process_record));
 }
 ALSO_NAMED(nvmlDeviceGetComputeRunningProcesses_v2, nvmlDeviceGetComputeRunningProcesses_v3);
 
-nvmlReturn_t list_no_processes(nvmlDevice_t device, unsigned *count) {
+EXPORT nvmlReturn_t nvmlDeviceGetMPSComputeRunningProcesses(nvmlDevice_t device, unsigned *count,
+                                                            void *records) {
+    return list_processes(device, MPS_CLIENTS, count, records,
+                          offsetof(struct process_record, gpu_instance));
+}
+
+EXPORT nvmlReturn_t nvmlDeviceGetMPSComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count,
+                                                               void *records) {
+    WITH_CARD(device, count);
+    return list_processes(device, MPS_CLIENTS, count, records, sizeof(struct process_record));
+}
+ALSO_NAMED(nvmlDeviceGetMPSComputeRunningProcesses_v2, nvmlDeviceGetMPSComputeRunningProcesses_v3);
+
+nvmlReturn_t nvmlDeviceGetGraphicsRunningProcesses(nvmlDevice_t device, unsigned *count) {
     WITH_CARD(device, count);
     *count = 0;
     return NVML_SUCCESS;
 }
-
-#define LISTS_NONE(name)                                                                           \
-    EXPORT nvmlReturn_t name(nvmlDevice_t device, unsigned *count) {                               \
-        WITH_CARD(device, count);                                                                  \
-        return list_no_processes(device, count);                                                   \
-    }                                                                                              \
-    ALSO_NAMED(name##_v2, name);                                                                   \
-    ALSO_NAMED(name##_v3, name)
-
-LISTS_NONE(nvmlDeviceGetGraphicsRunningProcesses);
-LISTS_NONE(nvmlDeviceGetMPSComputeRunningProcesses);
+ALSO_NAMED(nvmlDeviceGetGraphicsRunningProcesses_v2, nvmlDeviceGetGraphicsRunningProcesses);
+ALSO_NAMED(nvmlDeviceGetGraphicsRunningProcesses_v3, nvmlDeviceGetGraphicsRunningProcesses);
 
 EXPORT nvmlReturn_t nvmlSystemGetProcessName(unsigned pid, char *name, unsigned capacity) {
     if (!name || !capacity)

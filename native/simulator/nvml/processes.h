@@ -12,9 +12,11 @@ struct process_record {
 struct process_record record_of(const struct slots *slots, int fd, unsigned index,
                                 const struct card *card);
 
+enum listing { WITH_CONTEXTS, MPS_CLIENTS };
+
 /* Every version of the list has records that begin like `struct process_record`. */
-nvmlReturn_t list_processes(nvmlDevice_t device, unsigned *count, void *records,
-                            size_t record_size);
-nvmlReturn_t list_no_processes(nvmlDevice_t device, unsigned *count);
+nvmlReturn_t list_processes(nvmlDevice_t device, enum listing listing, unsigned *count,
+                            void *records, size_t record_size);
+EXPORT nvmlReturn_t nvmlDeviceGetGraphicsRunningProcesses(nvmlDevice_t device, unsigned *count);
 
 EXPORT nvmlReturn_t nvmlSystemGetProcessName(unsigned pid, char *name, unsigned capacity);

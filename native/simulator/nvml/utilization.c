@@ -1,8 +1,7 @@
-/* No kernel runs, so the processes that have launched one since the caller last asked count as
- * sharing all of the card's time. */
-#include <time.h>
+/* How much of the time since the caller last asked each process has had the card. */
 #include <unistd.h>
 
+#include "clock.h"
 #include "processes.h"
 
 struct utilization_sample {
@@ -11,60 +10,60 @@ struct utilization_sample {
     unsigned multiprocessors, memory, encoder, decoder;
 };
 
-typedef uint32_t launch_counts[USAGE_SLOTS][MAX_GPUS];
-
-/* Their PIDs. With `take`, they count as seen. */
-static unsigned find_busy(const struct card *card, launch_counts seen, bool take,
-                          unsigned pids[USAGE_SLOTS]) {
-    const struct machine *machine = nvml_machine();
-    const struct slots *slots = &machine->ledger.slots;
-    int fd = -1;
+/* Fills in the PID and percentage of each that has run. Returns how many. */
+static unsigned sample(const struct card *card, struct timeline *last, bool take,
+                       struct utilization_sample samples[MOST_RUNNERS]) {
+    const struct slots *slots = &nvml_machine()->ledger.slots;
+    struct timeline line;
+    timeline_read(card->number, &line);
     unsigned count = 0;
-    for (unsigned index = 0, end = slots_to_read(slots); index < end; index++) {
-        uint32_t launches = machine->state->launches[index][card->number];
-        if (launches == seen[index][card->number])
-            continue;
-        fd = fd < 0 ? slots_reopen(slots) : fd;
-        pids[count] = record_of(slots, fd, index, card).pid;
-        count += pids[count] != 0;
-        if (take)
-            seen[index][card->number] = launches;
+    int fd = line.count ? slots_reopen(slots) : -1;
+    for (const struct runner *runner = line.runners; runner < line.runners + line.count; runner++) {
+        const struct runner *before = timeline_runner(last, runner);
+        int64_t ran_ns = runner->ran_ns - (before ? before->ran_ns : 0);
+        int64_t period_ns = last->now ? line.now - last->now : line.now - runner->started_at;
+        unsigned pid = ran_ns > 0 ? record_of(slots, fd, runner->slot, card).pid : 0;
+        int64_t percent = earlier(100, (100 * ran_ns + period_ns / 2) / later(1, period_ns));
+        samples[count] =
+            (struct utilization_sample){.pid = pid, .multiprocessors = (unsigned)percent};
+        count += pid != 0;
     }
     if (fd >= 0)
         close(fd);
+    if (take || !count)
+        *last = line;
     return count;
 }
 
 EXPORT nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, unsigned percent[2]) {
-    static launch_counts seen;
-    unsigned pids[USAGE_SLOTS];
+    static struct timeline last[MAX_GPUS];
+    struct utilization_sample samples[MOST_RUNNERS];
     WITH_CARD(device, percent);
-    percent[0] = find_busy(card, seen, true, pids) ? 100 : 0;
+    unsigned total = 0;
+    for (unsigned i = sample(card, &last[card->number], true, samples); i--;)
+        total += samples[i].multiprocessors;
+    percent[0] = (unsigned)smaller(total, 100);
     percent[1] = 0;
     return card->parent == PLAIN_CARD ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
 }
 
 EXPORT nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t device,
-                                                    struct utilization_sample *samples,
+                                                    struct utilization_sample *answer,
                                                     unsigned *count, uint64_t since) {
-    static launch_counts seen;
-    unsigned pids[USAGE_SLOTS];
-    struct timespec now;
+    static struct timeline last[MAX_GPUS];
+    struct utilization_sample samples[MOST_RUNNERS];
     WITH_CARD(device, count);
     if (card->parent != PLAIN_CARD)
         return NVML_ERROR_NOT_SUPPORTED;
-    unsigned capacity = samples ? *count : 0;
-    *count = find_busy(card, seen, samples != NULL, pids);
-    if (!*count || !samples) {
-        *count = *count ? USAGE_SLOTS : 0;
+    bool has_room = answer && *count >= MOST_RUNNERS;
+    *count = sample(card, &last[card->number], has_room, samples);
+    if (!*count || !has_room) {
+        *count = *count ? MOST_RUNNERS : 0;
         return *count ? NVML_ERROR_INSUFFICIENT_SIZE : NVML_ERROR_NOT_FOUND;
     }
-    clock_gettime(CLOCK_REALTIME, &now);
-    uint64_t microseconds = (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
-    for (unsigned i = 0; i < *count && i < capacity; i++)
-        samples[i] =
-            (struct utilization_sample){.pid = pids[i],
-                                        .microseconds = microseconds > since ? microseconds : since,
-                                        .multiprocessors = 100 / *count};
-    return *count <= capacity ? NVML_SUCCESS : NVML_ERROR_INSUFFICIENT_SIZE;
+    for (unsigned i = 0; i < *count; i++) {
+        answer[i] = samples[i];
+        answer[i].microseconds = (uint64_t)later((int64_t)since + 1, time(NULL) * 1000000);
+    }
+    return NVML_SUCCESS;
 }

@@ -100,5 +100,3 @@ def warnings_for(pod: Pod, request: Request) -> Iterator[str]:
             yield f"container {wanted.name} is unenforced: its memory is booked, but not limited"
         elif ask.memory_mib and (problem := why_too_small(ask.memory_mib)):
             yield f"container {wanted.name}: {problem}"
-        if ask.compute_percent is not None:
-            yield f"container {wanted.name}: this release books compute, but does not limit it"

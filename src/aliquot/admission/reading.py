@@ -34,7 +34,9 @@ def read_request(pod: Pod, config: Config) -> Request | None:
         if name in names:
             raise RefusedError((*limits.member.path, "name"), f"{name} is used twice; rename one")
         names.add(name)
-    choice = read_choice(pod)
+    mounts = (mount for each in wanted for mount in pod.member(each.name).container.volume_mounts)
+    own_shm = any(mount.mount_path.rstrip("/") == "/dev/shm" for mount in mounts)
+    choice = msgspec.structs.replace(read_choice(pod), own_shm=own_shm)
     return Request(containers=tuple(_as_chosen(each, choice) for each in wanted), choice=choice)
 
 

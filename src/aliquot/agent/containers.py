@@ -2,16 +2,18 @@
 
 RUN_FOLDER/pods/UID/assignment.json      what the pod was let have
 RUN_FOLDER/pods/UID/containers/NAME/     its Grant and Usage
+RUN_FOLDER/boards/UUID/                  the notices of a card's compute shares
 CDI_FOLDER/aliquot_UID_TOKEN.json
 """
 
 import json
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from aliquot.agent import cdi
+from aliquot.agent.boards import Boards
 from aliquot.agent.host_files import install_by_content, install_bytes, label_for_containers
 from aliquot.enforce import slice_folder
 from aliquot.enforce.files import make_folder, write_atomically
@@ -20,7 +22,7 @@ from aliquot.enforce.slice_folder import CONTAINER_FOLDER, GRANT_FILE, GRANT_FOL
 from aliquot.model.assignment import Assignment, Slice
 from aliquot.model.codec import decode, encode
 from aliquot.model.errors import FormatError, UnavailableError
-from aliquot.model.grant import GrantedGpu
+from aliquot.model.grant import MAY_BURST, GrantedGpu
 from aliquot.model.inventory import Inventory
 from aliquot.placement.ledger import NodeBooks
 
@@ -31,9 +33,18 @@ class ConflictError(UnavailableError):
     pass
 
 
+class Extras(NamedTuple):
+    """What a container gets beside its slices."""
+
+    variables: Mapping[str, str] = {}
+    mounts: Sequence[dict[str, Any]] = ()
+    may_burst: bool = False
+
+
 class Containers:
     def __init__(self, run_folder: Path, state_folder: Path, cdi_folder: Path) -> None:
         self._pods = run_folder / "pods"
+        self._boards = Boards(run_folder / "boards")
         self._cdi_folder = cdi_folder
         # Usage files are writable by any user of their container, so the host's are kept out.
         make_folder(self._pods, mode=0o700)
@@ -78,17 +89,21 @@ class Containers:
         token: str,
         slices: list[Slice],
         base: cdi.BaseSpec,
-        variables: Mapping[str, str],
+        extras: Extras,
     ) -> None:
         """For one container of an admitted pod. The spec comes last: with it, it can start."""
-        mounts = self._write_limits(pod_uid, slices) if slices[0].needs_limiter else []
-        spec = cdi.container_spec(base, token, [piece.uuid for piece in slices], mounts, variables)
+        mounts = list(extras.mounts)
+        if slices[0].needs_limiter:
+            mounts += self._write_limits(pod_uid, slices, MAY_BURST * extras.may_burst)
+        spec = cdi.container_spec(
+            base, token, [piece.uuid for piece in slices], mounts, extras.variables
+        )
         path = self._cdi_folder / f"aliquot_{pod_uid}_{token}.json"
         write_atomically(path, json.dumps(spec).encode())
 
-    def _write_limits(self, pod_uid: str, slices: list[Slice]) -> list[dict[str, Any]]:
+    def _write_limits(self, pod_uid: str, slices: list[Slice], flags: int) -> list[dict[str, Any]]:
         folder = self._pods / pod_uid / "containers" / slices[0].container
-        grant = tuple(GrantedGpu(s.uuid, s.memory_mib, s.compute_percent) for s in slices)
+        grant = tuple(GrantedGpu(s.uuid, s.memory_mib, s.time_percent, flags=flags) for s in slices)
         slice_folder.write_slice(folder, grant)
         self.slice_folders |= {folder}
         files = (GRANT_FOLDER, GRANT_FILE, slice_folder.MEASURED_FILE, USAGE_FILE)
@@ -98,6 +113,7 @@ class Containers:
             # A mounted file would not follow the rename that replaces a Grant.
             cdi.mount(folder / GRANT_FOLDER, f"{CONTAINER_FOLDER}/{GRANT_FOLDER}"),
             cdi.mount(folder / USAGE_FILE, f"{CONTAINER_FOLDER}/{USAGE_FILE}", access="rw"),
+            *self._boards.join(pod_uid, folder, grant),
         ]
 
     def still_holds_memory(self, pod_uid: str) -> bool:
@@ -107,6 +123,7 @@ class Containers:
     def remove(self, pod_uid: str) -> None:
         for spec in self._cdi_folder.glob(f"aliquot_{pod_uid}_*.json"):
             spec.unlink()
+        self._boards.leave(pod_uid)
         self.slice_folders -= set((self._pods / pod_uid).glob("containers/*"))
         shutil.rmtree(self._pods / pod_uid)
 

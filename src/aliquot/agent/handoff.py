@@ -2,14 +2,16 @@
 
 import asyncio
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from aliquot.admission.forms import aliyun
 from aliquot.agent import cdi
 from aliquot.agent.checkpoint import Seating, read_seatings
-from aliquot.agent.containers import ConflictError, Containers
+from aliquot.agent.containers import ConflictError, Containers, Extras
 from aliquot.agent.hardware import Hardware
+from aliquot.agent.mps_cards import MpsCards
 from aliquot.kube.client import ApiError, Client
 from aliquot.kube.objects import LivePod, live_pod, pods_on
 from aliquot.model.errors import UnavailableError
@@ -22,6 +24,13 @@ TIDY_INTERVAL_SECONDS = 2.0
 SPEC_NOTICE_SECONDS = 0.05
 
 
+class Means(NamedTuple):
+    containers: Containers
+    hardware: Hardware
+    mps: MpsCards
+    may_burst: Callable[[], bool]
+
+
 class HandOff:
     def __init__(
         self,
@@ -29,14 +38,12 @@ class HandOff:
         node: str,
         plugin_folder: Path,
         pods: Mapping[str, LivePod],
-        containers: Containers,
-        hardware: Hardware,
+        means: Means,
     ) -> None:
         self._client = client
         self._selection = pods_on(node)
         self._plugin_folder = plugin_folder
-        self._containers = containers
-        self._hardware = hardware
+        self._containers, self._hardware, self._mps, self._may_burst = means
         self._pods_changed = asyncio.Event()
         self._turn = asyncio.Lock()
         self._pods = pods
@@ -76,8 +83,9 @@ class HandOff:
         inventory = self._hardware.inventory
         form = next((c.form for c in pod.request.containers if c.name == seating.container), "")
         variables = aliyun.variables(form, seating.container, pod.assignment, inventory)
+        extras = Extras(variables, self._mps.mounts_for(slices), self._may_burst())
         self._containers.admit(pod.key, pod.assignment, inventory)
-        self._containers.prepare(pod.key, token, slices, self._hardware.base_spec, variables)
+        self._containers.prepare(pod.key, token, slices, self._hardware.base_spec, extras)
         fields = {"namespace": pod.namespace, "pod": pod.name, "container": seating.container}
         log.info("prepared a container", extra={"fields": fields})
 

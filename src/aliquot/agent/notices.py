@@ -82,6 +82,18 @@ class Notices:
                 self._tell(None, *news, gpu)
             if bool(new.trouble) != bool(old.trouble):
                 self._tell_everyone_on(gpu, card, new.trouble, orders)
+            if new.last_program_fault and new.last_program_fault != old.last_program_fault:
+                self._tell_mps_tenants(gpu, card, new.last_program_fault[0], orders)
+
+    def _tell_mps_tenants(self, gpu: Gpu, card: str, xid: int, orders: Orders) -> None:
+        message = (
+            f"A program on {card} had a fault (Xid {xid}). MPS passes that on to every client of "
+            "the card, so this pod's CUDA calls may fail until its processes are started again."
+        )
+        for who in {who._replace(container="") for who in orders.roster.seats.get(gpu.uuid, ())}:
+            assignment = orders.roster.pods[who.uid].assignment
+            if assignment and any(s.mps and s.uuid == gpu.uuid for s in assignment.slices):
+                self._tell(who, reasons.MPS_FAULT, message, gpu)
 
     def _tell_everyone_on(self, gpu: Gpu, card: str, trouble: str, orders: Orders) -> None:
         reason, message = reasons.RECOVERED, f"{card} has recovered."

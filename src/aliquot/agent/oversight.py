@@ -15,9 +15,9 @@ from aliquot.agent.notices import Notices
 from aliquot.agent.replicas import Replicas
 from aliquot.agent.rivals import Rivals
 from aliquot.agent.roster import NodeRoster, assigned_seats
-from aliquot.agent.watching import Condition, Orders, Watch
+from aliquot.agent.watching import Condition, Hooks, Orders, Watch
 from aliquot.enforce.census import Report
-from aliquot.enforce.guard import Finding, Rules
+from aliquot.enforce.guard import EndMpsClient, Finding, Rules
 from aliquot.enforce.slice_folder import read_refusals
 from aliquot.kube.client import Client
 from aliquot.kube.informer import Informer
@@ -54,6 +54,7 @@ class Oversight:
         around: Surroundings,
         config: Callable[[], Config | None],
         slice_folders: Callable[[], Collection[Path]],
+        end_mps_client: EndMpsClient,
     ) -> None:
         """`config` gives None until it is known. Until then, nothing is ended."""
         self.on_change: Callable[[], None] = lambda: None
@@ -71,7 +72,9 @@ class Oversight:
                 loop.call_soon_threadsafe(self._announce, finding)
 
         timer = around.status.timer("guard")
-        self._watch = Watch(around.driver_root, self._orders(), slice_folders, report, timer)
+        self._watch = Watch(
+            around.driver_root, self._orders(), slice_folders, Hooks(report, timer, end_mps_client)
+        )
 
     def recheck(self) -> None:
         """For when pods, cards or the config have changed."""

@@ -11,9 +11,11 @@ from msgspec import structs
 
 from aliquot.agent.cdi import BaseSpec, read_base_spec
 from aliquot.agent.containers import Containers
-from aliquot.agent.handoff import HandOff
+from aliquot.agent.handoff import HandOff, Means
 from aliquot.agent.hardware import Hardware
 from aliquot.agent.metrics import UsageCollector
+from aliquot.agent.mps_cards import MpsCards
+from aliquot.agent.mps_folder import MpsFolder
 from aliquot.agent.oversight import Oversight, Surroundings
 from aliquot.agent.plugin import DevicePlugin
 from aliquot.agent.publisher import OwnNode, Publisher, keep_announcing
@@ -22,6 +24,7 @@ from aliquot.agent.rivals import Rivals
 from aliquot.agent.sharing import Sharing, SharingSettings
 from aliquot.agent.toolkit import generate_base_spec
 from aliquot.agent.witness import Witness
+from aliquot.enforce.guard import EndMpsClient, spare_mps_client
 from aliquot.kube.client import Client, Selection, field_value
 from aliquot.kube.informer import Informer
 from aliquot.kube.kubeconfig import ClusterChoice
@@ -126,7 +129,10 @@ class _Agent:
                     job.close()
 
     def _oversee(
-        self, config: Callable[[], Config | None], containers: Containers | None
+        self,
+        config: Callable[[], Config | None],
+        containers: Containers | None,
+        end_mps_client: EndMpsClient = spare_mps_client,
     ) -> Oversight:
         settings = self._settings
         around = Surroundings(
@@ -141,7 +147,7 @@ class _Agent:
             guard_only=settings.guard_only,
         )
         oversight = Oversight(
-            around, config, lambda: containers.slice_folders if containers else ()
+            around, config, lambda: containers.slice_folders if containers else (), end_mps_client
         )
         self._changed.add(oversight.recheck)
         self._status.registry.register(UsageCollector(oversight.usage))
@@ -159,20 +165,20 @@ class _Agent:
     async def _serve_slices(self, jobs: list[Job]) -> None:
         client, settings = self._client, self._settings
         containers = Containers(settings.run_folder, settings.state_folder, settings.cdi_folder)
-        handoff = HandOff(
-            client,
-            settings.node,
-            settings.plugin_folder,
-            self._pods.items,
-            containers,
-            self._hardware,
-        )
         config = RunningConfig(
             client, settings.own_namespace, settings.config, self._changed.notify
         )
         await config.sync()
+        folder = MpsFolder(settings.run_folder, settings.driver_root)
+        mps = MpsCards(folder, self._pods.items, self._changed.notify)
+
+        def may_burst() -> bool:
+            return (config.current or Config()).compute == "burst"
+
+        means = Means(containers, self._hardware, mps, may_burst)
+        handoff = HandOff(client, settings.node, settings.plugin_folder, self._pods.items, means)
         await self._rivals.sync_dra()
-        oversight = self._oversee(lambda: config.current, containers)
+        oversight = self._oversee(lambda: config.current, containers, mps.end_client)
         witness = Witness(client)
 
         def describe(node: OwnNode) -> Inventory:
@@ -181,6 +187,8 @@ class _Agent:
                 self._hardware.inventory, withheld=withheld, sightings=witness.sightings
             )
             shared = self._sharing.applied_to(oversight.applied_to(seen), node.labels)
+            if not shared.withheld:  # Without a config, no card would seem to want MPS.
+                shared = mps.applied_to(shared)
             return self._rivals.applied_to(shared, node.withdrawn, self._pods.items)
 
         publisher = Publisher(client, settings.node, describe)
@@ -197,6 +205,7 @@ class _Agent:
             run_together(
                 *(*jobs, config.run(), self._sharing.run(), self._rivals.follow_dra()),
                 *(publisher.node.run(), publisher.run(), handoff.keep_tidy(), oversight.run()),
+                mps.run(),
                 witness.run(self._pods.items, publisher.recheck),
                 stay_registered(
                     DevicePlugin(settings.plugin_folder, self._timed(handoff)), see_registration

@@ -16,7 +16,6 @@ from aliquot.model.sharing import PluginConfig, Profiles
 log = logging.getLogger(__name__)
 
 FILE_POLL_SECONDS = 1.0
-NO_MPS = "sharing.mps is set, but this release starts no MPS daemon: its slices are time-sliced"
 
 
 class SharingSettings(NamedTuple):
@@ -81,7 +80,6 @@ class Sharing:
             return structs.replace(inventory, withheld=inventory.withheld or problem)
         inventory = self._last_good.applied_to(inventory)
         notes = [f"the last good config is in force. {problem}"] * bool(problem)
-        notes += [NO_MPS] * any(gpu.offer.mps for gpu in inventory.gpus)
         return structs.replace(inventory, notes=(*inventory.notes, *notes))
 
     def _choose(self, node_labels: Mapping[str, str]) -> PluginConfig:

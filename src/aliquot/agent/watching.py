@@ -11,11 +11,11 @@ from aliquot.agent.driver_limits import DriverLimits
 from aliquot.agent.roster import NodeRoster, owner_of
 from aliquot.enforce.census import Census
 from aliquot.enforce.correction import Corrector
-from aliquot.enforce.guard import HANGS, HUNG_SECONDS, Finding, Guard, Rules
+from aliquot.enforce.guard import HANGS, HUNG_SECONDS, EndMpsClient, Finding, Guard, Rules
 from aliquot.enforce.processes import Processes
 from aliquot.enforce.verdicts import Who, unsold_mib
 from aliquot.gpu.observer import Observer
-from aliquot.model.health import Signs, Trouble, trouble_after
+from aliquot.model.health import PROGRAM_FAULTS, Signs, Trouble, trouble_after
 from aliquot.model.inventory import Gpu
 
 log = logging.getLogger(__name__)
@@ -43,6 +43,15 @@ class Condition(NamedTuple):
     blind: str = ""
     unsold_mib: int = 0
     has_xid_events: bool = True
+    last_program_fault: tuple[int, float] | None = None  # its Xid, and when
+
+
+class Hooks(NamedTuple):
+    """They are called from the thread."""
+
+    report: Callable[[Finding], None]
+    time_round: Callable[[float], None]
+    end_mps_client: EndMpsClient
 
 
 class Watch:
@@ -51,18 +60,22 @@ class Watch:
         driver_root: Path,
         orders: Orders,
         slice_folders: Callable[[], Collection[Path]],
-        report: Callable[[Finding], None],
-        time_round: Callable[[float], None],
+        hooks: Hooks,
     ) -> None:
-        """The callbacks are called from the thread."""
         self.orders = orders
         self.census = Census()
         self._observer = Observer(str(driver_root))
         self._slice_folders = slice_folders
-        self._report = report
-        self._time_round = time_round
+        self._report = hooks.report
+        self._time_round = hooks.time_round
         self._corrector = Corrector(self._observer.figures)
-        self._guard = Guard(self._observer.read, Processes(owner_of), self._found, time.monotonic)
+        self._guard = Guard(
+            self._observer.read,
+            Processes(owner_of),
+            self._found,
+            time.monotonic,
+            hooks.end_mps_client,
+        )
         self._limits = DriverLimits(self._observer)
         self._conditions: dict[str, Condition] = {}
         self._troubles: dict[str, Trouble | None] = {}
@@ -132,11 +145,13 @@ class Watch:
                 self._troubles.get(gpu.uuid), signs, now
             )
             beyond_mib = unsold_mib(state.tenants, reading.used_mib)
+            faults = ((xid, now) for xid in signs.xids if xid in PROGRAM_FAULTS)
             conditions[gpu.uuid] = Condition(
                 trouble.reason if trouble else "",
                 "" if reading.lost else state.blind,
                 self._unsold_in_steps(gpu.uuid, beyond_mib, bool(reading.problem)),
                 self._observer.listen_for_xids(gpu.uuid),
+                next(faults, self._conditions.get(gpu.uuid, Condition()).last_program_fault),
             )
         self._conditions = conditions
         if orders is not self._followed:

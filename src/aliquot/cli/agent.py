@@ -77,7 +77,7 @@ def run(options: Namespace) -> int:
         node=options.node,
         own_namespace=options.namespace,
         own_pod=os.environ.get("POD_NAME", ""),
-        config=read_config(options.config, options.namespace)[0] if options.config else None,
+        config=read_config(options.config, options.namespace) if options.config else None,
         guard_only=options.guard_only,
         address=Address(
             options.http_host, options.http_port or AGENT_PORT, bool(options.http_port)

@@ -10,7 +10,6 @@ from aliquot.cli.options import (
     add_status_address,
     port,
 )
-from aliquot.cli.output import print_notes
 from aliquot.control.server import ControlSettings, run_control
 from aliquot.kube.kubeconfig import ClusterChoice
 from aliquot.offline.cluster_file import read_config
@@ -42,8 +41,7 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(options: Namespace) -> int:
-    config, notes = read_config(options.config, options.namespace)
-    print_notes(notes)
+    config = read_config(options.config, options.namespace)
     settings = ControlSettings(
         cluster=ClusterChoice(options.kubeconfig, options.context),
         config=config,

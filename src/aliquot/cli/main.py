@@ -20,8 +20,10 @@ COMMANDS = {
     "inspect": "show what is booked in a cluster",
     "top": "watch what is used, in a cluster or on this machine",
     "why": "say why a pod waits, or was ended",
+    "bench": "measure what sharing a GPU costs",
     "control": "serve the webhook and the scheduler extender",
     "agent": "serve one node's GPUs",
+    "mps": "keep one node's MPS daemons running",
     "manifests": "print the objects that connect a cluster to aliquot",
 }
 NO_WAY_TO_RUN = 2

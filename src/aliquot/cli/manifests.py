@@ -33,7 +33,7 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(options: Namespace) -> int:
-    config, _ = read_config(options.config, options.namespace)
+    config = read_config(options.config, options.namespace)
     if options.part == "accounts":
         objects = accounts(options.namespace, options.device_plugin_configmap)
     elif options.part == "guard-only":

@@ -3,12 +3,18 @@ from argparse import Namespace
 
 from aliquot.cli.options import Parser, explained
 from aliquot.enforce.guard import Rules
-from aliquot.local.slices import run_in_slice
+from aliquot.local.slices import Wish, run_in_slice
 from aliquot.model.errors import BadInputError
 from aliquot.model.grant import GUARD_TOLERANCE_MIB, why_too_small
-from aliquot.model.quantity import parse_slice_mib
+from aliquot.model.quantity import parse_count, parse_slice_mib
 
-EXAMPLE = "aliquot run --memory 4Gi -- python train.py"
+EXAMPLE = "aliquot run --memory 4Gi --compute 30 -- python train.py"
+
+
+def _parse_share(text: str) -> int:
+    if not (percent := parse_count(text.removesuffix("%"), "a percentage", 100)):
+        raise BadInputError("0% would never run; write 1 to 100")
+    return percent
 
 
 def add_arguments(parser: Parser) -> None:
@@ -18,6 +24,15 @@ def add_arguments(parser: Parser) -> None:
         type=explained(parse_slice_mib),
         metavar="SIZE",
         help="GPU memory for CMD and all its descendants together, such as 4Gi",
+    )
+    parser.add_argument(
+        "--compute",
+        type=explained(_parse_share),
+        metavar="PERCENT",
+        help="of the GPU's time, for all of them together",
+    )
+    parser.add_argument(
+        "--burst", action="store_true", help="also use time that no other slice wants"
     )
     parser.add_argument(
         "--gpu",
@@ -38,5 +53,8 @@ def run(options: Namespace) -> int:
         raise BadInputError(f"there is nothing to run; give a command after --, as in: {EXAMPLE}")
     if problem := why_too_small(options.memory):
         print(f"aliquot: warning: --memory: {problem}", file=sys.stderr)
+    if options.burst and not options.compute:
+        raise BadInputError("--burst goes beyond a compute share; add --compute PERCENT")
+    wish = Wish(options.memory, options.compute, options.burst)
     rules = Rules(options.guard == "enforce", GUARD_TOLERANCE_MIB)
-    return run_in_slice(options.command, options.memory, options.gpu, rules)
+    return run_in_slice(options.command, wish, options.gpu, rules)

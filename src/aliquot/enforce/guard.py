@@ -22,7 +22,14 @@ HUNG_SECONDS = 3.0
 HANGS = "NVML does not answer"
 
 Groups = Mapping[Hashable, Mapping[int, int]]  # MiB by PID, by owner
+# Given a card and a PID, it ends that client's work, and says whether it could.
+EndMpsClient = Callable[[str, int], bool]
 Kind = Literal["ended", "would-end", "near-limit", "unbooked"]
+
+
+def spare_mps_client(uuid: str, pid: int) -> bool:
+    """For whoever has no daemon to ask."""
+    return False
 
 
 class Roster(Protocol):
@@ -61,12 +68,14 @@ class Guard:
         processes: Processes,
         report: Callable[[Finding], None],
         clock: Callable[[], float],
+        end_mps_client: EndMpsClient = spare_mps_client,
     ) -> None:
         """`read` takes a UUID, and whether a recent reading will do."""
         self._read = read
         self._processes = processes
         self._report = report
         self._clock = clock
+        self._end_mps_client = end_mps_client
         self._cards: dict[str, _Card] = {}
         self._dying: dict[int, float] = {}
 
@@ -155,8 +164,7 @@ class Guard:
                     card.known.pop(pid, None)
                 verdicts = self._judge(reading, _tenants(uuid, reading, card.known, roster), rules)
                 pinned = [v for v in verdicts if v.tenant.processes.keys() <= handles.keys()]
-                # Killing a client of MPS can hang or corrupt the others.
-                spared = [v for v in pinned if reading.mps_clients.intersection(v.pids)]
+                spared = [v for v in pinned if not self._may_be_signalled(uuid, v, reading)]
                 self._say_once(card, "would-end", uuid, spared)
                 for verdict in (each for each in pinned if each not in spared):
                     for pid in verdict.pids:
@@ -166,6 +174,11 @@ class Guard:
             except OSError as error:
                 return f"processes cannot be signalled through a pidfd: {error.strerror}"
         return ""
+
+    def _may_be_signalled(self, uuid: str, verdict: Verdict, reading: Reading) -> bool:
+        """Killing a client of MPS that still has work can hang or corrupt the others."""
+        clients = reading.mps_clients.intersection(verdict.pids)
+        return all(self._end_mps_client(uuid, pid) for pid in clients)
 
     def _pin(self, pids: set[int], card: "_Card", cleanup: ExitStack) -> dict[int, int]:
         handles = {}

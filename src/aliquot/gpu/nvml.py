@@ -71,7 +71,7 @@ def read_driver(driver_root: str | None = None) -> Driver:
 @contextmanager
 def session(driver_root: str | None) -> Iterator[ctypes.CDLL]:
     """Loads NVML by its full path, so that pynvml's load by name finds that copy."""
-    path = LIBRARY if driver_root is None else _find_library(driver_root)
+    path = LIBRARY if driver_root is None else find_library(driver_root)
     try:
         library = ctypes.CDLL(path)
     except OSError as error:
@@ -86,7 +86,7 @@ def session(driver_root: str | None) -> Iterator[ctypes.CDLL]:
         raise UnavailableError(f"the NVIDIA driver does not answer: {error}") from error
 
 
-def _find_library(driver_root: str) -> str:
+def find_library(driver_root: str) -> str:
     for folder in _LIBRARY_FOLDERS:
         path = os.path.join(os.path.abspath(driver_root), folder, LIBRARY)
         if os.path.exists(path):

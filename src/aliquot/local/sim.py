@@ -3,7 +3,9 @@
 import hashlib
 import json
 import os
+import shlex
 import shutil
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +13,7 @@ from typing import NamedTuple
 from aliquot.enforce.files import make_folder, write_atomically
 from aliquot.enforce.libraries import SIMULATOR, library_path
 from aliquot.enforce.slice_folder import write_empty_usage
+from aliquot.local.boards import BOARDS_VARIABLE
 from aliquot.local.scratch import Scratch, prepended
 from aliquot.local.sim_cards import LONGEST_NAME_BYTES, SimulatedCard
 from aliquot.local.sim_faults import (
@@ -25,9 +28,12 @@ from aliquot.local.tree import run_tree
 from aliquot.model.errors import BadInputError
 from aliquot.model.grant import MAX_GPUS, uuid_text
 from aliquot.model.mig import COMPUTE_SLICES
+from aliquot.model.names import MPS_CONTROL
 
 LIBRARIES = "usr/lib64"
 DEVICES = "dev/aliquot-sim"
+PROGRAMS = "usr/bin"
+BOARDS = "dev/shm"
 CDI_SPEC = "cdi.json"
 _NVIDIA_SMI = "usr/bin/nvidia-smi"
 _PLAIN_CARD, _IN_MIG_MODE = -1, -2
@@ -57,7 +63,12 @@ def run_simulated(command: list[str], cards: Sequence[SimulatedCard], condition:
 
 
 def using_driver(root: Path, environment: dict[str, str]) -> dict[str, str]:
-    return prepended(environment, "LD_LIBRARY_PATH", str(root / LIBRARIES))
+    """Cards of separate machines may have one UUID, so each machine has its own boards."""
+    own = {
+        BOARDS_VARIABLE: str(root / BOARDS),
+        "PATH": f"{root / PROGRAMS}:{environment.get('PATH', os.defpath)}",
+    }
+    return prepended(environment | own, "LD_LIBRARY_PATH", str(root / LIBRARIES))
 
 
 class _Device(NamedTuple):
@@ -94,12 +105,14 @@ def create_driver_root(
     check_gpus(condition.faults, len(cards))
     if Fault(VGPU_GUEST) in condition.faults:
         cards = [card.as_vgpu() for card in cards]
-    for folder in (Path(LIBRARIES), Path(DEVICES)):
+    for folder in map(Path, (LIBRARIES, DEVICES, PROGRAMS, BOARDS)):
         make_folder(root / folder.parent)
         make_folder(root / folder)
     for library in SIMULATOR:
         (root / LIBRARIES / library).symlink_to(library_path(library))
     (root / LIBRARIES / "libcuda.so").symlink_to("libcuda.so.1")
+    (root / BOARDS).chmod(0o1777)
+    write_atomically(root / PROGRAMS / MPS_CONTROL, _mps_stand_in(), mode=0o755)
     write_empty_usage(root / DEVICES / "memory")
     write_atomically(root / DEVICES / "mig-monitor", b"")
     create_state(root / DEVICES / "state", condition.driver_branch)
@@ -146,7 +159,6 @@ def install_driver(folder: Path, cards: Sequence[SimulatedCard], condition: Cond
             for into in _CONTAINER_LIBRARIES
         ]
     if nvidia_smi := shutil.which("nvidia-smi"):
-        make_folder((root / _NVIDIA_SMI).parent)
         write_atomically(root / _NVIDIA_SMI, Path(nvidia_smi).read_bytes(), mode=0o755)
         mounts.append(_mount(root, _NVIDIA_SMI))
     spec = {
@@ -159,6 +171,13 @@ def install_driver(folder: Path, cards: Sequence[SimulatedCard], condition: Cond
         ],
     }
     write_atomically(root / CDI_SPEC, json.dumps(spec, indent=1).encode())
+
+
+def _mps_stand_in() -> bytes:
+    program = Path(__file__).with_name("mps_stand_in.py")
+    return os.fsencode(
+        f'#!/bin/sh\nexec {shlex.join([sys.executable, "-IS", str(program)])} "$@"\n'
+    )
 
 
 def _device_mounts(root: Path, number: int, device: _Device) -> list[dict[str, object]]:

@@ -20,7 +20,7 @@ HELP = (
     f"unsupported:NVML_CALL, {VGPU_GUEST}, recover[:GPU]"
 )
 
-_FILE_BYTES = 1 << 18
+FILE_BYTES = 1 << 27  # mostly a hole
 _XIDS_KEPT = 64
 _FALLEN_OFF_THE_BUS = 79
 _SWITCHES = {"nvml-hangs": 1, "nvml-fails": 2, "hidden-processes": 4, "hidden-figures": 8}
@@ -60,7 +60,7 @@ def parse_fault(text: str) -> Fault:
 
 
 def create_state(path: Path, driver_branch: int) -> None:
-    write_atomically(path, bytes(State(b"ALQSIMUL", 1, driver_branch)), 0o666, _FILE_BYTES)
+    write_atomically(path, bytes(State(b"ALQSIMUL", 1, driver_branch)), 0o666, FILE_BYTES)
 
 
 def check_gpus(faults: Sequence[Fault], card_count: int) -> None:

@@ -1,40 +1,63 @@
 """A slice for one process tree on this machine."""
 
 import os
+from contextlib import ExitStack
+from typing import NamedTuple
 
 from aliquot.enforce.guard import Rules
 from aliquot.enforce.libraries import LIMITER
 from aliquot.enforce.slice_folder import CONTAINER_FOLDER
 from aliquot.gpu.nvml import Card, read_driver
+from aliquot.local.boards import join_board
 from aliquot.local.preload import prepare_slice
 from aliquot.local.scratch import Scratch
 from aliquot.local.tree import run_tree
 from aliquot.local.watching import TreeWatch
 from aliquot.model.errors import BadInputError, UnavailableError
-from aliquot.model.grant import GrantedGpu
+from aliquot.model.grant import MAY_BURST, GrantedGpu
 
 
-def run_in_slice(command: list[str], memory_mib: int, gpu: str | None, rules: Rules) -> int:
+class Wish(NamedTuple):
+    memory_mib: int
+    compute_percent: int | None = None
+    may_burst: bool = False
+
+
+def run_in_slice(command: list[str], wish: Wish, gpu: str | None, rules: Rules) -> int:
+    memory_mib = wish.memory_mib
     if os.path.exists(CONTAINER_FOLDER) or LIMITER in os.environ.get("LD_PRELOAD", ""):
         raise UnavailableError(
             "this process is in a slice already, and slices do not nest; run the command directly"
         )
-    card = _choose_card(gpu)
+    card = choose_card(gpu)
     if memory_mib > card.usable_mib:
         raise BadInputError(
             f"--memory: {memory_mib} MiB is more than GPU {card.number} ({card.model}) has; "
             f"ask for {card.usable_mib}Mi or less"
         )
-    scratch = Scratch()
-    environment = prepare_slice(
-        scratch.path, (GrantedGpu(card.uuid, memory_mib),), dict(os.environ)
+    granted = GrantedGpu(
+        card.uuid, memory_mib, wish.compute_percent, flags=MAY_BURST * wish.may_burst
     )
-    watch = TreeWatch(scratch.path, card, memory_mib, rules)
-    watch.announce()
-    return run_tree(command, environment, scratch.remove, beside=watch.run)
+    with ExitStack() as cleanup:
+        scratch = Scratch()
+        cleanup.callback(scratch.remove)
+        environment = prepare_slice(scratch.path, (granted,), dict(os.environ))
+        posting = wish.compute_percent and join_board(scratch.path, 0, card.uuid, environment)
+        if posting:
+            cleanup.callback(posting.take_down)
+        watch = TreeWatch(scratch.path, card, memory_mib, rules)
+        watch.announce()
+        clean_up = cleanup.pop_all().close
+
+    def beside() -> None:
+        if posting:
+            posting.hold()
+        watch.run()
+
+    return run_tree(command, environment, clean_up, beside)
 
 
-def _choose_card(gpu: str | None) -> Card:
+def choose_card(gpu: str | None) -> Card:
     try:
         driver = read_driver()
     except UnavailableError as error:

@@ -17,12 +17,18 @@ class Slice(Value, frozen=True, kw_only=True):
     whole: bool = False
     enforced: bool = True
     schedule_only: bool = False
+    mps: bool = False
     # For a quota that counts cards. Of a MIG instance, this is its card's.
     card_mib: int = field(default=0, name="cardMiB")
 
     @property
     def needs_limiter(self) -> bool:
         return self.enforced and not self.whole
+
+    @property
+    def time_percent(self) -> int | None:
+        """Under MPS the share is one of threads, which the daemon holds."""
+        return None if self.mps else self.compute_percent
 
     def as_report(self) -> dict[str, Any]:
         """Unlike the annotation, a report spells out every key."""

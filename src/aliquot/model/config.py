@@ -1,6 +1,5 @@
 """The platform team's settings."""
 
-from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -55,11 +54,7 @@ class Config(Settings, frozen=True, kw_only=True):
     guard_tolerance_mib: Annotated[int, msgspec.Meta(ge=0)] = msgspec.field(
         default=GUARD_TOLERANCE_MIB, name="guardToleranceMiB"
     )
-    compute: Literal["cap", "burst"] | None = None
-
-    def idle_keys(self) -> Iterator[str]:
-        """Keys that are set, and that nothing in this release acts on."""
-        return iter(["compute"] * (self.compute is not None))
+    compute: Literal["cap", "burst"] = "cap"
 
     def exempting(self, namespace: str) -> "Config":
         exempt = tuple(dict.fromkeys((*self.exempt_namespaces, namespace)))

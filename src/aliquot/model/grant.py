@@ -19,8 +19,10 @@ HEADROOM_MIB = 64
 SMALLEST_USEFUL_MIB = CONTEXT_MIB + HEADROOM_MIB
 GUARD_TOLERANCE_MIB = 256
 
+MAY_BURST = 1  # a flag: the slice may use GPU time that nobody else wants
+
 HEADER = struct.Struct("<8sII48x")
-ENTRY = struct.Struct("<16sIIII32x")
+ENTRY = struct.Struct("<16sIIIII28x")
 
 
 class GrantedGpu(NamedTuple):
@@ -29,6 +31,7 @@ class GrantedGpu(NamedTuple):
     compute_percent: int | None = None
     context_mib: int = CONTEXT_MIB
     headroom_mib: int = HEADROOM_MIB
+    flags: int = 0
 
 
 Grant = tuple[GrantedGpu, ...]
@@ -42,6 +45,7 @@ def encode_grant(grant: Grant) -> bytes:
             gpu.compute_percent or 0,
             gpu.context_mib,
             gpu.headroom_mib,
+            gpu.flags,
         )
         for gpu in grant
     )

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 # A program's own faults, which leave the GPU healthy.
 APPLICATION_XIDS = frozenset({13, 31, 43, 45, 68, 109})
+PROGRAM_FAULTS = APPLICATION_XIDS - {45}  # That one is the clean-up after a kill.
 
 SETTLING_SECONDS = 5.0
 # An older driver does not say whether a card needs a reset. It must stand empty for this long.

@@ -16,3 +16,5 @@ RETRY_ANNOTATION = PREFIX + "retry"
 MANAGED_LABEL = PREFIX + "managed"
 ACCESS_LABEL = PREFIX + "access"
 ALLOW_UNENFORCED_LABEL = PREFIX + "allow-unenforced"
+
+MPS_CONTROL = "nvidia-cuda-mps-control"

@@ -7,9 +7,16 @@ ENDED = "GpuMemoryExceeded"
 UNBOOKED = "GpuUsedWithoutRequest"
 UNHEALTHY = "GpuUnhealthy"
 RECOVERED = "GpuRecovered"
+MPS_FAULT = "GpuMpsFault"
 BLIND = "GpuGuardBlind"
 SEEING = "GpuGuardRestored"
 
 GOOD_NEWS = (RECOVERED, SEEING)
 # What `why` shows of a pod. Within a group, only the latest event still holds.
-ON_PODS = ((LIMITER_MISSING,), (UNBOOKED,), (UNHEALTHY, RECOVERED), (ENDED, WOULD_END, NEAR_LIMIT))
+ON_PODS = (
+    (LIMITER_MISSING,),
+    (UNBOOKED,),
+    (MPS_FAULT,),
+    (UNHEALTHY, RECOVERED),
+    (ENDED, WOULD_END, NEAR_LIMIT),
+)

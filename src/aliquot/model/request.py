@@ -90,6 +90,7 @@ class Choice(Value, frozen=True, kw_only=True):
     not_uuids: tuple[str, ...] = ()
     one_numa_node: bool = False
     mig: bool = False
+    own_shm: bool = False  # a container with a GPU mounts something at /dev/shm
     node_policy: Literal["binpack", "spread"] | None = None
     card_policy: Literal["binpack", "spread"] | None = None
 

@@ -32,7 +32,7 @@ class _Resource(Settings, frozen=True, kw_only=True):
 
 class _Replicas(Settings, frozen=True, kw_only=True):
     rename_by_default: bool = False
-    fail_requests_greater_than_one: bool | None = None
+    fail_requests_greater_than_one: bool = False
     resources: tuple[_Resource, ...] = ()
 
 
@@ -65,13 +65,13 @@ class PluginConfig(Settings, frozen=True, kw_only=True):
         mps = bool(self.sharing.mps.resources)
         replicas = self.sharing.mps if mps else self.sharing.time_slicing
         count = next((r.replicas for r in replicas.resources if r.full_name == name), None)
-        if count is None:
+        if count is None or (mps and gpu.mig):
             return Offer(resource=name)
-        only_one = replicas.fail_requests_greater_than_one
         return Offer(
             resource=name + keys.SHARED_SUFFIX * replicas.rename_by_default,
             replicas=count,
-            only_one=mps if only_one is None else only_one,
+            # The daemon's limits are the same for every client.
+            only_one=mps or replicas.fail_requests_greater_than_one,
             mps=mps,
         )
 
@@ -105,6 +105,8 @@ def _check_resources(replicas: _Replicas, method: str, most: int) -> None:
         if not keys.is_offer(name) or name.endswith(keys.SHARED_SUFFIX):
             fix = f"write {keys.NVIDIA_GPU} or {keys.MIG_PREFIX}PROFILE"
             raise FieldError((*path, "name"), f"no card has the name {resource.name}; {fix}")
+        if method == "mps" and name != keys.NVIDIA_GPU:
+            raise FieldError((*path, "name"), f"MPS does not serve MIG; write {keys.NVIDIA_GPU}")
         if name in seen:
             raise FieldError((*path, "name"), f"{name} is listed twice; remove one")
         if resource.replicas > most:

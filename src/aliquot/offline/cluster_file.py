@@ -54,17 +54,16 @@ class _ClusterFile(Settings, frozen=True, kw_only=True):
     nodes: tuple[_Node, ...]
 
 
-def read_config(name: str | None, own_namespace: str) -> tuple[Config, list[str]]:
-    """The config, and notes on what it sets in vain."""
+def read_config(name: str | None, own_namespace: str) -> Config:
     if not name:
-        return Config().exempting(own_namespace), []
+        return Config().exempting(own_namespace)
     document = _only_document(name)
     if document is None:
         raise BadInputError(f"{display_name(name)}: this config is empty; for defaults, write {{}}")
     with document.locating_errors():
         config = convert(document.value, Config)
         _refuse_lost_values(document, ())
-    return config.exempting(own_namespace), _notes(config, document, ())
+    return config.exempting(own_namespace)
 
 
 def read_cluster(name: str) -> Cluster:
@@ -82,8 +81,7 @@ def read_cluster(name: str) -> Cluster:
             if node.name in nodes:
                 raise FieldError(("nodes", index, "name"), f"{node.name} is used twice; rename one")
             nodes[node.name] = _node(node, ("nodes", index), document, file.config)
-    notes = _notes(file.config, document, ("config",))
-    return Cluster(file.config.exempting(DEFAULT_NAMESPACE), list(nodes.values()), notes)
+    return Cluster(file.config.exempting(DEFAULT_NAMESPACE), list(nodes.values()))
 
 
 def _only_document(name: str) -> Document | None:
@@ -99,13 +97,6 @@ def _refuse_lost_values(document: Document, path: FieldPath) -> None:
     """A `scope:` that has lost its value must not become `all` in silence."""
     if empty := document.keys_without_value(path):
         raise FieldError((*path, empty[0]), "has no value; give one, or remove the key")
-
-
-def _notes(config: Config, document: Document, path: FieldPath) -> list[str]:
-    return [
-        f"{document.place((*path, key))}: {key} has no effect in this release"
-        for key in config.idle_keys()
-    ]
 
 
 def _node(node: _Node, path: FieldPath, document: Document, config: Config) -> Node:

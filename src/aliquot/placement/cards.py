@@ -30,6 +30,17 @@ def conditions(ask: Ask, choice: Choice) -> Iterator[Condition]:
         yield Condition(
             lambda gpu: gpu.offer.resource == ask.offer, "there is none under that name"
         )
+    if not ask.offer:
+        yield Condition(
+            lambda gpu: not gpu.offer.mps,
+            "the cards are shared by MPS, which serves only equal replicas under NVIDIA's name",
+        )
+    if choice.own_shm:
+        yield Condition(
+            lambda gpu: not gpu.offer.mps,
+            "the cards are shared by MPS, whose tenants get the daemon's /dev/shm; "
+            "remove the pod's own mount there",
+        )
     if ask.offer and ask.gpus > 1:
         yield Condition(
             lambda gpu: not gpu.offer.only_one,
@@ -70,7 +81,7 @@ def slice_of(wanted: ContainerRequest, gpu: Gpu, replicas: int = 1) -> Slice | N
     memory_mib, compute = needed_mib(ask, gpu) * replicas, ask.compute_percent
     if not SMALLEST_SLICE_MIB <= memory_mib <= gpu.usable_mib:
         return None
-    if ask.offer and gpu.offer.mps:
+    if gpu.offer.mps:
         compute = 100 // gpu.offer.replicas * replicas
     whole = _takes_all(ask, gpu, memory_mib)
     return Slice(
@@ -82,6 +93,7 @@ def slice_of(wanted: ContainerRequest, gpu: Gpu, replicas: int = 1) -> Slice | N
         whole=whole,
         enforced=wanted.enforced or whole,
         schedule_only=wanted.schedule_only,
+        mps=gpu.offer.mps,
         card_mib=gpu.card_mib,
     )
 

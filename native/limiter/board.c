@@ -1,0 +1,46 @@
+#include "board.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdbool.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "clock.h"
+
+#define MOST_NOTICES 256
+#define LONGEST_COUNT_NS (INT64_MAX / MOST_NOTICES)
+
+static bool read_notice(DIR *folder, const char *name, struct notice *notice) {
+    int fd = openat(dirfd(folder), name, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW | O_NOCTTY);
+    if (fd < 0)
+        return false;
+    bool is_whole = pread(fd, notice, sizeof *notice, 0) == sizeof *notice;
+    close(fd);
+    return is_whole && memcmp(notice->magic, NOTICE_MAGIC, sizeof notice->magic) == 0 &&
+           notice->version == USAGE_VERSION;
+}
+
+static bool is_ahead(const struct notice *other, const struct notice *own) {
+    int64_t theirs = other->served_until, ours = own->served_until;
+    return theirs < ours || (theirs == ours && other->author < own->author);
+}
+
+struct neighbours read_board(const char *path, const struct notice *own, int64_t now) {
+    struct neighbours seen = {0};
+    DIR *folder = opendir(path);
+    unsigned entries = 0;
+    for (struct dirent *entry; folder && entries++ < MOST_NOTICES && (entry = readdir(folder));) {
+        struct notice other;
+        if (entry->d_name[0] == '.' || !read_notice(folder, entry->d_name, &other) ||
+            other.author == own->author)
+            continue;
+        seen.busy += other.busy_until > now;
+        seen.ahead += other.waiting_until > now && is_ahead(&other, own);
+        seen.busy_until = later(seen.busy_until, other.busy_until);
+        seen.out_of_turn_ns += between(0, other.out_of_turn_ns, LONGEST_COUNT_NS);
+    }
+    if (folder)
+        closedir(folder);
+    return seen;
+}

@@ -1,0 +1,12 @@
+/* The folder in which the slices on one card post their notices. */
+#pragma once
+
+#include "time_format.h"
+
+struct neighbours {
+    unsigned busy, ahead; /* with work on the card; waiting, and served less than we */
+    int64_t busy_until, out_of_turn_ns;
+};
+
+/* Notices are read, never mapped: their authors can truncate them. */
+struct neighbours read_board(const char *folder, const struct notice *own, int64_t now);

@@ -1,0 +1,51 @@
+/* The work that one context has on the card, timed by events on the program's own streams.
+ * Callers hold the lock in `pacing.c`. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "cuda_api.h"
+
+#define BATCHES 64u
+#define BATCH_LAUNCHES 32u
+#define ESTIMATES 512u
+
+/* Launches that follow each other in one stream, between two events. */
+struct batch {
+    CUevent start, end;
+    CUstream stream;
+    const void *thread;
+    bool is_open; /* its thread is in the driver, and has not recorded the end yet */
+    unsigned launches, company;
+    uint16_t estimates[BATCH_LAUNCHES];
+    int64_t launched_at, expected_ns, timed_before_ns;
+};
+
+struct lane {
+    struct lane *next;
+    CUcontext context, owner;
+    unsigned gpu;
+    struct batch batches[BATCHES], *pending[BATCHES]; /* oldest first */
+    unsigned pending_count;
+    CUevent frontier; /* the latest end so far */
+    int64_t timed_ns;
+    int64_t finish, claim; /* when its work should be done; what it keeps the card until */
+    struct {
+        uint64_t kernel;
+        int64_t ns;
+    } estimates[ESTIMATES];
+};
+
+/* Work that is far overdue is taken to be persistent or to wait for a later launch, and left out.
+ */
+struct backlog {
+    int64_t all_ns, queued_ns; /* the second leaves out the oldest batch */
+};
+
+/* Charges what has finished, and returns what has not. */
+struct backlog lane_settle(struct lane *lane, int64_t now);
+
+/* NULL if the launch cannot be timed. Otherwise the batch is open until `lane_close`. */
+struct batch *lane_open(struct lane *lane, CUstream stream, uint64_t kernel, unsigned company,
+                        int64_t now);
+void lane_close(struct batch *batch);

@@ -1,0 +1,139 @@
+#include "pacing.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "capture.h"
+#include "clock.h"
+#include "contexts.h"
+#include "driver.h"
+#include "lanes.h"
+#include "slice.h"
+#include "turns.h"
+
+/* Enough to keep the card busy, and so little that a turn ends soon after it should. */
+#define LEAD_NS (2 * MILLISECOND_NS)
+#define QUEUED_NS (3 * MILLISECOND_NS)
+/* How soon the end of work is noticed, and for how much longer late work keeps the card. */
+#define WATCH_NS (200 * MICROSECOND_NS)
+#define LATE_NS (2 * WATCH_NS)
+
+atomic_bool paces_launches;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct lane *lanes;
+
+static unsigned gpu_of(CUcontext context) {
+    CUdevice device;
+    CUcontext popped;
+    unsigned gpu = NO_GPU;
+    if (CALL_CUDA(cuCtxPushCurrent_v2, context) != CUDA_SUCCESS)
+        return NO_GPU;
+    if (CALL_CUDA(cuCtxGetDevice, &device) == CUDA_SUCCESS)
+        slice_gpu_of_device(device, &gpu);
+    CALL_CUDA(cuCtxPopCurrent_v2, &popped);
+    return gpu;
+}
+
+/* Lanes are used again and never freed, since a thread may sleep with one in hand. */
+static struct lane *lane_of(CUcontext context) {
+    struct lane *unused = NULL;
+    for (struct lane *lane = lanes; lane; lane = lane->next) {
+        if (lane->context == context)
+            return lane;
+        unused = lane->context ? unused : lane;
+    }
+    if (!unused && (unused = calloc(1, sizeof *unused))) {
+        unused->next = lanes;
+        lanes = unused;
+    }
+    if (unused) {
+        unused->context = context;
+        unused->owner = owning_context(context);
+        unused->gpu = gpu_of(context);
+    }
+    return unused;
+}
+
+/* Tells the neighbours for how long the card is still needed. */
+static struct backlog settle(struct lane *lane, int64_t now) {
+    bool had_work = lane->pending_count;
+    struct backlog backlog = lane_settle(lane, now);
+    if (backlog.all_ns && lane->finish <= now)
+        turns_keep(lane->gpu, &lane->claim, now + LATE_NS, now);
+    else if (had_work)
+        turns_keep(lane->gpu, &lane->claim, turns_grace(lane->gpu, later(lane->finish, now)), now);
+    return backlog;
+}
+
+/* 0 once the launch has been let in. */
+static int64_t try_to_begin(struct lane *lane, CUstream stream, uint64_t kernel,
+                            struct batch **batch) {
+    int64_t now = now_ns();
+    struct backlog backlog = settle(lane, now);
+    int64_t early_ns = lane->finish - now - LEAD_NS;
+    if (backlog.all_ns &&
+        (early_ns > 0 || backlog.queued_ns >= QUEUED_NS || lane->pending_count == BATCHES))
+        return between(WATCH_NS, early_ns, LEAD_NS);
+    struct permission permission = turns_ask(lane->gpu, backlog.all_ns, now);
+    if (permission.wait_ns)
+        return backlog.all_ns ? earlier(permission.wait_ns, WATCH_NS) : permission.wait_ns;
+    *batch = lane_open(lane, stream, kernel, permission.company, now);
+    turns_keep(lane->gpu, &lane->claim, turns_grace(lane->gpu, later(lane->finish, now)), now);
+    return 0;
+}
+
+struct batch *pacing_begin(CUstream stream, uint64_t kernel) {
+    CUcontext context;
+    int capturing = 0;
+    if (CALL_CUDA(cuStreamIsCapturing, stream, &capturing) != CUDA_SUCCESS || capturing ||
+        CALL_CUDA(cuStreamGetCtx, stream, &context) != CUDA_SUCCESS)
+        return NULL;
+    int mode = exchange_capture_mode(CU_CAPTURE_RELAXED), error_number = errno;
+    struct batch *batch = NULL;
+    for (int64_t wait_ns = 1; wait_ns;) {
+        pthread_mutex_lock(&lock);
+        struct lane *lane = lane_of(context);
+        wait_ns = lane && has_share(lane->gpu) ? try_to_begin(lane, stream, kernel, &batch) : 0;
+        pthread_mutex_unlock(&lock);
+        if (wait_ns)
+            sleep_ns(wait_ns);
+    }
+    exchange_capture_mode(mode);
+    errno = error_number;
+    return batch;
+}
+
+void pacing_end(struct batch *batch) {
+    pthread_mutex_lock(&lock);
+    lane_close(batch);
+    pthread_mutex_unlock(&lock);
+}
+
+void pacing_settle(void) {
+    if (!paces_launches)
+        return;
+    int mode = exchange_capture_mode(CU_CAPTURE_RELAXED);
+    pthread_mutex_lock(&lock);
+    for (struct lane *lane = lanes; lane; lane = lane->next)
+        if (lane->pending_count)
+            settle(lane, now_ns());
+    pthread_mutex_unlock(&lock);
+    exchange_capture_mode(mode);
+}
+
+void pacing_forget(CUcontext context) {
+    if (!paces_launches)
+        return;
+    pacing_settle();
+    pthread_mutex_lock(&lock);
+    for (struct lane *lane = lanes; lane; lane = lane->next)
+        if (context ? lane->owner == context : lane->owner != lane->context) {
+            struct lane *next = lane->next;
+            memset(lane, 0, sizeof *lane);
+            lane->next = next;
+        }
+    pthread_mutex_unlock(&lock);
+}

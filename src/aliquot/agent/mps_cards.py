@@ -1,0 +1,114 @@
+"""Turns MPS on and off for the agent. A card is withheld from new pods while that takes."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from msgspec import structs
+
+from aliquot.agent import cdi
+from aliquot.agent.mps_folder import MpsFolder
+from aliquot.kube.objects import LivePod
+from aliquot.model.assignment import Slice
+from aliquot.model.errors import UnavailableError
+from aliquot.model.inventory import Gpu, Inventory
+from aliquot.model.mps import Daemons, Limits, Wishes, limits_of
+
+POLL_SECONDS = 1.0
+# Long enough for pods that were bound before the card was withheld to be seen.
+SETTLING_SECONDS = 2.0
+TERMINATE_SECONDS = 1.0
+CLIENT_PIPES = "/tmp/nvidia-mps"  # where CUDA looks by default
+ONE_USER = "this driver's MPS serves one Unix user at a time, so pods on a card need one runAsUser"
+
+
+class MpsCards:
+    def __init__(
+        self, folder: MpsFolder, pods: Mapping[str, LivePod], on_change: Callable[[], None]
+    ) -> None:
+        self._folder = folder
+        self._pods = pods
+        self._on_change = on_change
+        self._wishes = folder.read(Wishes).cards
+        self._seen = self._look()
+        self._changes: dict[str, tuple[Limits | None, float]] = {}  # and since when each is due
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(POLL_SECONDS)
+            if self._wishes or self._changes or self._seen[0].cards:
+                self.run_round(time.monotonic())
+
+    def run_round(self, now: float) -> None:
+        wishes = dict(self._wishes)
+        for uuid, (limits, since) in self._changes.items():
+            if now - since >= SETTLING_SECONDS and not self._pods_on(uuid):
+                wishes.pop(uuid, None)
+                wishes |= {uuid: limits} if limits else {}
+        if wishes != self._wishes:
+            self._folder.write(Wishes(cards=wishes))
+        seen = self._look()
+        if (wishes, seen) != (self._wishes, self._seen):
+            self._wishes, self._seen = wishes, seen
+            self._on_change()
+
+    def applied_to(self, inventory: Inventory) -> Inventory:
+        now = time.monotonic()
+        self._changes = {
+            gpu.uuid: (limits_of(gpu), self._changes.get(gpu.uuid, (None, now))[1])
+            for gpu in inventory.gpus
+            if limits_of(gpu) != self._wishes.get(gpu.uuid)
+        }
+        states = self._seen[0].cards.values()
+        notes = [ONE_USER] * any(s.limits and not s.serves_several_users for s in states)
+        gpus = (structs.replace(g, withheld=g.withheld or self._why_not(g)) for g in inventory.gpus)
+        return structs.replace(inventory, gpus=tuple(gpus), notes=(*inventory.notes, *notes))
+
+    def mounts_for(self, slices: list[Slice]) -> list[dict[str, Any]]:
+        """Raises UnavailableError for slices that were placed under another config."""
+        daemons = self._folder.read(Daemons)
+        for piece in slices:
+            wish = self._wishes.get(piece.uuid)
+            if (wish and wish.memory_mib) != (piece.memory_mib if piece.mps else None):
+                raise UnavailableError(
+                    "the node's MPS config changed as this pod was placed; delete the pod"
+                )
+            if daemons.limits_on(piece.uuid) != wish:
+                raise UnavailableError("the card's MPS daemon is starting or stopping")
+        if not slices[0].mps:
+            return []
+        return [
+            cdi.mount(self._folder.daemon(slices[0].uuid).pipes, CLIENT_PIPES, access="rw"),
+            cdi.mount(self._folder.shm, "/dev/shm", access="rw"),
+        ]
+
+    def end_client(self, uuid: str, pid: int) -> bool:
+        """Blocks. Says whether the process may now be signalled."""
+        try:
+            return self._folder.daemon(uuid).terminate_client(pid, TERMINATE_SECONDS)
+        except UnavailableError:
+            return False
+
+    def _look(self) -> tuple[Daemons, bool]:
+        return self._folder.read(Daemons), self._folder.has_supervisor()
+
+    def _pods_on(self, uuid: str) -> int:
+        live = (pod.assignment for pod in self._pods.values() if not pod.finished)
+        return sum(any(piece.uuid == uuid for piece in each.slices) for each in live if each)
+
+    def _why_not(self, gpu: Gpu) -> str | None:
+        daemons, has_supervisor = self._seen
+        if gpu.uuid in self._changes:
+            pods = self._pods_on(gpu.uuid)
+            return "its MPS config is changing" + f", once its {pods} pod(s) have ended" * bool(
+                pods
+            )
+        if not gpu.offer.mps and gpu.uuid not in daemons.cards:
+            return None
+        if not has_supervisor:
+            return "MPS needs `aliquot mps` to run on this node"
+        if problem := daemons.problems.get(gpu.uuid):
+            return f"MPS: {problem}"
+        is_ready = gpu.offer.mps and daemons.limits_on(gpu.uuid) == limits_of(gpu)
+        return None if is_ready else "its MPS config is changing"

@@ -1,0 +1,101 @@
+"""`aliquot mps`: keeps a daemon on each card for which the agent wishes one."""
+
+import asyncio
+import ctypes
+import logging
+import os
+from pathlib import Path
+
+from msgspec import structs
+
+from aliquot.agent.mps_folder import MpsFolder
+from aliquot.gpu.mps import EXCLUSIVE_PROCESS, compute_mode, set_compute_mode
+from aliquot.gpu.observer import Observer
+from aliquot.model.errors import AliquotError, UnavailableError
+from aliquot.model.mps import Daemons, DaemonState, Limits, Wishes
+
+log = logging.getLogger(__name__)
+
+ROUND_SECONDS = 1.0
+_NEW_MOUNT_NAMESPACE, _BIND, _RECURSIVE, _FOLLOW_HOST = 0x20000, 0x1000, 0x4000, 0x80000
+
+
+def share_memory_through(folder: Path) -> None:
+    """Makes it this process's /dev/shm, so that tenants need not get the host's."""
+    if os.path.exists("/dev/shm") and folder.samefile("/dev/shm"):
+        return
+    libc = ctypes.CDLL(None, use_errno=True)
+    if (
+        libc.unshare(_NEW_MOUNT_NAMESPACE)
+        or libc.mount(None, b"/", None, ctypes.c_ulong(_RECURSIVE | _FOLLOW_HOST), None)
+        or libc.mount(bytes(folder), b"/dev/shm", None, ctypes.c_ulong(_BIND), None)
+    ):
+        raise UnavailableError(
+            f"{folder} cannot be mounted at /dev/shm: {os.strerror(ctypes.get_errno())}; "
+            "run this as root, or mount it there"
+        )
+
+
+class Supervisor:
+    """When it stops, the daemons go on, and the next supervisor finds them."""
+
+    def __init__(self, folder: MpsFolder) -> None:
+        self._folder = folder
+        self._observer = Observer(str(folder.driver_root))
+        self._daemons = folder.read(Daemons)
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.to_thread(self.run_round)
+            await asyncio.sleep(ROUND_SECONDS)
+
+    def run_round(self) -> None:
+        wishes, problems = self._folder.read(Wishes).cards, {}
+        for uuid in wishes.keys() | self._daemons.cards.keys():
+            try:
+                self._tend(uuid, wishes.get(uuid))
+            except (AliquotError, OSError) as error:
+                problems[uuid] = str(error)
+                if problems[uuid] != self._daemons.problems.get(uuid):
+                    log.warning("%s: %s", uuid, error)
+        self._record(structs.replace(self._daemons, problems=problems))
+
+    def _tend(self, uuid: str, wish: Limits | None) -> None:
+        daemon, serving = self._folder.daemon(uuid), self._daemons.limits_on(uuid)
+        answers = serving is not None and daemon.thread_percent() is not None
+        if answers and serving == wish:
+            return
+        self._refuse_if_in_use(uuid, answers)
+        root, state = self._folder.driver_root, self._daemons.cards.get(uuid)
+        earlier_mode = state.earlier_compute_mode if state else compute_mode(uuid, root)
+        state = DaemonState(earlier_compute_mode=earlier_mode)
+        self._set(uuid, state)  # First, so that a crash cannot lose the mode.
+        daemon.stop()
+        if wish is None:
+            set_compute_mode(uuid, earlier_mode, root)
+            self._set(uuid, None)
+            log.info("%s: MPS is off, and the compute mode is as it was", uuid)
+            return
+        set_compute_mode(uuid, EXCLUSIVE_PROCESS, root)
+        several = daemon.start(wish.memory_mib, wish.thread_percent)
+        self._set(uuid, structs.replace(state, limits=wish, serves_several_users=several))
+        log.info("%s: MPS serves %d MiB to each client", uuid, wish.memory_mib)
+
+    def _refuse_if_in_use(self, uuid: str, daemon_answers: bool) -> None:
+        """A daemon's own server is on the card too. The clients of a dead one have no work left."""
+        reading = self._observer.read(uuid)
+        if reading.problem:
+            raise UnavailableError(f"it is not known whether the card is in use: {reading.problem}")
+        is_ours = uuid in self._daemons.cards
+        users = reading.mps_clients if is_ours else reading.processes.keys()
+        if users and (daemon_answers or not is_ours):
+            raise UnavailableError(f"the change waits for process {min(users)} to leave the card")
+
+    def _set(self, uuid: str, state: DaemonState | None) -> None:
+        cards = {key: each for key, each in self._daemons.cards.items() if key != uuid}
+        self._record(structs.replace(self._daemons, cards=cards | ({uuid: state} if state else {})))
+
+    def _record(self, daemons: Daemons) -> None:
+        if daemons != self._daemons:
+            self._folder.write(daemons)
+            self._daemons = daemons

@@ -1,0 +1,1 @@
+"""Commands that measure or check a machine or a cluster."""

@@ -1,0 +1,117 @@
+"""Runs `busy.c` as tenants with compute shares, on the simulator or on a real card."""
+
+import subprocess
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+from aliquot.local.boards import join_board
+from aliquot.local.preload import prepare_slice
+from aliquot.model.grant import MAY_BURST, GrantedGpu
+from native import build
+
+KERNELS = build.NATIVE.parent / "src/aliquot/checks/bench/kernels.ptx"
+SECOND, MS, US = 10**9, 10**6, 10**3
+# Kernels between two synchronisations, so that the gaps between those do not count.
+BATCH_NS = 10 * MS
+
+
+def compile_busy(output, compiler):
+    build.compile_c(compiler, output, [str(Path(__file__).with_name("busy.c"))])
+    return output
+
+
+class Tenant(NamedTuple):
+    share: int | None  # None has no limiter
+    kernel_ns: int = MS
+    processes: int = 1
+    burst: bool = False
+    begins: float = 0.0
+    options: dict = {}
+
+
+class Work(NamedTuple):
+    """What one tenant completed."""
+
+    batches: list  # when each ended, in seconds from the start; its GPU time; how long it took
+
+    def percent(self, begin, end):
+        """A batch that straddles either end counts in part."""
+        done = 0
+        for ended, gpu_seconds, took in self.batches:
+            done += gpu_seconds * max(0, min(ended, end) - max(ended - took, begin)) / took
+        return 100 * done / (end - begin)
+
+
+class Card:
+    """`churn` does a fixed amount of work. `spin` would go on counting while it is switched out."""
+
+    def __init__(self, folder, program, uuid, environment, round_ns=4):
+        self.folder, self.uuid, self.round_ns = folder, uuid, round_ns
+        self._program, self._environment = program, environment
+        self.postings = []
+
+    def environment(self, tenant):
+        if tenant.share is None:
+            return self._environment
+        folder = tempfile.mkdtemp(dir=self.folder)
+        granted = GrantedGpu(self.uuid, 8192, tenant.share, flags=MAY_BURST * tenant.burst)
+        self.postings.append(join_board(folder, 0, self.uuid, self._environment))
+        return prepare_slice(folder, (granted,), self._environment)
+
+    def run(self, tenants, seconds, meanwhile=lambda processes: None):
+        """`meanwhile` gets each tenant's processes once they have begun."""
+        groups = [self._start(tenant) for tenant in tenants]
+        everyone = [process for group in groups for process in group]
+        try:
+            for process in everyone:
+                assert process.stdout.readline() == "ready\n", process.stderr.read()
+            start = time.monotonic_ns() + 50 * MS
+            for tenant, group in zip(tenants, groups, strict=True):
+                for process in group:
+                    process.stdin.write(
+                        f"{start + int(tenant.begins * SECOND)} {start + int(seconds * SECOND)}\n"
+                    )
+                    process.stdin.flush()
+            with ThreadPoolExecutor(len(everyone)) as readers:
+                outputs = [
+                    [readers.submit(self._output, p, seconds) for p in group] for group in groups
+                ]
+                meanwhile(groups)
+            return [
+                self._work(t, [o.result() for o in out], start)
+                for t, out in zip(tenants, outputs, strict=True)
+            ]
+        finally:
+            for process in everyone:
+                process.kill()
+                process.wait()
+            while self.postings:
+                self.postings.pop().take_down()
+
+    def _start(self, tenant):
+        options = {"depth": max(1, BATCH_NS // tenant.kernel_ns)} | tenant.options
+        command = [self._program, KERNELS, "churn", str(round(tenant.kernel_ns / self.round_ns))]
+        command += (f"{name}={value}" for name, value in options.items())
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        environment = self.environment(tenant)
+        return [
+            subprocess.Popen(command, env=environment, text=True, **pipes)
+            for _ in range(tenant.processes)
+        ]
+
+    def _output(self, process, seconds):
+        output, errors = process.communicate(timeout=seconds + 60)
+        assert process.returncode in (0, -9), errors
+        return output.splitlines()[: -1 if process.returncode else None]
+
+    def _work(self, tenant, outputs, start):
+        rows = (map(int, line.split()) for output in outputs for line in output)
+        return Work(
+            [
+                ((at - start) / SECOND, n * tenant.kernel_ns / SECOND, took / SECOND)
+                for at, n, took in rows
+            ]
+        )
