@@ -112,8 +112,18 @@ class Client:
         headers = {"Content-Type": "application/merge-patch+json"}
         await self._call("PATCH", path, content=msgspec.json.encode(patch), headers=headers)
 
-    async def create(self, resource: str, namespace: str, body: Object) -> None:
-        await self._call("POST", Selection(resource, namespace=namespace).path, json=body)
+    async def create(self, resource: str, namespace: str, body: Object) -> Object:
+        return await self._call("POST", Selection(resource, namespace=namespace).path, json=body)
+
+    async def delete(self, path: str) -> None:
+        await self._call("DELETE", path)
+
+    async def log(self, pod_path: str) -> str:
+        with self._explaining_failures():
+            response = await self._http.get(f"{pod_path}/log")
+            if not response.is_success:
+                raise self._refusal(response)
+            return response.content.decode(errors="replace")
 
     async def bind(self, pod: Object, node: str) -> None:
         """`pod` is the Binding's metadata. Its annotations land together with the node's name."""

@@ -1,0 +1,36 @@
+"""What a pod must ask for, to have one of a node's cards to itself."""
+
+from typing import Any
+
+from aliquot.model import keys
+from aliquot.model.errors import UnavailableError
+from aliquot.model.names import SEAT
+
+_SHARED = keys.NVIDIA_GPU + keys.SHARED_SUFFIX
+
+
+def whole_card_limits(node: dict[str, Any]) -> dict[str, int]:
+    name, labels = node["metadata"]["name"], node["metadata"].get("labels", {})
+    allocatable = node.get("status", {}).get("allocatable", {})
+
+    def offered(resource: str) -> int:
+        amount = allocatable.get(resource, "0")
+        return int(amount.replace("k", "000"))
+
+    def refusal(problem: str) -> UnavailableError:
+        return UnavailableError(f"node {name} cannot give a whole card: {problem}")
+
+    if offered(SEAT):
+        return {keys.GPUS: 1}
+    if not (offered(keys.NVIDIA_GPU) or offered(_SHARED)):
+        raise refusal(f"it offers no {keys.NVIDIA_GPU}; name a node with a GPU outside MIG mode")
+    if "-MIG-" in labels.get("nvidia.com/gpu.product", ""):
+        raise refusal("its GPUs are MIG instances; name another node")
+    if labels.get("nvidia.com/gpu.sharing-strategy") == "mps":
+        raise refusal("an MPS daemon holds its cards; give it a config without sharing first")
+    is_sliced = labels.get("nvidia.com/gpu.replicas", "1") not in ("0", "1")
+    if offered(keys.NVIDIA_GPU) and (offered(_SHARED) or not is_sliced):
+        return {keys.NVIDIA_GPU: 1}
+    # NVIDIA's plugin spreads replicas over the cards, so only all of them make a whole one.
+    resource = _SHARED if offered(_SHARED) else keys.NVIDIA_GPU
+    return {resource: offered(resource)}

@@ -1,0 +1,70 @@
+"""Launches kernels with nothing but the driver, so that it works in any image."""
+
+import ctypes
+from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
+
+from aliquot.model.errors import UnavailableError
+
+LIBRARY = "libcuda.so.1"
+BLOCK_THREADS = 256
+
+_OUT_OF_MEMORY = 2
+_DEVICE_UNAVAILABLE = 46
+_MULTIPROCESSOR_COUNT = 16
+_NON_BLOCKING = 1
+
+
+class Launcher:
+    """One stream on the first visible card. Each kernel takes a 64-bit amount and an address."""
+
+    def __init__(self, ptx: bytes) -> None:
+        try:
+            self._driver = ctypes.CDLL(LIBRARY)
+        except OSError as error:
+            raise UnavailableError(f"{LIBRARY} cannot be loaded; install the driver") from error
+        device, count, context = c_int(), c_int(), c_void_p()
+        self._module, self._stream = c_void_p(), c_void_p()
+        self._kernels: dict[str, c_void_p] = {}
+        self._call("cuInit", 0)
+        self._call("cuDeviceGet", byref(device), 0)
+        self._call("cuDeviceGetAttribute", byref(count), _MULTIPROCESSOR_COUNT, device)
+        self._call("cuDevicePrimaryCtxRetain", byref(context), device)
+        self._call("cuCtxSetCurrent", context)
+        self._call("cuModuleLoadData", byref(self._module), ptx)
+        self._call("cuStreamCreate", byref(self._stream), _NON_BLOCKING)
+        self.multiprocessors = count.value
+
+    def allocate(self, size: int) -> int | None:
+        """Its address, or None if it is refused. The memory is kept until the process ends."""
+        address = c_uint64()
+        status = self._driver.cuMemAlloc_v2(byref(address), c_size_t(size))
+        if status == _OUT_OF_MEMORY:
+            return None
+        self._check("cuMemAlloc", status)
+        return address.value
+
+    def run(self, kernel: str, amount: int, address: int, blocks: int, launches: int) -> None:
+        """Returns when they are all complete."""
+        if kernel not in self._kernels:
+            found = self._kernels[kernel] = c_void_p()
+            self._call("cuModuleGetFunction", byref(found), self._module, kernel.encode())
+        values = c_uint64(amount), c_uint64(address)
+        arguments = (c_void_p * len(values))(*map(ctypes.addressof, values))
+        shape = blocks, 1, 1, BLOCK_THREADS, 1, 1, 0
+        for _ in range(launches):
+            self._call(
+                "cuLaunchKernel", self._kernels[kernel], *shape, self._stream, arguments, None
+            )
+        self._call("cuStreamSynchronize", self._stream)
+
+    def _call(self, function: str, *arguments: object) -> None:
+        self._check(function, getattr(self._driver, function)(*arguments))
+
+    def _check(self, function: str, status: int) -> None:
+        if status:
+            name = c_char_p()
+            self._driver.cuGetErrorName(status, byref(name))
+            problem = f"{function} failed with {name.value.decode() if name.value else status}"
+            if status == _DEVICE_UNAVAILABLE:
+                problem += "; if the compute mode is exclusive, run: nvidia-smi -c DEFAULT"
+            raise UnavailableError(problem)

@@ -1,0 +1,1 @@
+"""The report of `aliquot bench`, for a terminal and for a browser."""
