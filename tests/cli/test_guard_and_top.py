@@ -9,7 +9,8 @@ import sys
 
 import pytest
 
-from tests.support.commands import ALIQUOT, ROOT, aliquot, assert_one_message
+from aliquot.enforce.slice_folder import GRANT_FILE
+from tests.support.commands import ALIQUOT, ROOT, aliquot, assert_one_message, eventually
 
 CARD = ("sim", "--gpu=A30:24258")
 CUDA = """
@@ -120,17 +121,18 @@ address = cu.cuMemAlloc(1000 << 20)[1]
 peak = os.path.join(os.path.dirname(os.environ["LD_PRELOAD"]), "peak")
 while not os.path.exists(peak) or int(open(peak).read()) < 1308: time.sleep(0.05)
 cu.cuMemFree(address)
+os.utime(peak.replace("/peak", "/{GRANT_FILE}"), (time.time() - 3600,) * 2)
 for flags in ([], ["-ojson"]): subprocess.run([{ALIQUOT!r}, "top", *flags], env=outer)
 """
     inner = in_slice(*python(top), mib=8192)
     outsider = f"take(3000); cu.cuMemAllocManaged(500 << 20, 1); subprocess.run({inner})"
     text, _, rest = aliquot(*CARD, "--", *python(outsider)).stdout.partition("{")
     assert "A30 (simulated), 4116 MiB used and 8192 booked of 24258" in text
-    assert "[Aaaaaaaaaaaaaaaaaaaa#########..." in text and "1792Mi would do" in text
+    assert "[Aaaaaaaaaaaaaaaaaaaa#########..." in text and "2304Mi would do" in text
     (gpu,) = json.loads("{" + rest)["nodes"][0]["gpus"]
     assert (gpu["unmanagedMiB"], gpu["unattributedMiB"]) == (3308, 500)
     assert [(t["usedMiB"], t["peakMiB"], t["enoughMiB"]) for t in gpu["tenants"]] == [
-        *((308, 1308, 1792), (3308, 3308, None))
+        *((308, 1308, 2304), (3308, 3308, None))
     ]
 
 
@@ -159,3 +161,46 @@ def test_faults_at_the_start():
     assert_one_message(aliquot(*CARD, "--fault=lost:1", "--", "true"), "there is no GPU 1")
     assert_one_message(aliquot(*CARD, "--fault=melted", "--", "true"), "is no fault", "xid-N")
     assert_one_message(aliquot("sim", "--fault=lost"), "no simulated machine", "--into")
+    assert_one_message(aliquot(*CARD, "--fault=unsupported:nvmlTypo", "--", "true"), "nvmlTypo")
+
+
+@pytest.mark.parametrize(
+    ("fault", "said"), [("lost", "GPU 0 cannot be read"), ("nvml-fails", "does not answer")]
+)
+def test_run_blames_a_faulty_driver_and_not_its_user(fault, said):
+    result = aliquot(*CARD, f"--fault={fault}", "--", *in_slice("true"))
+    assert_one_message(result, said, "nvidia-smi")
+    assert "--gpu" not in result.stderr and "install" not in result.stderr
+
+
+def test_run_and_top_say_that_they_wait_for_nvml_and_go_on_when_it_answers():
+    script = f"""
+import subprocess
+commands = {in_slice("true")}, {(ALIQUOT, "top", "--local")}
+waiting = [subprocess.Popen(command, stderr=subprocess.PIPE) for command in commands]
+assert all(b"NVML does not answer; waiting" in each.stderr.readline() for each in waiting)
+subprocess.run({(ALIQUOT, "sim", "--fault=recover")})
+assert [each.wait() for each in waiting] == [0, 0]
+"""
+    result = aliquot(*CARD, "--fault=nvml-hangs", "--", sys.executable, "-c", script)
+    assert (result.returncode, result.stderr) == (0, "") and "A30" in result.stdout
+
+
+def test_run_reports_the_use_of_another_card():
+    stray = "env", "-u", "CUDA_VISIBLE_DEVICES", *unlimited("sys.stdin.read()")
+    command = [ALIQUOT, *CARD, "--gpu=T4", "--", "timeout", "60"]
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([*command, *in_slice(*stray, flags=["--gpu=1"])], **pipes) as process:
+        assert "308 MiB of GPU 0 without having asked" in process.stderr.readline()
+        process.communicate()
+
+
+def test_the_end_of_a_descendant_that_outlived_the_command_is_still_told(tmp_path):
+    go, log = tmp_path / "go", tmp_path / "log"
+    orphan = unlimited(
+        f"while not os.path.exists({str(go)!r}): time.sleep(0.05)\ntake(5000); time.sleep(60)"
+    )
+    inner = in_slice("sh", "-c", '"$@" >/dev/null 2>&1 &', "sh", *orphan)
+    aliquot(*CARD, "--", "sh", "-c", f'"$@" 2>{log}', "sh", *inner)
+    go.touch()
+    eventually(lambda: "so aliquot ended its GPU process" in log.read_text())

@@ -9,7 +9,7 @@ from tests.support import downloads
 from tests.support.builders import OPT_OUT, container, namespace, pod
 from tests.support.commands import MONITORING, eventually
 from tests.support.probe import MIB, OUT_OF_MEMORY
-from tests.support.ways import launch, load_spin
+from tests.support.ways import load_spin
 
 GPUS = {"old": ["NVIDIA A30:24258"], "new": ["--driver=615", *["NVIDIA T4:16000"] * 4]}
 
@@ -25,6 +25,12 @@ def layers(cluster, name):
 
 def cards(cluster, node):
     return cluster.inspect(node)["nodes"][0]["gpus"]
+
+
+def keep_busy(probe, seconds):
+    duration = probe.must("posix_memalign", "&", 8, 8)
+    probe.call("memcpy", duration, [seconds * 10**9], 8)
+    probe.must("cuLaunchKernel", load_spin(probe, "/kernel.ptx"), *[1] * 6, 0, 0, [duration], 0)
 
 
 def test_a_pod_that_bypasses_the_limiter_is_ended_and_its_neighbours_keep_their_memory(cluster):
@@ -46,6 +52,16 @@ def test_a_pod_that_bypasses_the_limiter_is_ended_and_its_neighbours_keep_their_
     assert "ended: default/greedy (main)" in cluster.kubectl("aliquot", "top").stdout
     eventually(lambda: layers(cluster, "calm") == ["limiter", "guard"])
     assert calm.finish() == server.finish() == ""
+
+
+def test_a_container_that_is_over_from_its_start_is_named_with_its_own_limit(cluster):
+    calls = f"cuInit 0\\ncuCtxCreate_v2 & 0 0\\ncuMemAlloc_v2 & {5000 * MIB}\\n"
+    unlimited = "/old/no-preload --library-path /old:/usr/lib64 /bin/probe"
+    hog = {"command": ["sh", "-c", f"(printf '{calls}'; sleep 5) | {unlimited}"]}
+    members = container("small", hog, memory="1Gi"), container("large", memory="2Gi")
+    cluster.apply(pod("early", *members, spec=on("old", restartPolicy="Never")))
+    told = r"Container small used \d+ MiB of GPU 0, over its limit of 1024"
+    eventually(lambda: re.search(told, cluster.events("early")))
 
 
 def test_a_newer_driver_holds_the_cgroup_itself(cluster):
@@ -102,6 +118,12 @@ def test_a_faulty_card_is_withdrawn_its_pods_are_told_and_it_returns(cluster):
     cluster.apply([pod("pair", gpus=2, spec=on("new")), pod("third", gpus=1, spec=on("new"))])
     eventually(lambda: cluster.get("pod/pair")["status"]["phase"] == "Running")
     assert "nodeName" not in cluster.get("pod/third")["spec"]
+    cluster.agents["new"].stop(signal.SIGTERM)
+    cluster.kubectl("delete", "events", "--field-selector=reason=GpuUnhealthy")
+    cluster.agents["new"].start()
+    eventually(lambda: "GPU 0 of node new is unhealthy: it is lost" in cluster.events("tenant"))
+    assert re.search(r'(?m)^aliquot_gpu_healthy{.*gpu="0".*} 0', cluster.metrics("new"))
+    eventually(lambda: withheld()[0] == "it is lost" and "guard" not in layers(cluster, "tenant"))
     cluster.inject("new", "recover")
     eventually(lambda: withheld() == [None] * 4)
     cluster.wait_running(3)
@@ -131,11 +153,10 @@ def test_prometheus_takes_the_metrics_and_answers_every_query_of_the_dashboard(c
     cluster.wait_running(2)
     busy, idle = (cluster.probe(name).start() for name in ("busy", "idle"))
     assert [idle.allocate(4096 * MIB) for _ in range(3)] == [OUT_OF_MEMORY] * 3
-    function = load_spin(busy, "/kernel.ptx")
+    keep_busy(busy, seconds=600)
     query = cluster.start_prometheus()
 
     def value(name, pod):
-        launch(busy, function)
         return query(
             f'aliquot_container_{name}{{pod="{pod}",container="main",gpu="0",UUID=~"GPU-.*"}}'
         )

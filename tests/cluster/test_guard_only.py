@@ -5,9 +5,9 @@ import signal
 
 from tests.support.builders import pod
 from tests.support.commands import eventually
-from tests.support.probe import MIB
+from tests.support.probe import MIB, OUT_OF_MEMORY
 
-GPUS = {"n1": ["Tesla T4:16000", "NVIDIA A100:40960", "--mig=3g.20gb"]}
+GPUS = {"n1": ["--driver=615", "Tesla T4:16000", "NVIDIA A100:40960", "--mig=3g.20gb"]}
 GUARD_ONLY = True
 MIG = "nvidia.com/mig-3g.20gb"
 
@@ -32,11 +32,23 @@ def test_replicas_are_observed_at_first_and_then_held_to_their_share(installed):
         lambda: top_lists_them() == ["default/one6306 of 4000 MiB", "default/part6308 of 4992 MiB"]
     )
     eventually(lambda: "would have ended its GPU process" in cluster.why("one"))
+    assert "left it alone" not in cluster.why("one")
     assert [probe.allocate(2 * MIB) for probe in probes.values()] == [0] * 3
 
-    assert cluster.agents["n1"].stop(signal.SIGTERM) == 0
-    (cluster.plane.folder / "config.yaml").write_text("guard: enforce\n")
-    cluster.agents["n1"].start()
+    def restart(guard):
+        assert cluster.agents["n1"].stop(signal.SIGTERM) == 0
+        (cluster.plane.folder / "config.yaml").write_text(f"guard: {guard}\n")
+        cluster.agents["n1"].start()
+
+    restart("enforce")
     assert [probes[name].process.wait(timeout=30) for name in ("one", "part")] == [137, 137]
     eventually(lambda: "ask for more replicas" in cluster.events("part"))
-    assert probes["two"].allocate(1000 * MIB) == 0 and probes["two"].finish() == ""
+    assert probes["two"].allocate(1000 * MIB) == 0
+    assert probes["two"].allocate(1000 * MIB) == OUT_OF_MEMORY
+
+    restart("observe")
+    eventually(lambda: probes["two"].allocate(1000 * MIB) == 0)
+    cluster.inject("n1", "xid-48")
+    eventually(lambda: "is up to the node's device plugin" in cluster.events("two"))
+    assert "unhealthy: " in cluster.kubectl("aliquot", "top").stdout
+    assert probes["two"].finish() == ""

@@ -1,13 +1,20 @@
 """From a process to its container, its limit, and its card's health."""
 
+import asyncio
+import threading
+
 import pytest
 
+from aliquot.agent import hardware
+from aliquot.agent.cdi import BaseSpec
 from aliquot.agent.checkpoint import Given, OtherPlugins
 from aliquot.agent.replicas import Replicas
 from aliquot.agent.roster import NodeRoster, Owner, assigned_seats
-from aliquot.gpu.cgroups import Membership, parse_membership
+from aliquot.gpu.cgroups import Membership, container_by_mounts, parse_membership
+from aliquot.gpu.nvml import Card, Driver
 from aliquot.kube.objects import LivePod
 from aliquot.model.assignment import Assignment, Slice
+from aliquot.model.errors import UnavailableError
 from aliquot.model.health import QUIET_SECONDS, SETTLING_SECONDS, Signs, trouble_after
 from tests.support.builders import inventory, uuid
 
@@ -50,23 +57,51 @@ def piece(name, mib, **settings):
     return Slice(container=name, uuid=uuid(0), memory_mib=mib, **settings)
 
 
-def seen(pod, membership):
-    roster = NodeRoster({UID: pod}, assigned_seats(pod))
-    tenants = roster.tenants(uuid(0), {Owner(Membership(*membership)): {7: 100}})
+def seen(pod, membership, own_namespace="", **claims):
+    roster = NodeRoster({UID: pod}, assigned_seats(pod), own_namespace)
+    tenants = roster.tenants(uuid(0), {Owner(Membership(*membership), **claims): {7: 100}})
     return [(t.who.container, t.mode, t.limit_mib, t.used_mib) for t in tenants]
 
 
-def test_a_container_is_found_by_its_id_and_before_that_is_given_the_benefit():
-    slices = piece("first", 9000, role="init"), piece("a", 1000), piece("b", 2000)
-    named = live(*slices, running=[("a", ID), ("logs", OTHER)])
+SLICES = piece("first", 9000, role="init"), piece("a", 1000), piece("b", 2000)
+
+
+def test_a_container_is_found_by_its_id():
+    named = live(*SLICES, running=[("a", ID), ("logs", OTHER)])
     idle = ("b", "enforced", 2000, 0)
-    assert seen(named, (UID, ID)) == [("a", "enforced", 1000, 100), idle]
+    assert seen(named, (UID, ID), container_by_mounts="b") == [("a", "enforced", 1000, 100), idle]
     assert seen(named, (UID, OTHER))[0] == ("logs", "unbooked", 0, 100)
-    assert seen(live(*slices), (UID, ID))[0] == ("first", "enforced", 9000, 100)
     assert seen(named, ("", "ef" * 32))[0] == ("", "unmanaged", 0, 100)
-    assert seen(live(*slices, running=[("first", ID)]), (UID, ID)) == [
+    assert seen(live(*SLICES, running=[("first", ID)]), (UID, ID)) == [
         ("first", "enforced", 9000, 100)
     ]
+
+
+@pytest.mark.parametrize("running", [[], [("b", OTHER)], [("first", OTHER)]])
+def test_an_id_that_is_not_reported_yet_gets_its_own_limit_or_no_name_and_the_largest(running):
+    pod = live(*SLICES, running=running)
+    assert seen(pod, (UID, ID), container_by_mounts="a")[0] == ("a", "enforced", 1000, 100)
+    assert seen(pod, (UID, ID))[0] == ("", "enforced", 9000, 100)
+    mixed = live(*SLICES, piece("c", 500, enforced=False), running=running)
+    assert seen(mixed, (UID, ID))[0] == ("", "unenforced", 9000, 100)
+
+
+def test_mounts_name_a_container_only_if_they_agree_and_never_split_one():
+    def mounted(*sources):
+        lines = (f"91 80 8:1 {source} /dev/termination-log rw - ext4" for source in sources)
+        return container_by_mounts("\n".join(lines), UID)
+
+    own, sibling = (f"/var/lib/kubelet/pods/{UID}/containers/{name}/1f2e3d4c" for name in "ab")
+    assert mounted("/", own) == "a"
+    assert mounted(own, sibling) == mounted(own.replace("0a1b", "9999")) == mounted() == ""
+    assert len({Owner(Membership(UID, ID), "", "a", True), Owner(Membership(UID, ID))}) == 1
+
+
+def test_the_mps_server_is_unmanaged_only_in_our_own_namespace():
+    pod = live(running=[("mps", ID)])
+    assert seen(pod, (UID, ID), "team", is_mps_server=True) == [("", "unmanaged", 0, 100)]
+    assert seen(pod, (UID, ID), "aliquot", is_mps_server=True)[0][1] == "unbooked"
+    assert seen(pod, (UID, ID), "team")[0][1] == "unbooked"
 
 
 def test_replicas_keep_their_share_through_a_change_of_config_and_a_restart(tmp_path):
@@ -103,3 +138,41 @@ def test_when_a_card_returns(fault, afterwards, seconds):
     assert trouble_after(trouble, afterwards, seconds - 1) == trouble
     assert trouble_after(trouble, afterwards, seconds) is None
     assert trouble_after(trouble, Signs(needs_reset=True), 10_000).reason == trouble.reason
+
+
+def test_an_agent_that_starts_while_cards_are_lost_remembers_them(tmp_path, monkeypatch):
+    cards = [Card(n, uuid(n), "A30", 24576, 318, False, compute_capability=(8, 0)) for n in (0, 1)]
+
+    def start(*lost):
+        def toolkit():
+            if lost:
+                raise UnavailableError("nvidia-ctk failed")
+            return BaseSpec("0.5.0", [])
+
+        answering = [card for card in cards if card.number not in lost]
+        driver = Driver("580", False, answering, dict.fromkeys(lost, "lost"))
+        monkeypatch.setattr(hardware, "read_driver", lambda root: driver)
+        node = hardware.Hardware(tmp_path, toolkit, tmp_path)
+        asyncio.run(node.wait_for_driver())
+        assert node.unreadable == set(lost)
+        return node.inventory
+
+    (tmp_path / "cards.json").write_text("damaged")
+    assert start() == start(0) == start(0, 1)
+
+
+def test_an_agent_says_that_it_waits_for_nvml(tmp_path, monkeypatch, caplog):
+    answers = threading.Event()
+
+    async def start():
+        waiting = asyncio.create_task(hardware.Hardware(tmp_path, None).wait_for_driver())
+        while not caplog.records:
+            await asyncio.sleep(0)
+        answers.set()
+        await waiting
+
+    driver = Driver("580", False, [], {})
+    monkeypatch.setattr(hardware, "read_driver", lambda root: answers.wait() and driver)
+    monkeypatch.setattr(hardware, "HUNG_SECONDS", 0)
+    asyncio.run(start())
+    assert "NVML does not answer; waiting" in caplog.text

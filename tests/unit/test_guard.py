@@ -7,10 +7,12 @@ from dataclasses import dataclass
 
 import pytest
 
-from aliquot.enforce.guard import HIDDEN_SECONDS, Guard, Rules
+from aliquot.enforce.census import ADVICE_AFTER_SECONDS, Census
+from aliquot.enforce.guard import HIDDEN_SECONDS, CardState, Finding, Guard, Rules
 from aliquot.enforce.processes import Process
-from aliquot.enforce.verdicts import Tenant, Who, unsold_mib
+from aliquot.enforce.verdicts import Tenant, Who, judge, unsold_mib
 from aliquot.gpu.observer import Reading
+from aliquot.model.inventory import Gpu
 
 TOLERANCE = 256
 ENFORCING, OBSERVING = Rules(True, TOLERANCE), Rules(False, TOLERANCE)
@@ -270,3 +272,67 @@ def test_in_1000_random_histories_no_innocent_container_is_ended_and_no_guilty_o
             left = world.use_of(name) - sum(t.mib for t in world.killed if t.owner == name)
             assert mode != "enforced" or left <= limit + TOLERANCE, seed
     assert kills > 1000
+
+
+def test_a_blind_spell_does_not_repeat_a_finding():
+    world = World(a=("enforced", 1000))
+    world.start("a", 5000)
+    for problem in ("", "NVML fails", ""):
+        world.problem = problem
+        world.look(OBSERVING)
+    tasks, world.tasks, world.managed = world.tasks, {}, 5000  # hidden, too briefly to be blind
+    world.look(OBSERVING)
+    world.tasks, world.managed = tasks, 0
+    world.look(OBSERVING)
+    assert world.kinds() == ["near-limit", "would-end"]
+
+
+SEAT = Tenant(Who("uid", container="main"), "enforced", 8000)
+UNNAMED = Tenant(Who("uid"), "enforced", 8000, {1: 5000}, is_provisional=True)
+
+
+def test_a_container_without_a_name_is_not_owed_its_booking_twice():
+    neighbour = Tenant(Who("other"), "unenforced", 1000, {2: 2000})
+    assert judge([SEAT, UNNAMED, neighbour], 3000, TOLERANCE) == []
+    assert judge([SEAT, UNNAMED, neighbour], 2999, TOLERANCE) == [(neighbour, (2,))]
+
+
+def report_of(census, now=0, blind=""):
+    return census.card_report(
+        Gpu(uuid="gpu", index=0, model="A30", memory_mib=16000, blind=blind), now
+    )
+
+
+def census_of(reading, *tenants):
+    census = Census()
+    census.see("gpu", CardState(reading, list(tenants), reading.problem), 0)
+    return census
+
+
+def test_an_ending_without_a_name_is_counted_and_blames_nobody():
+    census = census_of(Reading(5000, 11000), SEAT, UNNAMED)
+    assert report_of(census)["bookedMiB"] == 8000
+    census.note(Finding("ended", "gpu", UNNAMED, (1,)), 0)
+    census.see("gpu", CardState(Reading(0, 16000), [SEAT]), 1)
+    assert [
+        (t["container"], t["peakMiB"], t["findings"]) for t in report_of(census)["tenants"]
+    ] == [
+        ("", 5000, {"ended": 1}),
+        ("main", 0, {}),
+    ]
+
+
+def test_what_nvml_does_not_give_is_not_reported_as_zero():
+    failing = report_of(census_of(Reading(problem="NVML fails")))
+    hanging = report_of(census_of(Reading(500, 15500)), blind="NVML does not answer")
+    for report in (failing, hanging, report_of(Census())):
+        assert report["usedMiB"] is report["unmanagedMiB"] is report["unattributedMiB"] is None
+
+
+@pytest.mark.parametrize(
+    ("seconds", "unattributed", "enough"),
+    [(4, 0, None), (ADVICE_AFTER_SECONDS, 0, 1280), (ADVICE_AFTER_SECONDS, 5000, None)],
+)
+def test_a_smaller_size_is_advised_only_on_good_grounds(seconds, unattributed, enough):
+    census = census_of(Reading(1000 + unattributed, 9000), SEAT._replace(processes={1: 1000}))
+    assert report_of(census, seconds)["tenants"][0]["enoughMiB"] == enough

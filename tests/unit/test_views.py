@@ -1,4 +1,5 @@
 import pytest
+from msgspec import structs
 
 from aliquot.kube.objects import LiveNode, LivePod
 from aliquot.model.assignment import Assignment, Slice
@@ -61,7 +62,24 @@ def test_a_namespace_narrows_the_pods_but_not_the_totals():
 def test_a_cluster_without_gpus():
     report = bookings_report([], [], None, None)
     assert cgpu_text(report, details=False)[-1] == "0/0 (0%)"
-    assert "aliquot agent" in inspect_text(report, details=False)[0]
+    missing, guard_only = inspect_text(report, details=False)
+    assert "aliquot agent" in missing and "aliquot top" in guard_only
+
+
+def test_a_node_whose_cards_were_never_readable_says_so():
+    node = LiveNode("one", "", inventory(notes=("GPU 0 cannot be read",)))
+    report = bookings_report([node], [], None, None)
+    assert inspect_text(report, details=False) == ["one: GPU 0 cannot be read"]
+
+
+@pytest.mark.parametrize(
+    ("trouble", "layers"), [("it is lost (Xid 79)", []), ("it had a fatal error", ["guard"])]
+)
+def test_the_guard_holds_nothing_on_a_lost_card(trouble, layers):
+    healthy = inventory(24258, guard="enforce")
+    faulty = structs.replace(healthy, gpus=(structs.replace(healthy.gpus[0], withheld=trouble),))
+    (node,) = bookings_report([LiveNode("one", "", faulty)], PODS[:1], None, None)["nodes"]
+    assert node["gpus"][0]["pods"][0]["slices"][0]["layers"] == layers
 
 
 def test_a_bar_keeps_its_width_and_shows_even_a_small_part():

@@ -17,9 +17,13 @@ class DriverLimits:
         self._observer = observer
         self._root = unified_root()
         self._tried: dict[str, bool] = {}  # by container id
+        self._sets_them = True
 
-    def apply(self, roster: NodeRoster) -> None:
-        """A container's cgroup appears only when it starts, and its limits go with that."""
+    def apply(self, roster: NodeRoster, sets_them: bool) -> None:
+        """A container's cgroup appears only when it starts, and its limits go with that. They
+        outlast the agent, so one that sets none lifts those of its predecessor."""
+        if sets_them != self._sets_them:
+            self._sets_them, self._tried = sets_them, {}
         self._tried = {key: held for key, held in self._tried.items() if key in roster.containers}
         wanted = {
             container_id: limits
@@ -32,17 +36,19 @@ class DriverLimits:
         folders = unified_folders(possible, self._root) if possible and self._root else {}
         for container_id, limits in wanted.items():
             folder = folders.get(container_id)
-            self._tried[container_id] = folder is not None and self._set(folder, limits)
+            self._tried[container_id] = folder is not None and self._settle(folder, limits)
         self.held = frozenset(roster.containers[key] for key, held in self._tried.items() if held)
 
-    def _set(self, folder: str, limits: dict[str, int]) -> bool:
+    def _settle(self, folder: str, limits: dict[str, int]) -> bool:
+        """Whether the driver now holds the container."""
+        change = self._observer.set_limit if self._sets_them else self._observer.lift_limit
         try:
             for uuid, mib in limits.items():
-                self._observer.set_limit(uuid, folder, mib)
+                change(uuid, folder, mib)
         except UnavailableError as error:
             log.warning("%s", error)
             return False
-        return True
+        return self._sets_them
 
 
 def _limits_of(who: Who, roster: NodeRoster) -> dict[str, int]:

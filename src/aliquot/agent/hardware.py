@@ -5,14 +5,17 @@ import logging
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import structs
 
 from aliquot.agent.cdi import BaseSpec
+from aliquot.enforce.files import make_folder, write_atomically
 from aliquot.gpu.inventory import gpus_of
-from aliquot.gpu.nvml import Card, Driver, read_driver
-from aliquot.model.errors import AliquotError, UnavailableError
+from aliquot.gpu.nvml import GIVE_UP_SECONDS, HANGS, HUNG_SECONDS, Card, Driver, read_driver
+from aliquot.model.codec import Value, decode, encode
+from aliquot.model.errors import AliquotError, FormatError, UnavailableError
 from aliquot.model.inventory import Gpu, Inventory
 
 log = logging.getLogger(__name__)
@@ -20,17 +23,30 @@ log = logging.getLogger(__name__)
 WAIT_FOR_DRIVER_SECONDS = 1.0
 REFRESH_SECONDS = 30.0
 RETRY_SECONDS = 2.0
-NVML_TIMEOUT_SECONDS = 60.0
+
+
+class LastKnown(Value, frozen=True, kw_only=True):
+    """For an agent that starts while a card is lost: NVML then does not even give its UUID."""
+
+    driver: Driver = Driver("", False, [], {})
+    base_spec: BaseSpec | None = None
 
 
 class Hardware:
     inventory: Inventory
     base_spec: BaseSpec
 
-    def __init__(self, driver_root: Path, make_base_spec: Callable[[], BaseSpec] | None) -> None:
+    def __init__(
+        self,
+        driver_root: Path,
+        make_base_spec: Callable[[], BaseSpec] | None,
+        run_folder: Path | None = None,
+    ) -> None:
         """Without `make_base_spec`, the cards are only watched."""
         self._is_complete = True
-        self._cards: dict[int, Card] = {}
+        self.unreadable: frozenset[int] = frozenset()
+        self._memory = run_folder / "cards.json" if run_folder else None
+        self._last = _recall(self._memory)
         self._driver_root = driver_root
         self._make_base_spec = make_base_spec
         self._described: Driver | None = None
@@ -65,17 +81,19 @@ class Hardware:
         """A card that has stopped answering keeps its place, and health withdraws it. So the
         toolkit, which fails while a card is lost, does not run for that."""
         self._is_complete = not driver.unreadable
-        known = {} if self._is_complete else self._cards
-        self._cards = known | {card.number: card for card in driver.cards}
-        unknown = [why for number, why in driver.unreadable.items() if number not in self._cards]
-        driver = driver._replace(cards=sorted(self._cards.values()), unreadable={})
+        self.unreadable = frozenset(driver.unreadable)
+        cards = _with_the_silent(driver, self._last.driver.cards)
+        numbers = {card.number for card in cards}
+        unknown = [why for number, why in driver.unreadable.items() if number not in numbers]
+        driver = driver._replace(cards=cards, unreadable={})
         if driver == self._described:
             return
-        inventory = inventory_of(driver)
+        inventory, spec = inventory_of(driver), None
         if self._make_base_spec:
-            self.base_spec = await asyncio.to_thread(self._make_base_spec)
+            self.base_spec = spec = await self._spec_for(driver, self._make_base_spec)
             inventory = withholding_those_not_in(self.base_spec, inventory)
         self.inventory, self._described = structs.replace(inventory, notes=tuple(unknown)), driver
+        self._remember(LastKnown(driver=driver, base_spec=spec))
         for problem in unknown:
             log.warning("%s", problem)
         for gpu in self.inventory.gpus:
@@ -83,14 +101,33 @@ class Hardware:
             mark = " (simulated)" if driver.simulated else ""
             log.info("GPU %s, %s%s: %s", gpu.label, gpu.model, mark, state)
 
+    async def _spec_for(self, driver: Driver, make: Callable[[], BaseSpec]) -> BaseSpec:
+        try:
+            return await asyncio.to_thread(make)
+        except UnavailableError:
+            if self.unreadable and self._last.base_spec and self._last.driver == driver:
+                return self._last.base_spec
+            raise
+
+    def _remember(self, known: LastKnown) -> None:
+        self._last = known
+        try:
+            if self._memory:
+                make_folder(self._memory.parent)
+                write_atomically(self._memory, encode(known).encode())
+        except OSError as error:
+            log.warning("cannot remember the cards in %s: %s", self._memory, error.strerror)
+
     async def _read_driver(self) -> Driver:
         """NVML can hang for good. Its thread then blocks neither our exit nor more of its kind."""
         if self._reading is None or self._reading.done():
             self._reading = Future()
             threading.Thread(target=self._read_into, args=[self._reading], daemon=True).start()
+        answer = asyncio.shield(asyncio.wrap_future(self._reading))
+        if not (await asyncio.wait([answer], timeout=HUNG_SECONDS))[0]:
+            log.warning("%s; waiting for it", HANGS)
         try:
-            answer = asyncio.shield(asyncio.wrap_future(self._reading))
-            return await asyncio.wait_for(answer, NVML_TIMEOUT_SECONDS)
+            return await asyncio.wait_for(answer, GIVE_UP_SECONDS - HUNG_SECONDS)
         except TimeoutError as error:
             raise UnavailableError("the NVIDIA driver does not answer") from error
 
@@ -99,6 +136,19 @@ class Hardware:
             result.set_result(read_driver(str(self._driver_root)))
         except Exception as error:
             result.set_exception(error)
+
+
+def _recall(path: Path | None) -> LastKnown:
+    with suppress(OSError, UnicodeError, FormatError):
+        if path:
+            return decode(path.read_text(), LastKnown)
+    return LastKnown()
+
+
+def _with_the_silent(driver: Driver, earlier: list[Card]) -> list[Card]:
+    answering = {card.uuid for card in driver.cards}
+    silent = [c for c in earlier if c.number in driver.unreadable and c.uuid not in answering]
+    return sorted(driver.cards + silent)
 
 
 def inventory_of(driver: Driver) -> Inventory:

@@ -33,7 +33,7 @@ _OF_CARDS = (
     _Gauge("memory_unattributed_bytes", "unattributedMiB", MIB, "Use that no process explains"),
     _Gauge("compute_booked_ratio", "bookedComputePercent", _PERCENT, "GPU time that is booked"),
     _Gauge("compute_used_ratio", "usedComputePercent", _PERCENT, "GPU time in use, by NVML"),
-    _Gauge("healthy", "healthy", 1, "0 while the card is withdrawn for a fault"),
+    _Gauge("healthy", "healthy", 1, "0 while the card has a fault"),
 )
 _OF_CONTAINERS = (
     _Gauge("memory_booked_bytes", "bookedMiB", MIB, "The container's slice"),

@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 
 MOST_WAITING = 1000
 ATTEMPTS = 5
+_MOVE = " Delete this pod to have it placed on another card."
+_STILL_OFFERED = " Whether new pods get this card is up to the node's device plugin."
 _REASONS = {
     "ended": reasons.ENDED,
     "would-end": reasons.WOULD_END,
@@ -100,7 +102,7 @@ class Notices:
         if trouble:
             reason, message = reasons.UNHEALTHY, f"{card} is unhealthy: {trouble}."
         self._tell(None, reason, message, gpu)
-        advice = " Delete this pod to have it placed on another card." * bool(trouble)
+        advice = (_MOVE if self._serves_requests else _STILL_OFFERED) * bool(trouble)
         pods = {who._replace(container="") for who in orders.roster.seats.get(gpu.uuid, ())}
         for who in pods:
             self._tell(who, reason, message + advice, gpu)

@@ -25,6 +25,7 @@ from aliquot.kube.objects import LivePod
 from aliquot.model.config import Config
 from aliquot.model.errors import FormatError
 from aliquot.model.grant import uuid_bytes
+from aliquot.model.health import LOST
 from aliquot.model.inventory import Gpu, Inventory, Sighting, sighting_key
 from aliquot.serving.lifetime import wait_at_most
 from aliquot.serving.status import Status
@@ -39,6 +40,7 @@ NO_XIDS = "the driver has no Xid events, so only the loss of a card is noticed"
 class Surroundings(NamedTuple):
     client: Client
     node: str
+    own_namespace: str
     driver_root: Path
     run_folder: Path
     hardware: Hardware
@@ -92,7 +94,7 @@ class Oversight:
 
     def applied_to(self, inventory: Inventory) -> Inventory:
         def judged(gpu: Gpu) -> Gpu:
-            condition = self._conditions.get(gpu.uuid, Condition())
+            condition = self._condition(gpu)
             withheld = condition.trouble or gpu.withheld
             return structs.replace(
                 gpu, withheld=withheld, unsold_mib=condition.unsold_mib, blind=condition.blind
@@ -117,21 +119,27 @@ class Oversight:
         refusals, held = self._refusals(), self._watch.held_by_driver
         cards = [self._watch.census.card_report(gpu, now) for gpu in inventory.gpus]
         for gpu, card in zip(inventory.gpus, cards, strict=True):
-            card["blind"] = gpu.blind or card["blind"]
-            card["healthy"] = not self._conditions.get(gpu.uuid, Condition()).trouble
+            card["healthy"] = not self._condition(gpu).trouble
             for tenant in card["tenants"]:
                 key = tenant["uid"], tenant["container"]
                 tenant["refusals"] = refusals.get((*key, uuid_bytes(gpu.uuid)))
                 tenant["driverLimit"] = any((who.uid, who.container) == key for who in held)
-                tenant["usedMiB"] = None if card["blind"] else tenant["usedMiB"]
+                if self._around.guard_only and tenant["peakMiB"]:  # Replicas come in one size.
+                    tenant["enoughMiB"] = None
         return {
             "name": self._around.node,
             "simulated": inventory.simulated,
             "guard": self.mode,
+            "guardOnly": self._around.guard_only,
             "problem": "; ".join(inventory.notes),
             "gpus": cards,
             "endings": self._watch.census.endings_report(now),
         }
+
+    def _condition(self, gpu: Gpu) -> Condition:
+        """A card that is only remembered must not be sold before the first look at it."""
+        is_silent = gpu.index in self._around.hardware.unreadable
+        return self._conditions.get(gpu.uuid, Condition(LOST * is_silent))
 
     def _refusals(self) -> dict[tuple[str, str, bytes], int]:
         counts = {}
@@ -150,7 +158,8 @@ class Oversight:
         config = config or Config()
         rules = Rules((config.guard or usual) == "enforce", config.guard_tolerance_mib)
         sets_limits = rules.ends_processes or not around.guard_only
-        return Orders(inventory.gpus, NodeRoster(pods, seats), rules, sets_limits)
+        roster = NodeRoster(pods, seats, around.own_namespace)
+        return Orders(inventory.gpus, roster, rules, sets_limits)
 
     async def _keep_orders_current(self) -> None:
         while True:

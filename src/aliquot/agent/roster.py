@@ -1,20 +1,34 @@
 """Which container has booked what on this node, for the guard."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from aliquot.enforce.guard import Groups
 from aliquot.enforce.processes import name_of
 from aliquot.enforce.verdicts import Mode, Tenant, Who
-from aliquot.gpu.cgroups import Membership, parse_membership, read_cgroups
+from aliquot.gpu.cgroups import (
+    Membership,
+    container_by_mounts,
+    parse_membership,
+    read_cgroups,
+    read_mounts,
+)
 from aliquot.kube.objects import LivePod
 
+MPS_SERVER = "nvidia-cuda-mps"  # the kernel keeps 15 characters of a name
+_STRICTEST_FIRST = ("enforced", "unenforced", "unguarded")
 
-class Owner(NamedTuple):
+
+@dataclass(frozen=True)
+class Owner:
     """Processes in a container are one owner. Outside, those with one name are."""
 
     membership: Membership
     name: str = ""
+    # A process can alter these, so they must not split a container's use in two.
+    container_by_mounts: str = field(default="", compare=False)
+    is_mps_server: bool = field(default=False, compare=False)
 
 
 class Seat(NamedTuple):
@@ -24,8 +38,11 @@ class Seat(NamedTuple):
 
 
 def owner_of(pid: int) -> Owner:
-    membership = parse_membership(read_cgroups(pid))
-    return Owner(membership, "" if any(membership) else name_of(pid))
+    membership, name = parse_membership(read_cgroups(pid)), name_of(pid)
+    if not any(membership):
+        return Owner(membership, name)
+    container = membership.pod_uid and container_by_mounts(read_mounts(pid), membership.pod_uid)
+    return Owner(membership, "", container, name == MPS_SERVER)
 
 
 def who_is(pod: LivePod, container: str) -> Who:
@@ -46,7 +63,10 @@ def assigned_seats(pod: LivePod) -> Iterator[Seat]:
 
 
 class NodeRoster:
-    def __init__(self, pods: Mapping[str, LivePod], seats: Iterable[Seat]) -> None:
+    def __init__(
+        self, pods: Mapping[str, LivePod], seats: Iterable[Seat], own_namespace: str = ""
+    ) -> None:
+        self._own_namespace = own_namespace
         self.pods = dict(pods)
         self.containers = {
             container_id: who_is(pod, name)
@@ -68,18 +88,23 @@ class NodeRoster:
 
     def _tenant(self, owner: Owner, seats: Mapping[Who, Seat]) -> Tenant:
         pod_uid, container_id = owner.membership
-        if who := self.containers.get(container_id):
-            return seats[who].tenant if who in seats else Tenant(who, "unbooked")
-        pod = self.pods.get(pod_uid)
-        if pod is None:
-            name = owner.name or f"container {container_id[:12]}"
-            return Tenant(Who(pod=name), "unmanaged")
-        # The kubelet names a container a second or two after its start. Until then it is taken for
-        # whichever of its pod's unnamed ones may use the most.
-        named = dict(pod.running)
-        own = [seat.tenant for who, seat in seats.items() if who.uid == pod_uid]
-        unnamed = [tenant for tenant in own if tenant.who.container not in named] or own
-        if not unnamed:
-            return Tenant(who_is(pod, ""), "unbooked")
-        likeliest = max(unnamed, key=lambda tenant: (tenant.mode != "enforced", tenant.limit_mib))
-        return likeliest._replace(limit_mib=max(tenant.limit_mib for tenant in unnamed))
+        who = self.containers.get(container_id)
+        if who is None and pod_uid in self.pods:
+            # The kubelet names a container a second or two after its start, or our watch lags.
+            who = who_is(self.pods[pod_uid], owner.container_by_mounts)
+        if who is None:
+            return Tenant(Who(pod=owner.name or f"container {container_id[:12]}"), "unmanaged")
+        if who in seats:
+            return seats[who].tenant
+        own = [seat.tenant for each, seat in seats.items() if each.uid == who.uid]
+        if own and not who.container:
+            return _most_lenient(who, own)
+        if owner.is_mps_server and who.namespace == self._own_namespace:
+            return Tenant(Who(pod=MPS_SERVER), "unmanaged")
+        return Tenant(who, "unbooked")
+
+
+def _most_lenient(who: Who, candidates: list[Tenant]) -> Tenant:
+    """Even one that is reported as running, or as finished, may have been started again."""
+    mode = max((tenant.mode for tenant in candidates), key=_STRICTEST_FIRST.index)
+    return Tenant(who, mode, max(tenant.limit_mib for tenant in candidates), is_provisional=True)

@@ -99,7 +99,9 @@ class _Agent:
         self._changed = Listeners()
         self._status = Status("it waits for the NVIDIA driver")
         self._hardware = Hardware(
-            settings.driver_root, None if settings.guard_only else settings.base_spec
+            settings.driver_root,
+            None if settings.guard_only else settings.base_spec,
+            settings.run_folder,
         )
         self._pods = Informer(client, pods_on(settings.node), live_pod, self._changed.notify)
         self._rivals = Rivals(client, settings.node, settings.plugin_folder, self._changed.notify)
@@ -138,6 +140,7 @@ class _Agent:
         around = Surroundings(
             client=self._client,
             node=settings.node,
+            own_namespace=settings.own_namespace,
             driver_root=settings.driver_root,
             run_folder=settings.run_folder,
             hardware=self._hardware,

@@ -11,9 +11,10 @@ from aliquot.agent.driver_limits import DriverLimits
 from aliquot.agent.roster import NodeRoster, owner_of
 from aliquot.enforce.census import Census
 from aliquot.enforce.correction import Corrector
-from aliquot.enforce.guard import HANGS, HUNG_SECONDS, EndMpsClient, Finding, Guard, Rules
+from aliquot.enforce.guard import EndMpsClient, Finding, Guard, Rules
 from aliquot.enforce.processes import Processes
 from aliquot.enforce.verdicts import Who, unsold_mib
+from aliquot.gpu.nvml import HANGS, HUNG_SECONDS
 from aliquot.gpu.observer import Observer
 from aliquot.model.health import PROGRAM_FAULTS, Signs, Trouble, trouble_after
 from aliquot.model.inventory import Gpu
@@ -157,8 +158,7 @@ class Watch:
         if orders is not self._followed:
             self._followed = orders
             self.census.keep_only(orders.roster.pods.keys())
-            if orders.sets_driver_limits:
-                self._limits.apply(orders.roster)
+            self._limits.apply(orders.roster, orders.sets_driver_limits)
 
     def _unsold_in_steps(self, uuid: str, beyond_mib: int, is_incomplete: bool) -> int:
         steps = -(-beyond_mib // UNSOLD_STEP_MIB) if beyond_mib > UNSOLD_STEP_MIB else 0

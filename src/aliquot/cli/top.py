@@ -9,6 +9,7 @@ from functools import partial
 from aliquot.cli.options import Parser, add_cluster, add_namespace, add_output
 from aliquot.cli.output import Report, print_report
 from aliquot.cli.screen import Screen
+from aliquot.gpu.nvml import HANGS, HUNG_SECONDS, DriverFaultError, Question
 from aliquot.kube.client import ApiError, Client
 from aliquot.kube.kubeconfig import ClusterChoice, has_kubeconfig
 from aliquot.local.usage import LocalUsage
@@ -48,22 +49,33 @@ def run(options: Namespace) -> int:
     if options.local and names_a_cluster:
         raise BadInputError("--local shows this machine; leave out the node, -n and the kubeconfig")
     is_local = options.local or not (names_a_cluster or has_kubeconfig())
-    asyncio.run(_show_this_machine(options) if is_local else _show_cluster(options))
+    asyncio.run(_show(_this_machine(), options) if is_local else _show_cluster(options))
     return 0
 
 
-async def _show_this_machine(options: Namespace) -> None:
+def _this_machine() -> Fetch:
+    """The first answer is awaited here, outside the event loop, so that Ctrl-C ends the wait."""
     try:
-        usage = LocalUsage()
+        usage = Question(LocalUsage).answer()
+        first = Question(usage.report)
+        first.answer()
+    except DriverFaultError as error:
+        raise UnavailableError(f"{error}; check the driver with nvidia-smi") from error
     except UnavailableError as error:
         raise UnavailableError(
             f"{error}; pass --kubeconfig, or try: aliquot sim --gpu A30 -- aliquot top"
         ) from error
+    pending: Question[Report] | None = first
 
     async def fetch() -> Report:
-        return usage.report()
+        nonlocal pending
+        question = pending = pending or Question(usage.report)
+        if not await asyncio.to_thread(question.is_answered, HUNG_SECONDS):
+            raise DriverFaultError(HANGS)
+        pending = None
+        return question.answer()
 
-    await _show(fetch, options)
+    return fetch
 
 
 async def _show_cluster(options: Namespace) -> None:
@@ -92,5 +104,5 @@ async def _show(fetch: Fetch, options: Namespace) -> None:
                 return
             try:
                 report, problem = await fetch(), []
-            except ApiError as error:
+            except (ApiError, DriverFaultError) as error:
                 problem = [printable(f"These figures are old: {error}")]

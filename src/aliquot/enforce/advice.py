@@ -27,8 +27,9 @@ def what_happened(finding: Finding, subject: str, card: str) -> str:
     victims += f" and {len(finding.pids) - 5} more" * (len(finding.pids) > 5)
     crowding = ", which its neighbours needed" * (tenant.mode == "unenforced")
     act = "ended" if finding.kind == "ended" else "would have ended"
+    limit = "its pod's largest limit" if tenant.is_provisional else "its limit"
     return (
-        f"{subject} used {use}, over its limit of {tenant.limit_mib} MiB{crowding}, "
+        f"{subject} used {use}, over {limit} of {tenant.limit_mib} MiB{crowding}, "
         f"so aliquot {act} its GPU {victims}."
     )
 

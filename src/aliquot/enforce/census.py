@@ -10,14 +10,20 @@ from typing import Any, NamedTuple
 from aliquot.enforce.advice import enough_mib
 from aliquot.enforce.guard import CardState, Finding
 from aliquot.enforce.verdicts import Tenant, Who
+from aliquot.gpu.nvml import HANGS
+from aliquot.gpu.observer import Reading
 from aliquot.model.inventory import Gpu
 
 Report = dict[str, Any]
+Shares = Mapping[int, float] | None  # percent of the card's time, by PID
 
 ENDINGS_KEPT = 50
 # A slice is far too large if a size with a margin would save this part of it, and this much.
 SAVING_PERCENT = 40
 SAVING_MIB = 1024
+# A program that is still loading says nothing about its size.
+ADVICE_AFTER_SECONDS = 600
+_UNSEEN = CardState(Reading(), [], "NVML has not answered yet")
 
 
 class History(NamedTuple):
@@ -29,7 +35,7 @@ class History(NamedTuple):
 class Census:
     def __init__(self) -> None:
         self.states: dict[str, CardState] = {}
-        self.utilization: dict[str, Mapping[int, float] | None] = {}
+        self.utilization: dict[str, Shares] = {}
         self.peaks: dict[str, int] = {}
         self.histories: dict[tuple[str, Who], History] = {}
         self.endings: tuple[tuple[float, Finding], ...] = ()
@@ -65,10 +71,15 @@ class Census:
         self.histories = {k: v for k, v in self.histories.items() if k[1].uid in pod_uids}
 
     def card_report(self, gpu: Gpu, now: float) -> Report:
-        state = self.states.get(gpu.uuid)
-        tenants = _merged(state.tenants) if state else []
-        shares = self.utilization.get(gpu.uuid)
-        has_figures = bool(state and (state.reading.used_mib or state.reading.free_mib))
+        """A figure that NVML does not give now is None."""
+        state = self.states.get(gpu.uuid, _UNSEEN)
+        state = state._replace(blind=gpu.blind or state.blind)
+        tenants = _merged(state.tenants + self._ended_without_a_name(gpu.uuid))
+        booked = [tenant for tenant in tenants if not tenant.is_provisional]
+        is_old = state.blind == HANGS
+        shares = None if is_old else self.utilization.get(gpu.uuid)
+        has_figures = not is_old and (state.reading.used_mib or state.reading.free_mib)
+        unmanaged_mib = sum(t.used_mib for t in tenants if t.mode == "unmanaged")
         return {
             "index": gpu.index,
             "mig": gpu.mig_report(),
@@ -76,32 +87,43 @@ class Census:
             "model": gpu.model,
             "usableMiB": gpu.usable_mib,
             "cardMiB": gpu.card_mib,
-            "bookedMiB": sum(tenant.limit_mib for tenant in tenants),
-            "usedMiB": state.reading.used_mib if state and has_figures else None,
+            "bookedMiB": sum(tenant.limit_mib for tenant in booked),
+            "usedMiB": state.reading.used_mib if has_figures else None,
             "peakMiB": self.peaks.get(gpu.uuid, 0),
-            "bookedComputePercent": sum(tenant.compute_percent or 0 for tenant in tenants),
-            "unmanagedMiB": sum(t.used_mib for t in tenants if t.mode == "unmanaged"),
-            "unattributedMiB": state.unattributed_mib if state else 0,
+            "bookedComputePercent": sum(tenant.compute_percent or 0 for tenant in booked),
+            "unmanagedMiB": None if state.blind else unmanaged_mib,
+            "unattributedMiB": None if state.blind else state.unattributed_mib,
             "usedComputePercent": None if shares is None else min(100, round(sum(shares.values()))),
             "withheld": gpu.withheld,
-            "blind": state.blind if state else "NVML has not answered yet",
-            "tenants": [self._tenant_report(gpu.uuid, tenant, now) for tenant in tenants],
+            "blind": state.blind,
+            "tenants": [self._tenant_report(gpu.uuid, t, state, shares, now) for t in tenants],
         }
 
-    def _tenant_report(self, uuid: str, tenant: Tenant, now: float) -> Report:
+    def _ended_without_a_name(self, uuid: str) -> list[Tenant]:
+        """No booking stands for these, and their count must outlast their processes."""
+        return [
+            Tenant(who, "enforced", is_provisional=True)
+            for (card, who), history in self.histories.items()
+            if card == uuid and not who.container and history.findings["ended"]
+        ]
+
+    def _tenant_report(
+        self, uuid: str, tenant: Tenant, state: CardState, shares: Shares, now: float
+    ) -> Report:
         history = self.histories.get((uuid, tenant.who), History(now, tenant.used_mib))
-        shares, is_blind = self.utilization.get(uuid), self.states[uuid].blind
-        enough = enough_mib(history.peak_mib)
+        # What no process explains, such as managed memory, may be this tenant's.
+        enough = enough_mib(history.peak_mib + state.unattributed_mib)
         saving = tenant.limit_mib - enough
         is_too_large = saving >= max(SAVING_MIB, tenant.limit_mib * SAVING_PERCENT // 100)
+        is_known = now - history.since >= ADVICE_AFTER_SECONDS and not tenant.is_provisional
         busy = sum(shares.get(pid, 0) for pid in tenant.processes) if shares is not None else None
         return _names(tenant.who) | {
             "mode": tenant.mode,
-            "bookedMiB": tenant.limit_mib,
-            "usedMiB": None if is_blind else tenant.used_mib,
+            "bookedMiB": 0 if tenant.is_provisional else tenant.limit_mib,
+            "usedMiB": None if state.blind else tenant.used_mib,
             "peakMiB": history.peak_mib,
             "watchedSeconds": round(now - history.since),
-            "enoughMiB": enough if is_too_large and not is_blind else None,
+            "enoughMiB": enough if is_too_large and is_known and not state.blind else None,
             "bookedComputePercent": tenant.compute_percent,
             "usedComputePercent": None if busy is None else min(100, round(busy)),
             "findings": dict(history.findings),

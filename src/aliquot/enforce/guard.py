@@ -17,9 +17,6 @@ DYING_SECONDS = 30.0
 # More than this, with no process to show for it, means that NVML hides them.
 UNEXPLAINED_MIB = 256
 HIDDEN_SECONDS = 1.0
-# For whoever watches the thread that calls the guard.
-HUNG_SECONDS = 3.0
-HANGS = "NVML does not answer"
 
 Groups = Mapping[Hashable, Mapping[int, int]]  # MiB by PID, by owner
 # Given a card and a PID, it ends that client's work, and says whether it could.
@@ -91,10 +88,13 @@ class Guard:
         tenants = _tenants(uuid, reading, card.known, roster)
         card.state = CardState(reading, tenants, self._why_blind(card, reading))
         verdicts = [] if card.state.blind else self._judge(reading, tenants, rules)
-        self._warn(card, uuid, verdicts)
+        # What cannot be seen has not passed, and must not be said again when sight returns.
+        sees_all = not (card.state.blind or card.hidden_since)
+        if sees_all:
+            self._warn(card, uuid, tenants)
         if verdicts and rules.ends_processes:
             card.state = card.state._replace(blind=self._end(card, uuid, verdicts, roster, rules))
-        else:
+        elif sees_all:
             self._say_once(card, "would-end", uuid, verdicts)
         is_open = card.hidden_since or self._dying or (verdicts and rules.ends_processes)
         card.settled_on = None if is_open else (reading, roster, rules)
@@ -190,20 +190,18 @@ class Guard:
                     card.known[pid], handles[pid] = process, handle
         return handles
 
-    def _warn(self, card: "_Card", uuid: str, verdicts: list[Verdict]) -> None:
-        assert card.state
+    def _warn(self, card: "_Card", uuid: str, tenants: list[Tenant]) -> None:
         near, unbooked = [], []
         warned = card.said.get("near-limit", ())
-        for tenant in card.state.tenants:
+        for tenant in (each for each in tenants if not each.is_provisional):
             percent = REARMING_PERCENT if tenant.who in warned else WARNING_PERCENT
             is_held = tenant.has_limiter or tenant.mode not in ("enforced", "unenforced")
             if not is_held and 100 * tenant.used_mib >= percent * tenant.limit_mib:
                 near.append(Verdict(tenant, ()))
             elif tenant.mode == "unbooked":
                 unbooked.append(Verdict(tenant, ()))
-        if not card.state.blind:
-            self._say_once(card, "near-limit", uuid, near)
-            self._say_once(card, "unbooked", uuid, unbooked)
+        self._say_once(card, "near-limit", uuid, near)
+        self._say_once(card, "unbooked", uuid, unbooked)
 
     def _say_once(self, card: "_Card", kind: Kind, uuid: str, cases: list[Verdict]) -> None:
         """Again only after the case has passed."""

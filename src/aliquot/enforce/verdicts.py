@@ -16,7 +16,7 @@ class Who(NamedTuple):
     uid: str = ""
     namespace: str = ""
     pod: str = ""
-    container: str = ""  # empty in the moment before the kubelet has named a new container
+    container: str = ""  # empty while it is not known which of its pod's it is
 
 
 class Tenant(NamedTuple):
@@ -28,6 +28,8 @@ class Tenant(NamedTuple):
     processes: Mapping[int, int] = {}
     compute_percent: int | None = None
     has_limiter: bool = True  # in every one of those processes
+    # Its limit is only the largest that it could have. Its booking is listed as another tenant.
+    is_provisional: bool = False
 
     @property
     def used_mib(self) -> int:
@@ -61,8 +63,9 @@ def judge(
             verdicts.append(verdict := _largest_first(tenant, excess(tenant)))
             free_mib += _freed_mib(verdict)
             enforced_use[id(tenant)] -= _freed_mib(verdict)
-    owed_mib = sum(max(0, t.limit_mib - enforced_use.get(id(t), t.limit_mib)) for t in tenants)
-    owed_mib -= unknown_mib
+    booked = (tenant for tenant in tenants if not tenant.is_provisional)
+    owed_mib = sum(max(0, t.limit_mib - enforced_use.get(id(t), t.limit_mib)) for t in booked)
+    owed_mib -= unknown_mib + sum(enforced_use.get(id(t), 0) for t in tenants if t.is_provisional)
     for tenant in (each for each in over if each.mode == "unenforced"):
         if free_mib < owed_mib:
             verdicts.append(

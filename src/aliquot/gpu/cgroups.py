@@ -35,6 +35,19 @@ def read_cgroups(pid: int | str) -> str:
         return file.read()
 
 
+def container_by_mounts(mountinfo: str, pod_uid: str) -> str:
+    """The kubelet mounts each container's termination log from a folder with that one's name."""
+    source = rf"(?m)^(?:\S+ ){{3}}\S*/{re.escape(pod_uid)}/containers/([a-z0-9-]+)/[0-9a-f]+ "
+    names = set(re.findall(source, mountinfo))
+    return str(names.pop()) if len(names) == 1 else ""
+
+
+def read_mounts(pid: int) -> str:
+    with suppress(OSError), open(f"/proc/{pid}/mountinfo", errors="replace") as file:
+        return file.read()
+    return ""
+
+
 def unified_root() -> str | None:
     """Where cgroup v2 is mounted."""
     roots = ("/sys/fs/cgroup", "/sys/fs/cgroup/unified")

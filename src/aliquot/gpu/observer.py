@@ -18,6 +18,7 @@ from aliquot.model.quantity import MIB
 RELIST_SECONDS = 0.55
 REOPEN_SECONDS = 2.0
 _NO_INSTANCE = 0xFFFFFFFF
+_NO_LIMIT = 2**64 - 1
 _RECOVERY_ACTION = 230
 _ACTIONS_THAT_LEAVE_IT_USABLE = (0, 3, 5)  # none; or one that concerns only its links
 
@@ -127,6 +128,16 @@ class Observer:
                 raise UnavailableError(f"the driver made {found} bytes of a limit of {mib} MiB")
         except pynvml.NVMLError as error:
             raise UnavailableError(f"the driver refuses a limit on {cgroup}: {error}") from error
+
+    def lift_limit(self, uuid: str, cgroup: str, mib: int) -> None:
+        """Only one of this size: another is somebody else's."""
+        wanted = pynvml.c_nvmlSetMemoryLimits_v1_t(cgroup.encode(), 0, _NO_LIMIT)
+        try:
+            with suppress(pynvml.NVMLError_NotFound):
+                if self._hard_limit(uuid, cgroup) == mib * MIB:
+                    pynvml.nvmlDeviceSetMemoryLimits_v1(self._handle(uuid), wanted)
+        except pynvml.NVMLError as error:
+            raise UnavailableError(f"the driver keeps its limit on {cgroup}: {error}") from error
 
     def close(self) -> None:
         with suppress(pynvml.NVMLError, UnavailableError):

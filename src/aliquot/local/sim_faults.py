@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from aliquot.enforce.files import write_atomically
+from aliquot.enforce.libraries import SIMULATOR, library_path
 from aliquot.model.errors import BadInputError
 from aliquot.model.grant import MAX_GPUS
 from aliquot.model.health import APPLICATION_XIDS
@@ -21,6 +22,7 @@ HELP = (
 )
 
 FILE_BYTES = 1 << 27  # mostly a hole
+_, _NVML = SIMULATOR
 _XIDS_KEPT = 64
 _FALLEN_OFF_THE_BUS = 79
 _SWITCHES = {"nvml-hangs": 1, "nvml-fails": 2, "hidden-processes": 4, "hidden-figures": 8}
@@ -55,6 +57,12 @@ def parse_fault(text: str) -> Fault:
     if match := _ON_A_CARD.fullmatch(text):
         return Fault(match[1] or "xid", int(match[3]) if match[3] else None, int(match[2] or 0))
     if match := re.fullmatch(r"unsupported:(nvml[A-Za-z0-9_]{1,66})", text):
+        # The library's table of symbols has each call's name.
+        if match[1].encode() not in Path(library_path(_NVML)).read_bytes():
+            raise BadInputError(
+                f"the simulator has no call that begins with {match[1]}; "
+                "name one such as nvmlDeviceGetMemoryInfo"
+            )
         return Fault("unsupported", call=match[1])
     raise BadInputError(f"{text!r} is no fault; use one of {HELP}")
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from aliquot.enforce.guard import Rules
 from aliquot.enforce.libraries import LIMITER
 from aliquot.enforce.slice_folder import CONTAINER_FOLDER
-from aliquot.gpu.nvml import Card, read_driver
+from aliquot.gpu.nvml import Card, Driver, DriverFaultError, Question, read_driver
 from aliquot.local.boards import join_board
 from aliquot.local.preload import prepare_slice
 from aliquot.local.scratch import Scratch
@@ -29,7 +29,8 @@ def run_in_slice(command: list[str], wish: Wish, gpu: str | None, rules: Rules) 
         raise UnavailableError(
             "this process is in a slice already, and slices do not nest; run the command directly"
         )
-    card = choose_card(gpu)
+    driver = _working_driver()
+    card = _card_named(gpu, driver)
     if memory_mib > card.usable_mib:
         raise BadInputError(
             f"--memory: {memory_mib} MiB is more than GPU {card.number} ({card.model}) has; "
@@ -45,7 +46,7 @@ def run_in_slice(command: list[str], wish: Wish, gpu: str | None, rules: Rules) 
         posting = wish.compute_percent and join_board(scratch.path, 0, card.uuid, environment)
         if posting:
             cleanup.callback(posting.take_down)
-        watch = TreeWatch(scratch.path, card, memory_mib, rules)
+        watch = TreeWatch(scratch.path, card, memory_mib, rules, driver.cards)
         watch.announce()
         clean_up = cleanup.pop_all().close
 
@@ -58,17 +59,32 @@ def run_in_slice(command: list[str], wish: Wish, gpu: str | None, rules: Rules) 
 
 
 def choose_card(gpu: str | None) -> Card:
+    return _card_named(gpu, _working_driver())
+
+
+def _working_driver() -> Driver:
     try:
-        driver = read_driver()
+        return Question(read_driver).answer()
+    except DriverFaultError as error:
+        raise UnavailableError(f"{error}; check the driver with nvidia-smi") from error
     except UnavailableError as error:
         raise UnavailableError(
             f"{error}; install the driver, or try a simulated GPU: "
             "aliquot sim --gpu A30 -- aliquot run ..."
         ) from error
+
+
+def _card_named(gpu: str | None, driver: Driver) -> Card:
     source = "--gpu"
     if gpu is None and "CUDA_VISIBLE_DEVICES" in os.environ:
         source, gpu = "CUDA_VISIBLE_DEVICES", os.environ["CUDA_VISIBLE_DEVICES"].split(",")[0]
     name = "0" if gpu is None else gpu.strip()
+    for number, why in driver.unreadable.items():
+        if name == str(number) or not driver.cards:
+            fix = "choose another with --gpu" if driver.cards else "check it with nvidia-smi"
+            raise UnavailableError(f"{why}; {fix}")
+    if not driver.cards:
+        raise UnavailableError("the NVIDIA driver shows no GPU; check it with nvidia-smi")
     named = [
         card
         for card in driver.cards
@@ -78,8 +94,7 @@ def choose_card(gpu: str | None) -> Card:
         cards = [f"{card.number} ({card.model})" for card in driver.cards]
         cards += driver.unreadable.values()
         raise BadInputError(
-            f"{source}: {name!r} names no single GPU; "
-            f"give --gpu one of: {', '.join(cards) or 'none'}"
+            f"{source}: {name!r} names no single GPU; give --gpu one of: {', '.join(cards)}"
         )
     if named[0].in_mig_mode:
         raise UnavailableError(f"GPU {name} is in MIG mode; choose another with --gpu")

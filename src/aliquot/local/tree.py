@@ -7,6 +7,7 @@ and stays while there are any, because they still need the folder that the comma
 import ctypes
 import os
 import signal
+import stat
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,6 +18,7 @@ from aliquot.model.errors import UnavailableError
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _SI_KERNEL = 0x80
+_STDERR = 2
 
 _FORWARDED = {
     signal.SIGHUP,
@@ -89,6 +91,8 @@ class _Keeper:
             if _has_living_children():
                 self._tell(outcome)
                 nowhere = os.open(os.devnull, os.O_RDWR)
+                if beside and _nobody_waits_on(_STDERR):  # It may still have something to say.
+                    inherited = [each for each in inherited if each != _STDERR]
                 for descriptor in inherited:  # or a pipeline would wait for us
                     os.dup2(nowhere, descriptor)
                 with suppress(ChildProcessError):
@@ -133,6 +137,12 @@ def _has_living_children() -> bool:
     except ChildProcessError:
         return False
     return True
+
+
+def _nobody_waits_on(descriptor: int) -> bool:
+    with suppress(OSError):
+        return os.isatty(descriptor) or stat.S_ISREG(os.fstat(descriptor).st_mode)
+    return False
 
 
 def _open_descriptors() -> list[int]:

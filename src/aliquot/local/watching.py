@@ -4,26 +4,33 @@ import os
 import threading
 import time
 from contextlib import suppress
+from itertools import count
 
 from aliquot.enforce.advice import enough_mib, framework_caps, what_happened
 from aliquot.enforce.correction import Corrector
 from aliquot.enforce.files import write_atomically
-from aliquot.enforce.guard import HANGS, HUNG_SECONDS, Finding, Groups, Guard, Rules
+from aliquot.enforce.guard import Finding, Groups, Guard, Rules
 from aliquot.enforce.processes import Processes, ancestors_of
 from aliquot.enforce.verdicts import Tenant, Who
-from aliquot.gpu.nvml import Card
+from aliquot.gpu.nvml import HANGS, HUNG_SECONDS, Card
 from aliquot.gpu.observer import Observer
 
 PAUSE_SECONDS = 0.05
 ROUNDS_BETWEEN_LOOKS = 3
+LOOKS_BETWEEN_OTHER_CARDS = 6
 REVIEW_SECONDS = 0.5
 PEAK_FILE = "peak"  # for `top`
 
 
 class TreeWatch:
-    def __init__(self, folder: str, card: Card, limit_mib: int, rules: Rules) -> None:
+    def __init__(
+        self, folder: str, card: Card, limit_mib: int, rules: Rules, cards: list[Card]
+    ) -> None:
         self._folder = folder
         self._card = card
+        self._numbers = {
+            part.uuid: each.number for each in cards for part in each.instances or (each,)
+        }
         self._limit_mib = limit_mib
         self._rules = rules
         self._peak_mib = 0
@@ -53,15 +60,20 @@ class TreeWatch:
         corrector = Corrector(observer.figures)
         processes = Processes(lambda pid: keeper in ancestors_of(pid)[1:])
         guard = Guard(observer.read, processes, self._tell, time.monotonic)
-        while True:
+        for look in count():
             for _ in range(ROUNDS_BETWEEN_LOOKS):
                 time.sleep(PAUSE_SECONDS)
                 corrector.run_round(folders)
             state = guard.look_at(self._card.uuid, self, self._rules)
             self._blind, self._round_ended_at = state.blind, time.monotonic()
             self._record_peak(state.tenants[0].used_mib)
+            if look % LOOKS_BETWEEN_OTHER_CARDS == 0:
+                for uuid in self._numbers.keys() - {self._card.uuid}:
+                    guard.look_at(uuid, self, self._rules)
 
     def tenants(self, uuid: str, groups: Groups) -> list[Tenant]:
+        if uuid != self._card.uuid:
+            return [Tenant(Who(), "unbooked", 0, groups[True])] if True in groups else []
         return [
             Tenant(Who(), "enforced", self._limit_mib, groups.get(True, {})),
             Tenant(Who(), "unmanaged", 0, groups.get(False, {})),
@@ -76,7 +88,7 @@ class TreeWatch:
                 )
 
     def _tell(self, finding: Finding) -> None:
-        text = what_happened(finding, "the command", f"GPU {self._card.number}")
+        text = what_happened(finding, "the command", f"GPU {self._numbers[finding.uuid]}")
         if finding.pids:
             text += f" For more, pass --memory {enough_mib(finding.tenant.used_mib)}Mi. "
             text += framework_caps(self._limit_mib, self._card.usable_mib)

@@ -6,6 +6,8 @@ from typing import NamedTuple
 APPLICATION_XIDS = frozenset({13, 31, 43, 45, 68, 109})
 PROGRAM_FAULTS = APPLICATION_XIDS - {45}  # That one is the clean-up after a kill.
 
+LOST = "it is lost"
+
 SETTLING_SECONDS = 5.0
 # An older driver does not say whether a card needs a reset. It must stand empty for this long.
 QUIET_SECONDS = 600.0
@@ -28,7 +30,7 @@ def trouble_after(earlier: Trouble | None, signs: Signs, now: float) -> Trouble 
     fatal = next((f"Xid {xid}" for xid in signs.xids if xid not in APPLICATION_XIDS), None)
     if signs.lost:
         reason = earlier.reason if earlier and earlier.was_lost and not fatal else None
-        return Trouble(reason or "it is lost" + f" ({fatal})" * bool(fatal), now, was_lost=True)
+        return Trouble(reason or LOST + f" ({fatal})" * bool(fatal), now, was_lost=True)
     if fatal:
         return Trouble(f"it had a fatal error ({fatal})", now)
     if signs.needs_reset:

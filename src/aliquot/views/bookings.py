@@ -8,6 +8,7 @@ from aliquot.kube.kubeconfig import ClusterChoice
 from aliquot.kube.objects import NODES, OUR_PODS, LiveNode, LivePod, live_node, live_pod
 from aliquot.model.assignment import Slice
 from aliquot.model.errors import BadInputError
+from aliquot.model.health import LOST
 from aliquot.model.inventory import Gpu, sighting_key
 from aliquot.model.validation import suggestion
 from aliquot.placement.ledger import Ledger, NodeBooks
@@ -103,10 +104,11 @@ def _seen(pod: LivePod, piece: Slice, gpu: Gpu, books: NodeBooks) -> Report:
     is_guarded = bool(
         books.inventory and books.inventory.guard == "enforce" and not books.inventory.withheld
     )
+    is_lost = (gpu.withheld or "").startswith(LOST)
     layers = {
         "limiter": sighting and sighting.limiter,
         "driver": sighting and sighting.driver,
-        "guard": is_guarded and not (gpu.blind or piece.whole),
+        "guard": is_guarded and not (gpu.blind or is_lost or piece.whole),
         "mig": gpu.mig,
     }
     return {

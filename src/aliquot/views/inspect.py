@@ -11,18 +11,22 @@ from aliquot.views.plan import (
 from aliquot.views.text import bar, printable, table
 
 _BAR_WIDTH = 20
+_NO_AGENT = (
+    "No node has reported GPUs. Is `aliquot agent` running?",
+    "With --guard-only it books nothing, and `aliquot top` shows the cards and their pods.",
+)
 
 
 def inspect_text(report: Report, details: bool) -> list[str]:
     cards = [(node, gpu) for node in report["nodes"] for gpu in node["gpus"]]
+    notes = [printable(f"{n['name']}: {note}") for n in report["nodes"] for note in n["notes"]]
     if not cards:
-        return ["No node has reported GPUs. Is `aliquot agent` running?", *_waiting(report)]
+        return [*(notes or _NO_AGENT), *_waiting(report)]
     rows: list[list[object]] = [["NODE", "GPU", "MODEL", "BOOKED", "", "COMPUTE", "PODS", ""]]
     rows += [_card_row(node, gpu) for node, gpu in cards]
     booked, usable = (sum(gpu[key] for _, gpu in cards) for key in ("bookedMiB", "usableMiB"))
     lines = [*table(rows), "", f"{booked} of {usable} MiB booked ({100 * booked // usable}%)"]
-    lines += [printable(f"{n['name']}: {note}") for n in report["nodes"] for note in n["notes"]]
-    return lines + (_slices(cards) if details else []) + _waiting(report)
+    return lines + notes + (_slices(cards) if details else []) + _waiting(report)
 
 
 def _card_row(node: Report, gpu: Report) -> list[object]:

@@ -83,7 +83,10 @@ def _card(node: Report, gpu: Report, width: int) -> list[str]:
     title = f"{node['name']} GPU {gpu_label(gpu['index'], gpu['mig'])}: {gpu['model']}"
     title += " (simulated)" * node["simulated"]
     title += f", {_mib(gpu['usedMiB'])} used and {gpu['bookedMiB']} booked of {gpu['usableMiB']}"
-    notes = [f"withdrawn: {gpu['withheld']}"] * bool(gpu["withheld"])
+    state = "withdrawn"
+    if node.get("guardOnly"):  # What is offered is up to another plugin.
+        state = "unusable" if gpu["healthy"] else "unhealthy"
+    notes = [f"{state}: {gpu['withheld']}"] * bool(gpu["withheld"])
     notes += [f"the guard is blind: {gpu['blind']}"] * bool(gpu["blind"] and not gpu["withheld"])
     parts, rows, letters = [], [], cycle(ascii_uppercase)
     for tenant in gpu["tenants"]:

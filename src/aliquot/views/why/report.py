@@ -58,8 +58,9 @@ def _answer(name: str | None, state: str, reasons: list[str]) -> Report:
 def _about(raw: Object, pod: LivePod, facts: Facts) -> Report:
     events = [event for event in facts.events if event.uid == pod.key]
     state, reasons = state_of(raw, pod, events)
-    reasons += our_findings(events)
-    if pod.request is None:
+    findings = our_findings(events)
+    reasons += findings
+    if pod.request is None and not findings:  # One that the guard reported was not left alone.
         reasons += why_not_ours(raw, facts)
     several = len(pod.request.containers) > 1 if pod.request else False
     return _answer(pod.name, state, reasons) | {
