@@ -14,6 +14,7 @@ from aliquot.kube.client import ApiError, Client, Object, object_path
 from aliquot.model.errors import UnavailableError
 
 _FOLDER, _BUNDLE = "/aliquot-check", "aliquot.zip"
+_SCRATCH = "/aliquot-tmp"  # an image's own /tmp may be missing, read-only or on overlayfs
 _POLL_SECONDS = 0.5
 _UNSCHEDULABLE_SECONDS = 15
 _OUTAGE_SECONDS = 60
@@ -78,11 +79,15 @@ def pod_manifest(name: str, node: Object, job: Job) -> Object:
         "image": job.image,
         # The kubelet would expand $(NAME), and make one $ of two.
         "command": ["python3", f"{_FOLDER}/{_BUNDLE}", job.module, job.argument.replace("$", "$$")],
-        "env": [{"name": "NVIDIA_DRIVER_CAPABILITIES", "value": "compute,utility"}],
+        "env": [
+            {"name": "NVIDIA_DRIVER_CAPABILITIES", "value": "compute,utility"},
+            {"name": "TMPDIR", "value": _SCRATCH},
+        ],
         "resources": {"limits": job.limits},
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
         "volumeMounts": [
             {"name": "code", "mountPath": _FOLDER, "readOnly": True},
+            {"name": "scratch", "mountPath": _SCRATCH},
             {"name": "shm", "mountPath": "/dev/shm"},
         ],
     }
@@ -100,6 +105,7 @@ def pod_manifest(name: str, node: Object, job: Job) -> Object:
             "containers": [container],
             "volumes": [
                 {"name": "code", "configMap": {"name": name}},
+                {"name": "scratch", "emptyDir": {}},
                 {"name": "shm", "emptyDir": {"medium": "Memory"}},  # MPS outgrows the usual 64 MiB
             ],
         },

@@ -5,6 +5,7 @@ from typing import Any
 from aliquot.model import keys
 from aliquot.model.errors import UnavailableError
 from aliquot.model.names import SEAT
+from aliquot.model.quantity import parse_quantity
 
 _SHARED = keys.NVIDIA_GPU + keys.SHARED_SUFFIX
 
@@ -14,15 +15,15 @@ def whole_card_limits(node: dict[str, Any]) -> dict[str, int]:
     allocatable = node.get("status", {}).get("allocatable", {})
 
     def offered(resource: str) -> int:
-        amount = allocatable.get(resource, "0")
-        return int(amount.replace("k", "000"))
+        return int(parse_quantity(allocatable.get(resource, 0)))
 
     def refusal(problem: str) -> UnavailableError:
         return UnavailableError(f"node {name} cannot give a whole card: {problem}")
 
-    if offered(SEAT):
-        return {keys.GPUS: 1}
+    # Where another plugin offers the cards, aliquot's agent withholds them.
     if not (offered(keys.NVIDIA_GPU) or offered(_SHARED)):
+        if offered(SEAT):
+            return {keys.GPUS: 1}
         raise refusal(f"it offers no {keys.NVIDIA_GPU}; name a node with a GPU outside MIG mode")
     if "-MIG-" in labels.get("nvidia.com/gpu.product", ""):
         raise refusal("its GPUs are MIG instances; name another node")

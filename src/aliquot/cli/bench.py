@@ -22,6 +22,7 @@ EXAMPLE = "aliquot bench --tenants 2,4 --tolerate 2.5 --html bench.html"
 DEFAULT_IMAGE = "python:3.12-slim"
 MOST_TENANTS = 48  # MPS serves no more
 _USUAL = Settings()
+_WITHOUT_DRIVER = "pass --node NAME for a cluster, or try: aliquot sim --gpu A30 -- aliquot bench"
 _FOR_A_NODE = ("image", "runtime_class", "namespace", "kubeconfig", "context")
 
 
@@ -113,7 +114,7 @@ def run(options: Namespace) -> int:
         report = _measure_on_node(settings, options)
     else:
         with stopping_on_signals():
-            report = measure(settings, _tell)
+            report = measure(settings, _tell, _WITHOUT_DRIVER)
     report["policy"] = draft_policy(report, options.tolerate)
     try:
         if options.json:

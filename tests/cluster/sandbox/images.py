@@ -3,12 +3,15 @@
 import hashlib
 import io
 import json
+import os
 import re
 import subprocess
 import sys
+import sysconfig
 import tarfile
 from pathlib import Path
 
+from aliquot.enforce.libraries import LIMITER, SIMULATOR, library_path
 from native import build
 from tests.support import downloads
 from tests.support.builders import IMAGE
@@ -36,6 +39,23 @@ def build_tenant_image(folder):
     return archive
 
 
+def build_python_image(folder, name):
+    """This interpreter with its standard library, and no other package."""
+    python, library = Path(sys.executable).resolve(), Path(sysconfig.get_path("stdlib"))
+    unwanted = {"site-packages", "test", "idlelib", "lib2to3", "tkinter", "ensurepip"}
+    tops = [top for top in library.iterdir() if top.name not in unwanted]
+    sources = [path for top in tops for path in (top, *top.rglob("*.py")) if path.suffix == ".py"]
+    extensions = list(library.glob("lib-dynload/*.so"))
+    mounted = map(library_path, (LIMITER, *SIMULATOR))
+    needed = subprocess.check_output(["ldd", python, *extensions, *mounted], text=True)
+    paths = {python, *sources, *extensions, *map(Path, re.findall(r"(/\S+) \(0x", needed))}
+    files = {os.path.normpath(path)[1:]: path.read_bytes() for path in paths}
+    files |= {"opt/bin/python3": str(python)}
+    archive = folder / "python.tar"
+    archive.write_bytes(_oci_archive(_tar(files), {"Env": ["PATH=/opt/bin"]}, name))
+    return archive
+
+
 def _other_c_libraries(folder):
     """glibc 2.17 under /old, also with a loader that preloads nothing, and a program on musl."""
     names = ("ld-2.17.so", "libc.so.6", "libdl.so.2", "libpthread.so.0")
@@ -50,7 +70,7 @@ def _other_c_libraries(folder):
     return files | {"bin/hello": (folder / "hello").read_bytes(), "lib/ld-musl-x86_64.so.1": musl}
 
 
-def _oci_archive(layer, settings):
+def _oci_archive(layer, settings, name=IMAGE):
     blobs = {}
 
     def stored(kind, content):
@@ -65,7 +85,7 @@ def _oci_archive(layer, settings):
     config = {"architecture": "amd64", "os": "linux", "config": settings, "rootfs": rootfs}
     manifest = {"schemaVersion": 2, "config": stored("config.v1+json", config), "layers": layers}
     named = stored("manifest.v1+json", manifest) | {
-        "annotations": {"io.containerd.image.name": IMAGE}
+        "annotations": {"io.containerd.image.name": name}
     }
     index = json.dumps({"schemaVersion": 2, "manifests": [named]}).encode()
     return _tar(blobs | {"index.json": index, "oci-layout": b'{"imageLayoutVersion":"1.0.0"}'})

@@ -1,13 +1,15 @@
 """From timings to the figures of a report."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
 from aliquot.checks.bench.settings import LATENCY, Report
 
 PERCENTILES = (50, 95, 99)
+_FEW_STEPS = 100
+_WIDE_SPREAD_PERCENT = 10
 
 
 class Sample(NamedTuple):
@@ -61,6 +63,21 @@ def comparison(workload: str, shared: Report, alone: Report) -> Report:
         "totalPercent": round(100 * shared["throughput"] / alone["throughput"], 1),
         "slowdown": round(slowdown, 2),
     }
+
+
+def doubts(results: Sequence[Report]) -> Iterator[str]:
+    """Why the figures deserve less trust than their digits suggest."""
+    widest = max(result["spreadPercent"] or 0 for result in results)
+    if widest > _WIDE_SPREAD_PERCENT:
+        yield (
+            f"Repeats differ by up to {widest:.0f}%. Before you rely on the policy, run again "
+            "on a quieter machine, or with more --seconds."
+        )
+    if any(copy["steps"] < _FEW_STEPS for result in results for copy in result["copies"]):
+        yield (
+            f"Some copies completed under {_FEW_STEPS} steps, so their p99 is only their slowest "
+            "step. Raise --seconds for more."
+        )
 
 
 def _copy_summary(samples: Sequence[Sample]) -> Report:

@@ -20,19 +20,16 @@ from aliquot.model.errors import UnavailableError
 
 # More than an idle card shows. In a container, NVML counts others' memory but hides their PIDs.
 _IDLE_MIB = 256
-_FEW_STEPS = 100
 
 
-def measure(settings: Settings, tell: Tell) -> Report:
+def measure(settings: Settings, tell: Tell, without_driver: str) -> Report:
+    """`without_driver` is the advice to give if there is none."""
     if os.path.exists(CONTAINER_FOLDER) or LIMITER in os.environ.get("LD_PRELOAD", ""):
         raise UnavailableError("this process is in a slice, and bench needs a whole card")
     try:
         driver = read_driver()
     except UnavailableError as error:
-        raise UnavailableError(
-            f"{error}; pass --node NAME to measure in a cluster, or try a simulated GPU: "
-            "aliquot sim --gpu A30 -- aliquot bench"
-        ) from error
+        raise UnavailableError(f"{error}; {without_driver}") from error
     card = choose_card(settings.gpu)
     others = _other_users(card)
     if others and not settings.allow_busy:
@@ -43,11 +40,6 @@ def measure(settings: Settings, tell: Tell) -> Report:
     trials = _Trials(settings, card, driver.simulated, bool(others), tell)
     trials.run()
     notes = [f"The card was in use ({others}), which skews every figure."] if others else []
-    if any(copy["steps"] < _FEW_STEPS for result in trials.results for copy in result["copies"]):
-        notes.append(
-            f"Some copies completed under {_FEW_STEPS} steps, so their p99 is only their slowest "
-            "step. Raise --seconds for more."
-        )
     return {
         "simulated": driver.simulated,
         "version": __version__,
@@ -71,7 +63,7 @@ def measure(settings: Settings, tell: Tell) -> Report:
         "results": trials.results,
         "memory": trials.memory,
         "notRun": trials.not_run,
-        "notes": notes,
+        "notes": [*notes, *figures.doubts(trials.results)],
     }
 
 

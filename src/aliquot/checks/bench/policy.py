@@ -40,7 +40,7 @@ def _rule(report: Report, workload: Report, tolerated: float) -> Report:
         } | _settings(report, WHOLE, 1)
     chosen = _best(safe)
     reason = (
-        f"The worst copy's {workload['judgedBy']} was {chosen['slowdown']:.2f}x worse than alone, "
+        f"By {workload['judgedBy']}, the worst copy's slowdown was {chosen['slowdown']:.2f}x, "
         f"and together they did {chosen['totalPercent']:.0f}% of the work of one alone. "
         f"{_CAVEATS[chosen['mode']]}"
     )
@@ -71,8 +71,8 @@ def _why_whole(shared: list[Report], some_are_tolerable: bool, judged_by: str) -
         return "In each mode that was fast enough, a greedy copy was not held to its memory."
     nearest = min(shared, key=lambda result: result["slowdown"])
     return (
-        f"Nearest was {nearest['mode']} with {nearest['tenants']} tenants, where the worst copy's "
-        f"{judged_by} was {nearest['slowdown']:.2f}x worse than alone."
+        f"Nearest was {nearest['mode']} with {nearest['tenants']} tenants: by {judged_by}, "
+        f"the worst copy's slowdown was {nearest['slowdown']:.2f}x."
     )
 
 

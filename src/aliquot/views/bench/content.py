@@ -31,11 +31,10 @@ def subject(report: Report) -> str:
 
 def method(report: Report) -> str:
     settings = report["settings"]
+    burst = " Slices may burst." if settings["burst"] else ""
     return (
         f"Repeats: {settings['repeats']} of {settings['seconds']:g} s, "
-        f"after {settings['warmUpSeconds']:g} s of warm-up."
-        + " Slices may burst."
-        * settings["burst"]
+        f"after {settings['warmUpSeconds']:g} s of warm-up.{burst}"
     )
 
 
@@ -122,5 +121,5 @@ def config_lines(rule: Report) -> list[str]:
         line
         for place, value in parts.items()
         if value
-        for line in (f"# {place}", *yaml.safe_dump(value, sort_keys=False).splitlines())
+        for line in (f"--- # {place}", *yaml.safe_dump(value, sort_keys=False).splitlines())
     ]

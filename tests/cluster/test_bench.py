@@ -1,0 +1,56 @@
+"""`aliquot bench --node`, in an image that has only Python."""
+
+import json
+import signal
+
+import pytest
+
+from tests.cluster.sandbox.images import build_python_image
+from tests.support.builders import IMAGE
+from tests.support.commands import assert_one_message, eventually
+
+GPUS = {"n1": ["NVIDIA A30:24258"]}
+CONFIG = {"nvidiaGpu": "ignore"}
+PYTHON = "example.com/python:1"
+BENCH = ("aliquot", "bench", "--node=n1", "--tenants=2", "--repeats=1", "--warm-up=0", "-ojson")
+
+
+@pytest.fixture(scope="module")
+def cluster(installed):
+    image = build_python_image(installed.plane.folder, PYTHON)
+    installed.nodes["n1"].place.run("ctr", "-n", "k8s.io", "images", "import", image)
+    return installed
+
+
+def leftovers(cluster):
+    return [n for n in cluster.kubectl("get", "pods,cm", "-oname").stdout.split() if "bench" in n]
+
+
+def test_the_report_comes_back_from_a_whole_card(cluster):
+    result = cluster.kubectl(*BENCH, f"--image={PYTHON}", "--workloads=compute", "--seconds=0.2")
+    report = json.loads(result.stdout)
+    assert "aliquot.dev/gpus: 1" in result.stderr and "pushing memory" in result.stderr
+    assert (report["node"], report["simulated"], report["gpu"]["usableMiB"]) == ("n1", True, 24258)
+    failed = {trial["mode"]: trial["failed"] for trial in report["memory"]}
+    assert failed == {"time-slicing": "neighbour", "slices": "greedy"}
+    assert "nvidia-cuda-mps-control was not found" in report["notRun"][0]["reason"]
+    assert leftovers(cluster) == []
+
+
+def test_an_image_without_python_is_explained(cluster):
+    result = cluster.kubectl(*BENCH, f"--image={IMAGE}", check=False)
+    assert result.returncode == 2 and "--image must name" in result.stderr.splitlines()[-1]
+    assert leftovers(cluster) == []
+    assert_one_message(cluster.kubectl(*BENCH, "--node=n2", check=False), "there is no node n2")
+
+
+def test_it_takes_every_replica_from_another_plugin_and_ctrl_c_removes_the_pod(cluster):
+    cluster.start_other_plugin("n1", "nvidia.com/gpu", replicas=4)
+    cluster.kubectl("label", "node/n1", "--overwrite", "nvidia.com/gpu.replicas=4")
+    bench = cluster.plane.place.start("bench", *BENCH, f"--image={PYTHON}", "--seconds=600")
+    eventually(lambda: "alone: compute" in bench.log.read_text())
+    (pod,) = cluster.get("pods")["items"]
+    assert pod["spec"]["schedulerName"] == "default-scheduler"
+    assert pod["spec"]["containers"][0]["resources"]["limits"] == {"nvidia.com/gpu": "4"}
+    assert bench.stop(signal.SIGINT) == 128 + signal.SIGINT
+    assert leftovers(cluster) == []
