@@ -12,6 +12,7 @@ from aliquot.views.text import table
 from benchmarks.guard import guard_speed_and_cost
 from benchmarks.limiter import Comparison
 from benchmarks.plan import plan_speed
+from benchmarks.shares import share_accuracy
 from benchmarks.start_up import start_up
 
 Result = tuple[list[list[str]], bool]
@@ -25,6 +26,7 @@ def main(names: list[str]) -> int:
         benchmarks: dict[str, Callable[[], Result]] = {
             "peer": comparison.against_the_peer,
             "calls": lambda: (comparison.other_calls(), True),
+            "shares": lambda: share_accuracy(Path(folder), environment, uuid),
             "start-up": lambda: start_up(environment),
             "guard": lambda: guard_speed_and_cost(Path(folder)),
             "plan": lambda: plan_speed(Path(folder)),

@@ -20,6 +20,7 @@ Environment = dict[str, str]
 Rows = list[list[str]]
 Side = Callable[[], Environment]
 
+PEER = os.environ.get("PEER_LIMITER", "")
 LIMIT_MIB = 65536
 ROUNDS = 21
 CONTEXT_ROUNDS = 5
@@ -38,6 +39,16 @@ TARGETS = {
 }
 
 
+def peer_variables(folder: Path) -> Environment:
+    return {
+        "LD_PRELOAD": os.path.abspath(PEER),
+        "CUDA_REDIRECT": os.path.abspath(PEER),
+        "CUDA_DEVICE_MEMORY_LIMIT": f"{LIMIT_MIB}m",
+        "CUDA_DEVICE_MEMORY_SHARED_CACHE": f"{tempfile.mkdtemp(dir=folder)}/cache",
+        "LIBCUDA_LOG_LEVEL": "0",
+    }
+
+
 class Comparison:
     def __init__(self, folder: Path, bare: Environment, uuid: str) -> None:
         self._folder = folder
@@ -49,17 +60,8 @@ class Comparison:
             lambda: bare,
             lambda: prepare_slice(tempfile.mkdtemp(dir=folder), grant, bare),
         ]
-        if peer := os.environ.get("PEER_LIMITER"):
-            self._sides.append(lambda: bare | self._peer_variables(os.path.abspath(peer)))
-
-    def _peer_variables(self, library: str) -> Environment:
-        return {
-            "LD_PRELOAD": library,
-            "CUDA_REDIRECT": library,
-            "CUDA_DEVICE_MEMORY_LIMIT": f"{LIMIT_MIB}m",
-            "CUDA_DEVICE_MEMORY_SHARED_CACHE": f"{tempfile.mkdtemp(dir=self._folder)}/cache",
-            "LIBCUDA_LOG_LEVEL": "0",
-        }
+        if PEER:
+            self._sides.append(lambda: bare | peer_variables(folder))
 
     def against_the_peer(self) -> tuple[Rows, bool]:
         times = self._calls("compared", self._sides)

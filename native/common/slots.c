@@ -122,14 +122,30 @@ unsigned slots_claim(const struct slots *slots, int fd, uint32_t pid) {
 }
 
 /* A mapping keeps the descriptor's locks after it is closed, and children do not inherit it. */
-static bool pin_locks(int fd) {
+static void *pin_locks(int fd) {
     void *pin = mmap(NULL, 1, PROT_NONE, MAP_SHARED, fd, 0);
     if (pin == MAP_FAILED)
-        return false;
+        return NULL;
     if (madvise(pin, 1, MADV_DONTFORK) == 0)
-        return true;
+        return pin;
     munmap(pin, 1);
-    return false;
+    return NULL;
+}
+
+/* Not on overlayfs, where a mapping holds only the file underneath. The trial uses the second byte
+ * of a slot that `fd` holds. */
+static bool pins_hold(const struct slots *slots, int fd, unsigned index) {
+    struct flock lock = lock_at(slot_offset(index) + 1, F_WRLCK);
+    int trial = slots_reopen(slots);
+    if (trial < 0)
+        return false;
+    void *pin = fcntl(trial, F_OFD_SETLK, &lock) == 0 ? pin_locks(trial) : NULL;
+    close(trial);
+    if (!pin)
+        return false;
+    bool holds = fcntl(fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+    munmap(pin, 1);
+    return holds;
 }
 
 struct usage_slot *slots_join(const struct slots *slots, uint32_t pid) {
@@ -137,7 +153,7 @@ struct usage_slot *slots_join(const struct slots *slots, uint32_t pid) {
     if (fd < 0)
         return NULL;
     unsigned index = slots_claim(slots, fd, pid);
-    bool joined = index < USAGE_SLOTS && pin_locks(fd);
-    close(fd);
-    return joined ? &slots->file->slots[index] : NULL;
+    if (index == USAGE_SLOTS || (pins_hold(slots, fd, index) && pin_locks(fd)))
+        close(fd);
+    return index < USAGE_SLOTS ? &slots->file->slots[index] : NULL;
 }

@@ -1,5 +1,5 @@
-/* A Usage file's slots, and which of them are alive. No descriptor is kept between calls, because
- * programs close the ones they do not know. */
+/* A Usage file's slots, and which of them are alive. Where the file system allows it, no
+ * descriptor is kept between calls, because programs close the ones they do not know. */
 #pragma once
 
 #include <fcntl.h>

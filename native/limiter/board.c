@@ -36,6 +36,7 @@ struct neighbours read_board(const char *path, const struct notice *own, int64_t
             other.author == own->author)
             continue;
         seen.busy += other.busy_until > now;
+        seen.staying += other.busy_until > now && other.busy_until < other.turn_ends;
         seen.ahead += other.waiting_until > now && is_ahead(&other, own);
         seen.busy_until = later(seen.busy_until, other.busy_until);
         seen.out_of_turn_ns += between(0, other.out_of_turn_ns, LONGEST_COUNT_NS);

@@ -4,6 +4,7 @@
 #include "time_format.h"
 
 struct neighbours {
+    unsigned staying;     /* of the busy ones, those whose turn lasts longer than their work */
     unsigned busy, ahead; /* with work on the card; waiting, and served less than we */
     int64_t busy_until, out_of_turn_ns;
 };

@@ -13,9 +13,9 @@
 #include "slice.h"
 #include "turns.h"
 
-/* Enough to keep the card busy, and so little that a turn ends soon after it should. */
-#define LEAD_NS (2 * MILLISECOND_NS)
-#define QUEUED_NS (3 * MILLISECOND_NS)
+/* Enough to keep the card busy while a thread oversleeps, and still little beside a turn. */
+#define LEAD_NS (8 * MILLISECOND_NS)
+#define QUEUED_NS (10 * MILLISECOND_NS)
 /* How soon the end of work is noticed, and for how much longer late work keeps the card. */
 #define WATCH_NS (200 * MICROSECOND_NS)
 #define LATE_NS (2 * WATCH_NS)
@@ -58,13 +58,18 @@ static struct lane *lane_of(CUcontext context) {
 }
 
 /* Tells the neighbours for how long the card is still needed. */
+static void keep_card(struct lane *lane, bool has_work, int64_t now) {
+    int64_t until = later(lane->finish, now);
+    if (has_work)
+        until += (until == now ? LATE_NS : 0) + turns_slack(lane->gpu, lane->claim, now);
+    turns_keep(lane->gpu, &lane->claim, turns_grace(lane->gpu, until), now);
+}
+
 static struct backlog settle(struct lane *lane, int64_t now) {
     bool had_work = lane->pending_count;
     struct backlog backlog = lane_settle(lane, now);
-    if (backlog.all_ns && lane->finish <= now)
-        turns_keep(lane->gpu, &lane->claim, now + LATE_NS, now);
-    else if (had_work)
-        turns_keep(lane->gpu, &lane->claim, turns_grace(lane->gpu, later(lane->finish, now)), now);
+    if (had_work)
+        keep_card(lane, backlog.all_ns, now);
     return backlog;
 }
 
@@ -76,12 +81,12 @@ static int64_t try_to_begin(struct lane *lane, CUstream stream, uint64_t kernel,
     int64_t early_ns = lane->finish - now - LEAD_NS;
     if (backlog.all_ns &&
         (early_ns > 0 || backlog.queued_ns >= QUEUED_NS || lane->pending_count == BATCHES))
-        return between(WATCH_NS, early_ns, LEAD_NS);
+        return between(WATCH_NS, early_ns, LEAD_NS / 4);
     struct permission permission = turns_ask(lane->gpu, backlog.all_ns, now);
     if (permission.wait_ns)
         return backlog.all_ns ? earlier(permission.wait_ns, WATCH_NS) : permission.wait_ns;
     *batch = lane_open(lane, stream, kernel, permission.company, now);
-    turns_keep(lane->gpu, &lane->claim, turns_grace(lane->gpu, later(lane->finish, now)), now);
+    keep_card(lane, true, now);
     return 0;
 }
 
@@ -98,7 +103,7 @@ struct batch *pacing_begin(CUstream stream, uint64_t kernel) {
         struct lane *lane = lane_of(context);
         wait_ns = lane && has_share(lane->gpu) ? try_to_begin(lane, stream, kernel, &batch) : 0;
         pthread_mutex_unlock(&lock);
-        if (wait_ns)
+        if (wait_ns > NO_SLEEP_NS)
             sleep_ns(wait_ns);
     }
     exchange_capture_mode(mode);

@@ -6,6 +6,7 @@
 
 #define TIME_MAGIC "ALQTIMES"
 #define NOTICE_MAGIC "ALQNOTIC"
+#define CLAIMS 24
 
 /* Each `_until` moves on by the time used, divided by a rate. It lies ahead while more was used. */
 struct time_account {
@@ -15,6 +16,7 @@ struct time_account {
     _Atomic int64_t charged_until; /* so that what processes do at once is charged once */
     _Atomic int64_t busy_until, turn_ends, wanted_at;
     _Atomic int64_t neighbours_out_of_turn_ns; /* their total when last seen */
+    _Atomic int64_t claims[CLAIMS]; /* of its contexts. `busy_until` is the latest of them */
 };
 
 /* Shared by the processes of one slice, in the Grant's order. */
@@ -33,5 +35,5 @@ struct notice {
     _Atomic int64_t busy_until;
     _Atomic int64_t waiting_until, served_until;
     _Atomic int64_t out_of_turn_ns; /* in all, of work that ran within another's turn */
-    uint8_t spare[8];
+    _Atomic int64_t turn_ends;
 };

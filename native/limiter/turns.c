@@ -13,6 +13,8 @@
 #define GRACE_NS (500 * MICROSECOND_NS)
 /* Turns count as a little longer than they are, so that handing over starves nobody. */
 #define HANDOVER_PERCENT 3
+/* Turns overlap a little, and events then count a neighbour's time too. The cap allows for that. */
+#define OVERLAP_POINTS 1
 
 /* What a slice may save up while it is idle, and while it waits. */
 #define IDLE_NS (100 * MILLISECOND_NS)
@@ -32,6 +34,7 @@
 #define BOARD_STALE_NS MILLISECOND_NS
 
 #define SHORTEST_WAIT_NS (20 * MICROSECOND_NS)
+#define AWAKE_NS (2 * MILLISECOND_NS)
 #define POLL_NS MILLISECOND_NS
 #define LONGEST_WAIT_NS (20 * MILLISECOND_NS)
 #define HEARTBEAT_SLACK_NS (3 * MILLISECOND_NS)
@@ -43,6 +46,7 @@ static struct share {
     struct notice *notice, unposted;
     _Atomic int64_t board_read_at;
     _Atomic unsigned company;
+    _Atomic int64_t waited_at;
 } shares[MAX_GPUS];
 
 static const char *slice_folder;
@@ -97,7 +101,10 @@ static struct neighbours look_around(unsigned gpu, int64_t now) {
 
 static void charge_time(struct share *share, int64_t ns, int64_t now) {
     struct time_account *account = share->account;
-    move(&account->paid_until, now - WAITING_CREDIT_NS, now + LONGEST_DEBT_NS, at_share(share, ns));
+    bool is_crowded = now - share->waited_at < 2 * ROUND_NS;
+    int64_t paid_ns =
+        is_crowded ? ns * 100 / (share->percent + OVERLAP_POINTS) : at_share(share, ns);
+    move(&account->paid_until, now - WAITING_CREDIT_NS, now + LONGEST_DEBT_NS, paid_ns);
     move(&account->light_until, now - LIGHT_WINDOW_NS, now + LIGHT_WINDOW_NS,
          at_share(share, ns) * 100 / LIGHT_PERCENT);
 }
@@ -122,6 +129,15 @@ static struct permission out_of_turn(unsigned gpu, int64_t now) {
     return (struct permission){.company = share->company};
 }
 
+/* A sleep can overshoot by a millisecond, so the next in line stays awake for the handover. */
+static int64_t wait_behind(const struct neighbours *others, int64_t now) {
+    if (others->ahead)
+        return POLL_NS * others->ahead;
+    int64_t left_ns = others->busy_until - now;
+    return others->staying ? between(SHORTEST_WAIT_NS, left_ns, POLL_NS)
+                           : between(NO_SLEEP_NS, left_ns - AWAKE_NS, POLL_NS);
+}
+
 static struct permission take_turn(unsigned gpu, int64_t pending_ns, int64_t now) {
     struct share *share = &shares[gpu];
     struct time_account *account = share->account;
@@ -142,13 +158,13 @@ static struct permission take_turn(unsigned gpu, int64_t pending_ns, int64_t now
         return (struct permission){.wait_ns = between(SHORTEST_WAIT_NS, debt_ns, LONGEST_WAIT_NS)};
 
     if ((others.busy || others.ahead) && served_until > now - STARVED_NS) {
-        int64_t wait_ns = others.busy ? others.busy_until - now : 0;
-        wait_ns =
-            others.ahead ? POLL_NS * others.ahead / 2 : between(SHORTEST_WAIT_NS, wait_ns, POLL_NS);
+        int64_t wait_ns = wait_behind(&others, now);
+        share->waited_at = now;
         share->notice->waiting_until = now + wait_ns + HEARTBEAT_SLACK_NS;
         return (struct permission){.wait_ns = wait_ns};
     }
-    account->turn_ends = now + later(SHORTEST_TURN_NS, ROUND_NS * share->percent / 100);
+    share->notice->turn_ends = account->turn_ends =
+        now + pending_ns + later(SHORTEST_TURN_NS, ROUND_NS * share->percent / 100);
     int64_t claim = 0;
     turns_keep(gpu, &claim, now + GRACE_NS, now);
     share->notice->waiting_until = 0;
@@ -158,11 +174,14 @@ static struct permission take_turn(unsigned gpu, int64_t pending_ns, int64_t now
 struct permission turns_ask(unsigned gpu, int64_t pending_ns, int64_t now) {
     struct share *share = &shares[gpu];
     struct time_account *account = share->account;
-    if (atomic_exchange(&account->wanted_at, now) < now - IDLE_NS) {
+    int64_t wanted_at = atomic_exchange(&account->wanted_at, now);
+    if (!wanted_at) /* A new slice has not yet shown that it is light. */
+        account->light_until = now - IDLE_NS;
+    if (wanted_at < now - IDLE_NS) {
         move(&account->paid_until, now - IDLE_CREDIT_NS, now + LONGEST_DEBT_NS, 0);
         move(&account->served_until, now - IDLE_CREDIT_NS, now + FORGOTTEN_NS, 0);
     }
-    if (now < account->turn_ends && now <= account->busy_until)
+    if (now + pending_ns < account->turn_ends && now <= account->busy_until)
         return (struct permission){.is_in_turn = true};
     if (account->light_until <= now - at_share(share, pending_ns) * 100 / LIGHT_PERCENT)
         return out_of_turn(gpu, now);
@@ -173,16 +192,46 @@ int64_t turns_grace(unsigned gpu, int64_t finish) {
     return finish + (finish < shares[gpu].account->turn_ends ? GRACE_NS : 0);
 }
 
-/* A process may shorten only a claim that is still its own: another's work may last longer. */
+/* Its earlier place, or one that has run out, or failing that the one that runs out first. */
+static void post_claim(struct time_account *account, int64_t claim, int64_t until, int64_t now) {
+    for (unsigned i = 0; i < CLAIMS; i++)
+        if (atomic_compare_exchange_strong(&account->claims[i], &(int64_t){claim}, until))
+            return;
+    _Atomic int64_t *first = account->claims;
+    for (_Atomic int64_t *place = first; place < account->claims + CLAIMS; place++) {
+        int64_t seen = *place;
+        if (seen <= now && atomic_compare_exchange_strong(place, &seen, until))
+            return;
+        first = seen < *first ? place : first;
+    }
+    *first = later(*first, until);
+}
+
+static int64_t latest_claim(const struct time_account *account, int64_t now, unsigned *living) {
+    int64_t latest = 0;
+    for (unsigned i = 0; i < CLAIMS; i++) {
+        int64_t until = account->claims[i];
+        *living += until > now;
+        latest = until <= now + LONGEST_DEBT_NS ? later(latest, until) : latest;
+    }
+    return latest;
+}
+
+int64_t turns_slack(unsigned gpu, int64_t claim, int64_t now) {
+    unsigned living = 0;
+    latest_claim(shares[gpu].account, now, &living);
+    return later(0, (int64_t)living - (claim > now)) * 2 * TIME_SLICE_NS;
+}
+
 void turns_keep(unsigned gpu, int64_t *claim, int64_t until, int64_t now) {
     struct share *share = &shares[gpu];
-    int64_t before = share->account->busy_until;
-    do {
-        if (until <= before && before != *claim && before <= now + LONGEST_DEBT_NS)
-            return;
-    } while (!atomic_compare_exchange_weak(&share->account->busy_until, &before, until));
-    *claim = share->notice->busy_until = until;
-    int64_t more_ns = later(until, now) - between(now, before, now + LONGEST_DEBT_NS);
+    unsigned living = 0;
+    post_claim(share->account, *claim, until, now);
+    *claim = until;
+    int64_t latest = latest_claim(share->account, now, &living);
+    int64_t before = atomic_exchange(&share->account->busy_until, latest);
+    share->notice->busy_until = latest;
+    int64_t more_ns = later(latest, now) - between(now, before, now + LONGEST_DEBT_NS);
     share->notice->served_until =
         move(&share->account->served_until, now - WAITING_CREDIT_NS, now + LONGEST_DEBT_NS,
              at_share(share, more_ns) * (100 + HANDOVER_PERCENT) / 100);
@@ -198,7 +247,9 @@ void turns_charge(unsigned gpu, int64_t launched_at, int64_t elapsed_ns, unsigne
     } while (!atomic_compare_exchange_weak(&share->account->charged_until, &before, until));
     int64_t ns = earlier(until - from, LONGEST_DEBT_NS);
     if (company) {
-        ns = earlier(ns, TIME_SLICE_NS + (ns - TIME_SLICE_NS) / (company + 1));
+        /* Each time that the work was switched out, every neighbour had a time slice. */
+        int64_t switches = (ns + TIME_SLICE_NS) / (TIME_SLICE_NS * (company + 1));
+        ns -= switches * company * TIME_SLICE_NS;
         share->notice->out_of_turn_ns += ns;
     }
     charge_time(share, ns, now);

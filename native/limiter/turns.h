@@ -10,6 +10,9 @@
 const char *turns_open(const char *folder, const struct grant_file *grant);
 bool has_share(unsigned gpu);
 
+/* As a wait, this means to ask again at once. Yielding could cost a whole scheduler tick. */
+#define NO_SLEEP_NS 1
+
 struct permission {
     int64_t wait_ns; /* 0 if the launch may go */
     bool is_in_turn;
@@ -21,6 +24,9 @@ struct permission turns_ask(unsigned gpu, int64_t pending_ns, int64_t now);
 
 /* Keeps the card until then. `claim` is what this process last kept it until, and is updated. */
 void turns_keep(unsigned gpu, int64_t *claim, int64_t until, int64_t now);
+
+/* How much later than expected work may end, because the slice's other contexts are busy too. */
+int64_t turns_slack(unsigned gpu, int64_t claim, int64_t now);
 
 /* When work that ends at `finish` should stop keeping the card. */
 int64_t turns_grace(unsigned gpu, int64_t finish);

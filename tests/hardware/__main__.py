@@ -1,6 +1,6 @@
 """`make test-hardware`: the limiter on this machine's first GPU. It needs no package of ours.
 
-PYTHONPATH=src python3 -m tests.hardware [--report FILE] [--no-frameworks]
+PYTHONPATH=src python3 -m tests.hardware [--report FILE] [--no-frameworks] [--no-shares]
 """
 
 import argparse
@@ -11,15 +11,16 @@ import time
 from os import environ
 from pathlib import Path
 
-from tests.hardware import conformance, driver_cases, framework_cases
+from tests.hardware import conformance, driver_cases, framework_cases, share_cases
 from tests.hardware.rig import NoDriverError, Rig
 
 SECONDS = 280
 
 
-def run_cases(rig, with_frameworks, deadline):
+def run_cases(rig, options, deadline):
     cases = list(driver_cases.cases(rig))
-    cases += framework_cases.cases(rig, deadline) if with_frameworks else []
+    cases += framework_cases.cases(rig, deadline) if options.frameworks else []
+    cases += share_cases.cases(rig.card(), 8) if options.shares else []
     for name, case in cases:
         try:
             verdict, detail = case() if time.monotonic() < deadline else ("not run", "out of time")
@@ -38,7 +39,8 @@ def table(head, rows):
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--report", type=Path, default=Path("build/hardware-report.md"))
-    parser.add_argument("--no-frameworks", action="store_true")
+    parser.add_argument("--no-frameworks", dest="frameworks", action="store_false")
+    parser.add_argument("--no-shares", dest="shares", action="store_false")
     options = parser.parse_args()
     began = time.monotonic()
     with tempfile.TemporaryDirectory() as folder:
@@ -49,7 +51,7 @@ def main():
             print(f"make test-hardware: {error}", file=sys.stderr)
             return 2
         compared, differences = conformance.compare(rig)
-        results = list(run_cases(rig, not options.no_frameworks, began + SECONDS))
+        results = list(run_cases(rig, options, began + SECONDS))
 
     lines = [
         f"# aliquot on {rig.model}{' (simulated)' if rig.simulated else ''}",

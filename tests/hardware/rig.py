@@ -11,6 +11,7 @@ from aliquot.local.preload import prepare_slice, showing_only
 from aliquot.model.grant import GrantedGpu
 from native import build
 from tests.support.probe import MIB, Probe, compile_probe
+from tests.support.shares import Card, compile_busy
 
 UNKNOWN = 2**64 - 1
 
@@ -40,6 +41,7 @@ class Rig:
         build.build(folder, compiler)
         os.environ["ALIQUOT_NATIVE_DIR"] = str(folder)
         self._program = compile_probe(folder / "probe", compiler)
+        self._compiler = compiler
         self._probes = []
         self.unlimited = showing_only([self.uuid], dict(os.environ))
 
@@ -91,6 +93,10 @@ class Rig:
         finally:
             done.set()
             watcher.join()
+
+    def card(self):
+        program = compile_busy(self.folder / "busy", self._compiler)
+        return Card(self.folder, program, self.uuid, self.unlimited)
 
     def used_beside(self, others):
         return sum(mib for pid, mib in self.figures().items() if pid not in others)

@@ -12,7 +12,15 @@ from tests.support.ways import WAYS
 
 
 def test_the_cases_that_need_no_framework_pass_with_no_package_installed(tmp_path):
-    command = (sys.executable, "-S", "-m", "tests.hardware", "--report", tmp_path / "report.md")
+    command = (
+        sys.executable,
+        "-S",
+        "-m",
+        "tests.hardware",
+        "--no-shares",
+        "--report",
+        tmp_path / "report.md",
+    )
     variables = {"PYTHONPATH": str(ROOT / "src"), "CC": shlex.join(build.portable_compiler())}
     result = aliquot("sim", "--gpu", "NVIDIA H100", "--", *command, env=variables, cwd=ROOT)
     assert result.returncode == 0, result.stdout + result.stderr

@@ -35,6 +35,10 @@ def nvidia_smi():
     return _cached(_from_debian, "nvidia-smi/bookworm") / "usr/lib/nvidia/current/nvidia-smi"
 
 
+def mps_control():
+    return _cached(_from_debian, "nvidia-cuda-mps/bookworm")
+
+
 def prometheus():
     return _cached(_from_debian, "prometheus/bookworm") / "usr/bin"
 

@@ -10,17 +10,25 @@ from typing import NamedTuple
 from aliquot.local.boards import join_board
 from aliquot.local.preload import prepare_slice
 from aliquot.model.grant import MAY_BURST, GrantedGpu
+from aliquot.model.turns import NOTICE, NOTICE_MAGIC, VERSION
 from native import build
 
 KERNELS = build.NATIVE.parent / "src/aliquot/checks/bench/kernels.ptx"
 SECOND, MS, US = 10**9, 10**6, 10**3
 # Kernels between two synchronisations, so that the gaps between those do not count.
 BATCH_NS = 10 * MS
+FIRST_GUESS_NS = 4
 
 
 def compile_busy(output, compiler):
     build.compile_c(compiler, output, [str(Path(__file__).with_name("busy.c"))])
     return output
+
+
+def claim_the_card_for_good(card):
+    """In the first tenant's notice: it is busy, waits, and has never been served."""
+    with open(card.postings[0].notice, "r+b") as file:
+        file.write(NOTICE.pack(NOTICE_MAGIC, VERSION, 1, 2**62, 2**62, -(2**62), 0, 0))
 
 
 class Tenant(NamedTuple):
@@ -48,10 +56,19 @@ class Work(NamedTuple):
 class Card:
     """`churn` does a fixed amount of work. `spin` would go on counting while it is switched out."""
 
-    def __init__(self, folder, program, uuid, environment, round_ns=4):
-        self.folder, self.uuid, self.round_ns = folder, uuid, round_ns
+    def __init__(self, folder, program, uuid, environment):
+        self.folder, self.uuid = folder, uuid
         self._program, self._environment = program, environment
+        self._round_ns = {}
         self.postings = []
+
+    def round_ns(self, grid):
+        """What one round of the kernel takes on this card, by the quickest of several runs."""
+        if grid not in self._round_ns:
+            self._round_ns[grid] = guess = FIRST_GUESS_NS * max(1, grid // 256)
+            (work,) = self.run([Tenant(None, options={"grid": grid})], 0.2)
+            self._round_ns[grid] = guess * min(took / done for _, done, took in work.batches)
+        return self._round_ns[grid]
 
     def environment(self, tenant):
         if tenant.share is None:
@@ -63,6 +80,8 @@ class Card:
 
     def run(self, tenants, seconds, meanwhile=lambda processes: None):
         """`meanwhile` gets each tenant's processes once they have begun."""
+        for tenant in tenants:
+            self.round_ns(tenant.options.get("grid", 1))
         groups = [self._start(tenant) for tenant in tenants]
         everyone = [process for group in groups for process in group]
         try:
@@ -93,7 +112,8 @@ class Card:
 
     def _start(self, tenant):
         options = {"depth": max(1, BATCH_NS // tenant.kernel_ns)} | tenant.options
-        command = [self._program, KERNELS, "churn", str(round(tenant.kernel_ns / self.round_ns))]
+        rounds = round(tenant.kernel_ns / self.round_ns(options.get("grid", 1)))
+        command = [self._program, KERNELS, "churn", str(rounds)]
         command += (f"{name}={value}" for name, value in options.items())
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         environment = self.environment(tenant)

@@ -215,6 +215,15 @@ def launch(probe, function):
     probe.must("cuCtxSynchronize")
 
 
+def launch_for(probe, function, milliseconds, stream=0):
+    """It does not wait. Returns the status."""
+    duration = probe.must("posix_memalign", "&", 8, 8)
+    probe.call("memcpy", duration, [int(milliseconds * 10**6)], 8)
+    status = probe.call("cuLaunchKernel", function, *[1] * 6, 0, stream, [duration], 0)[0]
+    probe.call("free", duration)
+    return status
+
+
 def open_ipc(probe, handle, call="cuIpcOpenMemHandle_v2"):
     """The handle is 64 bytes by value: on the stack on x86-64, and by reference on arm64."""
     arguments = [1, 0, 0, 0, 0, *handle] if platform.machine() == "x86_64" else [handle, 1]

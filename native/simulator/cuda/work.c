@@ -1,7 +1,6 @@
 #include "work.h"
 
 #include <pthread.h>
-#include <sched.h>
 
 #include "clock.h"
 #include "timeline.h"
@@ -12,7 +11,7 @@
 /* A launch blocks while this many are waiting. */
 #define QUEUE_DEPTH 1024u
 /* Like the real driver, a wait ends by spinning, since a sleep overshoots. */
-#define SPIN_NS (100 * MICROSECOND_NS)
+#define SPIN_NS (2 * MILLISECOND_NS)
 #define LONGEST_SLEEP_NS (10 * MILLISECOND_NS)
 
 static pthread_mutex_t work_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -108,8 +107,6 @@ void work_await(CUdevice device, int64_t place) {
         int64_t left_ns = place - queues[device].clock;
         if (left_ns > SPIN_NS || queues[device].clock == last)
             sleep_ns(between(1, left_ns - SPIN_NS, LONGEST_SLEEP_NS));
-        else
-            sched_yield();
     }
 }
 

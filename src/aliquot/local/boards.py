@@ -59,13 +59,13 @@ def _clear_leftovers(board: str) -> None:
 
 class Posting:
     def __init__(self, notice: str) -> None:
-        self._notice = notice
+        self.notice = notice
 
     def hold(self) -> None:
         """For as long as this process lives."""
         with suppress(OSError):
-            fcntl.flock(os.open(self._notice, os.O_RDONLY), fcntl.LOCK_SH)
+            fcntl.flock(os.open(self.notice, os.O_RDONLY), fcntl.LOCK_SH)
 
     def take_down(self) -> None:
         with suppress(OSError):
-            os.unlink(self._notice)
+            os.unlink(self.notice)

@@ -8,11 +8,11 @@ TIME_MAGIC = b"ALQTIMES"
 NOTICE_MAGIC = b"ALQNOTIC"
 VERSION = 1
 
-ACCOUNT_SIZE = 64
+ACCOUNT_SIZE = 256
 TIME_HEADER = struct.Struct("<8sI52x")
 TIME_SIZE = TIME_HEADER.size + MAX_GPUS * ACCOUNT_SIZE
-# The author; busy, waiting and served until; time out of turn.
-NOTICE = struct.Struct("<8sI4xQqqqq8x")
+# The author; busy, waiting and served until; time out of turn; the end of its turn.
+NOTICE = struct.Struct("<8sI4xQqqqqq")
 
 
 def empty_time_file() -> bytes:
@@ -20,4 +20,4 @@ def empty_time_file() -> bytes:
 
 
 def empty_notice(author: int) -> bytes:
-    return NOTICE.pack(NOTICE_MAGIC, VERSION, author, 0, 0, 0, 0)
+    return NOTICE.pack(NOTICE_MAGIC, VERSION, author, 0, 0, 0, 0, 0)

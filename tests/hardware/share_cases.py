@@ -1,0 +1,112 @@
+"""Compute shares, against the clock. `make bench` runs the same cases on the simulator."""
+
+import signal
+import time
+from functools import partial
+
+from tests.support.shares import MS, US, Tenant, claim_the_card_for_good
+
+POINTS = 3
+LEAST_TOTAL = 0.95
+WAKING_SECONDS = 0.2
+
+FOUR_UNLIKE = [
+    Tenant(10, 20 * MS),
+    Tenant(20, 50 * US),
+    Tenant(30, processes=3),
+    Tenant(40, 5 * MS),
+]
+SHAPES = {
+    "50 us kernels": [Tenant(30, 50 * US)],
+    "1 ms kernels": [Tenant(30)],
+    "20 ms kernels": [Tenant(30, 20 * MS)],
+    "a grid of 8,192 blocks": [Tenant(30, options={"grid": 8192})],
+    "graph replay": [Tenant(30, 500 * US, options={"graph": 1, "depth": 5})],
+    "4 processes": [Tenant(30, processes=4)],
+    "3 threads with 2 streams each": [Tenant(30, options={"threads": 3, "streams": 2, "depth": 2})],
+    "2 tenants, 50 us and 20 ms": [Tenant(30, 50 * US), Tenant(70, 20 * MS)],
+    "4 tenants alike": [Tenant(25)] * 4,
+    "4 tenants unlike": FOUR_UNLIKE,
+}
+
+
+def cases(card, seconds):
+    for name, tenants in SHAPES.items():
+        yield f"share: {name}", partial(shares_hold, card, tenants, seconds)
+    yield from conduct_cases(card, seconds)
+
+
+def conduct_cases(card, seconds):
+    yield "4 tenants together", partial(little_is_lost, card, seconds)
+    yield "burst, and an owner that wakes", partial(burst_gives_way, card, seconds / 2)
+    yield "a light tenant", partial(light_one_does_not_wait, card, seconds / 4)
+    for name, harm in HARMS.items():
+        yield f"a {name} neighbour", partial(neighbour_stalls_nobody, card, harm, seconds / 2)
+
+
+def verdict(holds, detail):
+    return "pass" if holds else "FAIL", detail
+
+
+def percents(card, tenants, seconds):
+    return [work.percent(0, seconds) for work in card.run(tenants, seconds)]
+
+
+def are_within_points(tenants, got):
+    return all(abs(each - t.share) <= POINTS for t, each in zip(tenants, got, strict=True))
+
+
+def listed(figures):
+    return " ".join(f"{figure:.1f}" for figure in figures)
+
+
+def shares_hold(card, tenants, seconds):
+    got = percents(card, tenants, seconds)
+    wanted = " ".join(str(tenant.share) for tenant in tenants)
+    return verdict(are_within_points(tenants, got), f"{listed(got)}% for {wanted}")
+
+
+def little_is_lost(card, seconds):
+    limited = sum(percents(card, FOUR_UNLIKE, seconds))
+    free = sum(percents(card, [t._replace(share=None) for t in FOUR_UNLIKE], seconds / 2))
+    return verdict(
+        limited >= LEAST_TOTAL * free, f"{limited / free:.1%} of the work with no limits"
+    )
+
+
+def burst_gives_way(card, seconds):
+    wakes = seconds / 2
+    guest, owner = card.run([Tenant(30, burst=True), Tenant(70, begins=wakes)], seconds)
+    alone = guest.percent(0, wakes)
+    back = owner.percent(wakes + WAKING_SECONDS, min(seconds, wakes + 1))
+    detail = f"{alone:.1f}% alone for 30; the owner of 70 has {back:.1f}% from 200 ms on"
+    return verdict(alone >= 100 * LEAST_TOTAL and back >= 70 - POINTS, detail)
+
+
+def light_one_does_not_wait(card, seconds):
+    """The card's own time slices make it wait in any case. A turn would take 40 ms."""
+    tenants = [Tenant(50), Tenant(50, 500 * US, options={"depth": 1, "pause_us": 4000})]
+    tails = []
+    for each in (tenants, [tenant._replace(share=None) for tenant in tenants]):
+        waits = sorted(took for _, _, took in card.run(each, seconds)[1].batches)
+        tails.append(1000 * waits[len(waits) * 95 // 100])
+    detail = f"p95 {tails[0]:.1f} ms, and {tails[1]:.1f} with no limits"
+    return verdict(tails[0] <= 2 * tails[1] + 1, detail)
+
+
+HARMS = {
+    "stopped": lambda card, process: process.send_signal(signal.SIGSTOP),
+    "killed": lambda card, process: process.kill(),
+    "lying": lambda card, process: (process.kill(), process.wait(), claim_the_card_for_good(card)),
+}
+
+
+def neighbour_stalls_nobody(card, harm, seconds):
+    def meanwhile(groups):
+        time.sleep(seconds / 4)
+        harm(card, groups[0][0])
+        time.sleep(seconds * 3 / 4)
+        groups[0][0].kill()
+
+    got = card.run([Tenant(50), Tenant(50)], seconds, meanwhile)[1].percent(seconds / 2, seconds)
+    return verdict(abs(got - 50) <= POINTS, f"{got:.1f}% for 50")

@@ -1,0 +1,90 @@
+"""The supervisor with the stand-in, and our use of NVIDIA's own control program with no GPU."""
+
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from aliquot.agent.mps_folder import MpsFolder
+from aliquot.gpu.mps import PIPE_VARIABLE, MpsDaemon
+from aliquot.model.errors import UnavailableError
+from aliquot.model.mps import Daemons, Limits, Wishes
+from tests.support import downloads
+from tests.support.probe import MIB, OUT_OF_MEMORY
+
+# NVML is loaded once for each process, and each round is also a new supervisor.
+ROUND = """
+import pathlib, sys
+from aliquot.agent.mps_folder import MpsFolder
+from aliquot.agent.mps_supervisor import Supervisor
+from aliquot.gpu.mps import compute_mode
+run, root = map(pathlib.Path, sys.argv[1:3])
+Supervisor(MpsFolder(run, root)).run_round()
+print(compute_mode(sys.argv[3], root))
+"""
+DEFAULT, EXCLUSIVE = 0, 3
+
+
+@pytest.fixture
+def short_folder():
+    """A socket's path has a limit."""
+    path = Path(tempfile.mkdtemp())
+    yield path
+    shutil.rmtree(path)
+
+
+def test_nvidias_daemon_starts_takes_its_limits_and_stops(short_folder, monkeypatch):
+    monkeypatch.setenv("PATH", str(downloads.mps_control() / "usr/bin"))
+    daemon = MpsDaemon(short_folder, "GPU-00000000-0000-0000-0000-000000000000")
+    assert daemon.thread_percent() is None
+    try:
+        assert daemon.start(4000, 25) is False  # Release 535 has no -multiuser-server.
+        assert daemon.thread_percent() == 25
+        assert daemon.ask("get_default_device_pinned_mem_limit 0").split() != []
+        assert not daemon.terminate_client(1, 5)
+    finally:
+        daemon.stop()
+    assert daemon.thread_percent() is None
+
+
+def test_a_missing_program_is_named(short_folder, monkeypatch):
+    monkeypatch.setenv("PATH", str(short_folder))
+    with pytest.raises(UnavailableError, match="nvidia-cuda-mps-control was not found"):
+        MpsDaemon(short_folder, "GPU-0").start(4000, 25)
+
+
+@pytest.mark.parametrize("native", ["shipped"], indirect=True)
+def test_a_change_waits_for_tenants_and_the_compute_mode_comes_back(machine, short_folder):
+    (uuid,), root = machine.uuids, Path(machine.environment["LD_LIBRARY_PATH"]).parent.parent
+    folder = MpsFolder(short_folder, root)
+    client = machine.environment | {PIPE_VARIABLE: str(folder.daemon(uuid).pipes)}
+
+    def mode_after_wishing(memory_mib):
+        limits = Limits(memory_mib=memory_mib, thread_percent=25)
+        folder.write(Wishes(cards={uuid: limits} if memory_mib else {}))
+        command = [sys.executable, "-c", ROUND, short_folder, root, uuid]
+        return json.loads(subprocess.check_output(command))
+
+    try:
+        earlier = machine.probe().start()
+        assert mode_after_wishing(4000) == DEFAULT
+        assert f"waits for process {earlier.process.pid}" in folder.read(Daemons).problems[uuid]
+        earlier.kill()
+        assert mode_after_wishing(4000) == EXCLUSIVE
+        tenants = [machine.probe(client).start() for _ in range(2)]
+        assert [tenants[0].allocate(3000 * MIB) for _ in range(2)] == [0, OUT_OF_MEMORY]
+        assert mode_after_wishing(0) == EXCLUSIVE
+        assert tenants[1].allocate(3000 * MIB) == 0
+        for tenant in tenants:
+            tenant.kill()
+        folder.daemon(uuid).stop()
+        assert mode_after_wishing(4000) == EXCLUSIVE
+        assert folder.daemon(uuid).thread_percent() == 25
+        assert mode_after_wishing(0) == DEFAULT
+        assert (folder.read(Daemons), folder.daemon(uuid).thread_percent()) == (Daemons(), None)
+    finally:
+        folder.daemon(uuid).stop()

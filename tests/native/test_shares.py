@@ -1,0 +1,130 @@
+"""Compute shares. A busy machine can only lower what a tenant completes, so these tests bound that
+from above, or very loosely. `make bench ARGS=shares` measures how close it comes."""
+
+import os
+import random
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from aliquot.enforce.boards import TIME_FILE
+from aliquot.model import turns
+from native import build
+from tests.hardware import share_cases
+from tests.support.probe import NOT_PERMITTED
+from tests.support.shares import MS, US, Card, Tenant, compile_busy
+from tests.support.ways import launch_for, load_spin
+
+NOT_READY = 600
+shipped_only = pytest.mark.parametrize("native", ["shipped"], indirect=True)
+
+
+@pytest.fixture(scope="session")
+def busy(native):
+    compiler = ["gcc", *build.SANITIZER_FLAGS] if native.runtime else build.portable_compiler()
+    return compile_busy(native.probe.with_name("busy"), compiler)
+
+
+@pytest.fixture
+def card(machine, busy, tmp_path):
+    class WithRuntime(Card):
+        def environment(self, tenant):
+            plain = super().environment(tenant)
+            preload = f"{machine.native.runtime} {plain.get('LD_PRELOAD', '')}"
+            # Like most programs, `busy` ends without destroying its streams.
+            return plain | {"LD_PRELOAD": preload, "ASAN_OPTIONS": "detect_leaks=0"}
+
+    return WithRuntime(tempfile.mkdtemp(dir=tmp_path), busy, machine.uuids[0], machine.environment)
+
+
+@pytest.fixture
+def tenant(machine, card):
+    probe = machine.probe(card.environment(Tenant(10))).start()
+    return probe, load_spin(probe)
+
+
+def test_no_way_of_launching_gets_more_than_the_share(card):
+    tenants = [
+        Tenant(10, 50 * US),
+        Tenant(10, 20 * MS),
+        Tenant(10, processes=3),
+        Tenant(10, options={"threads": 3, "streams": 2, "depth": 2}),
+        Tenant(10, 500 * US, options={"graph": 1, "depth": 5}),
+    ]
+    got = [work.percent(0.5, 2.5) for work in card.run(tenants, 2.5)]
+    assert all(1 < each < 14 for each in got), got
+
+
+@shipped_only
+def test_without_shares_more_processes_get_more(card):
+    one, three = card.run([Tenant(None, 20 * MS), Tenant(None, 20 * MS, processes=3)], 0.6)
+    assert three.percent(0, 0.6) > 1.5 * one.percent(0, 0.6)
+
+
+@shipped_only
+def test_burst_uses_idle_time(card):
+    assert share_cases.percents(card, [Tenant(5, 20 * MS, burst=True)], 0.6)[0] > 25
+
+
+@shipped_only
+@pytest.mark.parametrize("harm", share_cases.HARMS)
+def test_a_neighbour_cannot_stall_a_tenant(card, harm):
+    _, detail = share_cases.neighbour_stalls_nobody(card, share_cases.HARMS[harm], 1.4)
+    assert float(detail.partition("%")[0]) > 10
+
+
+@shipped_only
+def test_the_measured_cases_run_and_can_fail(card):
+    cases = dict(share_cases.conduct_cases(card, 0.9))
+    assert "of the work with no limits" in cases["4 tenants together"]()[1]
+    assert cases["a light tenant"]()[1].startswith("p95 ")
+    assert share_cases.shares_hold(card, [Tenant(5, 20 * MS, burst=True)], 0.4)[0] == "FAIL"
+
+
+def test_a_capture_is_not_disturbed_by_work_in_another_stream(tenant):
+    probe, spin = tenant
+    captured, other = (probe.must("cuStreamCreate", "&", 1) for _ in range(2))
+    assert launch_for(probe, spin, 5, other) == 0
+    probe.must("cuStreamBeginCapture_v2", captured, 0)
+    assert [launch_for(probe, spin, 1, stream) for stream in (captured, other, captured)] == [0] * 3
+    graph = probe.must("cuStreamEndCapture", captured, "&")
+    probe.must("cuGraphLaunch", probe.must("cuGraphInstantiateWithFlags", "&", graph, 0), captured)
+    probe.must("cuCtxSynchronize")
+
+
+def test_launches_do_not_wait_for_a_persistent_kernel(tenant):
+    """As when one half of a collective waits on the card for the other to be launched."""
+    probe, spin = tenant
+    waiting, other = (probe.must("cuStreamCreate", "&", 1) for _ in range(2))
+    assert launch_for(probe, spin, 600_000, waiting) == 0
+    assert [launch_for(probe, spin, 0.5, other) for _ in range(20)] == [0] * 20
+    probe.must("cuStreamSynchronize", other)
+    assert probe.call("cuStreamQuery", waiting) == [NOT_READY]
+    probe.kill()
+
+
+def test_whatever_is_on_the_board_does_no_harm(card, tenant):
+    probe, spin = tenant
+    board, dice = Path(card.postings[0].notice).parent, random.Random(6)
+    os.mkfifo(board / "pipe")
+    (board / "folder").mkdir()
+    (board / "link").symlink_to("/dev/zero")
+    (board / "short").write_bytes(turns.empty_notice(2)[:20])
+    for number, extreme in enumerate((2**63 - 1, -(2**63))):
+        (board / str(number)).write_bytes(
+            turns.NOTICE.pack(turns.NOTICE_MAGIC, 1, 3, *[extreme] * 5)
+        )
+    (board / "noise").write_bytes(turns.empty_notice(4)[:24] + dice.randbytes(40))
+    assert [launch_for(probe, spin, 4) for _ in range(10)] == [0] * 10
+    probe.must("cuCtxSynchronize")
+
+
+def test_a_share_whose_file_is_missing_refuses_the_gpu(machine, card):
+    environment = card.environment(Tenant(10))
+    (file,) = Path(card.folder).glob(f"*/{TIME_FILE}")
+    file.unlink()
+    probe = machine.probe(environment)
+    probe.must("cuInit", 0)
+    assert probe.call("cuDevicePrimaryCtxRetain", "&", 0)[0] == NOT_PERMITTED
+    assert "/time" in probe.finish()
