@@ -201,3 +201,27 @@ for take in (
 def test_a_slice_with_no_room_for_a_context_gets_a_warning():
     result = aliquot(*SIM, ALIQUOT, "run", "--memory=256Mi", "--", "true")
     assert result.returncode == 0 and "no room for a CUDA context" in result.stderr
+
+
+def test_separate_runs_with_a_share_meet_on_one_board_and_leave_it_empty():
+    script = f"""
+import glob, os, subprocess, time
+def notices():
+    return len(glob.glob(os.environ["ALIQUOT_BOARDS_DIR"] + "/*/*"))
+command = [{ALIQUOT!r}, "run", "--memory=1Gi", "--compute=30%", "--", "sh", "-c", "echo; cat"]
+runs = [subprocess.Popen(command, stdin=-1, stdout=-1) for _ in range(2)]
+print([run.stdout.readline() for run in runs], notices())
+for run in runs:
+    run.communicate()
+while notices():
+    time.sleep(0.05)
+"""
+    assert aliquot(*SIM, *python(script)).stdout == "[b'\\n', b'\\n'] 2\n"
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [("--compute=0", "write 1 to 100"), ("--compute=101", "100"), ("--burst", "--compute")],
+)
+def test_a_bad_share_is_explained(flag, message):
+    assert_one_message(aliquot("run", "--memory=1Gi", flag, "--", "true"), message)

@@ -336,3 +336,21 @@ def test_what_nvml_does_not_give_is_not_reported_as_zero():
 def test_a_smaller_size_is_advised_only_on_good_grounds(seconds, unattributed, enough):
     census = census_of(Reading(1000 + unattributed, 9000), SEAT._replace(processes={1: 1000}))
     assert report_of(census, seconds)["tenants"][0]["enoughMiB"] == enough
+
+
+@pytest.mark.parametrize("confirmed", [True, False])
+def test_a_client_of_mps_is_signalled_only_after_its_daemon_has_ended_its_work(confirmed):
+    world, asked = World(greedy=("enforced", 1000)), []
+    pid = world.start("greedy", 5000)
+
+    def read(uuid, may_reuse):
+        return world.read(uuid, may_reuse)._replace(mps_clients=frozenset(world.tasks))
+
+    def end_client(uuid, client):
+        asked.append((client, len(world.killed)))
+        return confirmed
+
+    world.guard = Guard(read, world, world.findings.append, lambda: world.now, end_client)
+    world.look()
+    assert (asked, len(world.killed)) == ([(pid, 0)], confirmed)
+    assert world.findings[-1].kind == ("ended" if confirmed else "would-end")

@@ -59,6 +59,8 @@ class MpsCards:
             gpu.uuid: (limits_of(gpu), self._changes.get(gpu.uuid, (None, now))[1])
             for gpu in inventory.gpus
             if limits_of(gpu) != self._wishes.get(gpu.uuid)
+            # Such a card may be another plugin's, whose tenants the exclusive mode would lock out.
+            and not (gpu.offer.mps and (gpu.withheld or gpu.held_by))
         }
         states = self._seen[0].cards.values()
         notes = [ONE_USER] * any(s.limits and not s.serves_several_users for s in states)

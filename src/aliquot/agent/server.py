@@ -190,9 +190,9 @@ class _Agent:
                 self._hardware.inventory, withheld=withheld, sightings=witness.sightings
             )
             shared = self._sharing.applied_to(oversight.applied_to(seen), node.labels)
-            if not shared.withheld:  # Without a config, no card would seem to want MPS.
-                shared = mps.applied_to(shared)
-            return self._rivals.applied_to(shared, node.withdrawn, self._pods.items)
+            ours = self._rivals.applied_to(shared, node.withdrawn, self._pods.items)
+            # Without a config, no card would seem to want MPS.
+            return ours if shared.withheld else mps.applied_to(ours)
 
         publisher = Publisher(client, settings.node, describe)
         await publisher.node.sync()
