@@ -202,6 +202,7 @@ CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end);
 CUresult cuEventSynchronize(CUevent event);
 CUresult cuStreamDestroy(CUstream stream);
 CUresult cuStreamDestroy_v2(CUstream stream);
+WITH_PTSZ(cuStreamQuery, CUstream stream);
 WITH_PTSZ(cuStreamSynchronize, CUstream stream);
 WITH_PTSZ(cuStreamIsCapturing, CUstream stream, int *status);
 WITH_PTSZ(cuStreamGetCtx, CUstream stream, CUcontext *context);

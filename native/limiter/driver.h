@@ -42,6 +42,9 @@
     X(cuMemPoolTrimTo)                                                                             \
     X(cuCtxSynchronize)                                                                            \
     X(cuCtxSynchronize_v2)                                                                         \
+    X(cuEventQuery)                                                                                \
+    X(cuStreamQuery)                                                                               \
+    X(cuStreamQuery_ptsz)                                                                          \
     X(cuEventSynchronize)                                                                          \
     X(cuStreamDestroy)                                                                             \
     X(cuStreamDestroy_v2)                                                                          \
@@ -126,7 +129,6 @@
     X(cuDevicePrimaryCtxGetState)                                                                  \
     X(cuEventCreate)                                                                               \
     X(cuEventRecord)                                                                               \
-    X(cuEventQuery)                                                                                \
     X(cuEventElapsedTime)                                                                          \
     X(cuStreamGetCtx)                                                                              \
     X(cuStreamIsCapturing)                                                                         \

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "capture.h"
 #include "clock.h"
@@ -24,6 +25,9 @@ atomic_bool paces_launches;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct lane *lanes;
+static pid_t launcher;
+
+static void settle_at_exit(void);
 
 static unsigned gpu_of(CUcontext context) {
     CUdevice device;
@@ -44,6 +48,11 @@ static struct lane *lane_of(CUcontext context) {
         if (lane->context == context)
             return lane;
         unused = lane->context ? unused : lane;
+    }
+    /* Registered after the driver's own handlers, it runs before them. */
+    if (!launcher) {
+        launcher = getpid();
+        atexit(settle_at_exit);
     }
     if (!unused && (unused = calloc(1, sizeof *unused))) {
         unused->next = lanes;
@@ -71,6 +80,24 @@ static struct backlog settle(struct lane *lane, int64_t now) {
     if (had_work)
         keep_card(lane, backlog.all_ns, now);
     return backlog;
+}
+
+/* Work that is still running has run until now. `exit` may have interrupted the lock's holder. */
+static void settle_at_exit(void) {
+    if (getpid() != launcher || pthread_mutex_trylock(&lock) != 0)
+        return;
+    for (struct lane *lane = lanes; lane; lane = lane->next) {
+        if (!lane->pending_count)
+            continue;
+        lane_settle(lane, now_ns());
+        int64_t now = now_ns();
+        if (lane->pending_count) {
+            const struct batch *oldest = lane->pending[0];
+            turns_charge(lane->gpu, oldest->launched_at, now - oldest->launched_at, 0, now);
+        }
+        turns_keep(lane->gpu, &lane->claim, now, now);
+    }
+    pthread_mutex_unlock(&lock);
 }
 
 /* 0 once the launch has been let in. */

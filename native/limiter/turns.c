@@ -24,7 +24,7 @@
 #define STARVED_NS (300 * MILLISECOND_NS)
 /* Time that nobody else wanted is not held against a slice for longer than this. */
 #define FORGOTTEN_NS (100 * MILLISECOND_NS)
-#define LONGEST_DEBT_NS (10 * SECOND_NS)
+#define LONGEST_DEBT_NS (60 * SECOND_NS)
 
 /* A slice under this part of its share, over this long, needs no turn. */
 #define LIGHT_PERCENT 60

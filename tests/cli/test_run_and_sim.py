@@ -221,7 +221,11 @@ while notices():
 
 @pytest.mark.parametrize(
     ("flag", "message"),
-    [("--compute=0", "write 1 to 100"), ("--compute=101", "100"), ("--burst", "--compute")],
+    [
+        ("--compute=0", "write 1 to 100"),
+        ("--compute=abc", "write 1 to 100"),
+        ("--burst", "--compute"),
+    ],
 )
 def test_a_bad_share_is_explained(flag, message):
     assert_one_message(aliquot("run", "--memory=1Gi", flag, "--", "true"), message)

@@ -3,7 +3,9 @@ from above, or very loosely. `make bench ARGS=shares` measures how close it come
 
 import os
 import random
+import struct
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -12,8 +14,9 @@ from aliquot.enforce.boards import TIME_FILE
 from aliquot.model import turns
 from native import build
 from tests.hardware import share_cases
+from tests.support.commands import eventually
 from tests.support.probe import NOT_PERMITTED
-from tests.support.shares import MS, US, Card, Tenant, compile_busy
+from tests.support.shares import MS, SECOND, US, Card, Tenant, compile_busy
 from tests.support.ways import launch_for, load_spin
 
 NOT_READY = 600
@@ -102,6 +105,23 @@ def test_launches_do_not_wait_for_a_persistent_kernel(tenant):
     probe.must("cuStreamSynchronize", other)
     assert probe.call("cuStreamQuery", waiting) == [NOT_READY]
     probe.kill()
+
+
+@pytest.mark.parametrize("ending", ["exit", "poll, then kill"])
+def test_a_process_that_never_synchronises_leaves_its_debt_to_the_next(machine, card, ending):
+    began = time.monotonic_ns()
+    environment = card.environment(Tenant(1))
+    probe = machine.probe(environment).start()
+    assert launch_for(probe, load_spin(probe), 50) == 0
+    if ending == "exit":
+        probe.must("usleep", 60_000)
+        assert probe.finish() == ""
+    else:
+        eventually(lambda: probe.call("cuStreamQuery", 0) == [0])
+        probe.kill()
+    (file,) = Path(card.folder).glob(f"*/{TIME_FILE}")
+    (paid_until,) = struct.unpack_from("<q", file.read_bytes(), turns.TIME_HEADER.size)
+    assert paid_until - began > 4 * SECOND
 
 
 def test_whatever_is_on_the_board_does_no_harm(card, tenant):

@@ -1,6 +1,7 @@
 """Real programs that the tests need, fetched by package name into a cache. Nothing is installed."""
 
 import asyncio
+import fcntl
 import functools
 import hashlib
 import os
@@ -54,7 +55,10 @@ def real_libcuda(driver):
 
 
 def _cached(fetch, *packages):
-    folder, problem = _fetch_once(fetch, packages)
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with open(CACHE / "lock", "w") as lock:  # Tests may run in several processes.
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        folder, problem = _fetch_once(fetch, packages)
     if problem:
         pytest.skip(f"tests that need {', '.join(packages)}: {problem}")
     return folder

@@ -61,6 +61,8 @@ def test_figures_pool_the_repeats_and_judge_by_the_worst_copy():
     assert figures.comparison("compute", shared, alone) == {"totalPercent": 80, "slowdown": 5}
     assert figures.comparison("latency", shared, alone)["slowdown"] == 3
     assert "differ by up to 15%" in next(figures.doubts([alone, shared]))
+    idle = alone | {"workload": "command", "totalPercent": 240}
+    assert "up to 240% of what one does alone" in list(figures.doubts([idle]))[-1]
 
 
 @pytest.mark.parametrize(

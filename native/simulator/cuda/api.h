@@ -27,7 +27,6 @@ CUresult cuMemsetD32_v2(CUdeviceptr to, unsigned value, size_t count);
 CUresult cuStreamCreate(CUstream *stream, unsigned flags);
 WITH_PTSZ(cuStreamBeginCapture_v2, CUstream stream, int mode);
 WITH_PTSZ(cuStreamEndCapture, CUstream stream, CUgraph *graph);
-WITH_PTSZ(cuStreamQuery, CUstream stream);
 WITH_PTSZ(cuStreamWaitEvent, CUstream stream, CUevent event, unsigned flags);
 CUresult cuEventElapsedTime_v2(float *milliseconds, CUevent start, CUevent end);
 CUresult cuEventDestroy_v2(CUevent event);

@@ -118,12 +118,21 @@ def run(options: Namespace) -> int:
     report["policy"] = draft_policy(report, options.tolerate)
     try:
         if options.json:
-            options.json.write_text(json.dumps(report, indent=2) + "\n")
+            _save(options.json, json.dumps(report, indent=2) + "\n")
         if options.html:
-            options.html.write_text(bench_page(report), encoding="utf-8")
+            _save(options.html, bench_page(report))
     finally:  # a full disk must not cost the run
         print_report(report, options.output, bench_text)
     return int(all(result["mode"] == ALONE for result in report["results"]))
+
+
+def _save(path: Path, text: str) -> None:
+    try:
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise BadInputError(
+            f"{path}: {error.strerror}; the report is on standard output"
+        ) from error
 
 
 def _settings(options: Namespace) -> Settings:

@@ -6,15 +6,16 @@ from aliquot.enforce.guard import Rules
 from aliquot.local.slices import Wish, run_in_slice
 from aliquot.model.errors import BadInputError
 from aliquot.model.grant import GUARD_TOLERANCE_MIB, why_too_small
-from aliquot.model.quantity import parse_count, parse_slice_mib
+from aliquot.model.quantity import parse_slice_mib
 
 EXAMPLE = "aliquot run --memory 4Gi --compute 30 -- python train.py"
 
 
 def _parse_share(text: str) -> int:
-    if not (percent := parse_count(text.removesuffix("%"), "a percentage", 100)):
-        raise BadInputError("0% would never run; write 1 to 100")
-    return percent
+    digits = text.strip().removesuffix("%")
+    if not (digits.isdecimal() and len(digits) <= 3 and 1 <= int(digits) <= 100):
+        raise BadInputError(f"{text[:20]!r} is no share of a GPU's time; write 1 to 100")
+    return int(digits)
 
 
 def add_arguments(parser: Parser) -> None:

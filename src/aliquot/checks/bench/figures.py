@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from aliquot.checks.bench.settings import LATENCY, Report
+from aliquot.checks.bench.settings import COMMAND, LATENCY, Report
 
 PERCENTILES = (50, 95, 99)
+_IDLE_TOTAL_PERCENT = 150
 _FEW_STEPS = 100
 _WIDE_SPREAD_PERCENT = 10
 
@@ -77,6 +78,12 @@ def doubts(results: Sequence[Report]) -> Iterator[str]:
         yield (
             f"Some copies completed under {_FEW_STEPS} steps, so their p99 is only their slowest "
             "step. Raise --seconds for more."
+        )
+    totals = (result["totalPercent"] for result in results if result["workload"] == COMMAND)
+    if (most := max(totals, default=0)) > _IDLE_TOTAL_PERCENT:
+        yield (
+            f"Copies together completed up to {most:.0f}% of what one does alone, so the command "
+            "leaves the GPU mostly idle. Check that it uses the GPU at all."
         )
 
 
