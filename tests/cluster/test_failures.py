@@ -1,10 +1,10 @@
-"""Any part can be killed."""
+"""Any part can be killed, and any pod evicted."""
 
 import signal
 
 import pytest
 
-from tests.support.builders import container, pod, workload
+from tests.support.builders import container, pod, quota, workload
 from tests.support.commands import eventually
 from tests.support.probe import MIB, OUT_OF_MEMORY
 
@@ -105,3 +105,69 @@ def test_the_servers_find_their_way_back_to_a_restarted_api_server(cluster):
     eventually(lambda: cluster.apply(pod("after", memory="20Gi")))
     cluster.wait_running(1)
     eventually(cluster.assert_books_equal_live_pods)
+
+
+def priority_class(name, value, **settings):
+    head = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
+    return head | {"metadata": {"name": name}, "value": value, **settings}
+
+
+def urgent(name, spec=None, memory="8Gi", **settings):
+    spec = {"priorityClassName": "urgent", **(spec or {})}
+    return pod(name, spec=spec, memory=memory, **settings)
+
+
+def test_an_urgent_pod_evicts_only_when_and_whom_it_must(cluster):
+    budget = {
+        "apiVersion": "policy/v1",
+        "kind": "PodDisruptionBudget",
+        "metadata": {"name": "keep"},
+        "spec": {"minAvailable": 1, "selector": {"matchLabels": {"app": "protected"}}},
+    }
+    classes = [priority_class("urgent", 100), priority_class("middle", 10)]
+    cluster.apply([*classes, priority_class("polite", 100, preemptionPolicy="Never"), budget])
+    cluster.create_namespace("poor")
+    cluster.apply(quota(in_namespace="poor", memory="1Gi"))
+    cluster.apply(
+        [
+            pod("protected", memory="7Gi", metadata={"labels": {"app": "protected"}}),
+            pod("middle", memory="8Gi", spec={"priorityClassName": "middle"}),
+            pod("victim", memory="8Gi", cpu="600m"),
+        ]
+    )
+    cluster.wait_running(3)
+    cores = int(cluster.get("node/a30-1")["status"]["capacity"]["cpu"])
+    hopeless = {
+        "is free on one card": urgent("over-quota", metadata={"namespace": "poor"}),
+        "selector": urgent("elsewhere", {"nodeSelector": {"rack": "none"}}),
+        "Insufficient cpu": urgent("greedy", cpu=cores + 1),
+        # The scheduler would evict `victim` for its CPU, which frees too little of the card.
+        "no candidate node": urgent("both", memory="20Gi", cpu=f"{cores * 1000 - 300}m"),
+        "the most that is free": urgent("polite", {"priorityClassName": "polite"}),
+        "disruption budgets": urgent("large", memory="20Gi"),
+    }
+
+    def assert_waits(manifest, reason):
+        name, where = manifest["metadata"]["name"], manifest["metadata"].get("namespace", "default")
+
+        def check():
+            assert reason in str(cluster.get("pod", name, "-n", where)["status"])
+            return True
+
+        eventually(check)
+
+    cluster.apply(list(hopeless.values()))
+    for reason, manifest in hopeless.items():
+        assert_waits(manifest, reason)
+    cluster.kubectl("delete", "pods", "polite", "both", "large")
+    cluster.kubectl("taint", "node", "a30-1", "repair=now:NoSchedule")
+    cluster.apply([urgent("urgent"), pod("small", memory="4Gi")])
+    assert_waits(urgent("urgent"), "untolerated taint")
+    cluster.wait_running(3)
+
+    cluster.kubectl("taint", "node", "a30-1", "repair-")
+    eventually(lambda: "for a pod of priority 100" in cluster.events("victim"))
+    running = {pod["metadata"]["name"] for pod in cluster.wait_running(3)}
+    assert running == {"protected", "middle", "urgent"}
+    assert "nodeName" not in cluster.get("pod/small")["spec"]
+    cluster.kubectl("delete", "pdb/keep")

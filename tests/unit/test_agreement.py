@@ -14,6 +14,8 @@ from hypothesis import strategies as st
 from aliquot.admission.kinds import KINDS
 from aliquot.control.books import Books
 from aliquot.control.extender import Extender
+from aliquot.control.preemptor import Preemptor
+from aliquot.control.rooms import Rooms
 from aliquot.control.webhook import FORGERY_PATH, PATH, Webhook
 from aliquot.kube.objects import LiveNode
 from aliquot.model.assignment import Assignment
@@ -112,7 +114,9 @@ async def fates(cluster, limit, objects):
     books.see_quota("default/gpus", parse_quota(limit))
     application = web.Application()
     application.add_routes(Webhook(api, cluster.config, books.placer.fleet).routes())
-    application.add_routes(Extender(api, books).routes())
+    application.add_routes(
+        Extender(api, books, Preemptor(api, books, Rooms(books, lambda: 0.0))).routes()
+    )
     async with TestClient(TestServer(application)) as http:
         return [await fate(http, api, each, str(n)) for n, each in enumerate(objects)]
 

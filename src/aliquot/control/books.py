@@ -157,6 +157,13 @@ class Books:
         self._refuse(pod)
         self._room_appeared = True
 
+    def was_refused(self, uid: str) -> bool:
+        return uid in self._refused and not self._is_taken(uid)
+
+    def unbook(self, key: str) -> None:
+        """For what was booked with the placer directly."""
+        self._release(key)
+
     def _is_taken(self, uid: str) -> bool:
         return uid in self._booked_by_api or (
             uid in self._promises and self._promises[uid].committed

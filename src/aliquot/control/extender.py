@@ -6,6 +6,7 @@ import msgspec
 from aiohttp import web
 
 from aliquot.control.books import Books
+from aliquot.control.preemptor import Preemptor
 from aliquot.kube.client import ApiError, Client, Object
 from aliquot.kube.objects import live_pod
 from aliquot.model.codec import encode
@@ -31,15 +32,24 @@ class Choice(msgspec.Struct, rename="pascal"):
     node: str
 
 
+class Proposal(msgspec.Struct, rename="pascal"):
+    """Whom the scheduler would evict on each node, for what its own rules find lacking."""
+
+    pod: Object
+    node_name_to_meta_victims: dict[str, Object]
+
+
 class Extender:
-    def __init__(self, client: Client, books: Books) -> None:
+    def __init__(self, client: Client, books: Books, preemptor: Preemptor) -> None:
         self._client = client
         self._books = books
+        self._preemptor = preemptor
 
     def routes(self) -> list[web.RouteDef]:
         return [
             web.post("/filter", self._filter),
             web.post("/prioritize", self._prioritize),
+            web.post("/preempt", self._preempt),
             web.post("/bind", self._bind),
             web.get("/books", self._show_books),
         ]
@@ -49,7 +59,7 @@ class Extender:
         pod = live_pod(candidates.pod)
         offer: list[str] | str = "the pod has no Request that can be read; create it again"
         if pod.request:
-            offer = self._books.offer(pod, candidates.node_names)
+            offer = await self._preemptor.offer(pod, candidates.node_names)
         if isinstance(offer, list):
             return json_response({"NodeNames": offer})
         # One text for all nodes, which the scheduler's event then shows once.
@@ -63,6 +73,16 @@ class Extender:
         offered = set(candidates.node_names)
         best = (node for node in ranking if node in offered)
         return json_response([{"Host": n, "Score": s} for n, s in zip(best, scores, strict=False)])
+
+    async def _preempt(self, request: web.Request) -> web.Response:
+        proposal = await read_json(request, Proposal)
+        pod = live_pod(proposal.pod)
+        useful = {
+            node: victims
+            for node, victims in proposal.node_name_to_meta_victims.items()
+            if self._preemptor.approves(pod, node, [each["UID"] for each in victims["Pods"] or ()])
+        }
+        return json_response({"NodeNameToMetaVictims": useful})
 
     async def _bind(self, request: web.Request) -> web.Response:
         problem = await self._place(await read_json(request, Choice))

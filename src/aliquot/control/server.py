@@ -9,11 +9,13 @@ from typing import NamedTuple
 from aliquot.control.books import Books
 from aliquot.control.extender import Extender
 from aliquot.control.metrics import PendingCollector
+from aliquot.control.preemptor import Preemptor
+from aliquot.control.rooms import Rooms
 from aliquot.control.webhook import Webhook
 from aliquot.kube.client import ApiError, Client, object_path
 from aliquot.kube.informer import Informer
 from aliquot.kube.kubeconfig import ClusterChoice
-from aliquot.kube.objects import NODES, OUR_PODS, QUOTAS, live_node, live_pod
+from aliquot.kube.objects import NODES, OUR_PODS, QUOTAS, LivePod, live_node, live_pod
 from aliquot.kube.running_config import publish_config
 from aliquot.model.config import Config
 from aliquot.model.names import RETRY_ANNOTATION
@@ -44,8 +46,14 @@ async def run_control(settings: ControlSettings) -> None:
     status = Status("it has not listed the cluster's pods yet")
     async with Client(settings.cluster) as client, status.serving(settings.address):
         books = Books(settings.config, time.monotonic)
+        rooms = Rooms(books, time.time)
+
+        def see_pod(uid: str, pod: LivePod | None) -> None:
+            books.see_pod(uid, pod)
+            rooms.see_pod(uid, pod)
+
         nodes = Informer(client, NODES, live_node, books.see_node)
-        pods = Informer(client, OUR_PODS, live_pod, books.see_pod, books.see_full_list)
+        pods = Informer(client, OUR_PODS, live_pod, see_pod, books.see_full_list)
         quotas = Informer(client, QUOTAS, parse_quota, books.see_quota)
         for informer in (nodes, quotas, pods):
             await informer.sync()
@@ -53,7 +61,7 @@ async def run_control(settings: ControlSettings) -> None:
         await publish_config(client, settings.own_namespace, settings.config)
         status.registry.register(PendingCollector(books))
         webhook = status.timed(Webhook(client, settings.config, books.placer.fleet).routes())
-        extender = status.timed(Extender(client, books).routes())
+        extender = status.timed(Extender(client, books, Preemptor(client, books, rooms)).routes())
         async with (
             listening(webhook, settings.webhook_host, settings.webhook_port, certificate),
             listening(extender, EXTENDER_HOST, settings.extender_port),
@@ -62,20 +70,20 @@ async def run_control(settings: ControlSettings) -> None:
             status.why_not_ready = ""
             try:
                 await run_together(
-                    nodes.run(), quotas.run(), pods.run(), _wake_waiting_pods(client, books)
+                    nodes.run(), quotas.run(), pods.run(), _wake_waiting_pods(client, books, rooms)
                 )
             finally:
                 status.why_not_ready = "it is stopping"
 
 
-async def _wake_waiting_pods(client: Client, books: Books) -> None:
+async def _wake_waiting_pods(client: Client, books: Books, rooms: Rooms) -> None:
     """The scheduler may retry before we have seen the room, and then not for five minutes.
 
     A changed annotation makes it try again.
     """
     while True:
         await asyncio.sleep(WAKE_INTERVAL_SECONDS)
-        for pod in books.take_pods_to_wake():
+        for pod in (*rooms.take_pods_to_wake(), *books.take_pods_to_wake()):
             path = object_path("pods", pod.name, pod.namespace)
             try:
                 await client.annotate(path, {RETRY_ANNOTATION: f"{time.time():.3f}"})

@@ -131,6 +131,16 @@ class Client:
         path = object_path("pods", pod["name"], pod["namespace"]) + "/binding"
         await self._call("POST", path, json=binding)
 
+    async def evict(self, namespace: str, name: str, uid: str, dry_run: bool = False) -> None:
+        """Unlike a deletion, this is refused if it would break a disruption budget."""
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"namespace": namespace, "name": name},
+            "deleteOptions": {"preconditions": {"uid": uid}, "dryRun": ["All"] * dry_run},
+        }
+        await self._call("POST", object_path("pods", name, namespace) + "/eviction", json=eviction)
+
     async def _call(self, method: str, path: str, **options: Any) -> Object:
         with self._explaining_failures():
             response = await self._http.request(method, path, **options)

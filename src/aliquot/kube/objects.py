@@ -1,6 +1,8 @@
 """The little that we keep of pods and nodes."""
 
 import logging
+from datetime import datetime
+from sys import intern
 from typing import NamedTuple, TypeVar
 
 from aliquot.kube.client import Object, Selection, field_value
@@ -18,6 +20,7 @@ V = TypeVar("V", bound=Value)
 
 NODES = Selection("nodes")
 QUOTAS = Selection("resourcequotas")
+BUDGETS = Selection("poddisruptionbudgets", api="/apis/policy/v1")
 # A label could be removed, but a pod's scheduler cannot change.
 OUR_PODS = Selection("pods", f"spec.schedulerName={names.SCHEDULER}")
 
@@ -37,6 +40,10 @@ class LivePod(NamedTuple):
     assignment: Assignment | None  # None also if it cannot be read
     running: tuple[tuple[str, str], ...] = ()  # containers' names, with the runtime's ids
     traits: Traits = Traits()
+    priority: int = 0
+    may_preempt: bool = True
+    labels: tuple[tuple[str, str], ...] = ()
+    ends_by: float | None = None  # once it is being deleted: when its grace period is over
 
     @property
     def claim(self) -> Claim:
@@ -60,6 +67,7 @@ class LiveNode(NamedTuple):
 
 def live_pod(pod: Object) -> LivePod:
     metadata = pod["metadata"]
+    deletion = metadata.get("deletionTimestamp")
     return LivePod(
         key=metadata["uid"],
         namespace=metadata["namespace"],
@@ -76,6 +84,10 @@ def live_pod(pod: Object) -> LivePod:
             if "running" in status.get("state", {}) and "containerID" in status
         ),
         traits=traits_of(pod["spec"]),
+        priority=pod["spec"].get("priority", 0),
+        may_preempt=pod["spec"].get("preemptionPolicy") != "Never",
+        labels=tuple((intern(k), intern(v)) for k, v in metadata.get("labels", {}).items()),
+        ends_by=datetime.fromisoformat(deletion).timestamp() if deletion else None,
     )
 
 

@@ -10,6 +10,7 @@ RECOVERED = "GpuRecovered"
 MPS_FAULT = "GpuMpsFault"
 BLIND = "GpuGuardBlind"
 SEEING = "GpuGuardRestored"
+PREEMPTED = "Preempted"  # as the scheduler calls its own
 
 GOOD_NEWS = (RECOVERED, SEEING)
 # What `why` shows of a pod. Within a group, only the latest event still holds.

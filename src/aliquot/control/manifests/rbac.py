@@ -14,8 +14,11 @@ _GROUP = "rbac.authorization.k8s.io"
 _FOLLOW = ["list", "watch"]
 _VERBS = {
     CONTROL: {
-        "pods": [*_FOLLOW, "patch"],
+        "pods": ["get", *_FOLLOW, "patch"],
         "pods/binding": ["create"],
+        "pods/eviction": ["create"],
+        "poddisruptionbudgets.policy": ["list"],
+        "events": ["create"],
         "nodes": _FOLLOW,
         "resourcequotas": _FOLLOW,
         "namespaces": ["get"],

@@ -20,6 +20,7 @@ def scheduler_configuration(
         "urlPrefix": extender_url,
         "filterVerb": "filter",
         "prioritizeVerb": "prioritize",
+        "preemptVerb": "preempt",
         "bindVerb": "bind",
         "weight": 1,
         "nodeCacheCapable": True,

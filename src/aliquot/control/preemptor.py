@@ -1,0 +1,87 @@
+"""Evicts pods for an urgent one. The scheduler does not, when only an extender refuses a node."""
+
+import logging
+from collections.abc import Collection
+
+from aliquot.control.books import Books
+from aliquot.control.evictions import evict
+from aliquot.control.rooms import Rooms
+from aliquot.kube.client import ApiError, Client, object_path
+from aliquot.kube.objects import BUDGETS, LivePod, live_pod
+from aliquot.model.budget import parse_budget
+from aliquot.model.reasons import PREEMPTED
+
+log = logging.getLogger(__name__)
+
+
+class Preemptor:
+    def __init__(self, client: Client, books: Books, rooms: Rooms) -> None:
+        self._client = client
+        self._books = books
+        self._rooms = rooms
+
+    async def offer(self, pod: LivePod, nodes: list[str]) -> list[str] | str:
+        """As `Books.offer`. `nodes` have passed the scheduler's own rules with nobody evicted."""
+        # Nothing is awaited until the room is either taken or, if still good, kept again.
+        self._rooms.give_up(pod.key)
+        offer = self._books.offer(pod, nodes)
+        is_urgent = pod.may_preempt and self._rooms.outranks_anyone(pod)
+        if isinstance(offer, list) or not (is_urgent and self._books.was_refused(pod.key)):
+            return offer
+        try:
+            return offer + await self._make_room(pod, nodes)
+        except ApiError as error:
+            log.warning("cannot make room for %s/%s: %s", pod.namespace, pod.name, error)
+            self._rooms.retry_later(pod)
+            return offer
+
+    def approves(self, pod: LivePod, node: str, victims: Collection[str]) -> bool:
+        """Whether the scheduler's own preemption, for CPU for instance, would let the pod run."""
+        if pod.request is None or self._rooms.is_kept_for(pod.key):
+            return False
+        return self._rooms.fits_without(pod, node, victims)
+
+    async def _make_room(self, pod: LivePod, nodes: list[str]) -> str:
+        """What to add to the reason for which the pod waits."""
+        room = self._rooms.find(pod, nodes, budgets=())
+        if room and room.victims:
+            budgets, _ = await self._client.list(BUDGETS, parse_budget)
+            if not await self._still_needs_room(pod):
+                return ""
+            room = self._rooms.find(pod, nodes, budgets)
+            if room is None:
+                self._rooms.retry_later(pod)
+                return "; disruption budgets protect the pods that could make room"
+        if room is None:
+            return ""
+        self._rooms.keep(pod, room)
+        await self._evict_all(pod, [self._rooms.pods[uid] for uid in room.victims])
+        return f"; room is kept for it on node {room.node}, where pods are ending"
+
+    async def _still_needs_room(self, pod: LivePod) -> bool:
+        raw = await self._client.get(object_path("pods", pod.name, pod.namespace))
+        now = live_pod(raw)
+        if now.key != pod.key or not now.is_waiting or now.ends_by is not None:
+            return False
+        if raw.get("status", {}).get("nominatedNodeName"):  # The scheduler has evicted for it.
+            self._rooms.retry_later(pod)
+            return False
+        return True
+
+    async def _evict_all(self, pod: LivePod, victims: list[LivePod]) -> None:
+        """Half of them would be of no use, so each eviction is rehearsed before the first."""
+        left = {victim.key for victim in victims}
+        try:
+            for victim in victims:
+                await self._client.evict(victim.namespace, victim.name, victim.key, dry_run=True)
+            for victim in victims:
+                # The urgent pod may be another tenant's, so it is not named.
+                message = (
+                    f"Evicted from node {victim.node}, to make room on its GPU for a pod of "
+                    f"priority {pod.priority}. This pod has priority {victim.priority}."
+                )
+                await evict(self._client, victim, PREEMPTED, message)
+                left.remove(victim.key)
+        except ApiError:
+            self._rooms.eviction_failed(pod, victim.key, left)
+            raise

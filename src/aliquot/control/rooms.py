@@ -1,0 +1,138 @@
+"""The room that is kept for urgent pods while others leave.
+
+It is booked under a key of its own, on top of those who are leaving, so nobody else fits into it.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import NamedTuple
+
+from aliquot.control.books import Books
+from aliquot.kube.objects import LivePod
+from aliquot.model.budget import Budget
+from aliquot.placement.preemption import Candidate, Room, find_room, without
+
+# A pod that outstays its grace period by this much is stuck, and no longer waited for.
+OVERDUE_SECONDS = 60.0
+# For a pod to take its room. The scheduler's longest back-off is 10 s.
+COLLECT_SECONDS = 30.0
+RETRY_SECONDS = 10.0
+# For our watch to show an eviction, and before a refused one is tried again.
+MEMORY_SECONDS = 60.0
+
+
+class _Kept(NamedTuple):
+    pod: LivePod
+    room: Room
+    free_since: float | None = None
+
+
+def _key(uid: str) -> str:
+    return f"kept-for-{uid}"
+
+
+class Rooms:
+    def __init__(self, books: Books, clock: Callable[[], float]) -> None:
+        """`clock` tells the time of day, as the API server's deadlines do."""
+        self.pods: dict[str, LivePod] = {}
+        self._books = books
+        self._clock = clock
+        self._priorities: Counter[int] = Counter()
+        self._kept: dict[str, _Kept] = {}
+        self._retries: dict[str, tuple[LivePod, float]] = {}
+        self._deadlines: dict[str, float] = {}  # of pods that are being deleted
+        self._evicted: dict[str, float] = {}
+        self._spared: dict[str, float] = {}
+
+    def see_pod(self, uid: str, pod: LivePod | None) -> None:
+        if old := self.pods.pop(uid, None):
+            self._priorities[old.priority] -= 1
+        self._deadlines.pop(uid, None)
+        if pod and not pod.finished:
+            self.pods[uid] = pod
+            self._priorities[pod.priority] += 1
+            if pod.ends_by is not None:
+                self._deadlines[uid] = pod.ends_by + OVERDUE_SECONDS
+        if not (pod and pod.is_waiting and pod.ends_by is None):
+            self.give_up(uid)
+
+    def outranks_anyone(self, pod: LivePod) -> bool:
+        return any(count and other < pod.priority for other, count in self._priorities.items())
+
+    def find(self, pod: LivePod, nodes: Iterable[str], budgets: Sequence[Budget]) -> Room | None:
+        books = [self._books.ledger.node(name) for name in nodes]
+        holders = [self.pods.get(key) for node in books for key in node.pods]
+        candidates = {
+            other.key: _candidate(other, budgets)
+            for other in holders
+            if other and other.holds_gpus and other.priority < pod.priority
+            if other.ends_by is None and other.key not in self._spared
+        }
+        room = find_room(self._books.placer, pod.claim, books, candidates, self._leaving(pod))
+        is_settled = all(h and h.holds_gpus and h.key not in self._spared for h in holders)
+        if not (room or is_settled):
+            self.retry_later(pod)  # A pod that is only now being bound may do as a victim.
+        return room
+
+    def fits_without(self, pod: LivePod, node: str, victims: Collection[str]) -> bool:
+        after = without(self._books.ledger.node(node), {*victims, *self._ending()})
+        return self._books.placer.fit(pod.claim, after) is not None
+
+    def keep(self, pod: LivePod, room: Room) -> None:
+        self._kept[pod.key] = _Kept(pod, room)
+        self._evicted |= dict.fromkeys(room.victims, self._clock() + MEMORY_SECONDS)
+        self._books.placer.book(pod.claim._replace(key=_key(pod.key)), room.node, room.assignment)
+
+    def is_kept_for(self, uid: str) -> bool:
+        return uid in self._kept
+
+    def give_up(self, uid: str) -> None:
+        self._retries.pop(uid, None)
+        if self._kept.pop(uid, None):
+            self._books.unbook(_key(uid))
+
+    def eviction_failed(self, pod: LivePod, culprit: str, not_evicted: Iterable[str]) -> None:
+        for uid in not_evicted:
+            self._evicted.pop(uid, None)
+        self._spared[culprit] = self._clock() + MEMORY_SECONDS
+        self.give_up(pod.key)
+        self.retry_later(pod)
+
+    def retry_later(self, pod: LivePod) -> None:
+        self._retries[pod.key] = pod, self._clock() + RETRY_SECONDS
+
+    def take_pods_to_wake(self) -> list[LivePod]:
+        """Those whose room has become free or will not, and those due for another attempt."""
+        now = self._clock()
+        self._evicted = {uid: until for uid, until in self._evicted.items() if until > now}
+        self._spared = {uid: until for uid, until in self._spared.items() if until > now}
+        due = [self._retries.pop(uid)[0] for uid, (_, at) in [*self._retries.items()] if at <= now]
+        for uid, kept in list(self._kept.items()):
+            is_unclaimed = kept.free_since is not None and now >= kept.free_since + COLLECT_SECONDS
+            if is_unclaimed or not self._is_free(kept, self._leaving(kept.pod)):
+                self.give_up(uid)
+                due.append(kept.pod)
+            elif kept.free_since is None and self._is_free(kept, ()):
+                self._kept[uid] = kept._replace(free_since=now)
+                due.append(kept.pod)
+        return due
+
+    def _is_free(self, kept: _Kept, gone: Collection[str]) -> bool:
+        node = without(self._books.ledger.node(kept.room.node), gone)
+        uuids = {piece.uuid for piece in kept.room.assignment.slices}
+        return all(node.load(gpu).fits(gpu) for gpu in node.gpus if gpu.uuid in uuids)
+
+    def _leaving(self, pod: LivePod) -> set[str]:
+        """What is kept for a less important pod gives way, too."""
+        lesser = (uid for uid, kept in self._kept.items() if kept.pod.priority < pod.priority)
+        return {*self._ending(), *map(_key, lesser)}
+
+    def _ending(self) -> list[str]:
+        now = self._clock()
+        return [uid for uid, until in (self._evicted | self._deadlines).items() if until > now]
+
+
+def _candidate(pod: LivePod, budgets: Sequence[Budget]) -> Candidate:
+    labels = dict(pod.labels)
+    covering = tuple(budget for budget in budgets if budget.covers(pod.namespace, labels))
+    return Candidate(pod.key, pod.priority, covering)

@@ -1,0 +1,221 @@
+import asyncio
+from itertools import combinations
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from aliquot.control.books import Books
+from aliquot.control.preemptor import Preemptor
+from aliquot.control.rooms import COLLECT_SECONDS, OVERDUE_SECONDS, RETRY_SECONDS, Rooms
+from aliquot.kube.client import ApiError
+from aliquot.kube.objects import LiveNode, LivePod
+from aliquot.model.assignment import Assignment, Slice
+from aliquot.model.budget import Budget, parse_budget
+from aliquot.model.codec import encode
+from aliquot.model.config import Config
+from aliquot.model.names import REQUEST_ANNOTATION
+from aliquot.model.quota import parse_quota
+from tests.support.builders import inventory, quota, request, uuid
+
+
+class World:
+    """One node, with the API server's part played by this."""
+
+    def __init__(self, cards=1):
+        self.now = 0.0
+        self.books = Books(Config(), lambda: self.now)
+        self.rooms = Rooms(self.books, lambda: self.now)
+        self.preemptor = Preemptor(self, self.books, self.rooms)
+        self.books.see_node("n1", LiveNode("n1", "", inventory(*[10000] * cards)))
+        self.budgets, self.evicted, self.told, self.unevictable = [], [], [], set()
+        self.status = {}
+
+    def see(self, name, pod):
+        self.books.see_pod(name, pod)
+        self.rooms.see_pod(name, pod)
+        return pod
+
+    def run(self, name, mib, priority=0, card=0, compute=None, team="default", **fields):
+        piece = Slice(container="main", uuid=uuid(card), memory_mib=mib, compute_percent=compute)
+        held = Assignment(slices=(piece,))
+        wanted = request(memory=f"{mib}Mi")
+        pod = LivePod(name, team, name, "n1", False, wanted, True, held, priority=priority)
+        return self.see(name, pod._replace(**fields))
+
+    def ask(self, name, mib, priority=100, may_preempt=True, **limits):
+        wanted = request(memory=f"{mib}Mi", **limits)
+        pod = LivePod(name, "default", name, "", False, wanted, False, None, priority=priority)
+        self.asking = self.see(name, pod._replace(may_preempt=may_preempt))
+        return asyncio.run(self.preemptor.offer(self.asking, ["n1"]))
+
+    def woken(self, after=0):
+        self.now += after
+        return [pod.key for pod in self.rooms.take_pods_to_wake()]
+
+    async def list(self, selection, keep):
+        return self.budgets, ""
+
+    async def get(self, path):
+        pod = self.asking
+        annotations = {REQUEST_ANNOTATION: encode(pod.request)}
+        metadata = {"uid": pod.key, "name": pod.name, "namespace": "", "annotations": annotations}
+        return {"metadata": metadata, "spec": {"containers": []}, "status": self.status}
+
+    async def evict(self, namespace, name, uid, dry_run=False):
+        if uid in self.unevictable:
+            raise ApiError(429, "no")
+        self.evicted += [uid] * (not dry_run)
+
+    async def create(self, resource, namespace, event):
+        self.told.append(event["involvedObject"]["uid"])
+
+
+@pytest.fixture
+def world():
+    return World()
+
+
+@given(
+    st.lists(st.tuples(st.integers(2, 14), st.integers(0, 4)), min_size=1, max_size=7),
+    st.integers(2, 100),
+)
+def test_the_victims_are_the_fewest_and_then_the_least_important(pods, hundreds):
+    world = World()
+    for number, (size, priority) in enumerate(pods):
+        world.run(str(number), size * 100, priority)
+    world.ask("urgent", hundreds * 100, priority=4)
+
+    def harm(victims):
+        return len(victims), sorted((priority for _, priority in victims), reverse=True)
+
+    lack = sum(size for size, _ in pods) + hundreds - 100
+    lesser = [pod for pod in pods if pod[1] < 4]
+    sets = (each for n in range(len(lesser) + 1) for each in combinations(lesser, n))
+    enough = [each for each in sets if sum(size for size, _ in each) >= lack]
+    assert harm([pods[int(uid)] for uid in world.evicted]) == min(map(harm, enough or [()]))
+    assert world.told == world.evicted
+
+
+def test_victims_are_on_one_card():
+    world = World(cards=2)
+    for name, mib, card in (("a", 5000, 0), ("b", 5000, 0), ("c", 9000, 1)):
+        world.run(name, mib, card=card)
+    world.ask("two-cards", 8000, gpus=2)
+    assert world.evicted == []
+    world.ask("one-card", 8000)
+    assert world.evicted == ["c"]
+
+
+def test_compute_is_preempted_for_too(world):
+    world.run("light", 4000, compute=20)
+    world.run("heavy", 1000, compute=70)
+    world.ask("urgent", 1000, compute=50)
+    assert world.evicted == ["heavy"]
+
+
+@pytest.mark.parametrize("how", [{"priority": 0}, {"may_preempt": False}, {"compute": 10}])
+def test_nobody_is_evicted_for_an_equal_a_polite_pod_or_another_mode(world, how):
+    world.run("tenant", 6000)
+    assert isinstance(world.ask("urgent", 1000 if "compute" in how else 6000, **how), str)
+    assert world.evicted == []
+
+
+def test_nobody_is_evicted_for_a_pod_over_its_quota(world):
+    world.books.see_quota("default/gpus", parse_quota(quota(memory="1Gi")))
+    world.run("tenant", 6000, team="other")
+    world.ask("urgent", 6000)
+    assert world.evicted == []
+    assert not world.preemptor.approves(world.asking, "n1", ["tenant"])
+
+
+def test_nobody_is_evicted_twice_over_for_one_pod(world):
+    world.run("tenant", 6000)
+    world.status = {"nominatedNodeName": "n2"}
+    world.ask("urgent", 6000)
+    assert world.evicted == []
+    assert world.preemptor.approves(world.asking, "n1", ["tenant"])
+    assert not world.preemptor.approves(world.asking, "n1", ["a-cpu-pod"])
+    world.status = {}
+    world.ask("urgent", 6000)
+    assert not world.preemptor.approves(world.asking, "n1", ["tenant"])
+
+
+def test_a_budget_counts_all_the_victims_together(world):
+    for name in "abc":
+        world.run(name, 3000, team="served")
+    world.budgets = [Budget("served", "keep", allowed=1)]
+    assert "disruption budgets" in world.ask("urgent", 7000)
+    assert (world.evicted, world.woken(after=RETRY_SECONDS)) == ([], ["urgent"])
+    world.run("c", 3000, priority=50)
+    world.ask("urgent", 7000)
+    assert world.evicted == ["a", "c"]
+
+
+def test_budgets_select_as_kubernetes_does():
+    def budget(selector, generation=1):
+        metadata = {"namespace": "a", "name": "b", "generation": generation}
+        status = {"observedGeneration": 1, "disruptionsAllowed": 2}
+        return parse_budget({"metadata": metadata, "spec": selector, "status": status})
+
+    terms = [{"key": "x", "operator": "NotIn", "values": ["1"]}, {"key": "y", "operator": "Exists"}]
+    chosen = budget({"selector": {"matchLabels": {"app": "web"}, "matchExpressions": terms}})
+    assert chosen.covers("a", {"app": "web", "y": ""})
+    assert not chosen.covers("a", {"app": "web", "y": "", "x": "1"})
+    assert not chosen.covers("a", {"app": "web"})
+    assert budget({"selector": {}}).covers("a", {}) and not budget({}).covers("a", {})
+    assert (chosen.allowed, budget({}, generation=2).allowed) == (2, 0)
+
+
+def test_if_one_eviction_would_be_refused_none_is_made_and_others_are_chosen(world):
+    for priority, name in enumerate("abc"):
+        world.run(name, 3000, priority)
+    world.unevictable = {"b"}
+    world.ask("urgent", 7000)
+    assert (world.evicted, world.woken(after=RETRY_SECONDS)) == ([], ["urgent"])
+    world.ask("urgent", 7000)
+    assert world.evicted == ["a", "c"]
+
+
+def test_the_room_is_kept_and_asking_again_evicts_no_more(world):
+    for name in "abc":
+        world.run(name, 3000)
+    for _ in range(2):
+        assert "room is kept" in world.ask("urgent", 7000)
+    assert (world.evicted, world.woken()) == (["a", "b"], [])
+    for name in "ab":
+        world.see(name, None)
+        assert isinstance(world.ask("replacement", 3000, priority=0), str)
+    assert world.woken() == ["urgent"]
+    assert world.ask("urgent", 7000) == ["n1"]
+    assert set(world.books.ledger.node("n1").pods) == {"c", "urgent"}
+
+
+@pytest.mark.parametrize("is_deleted", [True, False])
+def test_room_that_is_not_taken_is_given_up(world, is_deleted):
+    world.run("tenant", 6000)
+    world.ask("urgent", 6000)
+    world.see("tenant", None)
+    world.woken()
+    if is_deleted:
+        world.see("urgent", None)
+    else:
+        world.woken(after=COLLECT_SECONDS)
+    assert world.books.ledger.node("n1").pods == {}
+
+
+def test_a_pod_that_is_ending_is_waited_for_unless_it_is_stuck(world):
+    world.run("ending", 5000, priority=100, ends_by=30.0)
+    world.run("tenant", 5000)
+    assert "room is kept" in world.ask("urgent", 5000)
+    assert (world.evicted, world.woken(after=30 + OVERDUE_SECONDS)) == ([], ["urgent"])
+    world.ask("urgent", 5000)
+    assert world.evicted == ["tenant"]
+
+
+def test_a_more_urgent_pod_takes_over_the_room(world):
+    world.run("tenant", 6000)
+    world.ask("urgent", 6000)
+    world.ask("more-urgent", 6000, priority=200)
+    assert (world.evicted, world.woken()) == (["tenant"], ["urgent"])
+    assert world.rooms.is_kept_for("more-urgent") and not world.rooms.is_kept_for("urgent")
