@@ -1,9 +1,11 @@
 """Any part can be killed, and any pod evicted."""
 
 import signal
+import time
 
 import pytest
 
+from aliquot.model.names import ASSIGNMENT_ANNOTATION
 from tests.support.builders import container, pod, quota, workload
 from tests.support.commands import eventually
 from tests.support.probe import MIB, OUT_OF_MEMORY
@@ -131,7 +133,7 @@ def test_an_urgent_pod_evicts_only_when_and_whom_it_must(cluster):
     cluster.apply(
         [
             pod("protected", memory="7Gi", metadata={"labels": {"app": "protected"}}),
-            pod("middle", memory="8Gi", spec={"priorityClassName": "middle"}),
+            pod("middle", memory="8Gi", cpu="100m", spec={"priorityClassName": "middle"}),
             pod("victim", memory="8Gi", cpu="600m"),
         ]
     )
@@ -170,4 +172,35 @@ def test_an_urgent_pod_evicts_only_when_and_whom_it_must(cluster):
     running = {pod["metadata"]["name"] for pod in cluster.wait_running(3)}
     assert running == {"protected", "middle", "urgent"}
     assert "nodeName" not in cluster.get("pod/small")["spec"]
-    cluster.kubectl("delete", "pdb/keep")
+
+    # Where the GPU does fit, the scheduler still preempts for CPU.
+    cluster.kubectl("delete", "pdb/keep", "pod/small")
+    cluster.apply(urgent("busy", memory="512Mi", cpu=f"{cores * 1000 - 50}m"))
+    eventually(lambda: "Preempted by" in cluster.events("middle"))
+
+
+def test_a_standby_takes_over_and_evicts_what_a_stale_bind_overbooks(cluster):
+    with cluster.second_replica() as standby:
+        cluster.apply([pod("first", memory="16Gi"), pod("stale", memory="16Gi")])
+        (first,) = cluster.wait_running(1)
+        (stale,) = {"first", "stale"} - {first["metadata"]["name"]}
+        assert "placed a pod" not in standby.log.read_text()
+
+        cluster.scheduler.stop(signal.SIGKILL)
+        cluster.control.stop(signal.SIGKILL)
+        killed_at = time.monotonic()
+        try:
+            cluster.apply(pod("next", memory="4Gi"))
+            eventually(lambda: "nodeName" in cluster.get("pod/next")["spec"])
+            print(f"placed again {time.monotonic() - killed_at:.1f} s after the kill")
+        finally:
+            cluster.control.start()
+            cluster.scheduler.start()
+        log = standby.log.read_text()
+        assert log.index("listed the cluster afresh") < log.index("placed a pod")
+
+        taken = first["metadata"]["annotations"][ASSIGNMENT_ANNOTATION]
+        cluster.bind_behind_the_books(stale, "a30-1", taken)
+        eventually(lambda: "Evicted before it started" in cluster.events(stale))
+        assert "Started container" not in cluster.events(stale)
+        assert [restarts(pod) for pod in cluster.wait_running(2)] == [0, 0]

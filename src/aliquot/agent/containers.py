@@ -61,14 +61,18 @@ class Containers:
     def pod_uids(self) -> set[str]:
         return {folder.name for folder in self._pods.iterdir()}
 
+    def admitted(self) -> dict[str, Assignment]:
+        records = self._pods.glob(f"*/{_ASSIGNMENT_FILE}")
+        return {record.parent.name: decode(record.read_text(), Assignment) for record in records}
+
     def admit(self, pod_uid: str, assignment: Assignment, inventory: Inventory) -> None:
         """The last check against overbooking. A pod that has passed it once passes again."""
         record = self._pods / pod_uid / _ASSIGNMENT_FILE
         books = NodeBooks("", inventory)
         books.book(pod_uid, assignment)
         if not record.exists():
-            for other in self._pods.glob(f"*/{_ASSIGNMENT_FILE}"):
-                books.book(other.parent.name, decode(other.read_text(), Assignment))
+            for uid, other in self.admitted().items():
+                books.book(uid, other)
         for piece in assignment.slices:
             gpu = inventory.gpu(piece.uuid)
             if gpu is None:

@@ -14,7 +14,9 @@ from aliquot.agent.hardware import Hardware
 from aliquot.agent.mps_cards import MpsCards
 from aliquot.kube.client import ApiError, Client
 from aliquot.kube.objects import LivePod, live_pod, pods_on
+from aliquot.model.assignment import Assignment
 from aliquot.model.errors import UnavailableError
+from aliquot.placement.overbooking import overbooked_gpu
 from aliquot.serving.lifetime import wait_at_most
 
 log = logging.getLogger(__name__)
@@ -47,6 +49,13 @@ class HandOff:
         self._pods_changed = asyncio.Event()
         self._turn = asyncio.Lock()
         self._pods = pods
+        self._overbooking: set[str] = set()
+        self.on_overbooking: Callable[[], None] = lambda: None
+
+    @property
+    def overbooking(self) -> tuple[str, ...]:
+        """The pods that waiting will not help, for `control` to evict."""
+        return tuple(sorted(filter(self._is_live, self._overbooking)))
 
     def recheck(self) -> None:
         self._pods_changed.set()
@@ -84,10 +93,29 @@ class HandOff:
         form = next((c.form for c in pod.request.containers if c.name == seating.container), "")
         variables = aliyun.variables(form, seating.container, pod.assignment, inventory)
         extras = Extras(variables, self._mps.mounts_for(slices), self._may_burst())
-        self._containers.admit(pod.key, pod.assignment, inventory)
+        try:
+            self._containers.admit(pod.key, pod.assignment, inventory)
+        except ConflictError:
+            self._report(pod.key, self._overbooks(pod.key, pod.assignment))
+            raise
+        self._report(pod.key, False)
         self._containers.prepare(pod.key, token, slices, self._hardware.base_spec, extras)
         fields = {"namespace": pod.namespace, "pod": pod.name, "container": seating.container}
         log.info("prepared a container", extra={"fields": fields})
+
+    def _overbooks(self, uid: str, assignment: Assignment) -> bool:
+        """Not if it has run before, or if those in its way are ending."""
+        admitted = self._containers.admitted()
+        staying = (a for k, a in admitted.items() if k in self._pods and self._pods[k].is_staying)
+        inventory = self._hardware.inventory
+        return uid not in admitted and bool(overbooked_gpu(assignment, staying, inventory))
+
+    def _report(self, uid: str, overbooks: bool) -> None:
+        if overbooks != (uid in self._overbooking):
+            self._overbooking = set(filter(self._is_live, self._overbooking)) - {uid}
+            if overbooks:
+                self._overbooking.add(uid)
+            self.on_overbooking()
 
     async def keep_tidy(self) -> None:
         while True:

@@ -187,7 +187,10 @@ class _Agent:
         def describe(node: OwnNode) -> Inventory:
             withheld = self._hardware.inventory.withheld or witness.why_node_is_unfit
             seen = structs.replace(
-                self._hardware.inventory, withheld=withheld, sightings=witness.sightings
+                self._hardware.inventory,
+                withheld=withheld,
+                sightings=witness.sightings,
+                overbooking=handoff.overbooking,
             )
             shared = self._sharing.applied_to(oversight.applied_to(seen), node.labels)
             ours = self._rivals.applied_to(shared, node.withdrawn, self._pods.items)
@@ -196,7 +199,7 @@ class _Agent:
 
         publisher = Publisher(client, settings.node, describe)
         await publisher.node.sync()
-        oversight.on_change = publisher.recheck
+        oversight.on_change = handoff.on_overbooking = publisher.recheck
         self._changed.add(publisher.recheck, handoff.recheck, witness.recheck)
 
         def see_registration(is_registered: bool) -> None:

@@ -2,33 +2,39 @@
 
 import asyncio
 import logging
+import socket
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from aliquot.control.books import Books
 from aliquot.control.extender import Extender
+from aliquot.control.leadership import Leadership
 from aliquot.control.metrics import PendingCollector
+from aliquot.control.overbooked import Overbooked
 from aliquot.control.preemptor import Preemptor
 from aliquot.control.rooms import Rooms
 from aliquot.control.webhook import Webhook
 from aliquot.kube.client import ApiError, Client, object_path
 from aliquot.kube.informer import Informer
 from aliquot.kube.kubeconfig import ClusterChoice
-from aliquot.kube.objects import NODES, OUR_PODS, QUOTAS, LivePod, live_node, live_pod
+from aliquot.kube.lease import read_term
+from aliquot.kube.objects import NODES, OUR_PODS, QUOTAS, LiveNode, LivePod, live_node, live_pod
 from aliquot.kube.running_config import publish_config
 from aliquot.model.config import Config
 from aliquot.model.names import RETRY_ANNOTATION
 from aliquot.model.quota import parse_quota
 from aliquot.serving.http import listening, load_certificate
-from aliquot.serving.lifetime import run_together
+from aliquot.serving.lifetime import Job, run_together
 from aliquot.serving.status import Address, Status
 
 log = logging.getLogger(__name__)
 
 # The extender has no authentication, so only its own pod may reach it.
 EXTENDER_HOST = "127.0.0.1"
-WAKE_INTERVAL_SECONDS = 0.5
+CHORE_INTERVAL_SECONDS = 0.5
 
 
 class ControlSettings(NamedTuple):
@@ -47,21 +53,28 @@ async def run_control(settings: ControlSettings) -> None:
     async with Client(settings.cluster) as client, status.serving(settings.address):
         books = Books(settings.config, time.monotonic)
         rooms = Rooms(books, time.time)
+        overbooked = Overbooked(client, rooms.pods)
+
+        def see_node(name: str, node: LiveNode | None) -> None:
+            books.see_node(name, node)
+            overbooked.see_node(name, node)
 
         def see_pod(uid: str, pod: LivePod | None) -> None:
             books.see_pod(uid, pod)
             rooms.see_pod(uid, pod)
 
-        nodes = Informer(client, NODES, live_node, books.see_node)
+        nodes = Informer(client, NODES, live_node, see_node)
         pods = Informer(client, OUR_PODS, live_pod, see_pod, books.see_full_list)
         quotas = Informer(client, QUOTAS, parse_quota, books.see_quota)
-        for informer in (nodes, quotas, pods):
-            await informer.sync()
+        term = partial(read_term, client, settings.own_namespace)
+        leadership = Leadership(socket.gethostname(), term, (nodes, quotas, pods), time.monotonic)
+        await leadership.sync()
         certificate = load_certificate(settings.tls_folder)
         await publish_config(client, settings.own_namespace, settings.config)
-        status.registry.register(PendingCollector(books))
+        status.registry.register(PendingCollector(books, lambda: leadership.is_leading))
         webhook = status.timed(Webhook(client, settings.config, books.placer.fleet).routes())
-        extender = status.timed(Extender(client, books, Preemptor(client, books, rooms)).routes())
+        verbs = Extender(client, books, Preemptor(client, books, rooms)).routes()
+        extender = status.timed(leadership.guarding(verbs))
         async with (
             listening(webhook, settings.webhook_host, settings.webhook_port, certificate),
             listening(extender, EXTENDER_HOST, settings.extender_port),
@@ -70,10 +83,19 @@ async def run_control(settings: ControlSettings) -> None:
             status.why_not_ready = ""
             try:
                 await run_together(
-                    nodes.run(), quotas.run(), pods.run(), _wake_waiting_pods(client, books, rooms)
+                    leadership.run(),
+                    _while_leading(leadership, partial(_wake_waiting_pods, client, books, rooms)),
+                    _while_leading(leadership, overbooked.evict_reported),
                 )
             finally:
                 status.why_not_ready = "it is stopping"
+
+
+async def _while_leading(leadership: Leadership, chore: Callable[[], Job]) -> None:
+    while True:
+        await asyncio.sleep(CHORE_INTERVAL_SECONDS)
+        if leadership.is_leading:
+            await chore()
 
 
 async def _wake_waiting_pods(client: Client, books: Books, rooms: Rooms) -> None:
@@ -81,14 +103,12 @@ async def _wake_waiting_pods(client: Client, books: Books, rooms: Rooms) -> None
 
     A changed annotation makes it try again.
     """
-    while True:
-        await asyncio.sleep(WAKE_INTERVAL_SECONDS)
-        for pod in (*rooms.take_pods_to_wake(), *books.take_pods_to_wake()):
-            path = object_path("pods", pod.name, pod.namespace)
-            try:
-                await client.annotate(path, {RETRY_ANNOTATION: f"{time.time():.3f}"})
-            except ApiError as error:
-                if error.status != 404:
-                    log.warning("cannot wake %s/%s: %s", pod.namespace, pod.name, error)
-                if not error.had_no_effect:
-                    books.wake_failed(pod)
+    for pod in (*rooms.take_pods_to_wake(), *books.take_pods_to_wake()):
+        path = object_path("pods", pod.name, pod.namespace)
+        try:
+            await client.annotate(path, {RETRY_ANNOTATION: f"{time.time():.3f}"})
+        except ApiError as error:
+            if error.status != 404:
+                log.warning("cannot wake %s/%s: %s", pod.namespace, pod.name, error)
+            if not error.had_no_effect:
+                books.wake_failed(pod)

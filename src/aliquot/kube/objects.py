@@ -55,6 +55,10 @@ class LivePod(NamedTuple):
         return bool(self.node) and self.has_assignment and not self.finished
 
     @property
+    def is_staying(self) -> bool:
+        return not self.finished and self.ends_by is None
+
+    @property
     def is_waiting(self) -> bool:
         return self.request is not None and not self.node and not self.finished
 

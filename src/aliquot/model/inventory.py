@@ -77,6 +77,7 @@ class Inventory(Value, frozen=True, kw_only=True):
     simulated: bool = False
     withheld: str | None = None  # why nothing new may be placed on the node
     sightings: dict[str, Sighting] = {}
+    overbooking: tuple[str, ...] = ()  # the UIDs of pods that the agent will not start
     compute_capability: tuple[int, int] | None = None
     guard: str = ""
     mig_capable: bool = False

@@ -10,6 +10,7 @@ RECOVERED = "GpuRecovered"
 MPS_FAULT = "GpuMpsFault"
 BLIND = "GpuGuardBlind"
 SEEING = "GpuGuardRestored"
+OVERBOOKED = "GpuOverbooked"
 PREEMPTED = "Preempted"  # as the scheduler calls its own
 
 GOOD_NEWS = (RECOVERED, SEEING)
@@ -17,6 +18,7 @@ GOOD_NEWS = (RECOVERED, SEEING)
 ON_PODS = (
     (LIMITER_MISSING,),
     (UNBOOKED,),
+    (OVERBOOKED,),
     (MPS_FAULT,),
     (UNHEALTHY, RECOVERED),
     (ENDED, WOULD_END, NEAR_LIMIT),

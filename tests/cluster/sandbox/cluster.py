@@ -83,13 +83,50 @@ class Cluster:
             "control", "aliquot", "control", configured, as_control, f"--tls-dir={folder}"
         )
         (folder / "scheduler.yaml").write_text(self._manifests("scheduler", as_control))
-        place.start(
+        self.scheduler = place.start(
             "scheduler", "kube-scheduler", f"--config={folder}/scheduler.yaml", "--secure-port=0"
         )
         for node in self.nodes.values():
             node.wait_until_ready()
             self._start_agent(node, gpus_by_node[node.name], as_agent, *sharing)
         self.wait_until_serving()
+
+    @contextlib.contextmanager
+    def second_replica(self):
+        """With a host name of its own. It gets the webhook's calls, as through a Service."""
+        folder, place = self.plane.folder, self.plane.place
+        rename = f'{self.plane.busybox} hostname second && exec "$@"'
+        elsewhere = ("unshare", "--uts", "sh", "-c", rename, "sh")
+        flags = (self._kubeconfig_of("aliquot-control"), "--extender-port=8889")
+        (folder / "second.yaml").write_text(self._manifests("scheduler", *flags))
+        control = place.start(
+            *("second-control", *elsewhere, "aliquot", "control", *flags, f"--tls-dir={folder}"),
+            *(f"--config={folder}/config.yaml", "--webhook-port=8444", "--http-port=8890"),
+        )
+        scheduler = place.start(
+            *("second-scheduler", *elsewhere, "kube-scheduler"),
+            *(f"--config={folder}/second.yaml", "--secure-port=0"),
+        )
+        config = yaml.safe_load((folder / "config.yaml").read_text())
+        eventually(lambda: self.fetch("127.0.0.1:8890/readyz"))
+        self._register(config, webhook_port=8444)
+        try:
+            yield control
+        finally:
+            self._register(config)
+            scheduler.stop(signal.SIGTERM)
+            control.stop(signal.SIGTERM)
+            self.wait_until_serving()
+
+    def bind_behind_the_books(self, name, node, assignment):
+        """As a leader does that was paused between its decision and its call."""
+        metadata = {"name": name, "annotations": {ASSIGNMENT_ANNOTATION: assignment}}
+        binding = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata}
+        self.kubectl(
+            *("create", f"--raw=/api/v1/namespaces/default/pods/{name}/binding", "-f-"),
+            self._kubeconfig_of("aliquot-control"),
+            input=json.dumps(binding | {"target": {"name": node}}),
+        )
 
     def install_guard(self, gpus_by_node):
         self.apply(self._manifests("guard-only"))
@@ -117,11 +154,11 @@ class Cluster:
         patch = json.dumps({"data": texts})
         self.kubectl("patch", "configmap/profiles", "-n", DEFAULT_NAMESPACE, "-p", patch)
 
-    def _register(self, config):
+    def _register(self, config, webhook_port=8443):
         folder = self.plane.folder
         (folder / "config.yaml").write_text(yaml.safe_dump(config))
         configured = f"--config={folder}/config.yaml"
-        webhook = ("--url=https://127.0.0.1:8443", f"--ca-file={folder}/ca.crt")
+        webhook = (f"--url=https://127.0.0.1:{webhook_port}", f"--ca-file={folder}/ca.crt")
         self.apply(self._manifests("admission", configured, *webhook))
         return configured
 

@@ -6,6 +6,9 @@ from aliquot.model.names import SCHEDULER, SEAT
 
 # These would outvote the placement policy. What a pod itself says it prefers still counts.
 _UNASKED_SCORES = ("NodeResourcesFit", "NodeResourcesBalancedAllocation", "ImageLocality")
+# A standby notices both the last renewal and its expiry up to 2.2 retry periods late. The defaults
+# add up to 24 s, and these to under 18, while a leader outlasts as long a loss of the API server.
+_ELECTION = {"leaseDuration": "13s", "renewDeadline": "11s", "retryPeriod": "1s"}
 
 
 def scheduler_configuration(
@@ -31,7 +34,7 @@ def scheduler_configuration(
         "apiVersion": "kubescheduler.config.k8s.io/v1",
         "kind": "KubeSchedulerConfiguration",
         "clientConnection": {"kubeconfig": kubeconfig or ""},
-        "leaderElection": {"resourceNamespace": namespace, "resourceName": SCHEDULER},
+        "leaderElection": {"resourceNamespace": namespace, "resourceName": SCHEDULER, **_ELECTION},
         # In a sample of the nodes, all those with a free GPU could be missing.
         "percentageOfNodesToScore": 100,
         "profiles": [profile],

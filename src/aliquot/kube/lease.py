@@ -1,0 +1,27 @@
+"""The Lease by which the replicas' schedulers elect one of themselves. We only read it."""
+
+from typing import NamedTuple
+
+from aliquot.kube.client import ApiError, Client, object_path
+from aliquot.model.names import SCHEDULER
+
+
+class Term(NamedTuple):
+    holder: str = ""  # empty while nobody holds it
+    number: int = 0
+
+    @property
+    def host(self) -> str:
+        """kube-scheduler calls itself HOSTNAME_UUID."""
+        return self.holder.rpartition("_")[0]
+
+
+async def read_term(client: Client, namespace: str) -> Term:
+    path = object_path("leases", SCHEDULER, namespace, "/apis/coordination.k8s.io/v1")
+    try:
+        spec = (await client.get(path))["spec"]
+    except ApiError as error:
+        if error.status == 404:
+            return Term()
+        raise
+    return Term(spec.get("holderIdentity", ""), spec.get("leaseTransitions", 0))
