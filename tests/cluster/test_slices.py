@@ -1,5 +1,7 @@
 """What a container gets."""
 
+import random
+
 import pytest
 
 from aliquot.model.grant import HEADROOM_MIB
@@ -59,19 +61,23 @@ def test_a_locked_down_container_is_held_whatever_its_environment(cluster):
 def test_ten_pods_get_their_own_limits_and_an_eleventh_waits_for_room(cluster):
     sizes = {f"size-{mib}": mib for mib in range(512, 4000, 384)}
     assert len(sizes) == 10
-    cluster.apply([pod(name, memory=f"{mib}Mi") for name, mib in sizes.items()])
-    cluster.wait_running(10)
+    crashing = container(extra={"command": ["sh", "-c", "exit 1"]}, memory="128Mi")
+    cluster.apply(pod("crashing", crashing, metadata={"labels": {"crashes": "yes"}}))
+    shuffled = random.Random(0).sample(list(sizes.items()), len(sizes))
+    cluster.apply([pod(name, memory=f"{mib}Mi") for name, mib in shuffled])
+    eventually(lambda: "Back-off restarting" in cluster.events("crashing"))
+    cluster.wait_running(10, "-l!crashes")
     assert {name: cluster.total_mib(name)[0] for name in sizes} == sizes
 
     cluster.apply(pod("late", memory="4Gi"))
-    free = 24258 - sum(sizes.values())
+    free = 24258 - 128 - sum(sizes.values())
     message = f"wants 4096 MiB; the most that is free on one card is {free} MiB"
     eventually(lambda: message in cluster.events("late"))
     assert cluster.get("pod/late")["status"]["phase"] == "Pending"
     assert cluster.inspect()["waiting"][0]["name"] == "late"
 
     cluster.kubectl("delete", "pod/size-3968")
-    cluster.wait_running(10)
+    cluster.wait_running(10, "-l!crashes")
     assert cluster.total_mib("late") == [4096]
 
 

@@ -3,7 +3,8 @@ import pytest
 from aliquot.control.books import DOUBT_SECONDS, HOLD_SECONDS, Books
 from aliquot.kube.objects import LiveNode, LivePod
 from aliquot.model.config import Config
-from tests.support.builders import inventory, request
+from aliquot.model.inventory import Inventory
+from tests.support.builders import inventory, request, uuid
 
 NODES = ["n1", "n2"]
 
@@ -82,6 +83,23 @@ def test_a_failed_bind_frees_its_room_but_one_in_doubt_keeps_it(books, clock):
     clock.now += DOUBT_SECONDS
     books.take_pods_to_wake()
     assert booked(books) == {}
+
+
+def test_after_a_failed_bind_a_pod_gets_the_cards_of_its_final_node(books):
+    books.see_node("n2", LiveNode("n2", "", inventory(1000, 10000)))
+    books.offer(waiting("a"), ["n1"])
+    books.commit("a", "n1")
+    books.bind_failed("a")
+    placed = bind(books, waiting("a"), "n2")
+    assert [piece.uuid for piece in placed.assignment.slices] == [uuid(1)]
+    assert booked(books) == {"a": "n2"}
+
+
+def test_a_node_that_is_back_with_other_cards_takes_a_replacement_at_once(books):
+    books.see_pod("old", bind(books, waiting("old")))
+    other_card = Inventory(gpus=inventory(10000, 10000).gpus[1:])
+    books.see_node("n1", LiveNode("n1", "", other_card))
+    assert [piece.uuid for piece in bind(books, waiting("new")).assignment.slices] == [uuid(1)]
 
 
 def test_a_bound_pod_stays_booked_however_late_the_watch_is(books, clock):
