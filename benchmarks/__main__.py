@@ -11,6 +11,7 @@ from aliquot.local.sim_cards import parse_card
 from aliquot.views.text import table
 from benchmarks.guard import guard_speed_and_cost
 from benchmarks.limiter import Comparison
+from benchmarks.packing import decision_scale, packing
 from benchmarks.plan import plan_speed
 from benchmarks.shares import share_accuracy
 from benchmarks.start_up import start_up
@@ -30,6 +31,8 @@ def main(names: list[str]) -> int:
             "start-up": lambda: start_up(environment),
             "guard": lambda: guard_speed_and_cost(Path(folder)),
             "plan": lambda: plan_speed(Path(folder)),
+            "packing": packing,
+            "decision": decision_scale,
         }
         if not set(names) <= benchmarks.keys():
             sys.exit(f"choose among: {', '.join(benchmarks)}")

@@ -15,6 +15,7 @@ from aliquot.views.text import printable
 COMMANDS = {
     "demo": "watch tenants share simulated GPUs",
     "plan": "admit and place manifests offline",
+    "replay": "place a trace of pods, and compare policies",
     "run": "run a command in a slice of this machine's GPU",
     "sim": "run a command on simulated GPUs",
     "inspect": "show what is booked in a cluster",

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from aliquot.kube.objects import LiveNode, LivePod
 from aliquot.model.assignment import Assignment
 from aliquot.model.config import Config
+from aliquot.model.host import AMPLE
 from aliquot.model.quota import Quota
 from aliquot.placement.placer import Placer
 
@@ -45,6 +46,7 @@ class Books:
 
     def see_node(self, name: str, node: LiveNode | None) -> None:
         self.ledger.set_inventory(name, node.inventory if node else None)
+        self.placer.hosts.set_capacity(name, node.host if node else AMPLE)
         self._room_appeared = True
 
     def see_quota(self, key: str, quota: Quota | None) -> None:
@@ -66,6 +68,8 @@ class Books:
         else:
             self._booked_by_api.discard(uid)
             self._release(uid)
+            if pod and pod.node and not pod.finished:
+                self.placer.book_host(pod.claim, pod.node)
 
     def see_full_list(self, asked_at: float) -> None:
         """A pod that we bound before a list was asked for, and that is not in it, is gone.

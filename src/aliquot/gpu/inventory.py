@@ -18,6 +18,8 @@ def _parts_of(card: Card) -> list[Gpu]:
         memory_mib=card.total_mib,
         reserved_mib=card.reserved_mib,
         numa_node=card.numa_node,
+        nvlink_peers=card.nvlink_peers,
+        switch_peers=card.switch_peers,
     )
     if card.in_mig_mode and not card.instances:
         return [structs.replace(whole, withheld="it is in MIG mode, and has no instances")]

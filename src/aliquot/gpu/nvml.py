@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import pynvml
@@ -86,6 +86,8 @@ class Card(NamedTuple):
     mig_capable: bool = False
     numa_node: int | None = None
     compute_capability: tuple[int, int] | None = None
+    nvlink_peers: tuple[int, ...] = ()
+    switch_peers: tuple[int, ...] = ()
 
     @property
     def usable_mib(self) -> int:
@@ -107,6 +109,7 @@ def read_driver(driver_root: str | None = None) -> Driver:
                 cards.append(_read_card(number))
             except pynvml.NVMLError as error:
                 unreadable[number] = f"GPU {number} cannot be read: {error}"
+        cards = [with_links(card, cards) for card in cards]
         simulated = hasattr(library, "aliquot_simulated_driver")
         version = if_supported(pynvml.nvmlSystemGetDriverVersion) or ""
         return Driver(version, simulated, cards, unreadable)
@@ -163,6 +166,22 @@ def _read_card(number: int) -> Card:
         numa_node=nodes[0].bit_length() - 1 if nodes and nodes[0].bit_count() == 1 else None,
         compute_capability=capability and tuple(capability),
     )
+
+
+def with_links(card: Card, cards: list[Card]) -> Card:
+    """Links only order the choice of cards, so one that cannot be read counts as absent."""
+    by_nvlink, by_switch = [], []
+    for other in (other.number for other in cards if other is not card):
+        with suppress(pynvml.NVMLError):
+            pair = map(pynvml.nvmlDeviceGetHandleByIndex, (card.number, other))
+            status = pynvml.nvmlDeviceGetP2PStatus(*pair, pynvml.NVML_P2P_CAPS_INDEX_NVLINK)
+            if status == pynvml.NVML_P2P_STATUS_OK:
+                by_nvlink.append(other)
+        with suppress(pynvml.NVMLError):
+            pair = map(pynvml.nvmlDeviceGetHandleByIndex, (card.number, other))
+            if pynvml.nvmlDeviceGetTopologyCommonAncestor(*pair) <= pynvml.NVML_TOPOLOGY_MULTIPLE:
+                by_switch.append(other)
+    return card._replace(nvlink_peers=tuple(by_nvlink), switch_peers=tuple(by_switch))
 
 
 def _total_and_reserved_mib(handle: Any) -> tuple[int, int]:

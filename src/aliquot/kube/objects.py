@@ -10,10 +10,15 @@ from aliquot.model import names
 from aliquot.model.assignment import Assignment
 from aliquot.model.codec import Value, decode
 from aliquot.model.endpoint import Endpoint
-from aliquot.model.errors import FormatError
+from aliquot.model.errors import BadInputError, FormatError
+from aliquot.model.host import AMPLE, Host
 from aliquot.model.inventory import Inventory
+from aliquot.model.node import FITTED_RESOURCES
+from aliquot.model.podspec import Pod
+from aliquot.model.quantity import parse_quantity
 from aliquot.model.quota import Claim, Traits, traits_of
 from aliquot.model.request import Request
+from aliquot.model.validation import convert
 
 log = logging.getLogger(__name__)
 V = TypeVar("V", bound=Value)
@@ -44,10 +49,11 @@ class LivePod(NamedTuple):
     may_preempt: bool = True
     labels: tuple[tuple[str, str], ...] = ()
     ends_by: float | None = None  # once it is being deleted: when its grace period is over
+    host: Host = Host()
 
     @property
     def claim(self) -> Claim:
-        return Claim(self.key, self.namespace, self.request, self.traits)
+        return Claim(self.key, self.namespace, self.request, self.traits, self.host)
 
     @property
     def holds_gpus(self) -> bool:
@@ -67,6 +73,7 @@ class LiveNode(NamedTuple):
     key: str  # the name
     address: str
     inventory: Inventory | None
+    host: Host = AMPLE
 
 
 def live_pod(pod: Object) -> LivePod:
@@ -92,6 +99,7 @@ def live_pod(pod: Object) -> LivePod:
         may_preempt=pod["spec"].get("preemptionPolicy") != "Never",
         labels=tuple((intern(k), intern(v)) for k, v in metadata.get("labels", {}).items()),
         ends_by=datetime.fromisoformat(deletion).timestamp() if deletion else None,
+        host=_host_of_pod(pod),
     )
 
 
@@ -101,7 +109,25 @@ def live_node(node: Object) -> LiveNode:
         key=node["metadata"]["name"],
         address=next((a["address"] for a in addresses if a["type"] == "InternalIP"), ""),
         inventory=_annotation(node["metadata"], names.INVENTORY_ANNOTATION, Inventory),
+        host=_host_of_node(node),
     )
+
+
+def _host_of_pod(raw: Object) -> Host:
+    """It only steers packing, so an amount that we cannot read must not stop a watch."""
+    try:
+        pod = convert({"spec": raw["spec"]}, Pod)
+        return Host.of({each: pod.demand(each) for each in FITTED_RESOURCES})
+    except BadInputError:
+        return Host()
+
+
+def _host_of_node(node: Object) -> Host:
+    has = node.get("status", {}).get("allocatable", {})
+    try:
+        return Host.of_node({r: parse_quantity(has[r]) for r in FITTED_RESOURCES if r in has})
+    except BadInputError:
+        return AMPLE
 
 
 def agent_endpoint(node: Object) -> tuple[str, Endpoint | None]:

@@ -35,6 +35,9 @@ class Gpu(Value, frozen=True, kw_only=True):
     unsold_mib: int = field(default=0, name="unsoldMiB")
     blind: str = ""  # why the guard cannot see it
     numa_node: int | None = None
+    # The indexes of the cards that it reaches by NVLink, and through PCIe switches alone.
+    nvlink_peers: tuple[int, ...] = ()
+    switch_peers: tuple[int, ...] = ()
     mig: Instance | None = None
     offer: Offer = Offer()
 

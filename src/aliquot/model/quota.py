@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 from msgspec import field
 
 from aliquot.model.errors import BadInputError, FieldError, FieldPath
+from aliquot.model.host import Host
 from aliquot.model.keys import FAMILIES, MEMORY
 from aliquot.model.names import PREFIX, SEAT
 from aliquot.model.podspec import Metadata, View, field_at
@@ -39,6 +40,7 @@ class Claim(NamedTuple):
     namespace: str
     request: Request | None
     traits: Traits = Traits()
+    host: Host = Host()
 
 
 class Scope(View, kw_only=True):

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, field, structs
 
@@ -36,6 +36,7 @@ class _Cards(Settings, frozen=True, kw_only=True):
     mig: tuple[str, ...] = ()
     uuids: tuple[Name, ...] = ()
     numa_node: Annotated[int, Meta(ge=0)] | None = None
+    link: Literal["nvlink", "pcie-switch"] | None = None  # between the cards of this entry
 
 
 class _Node(Settings, frozen=True, kw_only=True):
@@ -142,7 +143,9 @@ def _gpus(node: _Node, path: FieldPath) -> Iterator[Gpu]:
             raise FieldError((*where, "reservedMiB"), "leaves nothing; keep it under memoryMiB")
         if len(cards.uuids) not in (0, cards.count):
             raise FieldError((*where, "uuids"), f"count is {cards.count}; list that many")
+        together = range(index, index + cards.count)
         for number in range(cards.count):
+            peers = tuple(other for other in together if other != index)
             card = Gpu(
                 uuid=cards.uuids[number] if cards.uuids else _made_up_uuid(f"{node.name}/{index}"),
                 index=index,
@@ -150,6 +153,8 @@ def _gpus(node: _Node, path: FieldPath) -> Iterator[Gpu]:
                 memory_mib=cards.memory_mib,
                 reserved_mib=cards.reserved_mib,
                 numa_node=cards.numa_node,
+                nvlink_peers=peers if cards.link == "nvlink" else (),
+                switch_peers=peers if cards.link == "pcie-switch" else (),
             )
             yield from _instances(card, cards.mig, (*where, "mig")) or [card]
             index += 1

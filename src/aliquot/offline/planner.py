@@ -11,6 +11,7 @@ from aliquot.model.assignment import Assignment
 from aliquot.model.cluster import Booking, Cluster
 from aliquot.model.errors import FieldError, RefusedError
 from aliquot.model.grant import why_too_small
+from aliquot.model.host import Host
 from aliquot.model.node import Node
 from aliquot.model.podspec import field_at
 from aliquot.model.quota import Claim, parse_quota, traits_of
@@ -64,7 +65,7 @@ class _Planner:
         for booking in cluster.bookings:
             self._running.setdefault((booking.claim.namespace, *booking.maker), []).append(booking)
         self._placer = Placer.of(cluster)
-        self._placed = 0
+        self._tried = 0
 
     def plan(self, manifests: list[Manifest]) -> Iterator[PlannedPod]:
         first_seen: dict[tuple[str, str, str], Manifest] = {}
@@ -155,7 +156,9 @@ class _Planner:
         outline = outline._replace(
             reason=admission.ignored_because, warnings=tuple(warnings), request=admission.request
         )
-        claim = Claim("", name, admission.request, traits_of(template["spec"]))
+        claim = Claim(
+            "", name, admission.request, traits_of(template["spec"]), Host.of(constraints.demand)
+        )
         planned: list[PlannedPod] = []
         as_written = self._constraints(manifest, field_at(admission.object, manifest.kind.pod_path))
         for pod, nodes in self._replicas(manifest, as_written):
@@ -196,6 +199,8 @@ class _Planner:
             for node in nodes
         }
         candidates = [self._placer.ledger.node(name) for name, why in objections.items() if not why]
+        self._tried += 1
+        claim = claim._replace(key=str(self._tried))
         options = self._placer.rank(claim, candidates)
         if not options:
             counts = Counter(filter(None, objections.values()))
@@ -205,8 +210,7 @@ class _Planner:
             return pod._replace(status="pending", reason="; ".join(reasons))
 
         name, assignment = options[0]
-        self._placed += 1
-        self._placer.book(claim._replace(key=str(self._placed)), name, assignment)
+        self._placer.book(claim, name, assignment)
         for resource in self._left[name]:
             self._left[name][resource] -= constraints.demand[resource]
         # A fraction's size is known only now.

@@ -9,16 +9,18 @@ from aliquot.model.config import Config
 from aliquot.model.grant import MAX_GPUS
 from aliquot.model.inventory import Gpu
 from aliquot.model.keys import SHARED_SUFFIX
-from aliquot.model.request import Choice, ContainerRequest, Request
+from aliquot.model.request import Ask, Choice, ContainerRequest, Request
 from aliquot.placement.cards import conditions, slice_of
 from aliquot.placement.ledger import NodeBooks
 from aliquot.placement.load import IDLE, Load, pod_load
 from aliquot.placement.policies import card_key
+from aliquot.placement.topology import near_sets
 
 # Packing several containers is bin packing. One awkward pod must not hold up the scheduler.
 MOST_STEPS = 2000
 
 Cards = tuple[Slice, ...]
+CardCost = Callable[[Ask, Choice, Gpu, int], float]  # given the MiB that the card has free
 
 
 def fit(
@@ -26,11 +28,14 @@ def fit(
     node: NodeBooks,
     config: Config,
     is_affordable: Callable[[Assignment], bool] = lambda _: True,
+    card_cost: CardCost | None = None,
 ) -> Assignment | None:
-    """`misfit.on_node` says why not."""
+    """`misfit.on_node` says why not. Without `card_cost`, `pack` picks cards as `binpack`."""
     if node.why_closed():
         return None
-    return next(filter(is_affordable, _Search(request, node, config).assignments()), None)
+    return next(
+        filter(is_affordable, _Search(request, node, config, card_cost).assignments()), None
+    )
 
 
 def offered_gpus(node: NodeBooks) -> list[Gpu]:
@@ -55,7 +60,10 @@ def numa_groups(gpus: list[Gpu], choice: Choice) -> list[list[Gpu]]:
 class _Search:
     """Depth first, with the hardest container first and each one's cards in order of preference."""
 
-    def __init__(self, request: Request, node: NodeBooks, config: Config) -> None:
+    def __init__(
+        self, request: Request, node: NodeBooks, config: Config, card_cost: CardCost | None
+    ) -> None:
+        self._card_cost = None if request.choice.card_policy else card_cost
         self._node = node
         self._config = config
         self._choice = request.choice
@@ -98,7 +106,11 @@ class _Search:
             sliced := [g for g in sliced if g.uuid in rooms[-1] and g.offer.replicas > len(rooms)]
         ):
             rooms.append(self._room(wanted, sliced, len(rooms) + 1))
-        groups = ([gpu.uuid for gpu in group] for group in numa_groups(ranked, self._choice))
+        sets: Iterable[list[Gpu]] = numa_groups(ranked, self._choice)
+        # Replicas have an order of their own, and a plain init container keeps to its pod's cards.
+        if ask.gpus > 1 and len(rooms) == 1 and wanted.role != "init":
+            sets = chain((near for group in sets for near in near_sets(group, ask.gpus)), sets)
+        groups = ([gpu.uuid for gpu in group] for group in sets)
         return chain.from_iterable(_spreads(wanted, uuids, rooms) for uuids in groups)
 
     def _room(self, wanted: ContainerRequest, gpus: list[Gpu], replicas: int) -> dict[str, Slice]:
@@ -122,7 +134,11 @@ class _Search:
             booked_mib = self._node.load(gpu).beside(own.get(gpu.uuid, IDLE)).memory_mib
             leaves_own_cards = wanted.role == "init" and gpu.uuid not in own
             size = gpu.usable_mib if self._choice.mig else 0
-            return leaves_own_cards, size, card_key(policy, gpu, booked_mib)
+            free_mib = gpu.usable_mib - gpu.unsold_mib - booked_mib
+            cost = (
+                self._card_cost(wanted.ask, self._choice, gpu, free_mib) if self._card_cost else 0
+            )
+            return leaves_own_cards, size, cost, card_key(policy, gpu, booked_mib)
 
         return sorted(gpus, key=key)
 

@@ -14,6 +14,7 @@ class NodeBooks:
         self.inventory = inventory
         # What has been worked out from these books, until they next change.
         self.memo: dict[object, Any] = {}
+        self.stamp = object()  # replaced at each change
         # None stands for an Assignment that could not be read: that pod may hold anything.
         self.pods: dict[str, Assignment | None] = {}
         self._loads: dict[str, Load] = {}
@@ -53,7 +54,7 @@ class NodeBooks:
 
     def book(self, pod: str, assignment: Assignment | None) -> None:
         self.release(pod)
-        self.memo.clear()
+        self.note_change()
         self.pods[pod] = assignment
         self._add(assignment)
         slices = assignment.slices if assignment else ()
@@ -64,13 +65,17 @@ class NodeBooks:
 
     def release(self, pod: str) -> None:
         if pod in self.pods:
-            self.memo.clear()
+            self.note_change()
             del self.pods[pod]
             self._limited.discard(pod)
             self._schedule_only.discard(pod)
             self._loads = {}
             for assignment in self.pods.values():
                 self._add(assignment)
+
+    def note_change(self) -> None:
+        self.memo.clear()
+        self.stamp = object()
 
     def _add(self, assignment: Assignment | None) -> None:
         for uuid, load in pod_load(assignment.slices if assignment else ()).items():
@@ -82,6 +87,7 @@ class Ledger:
 
     def __init__(self) -> None:
         self.nodes: dict[str, NodeBooks] = {}
+        self.changed: set[str] = set()  # nodes, until the reader clears it
         self._node_of: dict[str, str] = {}
 
     def node(self, name: str) -> NodeBooks:
@@ -90,7 +96,8 @@ class Ledger:
     def set_inventory(self, node: str, inventory: Inventory | None) -> None:
         self.nodes[node] = self.node(node)
         self.nodes[node].inventory = inventory
-        self.nodes[node].memo.clear()
+        self.nodes[node].note_change()
+        self.changed.add(node)
         self._drop_if_empty(node)
 
     def book(self, pod: str, node: str, assignment: Assignment | None) -> None:
@@ -98,12 +105,14 @@ class Ledger:
         self.nodes[node] = self.node(node)
         self.nodes[node].book(pod, assignment)
         self._node_of[pod] = node
+        self.changed.add(node)
 
     def release(self, pod: str) -> bool:
         """Whether the pod had a booking."""
         node = self._node_of.pop(pod, None)
         if node is not None:
             self.nodes[node].release(pod)
+            self.changed.add(node)
             self._drop_if_empty(node)
         return node is not None
 

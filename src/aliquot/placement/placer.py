@@ -4,17 +4,23 @@ from collections.abc import Iterable, Iterator
 from operator import itemgetter
 from typing import NamedTuple
 
+import numpy as np
+
 from aliquot.model.assignment import Assignment
 from aliquot.model.cluster import Cluster
 from aliquot.model.config import Config
+from aliquot.model.host import AMPLE, Host
 from aliquot.model.inventory import Gpu
 from aliquot.model.quota import Claim
 from aliquot.model.request import Request
 from aliquot.placement.fit import fit
+from aliquot.placement.hosts import Hosts
 from aliquot.placement.ledger import Ledger, NodeBooks
 from aliquot.placement.misfit import Explanation, explain
+from aliquot.placement.packing import Packer
 from aliquot.placement.policies import node_key
 from aliquot.placement.quota import Quotas
+from aliquot.placement.topology import distance
 
 MOST_REMEMBERED = 32  # Requests, for each node
 
@@ -32,6 +38,8 @@ class Placer:
         self.config = config
         self.ledger = Ledger()
         self.quotas = Quotas(config)
+        self.hosts = Hosts()
+        self.packer = Packer(self.ledger, self.hosts, config)
 
     @classmethod
     def of(cls, cluster: Cluster) -> "Placer":
@@ -42,6 +50,10 @@ class Placer:
             placer.quotas.set(quota)
         for booking in cluster.bookings:
             placer.book(booking.claim, booking.node, booking.assignment)
+        for node in cluster.nodes:
+            # A Cluster's capacities are what is left, so the bookings must not count again.
+            booked = AMPLE.plus(placer.hosts.left(node.name), -1)
+            placer.hosts.set_capacity(node.name, Host.of_node(node.capacity).plus(booked))
         return placer
 
     def fleet(self) -> Iterator[Gpu]:
@@ -50,21 +62,55 @@ class Placer:
     def book(self, claim: Claim, node: str, assignment: Assignment | None) -> None:
         self.ledger.book(claim.key, node, assignment)
         self.quotas.book(claim, assignment or Assignment(slices=()))
+        self.book_host(claim, node)
+
+    def book_host(self, claim: Claim, node: str) -> None:
+        """All that there is to book of a pod without GPUs."""
+        self.hosts.book(claim.key, node, claim.host)
+        self.packer.demand.see(claim)
 
     def release(self, key: str) -> bool:
         """Whether the pod had a booking."""
         self.quotas.release(key)
+        self.hosts.release(key)
         return self.ledger.release(key)
 
     def fit(self, claim: Claim, node: NodeBooks) -> Assignment | None:
-        return self.first_fit(claim, [node])
+        """On the cards that the policy prefers."""
+        if self.config.placement != "pack":
+            return self.first_fit(claim, [node])
+        assert claim.request
+        self.packer.prepare([node])
+        is_affordable = self.quotas.affordable_to(claim) or (lambda _: True)
+        given = fit(claim.request, node, self.config, is_affordable, self.packer.card_cost)
+        # The search is bounded, so in another order it may miss what `rank` has offered.
+        return given or self.first_fit(claim, [node])
 
     def first_fit(self, claim: Claim, nodes: Iterable[NodeBooks]) -> Assignment | None:
         return next((option.assignment for _, option in self._fitting(claim, nodes)), None)
 
     def rank(self, claim: Claim, nodes: Iterable[NodeBooks]) -> list[Option]:
-        """Best first. Ties go by name, so the order of `nodes` never matters."""
-        return [option for _, option in sorted(self._fitting(claim, nodes), key=itemgetter(0))]
+        """Best first. Ties go by name, so the order of `nodes` never matters.
+
+        Only the first has the cards that `fit` would give; the others' show that there is room.
+        """
+        assert claim.request
+        self.packer.demand.see(claim)
+        books = {node.name: node for node in nodes}
+        found = list(self._fitting(claim, books.values()))
+        choice = claim.request.choice
+        if not found or self.config.placement != "pack":
+            return [option for _, option in sorted(found, key=itemgetter(0))]
+        if choice.mig or choice.node_policy:
+            options = [option for _, option in sorted(found, key=itemgetter(0))]
+        else:
+            columns = self.packer.prepare(books[option.node] for _, option in found)
+            apart = np.array([key[0] for key, _ in found])
+            order = np.lexsort((self.packer.costs(claim)[columns], apart)).tolist()
+            options = [found[position][1] for position in order]
+        name, given = options[0]
+        options[0] = Option(name, self.fit(claim, books[name]) or given)
+        return options
 
     def _fitting(self, claim: Claim, nodes: Iterable[NodeBooks]) -> Iterator[_Ranked]:
         assert claim.request
@@ -95,7 +141,8 @@ class Placer:
             return None
         size = sum(piece.memory_mib for piece in given.slices) if request.choice.mig else 0
         policy = request.choice.node_policy or self.config.placement
-        return (size, *node_key(policy, node, given), node.name), Option(node.name, given)
+        apart = distance(given, node.gpus) if len(given.slices) > 1 else 0
+        return (apart, size, *node_key(policy, node, given), node.name), Option(node.name, given)
 
     def why_over_quota(self, claim: Claim, node: NodeBooks) -> str | None:
         """For a pod that does not fit: None if it would not fit without quotas either."""

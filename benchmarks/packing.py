@@ -1,0 +1,80 @@
+"""`pack` beside best fit on Alibaba's GPU-sharing trace, and how a decision grows with nodes."""
+
+import os
+import statistics
+import time
+from pathlib import Path
+
+from aliquot.control.books import Books
+from aliquot.kube.objects import LiveNode, LivePod
+from aliquot.model.config import Config
+from aliquot.model.inventory import Gpu, Inventory
+from aliquot.model.request import Ask, ContainerRequest, Request
+from aliquot.offline.replay import ReplayPolicy, replay
+from aliquot.offline.trace import read_nodes, read_pods, to_capacity
+
+FOLDER_VARIABLE = "ALIQUOT_TRACE"
+SEEDS = 10
+# The best fit and FGD that Weng et al. publish with the trace, and our target.
+LISTS = {
+    "default": (92.86, 95.23, 96.0),
+    "gpushare100": (84.62, 86.64, 87.6),
+    "multigpu40": (95.10, 96.91, 97.3),
+    "cpu250": (91.21, 93.20, 94.0),
+    "gpuspec33": (80.39, 87.84, 93.0),
+}
+MOST_POINTS_OFF = 0.5
+MOST_TIMES_BEST_FIT = 3
+FEW_NODES, MANY_NODES = 500, 5000
+MOST_TIMES_AS_LONG = 10
+DECISIONS = 200
+
+
+def packing() -> tuple[list[list[str]], bool]:
+    if not (folder := os.environ.get(FOLDER_VARIABLE)):
+        return [[f"packing: not measured; set {FOLDER_VARIABLE} to the trace's folder"]], True
+    nodes = read_nodes(str(Path(folder, "openb_node_list_gpu_node.csv")))
+    rows = [["POD LIST", "BEST FIT", "PUBLISHED", "FGD", "PACK", "TARGET", "SECONDS", "BEST FIT'S"]]
+    is_met = True
+    for name, (published, fgd, target) in LISTS.items():
+        pods = read_pods(str(Path(folder, f"openb_pod_list_{name}.csv")))
+        orders = [to_capacity(pods, nodes, seed) for seed in range(SEEDS)]
+        policies: tuple[ReplayPolicy, ...] = "best-fit", "pack"
+        means = []
+        for policy in policies:
+            start = time.perf_counter()
+            mean = statistics.mean(replay(nodes, o, policy)["allocatedPercent"] for o in orders)
+            means.append((mean, (time.perf_counter() - start) / SEEDS))
+        (best_fit, its_seconds), (pack, seconds) = means
+        figures = best_fit, published, fgd, pack, target, seconds, its_seconds
+        rows.append([name, *(f"{figure:.2f}" for figure in figures)])
+        is_met &= pack >= target and abs(best_fit - published) <= MOST_POINTS_OFF
+        is_met &= seconds <= MOST_TIMES_BEST_FIT * its_seconds
+    return rows, is_met
+
+
+def decision_scale() -> tuple[list[list[str]], bool]:
+    few, many = map(_seconds_to_decide, (FEW_NODES, MANY_NODES))
+    return [
+        ["DECISION", "MEDIAN", "RATIO", "TARGET"],
+        [f"{FEW_NODES:,} nodes", f"{few * 1000:.2f} ms", "1.0", ""],
+        [f"{MANY_NODES:,} nodes", f"{many * 1000:.2f} ms", f"{many / few:.1f}", "10"],
+    ], many <= MOST_TIMES_AS_LONG * few
+
+
+def _seconds_to_decide(count: int) -> float:
+    """The extender's filter and bind without HTTP, with every node a candidate."""
+    books = Books(Config(), time.monotonic)
+    names = [f"n{number}" for number in range(count)]
+    for name in names:
+        gpus = (Gpu(uuid=f"{name}/{n}", index=n, model="H100", memory_mib=81559) for n in range(8))
+        books.see_node(name, LiveNode(name, "", Inventory(gpus=tuple(gpus))))
+    samples = []
+    for number in range(DECISIONS):
+        wanted = ContainerRequest(name="a", form="native", ask=Ask(memory_mib=8000 << number % 4))
+        request = Request(containers=(wanted,))
+        pod = LivePod(str(number), "default", "a", "", False, request, False, None)
+        start = time.perf_counter()
+        books.commit(pod.key, books.offer(pod, names)[0])
+        samples.append(time.perf_counter() - start)
+    return statistics.median(samples)

@@ -1,0 +1,48 @@
+from argparse import Namespace
+from pathlib import Path
+
+from aliquot.cli.options import Parser, add_output
+from aliquot.cli.output import print_report
+from aliquot.model.errors import BadInputError
+from aliquot.offline.replay import replay
+from aliquot.offline.trace import read_nodes, read_pods, to_capacity
+from aliquot.views.replay import replay_chart, replay_text
+
+EXAMPLE = "aliquot replay --nodes nodes.csv --pods pods.csv --policy pack --policy best-fit"
+POLICIES = "pack", "best-fit", "binpack", "spread"
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.add_argument(
+        "--nodes", required=True, metavar="CSV", help="sn, cpu_milli, memory_mib, gpu, model"
+    )
+    parser.add_argument(
+        "--pods",
+        required=True,
+        metavar="CSV",
+        help="name, cpu_milli, memory_mib, num_gpu, gpu_milli, gpu_spec",
+    )
+    parser.add_argument(
+        "--policy", action="append", choices=POLICIES, help="may be repeated (default: pack)"
+    )
+    parser.add_argument(
+        "--seed",
+        type=int,
+        metavar="N",
+        help="shuffle the pods, and cut or repeat them until they ask for every GPU",
+    )
+    parser.add_argument("--chart", metavar="FILE.svg", help="draw allocation against arrivals")
+    add_output(parser)
+
+
+def run(options: Namespace) -> int:
+    if options.chart and not options.chart.lower().endswith(".svg"):
+        raise BadInputError(f"--chart: {options.chart}: the chart is SVG; end its name in .svg")
+    nodes, pods = read_nodes(options.nodes), read_pods(options.pods)
+    if options.seed is not None:
+        pods = to_capacity(pods, nodes, options.seed)
+    runs = [replay(nodes, pods, policy) for policy in dict.fromkeys(options.policy or ["pack"])]
+    if options.chart:
+        Path(options.chart).write_text(replay_chart(runs))
+    print_report({**runs[0], "policies": runs}, options.output, replay_text)
+    return 0

@@ -1,0 +1,36 @@
+"""CPU and main memory, as far as they decide whether a node's GPUs can still be used."""
+
+from collections.abc import Mapping
+from fractions import Fraction
+from typing import NamedTuple
+
+from aliquot.model.quantity import MIB
+
+_PLENTY = 10**12
+
+
+class Host(NamedTuple):
+    cpu_milli: int = 0
+    memory_mib: int = 0
+
+    @classmethod
+    def of(cls, amounts: Mapping[str, Fraction], unlisted: int = 0) -> "Host":
+        """From Kubernetes' names and units."""
+        cpu, memory = amounts.get("cpu"), amounts.get("memory")
+        return cls(
+            unlisted if cpu is None else min(_PLENTY, round(cpu * 1000)),
+            unlisted if memory is None else min(_PLENTY, round(memory / MIB)),
+        )
+
+    @classmethod
+    def of_node(cls, capacity: Mapping[str, Fraction]) -> "Host":
+        """A node has enough of what is not listed."""
+        return cls.of(capacity, _PLENTY)
+
+    def plus(self, other: "Host", times: int = 1) -> "Host":
+        return Host(
+            self.cpu_milli + times * other.cpu_milli, self.memory_mib + times * other.memory_mib
+        )
+
+
+AMPLE = Host.of_node({})

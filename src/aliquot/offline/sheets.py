@@ -1,0 +1,103 @@
+"""CSV files as spreadsheets save them."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+from itertools import islice
+from typing import NamedTuple
+
+from aliquot.model.errors import BadInputError
+from aliquot.offline.text import display_name, read_text
+
+_DELIMITERS = ",;\t|"
+_MOST_ROWS_ABOVE_HEADER = 50
+_LARGEST = 10**12
+# Every column holds whole numbers, so 12,000 and 12.000 are both twelve thousand.
+_GROUPED = re.compile(r"[1-9][0-9]{0,2}([,. '\u2019\u00a0\u202f])[0-9]{3}(\1[0-9]{3})*")
+_ZERO_DECIMALS = re.compile(r"[.,](0{1,2}|0{4,})$")
+_DECIMAL = re.compile(r"[0-9]{1,20}([.,][0-9]{1,20})?([eE][+-]?[0-9]{1,2})?")
+
+
+class Row(NamedTuple):
+    file: str
+    line: int
+    cells: dict[str, str]
+
+    def text(self, column: str) -> str:
+        return self.cells.get(column, "")
+
+    def name(self, column: str) -> str:
+        if not self.text(column):
+            raise self.error(column, "is empty; write a name, or remove the row")
+        return self.text(column)
+
+    def number(self, column: str, most: int = _LARGEST) -> int:
+        text = _ZERO_DECIMALS.sub("", self.text(column).removeprefix("+"))
+        if grouped := _GROUPED.fullmatch(text):
+            text = text.replace(grouped[1], "")
+        value = Decimal(text.replace(",", ".")) if _DECIMAL.fullmatch(text) else None
+        if value is None or value > most or value != int(value):
+            limit = f" up to {most}" if most < _LARGEST else ""
+            raise self.error(column, f"is no whole number{limit}; write one, in plain digits")
+        return int(value)
+
+    def error(self, column: str, problem: str) -> BadInputError:
+        value = self.text(column)[:40]
+        return BadInputError(f"{self.file}:{self.line}: {column}: {value!r} {problem}")
+
+
+def read_rows(file: str, required: Sequence[str], optional: Sequence[str]) -> Iterator[Row]:
+    """Passes over titles above the header, empty rows, repeated headers and other columns."""
+    text, place = read_text(file), display_name(file)
+    delimiter, header_line, header = _header(text, place, required)
+    wanted = [column for column in (*required, *optional) if column in header]
+    if twice := [column for column in wanted if header.count(column) > 1]:
+        raise BadInputError(f"{place}:{header_line}: two columns are {twice[0]}; remove one")
+    positions = {column: header.index(column) for column in wanted}
+    is_empty = True
+    for line, cells in _records(text, place, delimiter):
+        if line <= header_line or not any(cells):
+            continue
+        if any(cells[len(header) :]):
+            raise BadInputError(
+                f"{place}:{line}: more cells than the header has; quote those with {delimiter!r}"
+            )
+        row = {column: cells[at] for column, at in positions.items() if at < len(cells)}
+        if any(_column(row.get(column, "")) != column for column in required):
+            is_empty = False
+            yield Row(place, line, row)
+    if is_empty:
+        raise BadInputError(f"{place}: there is no row below the header; add some")
+
+
+def _header(text: str, place: str, required: Sequence[str]) -> tuple[str, int, list[str]]:
+    missing = list(required)
+    for delimiter in _DELIMITERS:
+        records = _records(text, place, delimiter, strict=False)
+        for line, cells in islice(records, _MOST_ROWS_ABOVE_HEADER):
+            columns = list(map(_column, cells))
+            missing = min(missing, [name for name in required if name not in columns], key=len)
+            if not missing:
+                return delimiter, line, columns
+    raise BadInputError(
+        f"{place}: no column {', '.join(missing)}; the header needs {','.join(required)}"
+    )
+
+
+def _column(cell: str) -> str:
+    return re.sub(r"[\s-]+", "_", cell.lower())
+
+
+def _records(
+    text: str, place: str, delimiter: str, strict: bool = True
+) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(
+        io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict
+    )
+    try:
+        for cells in reader:
+            yield reader.line_num, [cell.strip() for cell in cells]
+    except csv.Error as error:
+        raise BadInputError(f"{place}:{reader.line_num}: {error}; check the quotes") from error

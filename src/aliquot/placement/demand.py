@@ -1,0 +1,36 @@
+"""What the latest pods asked for, which is all that `pack` knows of those to come."""
+
+from collections import Counter, OrderedDict
+
+from aliquot.model.host import Host
+from aliquot.model.quota import Claim
+from aliquot.model.request import Request
+
+MOST_REMEMBERED = 10_000
+
+
+class Demand:
+    def __init__(self) -> None:
+        self.arrivals = 0
+        self.requests: Counter[Request] = Counter()
+        self.host_of_gpu_pods = Host()
+        self.host_of_all_pods = Host()
+        self._pods: OrderedDict[str, tuple[Request | None, Host]] = OrderedDict()
+
+    def see(self, claim: Claim) -> None:
+        """A pod counts once, however often it is tried. A claim without a key is no pod."""
+        if not claim.key or claim.key in self._pods:
+            return
+        self.arrivals += 1
+        self._pods[claim.key] = claim.request, claim.host
+        self._count(claim.request, claim.host, 1)
+        if len(self._pods) > MOST_REMEMBERED:
+            self._count(*self._pods.popitem(last=False)[1], -1)
+
+    def _count(self, request: Request | None, host: Host, times: int) -> None:
+        self.host_of_all_pods = self.host_of_all_pods.plus(host, times)
+        if request:
+            self.host_of_gpu_pods = self.host_of_gpu_pods.plus(host, times)
+            self.requests[request] += times
+            if not self.requests[request]:
+                del self.requests[request]

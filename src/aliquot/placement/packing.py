@@ -1,0 +1,110 @@
+"""Prices every node for a pod. A price only orders nodes: `fit` decides what a node can give.
+
+An infinite price means that the pod cannot fit. A finite one promises nothing.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from aliquot.model.config import Config
+from aliquot.model.inventory import Gpu
+from aliquot.model.quota import Claim
+from aliquot.model.request import Ask, Choice
+from aliquot.placement.demand import Demand
+from aliquot.placement.forecast import Forecast
+from aliquot.placement.hosts import Hosts
+from aliquot.placement.ledger import Ledger, NodeBooks
+from aliquot.placement.needs import Needs
+from aliquot.placement.table import GAPS, STEPS, Floats, NodeTable, steps
+
+MOST_PODS_PER_FORECAST = 256
+
+
+class Packer:
+    def __init__(self, ledger: Ledger, hosts: Hosts, config: Config) -> None:
+        self.demand = Demand()
+        self.table = NodeTable()
+        self._ledger = ledger
+        self._hosts = hosts
+        self._may_mix = config.mix_isolation_modes
+        self._needs = Needs(self.table.kinds)
+        self._forecast = Forecast(self.demand, self.table, self._needs)
+        self._due = 0
+        self._price_lists: dict[object, tuple[Floats, Floats]] = {}
+
+    def prepare(self, nodes: Iterable[NodeBooks] = ()) -> list[int]:
+        """Comes before any pricing. Returns the columns of `nodes`, in the ledger or not."""
+        for name in sorted(self._ledger.changed | self._hosts.changed):
+            if node := self._ledger.nodes.get(name):
+                self.table.write(node, self._hosts.left(name))
+            else:
+                self.table.drop(name)
+        self._ledger.changed.clear()
+        self._hosts.changed.clear()
+        columns = [
+            self.table.write(node, self._hosts.left(node.name)) if column is None else column
+            for node in nodes
+            for column in [self.table.column(node)]
+        ]
+        arrivals = self.demand.arrivals
+        if arrivals >= self._due or self._forecast.kinds < len(self.table.kinds):
+            self._due = arrivals + min(MOST_PODS_PER_FORECAST, 1 + arrivals // 4)
+            self._forecast = Forecast(self.demand, self.table, self._needs)
+            self._price_lists.clear()
+        return columns
+
+    def costs(self, claim: Claim) -> Floats:
+        """For each column of the table, how much GPU the pod is expected to strand there."""
+        costs, taken, opened = self._on_cards(claim)
+        costs += self._forecast.node_costs(self.table, claim.host, taken, opened)
+        return costs + self.table.ties()
+
+    def may_fit(self, claim: Claim) -> Floats:
+        """Zero or infinite, for each column."""
+        return np.where(np.isfinite(self._on_cards(claim)[0]), 0, np.inf)
+
+    def card_cost(self, ask: Ask, choice: Choice, gpu: Gpu, free_mib: int) -> float:
+        kind = self.table.kind(gpu)
+        size = self._needs.of(ask, choice)[kind]
+        return float(self._forecast.prices(kind, size)[steps(max(0, free_mib), gpu)])
+
+    def _on_cards(self, claim: Claim) -> tuple[Floats, Floats, Floats]:
+        """The cost, the GPU taken and the idle cards opened. Containers are priced one by one."""
+        table = self.table
+        costs, taken, opened = np.zeros((3, len(table.names)))
+        for wanted in claim.request.containers if claim.request else ():
+            assert claim.request
+            ask = wanted.ask
+            prices, shares = self._price_list(ask, claim.request.choice)
+            each = prices.take(table.cards)
+            if ask.compute_percent:
+                each[table.compute > 100 - ask.compute_percent] = np.inf
+            if not (self._may_mix or ask.offer):
+                each[table.has_memory_only if ask.compute_percent else table.compute > 0] = np.inf
+            last = cheapest = each.min(axis=0)
+            if ask.gpus == 1:
+                costs += cheapest
+            else:
+                chosen = np.sort(each, axis=0)[: ask.gpus]
+                if ask.offer:  # Replicas may share a card.
+                    chosen = np.where(np.isinf(chosen), cheapest, chosen)
+                elif ask.gpus > len(chosen):
+                    costs += np.inf
+                costs += chosen.sum(axis=0)
+                last = chosen.max(axis=0)
+            taken += ask.gpus * shares.take(table.cards[0])
+            opened += ask.gpus * ((each <= last) & table.is_idle).any(axis=0)
+        return costs, taken, opened
+
+    def _price_list(self, ask: Ask, choice: Choice) -> tuple[Floats, Floats]:
+        """For each value in the table's `cards`: the price, and the share of the card taken."""
+        if (ask, choice) not in self._price_lists:
+            prices = np.full(1 + GAPS * len(self.table.kinds), np.inf)
+            need = self._needs.of(ask, choice)
+            shares = np.full(len(prices), max(need.values(), default=0) / STEPS)
+            for kind, size in need.items():
+                gaps = slice(1 + GAPS * kind, 1 + GAPS * (kind + 1))
+                prices[gaps], shares[gaps] = self._forecast.prices(kind, size), size / STEPS
+            self._price_lists[ask, choice] = prices, shares
+        return self._price_lists[ask, choice]

@@ -1,0 +1,71 @@
+import json
+from xml.etree import ElementTree
+
+import pytest
+
+from aliquot.model.errors import BadInputError
+from aliquot.offline.trace import read_pods
+from tests.support.commands import aliquot, assert_one_message
+
+NODES = "sn,cpu_milli,memory_mib,gpu,model\na,16000,64000,2,A100\nb,16000,64000,2,A10\n"
+HEADER = "name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec\n"
+PODS = HEADER + "p,12000,100,1,999,A10\nq,1000,100,1,1,A10\nr,9000,0,0,0,\ns,9000,0,1,1000,\n"
+
+
+@pytest.fixture
+def files(tmp_path):
+    (tmp_path / "nodes.csv").write_text(NODES)
+    (tmp_path / "pods.csv").write_text(PODS)
+    return "--nodes", tmp_path / "nodes.csv", "--pods", tmp_path / "pods.csv"
+
+
+def test_policies_side_by_side_with_a_chart(files, tmp_path):
+    policies, chart = ("--policy", "best-fit", "--policy", "pack"), tmp_path / "chart.svg"
+    report = json.loads(aliquot("replay", *files, *policies, "--chart", chart, "-o", "json").stdout)
+    assert (report["allocatedPercent"], report["askedPercent"], report["dropped"]) == (25, 50, 1)
+    placed = [("p", "b", [0]), ("q", "b", [0]), ("r", "a", [])]
+    for run in report["policies"]:
+        assert [(p["pod"], p["node"], p["gpus"]) for p in run["placements"]] == placed
+    assert len(ElementTree.parse(chart).findall("{*}polyline")) == 2
+
+
+def test_a_seed_fills_the_cluster(files):
+    assert aliquot("replay", *files, "--seed", 1).stdout.split("\n")[1].startswith("pack    1")
+
+
+def test_swapped_files_are_one_message(files):
+    result = aliquot("replay", "--nodes", files[3], "--pods", files[1])
+    assert_one_message(result, "pods.csv: no column sn, gpu")
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        PODS.replace("\n", "\r\n").encode("utf-8-sig"),
+        PODS.replace(",", "\t").encode("utf-16"),
+        ("sep=;\nPods\n\n" + PODS.replace(",", ";").replace("12000", "12.000") + ";;;\n").encode(),
+        PODS.replace("12000", '"12,000.00"').replace("9000", "9E+03").encode(),
+        PODS.replace("num_gpu", " Num GPU").encode(),
+    ],
+)
+def test_spreadsheets_files_read_the_same(files, saved):
+    expected = read_pods(str(files[3]))
+    files[3].write_bytes(saved)
+    assert read_pods(str(files[3])) == expected
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("p,1,1,1,0.5,", ":2: gpu_milli: '0.5' is no whole number up to 1000"),
+        ("p,-1,1,1,500,", ":2: cpu_milli"),
+        ("p,1,1,1,0,", "nothing of a GPU"),
+        ("p,12,000,1,1,500,T4", "more cells than the header"),
+        ('"p,1,1,1,500,', "check the quotes"),
+        ("", "no row below the header"),
+    ],
+)
+def test_bad_rows_are_named(files, row, message):
+    files[3].write_text(HEADER + row)
+    with pytest.raises(BadInputError, match=message):
+        read_pods(str(files[3]))
