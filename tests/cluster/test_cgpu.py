@@ -27,7 +27,7 @@ def test_a_slice_is_seen_in_the_pod_and_in_both_plugins(cluster):
     ]
     assert "ranker-0     default    3" in cluster.kubectl("inspect", "cgpu", "-d").stdout
     shown = cluster.kubectl("aliquot", "inspect", "-d").stdout
-    layers = "  enforced  limiter, guard\n"
+    layers = "  enforced   limiter, guard\n"
     eventually(lambda: cluster.kubectl("aliquot", "inspect", "-d").stdout.endswith(layers))
     assert "(simulated)" in shown and "default/ranker-0  v100-1  server" in shown
 
