@@ -1,10 +1,10 @@
 """Compute shares and MPS, on the real cluster."""
 
-import signal
 import time
 
+from tests.cluster.sandbox.cluster import DRIVER
 from tests.support.builders import container, pod, time_slicing
-from tests.support.commands import eventually
+from tests.support.commands import ALIQUOT, eventually
 from tests.support.probe import MIB, OUT_OF_MEMORY
 from tests.support.ways import launch_for, load_spin
 
@@ -15,6 +15,19 @@ AS_USER = {"securityContext": {"runAsUser": 1000}}
 
 def choose_profile(cluster, name):
     cluster.kubectl("label", "--overwrite", "node/n1", f"nvidia.com/device-plugin.config={name}")
+
+
+def start_supervisor(cluster):
+    """In a pod of its own. The image has no aliquot, so it runs the node's."""
+    cluster.kubectl("create", "serviceaccount", "default", "-n", "kube-system", check=False)
+    settings = {
+        "command": ["chroot", "/host", ALIQUOT, "mps", f"--driver-root={DRIVER}"],
+        "securityContext": {"privileged": True},
+        "volumeMounts": [{"name": "host", "mountPath": "/host"}],
+    }
+    spec = {"hostPID": True, "volumes": [{"name": "host", "hostPath": {"path": "/"}}]}
+    cluster.apply(pod("mps", container(extra=settings), spec=spec), "-n", "kube-system")
+    cluster.wait_running(1, "-n", "kube-system")
 
 
 def withheld(cluster):
@@ -67,9 +80,7 @@ def test_a_node_goes_to_mps_and_back_and_loses_no_tenant(cluster):
     assert earlier.allocate(MIB) == 0
     cluster.kubectl("delete", "pod/earlier", "--now")
     eventually(lambda: "needs `aliquot mps`" in withheld(cluster))
-    supervisor = node.place.start(
-        "mps", "aliquot", "mps", f"--driver-root={node.folder}/driver-root"
-    )
+    start_supervisor(cluster)
     own_shm = pod(
         "own-shm",
         container(nvidia=1, extra={"volumeMounts": [{"name": "shm", "mountPath": "/dev/shm"}]}),
@@ -98,10 +109,8 @@ def test_a_node_goes_to_mps_and_back_and_loses_no_tenant(cluster):
         eventually(lambda name=name: "MPS passes that on" in cluster.events(name))
 
     cluster.agents["n1"].stop()
-    supervisor.stop(signal.SIGTERM)
     assert cluster.probe("b").start().allocate(MIB) == 0
     cluster.agents["n1"].start()
-    supervisor.start()
     choose_profile(cluster, "default")
     eventually(lambda: "once its 2 pod(s) have ended" in withheld(cluster))
     assert neighbour.allocate(MIB) == 0
