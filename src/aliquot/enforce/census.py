@@ -81,11 +81,7 @@ class Census:
         has_figures = not is_old and (state.reading.used_mib or state.reading.free_mib)
         unmanaged_mib = sum(t.used_mib for t in tenants if t.mode == "unmanaged")
         return {
-            "index": gpu.index,
-            "mig": gpu.mig_report(),
-            "uuid": gpu.uuid,
-            "model": gpu.model,
-            "usableMiB": gpu.usable_mib,
+            **gpu.identity_report(),
             "cardMiB": gpu.card_mib,
             "bookedMiB": sum(tenant.limit_mib for tenant in booked),
             "usedMiB": state.reading.used_mib if has_figures else None,

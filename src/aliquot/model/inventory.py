@@ -54,6 +54,15 @@ class Gpu(Value, frozen=True, kw_only=True):
     def label(self) -> str:
         return f"{self.index}:{self.mig.number}" if self.mig else str(self.index)
 
+    def identity_report(self) -> dict[str, object]:
+        return {
+            "index": self.index,
+            "mig": self.mig_report(),
+            "uuid": self.uuid,
+            "model": self.model,
+            "usableMiB": self.usable_mib,
+        }
+
     def mig_report(self) -> dict[str, object] | None:
         return {"profile": self.mig.profile, "instance": self.mig.number} if self.mig else None
 

@@ -70,11 +70,7 @@ def _node(node: LiveNode, books: NodeBooks, shown: dict[str, LivePod]) -> Report
 
 def _gpu(gpu: Gpu, books: NodeBooks, pods: list[LivePod]) -> Report:
     return {
-        "index": gpu.index,
-        "mig": gpu.mig_report(),
-        "uuid": gpu.uuid,
-        "model": gpu.model,
-        "usableMiB": gpu.usable_mib,
+        **gpu.identity_report(),
         "bookedMiB": books.load(gpu).memory_mib,
         "bookedComputePercent": books.load(gpu).compute_percent,
         "withheld": gpu.withheld,
