@@ -24,6 +24,7 @@ OPTIONS = {"pre_start_required": True, "can_prefer": True}
 class DevicePlugin:
     def __init__(self, folder: Path, prepare: Callable[[set[str]], Awaitable[None]]) -> None:
         self.folder = folder
+        self.kubelet_came = asyncio.Event()
         self.kubelet_left = asyncio.Event()
         self._prepare = prepare
 
@@ -42,6 +43,7 @@ class DevicePlugin:
         return encode("Options", **OPTIONS)
 
     async def _list_and_watch(self, request: bytes, context: Any) -> AsyncIterator[bytes]:
+        self.kubelet_came.set()
         try:
             seats = [{"id": f"seat-{number}", "health": "Healthy"} for number in range(SEATS)]
             yield encode("DeviceList", devices=seats)

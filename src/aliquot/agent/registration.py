@@ -18,6 +18,9 @@ KUBELET_SOCKET = "kubelet.sock"
 # A restarted kubelet admits its pods again at once, and fails those whose plugin is missing.
 KUBELET_POLL_SECONDS = 0.01
 RETRY_SECONDS = 0.2
+# A kubelet may accept us and never ask for the seats: it dies, or it drops the new connection
+# while it clears away the last one. Nothing else tells us of that.
+LISTING_SECONDS = 5.0
 
 
 async def stay_registered(plugin: DevicePlugin, on_change: Callable[[bool], None]) -> None:
@@ -25,6 +28,8 @@ async def stay_registered(plugin: DevicePlugin, on_change: Callable[[bool], None
         await _wait_for_kubelet(plugin.folder / KUBELET_SOCKET)
         try:
             await _serve_one_kubelet(plugin, on_change)
+        except TimeoutError:
+            log.warning("the kubelet has not asked for the seats; registering again")
         except (grpc.RpcError, RuntimeError) as error:
             details = error.details() if isinstance(error, grpc.aio.AioRpcError) else error
             log.warning("cannot register with the kubelet: %s", details)
@@ -46,12 +51,14 @@ async def _wait_for_kubelet(socket: Path) -> None:
 async def _serve_one_kubelet(plugin: DevicePlugin, on_change: Callable[[bool], None]) -> None:
     socket = plugin.folder / SOCKET
     socket.unlink(missing_ok=True)
+    plugin.kubelet_came.clear()
     plugin.kubelet_left.clear()
     server = grpc.aio.server(handlers=[plugin.handler()])
     server.add_insecure_port(f"unix:{socket}")
     await server.start()
     try:
         await _register(plugin.folder / KUBELET_SOCKET)
+        await asyncio.wait_for(plugin.kubelet_came.wait(), LISTING_SECONDS)
         log.info("registered %s with the kubelet", SEAT)
         on_change(True)
         await plugin.kubelet_left.wait()

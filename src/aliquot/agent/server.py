@@ -46,10 +46,13 @@ from aliquot.model.inventory import Inventory
 from aliquot.model.names import RELEASING_LABEL
 from aliquot.model.withholding import RELEASING
 from aliquot.serving.http import json_response
-from aliquot.serving.lifetime import Job, Listeners, run_together
+from aliquot.serving.lifetime import Job, Listeners, end_if_stuck, run_together
 from aliquot.serving.status import Address, Status
 
 log = logging.getLogger(__name__)
+
+# The kubelet waits for Allocate without a limit, and meanwhile acts on no probe and no pod.
+STUCK_SECONDS = 60.0
 
 
 class AgentSettings(NamedTuple):
@@ -235,6 +238,7 @@ class _Agent:
                 *(*jobs, config.run(), self._sharing.run(), self._rivals.follow_dra()),
                 *(publisher.node.run(), publisher.run(), handoff.keep_tidy(), oversight.run()),
                 *(mps.run(), changeover.run(), notices.send()),
+                end_if_stuck(STUCK_SECONDS),
                 witness.run(self._pods.items, publisher.recheck),
                 stay_registered(
                     DevicePlugin(settings.plugin_folder, self._timed(handoff)), see_registration

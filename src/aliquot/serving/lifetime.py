@@ -1,6 +1,7 @@
 """Starting and stopping a server."""
 
 import asyncio
+import faulthandler
 import logging
 import os
 import signal
@@ -53,6 +54,16 @@ async def run_together(*jobs: Job) -> None:
         while isinstance(first, ExceptionGroup):
             first = first.exceptions[0]
         raise first from None
+
+
+async def end_if_stuck(seconds: float) -> None:
+    """Ends the process, with every thread's stack, once the event loop has stood for that long."""
+    try:
+        while True:
+            faulthandler.dump_traceback_later(seconds, exit=True)
+            await asyncio.sleep(seconds / 10)
+    finally:
+        faulthandler.cancel_dump_traceback_later()
 
 
 async def wait_at_most(seconds: float | None, event: asyncio.Event) -> None:

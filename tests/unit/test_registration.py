@@ -1,0 +1,69 @@
+"""The agent never leaves a kubelet without seats, or waiting, for good."""
+
+import asyncio
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import grpc
+import pytest
+
+from aliquot.agent import registration
+from aliquot.agent.plugin import SEATS, DevicePlugin
+from aliquot.agent.plugin_api import VERSION, decode, encode
+
+WATCHED = """
+import asyncio, time
+from aliquot.serving.lifetime import end_if_stuck
+
+async def main():
+    watching = asyncio.create_task(end_if_stuck(2))
+    await asyncio.sleep(0)
+    {wait}
+
+asyncio.run(main())
+"""
+
+
+async def start_kubelet(folder, registrations):
+    async def register(request, context):
+        registrations.put_nowait(decode("Registration", request).endpoint)
+        return encode("Empty")
+
+    methods = {"Register": grpc.unary_unary_rpc_method_handler(register)}
+    handler = grpc.method_handlers_generic_handler(f"{VERSION}.Registration", methods)
+    server = grpc.aio.server(handlers=[handler])
+    server.add_insecure_port(f"unix:{folder / registration.KUBELET_SOCKET}")
+    await server.start()
+    return server
+
+
+def test_a_kubelet_that_accepts_the_plugin_and_never_lists_it_is_asked_again(monkeypatch):
+    monkeypatch.setattr(registration, "LISTING_SECONDS", 0.1)
+
+    async def scenario(folder):
+        registrations, changes = asyncio.Queue(), asyncio.Queue()
+        kubelet = await start_kubelet(folder, registrations)
+        plugin = DevicePlugin(folder, prepare=None)
+        staying = asyncio.create_task(registration.stay_registered(plugin, changes.put_nowait))
+        await registrations.get()
+        assert await changes.get() is False
+        monkeypatch.setattr(registration, "LISTING_SECONDS", 60)
+        async with grpc.aio.insecure_channel(f"unix:{folder / await registrations.get()}") as agent:
+            listing = agent.unary_stream(f"/{VERSION}.DevicePlugin/ListAndWatch")(encode("Empty"))
+            assert len(decode("DeviceList", await listing.read()).devices) == SEATS
+            assert await changes.get() is True
+        staying.cancel()
+        await asyncio.wait([staying])
+        await kubelet.stop(None)
+
+    with tempfile.TemporaryDirectory() as folder:  # A socket's path must be short.
+        asyncio.run(asyncio.wait_for(scenario(Path(folder)), 30))
+
+
+@pytest.mark.parametrize(("wait", "status"), [("time.sleep(60)", 1), ("await asyncio.sleep(3)", 0)])
+def test_only_a_server_whose_loop_stands_ends_itself_and_says_where(wait, status):
+    program = WATCHED.format(wait=wait)
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (result.returncode, "in main" in result.stderr) == (status, bool(status))
