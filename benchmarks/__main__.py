@@ -1,9 +1,11 @@
 """`python -m benchmarks [NAME...]`. It fails if a target is missed."""
 
 import os
+import shutil
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -21,25 +23,39 @@ from benchmarks.shares import share_accuracy
 from benchmarks.start_up import start_up
 
 
+@contextmanager
+def _kept_after_an_error() -> Iterator[Path]:
+    folder = Path(tempfile.mkdtemp(prefix="aliquot-bench-"))
+    try:
+        yield folder
+    except Exception as error:
+        error.add_note(f"Every program's log is kept in {folder}")
+        raise
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+    shutil.rmtree(folder)
+
+
 def main(names: list[str]) -> int:
-    with tempfile.TemporaryDirectory() as folder:
-        (uuid,) = create_driver_root(Path(folder), [parse_card("H100")], "bench")
-        environment = using_driver(Path(folder), dict(os.environ))
-        comparison = Comparison(Path(folder), environment, uuid)
+    with _kept_after_an_error() as folder:
+        (uuid,) = create_driver_root(folder, [parse_card("H100")], "bench")
+        environment = using_driver(folder, dict(os.environ))
+        comparison = Comparison(folder, environment, uuid)
         benchmarks: dict[str, Callable[[], Result]] = {
             "peer": comparison.against_the_peer,
             "calls": lambda: (comparison.other_calls(), True),
-            "shares": lambda: share_accuracy(Path(folder), environment, uuid),
+            "shares": lambda: share_accuracy(folder, environment, uuid),
             "start-up": lambda: start_up(environment),
-            "guard": lambda: guard_speed_and_cost(Path(folder)),
-            "plan": lambda: plan_speed(Path(folder)),
+            "guard": lambda: guard_speed_and_cost(folder),
+            "plan": lambda: plan_speed(folder),
             "packing": lambda: on_the_trace(packing),
             "small-clusters": lambda: on_the_trace(small_clusters),
             "decision": decision_scale,
-            "footprint": lambda: control_footprint(Path(folder)),
-            "rate": lambda: placement_rate(Path(folder)),
-            "real-replay": lambda: on_the_trace(partial(real_replay, Path(folder))),
-            "chaos": lambda: long_chaos(Path(folder)),
+            "footprint": lambda: control_footprint(folder),
+            "rate": lambda: placement_rate(folder),
+            "real-replay": lambda: on_the_trace(partial(real_replay, folder)),
+            "chaos": lambda: long_chaos(folder),
         }
         if not set(names) <= benchmarks.keys():
             sys.exit(f"choose among: {', '.join(benchmarks)}")
