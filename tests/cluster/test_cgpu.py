@@ -39,7 +39,7 @@ def test_opting_out_needs_the_namespaces_label_and_is_shown(cluster):
     assert refusal.returncode and "aliquot.dev/allow-unenforced=true" in refusal.stderr
 
     cluster.apply([namespace("trusted", allow_unenforced="true"), unlimited])
-    cluster.wait_running(1, "-n", "trusted")
+    cluster.wait_running(1, "trusted")
     assert cluster.total_mib("free", "-n", "trusted") == [16130]
     assert "Unenforced: trusted/free" in cluster.kubectl("inspect", "cgpu", "-d").stdout
     assert "3072 MiB  -        unenforced" in cluster.kubectl("aliquot", "inspect", "-d").stdout

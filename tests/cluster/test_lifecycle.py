@@ -18,8 +18,9 @@ from aliquot.enforce.libraries import LIMITER, library_path
 from aliquot.model.installation import WEBHOOK_SECRET
 from aliquot.model.names import DEFAULT_NAMESPACE, INVENTORY_ANNOTATION
 from aliquot.serving.http import LARGEST_BODY_BYTES
-from tests.cluster.operator.api import MERGE, NODES, Api, in_network_of
+from tests.cluster.operator.api import MERGE, NODES, Api
 from tests.cluster.sandbox.cluster import empty_cluster, with_test_image
+from tests.cluster.sandbox.isolation import in_network_of
 from tests.cluster.sandbox.traffic import traffic
 from tests.support.builders import pod, workload
 from tests.support.commands import EXAMPLES, ROOT, eventually
@@ -192,7 +193,6 @@ def test_an_upgrade_and_a_rollback_under_load_harm_no_tenant(serving):
     node.load_image(cluster.images.build("newer", other_limiter))
     upgrade, rollback = map(in_the_manual, ("helm upgrade", "helm rollback"))
     steps = {"older": f"{upgrade} --set image.tag=newer,config.placement=spread", "newer": rollback}
-    stayers = ("-lstays",)
 
     def limiter_of(name):
         return cluster.execute(name, "sha256sum", f"/.aliquot/{LIMITER}").stdout
@@ -201,7 +201,7 @@ def test_an_upgrade_and_a_rollback_under_load_harm_no_tenant(serving):
         probes, limiters = {}, {}
         for name, command in steps.items():
             cluster.apply(pod(name, memory="4Gi", metadata={"labels": {"stays": "yes"}}))
-            cluster.wait_running(len(probes) + 1, *stayers)
+            cluster.wait_running(len(probes) + 1, labels="stays")
             probes[name], limiters[name] = cluster.probe(name).start(), limiter_of(name)
             assert probes[name].allocate(2048 * MIB) == 0
             servers = {each["metadata"]["uid"] for each in cluster.get("pods", *OURS)["items"]}
@@ -218,7 +218,7 @@ def test_an_upgrade_and_a_rollback_under_load_harm_no_tenant(serving):
     print(f"{load.pods} pods and {load.calls} calls of the webhook, none of which failed")
     assert limiters["older"] != limiters["newer"]
     assert [(each.allocate(MIB), each.finish()) for each in probes.values()] == [(0, "")] * 2
-    for each in cluster.wait_running(2, *stayers):
+    for each in cluster.wait_running(2, labels="stays"):
         assert each["status"]["containerStatuses"][0]["restartCount"] == 0
 
 

@@ -66,7 +66,7 @@ def test_ten_pods_get_their_own_limits_and_an_eleventh_waits_for_room(cluster):
     shuffled = random.Random(0).sample(list(sizes.items()), len(sizes))
     cluster.apply([pod(name, memory=f"{mib}Mi") for name, mib in shuffled])
     eventually(lambda: "Back-off restarting" in cluster.events("crashing"))
-    cluster.wait_running(10, "-l!crashes")
+    cluster.wait_running(10, labels="!crashes")
     assert {name: cluster.total_mib(name)[0] for name in sizes} == sizes
 
     cluster.apply(pod("late", memory="4Gi"))
@@ -77,7 +77,7 @@ def test_ten_pods_get_their_own_limits_and_an_eleventh_waits_for_room(cluster):
     assert cluster.inspect()["waiting"][0]["name"] == "late"
 
     cluster.kubectl("delete", "pod/size-3968")
-    cluster.wait_running(10, "-l!crashes")
+    cluster.wait_running(10, labels="!crashes")
     assert cluster.total_mib("late") == [4096]
 
 

@@ -118,7 +118,7 @@ def test_a_node_goes_to_another_plugin_and_back_and_no_card_is_booked_twice(clus
 
     plugin = cluster.start_other_plugin("t4-1", "nvidia.com/gpu", replicas=4)
     cluster.apply(pod("theirs", nvidia=1), "-n", "kube-system")
-    cluster.wait_running(1, "-n", "kube-system")
+    cluster.wait_running(1, "kube-system")
     with ThreadPoolExecutor() as threads:
         adoption = threads.submit(operator, cluster, "adopt", "t4-1")
         eventually(lambda: labels(cluster).get(DEPLOY_PLUGIN) == "false")

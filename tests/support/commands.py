@@ -34,9 +34,13 @@ def assert_one_message(result, *expected):
 
 
 def eventually(check, seconds=60):
-    """Returns the first true result. Until the time is up, a failed assertion is a false one."""
+    """Returns the first true result. Until the time is up, a failed assertion is a false one.
+
+    It rests in proportion to the check's cost, so as not to starve what it is waiting for.
+    """
     deadline = time.monotonic() + seconds
     while True:
+        began = time.monotonic()
         try:
             result = check()
             assert result, f"still false after {seconds} s: {check}"
@@ -44,4 +48,4 @@ def eventually(check, seconds=60):
         except AssertionError:
             if time.monotonic() > deadline:
                 raise
-        time.sleep(0.1)
+        time.sleep(min(max(0.1, 3 * (time.monotonic() - began)), 1.0))

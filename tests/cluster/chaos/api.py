@@ -8,11 +8,11 @@ import ssl
 from concurrent.futures import ThreadPoolExecutor
 
 from aliquot.kube.lease import Term
-from aliquot.model.names import DEFAULT_NAMESPACE, SCHEDULER
+from aliquot.model.names import DEFAULT_NAMESPACE
+from tests.cluster.sandbox.control_plane import LEASE
 
 PODS = "/api/v1/namespaces/default/pods"
 EVENTS = "/api/v1/namespaces/default/events"
-LEASE = f"/apis/coordination.k8s.io/v1/namespaces/{DEFAULT_NAMESPACE}/leases/{SCHEDULER}"
 CONTROL = f"/apis/apps/v1/namespaces/{DEFAULT_NAMESPACE}/deployments/aliquot-control"
 PORT = 6443
 TIMEOUT_SECONDS = 4

@@ -1,13 +1,5 @@
 """Direct calls to a test API server, which are far quicker than kubectl."""
 
-import contextlib
-import ctypes
-import ssl
-
-import httpx2
-
-from tests.cluster.sandbox.control_plane import SERVER
-
 MERGE = {"Content-Type": "application/merge-patch+json"}
 NAMESPACE = "gpu-operator"
 NODES = "/api/v1/nodes"
@@ -22,27 +14,9 @@ POLICY = f"{POLICIES}/cluster-policy"
 POOLS = "/apis/nvidia.com/v1alpha1/nvidiadrivers"
 
 
-@contextlib.contextmanager
-def in_network_of(place):
-    """This thread, and the threads and processes that it starts, reach only that cluster."""
-    setns = ctypes.CDLL(None).setns
-    with open("/proc/thread-self/ns/net") as own, open(f"/proc/{place.pid}/ns/net") as theirs:
-        assert setns(theirs.fileno(), 0) == 0
-        try:
-            yield
-        finally:
-            assert setns(own.fileno(), 0) == 0
-
-
 class Api:
     def __init__(self, plane):
-        self.http = httpx2.Client(
-            base_url=SERVER,
-            verify=ssl.create_default_context(cafile=plane.folder / "ca.crt"),
-            headers={"Authorization": f"Bearer {plane.admin_token}"},
-            trust_env=False,
-            timeout=60,
-        )
+        self.http = plane.client()
 
     def get(self, path):
         return _answer(self.http.get(path))

@@ -1,10 +1,11 @@
 import pytest
 
 from tests.cluster.operator import objects
-from tests.cluster.operator.api import NAMESPACE, POLICIES, POOLS, Api, in_network_of
+from tests.cluster.operator.api import NAMESPACE, POLICIES, POOLS, Api
 from tests.cluster.operator.world import World
 from tests.cluster.sandbox.cluster import skip_unless_possible
 from tests.cluster.sandbox.control_plane import ControlPlane
+from tests.cluster.sandbox.isolation import in_network_of
 from tests.support.builders import namespace
 from tests.support.commands import eventually
 

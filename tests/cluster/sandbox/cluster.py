@@ -15,14 +15,14 @@ import yaml
 
 from aliquot.cli.options import AGENT_PORT, CONTROL_PORT, EXTENDER_PORT
 from aliquot.kube.lease import Term
+from aliquot.kube.objects import live_node
 from aliquot.model.names import (
     ASSIGNMENT_ANNOTATION,
     DEFAULT_NAMESPACE,
     NODE_LABEL,
-    SCHEDULER,
     SEAT,
 )
-from tests.cluster.sandbox.control_plane import ControlPlane
+from tests.cluster.sandbox.control_plane import LEASE, ControlPlane
 from tests.cluster.sandbox.images import build_tenant_image
 from tests.cluster.sandbox.isolation import Cgroups
 from tests.cluster.sandbox.node import DRIVER, Node
@@ -101,8 +101,7 @@ class Cluster:
 
     def leader(self):
         def find_pod():
-            lease = self.get("lease", SCHEDULER, "-n", DEFAULT_NAMESPACE)
-            name = Term(lease["spec"].get("holderIdentity", "")).host
+            name = Term(self.plane.read(LEASE)["spec"].get("holderIdentity", "")).host
             pods = self.release.pods("control")
             return next((each for each in pods if each["metadata"]["name"] == name), None)
 
@@ -116,7 +115,7 @@ class Cluster:
 
     def _agent(self, node):
         def find_pod():
-            here = self.release.pods("agent", f"--field-selector=spec.nodeName={node}")
+            here = self.release.pods("agent", f"spec.nodeName={node}")
             return next(iter(here), None)
 
         return Container(self.nodes, self.plane, find_pod, "agent")
@@ -189,9 +188,10 @@ class Cluster:
     def wait_until_serving(self):
         def ready():
             assert self.leader().scheduler.pod
-            nodes = self.inspect()["nodes"]
-            assert [node["withheld"] for node in nodes] == [None] * len(self.nodes)
-            for node in self.get("nodes")["items"]:
+            nodes = self.plane.items("nodes")
+            inventories = [it for node in nodes if (it := live_node(node).inventory)]
+            assert [each.withheld for each in inventories] == [None] * len(self.nodes)
+            for node in nodes:
                 assert node["status"]["allocatable"].get(SEAT, "0") != "0"
             trial = self.apply(pod(memory="1Gi"), "--dry-run=server", "-ojson", check=False)
             return SEAT in trial.stdout or "no access" in trial.stderr
@@ -207,24 +207,28 @@ class Cluster:
     def get(self, *arguments):
         return json.loads(self.kubectl("get", *arguments, "-ojson").stdout)
 
-    def wait_running(self, count, *selection):
+    def wait_running(self, count, namespace="default", labels=""):
         """The running pods, once there are exactly `count`."""
 
         def running():
-            pods = self.get("pods", *selection)["items"]
+            pods = self.plane.items("pods", namespace, labels)
             found = [
                 pod
                 for pod in pods
                 if pod["status"]["phase"] == "Running"
                 and "deletionTimestamp" not in pod["metadata"]
             ]
-            assert len(found) == count, self.kubectl("get", "events", "-A").stdout[-3000:]
+            assert len(found) == count, f"{len(found)} pods run"
             return found
 
-        return eventually(running, seconds=90)
+        try:
+            return eventually(running, seconds=90)
+        except AssertionError as error:
+            error.add_note(self.kubectl("get", "events", "-A", check=False).stdout[-3000:])
+            raise
 
     def events(self, name):
-        found = self.get("events", f"--field-selector=involvedObject.name={name}")["items"]
+        found = self.plane.items("events", "default", fields=f"involvedObject.name={name}")
         return "\n".join(event["message"] for event in found)
 
     def execute(self, target, *command, flags=(), check=True):
@@ -298,7 +302,7 @@ class Cluster:
     def assert_books_equal_live_pods(self):
         live = {
             pod["metadata"]["uid"]: (pod["spec"]["nodeName"], json.loads(assignment)["slices"])
-            for pod in self.get("pods", "-A")["items"]
+            for pod in self.plane.items("pods")
             if (assignment := pod["metadata"].get("annotations", {}).get(ASSIGNMENT_ANNOTATION))
             and pod["status"]["phase"] not in ("Succeeded", "Failed")
         }
@@ -317,8 +321,8 @@ class Cluster:
 
     def clear(self):
         kinds = "deployments,statefulsets,daemonsets,replicasets,cronjobs,jobs,pods"
-        tenants = ("-A", "-lapp.kubernetes.io/name!=aliquot")
-        self.kubectl("delete", kinds, *tenants, "--now", "--wait=false")
-        eventually(lambda: not self.get("pods", *tenants)["items"])
-        self.kubectl("delete", "events", "--all", "--wait=false")
+        tenants = "app.kubernetes.io/name!=aliquot"
+        self.kubectl("delete", kinds, "-A", f"-l{tenants}", "--now", "--wait=false")
+        eventually(lambda: not self.plane.items("pods", labels=tenants))
+        self.kubectl("delete", "--raw=/api/v1/namespaces/default/events")
         eventually(self.assert_books_equal_live_pods)

@@ -3,18 +3,22 @@
 import json
 import os
 import secrets
+import ssl
 import sys
 from pathlib import Path
 
+import httpx2
 import trustme
 
-from tests.cluster.sandbox.isolation import HOLD, Place
+from aliquot.model.names import DEFAULT_NAMESPACE, SCHEDULER
+from tests.cluster.sandbox.isolation import HOLD, Place, in_network_of
 from tests.support import downloads
 from tests.support.commands import eventually
 
 API_ADDRESS = "192.0.2.1"
 SERVICES, API_SERVICE = "198.51.100.0/24", "198.51.100.1"
 SERVER = "https://127.0.0.1:6443"
+LEASE = f"/apis/coordination.k8s.io/v1/namespaces/{DEFAULT_NAMESPACE}/leases/{SCHEDULER}"
 
 
 class ControlPlane:
@@ -63,7 +67,7 @@ class ControlPlane:
             f"--flex-volume-plugin-dir={self.folder}/flex",
             "--controllers=*,-node-lifecycle-controller",
         )
-        eventually(lambda: self.kubectl("get", "serviceaccount", "default"))
+        eventually(lambda: self.read("/api/v1/namespaces/default/serviceaccounts/default"))
 
     def route_services(self, node):
         """All nodes share one network, and so one kube-proxy."""
@@ -91,6 +95,29 @@ class ControlPlane:
 
     def kubectl(self, *arguments, **options):
         return self.place.run("kubectl", *arguments, **options)
+
+    def client(self):
+        """It reaches the cluster only within `in_network_of`."""
+        return httpx2.Client(
+            base_url=SERVER,
+            verify=ssl.create_default_context(cafile=self.folder / "ca.crt"),
+            headers={"Authorization": f"Bearer {self.admin_token}"},
+            trust_env=False,
+            timeout=60,
+        )
+
+    def read(self, path, **query):
+        """For polling, which through kubectl would take much of the machine."""
+        with in_network_of(self.place), self.client() as http:
+            try:
+                return http.get(path, params=query).raise_for_status().json()
+            except httpx2.HTTPError as error:
+                raise AssertionError(f"cannot read {path}: {error!r}") from error
+
+    def items(self, kind, namespace="", labels="", fields="", api="/api/v1"):
+        """In every namespace, unless one is named."""
+        path = f"{api}/namespaces/{namespace}/{kind}" if namespace else f"{api}/{kind}"
+        return self.read(path, labelSelector=labels, fieldSelector=fields)["items"]
 
     def write_kubeconfig(self, name, token):
         cluster = {"server": SERVER, "certificate-authority": "ca.crt"}

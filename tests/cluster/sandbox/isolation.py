@@ -1,6 +1,7 @@
 """Private namespaces and cgroups for a test cluster. Nothing in them outlives their holder."""
 
 import contextlib
+import ctypes
 import os
 import signal
 import subprocess
@@ -15,6 +16,18 @@ HOLD = "echo held; cat >/dev/null; exit"
 
 def child_of(pid):
     return int(eventually(Path(f"/proc/{pid}/task/{pid}/children").read_text, seconds=10))
+
+
+@contextlib.contextmanager
+def in_network_of(place):
+    """This thread, and the threads and processes that it starts, reach only that cluster."""
+    setns = ctypes.CDLL(None).setns
+    with open("/proc/thread-self/ns/net") as own, open(f"/proc/{place.pid}/ns/net") as theirs:
+        assert setns(theirs.fileno(), 0) == 0
+        try:
+            yield
+        finally:
+            assert setns(own.fileno(), 0) == 0
 
 
 class Place:

@@ -54,35 +54,35 @@ class Release:
         self.values |= changes
         self.helm("upgrade", "aliquot", CHART, self.values_flag())
 
-    def pods(self, component, *selection):
+    def pods(self, component, fields=""):
         """Oldest first, and none that is ending."""
-        found = self._get("pods", f"-lapp.kubernetes.io/component={component}", *selection)
+        label = f"app.kubernetes.io/component={component}"
+        found = self._plane.items("pods", DEFAULT_NAMESPACE, label, fields)
         staying = (pod for pod in found if "deletionTimestamp" not in pod["metadata"])
         return sorted(staying, key=lambda pod: pod["metadata"]["creationTimestamp"])
 
     def wait_until_rolled_out(self):
         """Until then, a pod with the old settings may still answer."""
 
-        def is_done():
-            found = self._get("deployments,daemonsets,pods", "-lapp.kubernetes.io/name=aliquot")
-            for each in found:
+        def ours(kind, api="/apis/apps/v1"):
+            label = "app.kubernetes.io/name=aliquot"
+            for each in self._plane.items(kind, DEFAULT_NAMESPACE, label, api=api):
                 metadata, status = each["metadata"], each["status"]
                 assert "deletionTimestamp" not in metadata, f"{metadata['name']} is ending"
-                if each["kind"] != "Pod":
-                    assert status.get("observedGeneration") == metadata["generation"]
-                if each["kind"] == "Deployment":
-                    counts = ("replicas", "updatedReplicas", "readyReplicas")
-                    assert {status.get(key, 0) for key in counts} == {each["spec"]["replicas"]}
-                elif metadata["name"] == "aliquot-agent":
-                    counts = ("desiredNumberScheduled", "updatedNumberScheduled", "numberReady")
-                    assert len({status.get(key, 0) for key in counts}) == 1, status
-            return True
+                assert kind == "pods" or status.get("observedGeneration") == metadata["generation"]
+                yield each
+
+        def is_done():
+            for each in ours("deployments"):
+                counts = ("replicas", "updatedReplicas", "readyReplicas")
+                assert {each["status"].get(key, 0) for key in counts} == {each["spec"]["replicas"]}
+            for each in ours("daemonsets"):
+                counts = ("desiredNumberScheduled", "updatedNumberScheduled", "numberReady")
+                is_even = len({each["status"].get(key, 0) for key in counts}) == 1
+                assert is_even or each["metadata"]["name"] != "aliquot-agent", each["status"]
+            return all(ours("pods", "/api/v1"))
 
         eventually(is_done, seconds=240)
-
-    def _get(self, *arguments):
-        listed = self._plane.kubectl("get", *arguments, "-n", DEFAULT_NAMESPACE, "-ojson")
-        return json.loads(listed.stdout)["items"]
 
     def values_flag(self):
         file = self._plane.folder / "values.json"

@@ -7,7 +7,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from aliquot.model.names import SEAT
-from tests.cluster.operator.api import TENANTS, Api, in_network_of
+from tests.cluster.operator.api import TENANTS, Api
+from tests.cluster.sandbox.isolation import in_network_of
 from tests.support.builders import container, pod
 
 _AT_ONCE = 3
