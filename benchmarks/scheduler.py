@@ -13,7 +13,7 @@ from benchmarks.packing import MOST_POINTS_OFF, NODE_LIST, pod_list
 from tests.cluster.sandbox.paper import eight_cards, paper_cluster, paper_node, seconds_of_binds
 from tests.support.builders import container, pod
 
-NODES, PODS, ROUNDS = 200, 1000, 3
+NODES, PODS, ROUNDS = 200, 1000, 7
 LEAST_SHARE_OF_RATE = 0.5
 SCALED_NODES = 100
 SCALED_LISTS = "default", "cpu250"  # the second has the most pods without a GPU
