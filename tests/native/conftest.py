@@ -14,6 +14,7 @@ from aliquot.local.sim import create_driver_root, using_driver
 from aliquot.local.sim_cards import parse_card
 from aliquot.model.grant import GrantedGpu
 from native import build
+from tests.support.once import filled_once
 from tests.support.probe import Probe, compile_probe
 
 
@@ -26,13 +27,22 @@ class Build(NamedTuple):
 
 @pytest.fixture(scope="session", params=["shipped", "sanitized"])
 def native(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp(request.param)
+    """pytest sets this up again whenever the parameter changes, so the programs are kept."""
+    own = tmp_path_factory.getbasetemp()
+    folder = (own.parent if hasattr(request.config, "workerinput") else own) / request.param
     libraries, compiler, runtime = Path(library_path(LIMITER)).parent, build.portable_compiler(), ""
     if request.param == "sanitized":
         libraries, compiler, runtime = folder, ["gcc", *build.SANITIZER_FLAGS], _asan_runtime()
-        build.build(libraries, compiler)
-    linked = compile_probe(folder / "linked-probe", compiler, link_against=libraries)
-    return Build(libraries, linked, compile_probe(folder / "probe", compiler), runtime)
+    native = Build(libraries, folder / "linked-probe", folder / "probe", runtime)
+
+    def compile_all():
+        if libraries == folder:
+            build.build(libraries, compiler)
+        compile_probe(native.linked_probe, compiler, link_against=libraries)
+        compile_probe(native.probe, compiler)
+
+    filled_once(folder, compile_all)
+    return native
 
 
 def _asan_runtime():

@@ -24,9 +24,9 @@ shipped_only = pytest.mark.parametrize("native", ["shipped"], indirect=True)
 
 
 @pytest.fixture(scope="session")
-def busy(native):
+def busy(native, tmp_path_factory):
     compiler = ["gcc", *build.SANITIZER_FLAGS] if native.runtime else build.portable_compiler()
-    return compile_busy(native.probe.with_name("busy"), compiler)
+    return compile_busy(tmp_path_factory.mktemp("busy") / "busy", compiler)
 
 
 @pytest.fixture

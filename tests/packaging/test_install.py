@@ -35,8 +35,9 @@ def wheel(sources):
 
 def assert_demo_works_from(requirement, folder):
     venv = folder / "a folder with spaces"
-    run(sys.executable, "-m", "venv", venv)
-    run(venv / "bin/python", "-m", "pip", "install", "-c", ROOT / "constraints.txt", requirement)
+    run(sys.executable, "-m", "venv", "--without-pip", venv)
+    pip = (sys.executable, "-m", "pip", "--python", venv / "bin/python")
+    run(*pip, "install", "--no-compile", "-c", ROOT / "constraints.txt", requirement)
     assert "stopped at its limit" in run(venv / "bin/aliquot", "demo", cwd=folder).stdout
     for plugin in ("kubectl-aliquot", "kubectl-inspect-cgpu"):
         assert "usage: kubectl" in run(venv / "bin" / plugin, "--help").stdout

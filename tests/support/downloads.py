@@ -1,7 +1,6 @@
 """Real programs that the tests need, fetched by package name into a cache. Nothing is installed."""
 
 import asyncio
-import fcntl
 import functools
 import hashlib
 import os
@@ -12,6 +11,8 @@ from pathlib import Path
 
 import pytest
 import rattler
+
+from tests.support.once import filled_once, locked
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "aliquot-tests"
 KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
@@ -73,10 +74,7 @@ def real_libcuda(driver):
 
 
 def _cached(fetch, *packages):
-    CACHE.mkdir(parents=True, exist_ok=True)
-    with open(CACHE / "lock", "w") as lock:  # Tests may run in several processes.
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        folder, problem = _fetch_once(fetch, packages)
+    folder, problem = _fetch_once(fetch, packages)
     if problem:
         pytest.skip(f"tests that need {', '.join(packages)}: {problem}")
     return folder
@@ -87,16 +85,11 @@ def _fetch_once(fetch, packages):
     if platform.machine() != "x86_64":
         return None, "these packages are fetched for x86-64 only"
     folder = CACHE / hashlib.sha256(" ".join(packages).encode()).hexdigest()[:12]
-    if not (folder / "complete").exists():
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir(parents=True)
-        try:
-            fetch(folder, packages)
-        except Exception as error:
-            said = getattr(error, "stderr", None) or str(error)
-            return None, f"they could not be fetched ({' '.join(said.split())[:200]})"
-        (folder / "complete").touch()
-    return folder, None
+    try:
+        return filled_once(folder, lambda: fetch(folder, packages)), None
+    except Exception as error:
+        said = getattr(error, "stderr", None) or str(error)
+        return None, f"they could not be fetched ({' '.join(said.split())[:200]})"
 
 
 def _from_conda_forge(folder, packages):
@@ -105,7 +98,8 @@ def _from_conda_forge(folder, packages):
         records = await rattler.solve(["conda-forge"], packages, virtual_packages=platform_packages)
         await rattler.install(records, folder, cache_dir=CACHE / "conda", show_progress=False)
 
-    asyncio.run(install())
+    with locked(CACHE / "conda"):
+        asyncio.run(install())
 
 
 def _from_debian(folder, packages):
@@ -114,20 +108,30 @@ def _from_debian(folder, packages):
     for part in ("lists/partial", "cache", "none"):
         (apt / part).mkdir(parents=True, exist_ok=True)
     source = f"deb [signed-by={KEYRING}] {_debian_mirror()}"
-    (apt / "sources.list").write_text(f"{source} bookworm main non-free\n{source} trixie main\n")
+    sources = f"{source} bookworm main non-free\n{source} trixie main\n"
     settings = {
         "APT::Sandbox::User": "root",
         "Dir::Etc::SourceList": apt / "sources.list",
         "Dir::Etc::SourceParts": apt / "none",
         "Dir::State::Lists": apt / "lists",
         "Dir::Cache": apt / "cache",
+        # Container images turn these off, and every call then parses both lists.
+        "Dir::Cache::pkgcache": "pkgcache.bin",
+        "Dir::Cache::srcpkgcache": "srcpkgcache.bin",
     }
     options = [f"-o{key}={value}" for key, value in settings.items()]
-    _output("apt-get", *options, "update")
-    _output("apt-get", *options, "download", *packages, cwd=folder)
+    with locked(apt):
+        (apt / "sources.list").write_text(sources)
+        _update_lists_once(*options)
+        _output("apt-get", *options, "download", *packages, cwd=folder)
     for package in folder.glob("*.deb"):
         _output("dpkg", "--extract", package, folder)
         package.unlink()
+
+
+@functools.cache
+def _update_lists_once(*options):
+    _output("apt-get", *options, "update")
 
 
 def _debian_mirror():

@@ -205,6 +205,9 @@ class Cluster:
         return self.kubectl("apply", "-f-", *flags, input=with_test_image(text), check=check)
 
     def get(self, *arguments):
+        if len(arguments) == 1 and (core := re.fullmatch(r"(pod|node)/(.+)", arguments[0])):
+            scope = "namespaces/default/" if core[1] == "pod" else ""
+            return self.plane.read(f"/api/v1/{scope}{core[1]}s/{core[2]}")
         return json.loads(self.kubectl("get", *arguments, "-ojson").stdout)
 
     def wait_running(self, count, namespace="default", labels=""):

@@ -5,7 +5,6 @@ gets as hard links. A cluster then only builds and loads the package itself.
 """
 
 import compileall
-import fcntl
 import hashlib
 import json
 import re
@@ -24,6 +23,7 @@ from tests.cluster.sandbox.images import PYTHON, busybox_files, python_files
 from tests.cluster.sandbox.oci import layer_of, libraries_of, write_image
 from tests.support import downloads
 from tests.support.commands import ROOT, eventually
+from tests.support.once import filled_once
 
 REPOSITORY = "localhost/aliquot"
 _PACKAGE = Path(aliquot.__file__).parent
@@ -44,10 +44,7 @@ class ProductImages:
         parts = [sys.version, PYTHON, downloads.kubernetes(), *versions, *recipes]
         key = hashlib.sha256(f"{parts}{Path(__file__).read_text()}".encode()).hexdigest()[:12]
         self._store = downloads.CACHE / f"images-{key}"
-        with open(downloads.CACHE / "images.lock", "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not (self._store / "layers.json").exists():
-                self._fill_store()
+        filled_once(self._store, self._fill_store)
 
     def seed(self, root):
         """Only containerd's databases change in place, so only they are copied."""
@@ -73,8 +70,6 @@ class ProductImages:
         return archive
 
     def _fill_store(self):
-        shutil.rmtree(self._store, ignore_errors=True)
-        self._store.mkdir()
         base, scheduler = self._store / "base.tar", self._store / "scheduler.tar"
         layers = write_image(base, f"{REPOSITORY}:base", layer_of(self._base_files()), {})
         program = downloads.kubernetes() / "bin/kube-scheduler"
