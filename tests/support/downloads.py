@@ -145,3 +145,8 @@ def _debian_mirror():
 
 def _output(*command, cwd=None):
     return subprocess.run(command, check=True, capture_output=True, text=True, cwd=cwd).stdout
+
+
+if __name__ == "__main__":
+    for needed_first in (kubernetes, container_tools, helm, nvidia_smi, nftables, old_glibc, musl):
+        needed_first()
