@@ -1,4 +1,5 @@
 import json
+import zipfile
 from xml.etree import ElementTree
 
 import pytest
@@ -44,6 +45,27 @@ def test_a_row_of_totals_is_no_node(files, name, is_node):
     assert [node.name for node in read_nodes(str(files[1]))] == ["a", "b", *[name] * is_node]
 
 
+@pytest.mark.parametrize("label", ["Summe", "Total général", "合計", "All nodes", ""])
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_totals_under_another_label_are_never_taken_for_a_node(files, label, nodes):
+    above = "\n".join(NODES.splitlines()[: 1 + nodes])
+    files[1].write_text(f"{above}\n{label},{16000 * nodes},{64000 * nodes},{2 * nodes},\n")
+    with pytest.raises(BadInputError, match=f":{nodes + 2}: sn: .* sums of the rows above"):
+        read_nodes(str(files[1]))
+
+
+@pytest.mark.parametrize("rows", ["A,1,1,1,\nB,1,1,1,", "A,1,1,1,T4\nB,1,1,1,T4\nC,2,2,2,T4"])
+def test_nodes_that_happen_to_add_up_are_nodes(files, rows):
+    files[1].write_text(f"{NODES.splitlines()[0]}\n{rows}")
+    assert len(read_nodes(str(files[1]))) == len(rows.splitlines())
+
+
+def test_a_workbook_is_named_as_one(files):
+    with zipfile.ZipFile(files[3], "w") as workbook:
+        workbook.writestr("xl/workbook.xml", PODS)
+    assert_one_message(aliquot("replay", *files), "save it as CSV")
+
+
 def test_swapped_files_are_one_message(files):
     result = aliquot("replay", "--nodes", files[3], "--pods", files[1])
     assert_one_message(result, "pods.csv: no column sn, gpu")
@@ -75,6 +97,7 @@ def test_spreadsheets_files_read_the_same(files, saved):
         ("p,1,1,1,0,", "nothing of a GPU"),
         ("p,12,000,1,1,500,T4", "more cells than the header"),
         ('"p,1,1,1,500,', "check the quotes"),
+        ("p,1,1,1,900,\nq,1,1,1,900,\nSumme,2,2,2,1800,", ":4: name: 'Summe' has the sums"),
         ("", "no row below the header"),
     ],
 )

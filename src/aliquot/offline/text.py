@@ -12,6 +12,7 @@ from aliquot.model.errors import BadInputError
 STANDARD_INPUT = "-"
 LARGEST_FILE_MIB = 64
 _SUFFIXES = (".yaml", ".yml", ".json")
+_WORKBOOKS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"  # .xlsx and .ods, and .xls
 # UTF-32's little-endian mark begins with UTF-16's.
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -53,6 +54,9 @@ def read_text(name: str, fallback: str | None = None) -> str:
 
 
 def decode_text(data: bytes, name: str, fallback: str | None = None) -> str:
+    if data.startswith(_WORKBOOKS):
+        form = "CSV" if fallback else "plain text"
+        raise BadInputError(f"{name}: this is a workbook, a document or a ZIP; save it as {form}")
     encoding = next((known for mark, known in _MARKS if data.startswith(mark)), "utf-8")
     if encoding == "utf-8" and b"\0" in data[:2]:
         encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
