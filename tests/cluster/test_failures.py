@@ -161,6 +161,7 @@ def test_an_urgent_pod_evicts_only_when_and_whom_it_must(cluster):
     cluster.apply(list(hopeless.values()))
     for reason, manifest in hopeless.items():
         assert_waits(manifest, reason)
+    assert "\n  disruption budgets protect the pods that could make room\n" in cluster.why("large")
     cluster.kubectl("delete", "pods", "polite", "both", "large")
     cluster.kubectl("taint", "node", "a30-1", "repair=now:NoSchedule")
     cluster.apply([urgent("urgent"), pod("small", memory="4Gi")])

@@ -7,7 +7,13 @@ from hypothesis import strategies as st
 
 from aliquot.control.books import Books
 from aliquot.control.preemptor import Preemptor
-from aliquot.control.rooms import COLLECT_SECONDS, OVERDUE_SECONDS, RETRY_SECONDS, Rooms
+from aliquot.control.rooms import (
+    BINDING_SECONDS,
+    COLLECT_SECONDS,
+    OVERDUE_SECONDS,
+    RETRY_SECONDS,
+    Rooms,
+)
 from aliquot.kube.client import ApiError
 from aliquot.kube.objects import LiveNode, LivePod
 from aliquot.model.assignment import Assignment, Slice
@@ -96,6 +102,30 @@ def test_the_victims_are_the_fewest_and_then_the_least_important(pods, hundreds)
     enough = [each for each in sets if sum(size for size, _ in each) >= lack]
     assert harm([pods[int(uid)] for uid in world.evicted]) == min(map(harm, enough or [()]))
     assert world.told == world.evicted
+
+
+@pytest.mark.parametrize("watch_has_shown_it", [True, False])
+@pytest.mark.parametrize("old_priority", [10, 100])
+def test_a_better_victim_that_is_being_bound_is_waited_for(watch_has_shown_it, old_priority):
+    world = World(cards=2)
+    world.run("old", 8000, old_priority)
+    assert world.ask("new", 8000, priority=0) == ["n1"]
+    world.books.commit("new", "n1")
+    if not watch_has_shown_it:
+        world.rooms.see_pod("new", None)
+    assert "only now being placed" in world.ask("urgent", 8000)
+    assert (world.evicted, world.woken(after=BINDING_SECONDS)) == ([], ["urgent"])
+    world.run("new", 8000, card=1)
+    world.ask("urgent", 8000)
+    assert world.evicted == ["new"]
+
+
+def test_a_pod_that_is_being_bound_is_not_waited_for_if_another_is_as_good():
+    world = World(cards=2)
+    world.run("old", 8000, card=1)
+    world.ask("new", 8000, priority=0)
+    world.ask("urgent", 8000)
+    assert world.evicted == ["old"]
 
 
 def test_victims_are_on_one_card():

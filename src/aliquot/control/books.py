@@ -164,6 +164,10 @@ class Books:
         waiting = (pod for uid, pod in self._waiting.items() if uid not in self._promises)
         return Counter((pod.namespace, self._causes.get(pod.key, "scheduler")) for pod in waiting)
 
+    def promised_pods(self) -> dict[str, LivePod]:
+        """Those that have a place in the books, but that our watch does not show as bound."""
+        return {uid: each.pod for uid, each in self._promises.items() if each.pod.request}
+
     def ranking(self, uid: str) -> list[str]:
         return self._promises[uid].ranking if uid in self._promises else []
 

@@ -5,11 +5,11 @@ from collections.abc import Collection
 
 from aliquot.control.books import Books
 from aliquot.control.evictions import evict
-from aliquot.control.rooms import Rooms
+from aliquot.control.rooms import BINDING_SECONDS, Rooms
 from aliquot.kube.client import ApiError, Client, object_path
 from aliquot.kube.objects import BUDGETS, LivePod, live_pod
 from aliquot.model.budget import parse_budget
-from aliquot.model.reasons import PREEMPTED
+from aliquot.model.reasons import BUDGETS_PROTECT, PREEMPTED, ROOM_IS_KEPT, VICTIM_IS_BEING_PLACED
 
 log = logging.getLogger(__name__)
 
@@ -25,8 +25,9 @@ class Preemptor:
         # Nothing is awaited until the room is either taken or, if still good, kept again.
         self._rooms.give_up(pod.key)
         offer = self._books.offer(pod, nodes)
-        is_urgent = pod.may_preempt and self._rooms.outranks_anyone(pod)
-        if isinstance(offer, list) or not (is_urgent and self._books.was_refused(pod.key)):
+        if isinstance(offer, list) or not (pod.may_preempt and self._books.was_refused(pod.key)):
+            return offer
+        if not self._rooms.outranks_anyone(pod):
             return offer
         try:
             return offer + await self._make_room(pod, nodes)
@@ -51,12 +52,15 @@ class Preemptor:
             room = self._rooms.find(pod, nodes, budgets)
             if room is None:
                 self._rooms.retry_later(pod)
-                return "; disruption budgets protect the pods that could make room"
+                return f"; {BUDGETS_PROTECT}"
         if room is None:
             return ""
+        if not all(map(self._rooms.is_bound, room.victims)):
+            self._rooms.retry_later(pod, BINDING_SECONDS)
+            return f"; {VICTIM_IS_BEING_PLACED}"
         self._rooms.keep(pod, room)
         await self._evict_all(pod, [self._rooms.pods[uid] for uid in room.victims])
-        return f"; room is kept for it on node {room.node}, where pods are ending"
+        return f"; {ROOM_IS_KEPT} on node {room.node}, where pods are ending"
 
     async def _still_needs_room(self, pod: LivePod) -> bool:
         raw = await self._client.get(object_path("pods", pod.name, pod.namespace))

@@ -5,12 +5,13 @@ It is booked under a key of its own, on top of those who are leaving, so nobody 
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from aliquot.control.books import Books
 from aliquot.kube.objects import LivePod
 from aliquot.model.budget import Budget
-from aliquot.placement.preemption import Room, find_room, without
+from aliquot.placement.preemption import Room, find_room, harm, without
 from aliquot.placement.victims import Candidate
 
 # A pod that outstays its grace period by this much is stuck, and no longer waited for.
@@ -18,6 +19,7 @@ OVERDUE_SECONDS = 60.0
 # For a pod to take its room. The scheduler's longest back-off is 10 s.
 COLLECT_SECONDS = 30.0
 RETRY_SECONDS = 10.0
+BINDING_SECONDS = 0.5
 # For our watch to show an eviction, and before a refused one is tried again.
 MEMORY_SECONDS = 60.0
 
@@ -58,22 +60,33 @@ class Rooms:
             self.give_up(uid)
 
     def outranks_anyone(self, pod: LivePod) -> bool:
-        return any(count and other < pod.priority for other, count in self._priorities.items())
+        promised = (other.priority for other in self._books.promised_pods().values())
+        return any(other < pod.priority for other in (*+self._priorities, *promised))
 
     def find(self, pod: LivePod, nodes: Iterable[str], budgets: Sequence[Budget]) -> Room | None:
+        """A pod that is only now being bound is a victim only if that does less harm."""
         books = [self._books.ledger.node(name) for name in nodes]
-        holders = [self.pods.get(key) for node in books for key in node.pods]
-        candidates = {
+        promised = self._books.promised_pods()
+        holders = [self.pods.get(key) or promised.get(key) for node in books for key in node.pods]
+        lesser = {
             other.key: _candidate(other, budgets)
             for other in holders
-            if other and other.holds_gpus and other.priority < pod.priority
+            if other and other.priority < pod.priority
             if other.ends_by is None and other.key not in self._spared
         }
-        room = find_room(self._books.placer, pod.claim, books, candidates, self._leaving(pod))
+        bound = {key: other for key, other in lesser.items() if self.is_bound(key)}
+        rooms = (
+            find_room(self._books.placer, pod.claim, books, candidates, self._leaving(pod))
+            for candidates in ([bound] if len(bound) == len(lesser) else [bound, lesser])
+        )
+        room = min(filter(None, rooms), key=partial(harm, lesser), default=None)
         is_settled = all(h and h.holds_gpus and h.key not in self._spared for h in holders)
         if not (room or is_settled):
-            self.retry_later(pod)  # A pod that is only now being bound may do as a victim.
+            self.retry_later(pod)
         return room
+
+    def is_bound(self, uid: str) -> bool:
+        return uid in self.pods and self.pods[uid].holds_gpus
 
     def fits_without(self, pod: LivePod, node: str, victims: Collection[str]) -> bool:
         after = without(self._books.ledger.node(node), {*victims, *self._ending()})
@@ -100,8 +113,8 @@ class Rooms:
         self.give_up(pod.key)
         self.retry_later(pod)
 
-    def retry_later(self, pod: LivePod) -> None:
-        self._retries[pod.key] = pod, self._clock() + RETRY_SECONDS
+    def retry_later(self, pod: LivePod, seconds: float = RETRY_SECONDS) -> None:
+        self._retries[pod.key] = pod, self._clock() + seconds
 
     def take_pods_to_wake(self) -> list[LivePod]:
         """Those whose room has become free or will not, and those due for another attempt."""

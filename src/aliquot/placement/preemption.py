@@ -1,6 +1,7 @@
 """Who must leave, so that an urgent pod fits."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -49,10 +50,6 @@ def find_room(
     if options := placer.rank(claim, later):
         return Room(options[0].node, options[0].assignment)
 
-    def harm(room: Room) -> tuple[int, ...]:
-        priorities = sorted((candidates[key].priority for key in room.victims), reverse=True)
-        return len(priorities), *priorities
-
     assert claim.request
     prospects = sorted(
         (least, node.name, gpu.uuid, node, gpu)
@@ -60,7 +57,12 @@ def find_room(
         for gpu, least in _prospects(claim.request, node, candidates)
     )
     rooms = (_on_card(placer, claim, node, gpu, candidates) for *_, node, gpu in prospects)
-    return min(islice(filter(None, rooms), MOST_CARDS), key=harm, default=None)
+    return min(islice(filter(None, rooms), MOST_CARDS), key=partial(harm, candidates), default=None)
+
+
+def harm(candidates: Mapping[str, Candidate], room: Room) -> tuple[int, ...]:
+    priorities = sorted((candidates[key].priority for key in room.victims), reverse=True)
+    return len(priorities), *priorities
 
 
 def _holders(node: NodeBooks, candidates: Mapping[str, Candidate]) -> dict[str, list[Holder]]:

@@ -13,7 +13,7 @@ from aliquot.model.errors import FieldError
 from aliquot.model.keys import NVIDIA_GPU
 from aliquot.model.names import MANAGED_LABEL, SEAT
 from aliquot.model.podspec import Pod, field_at
-from aliquot.model.reasons import ON_PODS
+from aliquot.model.reasons import BUDGETS_PROTECT, ON_PODS, ROOM_IS_KEPT, VICTIM_IS_BEING_PLACED
 from aliquot.model.validation import convert
 from aliquot.views.why.facts import Event, Facts
 
@@ -127,6 +127,12 @@ def how_it_went(facts: Facts) -> list[str]:
         reasons.append(f"it was never placed: {_from_the_scheduler(refusals[-1])}")
     reasons += our_findings(events)
     return ["it no longer exists" + "; no event says why" * (not reasons), *reasons]
+
+
+def about_preemption(reasons: list[str]) -> list[str]:
+    """The part of the scheduler's words that a look at the nodes cannot show."""
+    notes = f"{ROOM_IS_KEPT} on node [^,]+, [a-z ]+|{BUDGETS_PROTECT}|{VICTIM_IS_BEING_PLACED}"
+    return [note for reason in reasons for note in re.findall(notes, reason)]
 
 
 def _from_the_scheduler(message: str) -> str:

@@ -4,8 +4,15 @@ from typing import Any
 
 from aliquot.kube.client import Object
 from aliquot.kube.objects import LivePod, live_pod
+from aliquot.model.reasons import ROOM_IS_KEPT
 from aliquot.views.why.facts import Facts
-from aliquot.views.why.pods import how_it_went, our_findings, state_of, why_not_ours
+from aliquot.views.why.pods import (
+    about_preemption,
+    how_it_went,
+    our_findings,
+    state_of,
+    why_not_ours,
+)
 from aliquot.views.why.waiting import HAS_ROOM, Surveyor
 from aliquot.views.why.workloads import obstacles
 
@@ -34,7 +41,9 @@ def why_report(facts: Facts) -> Report:
             answer |= survey(raw, pod)
             # The scheduler may know of an obstacle that we do not model.
             if answer["nodes"] and all(group["reason"] != HAS_ROOM for group in answer["nodes"]):
-                answer["reasons"] = []
+                answer["reasons"] = about_preemption(answer["reasons"])
+            if any(ROOM_IS_KEPT in reason for reason in answer["reasons"]):
+                answer["fitsNow"] = None  # It need not ask for less.
         answers.append(answer)
     if facts.found is None:
         answers.append(_answer(facts.target.name, "ended", how_it_went(facts)))
