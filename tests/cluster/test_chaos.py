@@ -32,11 +32,14 @@ def test_after_a_reboot_with_a_new_card_workloads_come_back_and_a_bare_pod_is_to
     there = {"nodeSelector": {"kubernetes.io/hostname": REBOOTED}}
     bare = pod("bare", memory="20Gi", spec=there)
     cluster.apply([bare, workload("Deployment", pod("app", memory="16Gi", spec=there))])
-    cluster.wait_running(2)
+    before = [each["metadata"]["name"] for each in cluster.wait_running(2)]
 
     with switched_off(node):
         new = replace_card(node, old)
-    eventually(lambda: cluster.get("pod/bare")["status"]["phase"] == "Failed")
+    # The kubelet may take a minute to start, and then report one pod 10 s later than another.
+    eventually(
+        lambda: {cluster.get(f"pod/{n}")["status"]["phase"] for n in before} == {"Failed"}, 120
+    )
     assert "agent was away, as after a reboot" in cluster.why("bare")
     cluster.kubectl("delete", "pod/bare")
     cluster.apply(bare)
