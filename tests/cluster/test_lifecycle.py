@@ -20,6 +20,7 @@ from aliquot.model.names import DEFAULT_NAMESPACE, INVENTORY_ANNOTATION
 from aliquot.serving.http import LARGEST_BODY_BYTES
 from tests.cluster.operator.api import MERGE, NODES, Api
 from tests.cluster.sandbox.cluster import empty_cluster, with_test_image
+from tests.cluster.sandbox.control_plane import LEASE
 from tests.cluster.sandbox.isolation import in_network_of
 from tests.cluster.sandbox.traffic import traffic
 from tests.support.builders import pod, workload
@@ -179,11 +180,20 @@ def test_the_certificate_rotates_under_load(serving):
     serving.wait_until_serving()
 
 
-def test_a_hung_control_gives_up_the_lease(serving):
-    hung = serving.leader().control
-    name = hung.pod["metadata"]["name"]
+def test_a_hung_control_gives_up_the_lease_and_pods_are_placed_again(serving):
+    """Either replica may take the Lease next."""
+    hung, holder = serving.leader().control, serving.plane.read(LEASE)["spec"]["holderIdentity"]
+    name, restarts = hung.pod["metadata"]["name"], hung.restarts
+
+    def was_restarted():
+        statuses = serving.get("pod", name, *OURS)["status"]["containerStatuses"]
+        return any(s["name"] == "control" and s["restartCount"] > restarts for s in statuses)
+
     with hung.paused():
-        eventually(lambda: serving.leader().control.pod["metadata"]["name"] != name)
+        eventually(lambda: serving.plane.read(LEASE)["spec"].get("holderIdentity") != holder)
+        eventually(lambda: serving.apply(pod("next", memory="1Gi")))
+        eventually(lambda: serving.get("pod/next")["spec"].get("nodeName"), seconds=120)
+        eventually(was_restarted)
     serving.release.wait_until_rolled_out()
 
 

@@ -68,6 +68,8 @@ spec:
             periodSeconds: 3
             timeoutSeconds: 3
             failureThreshold: 7
+            # A hung process ignores SIGTERM, and its restarted scheduler may have the Lease again.
+            terminationGracePeriodSeconds: 5
           # New connections still arrive until every node has heard that this pod is leaving.
           lifecycle:
             preStop:
