@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from aliquot.enforce.guard import Groups
-from aliquot.enforce.processes import name_of
 from aliquot.enforce.scrub import PROCESS_NAME as SCRUB
 from aliquot.enforce.verdicts import Mode, Tenant, Who
 from aliquot.gpu.cgroups import (
@@ -15,6 +14,7 @@ from aliquot.gpu.cgroups import (
     read_cgroups,
     read_mounts,
 )
+from aliquot.host.proc import name_of
 from aliquot.kube.objects import LivePod
 
 MPS_SERVER = "nvidia-cuda-mps"  # the kernel keeps 15 characters of a name

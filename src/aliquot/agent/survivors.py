@@ -1,22 +1,21 @@
 """Which pods still have a process on this node, whatever the API says of them."""
 
-import os
 from collections.abc import Set
 from contextlib import suppress
-from pathlib import Path
 
-from aliquot.gpu.cgroups import container_by_mounts, parse_membership
+from aliquot.gpu.cgroups import container_by_mounts, parse_membership, read_cgroups, read_mounts
+from aliquot.host.proc import PROC, Root, pids
 
 
-def pods_with_processes(pod_uids: Set[str], proc: Path = Path("/proc")) -> set[str]:
+def pods_with_processes(pod_uids: Set[str], proc: Root = PROC) -> set[str]:
     """A pod's sandbox counts, so this also covers a container that is about to start."""
     found: set[str] = set()
-    for pid in filter(str.isdigit, os.listdir(proc)):
+    for pid in pids(proc):
         with suppress(OSError):  # it has ended
-            member = parse_membership((proc / pid / "cgroup").read_text(errors="replace"))
+            member = parse_membership(read_cgroups(pid, proc))
             if member.pod_uid:
                 found.add(member.pod_uid)
             elif member.container_id:  # The kubelet makes no cgroups for pods.
-                mounts = (proc / pid / "mountinfo").read_text(errors="replace")
+                mounts = read_mounts(pid, proc)
                 found.update(uid for uid in pod_uids if container_by_mounts(mounts, uid))
     return found & pod_uids

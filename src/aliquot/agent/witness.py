@@ -10,6 +10,7 @@ from pathlib import Path
 
 from aliquot.enforce.libraries import LIMITER
 from aliquot.enforce.slice_folder import CONTAINER_FOLDER
+from aliquot.host.proc import PROC, Root, folder_of, pids
 from aliquot.kube.client import ApiError, Client
 from aliquot.kube.events import Subject, record_event
 from aliquot.kube.objects import LivePod
@@ -80,16 +81,17 @@ class Witness:
             log.warning("cannot tell the pod's owner: %s", error)
 
 
-def sight_containers(container_ids: set[str], proc: Path = Path("/proc")) -> dict[str, Sighting]:
+def sight_containers(container_ids: set[str], proc: Root = PROC) -> dict[str, Sighting]:
     """Each is judged by its oldest process. Every runtime has the id in the cgroup's path."""
     sightings: dict[str, Sighting] = {}
-    for pid in sorted(filter(str.isdigit, os.listdir(proc)), key=int):
+    for pid in pids(proc):
         with suppress(OSError):  # it has ended
-            cgroups = (proc / pid / "cgroup").read_text(errors="replace")
+            process = Path(folder_of(pid, proc))
+            cgroups = (process / "cgroup").read_text(errors="replace")
             if "conmon" in cgroups:  # CRI-O's monitor has the id too, and runs outside
                 continue
             for container_id in container_ids - sightings.keys():
-                if container_id in cgroups and (sighting := _sight(proc / pid)):
+                if container_id in cgroups and (sighting := _sight(process)):
                     sightings[container_id] = sighting
     return sightings
 

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from aliquot.checks.interrupts import uninterrupted
+from aliquot.host.proc import parent_of, pids
 
 PACKAGE = Path(__file__).parents[1]
 
@@ -54,10 +55,9 @@ def _end(spared: set[int], number: int) -> None:
 
 def _descendants(spared: set[int]) -> list[int]:
     children: dict[int, list[int]] = {}
-    for name in filter(str.isdigit, os.listdir("/proc")):
-        with suppress(OSError, IndexError):
-            parent = Path("/proc", name, "stat").read_bytes().rpartition(b")")[2].split()[1]
-            children.setdefault(int(parent), []).append(int(name))
+    for pid in pids():
+        with suppress(OSError):
+            children.setdefault(parent_of(pid), []).append(pid)
     found = [os.getpid()]
     for pid in found:
         found += (child for child in children.pop(pid, ()) if child not in spared)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack, suppress
 
 from aliquot.enforce.slice_folder import MEASURED_FILE, Folder, UsageReader, read_grant
+from aliquot.host.proc import innermost_identity
 from aliquot.model import usage
 from aliquot.model.errors import FormatError, UnavailableError
 from aliquot.model.usage import Account, Correction, Holding
@@ -160,7 +161,6 @@ def _store(
 
 
 def _identity(pid: int) -> Identity | None:
-    with suppress(OSError), open(f"/proc/{pid}/status", "rb") as status:
-        pids = next((line for line in status if line.startswith(b"NSpid:")), b"%d" % pid)
-        return os.stat(f"/proc/{pid}/ns/pid").st_ino, int(pids.split()[-1])
+    with suppress(OSError):
+        return innermost_identity(pid)
     return None

@@ -8,8 +8,10 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from aliquot.enforce.libraries import LIMITER
+from aliquot.host import proc
 
 _DRIVER_FILES = (b"/dev/nvidia", b"/libcuda.so")
+_BYPASS_MARK = b"/memfd:aliquot-bypassed"  # `native/limiter/bypass.c` maps it
 
 
 class Process(NamedTuple):
@@ -17,6 +19,8 @@ class Process(NamedTuple):
     has_limiter: bool = False
     # An older driver gives the host's PIDs, which in a container name other processes.
     has_driver: bool = True
+    # It has the limiter, and has loaded code that binds straight to the driver.
+    is_bypassed: bool = False
 
 
 class Processes:
@@ -27,11 +31,10 @@ class Processes:
     def describe(self, pid: int) -> Process | None:
         try:
             owner = self._owner_of(pid)
-            with suppress(PermissionError), open(f"/proc/{pid}/maps", "rb") as file:
-                maps = file.read()
-                return Process(
-                    owner, LIMITER.encode() in maps, any(n in maps for n in _DRIVER_FILES)
-                )
+            with suppress(PermissionError):
+                maps = proc.read(pid, "maps")
+                has_driver = any(name in maps for name in _DRIVER_FILES)
+                return Process(owner, LIMITER.encode() in maps, has_driver, _BYPASS_MARK in maps)
         except OSError:
             return None
         return Process(owner)
@@ -61,18 +64,3 @@ class Processes:
 
     def unpin(self, handle: int) -> None:
         os.close(handle)
-
-
-def name_of(pid: int) -> str:
-    with open(f"/proc/{pid}/comm", errors="replace") as file:
-        return file.read().rstrip("\n")
-
-
-def ancestors_of(pid: int) -> list[int]:
-    """From the process itself upwards. Raises OSError if one of them has just ended."""
-    line = []
-    while pid:
-        line.append(pid)
-        with open(f"/proc/{pid}/stat", "rb") as file:
-            pid = int(file.read().rpartition(b")")[2].split()[1])
-    return line

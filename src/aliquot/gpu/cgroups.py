@@ -5,6 +5,8 @@ import re
 from contextlib import suppress
 from typing import NamedTuple
 
+from aliquot.host import proc
+
 # systemd writes a UID with underscores. A static pod's has none.
 _POD = re.compile(r"[/-]pod([0-9a-f]{8}(?:[-_]?[0-9a-f]{4}){3}[-_]?[0-9a-f]{12})(?=[/.:]|$)")
 _CONTAINER = re.compile(r"(?<![0-9a-f])(?<!conmon-)[0-9a-f]{64}(?![0-9a-f])")
@@ -29,10 +31,9 @@ def parse_membership(text: str) -> Membership:
     return Membership("", next(containers, ""))
 
 
-def read_cgroups(pid: int | str) -> str:
+def read_cgroups(pid: int, root: proc.Root = proc.PROC) -> str:
     """Raises OSError if the process has ended."""
-    with open(f"/proc/{pid}/cgroup", errors="replace") as file:
-        return file.read()
+    return proc.read(pid, "cgroup", root).decode(errors="replace")
 
 
 def container_by_mounts(mountinfo: str, pod_uid: str) -> str:
@@ -42,9 +43,9 @@ def container_by_mounts(mountinfo: str, pod_uid: str) -> str:
     return str(names.pop()) if len(names) == 1 else ""
 
 
-def read_mounts(pid: int) -> str:
-    with suppress(OSError), open(f"/proc/{pid}/mountinfo", errors="replace") as file:
-        return file.read()
+def read_mounts(pid: int, root: proc.Root = proc.PROC) -> str:
+    with suppress(OSError):
+        return proc.read(pid, "mountinfo", root).decode(errors="replace")
     return ""
 
 
@@ -56,17 +57,17 @@ def unified_root() -> str | None:
 
 def own_unified_folder() -> str | None:
     root = unified_root()
-    return root and root + _unified_path("self")
+    return root and root + _unified_path(os.getpid())
 
 
-def _unified_path(pid: str) -> str:
+def _unified_path(pid: int) -> str:
     return "".join(re.findall(r"(?m)^0::(.*)$", read_cgroups(pid)))
 
 
 def unified_folders(container_ids: set[str], root: str) -> dict[str, str]:
     """The v2 cgroup of each container's oldest process, where this mount shows it."""
     folders: dict[str, str] = {}
-    for pid in sorted(filter(str.isdigit, os.listdir("/proc")), key=int):
+    for pid in proc.pids():
         with suppress(OSError):
             path = _unified_path(pid)
             container_id = parse_membership(path).container_id

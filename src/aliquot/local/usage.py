@@ -9,12 +9,14 @@ from typing import NamedTuple
 from aliquot.enforce.census import Census, History, Report
 from aliquot.enforce.guard import Groups, Guard, Rules
 from aliquot.enforce.libraries import LIMITER
-from aliquot.enforce.processes import Processes, ancestors_of, name_of
+from aliquot.enforce.processes import Processes
 from aliquot.enforce.slice_folder import GRANT_FILE, read_grant
 from aliquot.enforce.verdicts import Mode, Tenant, Who
 from aliquot.gpu.inventory import gpus_of
 from aliquot.gpu.nvml import read_driver
 from aliquot.gpu.observer import Observer
+from aliquot.host import proc
+from aliquot.host.proc import ancestors_of, name_of
 from aliquot.local.watching import PEAK_FILE
 from aliquot.model.errors import FormatError
 from aliquot.model.grant import GUARD_TOLERANCE_MIB
@@ -63,8 +65,9 @@ class LocalUsage:
 def _owner_of(pid: int) -> Hashable:
     """The command of an `aliquot run` is the topmost process with its limiter."""
     for each in reversed(ancestors_of(pid)):
-        with suppress(PermissionError), open(f"/proc/{each}/environ", "rb") as file:
-            preloads = (v for v in file.read().split(b"\0") if v.startswith(b"LD_PRELOAD="))
+        with suppress(PermissionError, ProcessLookupError):
+            variables = proc.read(each, "environ").split(b"\0")
+            preloads = (v for v in variables if v.startswith(b"LD_PRELOAD="))
             first = os.fsdecode(next(preloads, b"").partition(b"=")[2]).split(":")[0]
             if os.path.basename(first) == LIMITER:
                 return _Owner(f"{name_of(each)} ({each})", os.path.dirname(first))

@@ -10,10 +10,11 @@ from aliquot.enforce.advice import enough_mib, framework_caps, what_happened
 from aliquot.enforce.correction import Corrector
 from aliquot.enforce.files import write_atomically
 from aliquot.enforce.guard import Finding, Groups, Guard, Rules
-from aliquot.enforce.processes import Processes, ancestors_of
+from aliquot.enforce.processes import Processes
 from aliquot.enforce.verdicts import Tenant, Who
 from aliquot.gpu.nvml import HANGS, HUNG_SECONDS, Card
 from aliquot.gpu.observer import Observer
+from aliquot.host.proc import ancestors_of
 
 PAUSE_SECONDS = 0.05
 ROUNDS_BETWEEN_LOOKS = 3
