@@ -1,9 +1,11 @@
 """Runs `busy.c` as tenants with compute shares, on the simulator or on a real card."""
 
+import os
 import subprocess
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +20,7 @@ SECOND, MS, US = 10**9, 10**6, 10**3
 # Kernels between two synchronisations, so that the gaps between those do not count.
 BATCH_NS = 10 * MS
 FIRST_GUESS_NS = 4
+SLICE_MIB = 8192
 
 
 def compile_busy(output, compiler):
@@ -27,7 +30,7 @@ def compile_busy(output, compiler):
 
 def claim_the_card_for_good(card):
     """In the first tenant's notice: it is busy, waits, and has never been served."""
-    with open(card.postings[0].notice, "r+b") as file:
+    with open(os.path.join(card.slice_folders[0], "notice0"), "r+b") as file:
         file.write(NOTICE.pack(NOTICE_MAGIC, VERSION, 1, 2**62, 2**62, -(2**62), 0, 0))
 
 
@@ -60,7 +63,7 @@ class Card:
         self.folder, self.uuid = folder, uuid
         self._program, self._environment = program, environment
         self._round_ns = {}
-        self.postings = []
+        self._slices, self.slice_folders = ExitStack(), []
 
     def round_ns(self, grid):
         """What one round of the kernel takes on this card, by the quickest of several runs."""
@@ -73,10 +76,19 @@ class Card:
     def environment(self, tenant):
         if tenant.share is None:
             return self._environment
+        environment = self._slices.enter_context(self.slice_for(tenant))
+        self.slice_folders.append(os.path.dirname(environment["LD_PRELOAD"].split(":")[0]))
+        return environment
+
+    @contextmanager
+    def slice_for(self, tenant):
         folder = tempfile.mkdtemp(dir=self.folder)
-        granted = GrantedGpu(self.uuid, 8192, tenant.share, flags=MAY_BURST * tenant.burst)
-        self.postings.append(join_board(folder, 0, self.uuid, self._environment))
-        return prepare_slice(folder, (granted,), self._environment)
+        granted = GrantedGpu(self.uuid, SLICE_MIB, tenant.share, flags=MAY_BURST * tenant.burst)
+        posting = join_board(folder, self.uuid, tenant.share, self._environment)
+        try:
+            yield prepare_slice(folder, (granted,), self._environment)
+        finally:
+            posting.take_down()
 
     def run(self, tenants, seconds, meanwhile=lambda processes: None):
         """`meanwhile` gets each tenant's processes once they have begun."""
@@ -107,8 +119,8 @@ class Card:
             for process in everyone:
                 process.kill()
                 process.wait()
-            while self.postings:
-                self.postings.pop().take_down()
+            self._slices.close()
+            self.slice_folders.clear()
 
     def _start(self, tenant):
         options = {"depth": max(1, BATCH_NS // tenant.kernel_ns)} | tenant.options

@@ -1,6 +1,7 @@
 """From a process to its container, its limit, and its card's health."""
 
 import asyncio
+import json
 import threading
 
 import pytest
@@ -14,6 +15,7 @@ from aliquot.gpu.cgroups import Membership, container_by_mounts, parse_membershi
 from aliquot.gpu.nvml import Card, Driver
 from aliquot.kube.objects import LivePod
 from aliquot.model.assignment import Assignment, Slice
+from aliquot.model.chips import Chip
 from aliquot.model.errors import UnavailableError
 from aliquot.model.health import QUIET_SECONDS, SETTLING_SECONDS, Signs, trouble_after
 from tests.support.builders import inventory, uuid
@@ -160,6 +162,12 @@ def test_an_agent_that_starts_while_cards_are_lost_remembers_them(tmp_path, monk
 
     (tmp_path / "cards.json").write_text("damaged")
     assert start() == start(0) == start(0, 1)
+    # Format version 1 ends each card before its chip.
+    stored = json.loads((tmp_path / "cards.json").read_text())
+    stored["driver"][2] = [card[:13] for card in stored["driver"][2]]
+    (tmp_path / "cards.json").write_text(json.dumps(stored))
+    cards[1] = cards[1]._replace(chip=Chip(40, (7, 5)))
+    assert [gpu.chip for gpu in start(0).gpus] == [None, cards[1].chip]
 
 
 def test_an_agent_says_that_it_waits_for_nvml(tmp_path, monkeypatch, caplog):

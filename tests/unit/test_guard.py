@@ -3,97 +3,16 @@
 import errno
 import itertools
 import random
-from dataclasses import dataclass
 
 import pytest
 
 from aliquot.enforce.census import ADVICE_AFTER_SECONDS, Census
-from aliquot.enforce.guard import HIDDEN_SECONDS, CardState, Finding, Guard, Rules
+from aliquot.enforce.guard import HIDDEN_SECONDS, CardState, Finding, Guard
 from aliquot.enforce.processes import Process
 from aliquot.enforce.verdicts import Tenant, Who, judge, unsold_mib
 from aliquot.gpu.observer import Reading
 from aliquot.model.inventory import Gpu
-
-TOLERANCE = 256
-ENFORCING, OBSERVING = Rules(True, TOLERANCE), Rules(False, TOLERANCE)
-
-
-@dataclass(eq=False)
-class Task:
-    owner: str
-    mib: int
-    is_alive: bool = True
-    has_limiter: bool = False
-
-
-class World:
-    """A card, and the kernel's view of its processes. `meanwhile` runs between any two calls."""
-
-    def __init__(self, usable=16000, **bookings):
-        self.usable, self.bookings = usable, bookings
-        self.tasks, self.killed, self.findings = {}, [], []
-        self.managed = self.counted_twice = 0
-        self.now, self.problem = 100.0, ""
-        self.meanwhile = lambda: None
-        self.guard = Guard(self.read, self, self.findings.append, lambda: self.now)
-
-    def start(self, owner, mib, pid=None, **settings):
-        pid = pid or next(pid for pid in itertools.count(1) if pid not in self.tasks)
-        self.tasks[pid] = Task(owner, mib, **settings)
-        return pid
-
-    def end(self, pid):
-        self.tasks.pop(pid).is_alive = False
-
-    def use_of(self, owner):
-        return sum(task.mib for task in self.tasks.values() if task.owner == owner)
-
-    @property
-    def free(self):
-        return self.usable - self.managed - sum(task.mib for task in self.tasks.values())
-
-    def look(self, rules=ENFORCING):
-        self.now += 0.2
-        return self.guard.look_at("gpu", self, rules)
-
-    def read(self, uuid, may_reuse):
-        self.meanwhile()
-        figures = {pid: task.mib for pid, task in self.tasks.items()}
-        for pid in list(figures)[:1]:
-            figures[pid] += self.counted_twice
-        reading = Reading(self.usable - self.free, self.free, figures, problem=self.problem)
-        self.at_reading = {owner: self.use_of(owner) for owner in self.bookings}, self.free
-        self.meanwhile()
-        return reading
-
-    def tenants(self, uuid, groups):
-        kinds = dict.fromkeys(groups, ("unmanaged", 0)) | self.bookings
-        return [Tenant(Who(pod=name), *kind, groups.get(name, {})) for name, kind in kinds.items()]
-
-    def describe(self, pid):
-        self.meanwhile()
-        return pid in self.tasks and Process(self.tasks[pid].owner, self.tasks[pid].has_limiter)
-
-    def birthmark(self, pid):
-        return self.tasks.get(pid)
-
-    def pin(self, pid):
-        self.meanwhile()
-        return self.tasks.get(pid)
-
-    def is_alive(self, task):
-        return task.is_alive
-
-    def kill(self, task):
-        self.meanwhile()
-        if task.is_alive:
-            self.killed.append(task)
-
-    def unpin(self, task):
-        pass
-
-    def kinds(self):
-        return [finding.kind for finding in self.findings]
+from tests.support.world import OBSERVING, TOLERANCE, World
 
 
 def killed_by_one_look(world):
@@ -108,8 +27,7 @@ def killed_by_one_look(world):
         ([4001 + TOLERANCE], 0, [4001 + TOLERANCE]),
         ([300, 5000, 200], 0, [5000]),
         ([2100, 2200, 2000, 1900], 0, [2200, 2100]),
-        ([4001], 11999 - TOLERANCE, []),
-        ([4001], 12000 - TOLERANCE, [4001]),
+        ([4001], 11999, []),
         ([4000], 12000, []),
     ],
 )

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from aliquot.model.errors import BadInputError
 from aliquot.offline.documents import parse_documents
 from tests.support.builders import OPT_OUT, container, namespace, pod, workload
-from tests.support.planning import Planning
+from tests.support.planning import Planning, gpu_node
 
 CARD = [{"model": "T4", "memoryMiB": 16000}]
 TAINT = {"key": "team", "value": "red", "effect": "NoSchedule"}
@@ -164,3 +164,31 @@ def test_any_wrong_field_gives_a_plan_or_a_message_with_its_line(planned, manife
         assert isinstance(planned(manifest), list)
     except BadInputError as error:
         assert str(error).startswith("f:1: ")
+
+
+@pytest.mark.parametrize(
+    ("limits", "models", "warning"),
+    [
+        (
+            {"memory": "512Mi"},
+            "",
+            "512 MiB has no room for a CUDA context on H100, which needs 632",
+        ),
+        ({"memory": "512Mi"}, "T4", ""),
+        ({"memory": "640Mi"}, "", ""),
+        ({"nvidia": 0.008}, "H100", ""),
+        ({"nvidia": 0.007}, "H100", "512 MiB has no room for a CUDA context on H100"),
+        (
+            {"memory": "128Mi"},
+            "T4",
+            "128 MiB has no room for a CUDA context on T4, which needs 170",
+        ),
+    ],
+)
+def test_a_slice_too_small_for_a_card_that_it_may_get_is_warned_of(
+    tmp_path, limits, models, warning
+):
+    planned = Planning(tmp_path, [gpu_node(), gpu_node("n2", 81559, "H100")])
+    metadata = {"annotations": {"nvidia.com/use-gputype": models}}
+    (found,) = planned(pod(metadata=metadata, **limits))
+    assert [warning in each for each in found["warnings"]] == [True] * bool(warning)

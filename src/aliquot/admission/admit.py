@@ -7,7 +7,12 @@ from typing import Any, NamedTuple
 import msgspec
 
 from aliquot.admission import bypass, policy, rewrite, schedulers
-from aliquot.admission.fleet import Fleet, ambiguous_models, refuse_too_many_slices
+from aliquot.admission.fleet import (
+    Fleet,
+    ambiguous_models,
+    refuse_too_many_slices,
+    slices_too_small,
+)
 from aliquot.admission.forms.form import Limits
 from aliquot.admission.kinds import POD, Kind
 from aliquot.admission.policy import Namespace
@@ -77,6 +82,7 @@ def admit(
         if schedulers.is_queued(kind, manifest):
             schedulers.refuse_queued_fraction(pod, request, config, fleet)
         warnings += [*policy.warnings_for(pod, request), *ambiguous_models(request, fleet)]
+        warnings += slices_too_small(request, fleet)
         if kind is POD:
             rewrite.rewrite_pod(result, pod, request, config)
         else:

@@ -2,15 +2,20 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
+from msgspec import structs
+
 from aliquot.admission import choice
 from aliquot.admission.forms.form import Limits
+from aliquot.model.cards import conditions, slice_of
+from aliquot.model.chips import why_too_small
 from aliquot.model.errors import RefusedError
+from aliquot.model.grant import CONTEXT_MIB
 from aliquot.model.inventory import Gpu
 from aliquot.model.keys import MEMORY
 from aliquot.model.podspec import Pod
-from aliquot.model.request import Request, names_model
+from aliquot.model.request import Ask, Request, names_model
 
-# Called only for the few requests that need it, since a cluster may have thousands of cards.
+# One card of each kind, since a cluster may have thousands of cards.
 Fleet = Callable[[], Iterable[Gpu]]
 
 
@@ -38,3 +43,26 @@ def ambiguous_models(request: Request, fleet: Fleet) -> Iterator[str]:
             matches = [model for model in models if names_model(name, model)]
             if len(matches) > 1:
                 yield f"{key}: {name} matches several models: {', '.join(matches)}"
+
+
+def slices_too_small(request: Request, fleet: Fleet) -> Iterator[str]:
+    """For each container, the card with the largest context among those that it may get."""
+    accepted = structs.replace(request.choice, uuids=(), not_uuids=())
+    for wanted in (each for each in request.containers if each.enforced and not each.schedule_only):
+        ask, wishes = wanted.ask, list(conditions(wanted.ask, accepted))
+        cards = [gpu for gpu in fleet() if all(wish.holds(gpu) for wish in wishes)]
+        sizes = [
+            (gpu.context_mib, gpu.model, piece.memory_mib)
+            for gpu in cards
+            if (piece := slice_of(wanted, gpu, _most_replicas(ask, gpu))) and piece.needs_limiter
+        ]
+        if not cards and ask.memory_mib and ask.takes_card != "always":
+            sizes = [(CONTEXT_MIB, "", ask.memory_mib)]
+        for context_mib, model, memory_mib in sorted(sizes, reverse=True):
+            if problem := why_too_small(memory_mib, context_mib, model):
+                yield f"container {wanted.name}: {problem}"
+                break
+
+
+def _most_replicas(ask: Ask, gpu: Gpu) -> int:
+    return min(ask.gpus, gpu.offer.replicas) if ask.offer else 1

@@ -7,7 +7,6 @@ from aliquot.admission.schedulers import DEFAULT_SCHEDULER
 from aliquot.model import keys, names
 from aliquot.model.config import Config
 from aliquot.model.errors import RefusedError
-from aliquot.model.grant import why_too_small
 from aliquot.model.podspec import Container, Pod, annotation_path
 from aliquot.model.request import Request
 
@@ -98,5 +97,3 @@ def warnings_for(pod: Pod, request: Request) -> Iterator[str]:
             continue
         if not wanted.enforced:
             yield f"container {wanted.name} is unenforced: its memory is booked, but not limited"
-        elif ask.memory_mib and (problem := why_too_small(ask.memory_mib)):
-            yield f"container {wanted.name}: {problem}"

@@ -112,7 +112,7 @@ class Hardware:
         try:
             return await asyncio.to_thread(make)
         except UnavailableError:
-            if self.unreadable and self._last.base_spec and self._last.driver == driver:
+            if self.unreadable and self._last.base_spec and _are_alike(self._last.driver, driver):
                 return self._last.base_spec
             raise
 
@@ -150,6 +150,12 @@ def _recall(path: Path | None) -> LastKnown:
         if path:
             return decode(path.read_text(), LastKnown)
     return LastKnown()
+
+
+def _are_alike(one: Driver, other: Driver) -> bool:
+    """In what a base spec depends on."""
+    first, second = ([(card.uuid, card.instances) for card in each.cards] for each in (one, other))
+    return one.version == other.version and first == second
 
 
 def _with_the_silent(driver: Driver, earlier: list[Card]) -> list[Card]:

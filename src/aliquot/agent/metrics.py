@@ -12,7 +12,7 @@ from aliquot.model.quantity import MIB
 # As dcgm-exporter spells them, but for its `modelName`, which promtool refuses.
 CARD_LABELS = ("Hostname", "UUID", "gpu", "model", "GPU_I_PROFILE")
 CONTAINER_LABELS = (*CARD_LABELS, "namespace", "pod", "container")
-ACTIONS = ("ended", "would-end", "near-limit", "unbooked")
+ACTIONS = ("ended", "would-end", "near-limit", "unbooked", "spared", "bypassed")
 
 
 class _Gauge(NamedTuple):

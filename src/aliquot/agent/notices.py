@@ -31,6 +31,8 @@ _REASONS = {
     "would-end": reasons.WOULD_END,
     "near-limit": reasons.NEAR_LIMIT,
     "unbooked": reasons.UNBOOKED,
+    "spared": reasons.SPARED,
+    "bypassed": reasons.LIMITER_MISSING,
 }
 
 
@@ -61,16 +63,17 @@ class Notices:
                         break
                     await asyncio.sleep(2**attempt)
 
-    def about(self, finding: Finding, gpu: Gpu) -> None:
-        who = finding.tenant.who
-        subject = f"Container {who.container}" if who.container else "A container"
-        sentences = [
-            what_happened(finding, subject, f"GPU {gpu.label}"),
-            self._how_to_ask(finding, gpu),
-        ]
-        if finding.kind != "unbooked":
-            sentences.append(framework_caps(finding.tenant.limit_mib, gpu.usable_mib))
-        self._tell(who, _REASONS[finding.kind], " ".join(sentences), gpu)
+    def about(self, finding: Finding, gpu: Gpu, has_driver_limit: bool) -> None:
+        tenant = finding.tenant
+        subject = f"Container {tenant.who.container}" if tenant.who.container else "A container"
+        sentences = [what_happened(finding, subject, f"GPU {gpu.label}")]
+        if finding.kind != "bypassed":
+            sentences.append(self._how_to_ask(finding, gpu))
+        if finding.kind not in ("bypassed", "unbooked"):
+            sees_slice = tenant.sees_slice or has_driver_limit
+            total_mib = tenant.limit_mib if sees_slice else gpu.usable_mib
+            sentences.append(framework_caps(tenant.limit_mib, total_mib, gpu.context_mib))
+        self._tell(tenant.who, _REASONS[finding.kind], " ".join(sentences), gpu)
 
     def about_changes(
         self, before: Mapping[str, Condition], now: Mapping[str, Condition], orders: Orders
@@ -88,6 +91,8 @@ class Notices:
                 self._tell(None, *news, gpu)
             if bool(new.trouble) != bool(old.trouble):
                 self._tell_everyone_on(gpu, card, new.trouble, orders)
+            if new.crowding_mib and not old.crowding_mib:
+                self._tell_of_crowding(gpu, card, new.crowding_mib, orders)
             if new.last_program_fault and new.last_program_fault != old.last_program_fault:
                 self._tell_mps_tenants(gpu, card, new.last_program_fault[0], orders)
 
@@ -119,10 +124,19 @@ class Notices:
             f"A program on {card} had a fault (Xid {xid}). MPS passes that on to every client of "
             "the card, so this pod's CUDA calls may fail until its processes are started again."
         )
-        for who in {who._replace(container="") for who in orders.roster.seats.get(gpu.uuid, ())}:
+        for who in _pods_on(gpu, orders):
             assignment = orders.roster.pods[who.uid].assignment
             if assignment and any(s.mps and s.uuid == gpu.uuid for s in assignment.slices):
                 self._tell(who, reasons.MPS_FAULT, message, gpu)
+
+    def _tell_of_crowding(self, gpu: Gpu, card: str, mib: int, orders: Orders) -> None:
+        message = (
+            f"Memory that no process explains, such as managed memory, takes {mib} MiB of {card} "
+            "that its containers have booked. They may be slowed or refused memory inside their "
+            "slices. Nobody is ended for it; look for a process that runs without the limiter."
+        )
+        for who in (None, *_pods_on(gpu, orders)):
+            self._tell(who, reasons.CROWDED, message, gpu)
 
     def _tell_everyone_on(self, gpu: Gpu, card: str, trouble: str, orders: Orders) -> None:
         reason, message = reasons.RECOVERED, f"{card} has recovered."
@@ -130,8 +144,7 @@ class Notices:
             reason, message = reasons.UNHEALTHY, f"{card} is unhealthy: {trouble}."
         self._tell(None, reason, message, gpu)
         advice = (_MOVE if self._serves_requests else _STILL_OFFERED) * bool(trouble)
-        pods = {who._replace(container="") for who in orders.roster.seats.get(gpu.uuid, ())}
-        for who in pods:
+        for who in _pods_on(gpu, orders):
             self._tell(who, reason, message + advice, gpu)
 
     def _how_to_ask(self, finding: Finding, gpu: Gpu) -> str:
@@ -151,3 +164,7 @@ class Notices:
         subject = Subject("Pod", who.namespace, who.pod, who.uid) if who else self._node
         with suppress(asyncio.QueueFull):  # The log has it.
             self._queue.put_nowait(_Notice(subject, reason, message))
+
+
+def _pods_on(gpu: Gpu, orders: Orders) -> set[Who]:
+    return {who._replace(container="") for who in orders.roster.seats.get(gpu.uuid, ())}

@@ -16,6 +16,7 @@ from aliquot.agent.replicas import Replicas
 from aliquot.agent.rivals import Rivals
 from aliquot.agent.roster import NodeRoster, assigned_seats
 from aliquot.agent.watching import Condition, Hooks, Orders, Watch
+from aliquot.enforce.advice import BYPASSED
 from aliquot.enforce.census import Report
 from aliquot.enforce.guard import EndMpsClient, Finding, Rules
 from aliquot.enforce.slice_folder import read_refusals
@@ -26,7 +27,7 @@ from aliquot.model.config import Config
 from aliquot.model.errors import FormatError
 from aliquot.model.grant import uuid_bytes
 from aliquot.model.health import LOST
-from aliquot.model.inventory import Gpu, Inventory, Sighting, sighting_key
+from aliquot.model.inventory import Gpu, Inventory, sighting_key
 from aliquot.model.withholding import NO_XIDS
 from aliquot.serving.lifetime import wait_at_most
 from aliquot.serving.status import Status
@@ -103,7 +104,10 @@ class Oversight:
         sightings = dict(inventory.sightings)
         for who in self._watch.held_by_driver:
             if seen := sightings.get(key := sighting_key(who.uid, who.container)):
-                sightings[key] = Sighting(limiter=seen.limiter, problem=seen.problem, driver=True)
+                sightings[key] = structs.replace(seen, driver=True)
+        for who in self._watch.bypassed:
+            if seen := sightings.get(key := sighting_key(who.uid, who.container)):
+                sightings[key] = structs.replace(seen, limiter=False, problem=BYPASSED)
         notes = [NO_XIDS] * (not all(c.has_xid_events for c in self._conditions.values()))
         return structs.replace(
             inventory,
@@ -172,12 +176,13 @@ class Oversight:
         while True:
             await asyncio.sleep(REVIEW_SECONDS)
             conditions = self._watch.conditions()
-            if (conditions, self._watch.held_by_driver, self.mode) != published:
-                published = conditions, self._watch.held_by_driver, self.mode
+            current = conditions, self._watch.held_by_driver, self._watch.bypassed, self.mode
+            if current != published:
+                published = current
                 self._notices.about_changes(self._conditions, conditions, self._watch.orders)
                 self._conditions = conditions
                 self.on_change()
 
     def _announce(self, finding: Finding) -> None:
         if gpu := self._around.hardware.inventory.gpu(finding.uuid):
-            self._notices.about(finding, gpu)
+            self._notices.about(finding, gpu, finding.tenant.who in self._watch.held_by_driver)

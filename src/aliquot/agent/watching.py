@@ -11,9 +11,9 @@ from aliquot.agent.driver_limits import DriverLimits
 from aliquot.agent.roster import NodeRoster, owner_of
 from aliquot.enforce.census import Census
 from aliquot.enforce.correction import Corrector
-from aliquot.enforce.guard import EndMpsClient, Finding, Guard, Rules
+from aliquot.enforce.guard import UNEXPLAINED_MIB, CardState, EndMpsClient, Finding, Guard, Rules
 from aliquot.enforce.processes import Processes
-from aliquot.enforce.verdicts import Who, unsold_mib
+from aliquot.enforce.verdicts import Who, crowding_mib, unsold_mib
 from aliquot.gpu.nvml import HANGS, HUNG_SECONDS
 from aliquot.gpu.observer import Observer
 from aliquot.model.health import PROGRAM_FAULTS, Signs, Trouble, trouble_after
@@ -26,6 +26,8 @@ ROUNDS_BETWEEN_LOOKS = 3
 SLOW_CHECK_SECONDS = 2.0
 # Less than this is a display's or the driver's own, and must not keep a whole card from sale.
 UNSOLD_STEP_MIB = 128
+# The memory of a process that has just ended is nobody's too, until the driver has freed it.
+CROWDING_SECONDS = 1.5
 
 
 class Orders(NamedTuple):
@@ -45,6 +47,7 @@ class Condition(NamedTuple):
     unsold_mib: int = 0
     has_xid_events: bool = True
     last_program_fault: tuple[int, float] | None = None  # its Xid, and when
+    crowding_mib: int = 0  # of booked room, when use that no process explains first took it
 
 
 class Hooks(NamedTuple):
@@ -81,6 +84,7 @@ class Watch:
         self._conditions: dict[str, Condition] = {}
         self._troubles: dict[str, Trouble | None] = {}
         self._needs_reset: dict[str, bool | None] = {}
+        self._crowded_since: dict[str, float] = {}
         self._followed: Orders | None = None
         self._failure = ""
         self._round_ended_at = time.monotonic()
@@ -93,6 +97,11 @@ class Watch:
     @property
     def held_by_driver(self) -> frozenset[Who]:
         return self._limits.held
+
+    @property
+    def bypassed(self) -> frozenset[Who]:
+        states = self.census.states.values()
+        return frozenset(t.who for state in states for t in state.tenants if t.is_bypassed)
 
     def conditions(self) -> dict[str, Condition]:
         is_hung = time.monotonic() - self._round_ended_at > HUNG_SECONDS
@@ -127,6 +136,7 @@ class Watch:
         for gpu in orders.gpus:
             state = self._guard.look_at(gpu.uuid, orders.roster, orders.rules)
             is_same = self.census.states.get(gpu.uuid) is state
+            is_same &= gpu.uuid not in self._crowded_since
             self.census.see(gpu.uuid, state, now)
             if is_same and not is_slow_check and gpu.uuid not in xids:
                 conditions[gpu.uuid] = self._conditions.get(gpu.uuid, Condition())
@@ -153,6 +163,7 @@ class Watch:
                 self._unsold_in_steps(gpu.uuid, beyond_mib, bool(reading.problem)),
                 self._observer.listen_for_xids(gpu.uuid),
                 next(faults, self._conditions.get(gpu.uuid, Condition()).last_program_fault),
+                self._lasting_crowding_mib(gpu.uuid, state, now),
             )
         self._conditions = conditions
         if orders is not self._followed:
@@ -164,6 +175,17 @@ class Watch:
         steps = -(-beyond_mib // UNSOLD_STEP_MIB) if beyond_mib > UNSOLD_STEP_MIB else 0
         earlier = self._conditions.get(uuid, Condition()).unsold_mib if is_incomplete else 0
         return max(steps * UNSOLD_STEP_MIB, earlier)
+
+    def _lasting_crowding_mib(self, uuid: str, state: CardState, now: float) -> int:
+        mib = 0 if state.blind else state.unattributed_mib
+        if mib > UNEXPLAINED_MIB:
+            declared_mib = self._corrector.managed_mib(uuid)
+            mib = crowding_mib(state.tenants, state.reading.free_mib, mib, declared_mib)
+        if mib <= UNEXPLAINED_MIB:
+            self._crowded_since.pop(uuid, None)
+            return 0
+        is_lasting = now - self._crowded_since.setdefault(uuid, now) >= CROWDING_SECONDS
+        return self._conditions.get(uuid, Condition()).crowding_mib or mib * is_lasting
 
     def _found(self, finding: Finding) -> None:
         self.census.note(finding, time.monotonic())

@@ -7,7 +7,7 @@ import zipfile
 from aliquot.checks.children import PACKAGE
 from aliquot.enforce.libraries import LIMITER, library_path
 
-_PARTS = ("checks", "cli", "enforce", "gpu", "local", "model", "views")
+_PARTS = ("checks", "cli", "enforce", "gpu", "host", "local", "model", "views")
 _SOURCES = ("*.py", *(f"{part}/**/*.{kind}" for part in _PARTS for kind in ("py", "ptx")))
 
 # The loader cannot read a library inside a zip. Any Python 3 must be able to parse this.

@@ -1,11 +1,10 @@
-import sys
 from argparse import Namespace
 
 from aliquot.cli.options import Parser, explained
 from aliquot.enforce.guard import Rules
 from aliquot.local.slices import Wish, run_in_slice
 from aliquot.model.errors import BadInputError
-from aliquot.model.grant import GUARD_TOLERANCE_MIB, why_too_small
+from aliquot.model.grant import GUARD_TOLERANCE_MIB
 from aliquot.model.quantity import parse_slice_mib
 
 EXAMPLE = "aliquot run --memory 4Gi --compute 30 -- python train.py"
@@ -52,8 +51,6 @@ def add_arguments(parser: Parser) -> None:
 def run(options: Namespace) -> int:
     if not options.command:
         raise BadInputError(f"there is nothing to run; give a command after --, as in: {EXAMPLE}")
-    if problem := why_too_small(options.memory):
-        print(f"aliquot: warning: --memory: {problem}", file=sys.stderr)
     if options.burst and not options.compute:
         raise BadInputError("--burst goes beyond a compute share; add --compute PERCENT")
     wish = Wish(options.memory, options.compute, options.burst)

@@ -1,10 +1,15 @@
 """What the guard tells a tenant's owner."""
 
 from aliquot.enforce.guard import Finding
-from aliquot.model.grant import SMALLEST_USEFUL_MIB
+from aliquot.model.grant import HEADROOM_MIB, SMALLEST_USEFUL_MIB
 
 _STEP_MIB = 256
 _MARGIN_PERCENT = 20
+
+BYPASSED = (
+    "a GPU process has loaded code with RTLD_DEEPBIND or dlmopen, which reaches the driver "
+    "around the limiter"
+)
 
 
 def enough_mib(peak_mib: int) -> int:
@@ -22,6 +27,16 @@ def what_happened(finding: Finding, subject: str, card: str) -> str:
         return (
             f"{subject} uses {use}, and its limit is {tenant.limit_mib} MiB. No limiter holds it."
         )
+    if finding.kind == "spared":
+        return (
+            f"{subject} uses {use}, over its limit of {tenant.limit_mib} MiB. It goes on running "
+            "while the card has room, and is refused further memory."
+        )
+    if finding.kind == "bypassed":
+        return (
+            f"{subject} is not held by the limiter: {BYPASSED}. Past its limit of "
+            f"{tenant.limit_mib} MiB it may be ended, and get no out-of-memory error."
+        )
     victims = ", ".join(f"{pid} ({tenant.processes[pid]} MiB)" for pid in finding.pids[:5])
     victims = f"process {victims}" if len(finding.pids) == 1 else f"processes {victims}"
     victims += f" and {len(finding.pids) - 5} more" * (len(finding.pids) > 5)
@@ -34,10 +49,10 @@ def what_happened(finding: Finding, subject: str, card: str) -> str:
     )
 
 
-def framework_caps(limit_mib: int, card_mib: int) -> str:
-    """For a process that sees the whole card. These caps leave out its context."""
-    room_mib = max(limit_mib - SMALLEST_USEFUL_MIB, limit_mib // 2)
-    part = f"{max(1, 1000 * room_mib // card_mib) / 1000:g}"
+def framework_caps(limit_mib: int, total_mib: int, context_mib: int) -> str:
+    """`total_mib` is what the framework sees: its slice under the limiter, or else the card."""
+    room_mib = max(limit_mib - context_mib - HEADROOM_MIB, limit_mib // 2)
+    part = f"{max(1, 1000 * room_mib // total_mib) / 1000:g}"
     return (
         f"Or cap the framework: PyTorch torch.cuda.set_per_process_memory_fraction({part}); "
         f"TensorFlow tf.config.LogicalDeviceConfiguration(memory_limit={room_mib}); "

@@ -10,6 +10,7 @@ from aliquot.enforce.slice_folder import MEASURED_FILE, Folder, UsageReader, rea
 from aliquot.host.proc import innermost_identity
 from aliquot.model import usage
 from aliquot.model.errors import FormatError, UnavailableError
+from aliquot.model.grant import uuid_bytes
 from aliquot.model.usage import Account, Correction, Holding
 
 # From a GPU's UUID to the MiB of each process on it, by our own PIDs.
@@ -63,6 +64,10 @@ class Corrector:
             if not (unmeasured and each in unmeasured):
                 each.announce_round(began)
 
+    def managed_mib(self, uuid: str) -> int:
+        """What the slices on a card say that they hold of managed memory."""
+        return sum(each.managed_mib(uuid_bytes(uuid)) for each in self._slices.values())
+
     def close(self) -> None:
         self._follow(())
 
@@ -85,7 +90,8 @@ class Corrector:
 
 class _Slice:
     def __init__(self, folder: Folder) -> None:
-        self.uuids = [gpu.uuid for gpu in read_grant(folder)]
+        self._grant = read_grant(folder)
+        self.uuids = [gpu.uuid for gpu in self._grant]
         with ExitStack() as files:
             self._usage = files.enter_context(UsageReader(folder))
             with open(os.path.join(folder, MEASURED_FILE), "r+b") as file:
@@ -101,6 +107,13 @@ class _Slice:
 
     def is_current(self) -> bool:
         return self._usage.is_current()
+
+    def managed_mib(self, uuid: bytes) -> int:
+        return sum(
+            min(gpu.memory_mib, sum(h.accounts[number].unattributed_mib for h in self._holdings))
+            for number, gpu in enumerate(self._grant)
+            if uuid_bytes(gpu.uuid) == uuid
+        )
 
     def is_due(self, is_remeasuring: bool) -> bool:
         contents = self._usage.read()
@@ -127,8 +140,7 @@ class _Slice:
         for held, measured in zip(self._holdings, own, strict=True):
             later = afterwards.get(held.slot)
             for gpu, account in enumerate(held.accounts):
-                is_busy = account.asked_mib or account.frees_under_way
-                if is_busy or not later or later.accounts[gpu] != account:
+                if account.asked_mib or not later or later.accounts[gpu] != account:
                     self._is_asking = True
                     continue
                 offset = usage.correction_offset(gpu, held.slot)
@@ -156,7 +168,10 @@ def _store(
     earlier = Correction(*usage.CORRECTION.unpack(words[index].to_bytes(8, "little")))
     mib = earlier.mib if earlier.holds_for(account) else 0
     if figure and account.context_mib:
-        mib = max(-(1 << 31), min(corrected_mib(account, figure, mib, orphaned_mib), (1 << 31) - 1))
+        found_mib = corrected_mib(account, figure, mib, orphaned_mib)
+        # A free waits for the device, and a figure from the middle of one can only be too low.
+        mib = max(mib, found_mib) if account.frees_under_way else found_mib
+        mib = max(-(1 << 31), min(mib, (1 << 31) - 1))
     words[index] = int.from_bytes(usage.CORRECTION.pack(mib, account.stamp), "little")
 
 

@@ -17,11 +17,16 @@ DYING_SECONDS = 30.0
 # More than this, with no process to show for it, means that NVML hides them.
 UNEXPLAINED_MIB = 256
 HIDDEN_SECONDS = 1.0
+# The limiter undoes a load that turns out not to fit, once it has been measured.
+UNDOING_SECONDS = 1.0
+# A process that has grown is looked into again, since it may have found a way around the limiter.
+GROWTH_MIB = 32
+LOOK_AGAIN_SECONDS = 2.0
 
 Groups = Mapping[Hashable, Mapping[int, int]]  # MiB by PID, by owner
 # Given a card and a PID, it ends that client's work, and says whether it could.
 EndMpsClient = Callable[[str, int], bool]
-Kind = Literal["ended", "would-end", "near-limit", "unbooked"]
+Kind = Literal["ended", "would-end", "near-limit", "unbooked", "spared", "bypassed"]
 
 
 def spare_mps_client(uuid: str, pid: int) -> bool:
@@ -82,23 +87,37 @@ class Guard:
         if card.state and card.settled_on == (reading, roster, rules):
             return card.state
         self._forget_the_departed(card, reading)
-        for pid in reading.processes.keys() - card.known.keys():
-            if process := self._processes.describe(pid):
-                card.known[pid] = process
+        has_looked_at_all = self._look_into_processes(card, reading)
         tenants = _tenants(uuid, reading, card.known, roster)
         card.state = CardState(reading, tenants, self._why_blind(card, reading))
-        verdicts = [] if card.state.blind else self._judge(reading, tenants, rules)
+        verdicts = [] if card.state.blind else self._judge(card, reading, tenants, rules)
         # What cannot be seen has not passed, and must not be said again when sight returns.
         sees_all = not (card.state.blind or card.hidden_since)
         if sees_all:
-            self._warn(card, uuid, tenants)
+            self._warn(card, uuid, tenants, verdicts)
         if verdicts and rules.ends_processes:
             card.state = card.state._replace(blind=self._end(card, uuid, verdicts, roster, rules))
         elif sees_all:
             self._say_once(card, "would-end", uuid, verdicts)
-        is_open = card.hidden_since or self._dying or (verdicts and rules.ends_processes)
+        is_waiting = card.hidden_since or self._dying or card.undoing or not has_looked_at_all
+        is_open = is_waiting or (verdicts and rules.ends_processes)
         card.settled_on = None if is_open else (reading, roster, rules)
         return card.state
+
+    def _look_into_processes(self, card: "_Card", reading: Reading) -> bool:
+        """False if one has to wait for its next look."""
+        now, looks, is_complete = self._clock(), {}, True
+        for pid, mib in reading.processes.items():
+            known = card.known.get(pid)
+            least_mib, looked_at = card.looks.get(pid, (mib, now))
+            has_grown = bool(known and known.has_limiter and mib >= least_mib + GROWTH_MIB)
+            if known and not (has_grown and now - looked_at >= LOOK_AGAIN_SECONDS):
+                looks[pid] = min(least_mib, mib), looked_at
+                is_complete &= not has_grown
+            elif process := self._processes.describe(pid):
+                card.known[pid], looks[pid] = process, (mib, now)
+        card.looks = looks
+        return is_complete
 
     def _forget_the_departed(self, card: "_Card", reading: Reading) -> None:
         if reading.problem and not reading.processes:
@@ -129,17 +148,31 @@ class Guard:
             return ""
         return "NVML shows memory in use, but no process that can be found in this PID namespace"
 
-    def _judge(self, reading: Reading, tenants: list[Tenant], rules: Rules) -> list[Verdict]:
+    def _judge(
+        self, card: "_Card", reading: Reading, tenants: list[Tenant], rules: Rules
+    ) -> list[Verdict]:
         """The dying count as gone, or a second process would pay for the first one's memory."""
-        doubt_mib = max(0, sum(reading.processes.values()) - reading.used_mib)
-        unknown_mib = sum(reading.processes.values()) - sum(tenant.used_mib for tenant in tenants)
+        listed_mib = sum(reading.processes.values())
+        doubt_mib = max(0, listed_mib - reading.used_mib)
+        unknown_mib = listed_mib - sum(tenant.used_mib for tenant in tenants)
         dying = self._dying.keys() & reading.processes.keys()
         if dying:
             tenants = [
                 t._replace(processes={p: m for p, m in t.processes.items() if p not in dying})
                 for t in tenants
             ]
-        free_mib = reading.free_mib + sum(reading.processes[pid] for pid in dying)
+        # The card's figure and the list are not of one moment, so only the list counts.
+        free_mib = reading.free_mib + reading.used_mib - listed_mib + doubt_mib
+        free_mib += sum(reading.processes[pid] for pid in dying)
+        now, limited = self._clock(), (t for t in tenants if t.mode == "enforced" and t.has_limiter)
+        over = [t for t in limited if t.used_mib - doubt_mib > t.limit_mib]
+        card.over_since = {t.who: card.over_since.get(t.who, now) for t in over}
+        card.undoing = {w for w, since in card.over_since.items() if now - since < UNDOING_SECONDS}
+        # Until then its excess is neither its own fault nor a neighbour's.
+        brief = [t for t in over if t.who in card.undoing]
+        if brief:
+            free_mib += sum(t.used_mib - t.limit_mib for t in brief)
+            tenants = [t._replace(limit_mib=t.used_mib) if t in brief else t for t in tenants]
         return judge(tenants, free_mib, rules.tolerance_mib, doubt_mib, unknown_mib)
 
     def _end(
@@ -162,7 +195,8 @@ class Guard:
                 for pid in [pid for pid in handles if not self._processes.is_alive(handles[pid])]:
                     del handles[pid]
                     card.known.pop(pid, None)
-                verdicts = self._judge(reading, _tenants(uuid, reading, card.known, roster), rules)
+                tenants = _tenants(uuid, reading, card.known, roster)
+                verdicts = self._judge(card, reading, tenants, rules)
                 pinned = [v for v in verdicts if v.tenant.processes.keys() <= handles.keys()]
                 spared = [v for v in pinned if not self._may_be_signalled(uuid, v, reading)]
                 self._say_once(card, "would-end", uuid, spared)
@@ -190,7 +224,9 @@ class Guard:
                     card.known[pid], handles[pid] = process, handle
         return handles
 
-    def _warn(self, card: "_Card", uuid: str, tenants: list[Tenant]) -> None:
+    def _warn(
+        self, card: "_Card", uuid: str, tenants: list[Tenant], verdicts: list[Verdict]
+    ) -> None:
         near, unbooked = [], []
         warned = card.said.get("near-limit", ())
         for tenant in (each for each in tenants if not each.is_provisional):
@@ -202,6 +238,10 @@ class Guard:
                 unbooked.append(Verdict(tenant, ()))
         self._say_once(card, "near-limit", uuid, near)
         self._say_once(card, "unbooked", uuid, unbooked)
+        over = card.over_since.keys() - card.undoing - {each.tenant.who for each in verdicts}
+        held = [Verdict(t, ()) for t in tenants if t.mode == "enforced" and t.processes]
+        self._say_once(card, "spared", uuid, [v for v in held if v.tenant.who in over])
+        self._say_once(card, "bypassed", uuid, [v for v in held if v.tenant.is_bypassed])
 
     def _say_once(self, card: "_Card", kind: Kind, uuid: str, cases: list[Verdict]) -> None:
         """Again only after the case has passed."""
@@ -217,6 +257,10 @@ class _Card:
         self.settled_on: object = None
         self.known: dict[int, Process] = {}
         self.marks: dict[int, int | None] = {}
+        # Each process's least figure since it was last looked into, and when that was.
+        self.looks: dict[int, tuple[int, float]] = {}
+        self.over_since: dict[Who, float] = {}  # of tenants with the limiter
+        self.undoing: set[Who] = set()  # those of them that may still put it right
         self.hidden_since: float | None = None
         self.said: dict[Kind, set[Who]] = {}
 
@@ -229,9 +273,18 @@ def _tenants(
     for pid, mib in reading.processes.items():
         if (process := known.get(pid)) and process.has_driver:
             groups.setdefault(process.owner, {})[pid] = mib
-            if not process.has_limiter:
+            if process.is_bypassed or not process.has_limiter:
                 unlimited.add(pid)
     return [
-        tenant if unlimited.isdisjoint(tenant.processes) else tenant._replace(has_limiter=False)
+        tenant if unlimited.isdisjoint(tenant.processes) else _not_held(tenant, known)
         for tenant in roster.tenants(uuid, groups)
     ]
+
+
+def _not_held(tenant: Tenant, known: Mapping[int, Process]) -> Tenant:
+    largest = max(tenant.processes, key=tenant.processes.__getitem__)
+    return tenant._replace(
+        has_limiter=False,
+        is_bypassed=any(known[pid].is_bypassed for pid in tenant.processes),
+        sees_slice=known[largest].has_limiter,
+    )

@@ -12,6 +12,11 @@ Mode = Literal[
 ]
 
 
+# What the driver takes by itself cannot always be refused, so a tenant with the limiter may be
+# over by this much, or by a quarter of its slice.
+LEAST_ALLOWANCE_MIB = 1024
+
+
 class Who(NamedTuple):
     uid: str = ""
     namespace: str = ""
@@ -27,7 +32,9 @@ class Tenant(NamedTuple):
     limit_mib: int = 0
     processes: Mapping[int, int] = {}
     compute_percent: int | None = None
-    has_limiter: bool = True  # in every one of those processes
+    has_limiter: bool = True  # in every one of those processes, and none has a way around it
+    is_bypassed: bool = False  # one of them has the limiter, and a way around it
+    sees_slice: bool = True  # as the card's total, in the largest of them
     # Its limit is only the largest that it could have. Its booking is listed as another tenant.
     is_provisional: bool = False
 
@@ -41,6 +48,20 @@ class Verdict(NamedTuple):
     pids: tuple[int, ...]
 
 
+def allowance_mib(tenant: Tenant, tolerance_mib: int) -> int:
+    """By how much an enforced tenant may be over, however much room the card has."""
+    if not tenant.has_limiter:
+        return tolerance_mib
+    return max(tolerance_mib, LEAST_ALLOWANCE_MIB, tenant.limit_mib // 4)
+
+
+def owed_mib(tenants: Sequence[Tenant]) -> int:
+    """What the enforced tenants have booked and do not use."""
+    enforced = [tenant for tenant in tenants if tenant.mode == "enforced"]
+    unused = sum(max(0, t.limit_mib - t.used_mib) for t in enforced if not t.is_provisional)
+    return unused - sum(tenant.used_mib for tenant in enforced if tenant.is_provisional)
+
+
 def judge(
     tenants: Sequence[Tenant],
     free_mib: int,
@@ -48,30 +69,48 @@ def judge(
     doubt_mib: int = 0,
     unknown_mib: int = 0,
 ) -> list[Verdict]:
-    """`doubt_mib` is by how much the processes' figures exceed the card's, as when shared memory
+    """`free_mib` is what no process holds, so it includes use that no process explains.
+
+    `doubt_mib` is by how much the processes' figures exceed the card's, as when shared memory
     is counted twice. Each tenant gets the benefit of all of it. `unknown_mib` is held by processes
     whose owner is not known yet, and so may be part of what a neighbour is owed."""
 
     def excess(tenant: Tenant) -> int:
         return tenant.used_mib - doubt_mib - tenant.limit_mib
 
-    verdicts = []
+    verdicts: list[Verdict] = []
+    owed = 0
+
+    def end(tenant: Tenant, needed_mib: int) -> None:
+        nonlocal free_mib, owed
+        verdicts.append(verdict := _largest_first(tenant, needed_mib))
+        free_mib += _freed_mib(verdict)
+        if tenant.mode == "enforced":  # What it loses inside its slice is its due again.
+            owed += _freed_mib(verdict) - excess(tenant)
+
     over = sorted((t for t in tenants if t.processes and excess(t) > 0), key=excess, reverse=True)
-    enforced_use = {id(t): t.used_mib for t in tenants if t.mode == "enforced"}
+    if not over:
+        return []
+    owed = owed_mib(tenants) - unknown_mib
+    # Nobody is ended because a pod has strayed onto the card.
+    free_mib += sum(tenant.used_mib for tenant in tenants if tenant.mode == "unbooked")
+    allowed = []
     for tenant in (each for each in over if each.mode == "enforced"):
-        if excess(tenant) > tolerance_mib or free_mib < tolerance_mib:
-            verdicts.append(verdict := _largest_first(tenant, excess(tenant)))
-            free_mib += _freed_mib(verdict)
-            enforced_use[id(tenant)] -= _freed_mib(verdict)
-    booked = (tenant for tenant in tenants if not tenant.is_provisional)
-    owed_mib = sum(max(0, t.limit_mib - enforced_use.get(id(t), t.limit_mib)) for t in booked)
-    owed_mib -= unknown_mib + sum(enforced_use.get(id(t), 0) for t in tenants if t.is_provisional)
+        if excess(tenant) > allowance_mib(tenant, tolerance_mib):
+            end(tenant, excess(tenant))
+        else:
+            allowed.append(tenant)
     for tenant in (each for each in over if each.mode == "unenforced"):
-        if free_mib < owed_mib:
-            verdicts.append(
-                verdict := _largest_first(tenant, min(excess(tenant), owed_mib - free_mib))
-            )
-            free_mib += _freed_mib(verdict)
+        if free_mib < owed:
+            end(tenant, min(excess(tenant), owed - free_mib))
+    # An unenforced tenant borrows what is free. An enforced one answers only for its own excess.
+    free_mib += sum(tenant.used_mib for tenant in tenants if tenant.mode == "unmanaged")
+    if free_mib >= tolerance_mib:
+        free_mib += sum(excess(t) for t in allowed if excess(t) <= tolerance_mib)
+        allowed = [tenant for tenant in allowed if excess(tenant) > tolerance_mib]
+    for tenant in sorted(allowed, key=lambda each: each.has_limiter):
+        if free_mib < owed:
+            end(tenant, excess(tenant))
     return verdicts
 
 
@@ -92,3 +131,15 @@ def unsold_mib(tenants: Sequence[Tenant], used_mib: int) -> int:
     """What is in use beyond the bookings, and so must not be sold."""
     beyond_own = sum(max(0, tenant.used_mib - tenant.limit_mib) for tenant in tenants)
     return max(beyond_own, used_mib - sum(tenant.limit_mib for tenant in tenants))
+
+
+def crowding_mib(
+    tenants: Sequence[Tenant], free_mib: int, unattributed_mib: int, declared_mib: int
+) -> int:
+    """How much of the room that is owed has been taken by use that no process explains.
+
+    `declared_mib` is the managed memory that tenants have inside their slices, by their own word.
+    """
+    declared_mib = min(declared_mib, unattributed_mib)
+    missing_mib = owed_mib(tenants) - declared_mib - free_mib
+    return max(0, min(missing_mib, unattributed_mib - declared_mib))

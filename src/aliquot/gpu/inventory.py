@@ -4,6 +4,7 @@ from msgspec import structs
 
 from aliquot.gpu.nvml import Card, Driver
 from aliquot.model.inventory import Gpu, Instance
+from aliquot.model.withholding import UNIFIED_MEMORY
 
 
 def gpus_of(driver: Driver) -> list[Gpu]:
@@ -20,6 +21,8 @@ def _parts_of(card: Card) -> list[Gpu]:
         numa_node=card.numa_node,
         nvlink_peers=card.nvlink_peers,
         switch_peers=card.switch_peers,
+        chip=card.chip,
+        withheld=UNIFIED_MEMORY if card.has_unified_memory else None,
     )
     if card.in_mig_mode and not card.instances:
         return [structs.replace(whole, withheld="it is in MIG mode, and has no instances")]

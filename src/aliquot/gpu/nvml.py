@@ -10,6 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import pynvml
 
+from aliquot.model.chips import Chip, chip_of, context_mib_of
 from aliquot.model.errors import UnavailableError
 from aliquot.model.quantity import MIB, MIB_PER_GIB
 
@@ -89,6 +90,12 @@ class Card(NamedTuple):
     nvlink_peers: tuple[int, ...] = ()
     switch_peers: tuple[int, ...] = ()
     is_vgpu: bool = False
+    chip: Chip | None = None
+    has_unified_memory: bool = False  # Its total is then the host's.
+
+    @property
+    def context_mib(self) -> int:
+        return context_mib_of(self.chip or chip_of(self.model))
 
     @property
     def usable_mib(self) -> int:
@@ -147,8 +154,11 @@ def _read_card(number: int) -> Card:
     mig_modes = if_supported(pynvml.nvmlDeviceGetMigMode, handle)
     in_mig_mode = bool(mig_modes and mig_modes[0])
     instances = tuple(_read_instances(handle)) if in_mig_mode else ()
+    has_unified_memory = False
     try:
         total_mib, reserved_mib = _total_and_reserved_mib(handle)
+    except pynvml.NVMLError_NotSupported:
+        total_mib, reserved_mib, has_unified_memory = host_mib(), 0, True
     except pynvml.NVMLError_NoPermission:
         if not in_mig_mode:
             raise
@@ -156,6 +166,7 @@ def _read_card(number: int) -> Card:
     nodes = if_supported(pynvml.nvmlDeviceGetMemoryAffinity, handle, 1, _SCOPE_NUMA_NODE)
     capability = if_supported(pynvml.nvmlDeviceGetCudaComputeCapability, handle)
     virtualization = if_supported(pynvml.nvmlDeviceGetVirtualizationMode, handle)
+    cores = None if in_mig_mode else if_supported(pynvml.nvmlDeviceGetNumGpuCores, handle)
     return Card(
         number=number,
         uuid=pynvml.nvmlDeviceGetUUID(handle),
@@ -168,7 +179,13 @@ def _read_card(number: int) -> Card:
         numa_node=nodes[0].bit_length() - 1 if nodes and nodes[0].bit_count() == 1 else None,
         compute_capability=capability and tuple(capability),
         is_vgpu=virtualization == pynvml.NVML_GPU_VIRTUALIZATION_MODE_VGPU,
+        chip=Chip.with_cores(cores, tuple(capability)) if cores and capability else None,
+        has_unified_memory=has_unified_memory,
     )
+
+
+def host_mib() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // MIB
 
 
 def with_links(card: Card, cards: list[Card]) -> Card:

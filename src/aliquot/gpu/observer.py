@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import pynvml
 
-from aliquot.gpu.nvml import if_supported, session
+from aliquot.gpu.nvml import host_mib, if_supported, session
 from aliquot.gpu.process_lists import ProcessLists
 from aliquot.model.errors import UnavailableError
 from aliquot.model.grant import GUARD_TOLERANCE_MIB
@@ -58,7 +58,9 @@ class Observer:
         now = time.monotonic()
         try:
             handle = self._handle(uuid)
-            used_mib, free_mib = _used_and_free_mib(handle)
+            if not (memory := _used_and_free_mib(handle)):
+                return _of_unified_memory(*self._lists.read(handle))
+            used_mib, free_mib = memory
             last, taken_at = self._last.get(uuid, (None, 0.0))
             is_recent = may_reuse and now - taken_at < RELIST_SECONDS
             if is_recent and last and used_mib - last.used_mib < GUARD_TOLERANCE_MIB:
@@ -228,7 +230,13 @@ def _address(handle: Any) -> int:
     return ctypes.cast(handle, ctypes.c_void_p).value or 0
 
 
-def _used_and_free_mib(handle: Any) -> tuple[int, int]:
+def _used_and_free_mib(handle: Any) -> tuple[int, int] | None:
     memory = if_supported(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
-    memory = memory or pynvml.nvmlDeviceGetMemoryInfo(handle)
-    return -(-memory.used // MIB), memory.free // MIB
+    memory = memory or if_supported(pynvml.nvmlDeviceGetMemoryInfo, handle)
+    return (-(-memory.used // MIB), memory.free // MIB) if memory else None
+
+
+def _of_unified_memory(figures: dict[int, int], clients: frozenset[int], problem: str) -> Reading:
+    """NVML has no figure for such a card, but has one for each process."""
+    used_mib = sum(figures.values())
+    return Reading(used_mib, max(0, host_mib() - used_mib), figures, clients, problem)

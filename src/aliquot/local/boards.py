@@ -2,9 +2,11 @@
 
 import fcntl
 import os
+import re
 import stat
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from aliquot.enforce.boards import BOARD, NOTICE, post_notice, write_time_file
 from aliquot.model.errors import UnavailableError
@@ -12,27 +14,64 @@ from aliquot.model.errors import UnavailableError
 BOARDS_VARIABLE = "ALIQUOT_BOARDS_DIR"
 _FOR_EVERYONE = 0o1777
 _NEWLY_POSTED_SECONDS = 60
+_TURN_TO_POST_SECONDS = 2.0
+_SHARE_IN_NAME = re.compile(r"[0-9a-f]+-([0-9]{1,3})")
 
 
-def join_board(folder: str, number: int, uuid: str, environment: dict[str, str]) -> "Posting":
+def join_board(folder: str, uuid: str, percent: int, environment: dict[str, str]) -> "Posting":
+    """Refuses a share that would take the card past 100."""
     parent = environment.get(BOARDS_VARIABLE) or (
         "/dev/shm" if os.access("/dev/shm", os.W_OK) else "/tmp"
     )
     board = os.path.join(parent, f"aliquot-turns-{uuid}")
-    notice = os.path.join(board, os.urandom(8).hex())
+    notice = os.path.join(board, f"{os.urandom(8).hex()}-{percent}")
     try:
         _make_board(board)
-        _clear_leftovers(board)
-        post_notice(notice, 0o644)
+        with _one_at_a_time(board):
+            _check_room(percent, sum(_shares_in_use(board)))
+            post_notice(notice, 0o644)
+            posting = Posting(notice)
+            posting.hold()
     except OSError as error:
         raise UnavailableError(
             f"{board}: {error.strerror}; slices on one card meet there, so remove it, or set "
             f"{BOARDS_VARIABLE} to a folder that all of them can write"
         ) from error
     write_time_file(folder)
-    os.symlink(board, os.path.join(folder, BOARD.format(number)))
-    os.symlink(notice, os.path.join(folder, NOTICE.format(number)))
-    return Posting(notice)
+    os.symlink(board, os.path.join(folder, BOARD.format(0)))
+    os.symlink(notice, os.path.join(folder, NOTICE.format(0)))
+    return posting
+
+
+def _check_room(percent: int, taken_percent: int) -> None:
+    if taken_percent + percent > 100:
+        left = 100 - taken_percent
+        raise UnavailableError(
+            f"--compute: other commands have {taken_percent}% of this GPU, so {percent}% more "
+            f"cannot be kept; {f'ask for {left} or less, ' * (left > 0)}wait for one to end, "
+            "or choose another card with --gpu"
+        )
+
+
+@contextmanager
+def _one_at_a_time(board: str) -> Iterator[None]:
+    """Anybody can lock the folder, so the wait is bounded."""
+    descriptor = os.open(board, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        deadline = time.monotonic() + _TURN_TO_POST_SECONDS
+        while not _try_lock(descriptor) and time.monotonic() < deadline:
+            time.sleep(0.005)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def _make_board(board: str) -> None:
@@ -43,15 +82,16 @@ def _make_board(board: str) -> None:
         raise NotADirectoryError(0, "not a folder")
 
 
-def _clear_leftovers(board: str) -> None:
-    """A keeper that was killed leaves its notice, without the lock that it held on it."""
+def _shares_in_use(board: str) -> Iterator[int]:
+    """Also clears the notice that a killed keeper has left, without the lock that it held."""
     for name in (name for name in os.listdir(board) if not name.startswith(".")):
         path = os.path.join(board, name)
         with suppress(OSError):
             descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
             try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                if time.time() - os.fstat(descriptor).st_mtime > _NEWLY_POSTED_SECONDS:
+                if not _try_lock(descriptor):
+                    yield int(share[1]) if (share := _SHARE_IN_NAME.fullmatch(name)) else 0
+                elif time.time() - os.fstat(descriptor).st_mtime > _NEWLY_POSTED_SECONDS:
                     os.unlink(path)
             finally:
                 os.close(descriptor)

@@ -1,6 +1,7 @@
 """A slice for one process tree on this machine."""
 
 import os
+import sys
 from contextlib import ExitStack
 from typing import NamedTuple
 
@@ -9,10 +10,12 @@ from aliquot.enforce.libraries import LIMITER
 from aliquot.enforce.slice_folder import CONTAINER_FOLDER
 from aliquot.gpu.nvml import Card, Driver, DriverFaultError, Question, read_driver
 from aliquot.local.boards import join_board
+from aliquot.local.ordinals import showing_by_number
 from aliquot.local.preload import prepare_slice
 from aliquot.local.scratch import Scratch
 from aliquot.local.tree import run_tree
 from aliquot.local.watching import TreeWatch
+from aliquot.model.chips import why_too_small
 from aliquot.model.errors import BadInputError, UnavailableError
 from aliquot.model.grant import MAY_BURST, GrantedGpu
 
@@ -36,6 +39,8 @@ def run_in_slice(command: list[str], wish: Wish, gpu: str | None, rules: Rules) 
             f"--memory: {memory_mib} MiB is more than GPU {card.number} ({card.model}) has; "
             f"ask for {card.usable_mib}Mi or less"
         )
+    if problem := why_too_small(memory_mib, card.context_mib, card.model):
+        print(f"aliquot: warning: --memory: {problem}", file=sys.stderr)
     granted = GrantedGpu(
         card.uuid, memory_mib, wish.compute_percent, flags=MAY_BURST * wish.may_burst
     )
@@ -43,7 +48,9 @@ def run_in_slice(command: list[str], wish: Wish, gpu: str | None, rules: Rules) 
         scratch = Scratch()
         cleanup.callback(scratch.remove)
         environment = prepare_slice(scratch.path, (granted,), dict(os.environ))
-        posting = wish.compute_percent and join_board(scratch.path, 0, card.uuid, environment)
+        environment |= showing_by_number(card, driver)
+        percent = wish.compute_percent
+        posting = percent and join_board(scratch.path, card.uuid, percent, environment)
         if posting:
             cleanup.callback(posting.take_down)
         watch = TreeWatch(scratch.path, card, memory_mib, rules, driver.cards)

@@ -90,9 +90,10 @@ class TreeWatch:
 
     def _tell(self, finding: Finding) -> None:
         text = what_happened(finding, "the command", f"GPU {self._numbers[finding.uuid]}")
-        if finding.pids:
+        if finding.pids or finding.kind == "spared":
+            total_mib = self._limit_mib if finding.tenant.sees_slice else self._card.usable_mib
             text += f" For more, pass --memory {enough_mib(finding.tenant.used_mib)}Mi. "
-            text += framework_caps(self._limit_mib, self._card.usable_mib)
+            text += framework_caps(self._limit_mib, total_mib, self._card.context_mib)
         _say(text)
 
 

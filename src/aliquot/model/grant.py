@@ -12,7 +12,7 @@ MAGIC = b"ALQGRANT"
 VERSION = 1
 MAX_GPUS = 16
 
-# No call reports what a context takes, so the limiter charges this until NVML has been asked.
+# What a context is taken to need on a card whose size is not known (`chips.py`).
 CONTEXT_MIB = 320
 # Kept free inside the slice for what the driver allocates with no call that could be refused.
 HEADROOM_MIB = 64
@@ -79,12 +79,3 @@ def uuid_bytes(text: str) -> bytes:
     if len(raw) != 16:
         raise FormatError(f"{text!r} is not a GPU's UUID")
     return raw
-
-
-def why_too_small(memory_mib: int) -> str | None:
-    if memory_mib >= SMALLEST_USEFUL_MIB:
-        return None
-    return (
-        f"{memory_mib} MiB has no room for a CUDA context, which needs {SMALLEST_USEFUL_MIB} MiB; "
-        "ask for more"
-    )

@@ -1,7 +1,10 @@
 """A node's GPUs."""
 
+import re
+
 from msgspec import field
 
+from aliquot.model.chips import Chip, chip_of, context_mib_of
 from aliquot.model.codec import Value
 from aliquot.model.keys import NVIDIA_GPU
 from aliquot.model.trust import Unscrubbed
@@ -42,6 +45,18 @@ class Gpu(Value, frozen=True, kw_only=True):
     switch_peers: tuple[int, ...] = ()
     mig: Instance | None = None
     offer: Offer = Offer()
+    chip: Chip | None = None  # of the whole card. Where the driver has not said, the model does.
+
+    @property
+    def context_mib(self) -> int:
+        chip = self.chip or chip_of(self.model)
+        slices = re.search(r"(\d)g\.", self.mig.profile) if self.mig else None
+        return context_mib_of(chip.part(int(slices[1])) if chip and slices else chip)
+
+    @property
+    def kind(self) -> tuple[object, ...]:
+        """Cards that are alike in this give a request the same slice."""
+        return self.model, self.usable_mib, self.mig and self.mig.card_mib, self.offer
 
     @property
     def card_mib(self) -> int:

@@ -4,10 +4,9 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from aliquot.model.chips import COMPUTE_SLICES
 from aliquot.model.errors import BadInputError
 from aliquot.model.quantity import MIB_PER_GIB, SMALLEST_SLICE_MIB
-
-COMPUTE_SLICES = 7
 
 _PROFILE = re.compile(r"(([1-7])g\.([1-9][0-9]{0,2})gb(?:\+[a-z.]{1,10})?)(?::([1-9][0-9]{2,6}))?")
 # What an A100 leaves of each nominal size. Other sizes are estimated at 95%.

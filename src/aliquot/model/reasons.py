@@ -4,6 +4,8 @@ LIMITER_MISSING = "LimiterMissing"
 NEAR_LIMIT = "GpuMemoryNearLimit"
 WOULD_END = "GpuMemoryExceededObserved"
 ENDED = "GpuMemoryExceeded"
+SPARED = "GpuMemoryOverLimit"
+CROWDED = "GpuMemoryUnattributed"
 UNBOOKED = "GpuUsedWithoutRequest"
 UNHEALTHY = "GpuUnhealthy"
 RECOVERED = "GpuRecovered"
@@ -22,8 +24,9 @@ ON_PODS = (
     (UNBOOKED,),
     (OVERBOOKED,),
     (MPS_FAULT,),
+    (CROWDED,),
     (UNHEALTHY, RECOVERED),
-    (ENDED, WOULD_END, NEAR_LIMIT),
+    (ENDED, WOULD_END, SPARED, NEAR_LIMIT),
 )
 
 # What the scheduler's event says about preemption, after the reason for which the pod waits.

@@ -6,6 +6,11 @@ RELEASING = "it is being released; `aliquot operator adopt` opens it again"
 IGNORES_CDI = "the container runtime ignores CDI; enable that, and restart the agent"
 
 NOT_IN_BASE_SPEC = "the base CDI spec has no device with its UUID"
+UNIFIED_MEMORY = (
+    "NVML gives no figure for its memory, as on a card that shares the host's, which aliquot "
+    "cannot book; "
+    "serve it with NVIDIA's plugin, or use `aliquot run`"
+)
 OFFERED_BY_PLUGIN = "another plugin offers it"
 OFFERED_BY_DRA = "NVIDIA's DRA driver offers it"
 HELD_BY_PLUGINS_POD = "a pod that got it from another plugin still runs"

@@ -10,7 +10,6 @@ from aliquot.admission.policy import Namespace
 from aliquot.model.assignment import Assignment
 from aliquot.model.cluster import Booking, Cluster
 from aliquot.model.errors import FieldError, RefusedError
-from aliquot.model.grant import why_too_small
 from aliquot.model.host import Host
 from aliquot.model.node import Node
 from aliquot.model.podspec import field_at
@@ -227,15 +226,4 @@ class _Planner:
         self._placer.book(claim, name, assignment)
         for resource in self._left[name]:
             self._left[name][resource] -= constraints.demand[resource]
-        # A fraction's size is known only now.
-        warnings = pod.warnings + tuple(
-            f"container {piece.container}: {problem}"
-            for piece in assignment.slices
-            if piece.needs_limiter and (problem := why_too_small(piece.memory_mib))
-        )
-        return pod._replace(
-            status="placed",
-            warnings=tuple(dict.fromkeys(warnings)),
-            node=self._nodes[name],
-            assignment=assignment,
-        )
+        return pod._replace(status="placed", node=self._nodes[name], assignment=assignment)

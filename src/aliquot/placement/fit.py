@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, combinations
 
 from aliquot.model.assignment import Assignment, Slice
+from aliquot.model.cards import conditions, slice_of
 from aliquot.model.config import Config
 from aliquot.model.grant import MAX_GPUS
 from aliquot.model.inventory import Gpu
 from aliquot.model.keys import SHARED_SUFFIX
 from aliquot.model.request import Ask, Choice, ContainerRequest, Request
-from aliquot.placement.cards import conditions, slice_of
 from aliquot.placement.ledger import NodeBooks
 from aliquot.placement.load import IDLE, Load, pod_load
 from aliquot.placement.policies import card_key

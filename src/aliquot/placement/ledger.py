@@ -131,6 +131,14 @@ class Ledger:
         self.nodes: dict[str, NodeBooks] = {}
         self.changed: set[str] = set()  # nodes, until the reader clears it
         self._node_of: dict[str, str] = {}
+        self._kinds: list[Gpu] | None = None
+
+    def kinds(self) -> list[Gpu]:
+        """One card of each kind."""
+        if self._kinds is None:
+            cards = (gpu for node in self.nodes.values() for gpu in node.gpus)
+            self._kinds = list({gpu.kind: gpu for gpu in cards}.values())
+        return self._kinds
 
     def node(self, name: str) -> NodeBooks:
         return self.nodes.get(name) or NodeBooks(name)
@@ -140,7 +148,10 @@ class Ledger:
 
     def set_inventory(self, node: str, inventory: Inventory | None) -> None:
         self.nodes[node] = self.node(node)
+        kinds = {gpu.kind for gpu in self.nodes[node].gpus}
         self.nodes[node].inventory = inventory
+        if kinds != {gpu.kind for gpu in self.nodes[node].gpus}:
+            self._kinds = None
         self.nodes[node].note_change()
         self.changed.add(node)
         self._drop_if_empty(node)

@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from aliquot.model.assignment import Slice
+from aliquot.model.cards import conditions, needed_mib, slice_of
 from aliquot.model.config import Config
 from aliquot.model.inventory import Gpu
 from aliquot.model.keys import MIG_PREFIX
 from aliquot.model.quantity import SMALLEST_SLICE_MIB
 from aliquot.model.request import Ask, ContainerRequest, Request
 from aliquot.model.trust import is_between
-from aliquot.placement.cards import conditions, needed_mib, slice_of
 from aliquot.placement.fit import mixes_modes, numa_groups, offered_gpus
 from aliquot.placement.ledger import NodeBooks
 

@@ -2,9 +2,9 @@
 
 from msgspec import structs
 
+from aliquot.model.cards import conditions, needed_mib
 from aliquot.model.inventory import Gpu
 from aliquot.model.request import Ask, Choice
-from aliquot.placement.cards import conditions, needed_mib
 from aliquot.placement.table import steps
 
 MOST_REMEMBERED = 4096

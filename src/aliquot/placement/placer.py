@@ -60,8 +60,8 @@ class Placer:
             placer.hosts.set_capacity(node.name, Host.of_node(node.capacity).plus(booked))
         return placer
 
-    def fleet(self) -> Iterator[Gpu]:
-        return (gpu for node in self.ledger.nodes.values() for gpu in node.gpus)
+    def fleet(self) -> Iterable[Gpu]:
+        return self.ledger.kinds()
 
     def book(self, claim: Claim, node: str, assignment: Assignment | None) -> None:
         if not self.has_booked(claim, node, assignment):

@@ -6,10 +6,10 @@ from itertools import islice
 from typing import NamedTuple
 
 from aliquot.model.assignment import Assignment
+from aliquot.model.cards import slice_of
 from aliquot.model.inventory import Gpu
 from aliquot.model.quota import Claim
 from aliquot.model.request import Request
-from aliquot.placement.cards import slice_of
 from aliquot.placement.ledger import NodeBooks
 from aliquot.placement.load import Load, load_of, pod_load
 from aliquot.placement.placer import Placer

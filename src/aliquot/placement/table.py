@@ -114,7 +114,7 @@ class NodeTable:
         return self._ties
 
     def kind(self, gpu: Gpu) -> int:
-        key = gpu.model, gpu.usable_mib, gpu.mig and gpu.mig.card_mib, gpu.offer
+        key = gpu.kind
         number = self._kind_numbers.setdefault(key, len(self.kinds))
         if number == len(self.kinds):
             self.kinds.append(gpu)

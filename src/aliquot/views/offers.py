@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from typing import Any
 
+from aliquot.model.cards import slice_of
 from aliquot.model.config import Config
 from aliquot.model.inventory import Gpu
 from aliquot.model.keys import MEMORY
 from aliquot.model.request import Ask, ContainerRequest
-from aliquot.placement.cards import slice_of
 from aliquot.placement.fit import mixes_modes
 from aliquot.placement.ledger import NodeBooks
 from aliquot.views.text import markdown_table, table

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from aliquot.model.grant import CONTEXT_MIB
+
 Mode = Literal["whole", "time-sliced", "MPS", "MIG", "vGPU"]
 Confidential = Literal["unknown", "off", "on", "devtools"]
 
@@ -20,6 +22,7 @@ class Target:
     mode: Mode
     confidential: Confidential
     is_busy: bool  # something held memory before the audit began
+    context_mib: int = CONTEXT_MIB
 
 
 @dataclass(frozen=True)

@@ -88,6 +88,7 @@ def _describe(card: Card, part: Card | MigInstance, driver: Driver, own: OwnSlic
         driver=driver.version,
         compute_capability=card.compute_capability,
         usable_mib=part.total_mib - part.reserved_mib,
+        context_mib=card.context_mib,
         mode=next(mode for mode, applies in modes.items() if applies),
         confidential=confidential,
         is_busy=reading.is_in_use,

@@ -9,7 +9,7 @@ from aliquot.checks.audit.tasks import EXITED, KILLED, new_marker, run_task
 from aliquot.gpu.nvml import Question
 from aliquot.gpu.observer import Observer, Reading
 from aliquot.model.errors import UnavailableError
-from aliquot.model.grant import SMALLEST_USEFUL_MIB
+from aliquot.model.grant import HEADROOM_MIB
 from aliquot.model.quantity import MIB
 
 _PAST_THE_LIMIT_MIB = 16
@@ -32,7 +32,7 @@ class Trials:
         for limit in limits.claimed:
             # With nothing to refuse us, the guard would end this container's processes.
             if limit.source == "aliquot" and limit.mib and not self._has_limiter:
-                most_mib = min(most_mib, limit.mib - SMALLEST_USEFUL_MIB)
+                most_mib = min(most_mib, limit.mib - target.context_mib - HEADROOM_MIB)
         self._most_bytes = most_mib * MIB
 
     def residue(self) -> Residue:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from aliquot.checks.bench.copies import Copy, CopyEndedError
 from aliquot.checks.bench.settings import Report, share_of
 from aliquot.gpu.nvml import Card
-from aliquot.model.grant import SMALLEST_USEFUL_MIB
+from aliquot.model.grant import HEADROOM_MIB
 
 GREEDY, NEIGHBOUR, NOBODY = "greedy", "neighbour", "nobody"
 
@@ -14,7 +14,7 @@ def push_memory(copies: Sequence[Copy], card: Card) -> Report:
     """The neighbours ask for more only afterwards, and stay well inside their equal parts."""
     greedy, *neighbours = copies
     share_mib = share_of(card.usable_mib, len(copies)).memory_mib
-    modest_mib = max(4, (share_mib - SMALLEST_USEFUL_MIB) // 8 * 4)
+    modest_mib = max(4, (share_mib - card.context_mib - HEADROOM_MIB) // 8 * 4)
     for neighbour in neighbours:
         neighbour.ask("grow", modest_mib // 2)
     whole_mib = card.total_mib // 2 * 2
