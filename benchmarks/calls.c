@@ -13,7 +13,6 @@
 #include "sizes.h"
 
 CUresult cuInit(unsigned flags);
-CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name);
 nvmlReturn_t nvmlInit_v2(void);
 nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device);
 

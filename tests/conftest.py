@@ -10,6 +10,7 @@ pytest.register_assert_rewrite("tests.support", "tests.cluster.sandbox")
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail what would be skipped, as in CI")
+    parser.addoption("--programs", type=int, default=60, help="how many well-behaved ones to run")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -70,8 +70,19 @@ typedef struct {
 } CUallocationNode;
 
 typedef struct {
+    CUfunction function;
+    unsigned grid[3], block[3], shared_bytes;
+    void **arguments, **extra;
+    CUfunction kernel; /* a library's, if `function` is NULL */
+    CUcontext context;
+} CUkernelNode;
+
+typedef struct {
     int type, reserved[3];
-    CUallocationNode allocation; /* one member of a union */
+    union {
+        CUallocationNode allocation;
+        CUkernelNode kernel;
+    };
 } CUgraphNodeParams;
 enum { CU_NODE_KERNEL = 0, CU_NODE_GRAPH = 4, CU_NODE_ALLOCATE = 10, CU_NODE_FREE = 11 };
 
@@ -115,6 +126,8 @@ enum { CU_LIMIT_STACK = 0, CU_LIMIT_PRINTF_FIFO = 1, CU_LIMIT_HEAP = 2 };
 enum { CU_DEVICE_MULTIPROCESSORS = 16, CU_DEVICE_THREADS_PER_MULTIPROCESSOR = 39 };
 enum { CU_POINTER_DEVICE_ORDINAL = 9 };
 enum { CU_CAPTURE_RELAXED = 2 };
+enum { CU_FUNCTION_STACK = 3 };
+enum { CU_EAGER_LOADING = 1, CU_LAZY_LOADING = 2 };
 
 enum {
     CUDA_SUCCESS = 0,
@@ -209,6 +222,7 @@ WITH_PTSZ(cuStreamQuery, CUstream stream);
 WITH_PTSZ(cuStreamSynchronize, CUstream stream);
 WITH_PTSZ(cuStreamIsCapturing, CUstream stream, int *status);
 WITH_PTSZ(cuStreamGetCtx, CUstream stream, CUcontext *context);
+WITH_PTSZ(cuStreamGetCtx_v2, CUstream stream, CUcontext *context, CUgreenCtx *green);
 CUresult cuThreadExchangeStreamCaptureMode(int *mode);
 
 WITH_PTSZ(cuMemAllocAsync, CUdeviceptr *address, size_t bytes, CUstream stream);
@@ -269,6 +283,12 @@ CUresult cuGraphAddNode_v2(CUgraphNode *node, CUgraph graph, const CUgraphNode *
                            const void *edges, size_t after_count, CUgraphNodeParams *parameters);
 CUresult cuGraphAddNode_v3(CUgraphNode *node, CUgraph graph, const CUgraphNode *after,
                            const void *edges, size_t after_count, CUgraphNodeParams *parameters);
+CUresult cuGraphAddKernelNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after,
+                              size_t after_count, const CUkernelNode *parameters);
+CUresult cuGraphAddKernelNode_v2(CUgraphNode *node, CUgraph graph, const CUgraphNode *after,
+                                 size_t after_count, const CUkernelNode *parameters);
+CUresult cuGraphKernelNodeGetParams(CUgraphNode node, CUkernelNode *parameters);
+CUresult cuGraphKernelNodeGetParams_v2(CUgraphNode node, CUkernelNode *parameters);
 CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode *nodes, size_t *count);
 CUresult cuGraphNodeGetType(CUgraphNode node, int *type);
 CUresult cuGraphMemAllocNodeGetParams(CUgraphNode node, CUallocationNode *parameters);
@@ -298,6 +318,29 @@ CUresult cuModuleUnload(CUmodule module);
 CUresult cuLibraryLoadData(CUmodule *library, const void *image, LIBRARY_OPTIONS);
 CUresult cuLibraryLoadFromFile(CUmodule *library, const char *path, LIBRARY_OPTIONS);
 CUresult cuLibraryUnload(CUmodule library);
+CUresult cuModuleGetLoadingMode(int *mode);
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name);
+CUresult cuModuleGetGlobal(unsigned *address, unsigned *bytes, CUmodule module, const char *name);
+CUresult cuModuleGetGlobal_v2(CUdeviceptr *address, size_t *bytes, CUmodule module,
+                              const char *name);
+CUresult cuLibraryGetModule(CUmodule *module, CUmodule library);
+CUresult cuLibraryGetGlobal(CUdeviceptr *address, size_t *bytes, CUmodule library,
+                            const char *name);
+CUresult cuLibraryGetKernel(CUfunction *kernel, CUmodule library, const char *name);
+CUresult cuLibraryGetKernelCount(unsigned *count, CUmodule library);
+CUresult cuLibraryEnumerateKernels(CUfunction *kernels, unsigned count, CUmodule library);
+CUresult cuKernelGetFunction(CUfunction *function, CUfunction kernel);
+CUresult cuKernelGetAttribute(int *value, int attribute, CUfunction kernel, CUdevice device);
+CUresult cuKernelSetAttribute(int attribute, int value, CUfunction kernel, CUdevice device);
+CUresult cuKernelSetCacheConfig(CUfunction kernel, int config, CUdevice device);
+CUresult cuFuncLoad(CUfunction function);
+CUresult cuFuncGetAttribute(int *value, int attribute, CUfunction function);
+CUresult cuFuncSetAttribute(CUfunction function, int attribute, int value);
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction function, int threads,
+                                                     size_t shared_bytes);
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int *blocks, CUfunction function,
+                                                              int threads, size_t shared_bytes,
+                                                              unsigned flags);
 
 /* How a CUlaunchConfig begins. */
 struct launch_shape {

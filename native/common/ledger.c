@@ -6,13 +6,16 @@
 
 /* A stopped process can keep the lock or a reservation for ever, so every wait is bounded. */
 #define PATIENCE_NS SECOND_NS
+/* Making a context can take seconds, and several may be waiting to. */
+#define DOUBT_PATIENCE_NS (5 * SECOND_NS)
+#define CONTEXT_PATIENCE_NS (30 * SECOND_NS)
 #define RIVAL_PAUSE_NS 50000
 #define MEASUREMENT_PAUSE_NS 2000000
 #define MEASURER_GONE_NS (2 * SECOND_NS)
 #define EVERY_SLOT (-1)
 
 struct totals {
-    uint64_t held, asked, contexts;
+    uint64_t held, asked, contexts, doubt;
 };
 
 static bool pause_before(int64_t deadline, long pause_ns) {
@@ -36,17 +39,31 @@ static bool counts(const struct ledger *ledger, int fd, unsigned index, unsigned
             slot_is_alive(fd, index));
 }
 
-static uint64_t corrected(const struct ledger *ledger, unsigned index, unsigned gpu,
-                          uint32_t held_mib) {
+static int32_t correction_at(const struct ledger *ledger, unsigned index, unsigned gpu) {
     uint64_t correction = ledger->measured ? ledger->measured->corrections[gpu][index] : 0;
-    if ((correction >> 32 ^ account_at(ledger, index, gpu)->stamp) & STAMP_EPOCH)
-        return held_mib;
-    int64_t mib = (int64_t)held_mib + (int32_t)correction;
-    return mib > 0 ? (uint64_t)mib : 0;
+    bool holds = !((correction >> 32 ^ account_at(ledger, index, gpu)->stamp) & STAMP_EPOCH);
+    return holds ? (int32_t)correction : 0;
+}
+
+static bool is_measured_at(const struct ledger *ledger, unsigned index, unsigned gpu) {
+    return !ledger->measured ||
+           ledger->measured->corrections[gpu][index] >> 32 == account_at(ledger, index, gpu)->stamp;
+}
+
+static unsigned own_index(const struct ledger *ledger) {
+    return (unsigned)(ledger->own - ledger->slots.file->slots);
+}
+
+bool ledger_is_measured(const struct ledger *ledger, unsigned gpu) {
+    return is_measured_at(ledger, own_index(ledger), gpu);
+}
+
+int32_t ledger_correction_mib(const struct ledger *ledger, unsigned gpu) {
+    return correction_at(ledger, own_index(ledger), gpu);
 }
 
 static struct totals sum(const struct ledger *ledger, int fd, unsigned gpu) {
-    struct totals totals = {0, 0, 0};
+    struct totals totals = {0, 0, 0, 0};
     uint64_t exported = 0, imported = 0;
     unsigned end = slots_to_read(&ledger->slots);
     for (unsigned index = 0; index < end; index++) {
@@ -54,7 +71,11 @@ static struct totals sum(const struct ledger *ledger, int fd, unsigned gpu) {
             continue;
         const struct usage_account *account = account_at(ledger, index, gpu);
         uint64_t charge = account->charge;
-        totals.held += corrected(ledger, index, gpu, (uint32_t)charge);
+        /* Before the correction, which may be about to replace the doubt. */
+        uint32_t doubt_mib = account->doubt_mib;
+        totals.doubt += doubt_mib && !is_measured_at(ledger, index, gpu) ? doubt_mib : 0;
+        int64_t held_mib = (int64_t)(uint32_t)charge + correction_at(ledger, index, gpu);
+        totals.held += (uint64_t)later(0, held_mib);
         totals.asked += charge >> 32;
         totals.contexts += account->tallies[TALLY_CONTEXT] != 0;
         exported += account->tallies[TALLY_EXPORTED];
@@ -80,7 +101,8 @@ bool ledger_try_reserve(struct ledger *ledger, struct budget budget, uint32_t mi
     struct usage_account *own = &ledger->own->accounts[budget.gpu];
     own->charge += (uint64_t)mib << 32;
     struct totals totals = sum(ledger, EVERY_SLOT, budget.gpu);
-    if (totals.held + totals.asked + headroom_mib(budget, totals) <= budget.limit_mib)
+    uint64_t taken_mib = totals.held + totals.asked + (budget.heeds_doubt ? totals.doubt : 0);
+    if (taken_mib + headroom_mib(budget, totals) <= budget.limit_mib)
         return true;
     account_settle(own, mib, 0);
     return false;
@@ -94,21 +116,35 @@ static bool could_fit(struct ledger *ledger, int fd, struct budget budget, uint3
     return totals.held + mib + headroom_mib(budget, totals) <= budget.limit_mib;
 }
 
+int ledger_join_queue(const struct ledger *ledger, enum header_lock queue) {
+    bool is_short = queue == OF_THE_REFUSED;
+    int fd = slots_reopen(&ledger->slots);
+    int64_t deadline = now_ns() + (is_short ? PATIENCE_NS : CONTEXT_PATIENCE_NS);
+    while (fd >= 0 && !slots_lock_header(fd, queue, F_WRLCK) &&
+           pause_before(deadline, is_short ? RIVAL_PAUSE_NS : MEASUREMENT_PAUSE_NS)) {
+    }
+    return fd;
+}
+
+void ledger_leave_queue(int fd, enum header_lock queue) {
+    if (fd >= 0) {
+        slots_lock_header(fd, queue, F_UNLCK);
+        close(fd);
+    }
+}
+
 /* Refused callers queue on one lock, so that two of them cannot keep refusing each other. */
 bool ledger_reserve(struct ledger *ledger, struct budget budget, uint32_t mib) {
     bool reserved = ledger_try_reserve(ledger, budget, mib);
-    int fd = reserved || mib > budget.limit_mib ? -1 : slots_reopen(&ledger->slots);
-    if (fd < 0)
+    if (reserved || mib > budget.limit_mib)
         return reserved;
     int64_t deadline = now_ns() + PATIENCE_NS;
-    while (!slots_lock_header(fd, F_WRLCK) && pause_before(deadline, RIVAL_PAUSE_NS)) {
-    }
-    while (could_fit(ledger, fd, budget, mib) &&
+    int fd = ledger_join_queue(ledger, OF_THE_REFUSED);
+    while (fd >= 0 && could_fit(ledger, fd, budget, mib) &&
            !(reserved = ledger_try_reserve(ledger, budget, mib)) &&
            pause_before(deadline, RIVAL_PAUSE_NS)) {
     }
-    slots_lock_header(fd, F_UNLCK);
-    close(fd);
+    ledger_leave_queue(fd, OF_THE_REFUSED);
     return reserved;
 }
 
@@ -120,13 +156,14 @@ uint64_t ledger_used_mib(const struct ledger *ledger, struct budget budget) {
     return totals.held + (totals.contexts ? headroom_mib(budget, totals) : 0);
 }
 
-static bool any_unmeasured(const struct ledger *ledger, unsigned gpu) {
+static bool any_unmeasured(const struct ledger *ledger, unsigned gpu, bool only_in_doubt) {
     bool found = false;
     int fd = -1;
     for (unsigned index = 0, end = slots_to_read(&ledger->slots); index < end && !found; index++) {
         const struct usage_account *account = account_at(ledger, index, gpu);
-        if (!account->tallies[TALLY_CONTEXT] ||
-            ledger->measured->corrections[gpu][index] >> 32 == account->stamp)
+        bool matters = only_in_doubt ? account->doubt_mib && account->charge
+                                     : account->tallies[TALLY_CONTEXT] != 0;
+        if (!matters || is_measured_at(ledger, index, gpu))
             continue;
         fd = fd < 0 ? slots_reopen(&ledger->slots) : fd;
         found = slot_is_alive(fd, index);
@@ -136,14 +173,24 @@ static bool any_unmeasured(const struct ledger *ledger, unsigned gpu) {
     return found;
 }
 
+static bool somebody_measures(const struct ledger *ledger) {
+    int64_t last_round = ledger->measured ? ledger->measured->round_began_ns : 0, now = now_ns();
+    return last_round && last_round >= now - MEASURER_GONE_NS && last_round <= now;
+}
+
 bool ledger_await_measurement(const struct ledger *ledger, unsigned gpu) {
-    if (!ledger->measured || !any_unmeasured(ledger, gpu))
+    if (!somebody_measures(ledger) || !any_unmeasured(ledger, gpu, false))
         return false;
-    int64_t began = now_ns(), last_round = ledger->measured->round_began_ns;
-    if (!last_round || last_round < began - MEASURER_GONE_NS || last_round > began)
-        return false;
-    while (ledger->measured->round_began_ns < began && any_unmeasured(ledger, gpu) &&
+    int64_t began = now_ns();
+    while (ledger->measured->round_began_ns < began && any_unmeasured(ledger, gpu, false) &&
            pause_before(began + PATIENCE_NS, MEASUREMENT_PAUSE_NS)) {
     }
     return true;
+}
+
+void ledger_await_certainty(const struct ledger *ledger, unsigned gpu) {
+    int64_t deadline = now_ns() + DOUBT_PATIENCE_NS;
+    while (somebody_measures(ledger) && any_unmeasured(ledger, gpu, true) &&
+           pause_before(deadline, MEASUREMENT_PAUSE_NS)) {
+    }
 }

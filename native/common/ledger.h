@@ -17,6 +17,7 @@ struct budget {
     uint32_t limit_mib;
     /* Kept free for what cannot be refused; past four processes, a quarter of it for each. */
     uint32_t headroom_mib;
+    bool heeds_doubt; /* counts what the driver may have taken, too */
 };
 
 /* Takes no lock and makes no system call, and so may refuse although there is room. */
@@ -37,3 +38,14 @@ uint64_t ledger_used_mib(const struct ledger *ledger, struct budget budget);
 /* If a process has asked to be measured, and somebody is measuring, waits for that, briefly.
  * Returns whether there was anything to wait for. */
 bool ledger_await_measurement(const struct ledger *ledger, unsigned gpu);
+
+/* Waits, for longer, until no living process's account is in doubt. */
+void ledger_await_certainty(const struct ledger *ledger, unsigned gpu);
+
+/* Of this process's own account. */
+bool ledger_is_measured(const struct ledger *ledger, unsigned gpu);
+int32_t ledger_correction_mib(const struct ledger *ledger, unsigned gpu);
+
+/* Waits, for a bounded time, to be first in the queue. Returns what `ledger_leave_queue` needs. */
+int ledger_join_queue(const struct ledger *ledger, enum header_lock queue);
+void ledger_leave_queue(int fd, enum header_lock queue);

@@ -9,6 +9,9 @@
 #define BLOCK_BYTES (BLOCK_MIB * MIB)
 #define PITCH_ALIGNMENT 512u
 
+/* Multiplying by it spreads a key over the high bits. */
+#define GOLDEN_RATIO UINT64_C(0x9e3779b97f4a7c15)
+
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
 /* Arithmetic on callers' sizes saturates, so that an absurd size stays absurd. */

@@ -66,8 +66,8 @@ static size_t slot_offset(unsigned index) {
     return offsetof(struct usage_file, slots) + index * sizeof(struct usage_slot);
 }
 
-bool slots_lock_header(int fd, short type) {
-    struct flock lock = lock_at(0, type);
+bool slots_lock_header(int fd, enum header_lock queue, short type) {
+    struct flock lock = lock_at(queue, type);
     return fcntl(fd, F_OFD_SETLK, &lock) == 0;
 }
 
@@ -88,7 +88,7 @@ static void clear_slot(struct usage_slot *slot) {
         at->stamp += STAMP_REVISION + 1;
         for (unsigned tally = 0; tally < TALLY_COUNT; tally++)
             at->tallies[tally] = 0;
-        at->charge = at->frees = 0;
+        at->charge = at->frees = at->doubt_mib = 0;
     }
 }
 

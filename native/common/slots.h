@@ -34,7 +34,8 @@ bool slot_lock(int fd, unsigned index, short type);
 bool slot_is_alive(int fd, unsigned index);
 void slot_clear_if_dead(const struct slots *slots, int fd, unsigned index);
 
-/* A lock that belongs to no slot. */
-bool slots_lock_header(int fd, short type);
+/* Locks that belong to no slot. */
+enum header_lock { OF_THE_REFUSED, OF_NEW_CONTEXTS };
+bool slots_lock_header(int fd, enum header_lock queue, short type);
 
 uint64_t own_pid_namespace(void);

@@ -14,7 +14,7 @@
 /* What is known about parts of an account, in MiB. */
 enum tally {
     TALLY_EXACT = -1,   /* none: we know the size, and NVML counts the same */
-    TALLY_CONTEXT,      /* the estimates for contexts */
+    TALLY_CONTEXT,      /* the estimates for contexts, and for their code and stacks */
     TALLY_UNATTRIBUTED, /* managed memory, which NVML leaves out of a process's figure */
     TALLY_INEXACT,      /* what the driver may hold less of than we charge */
     TALLY_EXPORTED,     /* what other processes may have mapped too */
@@ -30,13 +30,15 @@ struct usage_account {
     /* MiB held in the low half and MiB being asked for in the high half, so that one atomic
      * addition turns a reservation into a holding. */
     _Atomic uint64_t charge;
-    /* Frees under way in the low half, and ever begun in the high half. A measurement counts only
-     * if there was none during it. */
+    /* Frees under way in the low half, and ever begun in the high half. A measurement from the
+     * middle of one can only raise a charge. */
     _Atomic uint64_t frees;
     _Atomic uint32_t stamp;
     _Atomic uint32_t tallies[TALLY_COUNT];
     _Atomic uint32_t refusals; /* of every process that has had this slot */
-    uint8_t spare[20];
+    /* What the driver may have taken beyond the charge. It counts until the stamp is answered. */
+    _Atomic uint32_t doubt_mib;
+    uint8_t spare[16];
 };
 
 /* A slot counts while somebody holds an OFD lock on its first byte. */

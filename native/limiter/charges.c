@@ -9,9 +9,10 @@
 
 static atomic_bool in_doubt[MAX_GPUS];
 
-static struct budget budget_of(unsigned gpu) {
+static struct budget budget_of(unsigned gpu, enum borrowing borrowing) {
     const struct grant_gpu *limits = slice_limits(gpu);
-    return (struct budget){gpu, limits->memory_mib, limits->headroom_mib};
+    uint32_t headroom_mib = limits->headroom_mib - limits->headroom_mib / 4 * borrowing;
+    return (struct budget){gpu, limits->memory_mib, headroom_mib, true};
 }
 
 static struct usage_account *own_account(unsigned gpu) {
@@ -19,32 +20,61 @@ static struct usage_account *own_account(unsigned gpu) {
 }
 
 bool try_reserve(unsigned gpu, uint32_t mib) {
-    return !in_doubt[gpu] && ledger_try_reserve(slice_ledger(), budget_of(gpu), mib);
+    return !in_doubt[gpu] &&
+           ledger_try_reserve(slice_ledger(), budget_of(gpu, NONE_OF_THE_HEADROOM), mib);
+}
+
+/* A doubt that nobody settles in time refuses nothing. */
+static bool reserve_past_doubts(struct budget budget, uint32_t mib) {
+    if (ledger_try_reserve(slice_ledger(), budget, mib))
+        return true;
+    if (mib <= budget.limit_mib)
+        ledger_await_certainty(slice_ledger(), budget.gpu);
+    budget.heeds_doubt = false;
+    return ledger_reserve(slice_ledger(), budget, mib);
 }
 
 static bool reserve_when_sure(struct budget budget, uint32_t mib) {
     if (in_doubt[budget.gpu] && atomic_exchange(&in_doubt[budget.gpu], false))
         ledger_await_measurement(slice_ledger(), budget.gpu);
-    return ledger_reserve(slice_ledger(), budget, mib);
+    return reserve_past_doubts(budget, mib);
 }
 
 /* A driver that runs short also takes back what the process's pools keep idle. */
-static bool reserve_by_any_means(unsigned gpu, uint32_t mib) {
-    struct budget budget = budget_of(gpu);
+static bool reserve_by_any_means(struct budget budget, uint32_t mib) {
     if (reserve_when_sure(budget, mib))
         return true;
     if (mib > budget.limit_mib)
         return false;
     handles_notice_closed_exports();
-    pools_trim(gpu);
+    pools_trim(budget.gpu);
     return reserve_when_sure(budget, mib) ||
-           (ledger_await_measurement(slice_ledger(), gpu) && reserve_when_sure(budget, mib));
+           (ledger_await_measurement(slice_ledger(), budget.gpu) && reserve_when_sure(budget, mib));
+}
+
+bool reserve_borrowing(unsigned gpu, uint32_t mib, enum borrowing borrowing) {
+    bool reserved = reserve_by_any_means(budget_of(gpu, borrowing), mib);
+    if (!reserved)
+        count_refusal(gpu);
+    return reserved;
 }
 
 bool reserve(unsigned gpu, uint32_t mib) {
-    bool reserved = reserve_by_any_means(gpu, mib);
-    if (!reserved)
-        count_refusal(gpu);
+    return reserve_borrowing(gpu, mib, NONE_OF_THE_HEADROOM);
+}
+
+bool reserve_context(unsigned gpu, uint32_t mib) {
+    if (try_reserve(gpu, clamp32(times(mib, 2)))) {
+        add_doubt(gpu, mib);
+        settle(gpu, TALLY_EXACT, mib, 0);
+        return true;
+    }
+    int queue = ledger_join_queue(slice_ledger(), OF_NEW_CONTEXTS);
+    ledger_await_certainty(slice_ledger(), gpu);
+    bool reserved = reserve(gpu, mib);
+    if (reserved)
+        add_doubt(gpu, mib);
+    ledger_leave_queue(queue, OF_NEW_CONTEXTS);
     return reserved;
 }
 
@@ -53,9 +83,7 @@ void count_refusal(unsigned gpu) {
 }
 
 bool is_within_limit(unsigned gpu, enum borrowing borrowing) {
-    struct budget budget = budget_of(gpu);
-    budget.headroom_mib -= budget.headroom_mib / 2 * borrowing;
-    return ledger_reserve(slice_ledger(), budget, 0);
+    return reserve_past_doubts(budget_of(gpu, borrowing), 0);
 }
 
 void change_tally(unsigned gpu, enum tally tally, int64_t mib) {
@@ -83,7 +111,7 @@ void end_free(unsigned gpu) {
     own_account(gpu)->frees -= 1;
 }
 
-void ask_to_be_measured(unsigned gpu) {
+static void revise_stamp(unsigned gpu) {
     _Atomic uint32_t *stamp = &own_account(gpu)->stamp;
     uint32_t seen = *stamp;
     while (!atomic_compare_exchange_weak(stamp, &seen,
@@ -91,8 +119,30 @@ void ask_to_be_measured(unsigned gpu) {
     }
 }
 
+/* Earlier doubts still stand unless they have been answered. */
+void add_doubt(unsigned gpu, uint32_t mib) {
+    _Atomic uint32_t *doubt = &own_account(gpu)->doubt_mib;
+    uint32_t seen = *doubt, wanted;
+    do
+        wanted = clamp32((uint64_t)mib + (ledger_is_measured(slice_ledger(), gpu) ? 0 : seen));
+    while (!atomic_compare_exchange_weak(doubt, &seen, wanted));
+    revise_stamp(gpu);
+}
+
+void ask_to_be_measured(unsigned gpu) {
+    add_doubt(gpu, 0);
+}
+
 void void_measurement(unsigned gpu) {
+    int32_t correction_mib = ledger_correction_mib(slice_ledger(), gpu);
+    add_doubt(gpu, correction_mib > 0 ? (uint32_t)correction_mib : 0);
     own_account(gpu)->stamp += STAMP_REVISION + 1;
+}
+
+void release_estimate(unsigned gpu, uint32_t mib) {
+    if (mib)
+        add_doubt(gpu, mib);
+    release(gpu, TALLY_CONTEXT, mib);
 }
 
 void doubt_release(unsigned gpu) {
@@ -106,5 +156,5 @@ uint64_t charged_bytes(unsigned gpu, bool current) {
         pools_recount_all();
         ledger_await_measurement(slice_ledger(), gpu);
     }
-    return ledger_used_mib(slice_ledger(), budget_of(gpu)) * MIB;
+    return ledger_used_mib(slice_ledger(), budget_of(gpu, NONE_OF_THE_HEADROOM)) * MIB;
 }

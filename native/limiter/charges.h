@@ -12,6 +12,19 @@ bool try_reserve(unsigned gpu, uint32_t mib);
 /* Before it refuses, it frees what is idle or dead, and lets a due measurement come in. */
 bool reserve(unsigned gpu, uint32_t mib);
 
+/* In quarters. */
+enum borrowing {
+    NONE_OF_THE_HEADROOM = 0,
+    HALF_OF_THE_HEADROOM = 2,
+    MOST_OF_THE_HEADROOM = 3,
+    ALL_OF_THE_HEADROOM = 4
+};
+bool reserve_borrowing(unsigned gpu, uint32_t mib, enum borrowing borrowing);
+
+/* Reserves a context's estimate, and doubts it by as much again. Unless the slice has room for all
+ * such doubts, it first waits until every earlier context has been measured. */
+bool reserve_context(unsigned gpu, uint32_t mib);
+
 /* For the metrics. `reserve` counts its own. */
 void count_refusal(unsigned gpu);
 
@@ -21,7 +34,6 @@ void release(unsigned gpu, enum tally tally, uint32_t mib);
 void change_tally(unsigned gpu, enum tally tally, int64_t mib);
 
 /* For after the driver has taken more than was reserved. */
-enum borrowing { NONE_OF_THE_HEADROOM = 0, HALF_OF_THE_HEADROOM = 1, ALL_OF_THE_HEADROOM = 2 };
 bool is_within_limit(unsigned gpu, enum borrowing borrowing);
 
 /* Around the driver's free and our release, between which NVML and the account disagree. */
@@ -31,6 +43,10 @@ void end_free(unsigned gpu);
 /* The driver has taken or given back memory of a size that only NVML can tell. */
 void ask_to_be_measured(unsigned gpu);
 void void_measurement(unsigned gpu);
+/* It may hold this much more. Whoever could need that room waits until it has been measured. */
+void add_doubt(unsigned gpu, uint32_t mib);
+/* A measurement may have taken the estimate off already, so its room is in doubt until the next. */
+void release_estimate(unsigned gpu, uint32_t mib);
 /* Something was released that may live on, so this process takes no more until it is measured. */
 void doubt_release(unsigned gpu);
 

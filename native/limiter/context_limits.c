@@ -1,13 +1,18 @@
 /* Raising a context's stack, heap or printf buffer allocates. Their defaults are part of the
  * context's own cost. */
+#include "context_limits.h"
+
+#include <pthread.h>
 #include <stdlib.h>
 
+#include "capture.h"
 #include "charges.h"
+#include "chip.h"
 #include "contexts.h"
 #include "driver.h"
 #include "holdings.h"
+#include "kernels.h"
 #include "slice.h"
-#include "unseen.h"
 
 #define SIZED_LIMITS (CU_LIMIT_HEAP + 1)
 
@@ -17,9 +22,14 @@ struct limits {
     uint32_t charged_mib[SIZED_LIMITS];
 };
 
+/* A stack is made at once, and the two buffers only when a kernel first uses them. */
+static enum tally tally_of(int limit) {
+    return limit == CU_LIMIT_STACK ? TALLY_CONTEXT : TALLY_INEXACT;
+}
+
 static void release_limits(struct holding *holding) {
-    for (unsigned limit = 0; limit < SIZED_LIMITS; limit++)
-        release(holding->gpu, TALLY_INEXACT, ((struct limits *)holding)->charged_mib[limit]);
+    for (int limit = 0; limit < SIZED_LIMITS; limit++)
+        release(holding->gpu, tally_of(limit), ((struct limits *)holding)->charged_mib[limit]);
 }
 
 /* With the lock held. It lives as long as its context. */
@@ -41,12 +51,8 @@ static struct limits *limits_of(CUcontext context, unsigned gpu) {
 /* Every thread that the device can hold at once has a stack. */
 static uint64_t copies_of(int limit) {
     CUdevice device;
-    int multiprocessors = 1, threads = 1;
-    if (limit == CU_LIMIT_STACK && CALL_CUDA(cuCtxGetDevice, &device) == CUDA_SUCCESS) {
-        CALL_CUDA(cuDeviceGetAttribute, &multiprocessors, CU_DEVICE_MULTIPROCESSORS, device);
-        CALL_CUDA(cuDeviceGetAttribute, &threads, CU_DEVICE_THREADS_PER_MULTIPROCESSOR, device);
-    }
-    return times((uint64_t)multiprocessors, (uint64_t)threads);
+    bool is_stack = limit == CU_LIMIT_STACK && CALL_CUDA(cuCtxGetDevice, &device) == CUDA_SUCCESS;
+    return is_stack ? resident_threads(device) ?: 1 : 1;
 }
 
 static CUresult set_sized_limit(CUcontext context, unsigned gpu, int limit, size_t value) {
@@ -65,10 +71,26 @@ static CUresult set_sized_limit(CUcontext context, unsigned gpu, int limit, size
     holdings_lock();
     before = limits->charged_mib[limit];
     after = limits->charged_mib[limit] = result == CUDA_SUCCESS ? after : before;
-    settle(gpu, TALLY_INEXACT, more, (uint32_t)left_of(after, before));
-    release(gpu, TALLY_INEXACT, (uint32_t)left_of(before, after));
+    add_doubt(gpu, (uint32_t)left_of(before, after) + after / 8);
+    settle(gpu, tally_of(limit), more, (uint32_t)left_of(after, before));
+    release(gpu, tally_of(limit), (uint32_t)left_of(before, after));
     holdings_unlock();
     return result;
+}
+
+CUresult grow_stack(struct place place, uint32_t bytes) {
+    size_t now;
+    if (!bytes || CALL_CUDA(cuCtxGetLimit, &now, CU_LIMIT_STACK) != CUDA_SUCCESS || bytes <= now)
+        return CUDA_SUCCESS;
+    static pthread_mutex_t growing = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&growing);
+    int mode = exchange_capture_mode(CU_CAPTURE_RELAXED);
+    CUresult result = CALL_CUDA(cuCtxGetLimit, &now, CU_LIMIT_STACK);
+    if (result == CUDA_SUCCESS && bytes > now) /* Another thread may have grown it further. */
+        result = set_sized_limit(place.context, place.gpu, CU_LIMIT_STACK, bytes);
+    exchange_capture_mode(mode);
+    pthread_mutex_unlock(&growing);
+    return result == CUDA_ERROR_OUT_OF_MEMORY ? result : CUDA_SUCCESS;
 }
 
 CUresult cuCtxSetLimit(int limit, size_t value) {
@@ -80,6 +102,8 @@ CUresult cuCtxSetLimit(int limit, size_t value) {
     result = limit >= 0 && limit < SIZED_LIMITS
                  ? set_sized_limit(owning_context(context), gpu, limit, value)
                  : CALL_CUDA(cuCtxSetLimit, limit, value);
-    expect_unseen_memory();
+    ask_to_be_measured(gpu);
+    if (limit == CU_LIMIT_STACK)
+        kernels_look_again();
     return result;
 }

@@ -5,13 +5,14 @@
 #include <stdlib.h>
 
 #include "charges.h"
+#include "chip.h"
 #include "driver.h"
 #include "holdings.h"
+#include "kernels.h"
 #include "pacing.h"
 #include "pools.h"
 #include "slice.h"
 #include "tracking.h"
-#include "unseen.h"
 
 struct primary {
     pthread_mutex_t lock; /* held across the driver's call, which may create or end it */
@@ -26,20 +27,37 @@ struct green {
 
 /* Zeroes are an unlocked mutex in glibc. */
 static struct primary primaries[MAX_GPUS];
+static _Atomic uint32_t estimates[MAX_GPUS];
+static atomic_uint living;
 
 void contexts_forget(void) {
+    living = 0;
     for (unsigned gpu = 0; gpu < MAX_GPUS; gpu++)
         primaries[gpu] = (struct primary){.lock = PTHREAD_MUTEX_INITIALIZER};
 }
 
-static bool reserve_context(unsigned gpu) {
-    return reserve(gpu, slice_limits(gpu)->context_mib);
+unsigned context_count(void) {
+    return living;
+}
+
+static bool begin_context(unsigned gpu, CUdevice device) {
+    if (!estimates[gpu])
+        estimates[gpu] = context_estimate_mib(gpu, device);
+    return reserve_context(gpu, estimates[gpu]);
 }
 
 static void settle_context(unsigned gpu, CUresult result) {
-    uint32_t mib = slice_limits(gpu)->context_mib;
-    expect_unseen_memory();
-    settle(gpu, TALLY_CONTEXT, mib, result == CUDA_SUCCESS ? mib : 0);
+    living += result == CUDA_SUCCESS;
+    kernels_look_again();
+    settle(gpu, TALLY_CONTEXT, estimates[gpu], result == CUDA_SUCCESS ? estimates[gpu] : 0);
+}
+
+/* In a tight slice this waits for the new context to be measured. */
+static bool has_turned_out_too_large(unsigned gpu) {
+    if (is_within_limit(gpu, ALL_OF_THE_HEADROOM))
+        return false;
+    count_refusal(gpu);
+    return true;
 }
 
 static struct holding *begin_destroy(CUcontext handle, unsigned gpu) {
@@ -53,8 +71,10 @@ static void end_destroy(CUcontext handle, unsigned gpu, struct holding *owned, b
     tracking_end_destroy(handle, destroyed);
     holdings_end(owned, destroyed);
     if (destroyed) {
+        living--;
+        kernels_look_again();
         void_measurement(gpu);
-        release(gpu, TALLY_CONTEXT, slice_limits(gpu)->context_mib);
+        release(gpu, TALLY_CONTEXT, estimates[gpu]);
         pools_after_finishing(NULL);
     }
     end_free(gpu);
@@ -66,7 +86,7 @@ static CUresult begin_create(CUdevice device, struct holding **context) {
     if (result != CUDA_SUCCESS)
         return result;
     *context = malloc(sizeof **context);
-    if (!*context || !reserve_context(gpu)) {
+    if (!*context || !begin_context(gpu, device)) {
         free(*context);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
@@ -75,14 +95,18 @@ static CUresult begin_create(CUdevice device, struct holding **context) {
 }
 
 static CUresult end_create(struct holding *context, const CUcontext *handle, CUresult result) {
-    settle_context(context->gpu, result);
-    if (result == CUDA_SUCCESS && handle) {
-        context->key = (uintptr_t)*handle;
-        holding_put(context);
-    } else {
+    unsigned gpu = context->gpu;
+    settle_context(gpu, result);
+    if (result != CUDA_SUCCESS || !handle) {
         free(context);
+        return result;
     }
-    return result;
+    context->key = (uintptr_t)*handle;
+    holding_put(context);
+    if (!has_turned_out_too_large(gpu))
+        return CUDA_SUCCESS;
+    cuCtxDestroy_v2(*handle);
+    return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 #define CREATE(name, handle, ...)                                                                  \
@@ -132,7 +156,7 @@ CUresult cuCtxDestroy_v2(CUcontext handle) {
 
 static CUresult retain(struct primary *primary, unsigned gpu, CUcontext *handle, CUdevice device) {
     bool creates = !primary->handle;
-    if (creates && !reserve_context(gpu))
+    if (creates && !begin_context(gpu, device))
         return CUDA_ERROR_OUT_OF_MEMORY;
     CUresult result = CALL_CUDA(cuDevicePrimaryCtxRetain, handle, device);
     if (creates)
@@ -152,9 +176,13 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *handle, CUdevice device) {
     if (result != CUDA_SUCCESS)
         return result;
     pthread_mutex_lock(&primaries[gpu].lock);
+    bool creates = !primaries[gpu].handle;
     result = retain(&primaries[gpu], gpu, handle, device);
     pthread_mutex_unlock(&primaries[gpu].lock);
-    return result;
+    if (result != CUDA_SUCCESS || !creates || !has_turned_out_too_large(gpu))
+        return result;
+    cuDevicePrimaryCtxRelease_v2(device);
+    return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 static bool primary_has_ended(CUdevice device) {
@@ -232,8 +260,9 @@ CUresult cuGreenCtxCreate(CUgreenCtx *handle, void *resources, CUdevice device, 
     CALL_CUDA(cuDevicePrimaryCtxRelease_v2, device);
     *green = (struct green){{.kind = GREEN_CONTEXT, .key = (uintptr_t)*handle}, device};
     slice_gpu_of_device(device, &green->holding.gpu);
+    unsigned gpu = green->holding.gpu;
     holding_put(&green->holding);
-    expect_unseen_memory();
+    add_doubt(gpu, estimates[gpu]);
     return CUDA_SUCCESS;
 }
 
@@ -275,4 +304,13 @@ CUcontext owning_context(CUcontext context) {
     CUcontext owner = alias ? primaries[alias->gpu].handle : context;
     holdings_unlock();
     return owner;
+}
+
+CUresult context_of_stream(CUstream stream, CUcontext *context) {
+    CUresult result = CALL_CUDA(cuStreamGetCtx, stream, context);
+    CUgreenCtx green = NULL;
+    if (result == CUDA_SUCCESS ||
+        CALL_CUDA(cuStreamGetCtx_v2, stream, context, &green) != CUDA_SUCCESS)
+        return result;
+    return green ? cuCtxFromGreenCtx(context, green) : CUDA_SUCCESS;
 }

@@ -77,6 +77,8 @@
     X(cuArrayDestroy)                                                                              \
     X(cuMipmappedArrayDestroy)                                                                     \
     X(cuGraphAddMemAllocNode)                                                                      \
+    X(cuGraphAddKernelNode)                                                                        \
+    X(cuGraphAddKernelNode_v2)                                                                     \
     X(cuGraphAddNode)                                                                              \
     X(cuGraphAddNode_v2)                                                                           \
     X(cuGraphAddNode_v3)                                                                           \
@@ -99,6 +101,22 @@
     X(cuLibraryLoadData)                                                                           \
     X(cuLibraryLoadFromFile)                                                                       \
     X(cuLibraryUnload)                                                                             \
+    X(cuModuleGetFunction)                                                                         \
+    X(cuModuleGetGlobal)                                                                           \
+    X(cuModuleGetGlobal_v2)                                                                        \
+    X(cuLibraryGetModule)                                                                          \
+    X(cuLibraryGetGlobal)                                                                          \
+    X(cuLibraryGetKernel)                                                                          \
+    X(cuLibraryEnumerateKernels)                                                                   \
+    X(cuKernelGetFunction)                                                                         \
+    X(cuKernelGetAttribute)                                                                        \
+    X(cuKernelSetAttribute)                                                                        \
+    X(cuKernelSetCacheConfig)                                                                      \
+    X(cuFuncLoad)                                                                                  \
+    X(cuFuncGetAttribute)                                                                          \
+    X(cuFuncSetAttribute)                                                                          \
+    X(cuOccupancyMaxActiveBlocksPerMultiprocessor)                                                 \
+    X(cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags)                                        \
     X(cuLaunchKernel)                                                                              \
     X(cuLaunchKernel_ptsz)                                                                         \
     X(cuLaunchKernelEx)                                                                            \
@@ -131,6 +149,7 @@
     X(cuEventRecord)                                                                               \
     X(cuEventElapsedTime)                                                                          \
     X(cuStreamGetCtx)                                                                              \
+    X(cuStreamGetCtx_v2)                                                                           \
     X(cuStreamIsCapturing)                                                                         \
     X(cuThreadExchangeStreamCaptureMode)                                                           \
     X(cuDeviceGetMemPool)                                                                          \
@@ -145,6 +164,10 @@
     X(cuGraphGetNodes)                                                                             \
     X(cuGraphNodeGetType)                                                                          \
     X(cuGraphMemAllocNodeGetParams)                                                                \
+    X(cuGraphKernelNodeGetParams)                                                                  \
+    X(cuGraphKernelNodeGetParams_v2)                                                               \
+    X(cuLibraryGetKernelCount)                                                                     \
+    X(cuModuleGetLoadingMode)                                                                      \
     X(cuGraphChildGraphNodeGetGraph)                                                               \
     X(cuDeviceGetGraphMemAttribute)                                                                \
     X(nvmlDeviceGetUUID)
@@ -155,7 +178,7 @@ enum entry_point {
 };
 
 /* Arrays, not pointers, so that loading the limiter has nothing to relocate. */
-#define LONGEST_NAME 48
+#define LONGEST_NAME 56
 extern const char entry_point_names[ENTRY_POINT_COUNT][LONGEST_NAME];
 extern _Atomic(void *) driver_functions[ENTRY_POINT_COUNT];
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "driver.h"
+#include "kernels.h"
 #include "sizes.h"
 #include "slice.h"
 
@@ -13,7 +14,8 @@ struct range {
 
 struct ranges {
     struct range *items;
-    size_t count, frees;
+    size_t count, frees, nodes;
+    uint32_t stack_bytes;
 };
 
 static bool add_range(struct ranges *ranges, CUgraphNode node) {
@@ -32,7 +34,17 @@ static bool add_range(struct ranges *ranges, CUgraphNode node) {
     return true;
 }
 
-/* False if the host has no memory. */
+static bool add_kernel(struct ranges *ranges, CUgraphNode node) {
+    CUkernelNode kernel = {0};
+    uint32_t bytes = 0;
+    if (CALL_CUDA(cuGraphKernelNodeGetParams_v2, node, &kernel) != CUDA_SUCCESS)
+        CALL_CUDA(cuGraphKernelNodeGetParams, node, &kernel);
+    bool is_loaded = load_kernel(kernel.function ?: kernel.kernel, &bytes) == CUDA_SUCCESS;
+    ranges->stack_bytes = bytes > ranges->stack_bytes ? bytes : ranges->stack_bytes;
+    return is_loaded;
+}
+
+/* False if the host has no memory, or the slice none for a kernel. */
 static bool collect_ranges(CUgraph graph, struct ranges *ranges) {
     size_t count = 0;
     if (!graph || CALL_CUDA(cuGraphGetNodes, graph, NULL, &count) != CUDA_SUCCESS || !count)
@@ -40,11 +52,14 @@ static bool collect_ranges(CUgraph graph, struct ranges *ranges) {
     CUgraphNode *nodes = calloc(count, sizeof *nodes);
     bool collected = nodes && CALL_CUDA(cuGraphGetNodes, graph, nodes, &count) == CUDA_SUCCESS;
     for (size_t i = 0; collected && i < count; i++) {
-        int type = CU_NODE_KERNEL;
+        int type = -1;
         CUgraph child;
         CALL_CUDA(cuGraphNodeGetType, nodes[i], &type);
         ranges->frees += type == CU_NODE_FREE;
-        if (type == CU_NODE_ALLOCATE)
+        ranges->nodes++;
+        if (type == CU_NODE_KERNEL)
+            collected = add_kernel(ranges, nodes[i]);
+        else if (type == CU_NODE_ALLOCATE)
             collected = add_range(ranges, nodes[i]);
         else if (type == CU_NODE_GRAPH &&
                  CALL_CUDA(cuGraphChildGraphNodeGetGraph, nodes[i], &child) == CUDA_SUCCESS)
@@ -61,10 +76,12 @@ static int compare_starts(const void *left, const void *right) {
 
 /* Nodes whose lives do not overlap are given the same addresses, so the union is what counts. */
 CUresult measure_footprint(CUgraph graph, struct footprint *footprint) {
-    struct ranges ranges = {NULL, 0, 0};
+    struct ranges ranges = {0};
     CUresult result = collect_ranges(graph, &ranges) ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
     *footprint = (struct footprint){.allocates = ranges.count > 0,
-                                    .leaves_allocations = ranges.count > ranges.frees};
+                                    .leaves_allocations = ranges.count > ranges.frees,
+                                    .nodes = ranges.nodes,
+                                    .stack_bytes = ranges.stack_bytes};
     if (ranges.count)
         qsort(ranges.items, ranges.count, sizeof *ranges.items, compare_starts);
     uint64_t covered = 0;

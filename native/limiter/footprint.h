@@ -7,7 +7,9 @@
  */
 struct footprint {
     bool allocates, leaves_allocations;
-    bool was_placed; /* by an upload or a launch */
+    uint64_t nodes;
+    uint32_t stack_bytes; /* the most that one of its kernels needs */
+    bool was_placed;      /* by an upload or a launch */
     struct pool *pools[MAX_GPUS];
     uint32_t mib[MAX_GPUS];
 };

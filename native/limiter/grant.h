@@ -12,7 +12,7 @@ struct grant_gpu {
     CUuuid uuid;
     uint32_t memory_mib;
     uint32_t compute_percent; /* 0: none was asked for */
-    uint32_t context_mib;     /* what one context is charged until it has been measured */
+    uint32_t context_mib; /* a context's estimate, if the driver does not tell the chip's size */
     uint32_t headroom_mib;
     uint32_t flags;
     uint8_t spare[28];

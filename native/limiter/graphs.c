@@ -3,13 +3,18 @@
 #include <stdlib.h>
 
 #include "charges.h"
+#include "context_limits.h"
 #include "driver.h"
 #include "footprint.h"
 #include "holdings.h"
+#include "kernels.h"
 #include "pacing.h"
 #include "pools.h"
 #include "slice.h"
 #include "unseen.h"
+
+/* What an executable graph is expected to take for itself. */
+#define BYTES_PER_NODE 8192
 
 struct executable {
     struct holding holding;
@@ -33,58 +38,90 @@ static CUresult check_node(const CUallocationNode *node) {
                                                              : CUDA_SUCCESS;
 }
 
-static const CUallocationNode *allocation_in(const CUgraphNodeParams *parameters) {
-    return parameters && parameters->type == CU_NODE_ALLOCATE ? &parameters->allocation : NULL;
+static CUresult load_kernel_of(const CUkernelNode *node) {
+    return node ? load_kernel(node->function ?: node->kernel, NULL) : CUDA_SUCCESS;
 }
 
-#define ADD_NODE(allocation, ...) (check_node(allocation) ?: CALL_CUDA(__VA_ARGS__))
+static CUresult check_any_node(const CUgraphNodeParams *node) {
+    if (node && node->type == CU_NODE_KERNEL)
+        return load_kernel_of(&node->kernel);
+    return node && node->type == CU_NODE_ALLOCATE ? check_node(&node->allocation) : CUDA_SUCCESS;
+}
+
+#define ADD_NODE(check, ...) (check ?: CALL_CUDA(__VA_ARGS__))
+
+/* The first version's parameters end before `kernel`. */
+CUresult cuGraphAddKernelNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after,
+                              size_t after_count, const CUkernelNode *parameters) {
+    return ADD_NODE(load_kernel(parameters ? parameters->function : NULL, NULL),
+                    cuGraphAddKernelNode, node, graph, after, after_count, parameters);
+}
+
+CUresult cuGraphAddKernelNode_v2(CUgraphNode *node, CUgraph graph, const CUgraphNode *after,
+                                 size_t after_count, const CUkernelNode *parameters) {
+    return ADD_NODE(load_kernel_of(parameters), cuGraphAddKernelNode_v2, node, graph, after,
+                    after_count, parameters);
+}
 
 CUresult cuGraphAddMemAllocNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after,
                                 size_t after_count, CUallocationNode *parameters) {
-    return ADD_NODE(parameters, cuGraphAddMemAllocNode, node, graph, after, after_count,
+    return ADD_NODE(check_node(parameters), cuGraphAddMemAllocNode, node, graph, after, after_count,
                     parameters);
 }
 
 CUresult cuGraphAddNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after,
                         size_t after_count, CUgraphNodeParams *parameters) {
-    return ADD_NODE(allocation_in(parameters), cuGraphAddNode, node, graph, after, after_count,
+    return ADD_NODE(check_any_node(parameters), cuGraphAddNode, node, graph, after, after_count,
                     parameters);
 }
 
 CUresult cuGraphAddNode_v2(CUgraphNode *node, CUgraph graph, const CUgraphNode *after,
                            const void *edges, size_t after_count, CUgraphNodeParams *parameters) {
-    return ADD_NODE(allocation_in(parameters), cuGraphAddNode_v2, node, graph, after, edges,
+    return ADD_NODE(check_any_node(parameters), cuGraphAddNode_v2, node, graph, after, edges,
                     after_count, parameters);
 }
 
 CUresult cuGraphAddNode_v3(CUgraphNode *node, CUgraph graph, const CUgraphNode *after,
                            const void *edges, size_t after_count, CUgraphNodeParams *parameters) {
-    return ADD_NODE(allocation_in(parameters), cuGraphAddNode_v3, node, graph, after, edges,
+    return ADD_NODE(check_any_node(parameters), cuGraphAddNode_v3, node, graph, after, edges,
                     after_count, parameters);
 }
 
-/* Stores NULL for a graph that allocates nothing. */
-static CUresult measure(CUgraph graph, struct executable **executable) {
-    struct footprint footprint;
-    CUresult result = measure_footprint(graph, &footprint);
-    *executable = NULL;
-    if (result != CUDA_SUCCESS || !footprint.allocates)
-        return result;
-    if (!(*executable = malloc(sizeof **executable)))
+struct instantiation {
+    struct executable *executable;
+    bool is_watched;
+    struct place place;
+    struct unseen unseen;
+};
+
+static CUresult begin_instantiation(CUgraph graph, struct instantiation *call) {
+    *call = (struct instantiation){.executable = malloc(sizeof *call->executable)};
+    if (!call->executable)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    (*executable)->footprint = footprint;
-    return CUDA_SUCCESS;
+    const struct footprint *footprint = &call->executable->footprint;
+    CUresult result = measure_footprint(graph, &call->executable->footprint);
+    if (result != CUDA_SUCCESS || !find_current_place(&call->place))
+        return result;
+    struct place place = call->place;
+    call->unseen = (struct unseen){
+        .gpu = place.gpu, .expected_mib = blocks_mib(times(footprint->nodes, BYTES_PER_NODE))};
+    call->is_watched = !grow_stack(place, footprint->stack_bytes) && unseen_begin(&call->unseen);
+    return call->is_watched ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-static CUresult remember(struct executable *executable, const CUgraphExec *exec, CUresult result) {
-    if (result == CUDA_SUCCESS && executable) {
-        executable->holding = (struct holding){.kind = GRAPH_EXEC, .key = (uintptr_t)*exec};
-        holding_put(&executable->holding);
-    } else {
-        free(executable);
+static CUresult end_instantiation(struct instantiation *call, const CUgraphExec *exec,
+                                  CUresult result) {
+    bool fits = !call->is_watched || unseen_end_and_check(&call->unseen, 0);
+    if (result != CUDA_SUCCESS) {
+        free(call->executable);
+        return result;
     }
-    expect_unseen_memory();
-    return result;
+    call->executable->holding = (struct holding){
+        .kind = GRAPH_EXEC, .key = (uintptr_t)*exec, .context = call->place.context};
+    holding_put(&call->executable->holding);
+    if (!fits)
+        cuGraphExecDestroy(*exec);
+    return fits ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 /* Near the limit, a graph that ran last needs nothing new. Any other first has the store emptied:
@@ -134,9 +171,9 @@ static void settle_footprint(const struct footprint *footprint, CUgraphExec plac
 
 #define INSTANTIATE(name, ...)                                                                     \
     __extension__({                                                                                \
-        struct executable *executable_;                                                            \
-        measure(graph, &executable_)                                                               \
-            ?: remember(executable_, exec, CALL_CUDA(name, exec, graph, __VA_ARGS__));             \
+        struct instantiation call_;                                                                \
+        CUresult begun_ = begin_instantiation(graph, &call_);                                      \
+        end_instantiation(&call_, exec, begun_ ?: CALL_CUDA(name, exec, graph, __VA_ARGS__));      \
     })
 
 CUresult cuGraphInstantiate(CUgraphExec *exec, CUgraph graph, CUgraphNode *error_node, char *log,
@@ -155,10 +192,16 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *exec, CUgraph graph, uint64_t 
 
 static CUresult instantiate_with(enum entry_point entry, CUgraphExec *exec, CUgraph graph,
                                  CUinstantiateParams *parameters) {
-    struct executable *executable;
+    struct instantiation call;
     uint32_t reserved_mib[MAX_GPUS] = {0};
-    CUresult result = measure(graph, &executable);
-    bool uploads = executable && parameters && parameters->flags & CU_INSTANTIATE_UPLOAD;
+    CUresult result = begin_instantiation(graph, &call);
+    struct executable *executable = call.executable;
+    bool uploads =
+        result == CUDA_SUCCESS && parameters && parameters->flags & CU_INSTANTIATE_UPLOAD;
+    if (uploads && call.is_watched) { /* A process that holds a reservation cannot be measured. */
+        unseen_end(&call.unseen, 0);
+        unseen_watch(&call.unseen, call.place.gpu);
+    }
     if (uploads) {
         CUstream stream = parameters->upload_stream;
         stream = entry == ENTRY_cuGraphInstantiateWithParams ? stream : per_thread(stream);
@@ -171,7 +214,7 @@ static CUresult instantiate_with(enum entry_point entry, CUgraphExec *exec, CUgr
     if (uploads)
         settle_footprint(&executable->footprint, result == CUDA_SUCCESS ? *exec : NULL,
                          reserved_mib);
-    return remember(executable, exec, result);
+    return end_instantiation(&call, exec, result);
 }
 
 CUresult cuGraphInstantiateWithParams(CUgraphExec *exec, CUgraph graph,
@@ -185,8 +228,6 @@ CUresult cuGraphInstantiateWithParams_ptsz(CUgraphExec *exec, CUgraph graph,
 }
 
 static bool footprint_of(CUgraphExec exec, struct footprint *footprint) {
-    if (!holdings_any(GRAPH_EXEC))
-        return false;
     holdings_lock();
     struct executable *executable = (struct executable *)holding_find(GRAPH_EXEC, (uintptr_t)exec);
     if (executable)
@@ -206,21 +247,36 @@ static void note_first_placing(CUgraphExec exec) {
     holdings_unlock();
 }
 
+static CUresult place_with_care(enum entry_point entry, CUgraphExec exec, CUstream stream,
+                                CUstream true_stream, const struct footprint *footprint) {
+    struct place place;
+    struct unseen first;
+    uint32_t reserved_mib[MAX_GPUS] = {0};
+    bool has_place = find_current_place(&place);
+    CUresult result = has_place ? grow_stack(place, footprint->stack_bytes) : CUDA_SUCCESS;
+    result = result ?: reserve_footprint(footprint, exec, true_stream, reserved_mib);
+    bool is_first = result == CUDA_SUCCESS && !footprint->was_placed;
+    if (is_first && has_place)
+        unseen_watch(&first, place.gpu);
+    result = result ?: CALL_VARIANT(cuGraphLaunch, entry, exec, stream);
+    if (is_first && has_place)
+        unseen_end(&first, 0);
+    if (is_first && result == CUDA_SUCCESS)
+        note_first_placing(exec);
+    settle_footprint(footprint, result == CUDA_SUCCESS ? exec : NULL, reserved_mib);
+    if (result == CUDA_SUCCESS && !footprint->allocates)
+        mark_steady((uintptr_t)exec);
+    return result;
+}
+
 static CUresult place(enum entry_point entry, CUgraphExec exec, CUstream stream,
                       CUstream true_stream) {
     struct footprint footprint;
     int capturing = 0;
-    if (!footprint_of(exec, &footprint) ||
+    if (is_steady((uintptr_t)exec) || !footprint_of(exec, &footprint) ||
         (CALL_CUDA(cuStreamIsCapturing, true_stream, &capturing) == CUDA_SUCCESS && capturing))
-        return NOTING_LAUNCH(CALL_VARIANT(cuGraphLaunch, entry, exec, stream));
-    uint32_t reserved_mib[MAX_GPUS] = {0};
-    CUresult result = reserve_footprint(&footprint, exec, true_stream, reserved_mib);
-    if (result == CUDA_SUCCESS)
-        result = NOTING_LAUNCH(CALL_VARIANT(cuGraphLaunch, entry, exec, stream));
-    if (result == CUDA_SUCCESS && !footprint.was_placed)
-        note_first_placing(exec);
-    settle_footprint(&footprint, result == CUDA_SUCCESS ? exec : NULL, reserved_mib);
-    return result;
+        return CALL_VARIANT(cuGraphLaunch, entry, exec, stream);
+    return place_with_care(entry, exec, stream, true_stream, &footprint);
 }
 
 CUresult cuGraphLaunch(CUgraphExec exec, CUstream stream) {
@@ -242,6 +298,7 @@ CUresult cuGraphUpload_ptsz(CUgraphExec exec, CUstream stream) {
 
 CUresult cuGraphExecDestroy(CUgraphExec exec) {
     struct holding *executable = holding_take(GRAPH_EXEC, (uintptr_t)exec);
+    *steady_cell((uintptr_t)exec) = 0;
     for (unsigned gpu = 0; executable && gpu < MAX_GPUS; gpu++)
         if (resident[gpu].exec == exec)
             resident[gpu].exec = NULL;

@@ -81,20 +81,38 @@ void holding_end(struct holding *holding, bool ended) {
     free(holding);
 }
 
-struct holding *holdings_take_of(CUcontext context) {
-    struct holding *taken = NULL;
+static void take_onto(struct holding **taken, enum holding_kind kind,
+                      bool (*is_wanted)(const struct holding *, const void *),
+                      const void *argument) {
     holdings_lock();
-    for (enum holding_kind kind = 0; kind < HOLDING_KINDS; kind++) {
-        for (struct holding *next, *holding = kinds[kind].list; holding; holding = next) {
-            next = holding->next;
-            if (holding->context == context) {
-                holding_unlink(holding);
-                holding->next = taken;
-                taken = holding;
-            }
+    for (struct holding *next, *holding = kinds[kind].list; holding; holding = next) {
+        next = holding->next;
+        if (is_wanted(holding, argument)) {
+            holding_unlink(holding);
+            holding->next = *taken;
+            *taken = holding;
         }
     }
     holdings_unlock();
+}
+
+struct holding *holdings_take_if(enum holding_kind kind,
+                                 bool (*is_wanted)(const struct holding *, const void *),
+                                 const void *argument) {
+    struct holding *taken = NULL;
+    take_onto(&taken, kind, is_wanted, argument);
+    return taken;
+}
+
+static bool ends_with(const struct holding *holding, const void *context) {
+    return holding->context == context;
+}
+
+struct holding *holdings_take_of(CUcontext context) {
+    struct holding *taken = NULL;
+    for (enum holding_kind kind = 0; kind < HOLDING_KINDS; kind++)
+        if (holdings_any(kind))
+            take_onto(&taken, kind, ends_with, context);
     return taken;
 }
 

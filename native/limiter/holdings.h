@@ -20,6 +20,11 @@ enum holding_kind {
     EXPORTED_DESCRIPTOR,
     IPC_IMPORT,
     GRAPH_EXEC,
+    MODULE,
+    LIBRARY,
+    LIBRARY_COPY,
+    KERNEL_ORIGIN,
+    LOADED_KERNEL,
     HOLDING_KINDS
 };
 
@@ -50,6 +55,9 @@ void holding_end(struct holding *holding, bool ended);
 
 /* A list by `next`, for `holdings_end`. */
 struct holding *holdings_take_of(CUcontext context);
+struct holding *holdings_take_if(enum holding_kind kind,
+                                 bool (*is_wanted)(const struct holding *, const void *),
+                                 const void *argument);
 void holdings_end(struct holding *list, bool ended);
 
 /* Needs no lock, so that programs which have none of a kind pay nothing for it. */

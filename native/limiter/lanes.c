@@ -4,13 +4,19 @@
 
 #include "clock.h"
 #include "driver.h"
+#include "sizes.h"
 #include "turns.h"
 
 #define UNKNOWN_KERNEL_NS MILLISECOND_NS
-/* Shorter kernels share their events, which would otherwise cost as much as they do. */
-#define BATCH_NS (250 * MICROSECOND_NS)
+/* An event takes microseconds, so kernels this short get one pair for so many launches at most. */
+#define SHORT_NS (125 * MICROSECOND_NS)
+#define LAUNCHES_PER_PAIR 22
+#define MOST_CREDIT 64
+#define NOISE_NS (250 * MICROSECOND_NS)
+/* Later than a neighbour's time slices would explain. Every launch is then timed for a while. */
+#define SURPRISE_NS (10 * MILLISECOND_NS)
+#define DISTRUSTED_LAUNCHES 256u
 #define OVERDUE_NS (250 * MILLISECOND_NS)
-#define GOLDEN_RATIO UINT64_C(0x9e3779b97f4a7c15)
 
 static bool has_event(const struct lane *lane, CUevent *event) {
     CUcontext popped;
@@ -52,15 +58,38 @@ static void learn_from(struct lane *lane, const struct batch *batch, int64_t ns)
         is_one_kernel &= batch->estimates[i] == batch->estimates[0];
     int64_t *estimate = &lane->estimates[batch->estimates[0]].ns;
     int64_t each_ns = later(1, ns / batch->launches);
+    if (ns > 2 * batch->expected_ns + SURPRISE_NS && *estimate && *estimate <= SHORT_NS)
+        lane->distrust = DISTRUSTED_LAUNCHES;
     if (is_one_kernel)
         *estimate = !*estimate || each_ns > 2 * *estimate ? each_ns : (*estimate + each_ns) / 2;
-    else if (ns > 2 * batch->expected_ns + BATCH_NS)
+    else if (ns > 2 * batch->expected_ns + NOISE_NS)
         for (unsigned i = 0; i < batch->launches; i++)
             lane->estimates[batch->estimates[i]].ns = 0;
 }
 
 static bool is_same_stream(const struct batch *batch, CUstream stream, const void *thread) {
     return batch->stream == stream && (stream != CU_STREAM_PER_THREAD || batch->thread == thread);
+}
+
+static bool has_finished(const struct batch *batch, int64_t now) {
+    return batch->has_end ? CALL_CUDA(cuEventQuery, batch->end) != CUDA_ERROR_NOT_READY
+                          : batch->due <= now;
+}
+
+static void charge(struct lane *lane, struct batch *batch) {
+    int64_t ns = batch->has_end ? new_time_in(lane, batch) : batch->expected_ns;
+    if (batch->has_end)
+        learn_from(lane, batch, ns);
+    else if (batch->planned)
+        lane->wants_sample = true;
+    turns_charge(lane->gpu, batch->launched_at, ns, batch->company, now_ns());
+    batch->launches = 0;
+}
+
+void lane_check_wait(struct lane *lane, int64_t began, int64_t now) {
+    const struct batch *last = lane->pending[lane->pending_count - 1];
+    if (!last->has_end && now - later(began, lane->finish) > SURPRISE_NS)
+        lane->distrust = DISTRUSTED_LAUNCHES;
 }
 
 struct backlog lane_settle(struct lane *lane, int64_t now) {
@@ -70,14 +99,13 @@ struct backlog lane_settle(struct lane *lane, int64_t now) {
         struct batch *batch = lane->pending[i];
         bool is_behind =
             kept && is_same_stream(lane->pending[kept - 1], batch->stream, batch->thread);
-        if (!batch->is_open && !is_behind &&
-            CALL_CUDA(cuEventQuery, batch->end) != CUDA_ERROR_NOT_READY) {
-            int64_t ns = new_time_in(lane, batch);
-            learn_from(lane, batch, ns);
-            turns_charge(lane->gpu, batch->launched_at, ns, batch->company, now_ns());
-            batch->launches = 0;
+        if (!batch->is_open && !is_behind && has_finished(batch, now)) {
+            charge(lane, batch);
             continue;
         }
+        if (is_behind)
+            batch->due =
+                later(batch->due, later(lane->pending[kept - 1]->due, now) + batch->expected_ns);
         lane->pending[kept++] = batch;
         if (now - batch->launched_at < OVERDUE_NS + 4 * batch->expected_ns) {
             backlog.queued_ns += backlog.all_ns ? batch->expected_ns : 0;
@@ -89,28 +117,49 @@ struct backlog lane_settle(struct lane *lane, int64_t now) {
     return backlog;
 }
 
-static struct batch *batch_to_join(struct lane *lane, CUstream stream, int64_t known_ns) {
-    struct batch *last = lane->pending_count ? lane->pending[lane->pending_count - 1] : NULL;
-    bool is_ours = last && last->stream == stream && last->thread == (const void *)pthread_self();
-    bool has_room = is_ours && known_ns && last->launches < BATCH_LAUNCHES;
-    return has_room && last->expected_ns + known_ns <= BATCH_NS ? last : NULL;
+/* This thread's latest batch in the stream, if more launches can join it. */
+static struct batch *unfinished_batch(struct lane *lane, CUstream stream) {
+    for (unsigned i = lane->pending_count; i--;) {
+        struct batch *batch = lane->pending[i];
+        if (batch->stream == stream && batch->thread == (const void *)pthread_self())
+            return !batch->has_end && batch->launches < BATCH_LAUNCHES ? batch : NULL;
+    }
+    return NULL;
 }
 
-static struct batch *begin_batch(struct lane *lane, CUstream stream, int64_t now) {
+static struct batch *begin_batch(struct lane *lane, CUstream stream, unsigned planned,
+                                 int64_t now) {
     struct batch *batch = lane->batches;
     while (batch < lane->batches + BATCHES && batch->launches)
         batch++;
-    if (batch == lane->batches + BATCHES || !has_event(lane, &batch->start) ||
-        !has_event(lane, &batch->end) ||
-        CALL_CUDA(cuEventRecord, batch->start, stream) != CUDA_SUCCESS)
+    if (batch == lane->batches + BATCHES ||
+        (planned && (!has_event(lane, &batch->start) || !has_event(lane, &batch->end) ||
+                     CALL_CUDA(cuEventRecord, batch->start, stream) != CUDA_SUCCESS)))
         return NULL;
     *batch = (struct batch){batch->start,
                             batch->end,
                             stream,
                             (const void *)pthread_self(),
+                            .planned = planned,
                             .launched_at = now,
                             .timed_before_ns = lane->timed_ns};
     return lane->pending[lane->pending_count++] = batch;
+}
+
+/* While the card has a queue, a long batch times all of it. On an idle card that would count the
+ * gaps too, so single launches are sampled, at uneven intervals. */
+static struct batch *batch_for_short_kernel(struct lane *lane, CUstream stream, int64_t now) {
+    struct batch *last = unfinished_batch(lane, stream);
+    bool has_queue = lane->finish > now;
+    lane->credit += lane->credit < MOST_CREDIT;
+    if (last && last->planned && has_queue)
+        return last;
+    if (lane->credit < LAUNCHES_PER_PAIR)
+        return last && !last->planned ? last : begin_batch(lane, stream, 0, now);
+    lane->credit -= LAUNCHES_PER_PAIR + (int)((uint64_t)now * GOLDEN_RATIO >> 61);
+    unsigned planned = has_queue && !lane->wants_sample ? BATCH_LAUNCHES : 1;
+    lane->wants_sample = false;
+    return begin_batch(lane, stream, planned, now);
 }
 
 struct batch *lane_open(struct lane *lane, CUstream stream, uint64_t kernel, unsigned company,
@@ -121,19 +170,22 @@ struct batch *lane_open(struct lane *lane, CUstream stream, uint64_t kernel, uns
         lane->estimates[index].ns = 0;
     }
     int64_t known_ns = lane->estimates[index].ns;
-    struct batch *batch = batch_to_join(lane, stream, known_ns) ?: begin_batch(lane, stream, now);
+    bool is_short = known_ns && known_ns <= SHORT_NS && !lane->distrust;
+    lane->distrust -= lane->distrust > 0;
+    struct batch *batch =
+        is_short ? batch_for_short_kernel(lane, stream, now) : begin_batch(lane, stream, 1, now);
     if (!batch)
         return NULL;
     batch->is_open = true;
     batch->company = company;
     batch->estimates[batch->launches++] = index;
     batch->expected_ns += known_ns ?: UNKNOWN_KERNEL_NS;
-    lane->finish = later(lane->finish, now) + (known_ns ?: UNKNOWN_KERNEL_NS);
+    batch->due = lane->finish = later(lane->finish, now) + (known_ns ?: UNKNOWN_KERNEL_NS);
     return batch;
 }
 
 void lane_close(struct batch *batch) {
-    if (batch->is_open)
-        CALL_CUDA(cuEventRecord, batch->end, batch->stream);
+    if (batch->is_open && batch->launches == batch->planned)
+        batch->has_end = CALL_CUDA(cuEventRecord, batch->end, batch->stream) == CUDA_SUCCESS;
     batch->is_open = false;
 }

@@ -8,17 +8,20 @@
 
 #define BATCHES 64u
 #define BATCH_LAUNCHES 32u
-#define ESTIMATES 512u
+#define ESTIMATES 2048u
 
-/* Launches that follow each other in one stream, between two events. */
+/* Launches that follow each other in one stream. They are timed between two events, or else
+ * charged what such kernels have taken before. */
 struct batch {
     CUevent start, end;
     CUstream stream;
     const void *thread;
-    bool is_open; /* its thread is in the driver, and has not recorded the end yet */
+    bool is_open; /* its thread is in the driver */
+    bool has_end;
     unsigned launches, company;
+    unsigned planned; /* the launches after which its end is recorded; 0 if it is not timed */
     uint16_t estimates[BATCH_LAUNCHES];
-    int64_t launched_at, expected_ns, timed_before_ns;
+    int64_t launched_at, expected_ns, timed_before_ns, due;
 };
 
 struct lane {
@@ -29,6 +32,9 @@ struct lane {
     unsigned pending_count;
     CUevent frontier; /* the latest end so far */
     int64_t timed_ns;
+    int credit;            /* short launches that have not been spent on events yet */
+    unsigned distrust;     /* launches for which no estimate is believed */
+    bool wants_sample;     /* the last long batch was not filled, so the next is one launch */
     int64_t finish, claim; /* when its work should be done; what it keeps the card until */
     struct {
         uint64_t kernel;
@@ -44,6 +50,9 @@ struct backlog {
 
 /* Charges what has finished, and returns what has not. */
 struct backlog lane_settle(struct lane *lane, int64_t now);
+
+/* After a wait for the device, which shows whether untimed work took as long as it should. */
+void lane_check_wait(struct lane *lane, int64_t began, int64_t now);
 
 /* NULL if the launch cannot be timed. Otherwise the batch is open until `lane_close`. */
 struct batch *lane_open(struct lane *lane, CUstream stream, uint64_t kernel, unsigned company,

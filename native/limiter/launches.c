@@ -1,23 +1,28 @@
-/* Kernel launches. They are never refused, but under a compute share they may wait. */
+/* Kernel launches. A kernel's first may be refused, and under a compute share any may wait. */
 #include "driver.h"
+#include "kernels.h"
 #include "pacing.h"
-#include "unseen.h"
 
 /* The same function takes longer on a larger grid. */
 static uint64_t kernel_of(CUfunction function, unsigned x, unsigned y, unsigned z) {
     return (uintptr_t)function + ((uint64_t)x * y * z << 40);
 }
 
-/* The usual path is three loads and a jump: a call would have to copy the arguments on the stack.
- */
+#define CAREFULLY(function, stream, kernel, call)                                                  \
+    __extension__({                                                                                \
+        struct launch launch_;                                                                     \
+        launch_prepare(&launch_, function, stream)                                                 \
+            ?: PACED(stream, kernel, (launch_begin(&launch_), launch_end(&launch_, call)));        \
+    })
+
+/* The usual path is two loads and a jump: a call would have to copy the arguments on the stack. */
 #define LAUNCH(name, stream, kernel, parameters, ...)                                              \
     __attribute__((noinline, cold)) static CUresult careful_##name parameters {                    \
-        return PACED(stream, kernel, NOTING_LAUNCH(CALL_CUDA(name, __VA_ARGS__)));                 \
+        return CAREFULLY(function, stream, kernel, CALL_CUDA(name, __VA_ARGS__));                  \
     }                                                                                              \
     CUresult name parameters {                                                                     \
         __typeof__(&name) launch = driver_functions[ENTRY_##name];                                 \
-        bool is_plain = launch && !next_launch_allocates && !paces_launches;                       \
-        return (is_plain ? launch : careful_##name)(__VA_ARGS__);                                  \
+        return (launch && is_steady((uintptr_t)function) ? launch : careful_##name)(__VA_ARGS__);  \
     }
 #define LAUNCH_WITH_PTSZ(name, stream, ...)                                                        \
     LAUNCH(name, stream, __VA_ARGS__) LAUNCH(name##_ptsz, per_thread(stream), __VA_ARGS__)
@@ -49,7 +54,11 @@ LAUNCH(cuLaunchGridAsync, stream, kernel_of(function, (unsigned)width, (unsigned
 /* It is timed on the first of its devices. The others run the same kernel for as long. */
 CUresult cuLaunchCooperativeKernelMultiDevice(void *launches, unsigned count, unsigned flags) {
     const struct device_launch none = {0}, *first = launches && count ? launches : &none;
-    return PACED(
-        first->shape.stream, (uintptr_t)first->function,
-        NOTING_LAUNCH(CALL_CUDA(cuLaunchCooperativeKernelMultiDevice, launches, count, flags)));
+    for (unsigned i = 1; launches && i < count; i++) {
+        struct launch other;
+        if (launch_prepare(&other, first[i].function, first[i].shape.stream))
+            return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    return CAREFULLY(first->function, first->shape.stream, (uintptr_t)first->function,
+                     CALL_CUDA(cuLaunchCooperativeKernelMultiDevice, launches, count, flags));
 }

@@ -10,7 +10,6 @@
 
 /* Since glibc 2.34 these are in libc. Before, they are there only if the program links libdl. */
 #pragma weak dlvsym
-#pragma weak dlopen
 #pragma weak dlerror
 #pragma weak dladdr
 
@@ -31,8 +30,25 @@ BEFORE_SANITIZERS dlsym_function libc_dlsym(void) {
     return found;
 }
 
+/* The one after ours, which may be another preloaded library's. */
+BEFORE_SANITIZERS static void *next_function(_Atomic(void *) *found, const char *name) {
+    if (!*found)
+        *found = &dlvsym ? libc_dlsym()(RTLD_NEXT, name) : from_libdl(name);
+    return *found;
+}
+
+BEFORE_SANITIZERS void *libc_dlopen(void) {
+    static _Atomic(void *) found;
+    return next_function(&found, "dlopen");
+}
+
+void *libc_dlmopen(void) {
+    static _Atomic(void *) found;
+    return next_function(&found, "dlmopen");
+}
+
 void *loaded_library(const char *soname) {
-    return LOADER(dlopen)(soname, RTLD_LAZY | RTLD_NOLOAD);
+    return ((__typeof__(&dlopen))libc_dlopen())(soname, RTLD_LAZY | RTLD_NOLOAD);
 }
 
 void forget_loader_error(void) {

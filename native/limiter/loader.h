@@ -10,6 +10,9 @@
 typedef void *(*dlsym_function)(void *handle, const char *name);
 dlsym_function libc_dlsym(void);
 
+void *libc_dlopen(void);
+void *libc_dlmopen(void);
+
 /* NULL unless the program has loaded it. The library then stays loaded for good. */
 void *loaded_library(const char *soname);
 void forget_loader_error(void);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "driver.h"
+#include "jump.h"
 #include "loader.h"
 #include "sizes.h"
 
@@ -32,21 +33,7 @@ __attribute__((used)) BEFORE_SANITIZERS dlsym_function choose_dlsym(void *handle
     return may_be_wrapped ? dlsym_in_library : libc_dlsym();
 }
 
-/* glibc's `dlsym` answers by its caller's return address, so it must be reached by a jump.
- * C cannot promise one at every optimisation level. */
-#if defined(__x86_64__)
-#define JUMP_TO_CHOSEN_DLSYM                                                                       \
-    "endbr64\n push %rdi\n push %rsi\n push %rax\n call choose_dlsym\n"                            \
-    "pop %rsi\n pop %rsi\n pop %rdi\n jmp *%rax\n"
-#elif defined(__aarch64__)
-#define JUMP_TO_CHOSEN_DLSYM                                                                       \
-    "hint 34\n stp x29, x30, [sp, #-32]!\n stp x0, x1, [sp, #16]\n bl choose_dlsym\n"              \
-    "mov x16, x0\n ldp x0, x1, [sp, #16]\n ldp x29, x30, [sp], #32\n br x16\n"
-#else
-#error "The limiter runs on x86-64 and arm64."
-#endif
-__asm__(".pushsection .text\n .globl dlsym\n .type dlsym, %function\n .balign 16\n"
-        "dlsym:\n" JUMP_TO_CHOSEN_DLSYM ".size dlsym, . - dlsym\n .popsection\n");
+BY_JUMP(dlsym, choose_dlsym);
 
 static CUresult swap_result(CUresult result, void **function) {
     if (result != CUDA_SUCCESS || !function)

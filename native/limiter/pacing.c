@@ -121,7 +121,7 @@ struct batch *pacing_begin(CUstream stream, uint64_t kernel) {
     CUcontext context;
     int capturing = 0;
     if (CALL_CUDA(cuStreamIsCapturing, stream, &capturing) != CUDA_SUCCESS || capturing ||
-        CALL_CUDA(cuStreamGetCtx, stream, &context) != CUDA_SUCCESS)
+        context_of_stream(stream, &context) != CUDA_SUCCESS)
         return NULL;
     int mode = exchange_capture_mode(CU_CAPTURE_RELAXED), error_number = errno;
     struct batch *batch = NULL;
@@ -144,14 +144,17 @@ void pacing_end(struct batch *batch) {
     pthread_mutex_unlock(&lock);
 }
 
-void pacing_settle(void) {
+void pacing_settle(int64_t began) {
     if (!paces_launches)
         return;
     int mode = exchange_capture_mode(CU_CAPTURE_RELAXED);
     pthread_mutex_lock(&lock);
-    for (struct lane *lane = lanes; lane; lane = lane->next)
-        if (lane->pending_count)
+    for (struct lane *lane = lanes; lane; lane = lane->next) {
+        if (lane->pending_count) {
+            lane_check_wait(lane, began, now_ns());
             settle(lane, now_ns());
+        }
+    }
     pthread_mutex_unlock(&lock);
     exchange_capture_mode(mode);
 }
@@ -159,7 +162,7 @@ void pacing_settle(void) {
 void pacing_forget(CUcontext context) {
     if (!paces_launches)
         return;
-    pacing_settle();
+    pacing_settle(now_ns());
     pthread_mutex_lock(&lock);
     for (struct lane *lane = lanes; lane; lane = lane->next)
         if (context ? lane->owner == context : lane->owner != lane->context) {

@@ -24,8 +24,8 @@ void pacing_end(struct batch *batch);
         paced_;                                                                                    \
     })
 
-/* After a synchronisation, so that work is charged also if no launch follows it. */
-void pacing_settle(void);
+/* After a synchronisation that began then, so that work is charged also if no launch follows. */
+void pacing_settle(int64_t began);
 
 /* Before a context's events go with it. NULL stands for any green context. */
 void pacing_forget(CUcontext context);

@@ -1,5 +1,7 @@
 /* Allocations from pools, and the calls at which pools give memory back. */
 #include "charges.h"
+#include "clock.h"
+#include "contexts.h"
 #include "driver.h"
 #include "pacing.h"
 #include "pools.h"
@@ -36,7 +38,7 @@ static CUresult driver_allocate(const struct call *call, CUdeviceptr *address) {
 static CUresult current_pool_of(CUstream stream, CUmemoryPool *pool) {
     CUcontext context, current;
     CUdevice device;
-    CUresult result = CALL_CUDA(cuStreamGetCtx, stream, &context);
+    CUresult result = context_of_stream(stream, &context);
     if (result != CUDA_SUCCESS)
         return result;
     bool elsewhere = CALL_CUDA(cuCtxGetCurrent, &current) != CUDA_SUCCESS || current != context;
@@ -135,9 +137,10 @@ CUresult cuMemAllocFromPoolAsync_ptsz(CUdeviceptr *address, size_t bytes, CUmemo
 
 #define THEN(afterwards, name, parameters, ...)                                                    \
     CUresult name parameters {                                                                     \
+        int64_t began = paces_launches ? now_ns() : 0;                                             \
         CUresult result = CALL_CUDA(name, __VA_ARGS__);                                            \
         if (result == CUDA_SUCCESS && paces_launches)                                              \
-            pacing_settle();                                                                       \
+            pacing_settle(began);                                                                  \
         if (result == CUDA_SUCCESS)                                                                \
             afterwards;                                                                            \
         return result;                                                                             \

@@ -9,6 +9,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "sizes.h"
+
 #define TABLE_BUCKET 8u
 #define TABLE_LEVELS 5u
 #define TABLE_FIRST_LEVEL_BITS 7u
@@ -28,7 +30,7 @@ static inline size_t table_cells(unsigned levels) {
 }
 
 static inline size_t table_bucket(uint64_t key, unsigned level) {
-    uint64_t hash = (key ^ key >> 29) * UINT64_C(0x9e3779b97f4a7c15);
+    uint64_t hash = (key ^ key >> 29) * GOLDEN_RATIO;
     unsigned bits = TABLE_FIRST_LEVEL_BITS + TABLE_GROWTH_BITS * level;
     return table_cells(level) + (size_t)(hash >> (64 - bits)) * TABLE_BUCKET;
 }

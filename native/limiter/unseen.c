@@ -1,78 +1,57 @@
-/* Modules and launches take memory of a size that no call reports. The headroom covers it until
- * NVML has been asked. */
 #include "unseen.h"
 
+#include "capture.h"
 #include "charges.h"
+#include "contexts.h"
 #include "driver.h"
 #include "slice.h"
 
-atomic_bool next_launch_allocates;
+/* For a neighbour that has freed memory in the same moment, and so hidden what was taken. */
+#define SOME_DOUBT_MIB 16u
+#define UNBOUNDED_DOUBT_MIB 1024u
 
-static void ask_on_every_gpu(void) {
-    for (unsigned gpu = 0; gpu < slice_gpu_count(); gpu++)
-        ask_to_be_measured(gpu);
-}
-
-void expect_unseen_memory(void) {
-    next_launch_allocates = true;
-    ask_on_every_gpu();
-}
-
-void after_allocating_launch(void) {
-    next_launch_allocates = false;
-    ask_on_every_gpu();
-}
-
-static CUresult noting_change(CUresult result) {
-    if (result == CUDA_SUCCESS)
-        expect_unseen_memory();
-    return result;
-}
-
-/* A slice that has used up its headroom as well can load nothing more. */
-static bool is_overfull(void) {
-    CUcontext context;
-    unsigned gpu;
-    if (slice_enter_current(&context, &gpu) != CUDA_SUCCESS ||
-        is_within_limit(gpu, ALL_OF_THE_HEADROOM))
+bool find_current_place(struct place *place) {
+    if (slice_enter_current(&place->context, &place->gpu) != CUDA_SUCCESS)
         return false;
-    count_refusal(gpu);
+    place->context = owning_context(place->context);
     return true;
 }
 
-#define LOAD(...) (is_overfull() ? CUDA_ERROR_OUT_OF_MEMORY : noting_change(CALL_CUDA(__VA_ARGS__)))
-
-CUresult cuModuleLoad(CUmodule *module, const char *path) {
-    return LOAD(cuModuleLoad, module, path);
+static uint64_t free_on_card(void) {
+    size_t free_bytes = 0, total_bytes;
+    int mode = exchange_capture_mode(CU_CAPTURE_RELAXED);
+    CALL_CUDA(cuMemGetInfo_v2, &free_bytes, &total_bytes);
+    exchange_capture_mode(mode);
+    return free_bytes;
 }
 
-CUresult cuModuleLoadData(CUmodule *module, const void *image) {
-    return LOAD(cuModuleLoadData, module, image);
+bool unseen_begin(struct unseen *call) {
+    enum borrowing borrowing = call->is_unbounded ? HALF_OF_THE_HEADROOM : MOST_OF_THE_HEADROOM;
+    if (!reserve_borrowing(call->gpu, call->expected_mib, borrowing))
+        return false;
+    call->free_before = free_on_card();
+    return true;
 }
 
-CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count, int *options,
-                            void **values) {
-    return LOAD(cuModuleLoadDataEx, module, image, count, options, values);
+void unseen_watch(struct unseen *call, unsigned gpu) {
+    *call = (struct unseen){.gpu = gpu, .free_before = free_on_card()};
 }
 
-CUresult cuModuleLoadFatBinary(CUmodule *module, const void *image) {
-    return LOAD(cuModuleLoadFatBinary, module, image);
+bool unseen_end(const struct unseen *call, uint32_t kept_mib) {
+    uint64_t free_after = free_on_card();
+    bool is_as_expected = free_after + kept_mib * MIB == call->free_before;
+    if (!is_as_expected) {
+        uint64_t more_mib = left_of(blocks_mib(left_of(call->free_before, free_after)), kept_mib);
+        add_doubt(call->gpu,
+                  clamp32(more_mib + (call->is_unbounded ? UNBOUNDED_DOUBT_MIB : SOME_DOUBT_MIB)));
+    }
+    settle(call->gpu, TALLY_CONTEXT, call->expected_mib, kept_mib);
+    return !is_as_expected;
 }
 
-CUresult cuLibraryLoadData(CUmodule *library, const void *image, LIBRARY_OPTIONS) {
-    return LOAD(cuLibraryLoadData, library, image, jit_options, jit_values, jit_count, options,
-                values, count);
-}
-
-CUresult cuLibraryLoadFromFile(CUmodule *library, const char *path, LIBRARY_OPTIONS) {
-    return LOAD(cuLibraryLoadFromFile, library, path, jit_options, jit_values, jit_count, options,
-                values, count);
-}
-
-CUresult cuModuleUnload(CUmodule module) {
-    return noting_change(CALL_CUDA(cuModuleUnload, module));
-}
-
-CUresult cuLibraryUnload(CUmodule library) {
-    return noting_change(CALL_CUDA(cuLibraryUnload, library));
+bool unseen_end_and_check(const struct unseen *call, uint32_t kept_mib) {
+    if (!unseen_end(call, kept_mib) || is_within_limit(call->gpu, ALL_OF_THE_HEADROOM))
+        return true;
+    count_refusal(call->gpu);
+    return false;
 }

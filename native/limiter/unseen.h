@@ -1,20 +1,40 @@
+/* Around a call in which the driver may take memory on the program's behalf.
+ *
+ * What is expected is reserved beforehand. The card's free memory, before and after, then shows
+ * roughly what was taken. Neighbours change that figure too, so it is only a doubt: the slice
+ * grants nothing that the doubt could cover until NVML has measured the process. */
 #pragma once
 
-#include <stdatomic.h>
 #include <stdbool.h>
 
-/* The driver has just taken or given back memory that no call reports, and the next launch may
- * take more. Asks for this process to be measured now, and again after that launch. */
-void expect_unseen_memory(void);
+#include "cuda_api.h"
 
-extern atomic_bool next_launch_allocates;
-void after_allocating_launch(void);
+/* Where such a call takes effect. */
+struct place {
+    CUcontext context; /* for a green one, the primary */
+    unsigned gpu;
+};
 
-#define NOTING_LAUNCH(call)                                                                        \
-    __extension__({                                                                                \
-        CUresult launched_ = (call);                                                               \
-        if (__builtin_expect(atomic_load_explicit(&next_launch_allocates, memory_order_relaxed),   \
-                             0))                                                                   \
-            after_allocating_launch();                                                             \
-        launched_;                                                                                 \
-    })
+/* False without a current context on a GPU of the slice. The driver then has its own answer. */
+bool find_current_place(struct place *place);
+
+struct unseen {
+    unsigned gpu;
+    uint32_t expected_mib;
+    bool is_unbounded; /* nothing says how much it may take */
+    uint64_t free_before;
+};
+
+/* With the context current. False if there is no room. It may use most of the headroom. */
+bool unseen_begin(struct unseen *call);
+
+/* In its place, for a call that is never refused. */
+void unseen_watch(struct unseen *call, unsigned gpu);
+
+/* Keeps `kept_mib` as an estimate, which `release_estimate` gives back. Returns whether the call
+ * may have taken more than that. */
+bool unseen_end(const struct unseen *call, uint32_t kept_mib);
+
+/* The same. False if the slice then turns out to be over its limit, which it counts as a refusal.
+ */
+bool unseen_end_and_check(const struct unseen *call, uint32_t kept_mib);

@@ -26,7 +26,7 @@ bool cgroup_at(const char *folder, struct cgroup_id *id) {
 struct cgroup_id own_cgroup(void) {
     char line[PATH_MAX];
     struct cgroup_id id = {0, 0};
-    FILE *file = fopen("/proc/self/cgroup", "re");
+    FILE *file = fopen("/proc/thread-self/cgroup", "re");
     while (file && fgets(line, sizeof line, file)) {
         line[strcspn(line, "\n")] = '\0';
         if (strcmp(line, "0::/") == 0)

@@ -21,7 +21,7 @@ bool has_link_fault(const struct card *card, unsigned fault) {
 }
 
 unsigned best_generation(const struct card *card) {
-    enum architecture architecture = generation_of(card).architecture;
+    enum architecture architecture = architecture_of(card);
     return architecture >= HOPPER ? 5 : architecture >= AMPERE ? 4 : 3;
 }
 
@@ -68,7 +68,7 @@ bool are_peers(const struct card *one, const struct card *other) {
 unsigned nvlinks_of(const struct card *card) {
     if (!state()->nvlink_peers[slot_of(card)])
         return 0;
-    enum architecture architecture = generation_of(card).architecture;
+    enum architecture architecture = architecture_of(card);
     return architecture >= HOPPER ? 18 : architecture >= AMPERE ? 12 : 6;
 }
 

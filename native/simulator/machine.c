@@ -38,17 +38,20 @@ static bool find_root(char root[FOLDER_SIZE]) {
     return false;
 }
 
-/* One line: UUID in hex, device minor, total and reserved MiB, parent, compute slices, name. */
+/* One line: UUID in hex, device minor, total and reserved MiB, parent, compute slices,
+ * multiprocessors, threads on each, compute capability, name. */
 static bool read_card(const char *root, unsigned number, struct card *card) {
     char path[PATH_MAX], hex[33];
     snprintf(path, sizeof path, "%s" DEVICES "/gpu%u", root, number);
     FILE *file = fopen(path, "re");
     if (!file)
         return false;
-    int fields = fscanf(file, "%32s %u %u %u %d %u %127[^\n]", hex, &card->minor, &card->total_mib,
-                        &card->reserved_mib, &card->parent, &card->compute_slices, card->name);
+    int fields = fscanf(file, "%32s %u %u %u %d %u %u %u %d.%d %127[^\n]", hex, &card->minor,
+                        &card->total_mib, &card->reserved_mib, &card->parent, &card->compute_slices,
+                        &card->multiprocessors, &card->threads_per_multiprocessor,
+                        &card->capability_major, &card->capability_minor, card->name);
     fclose(file);
-    if (fields != 7 || strlen(hex) != 32)
+    if (fields != 11 || strlen(hex) != 32)
         return false;
     for (unsigned i = 0; i < sizeof card->uuid.bytes; i++)
         sscanf(hex + 2 * i, "%2hhx", &card->uuid.bytes[i]);
@@ -77,18 +80,29 @@ struct machine *machine_open(void) {
     return found ? &machine : NULL;
 }
 
-struct generation generation_of(const struct card *card) {
-    static const struct {
-        const char *model;
-        struct generation generation;
-    } known[] = {
-        {"V100", {VOLTA, 7, 0}},  {"T4", {TURING, 7, 5}},   {"L4", {ADA, 8, 9}},
-        {"H100", {HOPPER, 9, 0}}, {"H200", {HOPPER, 9, 0}},
-    };
-    for (size_t index = 0; index < COUNT_OF(known); index++)
-        if (strcasestr(card->name, known[index].model))
-            return known[index].generation;
-    return (struct generation){AMPERE, 8, 0};
+enum architecture architecture_of(const struct card *card) {
+    int capability = 10 * card->capability_major + card->capability_minor;
+    if (capability >= 90)
+        return capability >= 100 ? BLACKWELL : HOPPER;
+    return capability == 89 ? ADA : capability >= 80 ? AMPERE : capability == 75 ? TURING : VOLTA;
+}
+
+int cuda_version(void) {
+    return machine_open() && machine.state->driver_branch < FIRST_DRIVER_WITH_CUDA_13 ? 12080
+                                                                                      : 13000;
+}
+
+uint64_t managed_mib(const struct card *card) {
+    const struct slots *slots = &machine.ledger.slots;
+    uint64_t mib = 0;
+    int fd = slots_reopen(slots);
+    for (unsigned index = 0, end = slots_to_read(slots); index < end; index++) {
+        const struct usage_slot *slot = &slots->file->slots[index];
+        uint32_t held_mib = (uint32_t)slot->accounts[card->number].charge;
+        mib += held_mib && !slot->pid && slot_is_alive(fd, index) ? held_mib : 0;
+    }
+    close(fd);
+    return mib;
 }
 
 const struct card *whole_card(const struct machine *all, const struct card *card) {

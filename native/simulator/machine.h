@@ -13,10 +13,6 @@
 #include "state.h"
 #include "uuid.h"
 
-#define CUDA_VERSION 13000
-#define MULTIPROCESSORS 56
-#define THREADS_PER_MULTIPROCESSOR 2048
-
 #define EXPORT __attribute__((visibility("default")))
 #define ALSO_NAMED(name, target) EXPORT __typeof__(target) name __attribute__((alias(#target)))
 
@@ -29,6 +25,8 @@ struct card {
     unsigned number; /* on the whole machine, in PCI order */
     int parent;      /* an instance's card, or else PLAIN_CARD or IN_MIG_MODE */
     unsigned compute_slices;
+    unsigned multiprocessors, threads_per_multiprocessor;
+    int capability_major, capability_minor;
     unsigned minor;
     unsigned bus;
     unsigned total_mib, reserved_mib;
@@ -47,15 +45,20 @@ struct machine {
 };
 
 /* By NVML's numbers. */
-enum architecture { VOLTA = 5, TURING, AMPERE, ADA, HOPPER };
+enum architecture { VOLTA = 5, TURING, AMPERE, ADA, HOPPER, BLACKWELL };
 
-struct generation {
-    enum architecture architecture;
-    int major, minor; /* of the compute capability */
-};
+enum architecture architecture_of(const struct card *card);
 
-/* By the model's name. One that says nothing is an Ampere. */
-struct generation generation_of(const struct card *card);
+/* As DGX Spark's GB10. NVML has no figure for such a card's memory. */
+static inline bool has_unified_memory(const struct card *card) {
+    return card->capability_major == 12 && card->capability_minor == 1;
+}
+
+/* As `cuDriverGetVersion` gives it. */
+int cuda_version(void);
+
+/* What of a card's memory managed memory holds. It gives way to every other kind. */
+uint64_t managed_mib(const struct card *card);
 
 /* NULL if no `dev/aliquot-sim` lies beside any folder above this library. */
 struct machine *machine_open(void);
@@ -90,8 +93,8 @@ static inline bool is_part_of(const struct card *part, const struct card *card) 
          part < (machine)->cards + (machine)->card_count; part++)                                  \
         if (is_part_of(part, card))
 
-static inline unsigned multiprocessors_of(const struct card *card) {
-    return MULTIPROCESSORS / COMPUTE_SLICES * card->compute_slices;
+static inline uint64_t resident_threads(const struct card *card) {
+    return (uint64_t)card->multiprocessors * card->threads_per_multiprocessor;
 }
 
 static inline unsigned usable_mib(const struct card *card) {
@@ -100,4 +103,9 @@ static inline unsigned usable_mib(const struct card *card) {
 
 static inline struct budget budget_of(const struct card *card) {
     return (struct budget){.gpu = card->number, .limit_mib = usable_mib(card)};
+}
+
+/* What has had to give way is on the host. */
+static inline uint64_t used_mib(const struct ledger *ledger, const struct card *card) {
+    return smaller(ledger_used_mib(ledger, budget_of(card)), usable_mib(card));
 }

@@ -162,7 +162,7 @@ def test_the_pod_that_asks_for_nothing_counts_the_cards_that_it_is_handed():
 
 
 def test_a_card_without_room_for_a_process_is_not_tested():
-    audit = Audit("--gpu=A30:256")
+    audit = Audit("--gpu=A30:128")
     assert {audit.status[n] for n in ("residue", "on-chip-residue", "rotation")} == {"not-tested"}
     assert "CUDA_ERROR_OUT_OF_MEMORY" in audit.detail["residue"]
 

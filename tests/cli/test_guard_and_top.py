@@ -10,6 +10,7 @@ import sys
 import pytest
 
 from aliquot.enforce.slice_folder import GRANT_FILE
+from tests.support.a30 import CONTEXT_MIB
 from tests.support.commands import ALIQUOT, ROOT, aliquot, assert_one_message, eventually
 
 CARD = ("sim", "--gpu=A30:24258")
@@ -50,8 +51,8 @@ def test_a_notebook_loses_its_kernel_and_not_its_server(faults):
     assert (result.returncode, result.stdout) == (0, "-9 0 2\n")
     warning, ending = result.stderr.splitlines()
     assert "No limiter holds it" in warning
-    assert "used 5616 MiB of GPU 0, over its limit of 2048 MiB, so aliquot ended" in ending
-    for advice in ("--memory 6912Mi", "PyTorch", "TensorFlow", "JAX", "vLLM"):
+    assert "used 5460 MiB of GPU 0, over its limit of 2048 MiB, so aliquot ended" in ending
+    for advice in ("--memory 6656Mi", "PyTorch", "TensorFlow", "JAX", "vLLM"):
         assert advice in ending
 
 
@@ -103,8 +104,8 @@ for call in {CALLS}:
     observer = Observer()
     observer.listen_for_xids(card.uuid), observer.take_xids(), observer.needs_reset(card.uuid)
     observer.has_limits(card.uuid, "/")
-    reason = node["problem"] or node["gpus"][0]["blind"]
-    assert reason or node["gpus"][0]["tenants"][0]["usedMiB"] == 308, call
+    reason = node["problem"] or node["gpus"][0]["blind"] or node["gpus"][0]["withheld"]
+    assert reason or node["gpus"][0]["tenants"][0]["usedMiB"] == {CONTEXT_MIB}, call
     print(call if reason else "")
 """
     result = aliquot(*CARD, "--", *python(script))
@@ -119,7 +120,7 @@ def test_top_shows_slices_outsiders_and_a_size_that_would_do():
 outer = {{k: v for k, v in os.environ.items() if k != "LD_PRELOAD"}}
 address = cu.cuMemAlloc(1000 << 20)[1]
 peak = os.path.join(os.path.dirname(os.environ["LD_PRELOAD"]), "peak")
-while not os.path.exists(peak) or int(open(peak).read()) < 1308: time.sleep(0.05)
+while not os.path.exists(peak) or int(open(peak).read()) < {1000 + CONTEXT_MIB}: time.sleep(0.05)
 cu.cuMemFree(address)
 os.utime(peak.replace("/peak", "/{GRANT_FILE}"), (time.time() - 3600,) * 2)
 for flags in ([], ["-ojson"]): subprocess.run([{ALIQUOT!r}, "top", *flags], env=outer)
@@ -127,12 +128,12 @@ for flags in ([], ["-ojson"]): subprocess.run([{ALIQUOT!r}, "top", *flags], env=
     inner = in_slice(*python(top), mib=8192)
     outsider = f"take(3000); cu.cuMemAllocManaged(500 << 20, 1); subprocess.run({inner})"
     text, _, rest = aliquot(*CARD, "--", *python(outsider)).stdout.partition("{")
-    assert "A30 (simulated), 4116 MiB used and 8192 booked of 24258" in text
+    assert "A30 (simulated), 3960 MiB used and 8192 booked of 24258" in text
     assert "[Aaaaaaaaaaaaaaaaaaaa#########..." in text and "2304Mi would do" in text
     (gpu,) = json.loads("{" + rest)["nodes"][0]["gpus"]
-    assert (gpu["unmanagedMiB"], gpu["unattributedMiB"]) == (3308, 500)
+    assert (gpu["unmanagedMiB"], gpu["unattributedMiB"]) == (3000 + CONTEXT_MIB, 500)
     assert [(t["usedMiB"], t["peakMiB"], t["enoughMiB"]) for t in gpu["tenants"]] == [
-        *((308, 1308, 2304), (3308, 3308, None))
+        *((CONTEXT_MIB, 1000 + CONTEXT_MIB, 2304), (3000 + CONTEXT_MIB, 3000 + CONTEXT_MIB, None))
     ]
 
 
@@ -191,7 +192,7 @@ def test_run_reports_the_use_of_another_card():
     command = [ALIQUOT, *CARD, "--gpu=T4", "--", "timeout", "60"]
     pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen([*command, *in_slice(*stray, flags=["--gpu=1"])], **pipes) as process:
-        assert "308 MiB of GPU 0 without having asked" in process.stderr.readline()
+        assert f"{CONTEXT_MIB} MiB of GPU 0 without having asked" in process.stderr.readline()
         process.communicate()
 
 

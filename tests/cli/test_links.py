@@ -64,7 +64,7 @@ def test_a_card_in_mig_mode_is_described_but_not_measured():
 
 
 def test_a_card_without_room_does_not_keep_the_others_from_being_measured():
-    found = live("--gpu=NVIDIA A30:300", "--gpu=NVIDIA A30")
+    found = live("--gpu=NVIDIA A30:200", "--gpu=NVIDIA A30")
     assert "GPU2 could not be measured: " in found["cards"]["detail"]
     assert "GPU0, GPU1, GPU3: " in found["host-to-device"]["detail"]
     assert "GPU0/GPU3" in found["peer-bandwidth"]["detail"]

@@ -8,6 +8,7 @@ import pytest
 
 from aliquot.model.grant import HEADROOM_MIB
 from tests.support import downloads
+from tests.support.a30 import CONTEXT_MIB
 from tests.support.commands import ALIQUOT, aliquot, assert_one_message, eventually
 
 SIM = ("sim", "--gpu", "NVIDIA A30:24258", "--")
@@ -32,7 +33,7 @@ def test_the_real_nvidia_smi_shows_the_card_and_the_slice():
     )
     assert (result.stdout, result.stderr) == ("2304 MiB, 0 MiB\n", "")
     busy = aliquot(*SIM, *python(f"{CUDA}import subprocess; subprocess.run([{str(smi)!r}])")).stdout
-    assert "308MiB / 24258MiB" in busy and " C " in busy
+    assert f"{CONTEXT_MIB}MiB / 24258MiB" in busy and " C " in busy
     details = aliquot(*SIM, smi, "-q").stdout
     assert "24258 MiB" in details and "Unknown Error" not in details and "Not Found" not in details
 
@@ -53,13 +54,13 @@ name = pynvml.nvmlDeviceGetName(card)
 print(json.dumps([back.decode(), name, process.pid == os.getpid(), sizes]))
 """
     result = aliquot("sim", "--gpu", "my A30", "--", *python(script))
-    assert json.loads(result.stdout) == ["hello", "my A30", True, [318, 368, 318, 24576]]
+    assert json.loads(result.stdout) == ["hello", "my A30", True, [240, 290, 318, 24576]]
 
 
 def test_a_process_tree_has_one_budget():
     child = f"{CUDA}print(cu.cuMemGetInfo()[1] >> 20, cu.cuMemAlloc(1 << 30)[0].name)"
     parent = f"{CUDA}cu.cuMemAlloc(1 << 30)\nimport subprocess; subprocess.run({python(child)})"
-    left = 2304 - 1024 - 2 * 308 - HEADROOM_MIB  # 308 is the simulated context, as NVML measures it
+    left = 2304 - 1024 - 2 * CONTEXT_MIB - HEADROOM_MIB
     assert aliquot(*SLICE, *python(parent)).stdout == f"{left} CUDA_ERROR_OUT_OF_MEMORY\n"
 
 
@@ -158,14 +159,15 @@ def test_a_program_that_takes_all_it_is_told_is_free_and_launches_stays_within_i
     """Its module is far larger than the headroom, so only a measurement can have shown it."""
     script = f"""{CUDA}
 import os
+from aliquot.gpu.nvml import read_driver
 from aliquot.gpu.observer import Observer
 _, module = cu.cuModuleLoadData(b".global .b8 table[500000000]; .entry spin() {{}}\\0")
 status, _ = cu.cuMemAlloc(cu.cuMemGetInfo()[1])
 (launched,) = cu.cuLaunchKernel(cu.cuModuleGetFunction(module, b"spin")[1], *[1] * 6, 0, 0, 0, 0)
-figures = Observer().figures(os.environ["CUDA_VISIBLE_DEVICES"])
+figures = Observer().figures(read_driver().cards[0].uuid)
 print(int(status), int(launched), figures[os.getpid()])
 """
-    assert aliquot(*SLICE, *python(script)).stdout == f"0 0 {2304 - HEADROOM_MIB + 14}\n"
+    assert aliquot(*SLICE, *python(script)).stdout == f"0 0 {2304 - HEADROOM_MIB + 2}\n"
 
 
 def test_nvidias_own_structures_mean_the_same_to_the_limiter():
@@ -184,11 +186,12 @@ node.type, node.alloc.bytesize = cu.CUgraphNodeType.CU_GRAPH_NODE_TYPE_MEM_ALLOC
 located(node.alloc.poolProps).allocType = pinned
 _, graph = cu.cuGraphCreate(0)
 cu.cuGraphAddNode(graph, None, None, 0, node)
+_, executable = cu.cuGraphInstantiate(graph, 0)
 for take in (
     lambda: cu.cuMemCreate(size, physical, 0),
     lambda: cu.cuMemAllocFromPoolAsync(size, cu.cuMemPoolCreate(pool)[1], 0),
     lambda: cu.cuArray3DCreate(shape),
-    lambda: cu.cuGraphLaunch(cu.cuGraphInstantiate(graph, 0)[1], 0),
+    lambda: cu.cuGraphLaunch(executable, 0),
     lambda: cu.cuCtxSetLimit(cu.CUlimit.CU_LIMIT_MALLOC_HEAP_SIZE, size + (8 << 20)),
 ):
     free = cu.cuMemGetInfo()[1]

@@ -1,12 +1,14 @@
 """The guard, the driver's limits, health and metrics, on the real cluster."""
 
 import json
+import os
 import re
 import signal
 import subprocess
 
 from tests.cluster.sandbox.prometheus import start_prometheus
 from tests.support import downloads
+from tests.support.a30 import CONTEXT_MIB
 from tests.support.builders import OPT_OUT, container, namespace, pod
 from tests.support.commands import MONITORING, eventually
 from tests.support.probe import MIB, OUT_OF_MEMORY
@@ -41,18 +43,63 @@ def test_a_pod_that_bypasses_the_limiter_is_ended_and_its_neighbours_keep_their_
     calm, server = cluster.probe("calm").start(), cluster.probe("greedy").start()
     assert calm.allocate(7000 * MIB) == 0
     kernel = cluster.unlimited_probe("greedy").start()
-    assert kernel.allocate(3200 * MIB) == 0
+    assert kernel.allocate(3300 * MIB) == 0
     eventually(lambda: "its limit is 4096 MiB. No limiter holds it" in cluster.events("greedy"))
-    assert kernel.allocate(2000 * MIB) == 0
+    assert kernel.allocate(1900 * MIB) == 0
     assert kernel.process.wait(timeout=30) == 137
     assert (server.allocate(3000 * MIB), calm.allocate(500 * MIB)) == (0, 0)
-    eventually(lambda: "used 5816 MiB of GPU 0, over its limit of 4096" in cluster.events("greedy"))
+    eventually(lambda: "used 5660 MiB of GPU 0, over its limit of 4096" in cluster.events("greedy"))
     answer = cluster.why("greedy", cluster.viewer_of("default"))
-    assert "so aliquot ended its GPU process" in answer and "gpu-memory: 7168Mi" in answer
-    assert "XLA_PYTHON_CLIENT_MEM_FRACTION=0.153" in answer
+    assert "so aliquot ended its GPU process" in answer and "gpu-memory: 6912Mi" in answer
+    assert "XLA_PYTHON_CLIENT_MEM_FRACTION=0.155" in answer
     assert "ended: default/greedy (main)" in cluster.kubectl("aliquot", "top").stdout
     eventually(lambda: layers(cluster, "calm") == ["limiter", "guard"])
     assert calm.finish() == server.finish() == ""
+
+
+def test_a_pod_with_the_limiter_is_spared_and_its_excess_is_not_sold(cluster):
+    cluster.apply(pod("over", memory="4Gi", spec=on("old")))
+    cluster.wait_running(1)
+    probe = cluster.probe("over")
+    probe.must("leave-main-thread")
+    probe.start()
+    assert probe.allocate(probe.free_bytes()) == 0
+    packed = probe.must("cuLibraryLoadData", "&", f"'\1.global[{562 * MIB}]", *[0] * 6)
+    assert probe.call("cuLibraryGetModule", "&", packed)[0] == OUT_OF_MEMORY
+    eventually(lambda: "uses 4596 MiB of GPU 0, over its limit of 4096" in cluster.why("over"))
+    assert probe.allocate(2 * MIB) == OUT_OF_MEMORY
+    eventually(lambda: cards(cluster, "old")[0]["unsoldMiB"] == 512)
+    assert probe.finish() == ""
+
+
+def test_managed_memory_that_takes_booked_room_is_told_and_costs_nobody_anything(cluster):
+    pods = [
+        pod(name, memory=size, spec=on("old"))
+        for name, size in (("greedy", "1Gi"), ("calm", "20Gi"))
+    ]
+    cluster.apply(pods)
+    cluster.wait_running(2)
+    calm, greedy = cluster.probe("calm").start(), cluster.unlimited_probe("greedy").start()
+    calm.must("cuMemAllocManaged", "&", 10000 * MIB, 1)
+    greedy.must("cuMemAllocManaged", "&", 13000 * MIB, 1)
+    told = "takes 9786 MiB of GPU 0 of node old that its containers have booked"
+    for name in ("calm", "greedy", "old"):
+        eventually(lambda name=name: told in cluster.events(name))
+    assert calm.allocate(8000 * MIB) == 0
+    assert calm.finish() == greedy.finish() == ""
+
+
+def test_a_pod_with_a_way_around_the_limiter_is_not_shown_as_held_by_it(cluster):
+    cluster.apply(pod(memory="4Gi", spec=on("old")))
+    cluster.wait_running(1)
+    probe = cluster.probe("tenant").start()
+    eventually(lambda: layers(cluster, "tenant") == ["limiter", "guard"])
+    probe.call("dlopen", "'libcuda.so.1", os.RTLD_LAZY | os.RTLD_DEEPBIND)
+    assert probe.allocate(100 * MIB) == 0
+    eventually(lambda: layers(cluster, "tenant") == ["guard"])
+    eventually(lambda: "loaded code with RTLD_DEEPBIND" in cluster.why("tenant"))
+    assert probe.finish() == ""
+    eventually(lambda: layers(cluster, "tenant") == ["limiter", "guard"])
 
 
 def test_a_container_that_is_over_from_its_start_is_named_with_its_own_limit(cluster):
@@ -81,7 +128,10 @@ def test_memory_beyond_the_bookings_is_shown_and_not_sold(cluster):
     cluster.apply(pod("trusted", container(extra=OPT_OUT, aliyun=2), spec=on("old")))
     cluster.wait_running(1)
     outsider, trusted = cluster.host_probe("old").start(), cluster.probe("trusted").start()
-    assert (outsider.allocate((10240 - 308) * MIB), trusted.allocate((6144 - 308) * MIB)) == (0, 0)
+    assert (
+        outsider.allocate((10240 - CONTEXT_MIB) * MIB),
+        trusted.allocate((6144 - CONTEXT_MIB) * MIB),
+    ) == (0, 0)
     eventually(lambda: cards(cluster, "old")[0]["unsoldMiB"] == 10240 + 4096)
     assert re.search(r"#  probe +10240 MiB .* unmanaged", cluster.kubectl("aliquot", "top").stdout)
     cluster.apply(
@@ -101,7 +151,9 @@ def test_a_pod_that_uses_a_gpu_without_asking_is_reported(cluster):
     cluster.apply(pod("sly", container(extra=mount), spec=on("old", volumes=volumes)))
     cluster.wait_running(1)
     probe = cluster.probe("sly", "env", "LD_LIBRARY_PATH=/driver/usr/lib64").start()
-    eventually(lambda: "uses 308 MiB of GPU 0 without having asked" in cluster.events("sly"))
+    eventually(
+        lambda: f"uses {CONTEXT_MIB} MiB of GPU 0 without having asked" in cluster.events("sly")
+    )
     assert probe.finish() == ""
 
 
@@ -166,7 +218,11 @@ def test_prometheus_takes_the_metrics_and_answers_every_query_of_the_dashboard(c
         lambda: [value("compute_used_ratio", name) for name in ("busy", "idle")] == [[1], [0]]
     )
     assert value("refused_allocations_total", "idle") == [3]
-    assert value("memory_used_bytes", "idle") == value("memory_peak_bytes", "idle") == [308 * MIB]
+    assert (
+        value("memory_used_bytes", "idle")
+        == value("memory_peak_bytes", "idle")
+        == [CONTEXT_MIB * MIB]
+    )
     eventually(lambda: query('aliquot_pending_pods{namespace="default",reason="memory"}') == [1])
     for server in ("old", "new", None):
         check = [downloads.prometheus() / "promtool", "check", "metrics"]

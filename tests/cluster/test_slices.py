@@ -5,12 +5,12 @@ import random
 import pytest
 
 from aliquot.model.grant import HEADROOM_MIB
+from tests.support.a30 import CONTEXT_MIB
 from tests.support.builders import SIDECAR, container, pod, workload
 from tests.support.commands import EXAMPLES, eventually
 from tests.support.probe import MIB, OUT_OF_MEMORY
 
 GPUS = {"a30-1": ["NVIDIA A30:24258"]}
-CONTEXT_MIB = 308  # the simulated one, to which the agent corrects the estimate
 
 FRACTION = (EXAMPLES / "fraction.yaml").read_text()
 LOCKED_DOWN = {

@@ -4,17 +4,18 @@ import random
 
 import pytest
 
-from aliquot.model.grant import CONTEXT_MIB, SMALLEST_USEFUL_MIB
 from tests.support import ways
+from tests.support.a30 import CONTEXT_MIB, ESTIMATE_MIB, IDLE_MIB
 from tests.support.probe import MIB, NOT_PERMITTED, OUT_OF_MEMORY
 
-ROOM = (1024 - SMALLEST_USEFUL_MIB) * MIB
+ROOM = 640 * MIB
+SLICE_MIB = 640 + IDLE_MIB
 SIZE = 256 * MIB
 
 
 @pytest.fixture
 def probe(machine):
-    return machine.probe(machine.slice(1024)).start()
+    return machine.probe(machine.slice(SLICE_MIB)).start()
 
 
 def test_a_pool_is_charged_what_it_keeps_and_gives_it_up_when_room_is_short(probe):
@@ -30,7 +31,7 @@ def test_a_pool_is_charged_what_it_keeps_and_gives_it_up_when_room_is_short(prob
 def test_at_the_limit_streams_reuse_what_they_and_others_have_freed(machine_with):
     """The card is no larger than the slice, so even a moment's overshoot would fail."""
     machine = machine_with("A30:1024")
-    probe = machine.probe(machine.slice(1024)).start()
+    probe = machine.probe(machine.slice(SLICE_MIB)).start()
     other = probe.must("cuStreamCreate", "&", 1)
     for stream in (0, 0, other, other, 2, 0):
         probe.must("cuMemFreeAsync", probe.must("cuMemAllocAsync", "&", ROOM, stream), stream)
@@ -46,7 +47,7 @@ def test_a_destroyed_pool_is_charged_until_its_last_free_has_finished(probe):
     probe.must("cuStreamSynchronize", 0)
     assert (probe.free_bytes(), probe.allocate(ROOM)) == (ROOM - SIZE, OUT_OF_MEMORY)
     probe.must("cuStreamDestroy", other)
-    assert probe.nvml_mib()[2] == SMALLEST_USEFUL_MIB
+    assert probe.nvml_mib()[2] == IDLE_MIB
 
 
 @pytest.mark.parametrize("wait", ["cuCtxSynchronize", "cuCtxSynchronize_v2", "cuEventSynchronize"])
@@ -149,9 +150,9 @@ def test_shared_memory_is_charged_once_and_stays_charged_when_its_maker_dies(mac
     probe.must("exec")
     imported = probe.start().must("cuMemImportFromShareableHandle", "&", descriptor, 1)
     assert probe.must("cuMemcpyDtoH_v2", "&", ways.map_physical(probe, SIZE, imported), 1) == 7
-    assert probe.nvml_mib()[2] == SMALLEST_USEFUL_MIB + CONTEXT_MIB + 256
+    assert probe.nvml_mib()[2] == IDLE_MIB + ESTIMATE_MIB + 256
     probe.kill()  # the parent; the child answers on
-    assert probe.nvml_mib()[2] == SMALLEST_USEFUL_MIB + 256
+    assert probe.nvml_mib()[2] == IDLE_MIB + 256
 
 
 @pytest.mark.parametrize("call", ["cuIpcOpenMemHandle", "cuIpcOpenMemHandle_v2"])
@@ -169,10 +170,10 @@ def test_the_same_holds_for_an_allocation_that_others_open(machine, call):
     readers[1].must("cuDevicePrimaryCtxReset_v2", 0)
     maker.kill()
     for _ in range(2):
-        assert readers[0].nvml_mib()[2] == SMALLEST_USEFUL_MIB + 256
+        assert readers[0].nvml_mib()[2] == IDLE_MIB + 256
         readers[0].must("cuIpcCloseMemHandle", opened[0])
-    assert readers[0].nvml_mib()[2] == SMALLEST_USEFUL_MIB
-    assert machine.probe().nvml_mib()[2] == 308
+    assert readers[0].nvml_mib()[2] == IDLE_MIB
+    assert machine.probe().nvml_mib()[2] == CONTEXT_MIB
 
 
 def balanced_graph(probe, *sizes):
@@ -248,7 +249,7 @@ def test_a_stack_is_charged_for_every_thread(probe):
 
 
 def test_a_green_context_keeps_the_primary_one_and_its_memory(machine):
-    probe = machine.probe(machine.slice(1024))
+    probe = machine.probe(machine.slice(SLICE_MIB))
     probe.must("cuInit", 0)
     green = probe.must("cuGreenCtxCreate", "&", [0], 0, 1)[0]
     probe.must("cuCtxSetCurrent", probe.must("cuCtxFromGreenCtx", "&", green))

@@ -4,11 +4,12 @@ import random
 
 import pytest
 
-from aliquot.model.grant import SMALLEST_USEFUL_MIB
+from tests.support.a30 import IDLE_MIB
 from tests.support.probe import MIB, NOT_PERMITTED, OUT_OF_MEMORY, ROUTES
 from tests.support.ways import RARE_WAYS, WAYS
 
-ROOM = (1024 - SMALLEST_USEFUL_MIB) * MIB
+ROOM = 640 * MIB
+SLICE_MIB = 640 + IDLE_MIB
 CREATORS = [
     ("cuCtxCreate", "&", 0, 0),
     ("cuCtxCreate_v2", "&", 0, 0),
@@ -19,7 +20,8 @@ CREATORS = [
 
 @pytest.mark.parametrize("route", ROUTES)
 def test_on_every_way_one_byte_too_many_is_refused_and_the_program_goes_on(machine, route):
-    probe, outside = machine.probe(machine.slice(1024), route).start(), machine.probe()
+    probe, outside = machine.probe(machine.slice(SLICE_MIB), route).start(), machine.probe()
+    WAYS["graph"](probe, MIB)[1]()  # The driver keeps what a first graph has taken for itself.
     idle = outside.nvml_mib()[2]
     for name, take in (WAYS | RARE_WAYS).items():
         assert (name, take(probe, ROOM + 1)[0], probe.free_bytes()) == (name, OUT_OF_MEMORY, ROOM)
@@ -33,17 +35,17 @@ def test_on_every_way_one_byte_too_many_is_refused_and_the_program_goes_on(machi
 @pytest.mark.parametrize("route", ROUTES)
 def test_every_total_shows_the_slice(machine_with, route):
     machine = machine_with("A30")
-    probe = machine.probe(machine.slice(1024), route).start()
+    probe = machine.probe(machine.slice(SLICE_MIB), route).start()
     for suffix in ("", "_v2"):
-        assert probe.must(f"cuDeviceTotalMem{suffix}", "&", 0) == 1024 * MIB
-        assert probe.must(f"cuMemGetInfo{suffix}", "&", "&") == [ROOM, 1024 * MIB]
-    assert probe.nvml_mib() == [1024, ROOM // MIB, SMALLEST_USEFUL_MIB]
+        assert probe.must(f"cuDeviceTotalMem{suffix}", "&", 0) == SLICE_MIB * MIB
+        assert probe.must(f"cuMemGetInfo{suffix}", "&", "&") == [ROOM, SLICE_MIB * MIB]
+    assert probe.nvml_mib() == [SLICE_MIB, ROOM // MIB, IDLE_MIB]
 
 
 @pytest.mark.parametrize("route", ROUTES)
 @pytest.mark.parametrize("create", CREATORS, ids=lambda call: call[0])
 def test_contexts_are_charged_and_take_their_memory_with_them(machine, route, create):
-    probe = machine.probe(machine.slice(1024), route).start()
+    probe = machine.probe(machine.slice(SLICE_MIB), route).start()
     probe.must("cuMemAlloc_v2", "&", 1000)
     context = probe.must(*create)
     for size in (200 * MIB, 1000, 3 * MIB):
@@ -56,10 +58,10 @@ def test_contexts_are_charged_and_take_their_memory_with_them(machine, route, cr
 @pytest.mark.parametrize("route", ROUTES)
 @pytest.mark.parametrize("suffix", ["", "_v2"])
 def test_the_primary_context_is_charged_once_until_it_ends(machine, route, suffix):
-    probe = machine.probe(machine.slice(1024), route).start().start()
+    probe = machine.probe(machine.slice(SLICE_MIB), route).start().start()
     assert probe.allocate(100 * MIB) == 0
     probe.must(f"cuDevicePrimaryCtxRelease{suffix}", 0)
-    assert probe.nvml_mib()[2] == SMALLEST_USEFUL_MIB + 100
+    assert probe.nvml_mib()[2] == IDLE_MIB + 100
     probe.must(f"cuDevicePrimaryCtxReset{suffix}", 0)
     assert probe.nvml_mib()[2] == 0
     assert probe.start().allocate(ROOM) == 0
@@ -69,14 +71,14 @@ def test_the_primary_context_is_charged_once_until_it_ends(machine, route, suffi
 
 
 def test_small_allocations_are_charged_by_the_block_and_fill_it(machine):
-    probe = machine.probe(machine.slice(1024)).start()
+    probe = machine.probe(machine.slice(SLICE_MIB)).start()
     assert probe.allocate(ROOM - 4 * MIB) == 0
     assert [probe.allocate(700_000) for _ in range(5)] == [0, 0, 0, 0, OUT_OF_MEMORY]
     assert machine.probe().nvml_mib()[2] <= 1024
 
 
 def test_the_charge_follows_the_card_through_random_calls(machine):
-    probe, outside = machine.probe(machine.slice(1024)).start(), machine.probe()
+    probe, outside = machine.probe(machine.slice(SLICE_MIB)).start(), machine.probe()
     margin = probe.nvml_mib()[2] - outside.nvml_mib()[2]
     chance, held = random.Random(2), []
     for step in range(3000):
@@ -91,7 +93,7 @@ def test_the_charge_follows_the_card_through_random_calls(machine):
 
 
 def test_many_live_allocations_are_all_found_again(machine):
-    probe = machine.probe(machine.slice(1024)).start()
+    probe = machine.probe(machine.slice(SLICE_MIB)).start()
     for address in [probe.must("cuMemAlloc_v2", "&", 20_000) for _ in range(10_000)]:
         probe.must("cuMemFree_v2", address)
     assert probe.free_bytes() == ROOM
@@ -137,13 +139,13 @@ def test_bad_calls_get_the_drivers_own_answer_and_cost_nothing(machine):
         ("cuModuleLoadData", "&", 0),
         ("cuGetProcAddress", "'cuNoSuchFunction", "&", 12000, 0),
     ]
-    limited, bare = machine.probe(machine.slice(1024)), machine.probe()
+    limited, bare = machine.probe(machine.slice(SLICE_MIB)), machine.probe()
     assert [limited.call(*call)[0] for call in calls] == [bare.call(*call)[0] for call in calls]
     assert limited.free_bytes() == ROOM
 
 
 def test_a_failure_on_a_full_card_costs_nothing(machine):
-    probe, hog = machine.probe(machine.slice(1024)).start(), machine.probe().start()
+    probe, hog = machine.probe(machine.slice(SLICE_MIB)).start(), machine.probe().start()
     assert hog.allocate(hog.free_bytes() - 10 * MIB) == 0
     assert (probe.free_bytes(), probe.allocate(100 * MIB)) == (10 * MIB, OUT_OF_MEMORY)
     hog.kill()
@@ -151,12 +153,12 @@ def test_a_failure_on_a_full_card_costs_nothing(machine):
 
 
 def test_each_gpu_has_its_own_limit_by_uuid(machine_with):
-    machine = machine_with("T4:8000", "A30:16000", "A100:32000")
+    machine = machine_with("A30:8000", "A30:16000", "A30:32000")
     environment = machine.slice(1000, 2000)
     del environment["CUDA_VISIBLE_DEVICES"]
     probe = machine.probe(environment)
     for device, mib in ((2, 1000), (1, 2000)):
-        assert probe.start(device).free_bytes() == (mib - SMALLEST_USEFUL_MIB) * MIB
-        assert probe.allocate((mib - SMALLEST_USEFUL_MIB) * MIB) == 0
+        assert probe.start(device).free_bytes() == (mib - IDLE_MIB) * MIB
+        assert probe.allocate((mib - IDLE_MIB) * MIB) == 0
     assert probe.call("cuDevicePrimaryCtxRetain", "&", 0)[0] == NOT_PERMITTED
     assert "not in this slice" in probe.finish()

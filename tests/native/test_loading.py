@@ -42,7 +42,7 @@ def test_only_the_wrappers_are_exported():
     with open(library_path(LIMITER), "rb") as file:
         symbols = ELFFile(file).get_section_by_name(".dynsym").iter_symbols()
         exported = {symbol.name for symbol in symbols if symbol["st_shndx"] != "SHN_UNDEF"}
-    assert exported == {*wrapped_names(), "dlsym"}
+    assert exported == {*wrapped_names(), "dlsym", "dlopen", "dlmopen"}
 
 
 @pytest.mark.parametrize("route", ROUTES)

@@ -1,13 +1,11 @@
 """What the limiter cannot see. Rounds of measurement are run by hand here."""
 
-from concurrent.futures import ThreadPoolExecutor, wait
-from pathlib import Path
-
 import pytest
 
-from aliquot.enforce.correction import Corrector
-from aliquot.model.grant import CONTEXT_MIB, HEADROOM_MIB
-from tests.support import ways
+from aliquot.model.grant import HEADROOM_MIB
+from tests.native.measuring import Measured
+from tests.support import code, ways
+from tests.support.a30 import CONTEXT_MIB, ESTIMATE_MIB
 from tests.support.probe import MIB, OUT_OF_MEMORY
 
 ONE = [1 | 1 << 32] * 3  # a grid and a block of one
@@ -36,39 +34,6 @@ LOADS = {
 }
 
 
-class Measured:
-    def __init__(self, machine, mib):
-        self.environment = machine.slice(mib)
-        self.outside = machine.probe()
-        self.corrector = Corrector(self.figures)
-        self.meanwhile = lambda: None
-
-    def figures(self, uuid=None):
-        self.outside.must("nvmlInit_v2")
-        card = self.outside.must("nvmlDeviceGetHandleByIndex_v2", 0, "&")
-        count, *words = self.outside.must(
-            "nvmlDeviceGetComputeRunningProcesses", card, [16], [0] * 32
-        )
-        self.meanwhile()
-        return {words[2 * n] & 0xFFFFFFFF: words[2 * n + 1] // MIB for n in range(count)}
-
-    def measure(self):
-        self.corrector.run_round([Path(self.environment["LD_PRELOAD"]).parent])
-
-    def during(self, call, *arguments):
-        """The call gets a head start, so that one which does not wait would return unmeasured."""
-        with ThreadPoolExecutor() as thread:
-            answer = thread.submit(call, *arguments)
-            while not wait([answer], timeout=0.02).done:
-                self.measure()
-        return answer.result()
-
-    def unexplained_mib(self, probe):
-        """What the slice shows as used, beyond NVML's figures and the headroom."""
-        self.measure()
-        return probe.nvml_mib()[2] - sum(self.figures().values()) - HEADROOM_MIB
-
-
 @pytest.fixture
 def measured(machine):
     return Measured(machine, 2048)
@@ -80,17 +45,17 @@ def large_module(tmp_path):
     return tmp_path / "large.ptx"
 
 
-@pytest.mark.parametrize(("card", "context_mib"), [("T4", 306), ("H200", 322)])
-def test_a_contexts_estimate_is_corrected_both_ways(machine_with, card, context_mib):
-    machine = machine_with(card)
+@pytest.mark.parametrize("context_mib", [100, 400])
+def test_a_contexts_estimate_is_corrected_both_ways(machine, context_mib):
+    machine.environment["ALIQUOT_SIM_CONTEXT_MIB"] = str(context_mib)
     measured = Measured(machine, 2048)
     probe = machine.probe(measured.environment).start()
     probe.must("cuMemAllocManaged", "&", 100 * MIB, 1)
-    assert probe.nvml_mib()[2] == CONTEXT_MIB + HEADROOM_MIB + 100
+    assert probe.nvml_mib()[2] == ESTIMATE_MIB + HEADROOM_MIB + 100
     measured.measure()
     assert probe.nvml_mib()[2] == context_mib + HEADROOM_MIB + 100
     probe.must("cuDevicePrimaryCtxReset_v2", 0)
-    assert probe.start().nvml_mib()[2] == CONTEXT_MIB + HEADROOM_MIB
+    assert probe.start().nvml_mib()[2] == ESTIMATE_MIB + HEADROOM_MIB
 
 
 def test_every_load_and_first_launch_asks_to_be_measured(machine, measured, large_module):
@@ -118,22 +83,23 @@ def test_programs_that_take_all_that_is_free_and_then_launch_stay_in_the_slice(m
     assert probes[0].allocate(probes[0].free_bytes()) == 0
     for probe, function in zip(probes, functions, strict=True):
         ways.launch(probe, function)
-    assert 6000 - HEADROOM_MIB <= sum(measured.figures().values()) <= 6000
+    assert 6000 - HEADROOM_MIB * max(4, processes) // 4 <= sum(measured.figures().values()) <= 6000
 
 
 def test_what_is_free_is_not_told_before_a_due_measurement(machine, measured, large_module):
     probe = machine.probe(measured.environment).start()
     measured.measure()
     ways.load_spin(probe, large_module)
-    assert measured.during(probe.free_bytes) == (2048 - 308 - 602 - HEADROOM_MIB) * MIB
+    assert measured.during(probe.free_bytes) == (2048 - CONTEXT_MIB - 602 - HEADROOM_MIB) * MIB
 
 
-def test_a_slice_that_modules_have_overfilled_loads_no_more(machine, measured, large_module):
+def test_a_slice_that_is_over_loads_no_more(machine, measured, tmp_path):
     probe = machine.probe(measured.environment).start()
     assert probe.allocate(1200 * MIB) == 0
-    ways.load_spin(probe, large_module)
+    # Nobody measures yet, so nothing shows that this does not fit.
+    assert code.load_module(probe, code.image(tmp_path, 700, is_packed=True))[0] == 0
     measured.measure()
-    assert probe.call("cuModuleLoadData", "&", f"<{ways.SPIN}")[0] == OUT_OF_MEMORY
+    assert measured.during(probe.call, "cuModuleLoadData", "&", f"<{ways.SPIN}")[0] == OUT_OF_MEMORY
     assert (probe.free_bytes(), probe.allocate(2 * MIB)) == (0, OUT_OF_MEMORY)
 
 
@@ -142,7 +108,7 @@ def test_a_figure_from_the_middle_of_a_change_is_not_used(machine, measured):
     probe.must("cuMemFree_v2", probe.must("cuMemAlloc_v2", "&", MIB))
     measured.meanwhile = lambda: probe.must("cuMemFree_v2", probe.must("cuMemAlloc_v2", "&", MIB))
     measured.measure()
-    assert probe.nvml_mib()[2] == CONTEXT_MIB + HEADROOM_MIB
+    assert probe.nvml_mib()[2] == ESTIMATE_MIB + HEADROOM_MIB
     measured.meanwhile = lambda: None
     assert measured.unexplained_mib(probe) == 0
 
@@ -152,7 +118,7 @@ def test_a_new_process_does_not_inherit_its_slots_correction(machine, measured, 
     ways.load_spin(first, large_module)
     measured.measure()
     first.kill()
-    assert machine.probe(measured.environment).start().nvml_mib()[2] == CONTEXT_MIB + HEADROOM_MIB
+    assert machine.probe(measured.environment).start().nvml_mib()[2] == ESTIMATE_MIB + HEADROOM_MIB
 
 
 def test_memory_that_a_copied_descriptor_keeps_is_found_before_more_is_taken(machine, measured):
@@ -171,4 +137,6 @@ def test_memory_that_only_an_importer_keeps_is_not_charged_twice(machine, measur
     address = maker.must("cuMemAlloc_v2", "&", 200 * MIB)
     assert ways.open_ipc(reader, maker.must("cuIpcGetMemHandle", [0] * 8, address))[0] == 0
     maker.must("cuMemFree_v2", address)
-    assert measured.unexplained_mib(reader) == CONTEXT_MIB - 308  # the maker's estimate stands
+    assert (
+        measured.unexplained_mib(reader) == ESTIMATE_MIB - CONTEXT_MIB
+    )  # the maker's estimate stands

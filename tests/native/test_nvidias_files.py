@@ -147,7 +147,7 @@ def test_every_look_up_in_the_real_libcuda_gives_the_same_but_for_our_wrappers(d
 def test_the_real_runtime_ends_up_with_our_wrappers():
     library = str(runtime_file("libcudart.so.13"))
     before, after = without_and_with_the_limiter(595, RUNTIMES_TABLE, library)
-    assert dict(before).keys() - {None} == dict(after).keys() - {None, "dlsym"}
+    assert dict(before).keys() - {None} == dict(after).keys() - {None, "dlsym", "dlopen", "dlmopen"}
     ours = {symbol for symbol, is_ours in after if is_ours}
     assert {"cuMemAlloc_v2", "cuMemAllocAsync_ptsz", "cuLaunchKernel", "cuGraphLaunch"} <= ours
     assert not {symbol for symbol, is_ours in after if not is_ours} & set(wrapped_names())

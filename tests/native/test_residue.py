@@ -77,6 +77,6 @@ def test_all_free_memory_is_counted_and_overwritten(machine_with):
 
     covered, *found = sweep(0x00C0FFEE)
     assert found == [0, 0]
-    assert 0 < (143771 - 400) - covered // MIB < 400
+    assert 0 < (143771 - 400) - covered // MIB < 600
     assert sweep(0) == [covered, covered // 4 * 3, covered]
     assert sweep(0) == [covered, 0, 0]

@@ -4,6 +4,8 @@ from above, or very loosely. `make bench ARGS=shares` measures how close it come
 import os
 import random
 import struct
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -11,13 +13,14 @@ from pathlib import Path
 import pytest
 
 from aliquot.enforce.boards import TIME_FILE
+from aliquot.local.sim_faults import create_state
 from aliquot.model import turns
 from native import build
 from tests.hardware import share_cases
 from tests.support.commands import eventually
 from tests.support.probe import NOT_PERMITTED
 from tests.support.shares import MS, SECOND, US, Card, Tenant, compile_busy
-from tests.support.ways import launch_for, load_spin
+from tests.support.ways import green_stream, launch_for, load_spin
 
 NOT_READY = 600
 shipped_only = pytest.mark.parametrize("native", ["shipped"], indirect=True)
@@ -119,14 +122,12 @@ def test_a_process_that_never_synchronises_leaves_its_debt_to_the_next(machine, 
     else:
         eventually(lambda: probe.call("cuStreamQuery", 0) == [0])
         probe.kill()
-    (file,) = Path(card.folder).glob(f"*/{TIME_FILE}")
-    (paid_until,) = struct.unpack_from("<q", file.read_bytes(), turns.TIME_HEADER.size)
-    assert paid_until - began > 4 * SECOND
+    assert paid_seconds(card, began) > 4
 
 
 def test_whatever_is_on_the_board_does_no_harm(card, tenant):
     probe, spin = tenant
-    board, dice = Path(card.postings[0].notice).parent, random.Random(6)
+    board, dice = Path(card.slice_folders[0], "board0"), random.Random(6)
     os.mkfifo(board / "pipe")
     (board / "folder").mkdir()
     (board / "link").symlink_to("/dev/zero")
@@ -148,3 +149,58 @@ def test_a_share_whose_file_is_missing_refuses_the_gpu(machine, card):
     probe.must("cuInit", 0)
     assert probe.call("cuDevicePrimaryCtxRetain", "&", 0)[0] == NOT_PERMITTED
     assert "/time" in probe.finish()
+
+
+def paid_seconds(card, since):
+    (file,) = Path(card.folder).glob(f"*/{TIME_FILE}")
+    return (struct.unpack_from("<q", file.read_bytes(), turns.TIME_HEADER.size)[0] - since) / SECOND
+
+
+STREAM = """
+import ctypes, sys, time
+from ctypes import byref, c_void_p
+cuda, context, module, spin = ctypes.CDLL("libcuda.so.1"), c_void_p(), c_void_p(), c_void_p()
+cuda.cuInit(0), cuda.cuDevicePrimaryCtxRetain(byref(context), 0), cuda.cuCtxSetCurrent(context)
+cuda.cuModuleLoadData(byref(module), b""), cuda.cuModuleGetFunction(byref(spin), module, b"spin")
+ns, every = ctypes.c_uint64(int(sys.argv[1])), int(sys.argv[2])
+arguments = (c_void_p * 1)(ctypes.addressof(ns))
+for count in range(1, 3001):
+    assert not cuda.cuLaunchKernel(spin, *[1] * 6, 0, None, arguments, None)
+    count % every or cuda.cuCtxSynchronize()
+print(ctypes.c_uint64.in_dll(cuda, "aliquot_simulated_timed_events").value)
+"""
+
+
+@shipped_only
+@pytest.mark.parametrize(
+    ("kernel_ns", "between_waits"),
+    [(2 * US, 3000), (50 * US, 3000), (50 * US, 200), (20 * US, 1), (20 * US, 7)],
+)
+def test_ten_short_launches_record_at_most_one_timed_event(card, kernel_ns, between_waits):
+    """A process that loses the CPU looks like a long kernel, so the best of a few runs counts."""
+    command = [sys.executable, "-c", STREAM, str(kernel_ns), str(between_waits)]
+    environment = card.environment(Tenant(90))
+    counts = (int(subprocess.check_output(command, env=environment)) for _ in range(5))
+    assert any(100 < count <= 300 for count in counts)
+
+
+def test_a_short_kernel_that_becomes_long_is_soon_timed_again(card, tenant):
+    probe, spin = tenant
+    for milliseconds in [0.01] * 30 + [20]:
+        launch_for(probe, spin, milliseconds), probe.must("cuCtxSynchronize")
+    began = time.monotonic_ns()
+    launch_for(probe, spin, 300), probe.must("cuCtxSynchronize")
+    assert paid_seconds(card, began) > 2.5
+
+
+@pytest.mark.parametrize(("driver", "status"), [(570, 801), (580, 0)])
+def test_a_green_contexts_own_stream_is_timed_and_can_allocate(machine, card, driver, status):
+    create_state(machine.folder / "dev/aliquot-sim/state", driver, [])
+    probe = machine.probe(card.environment(Tenant(1))).start()
+    stream, began = green_stream(probe), time.monotonic_ns()
+    assert probe.call("cuStreamGetCtx", stream, "&")[0] == status
+    probe.must("cuMemFreeAsync", probe.must("cuMemAllocAsync", "&", 1 << 20, stream), stream)
+    assert launch_for(probe, load_spin(probe), 50, stream) == 0
+    probe.must("cuStreamSynchronize", stream)
+    assert paid_seconds(card, began) > 4
+    probe.must("cuStreamDestroy_v2", stream)

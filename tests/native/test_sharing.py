@@ -13,7 +13,8 @@ from pathlib import Path
 import pytest
 
 from aliquot.enforce.slice_folder import GRANT_FILE, MEASURED_FILE, USAGE_FILE, read_holdings
-from aliquot.model.grant import CONTEXT_MIB, HEADROOM_MIB, SMALLEST_USEFUL_MIB
+from aliquot.model.grant import HEADROOM_MIB
+from tests.support.a30 import ESTIMATE_MIB, IDLE_MIB
 from tests.support.probe import MIB, NOT_PERMITTED, OUT_OF_MEMORY
 from tests.support.ways import WAYS
 
@@ -45,7 +46,7 @@ def test_threads_in_several_processes_leave_nothing_behind(machine, largest, ref
     for probe in probes:
         failed, refused = probe.receive()
         assert (failed, refused > 0) == (0, refusals)
-    assert probes[0].nvml_mib()[2] == 2 * CONTEXT_MIB + HEADROOM_MIB
+    assert probes[0].nvml_mib()[2] == 2 * ESTIMATE_MIB + HEADROOM_MIB
 
 
 def test_a_process_killed_at_any_moment_leaks_nothing(machine):
@@ -86,10 +87,10 @@ def test_memory_stays_with_the_parent_through_fork_and_close_and_goes_with_exec(
     assert probe.allocate(100 * MIB) == 0
     probe.must("close-all")
     probe.must("fork")
-    assert probe.nvml_mib()[2] == watcher.nvml_mib()[2] == SMALLEST_USEFUL_MIB + 100
+    assert probe.nvml_mib()[2] == watcher.nvml_mib()[2] == IDLE_MIB + 100
     probe.send("exit")
     probe.receive()
-    assert watcher.nvml_mib()[2] == SMALLEST_USEFUL_MIB + 100
+    assert watcher.nvml_mib()[2] == IDLE_MIB + 100
     probe.must("exec")
     assert watcher.nvml_mib()[2] == 0
 
@@ -110,7 +111,7 @@ def test_python_reads_what_the_limiter_writes(machine_with):
     (holding,) = read_holdings(folder_of(environment))
     assert holding.pid == probe.process.pid
     assert holding.pid_namespace == Path("/proc/self/ns/pid").stat().st_ino
-    assert [account.held_mib for account in holding.accounts[:3]] == [0, CONTEXT_MIB + 10, 0]
+    assert [account.held_mib for account in holding.accounts[:3]] == [0, ESTIMATE_MIB + 10, 0]
     probe.kill()
     assert read_holdings(folder_of(environment)) == []
 
@@ -166,7 +167,7 @@ def test_without_measurements_the_estimates_stand(machine, damage):
     path.unlink()
     if DAMAGE[damage]:
         path.write_bytes(DAMAGE[damage](content))
-    assert machine.probe(environment).start().free_bytes() == (1024 - SMALLEST_USEFUL_MIB) * MIB
+    assert machine.probe(environment).start().free_bytes() == (1024 - IDLE_MIB) * MIB
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -175,7 +176,7 @@ def test_random_calls_in_several_processes_agree_with_a_plain_model(machine, see
     environment, chance = machine.slice(2048), random.Random(seed)
     ways = [take for name, take in WAYS.items() if name != "heap limit"]
     held = {machine.probe(environment).start(): [] for _ in range(2)}
-    room = 2048 - 2 * CONTEXT_MIB - HEADROOM_MIB
+    room = 2048 - 2 * ESTIMATE_MIB - HEADROOM_MIB
     for _ in range(400):
         probe, roll = chance.choice(list(held)), chance.random()
         if roll < 0.02:

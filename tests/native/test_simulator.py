@@ -2,9 +2,9 @@ import re
 from pathlib import Path
 
 from aliquot.local.sim_cards import parse_card
+from tests.support import code, ways
+from tests.support.a30 import CONTEXT_MIB
 from tests.support.probe import MIB, OUT_OF_MEMORY
-
-CONTEXT_MIB = 308
 
 
 def test_processes_share_a_card_and_a_dead_ones_memory_comes_back(machine):
@@ -22,7 +22,7 @@ def test_mig_instances_have_memory_of_their_own_and_can_be_sliced(machine_with):
     large, small = machine.probe().start(0), machine.probe().start(1)
     assert large.must("cuDeviceGetCount", "&") == 2
     assert (large.allocate(19000 * MIB), small.allocate(5000 * MIB)) == (0, OUT_OF_MEMORY)
-    assert small.free_bytes() == (4864 - 306) * MIB
+    assert small.free_bytes() == (4864 - 66) * MIB  # A context follows the instance's size.
     del machine.uuids[:2]
     sliced = machine.probe(machine.slice(1024)).start()
     assert (sliced.allocate(1024 * MIB), sliced.allocate(512 * MIB)) == (OUT_OF_MEMORY, 0)
@@ -106,3 +106,32 @@ def test_calls_out_of_order_get_the_drivers_errors(machine):
     probe.send("exit")
     probe.receive()
     assert probe.allocate(1) == 0
+
+
+def test_managed_memory_gives_way_to_a_neighbours_plain_memory(machine):
+    greedy, calm = machine.probe().start(), machine.probe().start()
+    greedy.must("cuMemAllocManaged", "&", greedy.free_bytes(), 1)
+    assert (calm.free_bytes(), calm.allocate(20000 * MIB)) == (0, 0)
+    assert calm.nvml_mib() == [24258, 0, 24258]
+    assert calm.allocate(4000 * MIB) == OUT_OF_MEMORY
+
+
+def test_launches_and_graphs_take_memory_and_keep_it(machine, tmp_path):
+    probe, figures = machine.probe().start(), []
+    _, kernel = code.load_library(probe, code.image(tmp_path, 100, stack_bytes=2048))
+    figures.append(probe.nvml_mib()[2])
+    assert code.launch(probe, kernel) == 0
+    figures.append(probe.nvml_mib()[2])
+    _, graph = code.captured(probe, kernel, 1)
+    probe.must("cuGraphExecDestroy", code.instantiate(probe, graph)[1])
+    probe.must("cuGraphDestroy", graph)
+    figures.append(probe.nvml_mib()[2])
+    assert [mib - CONTEXT_MIB for mib in figures] == [0, 104 + 112, 104 + 112 + 4]
+
+
+def test_a_free_waits_for_the_device(machine):
+    probe = machine.probe().start()
+    address = probe.must("cuMemAlloc_v2", "&", MIB)
+    ways.launch_for(probe, ways.load_spin(probe), 200)
+    probe.must("cuMemFree_v2", address)
+    assert probe.call("cuStreamQuery", 0) == [0]

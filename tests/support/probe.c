@@ -199,12 +199,25 @@ static void allocate_step_by_step(void) {
     _exit(0);
 }
 
-int main(int argc, char **argv) {
+static const char *program;
+static void serve(void);
+
+static void *serve_on(void *unused) {
+    (void)unused;
+    puts("0");
+    serve();
+    exit(0);
+}
+
+/* leave-main-thread  ->  0, from another thread, which reads on */
+static void leave_main_thread(void) {
+    pthread_t thread;
+    pthread_create(&thread, NULL, serve_on, NULL);
+    syscall(SYS_exit, 0); /* `pthread_exit` needs a library that small images lack */
+}
+
+static void serve(void) {
     char line[1024];
-    setvbuf(stdin, NULL, _IONBF, 0);
-    setvbuf(stdout, NULL, _IOLBF, 0);
-    if (argc > 1)
-        puts("0"); /* the answer to `exec` */
     while (fgets(line, sizeof line, stdin)) {
         const char *name = strtok(line, " \n");
         if (strcmp(name, "churn") == 0) {
@@ -215,6 +228,8 @@ int main(int argc, char **argv) {
             allocate_step_by_step();
         } else if (strcmp(name, "sealed") == 0) {
             allocate_without_system_calls();
+        } else if (strcmp(name, "leave-main-thread") == 0) {
+            leave_main_thread();
         } else if (strcmp(name, "whose") == 0) {
             say_whose();
         } else if (strcmp(name, "zero") == 0) { /* the address of a word that holds 0 */
@@ -228,7 +243,7 @@ int main(int argc, char **argv) {
         } else if (strcmp(name, "exit") == 0) {
             _exit(0);
         } else if (strcmp(name, "exec") == 0) {
-            execl(argv[0], argv[0], "again", (char *)NULL);
+            execl(program, program, "again", (char *)NULL);
         } else if (strcmp(name, "close-all") == 0) {
             for (int fd = 3; fd < 1024; fd++)
                 close(fd);
@@ -237,5 +252,14 @@ int main(int argc, char **argv) {
             call(name);
         }
     }
+}
+
+int main(int argc, char **argv) {
+    program = argv[0];
+    setvbuf(stdin, NULL, _IONBF, 0);
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    if (argc > 1)
+        puts("0"); /* the answer to `exec` */
+    serve();
     return 0;
 }

@@ -224,6 +224,17 @@ def launch_for(probe, function, milliseconds, stream=0):
     return status
 
 
+def green_stream(probe):
+    """A stream of a green context that has the whole device."""
+    address = probe.must("posix_memalign", "&", 64, 1024)
+    probe.call("memset", address, 0, 1024)
+    probe.must("cuDeviceGetDevResource", 0, address, 1)
+    description = probe.must("cuDevResourceGenerateDesc", "&", address, 1)
+    green = probe.must("cuGreenCtxCreate", "&", description, 0, 1)
+    probe.call("free", address)
+    return probe.must("cuGreenCtxStreamCreate", "&", green, 1, 0)
+
+
 def open_ipc(probe, handle, call="cuIpcOpenMemHandle_v2"):
     """The handle is 64 bytes by value: on the stack on x86-64, and by reference on arm64."""
     arguments = [1, 0, 0, 0, 0, *handle] if platform.machine() == "x86_64" else [handle, 1]

@@ -7,6 +7,7 @@
 
 CUresult cuInit(unsigned flags);
 CUresult cuDriverGetVersion(int *version);
+CUresult cuGetExportTable(const void **table, const CUuuid *id);
 CUresult cuGetErrorName(CUresult error, const char **name);
 CUresult cuGetErrorString(CUresult error, const char **text);
 
@@ -29,6 +30,12 @@ CUresult cuMemAllocHost_v2(void **address, size_t bytes);
 CUresult cuMemFreeHost(void *address);
 CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void *from, size_t bytes, CUstream stream);
 CUresult cuMemcpyDtoHAsync_v2(void *to, CUdeviceptr from, size_t bytes, CUstream stream);
+CUresult cuMemHostRegister_v2(void *address, size_t bytes, unsigned flags);
+CUresult cuMemHostUnregister(void *address);
+CUresult cuMemHostGetDevicePointer_v2(CUdeviceptr *on_device, void *address, unsigned flags);
+CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream);
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream);
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t count, CUstream stream);
 CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext to_context, CUdeviceptr from,
                            CUcontext from_context, size_t bytes, CUstream stream);
 CUresult cuDeviceCanAccessPeer(int *can_access, CUdevice device, CUdevice peer);
@@ -36,6 +43,14 @@ CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags);
 CUresult cuCtxDisablePeerAccess(CUcontext peer);
 
 CUresult cuStreamCreate(CUstream *stream, unsigned flags);
+CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int priority);
+CUresult cuGreenCtxStreamCreate(CUstream *stream, CUgreenCtx green, unsigned flags, int priority);
+CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest);
+CUresult cuStreamGetPriority(CUstream stream, int *priority);
+CUresult cuLaunchHostFunc(CUstream stream, void (*function)(void *), void *argument);
+CUresult cuStreamGetFlags(CUstream stream, unsigned *flags);
+CUresult cuStreamAddCallback(CUstream stream, void (*callback)(CUstream, CUresult, void *),
+                             void *argument, unsigned flags);
 WITH_PTSZ(cuStreamBeginCapture_v2, CUstream stream, int mode);
 WITH_PTSZ(cuStreamEndCapture, CUstream stream, CUgraph *graph);
 WITH_PTSZ(cuStreamWaitEvent, CUstream stream, CUevent event, unsigned flags);
@@ -53,14 +68,10 @@ CUresult cuMemGetAllocationGranularity(size_t *bytes, const CUmemAllocationProp 
                                        int option);
 
 CUresult cuGraphCreate(CUgraph *graph, unsigned flags);
-CUresult cuGraphAddKernelNode_v2(CUgraphNode *node, CUgraph graph, const CUgraphNode *after,
-                                 size_t after_count, const void *parameters);
 CUresult cuGraphDestroy(CUgraph graph);
 CUresult cuGraphAddMemFreeNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after,
                                size_t after_count, CUdeviceptr address);
 
-CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name);
-CUresult cuLibraryGetKernel(CUfunction *function, CUmodule library, const char *name);
 CUresult cuDeviceGetDevResource(CUdevice device, void *resource, int type);
 CUresult cuDevResourceGenerateDesc(void **description, void *resources, unsigned count);
 

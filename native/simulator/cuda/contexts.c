@@ -3,6 +3,7 @@
 
 #include "api.h"
 #include "heap.h"
+#include "modules.h"
 #include "process.h"
 
 #define STACK_DEPTH 64
@@ -17,18 +18,25 @@ static CUcontext created;
 static struct cuda_context primaries[MAX_GPUS];
 static unsigned primary_references[MAX_GPUS];
 
-/* Larger cards have larger contexts, and none is exactly what the limiter charges. */
+/* Real ones follow the threads that the card can hold: 534 MiB on an H100. */
 static uint32_t context_mib(CUdevice device) {
-    uint32_t steps = card_of(device)->total_mib / 16384;
-    return 306 + 2 * (steps < 12 ? steps : 12);
+    const char *given_mib = getenv("ALIQUOT_SIM_CONTEXT_MIB");
+    return given_mib ? (uint32_t)atoi(given_mib)
+                     : blocks_mib(resident_threads(card_of(device)) * 2048) + 6;
 }
 
 static CUresult start(CUcontext context, CUdevice device, unsigned flags) {
+    static uint64_t serial;
+    uint32_t mib = context_mib(device);
     TRY(check_admitted(device));
-    if (!take_memory(OWN_ACCOUNT, device, context_mib(device)))
+    if (!take_memory(OWN_ACCOUNT, device, mib))
         return CUDA_ERROR_OUT_OF_MEMORY;
-    *context = (struct cuda_context){
-        .device = device, .flags = flags, .alive = true, .limits = DEFAULT_LIMITS};
+    *context = (struct cuda_context){.device = device,
+                                     .flags = flags,
+                                     .alive = true,
+                                     .serial = ++serial,
+                                     .hidden_mib = mib,
+                                     .limits = DEFAULT_LIMITS};
     count_context(device, 1);
     /* A real driver takes a good part of a second. Benchmarks ask for that. */
     const char *delay_ms = getenv("ALIQUOT_SIM_CONTEXT_MS");
@@ -42,8 +50,7 @@ static void end(CUcontext context) {
         return;
     heap_free_all(context);
     count_context(context->device, -1);
-    give_back_memory(OWN_ACCOUNT, context->device,
-                     context_mib(context->device) + context->hidden_mib);
+    give_back_memory(OWN_ACCOUNT, context->device, context->hidden_mib);
     context->alive = false;
 }
 
@@ -251,16 +258,36 @@ CUresult cuCtxGetLimit(size_t *value, int limit) {
 }
 
 /* A context's own size includes the defaults. */
-static int64_t limit_mib(int limit, size_t value) {
+static int64_t limit_mib(CUdevice device, int limit, size_t value) {
     static const size_t defaults[] = DEFAULT_LIMITS;
-    uint64_t copies = limit == CU_LIMIT_STACK ? MULTIPROCESSORS * THREADS_PER_MULTIPROCESSOR : 1;
+    uint64_t copies = limit == CU_LIMIT_STACK ? resident_threads(card_of(device)) : 1;
     return blocks_mib(times(left_of(value, defaults[limit]), copies));
 }
 
 static CUresult set_limit(CUcontext context, int limit, size_t value) {
-    if (!resize_hidden(context, limit_mib(limit, value) - limit_mib(limit, context->limits[limit])))
+    if (!resize_hidden(context, limit_mib(context->device, limit, value) -
+                                    limit_mib(context->device, limit, context->limits[limit])))
         return CUDA_ERROR_OUT_OF_MEMORY;
     context->limits[limit] = value;
+    return CUDA_SUCCESS;
+}
+
+static CUresult raise_stack(CUcontext context, uint32_t bytes) {
+    return bytes > context->limits[CU_LIMIT_STACK] ? set_limit(context, CU_LIMIT_STACK, bytes)
+                                                   : CUDA_SUCCESS;
+}
+
+CUresult need_stack(CUcontext context, uint32_t bytes) {
+    return bytes ? LOCKED(raise_stack(context, bytes)) : CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest) {
+    CUcontext context;
+    TRY(current_context(&context));
+    if (least)
+        *least = 0;
+    if (greatest)
+        *greatest = GREATEST_PRIORITY;
     return CUDA_SUCCESS;
 }
 

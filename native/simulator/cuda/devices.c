@@ -5,6 +5,7 @@
 
 enum {
     ATTRIBUTE_MULTIPROCESSORS = 16,
+    ATTRIBUTE_INTEGRATED = 18,
     ATTRIBUTE_PCI_BUS_ID = 33,
     ATTRIBUTE_COMPUTE_MAJOR = 75,
     ATTRIBUTE_COMPUTE_MINOR = 76,
@@ -13,29 +14,28 @@ enum {
 
 /* By their numbers in CUdevice_attribute. The others read as 0, which means "not supported". */
 static const int attributes[ATTRIBUTE_LAST + 1] = {
-    [1] = 1024,                        /* threads in a block */
-    [2] = 1024,                        /* block x */
-    [3] = 1024,                        /* block y */
-    [4] = 64,                          /* block z */
-    [5] = INT32_MAX,                   /* grid x */
-    [6] = 65535,                       /* grid y */
-    [7] = 65535,                       /* grid z */
-    [8] = 49152,                       /* shared memory in a block */
-    [10] = 32,                         /* warp size */
-    [11] = INT32_MAX,                  /* largest pitch */
-    [14] = 512,                        /* texture alignment */
-    [39] = THREADS_PER_MULTIPROCESSOR, /* threads on a multiprocessor */
-    [41] = 1,                          /* unified addressing */
-    [83] = 1,                          /* managed memory */
-    [102] = 1,                         /* virtual memory */
-    [103] = 1,                         /* sharing it by file descriptor */
-    [115] = 1,                         /* pools */
-    [121] = 1,                         /* arrays with deferred mapping */
+    [1] = 1024,       /* threads in a block */
+    [2] = 1024,       /* block x */
+    [3] = 1024,       /* block y */
+    [4] = 64,         /* block z */
+    [5] = INT32_MAX,  /* grid x */
+    [6] = 65535,      /* grid y */
+    [7] = 65535,      /* grid z */
+    [8] = 49152,      /* shared memory in a block */
+    [10] = 32,        /* warp size */
+    [11] = INT32_MAX, /* largest pitch */
+    [14] = 512,       /* texture alignment */
+    [41] = 1,         /* unified addressing */
+    [83] = 1,         /* managed memory */
+    [102] = 1,        /* virtual memory */
+    [103] = 1,        /* sharing it by file descriptor */
+    [115] = 1,        /* pools */
+    [121] = 1,        /* arrays with deferred mapping */
 };
 
 CUresult cuDriverGetVersion(int *version) {
     REQUIRE(version);
-    *version = CUDA_VERSION;
+    *version = cuda_version();
     return CUDA_SUCCESS;
 }
 
@@ -88,11 +88,15 @@ CUresult cuDeviceGetAttribute(int *value, int attribute, CUdevice device) {
     REQUIRE(value && attribute >= 1 && attribute <= ATTRIBUTE_LAST);
     *value = attribute == ATTRIBUTE_PCI_BUS_ID ? (int)card_of(device)->bus : attributes[attribute];
     if (attribute == ATTRIBUTE_MULTIPROCESSORS)
-        *value = (int)multiprocessors_of(card_of(device));
+        *value = (int)card_of(device)->multiprocessors;
+    if (attribute == CU_DEVICE_THREADS_PER_MULTIPROCESSOR)
+        *value = (int)card_of(device)->threads_per_multiprocessor;
+    if (attribute == ATTRIBUTE_INTEGRATED)
+        *value = has_unified_memory(card_of(device));
     if (attribute == ATTRIBUTE_COMPUTE_MAJOR)
-        *value = generation_of(card_of(device)).major;
+        *value = card_of(device)->capability_major;
     if (attribute == ATTRIBUTE_COMPUTE_MINOR)
-        *value = generation_of(card_of(device)).minor;
+        *value = card_of(device)->capability_minor;
     return CUDA_SUCCESS;
 }
 
@@ -106,8 +110,8 @@ CUresult cuDeviceGetPCIBusId(char *text, int capacity, CUdevice device) {
 CUresult cuDeviceComputeCapability(int *major, int *minor, CUdevice device) {
     TRY(check_device(device));
     REQUIRE(major && minor);
-    *major = generation_of(card_of(device)).major;
-    *minor = generation_of(card_of(device)).minor;
+    *major = card_of(device)->capability_major;
+    *minor = card_of(device)->capability_minor;
     return CUDA_SUCCESS;
 }
 

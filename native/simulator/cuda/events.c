@@ -7,6 +7,7 @@
 #include "work.h"
 
 #define EVENT_NS 100
+#define TIMED_EVENT_NS 2500 /* as reported of a V100 */
 #define DISABLE_TIMING 2u
 
 struct cuda_event {
@@ -16,6 +17,9 @@ struct cuda_event {
     CUstream recorded_in;
     struct marker marker;
 };
+
+/* How many this process has recorded, for tests and benchmarks. */
+EXPORT _Atomic uint64_t aliquot_simulated_timed_events;
 
 CUresult cuEventCreate(CUevent *event, unsigned flags) {
     CUcontext context;
@@ -34,8 +38,12 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
     if (!event || event->context != context)
         return CUDA_ERROR_INVALID_HANDLE;
     event->recorded_in = stream;
-    if (!(event->is_captured = stream->capture != NULL))
-        marker_set(&event->marker, context->device, stream_submit(stream, context, EVENT_NS));
+    if ((event->is_captured = stream->capture != NULL))
+        return CUDA_SUCCESS;
+    bool is_timed = !(event->flags & DISABLE_TIMING);
+    aliquot_simulated_timed_events += is_timed;
+    int64_t place = stream_submit(stream, context, is_timed ? TIMED_EVENT_NS : EVENT_NS);
+    marker_set(&event->marker, context->device, place);
     return CUDA_SUCCESS;
 }
 

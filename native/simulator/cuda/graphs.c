@@ -7,6 +7,11 @@
 
 #include "api.h"
 #include "heap.h"
+#include "modules.h"
+
+/* An executable takes this from a store of its context's, which never shrinks. */
+#define GRAPH_BYTES BLOCK_BYTES
+#define NODE_BYTES 4096
 
 /* Addresses that later nodes of the same graph may use again. */
 struct range {
@@ -24,6 +29,7 @@ struct cuda_node {
     int type;
     struct range *range;
     uint64_t bytes;
+    CUfunction function;
 };
 
 /* An executable is its graph, with one more reference. */
@@ -33,6 +39,9 @@ struct cuda_graph {
     struct cuda_node *first, **end;
     struct range *ranges;
     int64_t ns; /* of all its kernels */
+    uint32_t stack_bytes;
+    uint64_t nodes, own_bytes, serial;
+    CUcontext context; /* in which it was instantiated */
 };
 
 static struct {
@@ -71,10 +80,16 @@ CUresult cuGraphDestroy(CUgraph graph) {
     return LOCKED(drop(graph));
 }
 
-CUresult cuGraphExecDestroy(CUgraphExec exec) {
+static CUresult destroy_executable(CUgraphExec exec) {
     REQUIRE(exec && exec->instantiated);
     exec->instantiated = false;
-    return LOCKED(drop(exec));
+    if (exec->context->serial == exec->serial)
+        exec->context->graph_bytes -= exec->own_bytes;
+    return drop(exec);
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec exec) {
+    return LOCKED(destroy_executable(exec));
 }
 
 static CUresult append(CUgraph graph, struct cuda_node shape, CUgraphNode *added) {
@@ -82,6 +97,7 @@ static CUresult append(CUgraph graph, struct cuda_node shape, CUgraphNode *added
     if (!node)
         return CUDA_ERROR_OUT_OF_MEMORY;
     *node = shape;
+    graph->nodes++;
     *graph->end = node;
     graph->end = &node->next;
     if (added)
@@ -116,7 +132,7 @@ CUresult graph_add_allocation(CUgraph graph, CUdevice device, uint64_t bytes, CU
         TRY(new_range(graph, device, span, &range));
     range->left_behind = true;
     *address = range->address;
-    return append(graph, (struct cuda_node){NULL, CU_NODE_ALLOCATE, range, bytes}, node);
+    return append(graph, (struct cuda_node){NULL, CU_NODE_ALLOCATE, range, bytes, NULL}, node);
 }
 
 CUresult graph_add_free(CUgraph graph, CUdeviceptr address, CUgraphNode *node) {
@@ -128,13 +144,23 @@ CUresult graph_add_free(CUgraph graph, CUdeviceptr address, CUgraphNode *node) {
         return CUDA_ERROR_NOT_SUPPORTED; /* a real graph may also free another's allocation */
     REQUIRE(range->left_behind);
     range->left_behind = false;
-    return append(graph, (struct cuda_node){NULL, CU_NODE_FREE, range, 0}, node);
+    return append(graph, (struct cuda_node){NULL, CU_NODE_FREE, range, 0, NULL}, node);
 }
 
-CUresult graph_add_kernel(CUgraph graph, int64_t ns, CUgraphNode *node) {
+CUresult graph_add_kernel(CUgraph graph, CUfunction function, int64_t ns, CUgraphNode *node) {
     graph->ns += ns;
-    return append(graph, (struct cuda_node){NULL, CU_NODE_KERNEL, NULL, 0}, node);
+    if (function->stack_bytes > graph->stack_bytes)
+        graph->stack_bytes = function->stack_bytes;
+    return append(graph, (struct cuda_node){NULL, CU_NODE_KERNEL, NULL, 0, function}, node);
 }
+
+/* Only the function is kept. */
+CUresult cuGraphKernelNodeGetParams(CUgraphNode node, CUkernelNode *parameters) {
+    REQUIRE(node && parameters && node->type == CU_NODE_KERNEL);
+    parameters->function = node->function;
+    return CUDA_SUCCESS;
+}
+SAME_AS(cuGraphKernelNodeGetParams_v2, cuGraphKernelNodeGetParams);
 
 CUresult cuGraphAddMemAllocNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after,
                                 size_t after_count, CUallocationNode *parameters) {
@@ -148,6 +174,8 @@ CUresult cuGraphAddMemAllocNode(CUgraphNode *node, CUgraph graph, const CUgraphN
 CUresult cuGraphAddNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after,
                         size_t after_count, CUgraphNodeParams *parameters) {
     REQUIRE(parameters);
+    if (parameters->type == CU_NODE_KERNEL)
+        return cuGraphAddKernelNode_v2(node, graph, after, after_count, &parameters->kernel);
     if (parameters->type != CU_NODE_ALLOCATE)
         return CUDA_ERROR_NOT_SUPPORTED;
     return cuGraphAddMemAllocNode(node, graph, after, after_count, &parameters->allocation);
@@ -244,6 +272,7 @@ CUresult cuGraphLaunch(CUgraphExec exec, CUstream stream) {
     REQUIRE(exec && exec->instantiated);
     CUcontext context;
     TRY(stream_context(stream, &context));
+    TRY(need_stack(context, exec->stack_bytes));
     TRY(LOCKED(launch(exec)));
     if (exec->ns)
         stream_submit(stream, context, exec->ns);
@@ -256,8 +285,19 @@ CUresult cuGraphLaunch_ptsz(CUgraphExec exec, CUstream stream) {
 
 static CUresult instantiate(CUgraphExec *exec, CUgraph graph, uint64_t flags) {
     REQUIRE(exec && graph && !graph->instantiated);
+    CUcontext context;
+    TRY(current_context(&context));
+    uint64_t own_bytes = GRAPH_BYTES + graph->nodes * NODE_BYTES;
+    uint32_t more_mib =
+        blocks_mib(left_of(context->graph_bytes + own_bytes, context->most_graph_bytes));
+    if (!resize_hidden(context, more_mib))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    context->most_graph_bytes += more_mib * MIB;
     if (flags & CU_INSTANTIATE_UPLOAD)
         TRY(upload(graph));
+    context->graph_bytes += graph->own_bytes = own_bytes;
+    graph->context = context;
+    graph->serial = context->serial;
     graph->references++;
     graph->instantiated = true;
     graph->frees_on_launch = flags & CU_INSTANTIATE_AUTO_FREE;

@@ -14,7 +14,7 @@ CUresult heap_allocate(CUcontext context, enum memory_kind kind, uint64_t bytes,
 struct lodger {
     struct backing *backing;
     CUcontext context;
-    enum { POOLED = 1, OF_A_GRAPH, MAPPED, OPENED } kind;
+    enum { POOLED = 1, OF_A_GRAPH, OF_A_MODULE, MAPPED, OPENED } kind;
     void *owner;
 };
 CUresult heap_lodge(struct lodger lodger, uint64_t bytes, CUdeviceptr *address);

@@ -3,6 +3,7 @@
 #include "heap.h"
 #include "pools.h"
 #include "sizes.h"
+#include "work.h"
 
 enum { ATTACH_GLOBAL = 1, ATTACH_HOST = 2 };
 
@@ -62,7 +63,7 @@ static CUresult free_any(CUdeviceptr address, struct cuda_stream *stream) {
     if (stream && stream->capture)
         return graph_add_free(stream->capture, address, NULL);
     TRY(heap_find(address, &found));
-    REQUIRE(found.base == address && found.lodger.kind != MAPPED && found.lodger.kind != OPENED);
+    REQUIRE(found.base == address && found.lodger.kind < OF_A_MODULE);
     if (found.lodger.kind == OF_A_GRAPH)
         return graph_free_allocation(found.lodger.owner);
     if (found.lodger.kind == POOLED)
@@ -70,7 +71,11 @@ static CUresult free_any(CUdeviceptr address, struct cuda_stream *stream) {
     return heap_free(address);
 }
 
+/* It waits for the device, and the memory counts until then. */
 CUresult cuMemFree_v2(CUdeviceptr address) {
+    CUcontext context;
+    if (address && current_context(&context) == CUDA_SUCCESS)
+        work_await_all(context->device);
     return LOCKED(free_any(address, NULL));
 }
 

@@ -9,6 +9,7 @@
 #include "api.h"
 
 #define HOST_ALLOC_FLAGS 7u
+#define HOST_REGISTER_FLAGS 15u
 #define CLOSE_ON_EXEC 1u
 
 /* Each is a file, because a file can say where its holes are. */
@@ -61,6 +62,24 @@ static CUresult unpin(void *address) {
 
 CUresult cuMemFreeHost(void *address) {
     return LOCKED(unpin(address));
+}
+
+/* All host memory is within reach here, at its own address. */
+CUresult cuMemHostRegister_v2(void *address, size_t bytes, unsigned flags) {
+    CUcontext context;
+    TRY(current_context(&context));
+    REQUIRE(address && bytes && flags <= HOST_REGISTER_FLAGS);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemHostUnregister(void *address) {
+    return cuMemHostRegister_v2(address, 1, 0);
+}
+
+CUresult cuMemHostGetDevicePointer_v2(CUdeviceptr *on_device, void *address, unsigned flags) {
+    REQUIRE(on_device && !flags);
+    *on_device = (uintptr_t)address;
+    return cuMemHostRegister_v2(address, 1, 0);
 }
 
 bool is_untouched(const void *address, size_t bytes) {

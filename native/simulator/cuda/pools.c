@@ -186,7 +186,7 @@ CUresult cuMemAllocFromPoolAsync(CUdeviceptr *address, size_t bytes, CUmemoryPoo
 CUresult cuMemAllocAsync(CUdeviceptr *address, size_t bytes, CUstream stream) {
     CUcontext context;
     CUmemoryPool pool;
-    TRY(cuStreamGetCtx(stream, &context));
+    TRY(cuStreamGetCtx_v2(stream, &context, NULL));
     TRY(cuDeviceGetMemPool(&pool, context->device));
     return cuMemAllocFromPoolAsync(address, bytes, pool, stream);
 }

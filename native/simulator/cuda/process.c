@@ -156,8 +156,13 @@ static bool reserve(enum account account, CUdevice device, uint32_t mib) {
     uint64_t held_mib = (uint32_t)account_on(account, device)->charge;
     if (mps.memory_mib && account == OWN_ACCOUNT && held_mib + mib > mps.memory_mib)
         return false;
-    if (!ledger_reserve(&accounts[account], budget_of(devices[device]), mib))
-        return false;
+    struct budget budget = budget_of(devices[device]);
+    if (!ledger_try_reserve(&accounts[account], budget, mib)) {
+        if (account == OWN_ACCOUNT && mib <= budget.limit_mib)
+            budget.limit_mib += clamp32(managed_mib(devices[device]));
+        if (!ledger_reserve(&accounts[account], budget, mib))
+            return false;
+    }
     const struct machine_state *state = machine->state;
     const struct driver_limit *limit = state->limits_set && account == OWN_ACCOUNT
                                            ? limit_on(devices[device], state->cgroups[own_slot()])
@@ -221,9 +226,8 @@ bool resize_hidden(CUcontext context, int64_t change_mib) {
 
 uint64_t free_memory_bytes(CUdevice device) {
     const struct card *card = devices[device];
-    uint64_t used_mib = ledger_used_mib(&accounts[OWN_ACCOUNT], budget_of(card));
     uint64_t total_bytes = usable_mib(card) * MIB,
-             free_bytes = left_of(total_bytes, used_mib * MIB);
+             free_bytes = left_of(total_bytes, used_mib(&accounts[OWN_ACCOUNT], card) * MIB);
     apply_own_limit(card, &total_bytes, &free_bytes);
     return free_bytes / BLOCK_BYTES * BLOCK_BYTES;
 }

@@ -4,6 +4,7 @@
 #include "machine.h"
 
 #define SMALL_SIZE_CLASSES 12
+#define GREATEST_PRIORITY (-5) /* of a stream. Priorities change nothing here. */
 
 enum memory_kind { PLAIN, PLAIN_BELOW_4GIB, MANAGED, MEMORY_KINDS };
 
@@ -13,9 +14,11 @@ struct cuda_context {
     struct cuda_context *next;
     CUdevice device;
     unsigned flags;
-    bool alive, has_launched;
+    bool alive;
+    uint64_t serial;
     struct cuda_context *primary; /* of a green context, which has no memory of its own */
-    uint32_t hidden_mib;          /* for limits, modules and launches */
+    uint32_t hidden_mib;          /* for itself, its limits, its code and its graphs */
+    uint64_t graph_bytes, most_graph_bytes;
     size_t limits[CU_LIMIT_HEAP + 1];
     struct region *regions;
     struct region *blocks_with_room[MEMORY_KINDS][SMALL_SIZE_CLASSES];

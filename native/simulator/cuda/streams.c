@@ -66,6 +66,38 @@ CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
     return CUDA_SUCCESS;
 }
 
+CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int priority) {
+    TRY(cuStreamCreate(stream, flags));
+    (*stream)->priority = (int)between(GREATEST_PRIORITY, priority, 0);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGreenCtxStreamCreate(CUstream *stream, CUgreenCtx green, unsigned flags, int priority) {
+    CUcontext context;
+    TRY(cuCtxFromGreenCtx(&context, green));
+    REQUIRE(flags == NON_BLOCKING);
+    TRY(cuCtxPushCurrent_v2(context));
+    CUresult result = cuStreamCreateWithPriority(stream, flags, priority);
+    if (result == CUDA_SUCCESS)
+        (*stream)->green = green;
+    cuCtxPopCurrent_v2(NULL);
+    return result;
+}
+
+CUresult cuStreamGetPriority(CUstream stream, int *priority) {
+    TRY(resolve_stream(&stream));
+    REQUIRE(priority);
+    *priority = stream->priority;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamGetFlags(CUstream stream, unsigned *flags) {
+    TRY(resolve_stream(&stream));
+    REQUIRE(flags);
+    *flags = stream->is_non_blocking;
+    return CUDA_SUCCESS;
+}
+
 CUresult finish_frees(CUstream stream) {
     pools_synchronise(stream);
     graphs_synchronise();
@@ -116,10 +148,36 @@ CUresult cuCtxSynchronize(void) {
     return cuCtxSynchronize_v2(NULL);
 }
 
-CUresult cuStreamGetCtx(CUstream stream, CUcontext *context) {
+CUresult cuStreamGetCtx_v2(CUstream stream, CUcontext *context, CUgreenCtx *green) {
     TRY(resolve_stream(&stream));
     REQUIRE(context);
+    if (green)
+        *green = stream->green;
     return stream_context(stream, context);
+}
+SAME_AS(cuStreamGetCtx_v2_ptsz, cuStreamGetCtx_v2);
+
+CUresult cuStreamGetCtx(CUstream stream, CUcontext *context) {
+    CUgreenCtx green;
+    TRY(cuStreamGetCtx_v2(stream, context, &green));
+    *context = green ?: *context;
+    return green && cuda_version() < 13000 ? CUDA_ERROR_NOT_SUPPORTED : CUDA_SUCCESS;
+}
+
+/* The caller waits in the place of the driver's own thread. */
+CUresult cuStreamAddCallback(CUstream stream, void (*callback)(CUstream, CUresult, void *),
+                             void *argument, unsigned flags) {
+    REQUIRE(callback && !flags);
+    TRY(cuStreamSynchronize(stream));
+    callback(stream, CUDA_SUCCESS, argument);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuLaunchHostFunc(CUstream stream, void (*function)(void *), void *argument) {
+    REQUIRE(function);
+    TRY(cuStreamSynchronize(stream));
+    function(argument);
+    return CUDA_SUCCESS;
 }
 
 CUresult cuStreamIsCapturing(CUstream stream, int *status) {

@@ -6,6 +6,8 @@
  * Memory that a stream has freed stays in flight until the host synchronises. */
 struct cuda_stream {
     CUcontext context; /* NULL for a default stream, which is the current context's */
+    CUgreenCtx green;  /* that made it */
+    int priority;
     CUgraph capture;
     bool is_non_blocking, captures_globally;
     unsigned spoilt_captures;       /* how many there had been when this one began */

@@ -1,4 +1,6 @@
 /* Copies in a stream, which take the time that their link needs. The bytes move at once. */
+#include <string.h>
+
 #include "api.h"
 #include "clock.h"
 #include "copies.h"
@@ -38,6 +40,37 @@ CUresult cuMemcpyDtoHAsync_v2(void *to, CUdeviceptr from, size_t bytes, CUstream
     if (!is_untouched(to, bytes) || count_contents(from, bytes, 0, &counts) || counts.nonzero_bytes)
         TRY(cuMemcpyDtoH_v2(to, from, bytes));
     return cross_to_host(stream, context, bytes);
+}
+
+CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+    CUcontext context;
+    TRY(context_unless_capturing(&stream, &context));
+    TRY(cuMemcpyDtoD_v2(to, from, bytes));
+    return take_time(stream, context, DIRECT_NS, (double)bytes / WITHIN_A_CARD);
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t count, CUstream stream) {
+    CUcontext context;
+    TRY(context_unless_capturing(&stream, &context));
+    TRY(cuMemsetD8_v2(to, value, count));
+    return take_time(stream, context, DIRECT_NS, (double)count / WITHIN_A_CARD);
+}
+
+/* An address that is not the heap's is the host's. */
+static bool is_on_a_card(CUdeviceptr address) {
+    return cuMemGetAddressRange_v2(NULL, NULL, address) == CUDA_SUCCESS;
+}
+
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+    if (is_on_a_card(to))
+        return is_on_a_card(from) ? cuMemcpyDtoDAsync_v2(to, from, bytes, stream)
+                                  : cuMemcpyHtoDAsync_v2(to, (void *)from, bytes, stream);
+    if (is_on_a_card(from))
+        return cuMemcpyDtoHAsync_v2((void *)to, from, bytes, stream);
+    REQUIRE(to && from);
+    TRY(cuStreamSynchronize(stream));
+    memmove((void *)to, (void *)from, bytes);
+    return CUDA_SUCCESS;
 }
 
 CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext to_context, CUdeviceptr from,

@@ -11,7 +11,7 @@ EXPORT nvmlReturn_t nvmlSystemGetConfComputeState(struct confidential_state *ans
     const struct machine *machine = nvml_machine();
     if (!machine || !answer)
         return machine ? NVML_ERROR_INVALID_ARGUMENT : NVML_ERROR_UNINITIALIZED;
-    if (generation_of(&machine->cards[0]).architecture != HOPPER)
+    if (architecture_of(&machine->cards[0]) < HOPPER)
         return NVML_ERROR_NOT_SUPPORTED;
     uint32_t mode = machine->state->faults & (CC_ON | CC_DEVTOOLS);
     *answer = (struct confidential_state){mode ? PRODUCTION : UNAVAILABLE, mode != 0,

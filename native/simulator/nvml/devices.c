@@ -25,11 +25,13 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *me
         return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
     if (is_off_limits(card))
         return NVML_ERROR_NO_PERMISSION;
+    if (has_unified_memory(card))
+        return NVML_ERROR_NOT_SUPPORTED;
     memory->total = card->total_mib * MIB;
     memory->reserved = card->reserved_mib * MIB;
     memory->used = 0;
     FOR_EACH_PART (part, nvml_machine(), card) {
-        memory->used += ledger_used_mib(&nvml_machine()->ledger, budget_of(part)) * MIB;
+        memory->used += used_mib(&nvml_machine()->ledger, part) * MIB;
         if (nvml_machine()->state->faults & LEAK)
             memory->used += nvml_machine()->state->leaked_mib[part->number] * MIB;
     }
@@ -66,8 +68,8 @@ EXPORT nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, struct pci_info
 EXPORT nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t device, int *major,
                                                        int *minor) {
     WITH_CARD(device, major && minor);
-    *major = generation_of(card).major;
-    *minor = generation_of(card).minor;
+    *major = card->capability_major;
+    *minor = card->capability_minor;
     return NVML_SUCCESS;
 }
 
@@ -89,7 +91,12 @@ static unsigned index_of(const struct card *card) {
 
 ANSWER(nvmlDeviceGetIndex, index_of(card))
 ANSWER(nvmlDeviceGetMinorNumber, card->minor)
-ANSWER(nvmlDeviceGetArchitecture, generation_of(card).architecture)
+ANSWER(nvmlDeviceGetArchitecture, architecture_of(card))
+ANSWER(nvmlDeviceGetNumGpuCores,
+       card->multiprocessors *(architecture_of(card) <= TURING ||
+                                       (card->capability_major == 8 && !card->capability_minor)
+                                   ? 64
+                                   : 128))
 ANSWER(nvmlDeviceGetBrand, 14 /* NVIDIA */)
 ANSWER(nvmlDeviceGetComputeMode, nvml_machine()->state->compute_modes[card->number])
 ANSWER(nvmlDeviceGetPersistenceMode, 1)

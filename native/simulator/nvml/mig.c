@@ -65,7 +65,7 @@ EXPORT nvmlReturn_t nvmlDeviceGetComputeInstanceId(nvmlDevice_t device, unsigned
 
 EXPORT nvmlReturn_t nvmlDeviceGetAttributes_v2(nvmlDevice_t device, struct attributes *answer) {
     WITH_CARD(device, answer);
-    *answer = (struct attributes){.multiprocessors = multiprocessors_of(card),
+    *answer = (struct attributes){.multiprocessors = card->multiprocessors,
                                   .copy_engines = card->compute_slices,
                                   .gpu_slices = card->compute_slices,
                                   .compute_slices = card->compute_slices,

@@ -62,7 +62,7 @@ nvmlReturn_t copy_text(char *buffer, unsigned capacity, const char *text) {
 static const char *nvml_version(void) {
     bool is_new =
         machine_open() && machine_open()->state->driver_branch >= FIRST_DRIVER_WITH_LIMITS;
-    return is_new ? "13.615.00.00" : "13.580.95.05";
+    return is_new ? "13.615.00.00" : cuda_version() < 13000 ? "12.570.195.03" : "13.580.95.05";
 }
 
 EXPORT nvmlReturn_t nvmlSystemGetDriverVersion(char *text, unsigned capacity) {
@@ -79,7 +79,7 @@ EXPORT nvmlReturn_t nvmlSystemGetNVMLVersion(char *text, unsigned capacity) {
 EXPORT nvmlReturn_t nvmlSystemGetCudaDriverVersion_v2(int *version) {
     if (!version)
         return NVML_ERROR_INVALID_ARGUMENT;
-    *version = CUDA_VERSION;
+    *version = cuda_version();
     return NVML_SUCCESS;
 }
 ALSO_NAMED(nvmlSystemGetCudaDriverVersion, nvmlSystemGetCudaDriverVersion_v2);

@@ -5,7 +5,7 @@ from typing import Any
 from aliquot.cli.options import Parser, explained
 from aliquot.local.sim import Condition, inject_while_running, install_driver, run_simulated
 from aliquot.local.sim_cards import parse_card
-from aliquot.local.sim_faults import DRIVER_BRANCHES, HELP, parse_fault
+from aliquot.local.sim_faults import DRIVER_BRANCHES, HELP, USUAL_BRANCH, parse_fault
 from aliquot.local.sim_links import parse_group
 from aliquot.model.errors import BadInputError
 
@@ -54,8 +54,8 @@ def add_arguments(parser: Parser) -> None:
         "--driver",
         type=int,
         choices=DRIVER_BRANCHES,
-        default=DRIVER_BRANCHES[0],
-        help="its branch; 615 has memory limits for cgroups (default: %(default)s)",
+        default=USUAL_BRANCH,
+        help="its branch: 570 is CUDA 12.8, and 615 limits cgroups (default: %(default)s)",
     )
     parser.add_argument(
         "--fault",

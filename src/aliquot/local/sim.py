@@ -18,8 +18,8 @@ from aliquot.local.boards import BOARDS_VARIABLE
 from aliquot.local.scratch import Scratch, prepended
 from aliquot.local.sim_cards import LONGEST_NAME_BYTES, SimulatedCard
 from aliquot.local.sim_faults import (
-    DRIVER_BRANCHES,
     PARAMETERS,
+    USUAL_BRANCH,
     VGPU_GUEST,
     Fault,
     check_gpus,
@@ -28,9 +28,9 @@ from aliquot.local.sim_faults import (
 )
 from aliquot.local.sim_links import Group, nvlink_masks
 from aliquot.local.tree import run_tree
+from aliquot.model.chips import COMPUTE_SLICES, Chip, chip_of
 from aliquot.model.errors import BadInputError
 from aliquot.model.grant import MAX_GPUS, uuid_text
-from aliquot.model.mig import COMPUTE_SLICES
 from aliquot.model.names import MPS_CONTROL
 
 LIBRARIES = "usr/lib64"
@@ -42,6 +42,7 @@ _NVIDIA_SMI = "usr/bin/nvidia-smi"
 _PROC = f"{DEVICES}/{os.path.dirname(PARAMETERS)}"
 _SHARED_FILES = ("memory", "contents", "state")
 _PLAIN_CARD, _IN_MIG_MODE = -1, -2
+_USUAL_CHIP = Chip(56, (8, 0))  # an A30's
 
 # Between them, these are on the loader's default path in the Red Hat and Debian families.
 _CONTAINER_LIBRARIES = ("/usr/lib64", f"/usr/lib/{os.uname().machine}-linux-gnu")
@@ -50,7 +51,7 @@ _CONTAINER_LIBRARIES = ("/usr/lib64", f"/usr/lib/{os.uname().machine}-linux-gnu"
 class Condition(NamedTuple):
     """The state in which a machine starts."""
 
-    driver_branch: int = DRIVER_BRANCHES[0]
+    driver_branch: int = USUAL_BRANCH
     faults: Sequence[Fault] = ()
     nvlink_groups: Sequence[Group] = ()
 
@@ -86,7 +87,13 @@ class _Device(NamedTuple):
     reserved_mib: int
     parent: int
     compute_slices: int
+    chip: Chip
     name: str
+
+    def __str__(self) -> str:
+        chip, (major, minor) = self.chip, self.chip.capability
+        size = chip.multiprocessors, chip.threads_per_multiprocessor, f"{major}.{minor}"
+        return " ".join(map(str, (*self[:5], *size, self.name)))
 
 
 def _devices(cards: Sequence[SimulatedCard]) -> list[_Device]:
@@ -96,11 +103,13 @@ def _devices(cards: Sequence[SimulatedCard]) -> list[_Device]:
         name = " ".join(card.model.split()).encode()[:LONGEST_NAME_BYTES].decode(errors="ignore")
         kind = _IN_MIG_MODE if card.instances else _PLAIN_CARD
         sizes = card.total_mib, card.reserved_mib
-        whole.append(_Device(minor, *sizes, kind, COMPUTE_SLICES, name or "GPU"))
-        instances += [
-            _Device(minor, p.memory_mib, 0, number, p.compute_slices, f"{name[:64]} MIG {p.name}")
-            for p in card.instances
-        ]
+        chip = chip_of(name) or _USUAL_CHIP
+        whole.append(_Device(minor, *sizes, kind, COMPUTE_SLICES, chip, name or "GPU"))
+        for part in card.instances:
+            shape = part.compute_slices, chip.part(part.compute_slices)
+            instances.append(
+                _Device(minor, part.memory_mib, 0, number, *shape, f"{name[:64]} MIG {part.name}")
+            )
     return whole + instances
 
 
@@ -129,8 +138,7 @@ def create_driver_root(
     uuids = []
     for number, device in enumerate(_devices(cards)):
         uuid = hashlib.sha256(os.fsencode(f"{machine_name}/{number}")).digest()[:16]
-        line = " ".join(map(str, (uuid.hex(), *device)))
-        write_atomically(root / DEVICES / f"gpu{number}", f"{line}\n".encode())
+        write_atomically(root / DEVICES / f"gpu{number}", f"{uuid.hex()} {device}\n".encode())
         uuids.append(uuid_text(uuid, "MIG" if device.parent >= 0 else "GPU"))
     return uuids
 

@@ -21,6 +21,7 @@ _KNOWN = (
     (r"\bL40S\b", 46068, _TYPICAL_RESERVE_MIB),
     (r"\bH100\b", 81559, _TYPICAL_RESERVE_MIB),
     (r"\bH200\b", 143771, _TYPICAL_RESERVE_MIB),
+    (r"\bGB10\b", 122570, 0),
     (r"", 16384, _TYPICAL_RESERVE_MIB),
 )
 

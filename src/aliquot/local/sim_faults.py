@@ -15,7 +15,8 @@ from aliquot.model.grant import MAX_GPUS
 from aliquot.model.health import APPLICATION_XIDS
 
 VGPU_GUEST = "vgpu-guest"
-DRIVER_BRANCHES = (580, 615)
+DRIVER_BRANCHES = (570, 580, 615)
+USUAL_BRANCH = 580
 # In the order of their bits.
 _SWITCH_NAMES = (
     *("nvml-hangs", "nvml-fails", "hidden-processes", "hidden-figures", VGPU_GUEST),

@@ -1,0 +1,22 @@
+#include "chip.h"
+
+#include "driver.h"
+#include "sizes.h"
+#include "slice.h"
+
+/* Cards from 82 to 188 multiprocessors report within 5% of this. `model/chips.py` has it too. */
+#define CONTEXT_BYTES_PER_THREAD 2048
+#define CONTEXT_MARGIN_MIB 24
+
+uint64_t resident_threads(CUdevice device) {
+    int multiprocessors = 0, threads = 0;
+    CALL_CUDA(cuDeviceGetAttribute, &multiprocessors, CU_DEVICE_MULTIPROCESSORS, device);
+    CALL_CUDA(cuDeviceGetAttribute, &threads, CU_DEVICE_THREADS_PER_MULTIPROCESSOR, device);
+    return times((uint64_t)multiprocessors, (uint64_t)threads);
+}
+
+uint32_t context_estimate_mib(unsigned gpu, CUdevice device) {
+    uint64_t mib = times(resident_threads(device), CONTEXT_BYTES_PER_THREAD) / MIB;
+    return mib ? clamp32(mib + mib / 32 + CONTEXT_MARGIN_MIB) / BLOCK_MIB * BLOCK_MIB
+               : slice_limits(gpu)->context_mib;
+}

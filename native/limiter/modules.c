@@ -1,0 +1,227 @@
+#include "modules.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "charges.h"
+#include "driver.h"
+#include "holdings.h"
+#include "images.h"
+#include "kernels.h"
+#include "slice.h"
+
+/* A module, a library, or a library's copy in one context. */
+struct code {
+    struct holding holding;
+    CUmodule handle;
+    struct image_size size;
+};
+
+static void release_code(struct holding *holding) {
+    release_estimate(holding->gpu, ((struct code *)holding)->size.mib);
+}
+
+/* If the host has no memory for this, the estimate stays until it is measured away. */
+static void remember(enum holding_kind kind, uint64_t key, CUmodule handle, struct image_size size,
+                     struct place place) {
+    struct code *code = malloc(sizeof *code);
+    if (!code)
+        return;
+    *code = (struct code){{.kind = kind,
+                           .key = key,
+                           .gpu = place.gpu,
+                           .context = place.context,
+                           .release = place.context ? release_code : NULL},
+                          handle,
+                          size};
+    holding_put(&code->holding);
+}
+
+static bool size_of(enum holding_kind kind, uint64_t key, struct image_size *size) {
+    holdings_lock();
+    struct code *code = (struct code *)holding_find(kind, key);
+    if (code)
+        *size = code->size;
+    holdings_unlock();
+    return code != NULL;
+}
+
+struct load {
+    struct image_size size;
+    bool is_watched;
+    struct place place;
+    struct unseen unseen;
+};
+
+static bool begin_load(struct load *load) {
+    load->is_watched = find_current_place(&load->place);
+    load->unseen = (struct unseen){load->place.gpu, load->size.mib, !load->size.is_known, 0};
+    return !load->is_watched || unseen_begin(&load->unseen);
+}
+
+static CUresult end_module_load(struct load *load, CUmodule *module, CUresult result) {
+    if (!load->is_watched)
+        return result;
+    if (result != CUDA_SUCCESS) {
+        unseen_end(&load->unseen, 0);
+        return result;
+    }
+    remember(MODULE, (uintptr_t)*module, *module, load->size, load->place);
+    if (unseen_end_and_check(&load->unseen, load->size.mib))
+        return CUDA_SUCCESS;
+    cuModuleUnload(*module);
+    return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+#define LOAD_MODULE(image_size, name, ...)                                                         \
+    struct load load = {.size = image_size};                                                       \
+    return begin_load(&load)                                                                       \
+               ? end_module_load(&load, module, CALL_CUDA(name, module, __VA_ARGS__))              \
+               : CUDA_ERROR_OUT_OF_MEMORY
+
+CUresult cuModuleLoad(CUmodule *module, const char *path) {
+    LOAD_MODULE(size_of_image_file(path), cuModuleLoad, path);
+}
+
+CUresult cuModuleLoadData(CUmodule *module, const void *image) {
+    LOAD_MODULE(size_of_image(image, UNKNOWN_LENGTH), cuModuleLoadData, image);
+}
+
+CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count, int *options,
+                            void **values) {
+    LOAD_MODULE(size_of_image(image, UNKNOWN_LENGTH), cuModuleLoadDataEx, image, count, options,
+                values);
+}
+
+CUresult cuModuleLoadFatBinary(CUmodule *module, const void *image) {
+    LOAD_MODULE(size_of_image(image, UNKNOWN_LENGTH), cuModuleLoadFatBinary, image);
+}
+
+/* A library then goes into every context at once, and into later ones as they are made. */
+static bool loads_eagerly(void) {
+    int mode = 0;
+    const char *for_data = getenv("CUDA_MODULE_DATA_LOADING");
+    CALL_CUDA(cuModuleGetLoadingMode, &mode);
+    return mode == CU_EAGER_LOADING || (for_data && strcmp(for_data, "EAGER") == 0);
+}
+
+static CUresult end_library_load(struct load *load, CUmodule *library, CUresult result) {
+    bool fits = !load->is_watched || unseen_end_and_check(&load->unseen, 0);
+    if (result != CUDA_SUCCESS)
+        return result;
+    if (!fits) {
+        cuLibraryUnload(*library);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    if (!loads_eagerly())
+        remember(LIBRARY, (uintptr_t)*library, *library, load->size, (struct place){0});
+    return CUDA_SUCCESS;
+}
+
+#define LOAD_LIBRARY(image_size, name, source)                                                     \
+    struct load load = {.size = image_size};                                                       \
+    if (loads_eagerly() && !begin_load(&load))                                                     \
+        return CUDA_ERROR_OUT_OF_MEMORY;                                                           \
+    return end_library_load(&load, library,                                                        \
+                            CALL_CUDA(name, library, source, jit_options, jit_values, jit_count,   \
+                                      options, values, count))
+
+CUresult cuLibraryLoadData(CUmodule *library, const void *image, LIBRARY_OPTIONS) {
+    LOAD_LIBRARY(size_of_image(image, UNKNOWN_LENGTH), cuLibraryLoadData, image);
+}
+
+CUresult cuLibraryLoadFromFile(CUmodule *library, const char *path, LIBRARY_OPTIONS) {
+    LOAD_LIBRARY(size_of_image_file(path), cuLibraryLoadFromFile, path);
+}
+
+/* A copy cannot be unloaded alone, so one that turns out too large stays, and the call fails. */
+CUresult place_library(CUmodule library, struct place place) {
+    struct image_size size;
+    uint64_t key = key_in_context(library, place.context);
+    if (size_of(LIBRARY_COPY, key, &size) || !size_of(LIBRARY, (uintptr_t)library, &size))
+        return CUDA_SUCCESS;
+    struct unseen call = {place.gpu, size.mib, !size.is_known, 0};
+    if (!unseen_begin(&call))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    CUmodule module;
+    CUresult result = CALL_CUDA(cuLibraryGetModule, &module, library);
+    if (result == CUDA_SUCCESS)
+        remember(LIBRARY_COPY, key, library, size, place);
+    bool fits = unseen_end_and_check(&call, result == CUDA_SUCCESS ? size.mib : 0);
+    return fits && result != CUDA_ERROR_OUT_OF_MEMORY ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+static CUresult place_here(CUmodule library) {
+    struct place place;
+    return find_current_place(&place) ? place_library(library, place) : CUDA_SUCCESS;
+}
+
+CUresult cuLibraryGetModule(CUmodule *module, CUmodule library) {
+    return place_here(library) ?: CALL_CUDA(cuLibraryGetModule, module, library);
+}
+
+/* A driver may load a variable or a function only when it is first asked for. */
+#define LOOKING_UP(name, ...)                                                                      \
+    __extension__({                                                                                \
+        struct place place_;                                                                       \
+        struct unseen call_ = {0};                                                                 \
+        bool is_watched_ = find_current_place(&place_);                                            \
+        if (is_watched_)                                                                           \
+            unseen_watch(&call_, place_.gpu);                                                      \
+        CUresult found_ = CALL_CUDA(name, __VA_ARGS__);                                            \
+        if (is_watched_)                                                                           \
+            unseen_end(&call_, 0);                                                                 \
+        found_;                                                                                    \
+    })
+
+CUresult cuLibraryGetGlobal(CUdeviceptr *address, size_t *bytes, CUmodule library,
+                            const char *name) {
+    return place_here(library) ?: LOOKING_UP(cuLibraryGetGlobal, address, bytes, library, name);
+}
+
+CUresult cuModuleGetGlobal_v2(CUdeviceptr *address, size_t *bytes, CUmodule module,
+                              const char *name) {
+    return LOOKING_UP(cuModuleGetGlobal_v2, address, bytes, module, name);
+}
+
+CUresult cuModuleGetGlobal(unsigned *address, unsigned *bytes, CUmodule module, const char *name) {
+    return LOOKING_UP(cuModuleGetGlobal, address, bytes, module, name);
+}
+
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
+    CUresult result = LOOKING_UP(cuModuleGetFunction, function, module, name);
+    struct image_size size;
+    if (result == CUDA_SUCCESS && size_of(MODULE, (uintptr_t)module, &size))
+        kernels_note_origin(*function, module, false);
+    return result;
+}
+
+static bool is_of(const struct holding *holding, const void *handle) {
+    return ((const struct code *)holding)->handle == handle;
+}
+
+static CUresult unload(enum entry_point entry, CUmodule handle, enum holding_kind kind) {
+    kernels_forget_of(handle);
+    struct holding *loaded = holdings_take_if(kind, is_of, handle);
+    unsigned gpus = slice_gpu_count();
+    for (unsigned gpu = 0; gpu < gpus; gpu++)
+        begin_free(gpu);
+    CUresult result = CALL_VARIANT(cuModuleUnload, entry, handle);
+    holdings_end(loaded, result == CUDA_SUCCESS);
+    for (unsigned gpu = 0; gpu < gpus; gpu++) {
+        ask_to_be_measured(gpu);
+        end_free(gpu);
+    }
+    return result;
+}
+
+CUresult cuModuleUnload(CUmodule module) {
+    return unload(ENTRY_cuModuleUnload, module, MODULE);
+}
+
+CUresult cuLibraryUnload(CUmodule library) {
+    struct holding *known = holding_take(LIBRARY, (uintptr_t)library);
+    CUresult result = unload(ENTRY_cuLibraryUnload, library, LIBRARY_COPY);
+    holdings_end(known, result == CUDA_SUCCESS);
+    return result;
+}

@@ -1,0 +1,7 @@
+/* Modules, and libraries, which the driver loads into each context at their first use there. */
+#pragma once
+
+#include "unseen.h"
+
+/* Has the driver load a library into the current context, if the slice has room for it. */
+CUresult place_library(CUmodule library, struct place place);

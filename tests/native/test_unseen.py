@@ -1,0 +1,287 @@
+"""Memory that the driver takes on a program's behalf: contexts, code, stacks and graphs."""
+
+import subprocess
+import time
+
+import pytest
+
+from aliquot.local.sim_cards import parse_card
+from aliquot.model.chips import chip_of
+from aliquot.model.grant import HEADROOM_MIB
+from tests.native.measuring import Measured
+from tests.support import code, downloads, ways
+from tests.support.a30 import CONTEXT_MIB, ESTIMATE_MIB, IDLE_MIB
+from tests.support.commands import eventually
+from tests.support.probe import MIB, OUT_OF_MEMORY
+
+SLICE_MIB = 2048
+shipped_only = pytest.mark.parametrize("native", ["shipped"], indirect=True)
+
+
+@pytest.fixture
+def measured(machine):
+    with Measured(machine, SLICE_MIB).continually() as measured:
+        yield measured
+
+
+@pytest.fixture
+def probe(machine, measured):
+    return machine.probe(measured.environment).start()
+
+
+@shipped_only
+@pytest.mark.parametrize(
+    ("model", "multiprocessors", "reported_mib"),
+    [
+        ("NVIDIA GeForce RTX 3090", 82, 256),
+        ("NVIDIA A100-SXM4-80GB", 108, 414),
+        ("NVIDIA L40S", 142, 426),
+        ("NVIDIA H100 80GB HBM3", 132, 534),
+        ("NVIDIA RTX PRO 6000 Blackwell", 188, 555),
+    ],
+)
+def test_a_context_is_as_large_as_users_report_and_is_estimated_a_little_above(
+    machine_with, model, multiprocessors, reported_mib
+):
+    machine = machine_with(model)
+    probe, outside = machine.probe(machine.slice(4096)).start(), machine.probe()
+    assert probe.must("cuDeviceGetAttribute", "&", 16, 0) == multiprocessors
+    taken_mib = outside.nvml_mib()[2] - parse_card(model).reserved_mib
+    assert taken_mib == pytest.approx(reported_mib, rel=0.06)
+    estimate_mib = probe.nvml_mib()[2] - HEADROOM_MIB
+    assert reported_mib < estimate_mib == chip_of(model).context_mib < 1.15 * reported_mib
+
+
+@pytest.mark.parametrize(
+    "create", [("cuDevicePrimaryCtxRetain", "&", 0), ("cuCtxCreate_v2", "&", 0, 0)]
+)
+def test_contexts_that_are_larger_than_their_estimate_come_one_at_a_time(machine, create):
+    machine.environment |= {"ALIQUOT_SIM_CONTEXT_MIB": "500", "ALIQUOT_SIM_CONTEXT_MS": "30"}
+    with Measured(machine, 1900).continually() as measured:
+        workers = [machine.probe(measured.environment) for _ in range(6)]
+        for worker in workers:
+            worker.must("cuInit", 0)
+        for worker in workers:
+            worker.send(*create)
+        assert sorted(worker.receive()[0] for worker in workers) == [0] * 3 + [OUT_OF_MEMORY] * 3
+    # The fourth had room for its estimate, and was undone.
+    assert sum(measured.figures().values()) == 1500 and measured.peak_mib <= 2000
+
+
+@pytest.mark.parametrize(("estimates", "at_once"), [(8, 4), (3, 1)])
+def test_a_context_waits_for_the_last_ones_measurement_unless_room_is_ample(
+    machine, estimates, at_once
+):
+    measured = Measured(machine, estimates * ESTIMATE_MIB + HEADROOM_MIB)
+    workers = [machine.probe(measured.environment) for _ in range(4)]
+    for worker in workers:
+        worker.must("cuInit", 0)
+    with measured.without_figures():
+        for worker in workers:
+            worker.send("cuDevicePrimaryCtxRetain", "&", 0)
+        eventually(lambda: len(measured.figures()) >= at_once)
+        time.sleep(0.3)
+        assert len(measured.figures()) == at_once
+    with measured.continually():
+        assert [worker.receive()[0] for worker in workers].count(0) == min(4, estimates)
+
+
+def graph_of(probe, kernel):
+    status, graph = code.captured(probe, kernel, 1)
+    status = status or code.instantiate(probe, graph)[0]
+    probe.must("cuGraphDestroy", graph)
+    return status
+
+
+def node_of(call):
+    def add(probe, kernel):
+        node = [kernel, *[1 | 1 << 32] * 3, 0, 0, 0, 0, 0]
+        node = [0, 0, *node] if call == "cuGraphAddNode" else node
+        graph = probe.must("cuGraphCreate", "&", 0)
+        status = probe.call(call, "&", graph, 0, 0, node)[0]
+        probe.must("cuGraphDestroy", graph)
+        return status
+
+    return add
+
+
+def asking(call, *before, after=()):
+    return lambda probe, kernel: probe.call(call, *before, kernel, *after)[0]
+
+
+FIRST_USES = {
+    "launch": code.launch,
+    "graph": graph_of,
+    **{
+        call: node_of(call)
+        for call in ("cuGraphAddKernelNode", "cuGraphAddKernelNode_v2", "cuGraphAddNode")
+    },
+    "function": asking("cuKernelGetFunction", "&"),
+    "load": asking("cuFuncLoad"),
+    "attribute": asking("cuKernelGetAttribute", "&", 0, after=[0]),
+    "setting": asking("cuKernelSetAttribute", 8, 0, after=[0]),
+    "cache": asking("cuKernelSetCacheConfig", after=[0, 0]),
+    "function's attribute": asking("cuFuncGetAttribute", "&", 0),
+    "function's setting": asking("cuFuncSetAttribute", after=[8, 0]),
+    "occupancy": asking("cuOccupancyMaxActiveBlocksPerMultiprocessor", "&", after=[32, 0]),
+}
+
+
+def test_every_first_use_of_a_library_is_refused_before_the_driver_takes_anything(
+    machine, tmp_path
+):
+    probe, outside = machine.probe(machine.slice(SLICE_MIB)).start(), machine.probe()
+    path = code.image(tmp_path, global_mib=500)
+    for name, use in FIRST_USES.items():
+        library = probe.must("cuLibraryLoadData", "&", f"<{path}", *[0] * 6)
+        kernel = probe.must("cuLibraryEnumerateKernels", [0], 1, library)
+        address = probe.must("cuMemAlloc_v2", "&", probe.free_bytes() - 400 * MIB)
+        before = outside.nvml_mib()
+        assert (name, use(probe, kernel), outside.nvml_mib()) == (name, OUT_OF_MEMORY, before)
+        assert probe.call("cuLibraryGetModule", "&", library)[0] == OUT_OF_MEMORY
+        assert probe.call("cuLibraryGetGlobal", "&", "&", library, "'table")[0] == OUT_OF_MEMORY
+        probe.must("cuMemFree_v2", address)
+        assert (name, use(probe, kernel), probe.nvml_mib()[2]) == (name, 0, IDLE_MIB + 500)
+        probe.must("cuLibraryUnload", library)
+
+
+@pytest.mark.parametrize("is_packed", [False, True], ids=["readable", "packed"])
+@pytest.mark.parametrize("load", [code.load_module, code.load_library])
+@pytest.mark.parametrize("mode", ["LAZY", "EAGER"])
+def test_code_is_counted_before_more_is_granted(machine, tmp_path, load, is_packed, mode):
+    machine.environment["CUDA_MODULE_LOADING"] = mode
+    with Measured(machine, SLICE_MIB).continually(pause=0.3) as measured:
+        probe = machine.probe(measured.environment).start()
+        for mib in (350, 500):
+            kernel = load(probe, code.image(tmp_path, mib, is_packed=is_packed))[1]
+            assert code.launch(probe, kernel) == 0
+        code.fill(probe)
+    assert sum(measured.figures().values()) == SLICE_MIB - HEADROOM_MIB
+
+
+def test_small_allocations_wait_for_a_measurement_too(probe, measured, tmp_path):
+    assert probe.allocate(1) == probe.allocate(1100 * MIB) == 0
+    code.load_module(probe, code.image(tmp_path, 600, is_packed=True))
+    while probe.allocate(MIB) == 0:
+        pass
+    assert sum(measured.figures().values()) == SLICE_MIB - HEADROOM_MIB
+
+
+@pytest.mark.parametrize(
+    ("load", "mode"), [(code.load_module, "LAZY"), (code.load_library, "EAGER")]
+)
+def test_a_packed_image_that_turns_out_too_large_is_unloaded(machine, tmp_path, load, mode):
+    machine.environment["CUDA_MODULE_LOADING"] = mode
+    with Measured(machine, SLICE_MIB).continually() as measured:
+        probe = machine.probe(measured.environment).start()
+        assert probe.allocate(1500 * MIB) == 0
+        assert load(probe, code.image(tmp_path, 500, is_packed=True))[0] == OUT_OF_MEMORY
+        assert probe.free_bytes() == (SLICE_MIB - 1500 - CONTEXT_MIB - HEADROOM_MIB) * MIB
+
+
+def test_a_packed_library_that_turns_out_too_large_fails_its_launch(probe, tmp_path):
+    assert probe.allocate(1500 * MIB) == 0
+    _, kernel = code.load_library(probe, code.image(tmp_path, 500, is_packed=True))
+    assert [code.launch(probe, kernel) for _ in range(2)] == [OUT_OF_MEMORY] * 2
+
+
+def test_a_library_is_charged_again_in_each_context(probe, tmp_path):
+    _, kernel = code.load_library(probe, code.image(tmp_path, 800))
+    assert [code.launch(probe, kernel) for _ in range(2)] == [0, 0]
+    second = probe.must("cuCtxCreate_v2", "&", 0, 0)
+    assert code.launch(probe, kernel) == OUT_OF_MEMORY
+    probe.must("cuCtxDestroy_v2", second)
+    assert code.launch(probe, kernel) == 0
+
+
+@pytest.mark.parametrize("use", [code.launch, graph_of])
+def test_a_larger_stack_is_refused_or_charged_and_stays(machine, tmp_path, use):
+    probe, outside = machine.probe(machine.slice(SLICE_MIB)).start(), machine.probe()
+    _, kernel = code.load_module(probe, code.image(tmp_path, stack_bytes=5120))
+    growth_mib = 4 * 56 * 2048 // 1024
+    for _ in range(2):  # The second time, the program has made the stack small again.
+        address = probe.must("cuMemAlloc_v2", "&", probe.free_bytes() - (growth_mib - 2) * MIB)
+        assert (use(probe, kernel), probe.must("cuCtxGetLimit", "&", 0)) == (OUT_OF_MEMORY, 1024)
+        probe.must("cuMemFree_v2", address)
+        assert (use(probe, kernel), probe.nvml_mib()[2]) == (0, IDLE_MIB + growth_mib)
+        assert outside.nvml_mib()[2] > CONTEXT_MIB + growth_mib
+        probe.must("cuCtxSetLimit", ways.STACK, 1024)
+
+
+@pytest.mark.parametrize("kind", ["kernels", "graphs"])
+def test_a_full_slice_lends_its_headroom_and_then_refuses(probe, measured, tmp_path, kind):
+    module = probe.must("cuModuleLoadData", "&", f"<{code.image(tmp_path)}")
+    first = probe.must("cuModuleGetFunction", "&", module, "'first")
+    assert code.launch(probe, first) == 0
+    code.fill(probe)
+    statuses = [
+        graph_of(probe, first)
+        if kind == "graphs"
+        else code.launch(probe, probe.must("cuModuleGetFunction", "&", module, f"'k{n}"))
+        for n in range(40)
+    ]
+    assert statuses[:20] == [0] * 20 and statuses[-1] == OUT_OF_MEMORY
+    assert measured.peak_mib <= SLICE_MIB and code.launch(probe, first) == 0
+
+
+def test_a_program_that_is_nearly_always_inside_a_free_is_corrected(machine, tmp_path):
+    measured = Measured(machine, SLICE_MIB)
+    probe = machine.probe(measured.environment).start()
+    code.load_module(probe, code.image(tmp_path, 600, is_packed=True))
+    spin, address = ways.load_spin(probe), probe.must("cuMemAlloc_v2", "&", 100 * MIB)
+    onlooker = machine.probe(measured.environment)
+    ways.launch_for(probe, spin, 60_000)
+    probe.send("cuMemFree_v2", address)
+    eventually(lambda: measured.frees_under_way() == 1)
+    assert measured.unexplained_mib(onlooker) == 0
+    probe.kill()
+
+
+PTX = """
+.version 7.0
+.target sm_80
+.address_size 64
+// .global .b8 only_a_comment[900000000];
+/* .global .b8 another[900000000]; */
+.visible .global .align 4 .f32 matrix[1024][25600];
+.visible .global .align 16 .v4 .u32 vectors[1310720];
+.visible .entry work(.param .u64 .ptr .global .align 4 out)
+{
+    .reg .u64 %at;
+    mov.u64 %at, matrix;
+    st.global.u32 [%at+100000], 1;
+    mov.u64 %at, vectors;
+    st.global.u32 [%at], 1;
+    ret;
+}
+"""
+
+
+def test_variables_are_read_from_ptx_and_from_what_nvidias_tools_make_of_it(machine, tmp_path):
+    tools = downloads.ptxas().parent
+    (tmp_path / "a.ptx").write_text(PTX)
+    both = ["--image3=kind=ptx,sm=80,file=a.ptx", "--image3=kind=elf,sm=80,file=a.cubin"]
+    for command in (
+        [tools / "ptxas", "-arch=sm_80", "a.ptx", "-o", "a.cubin"],
+        [tools / "fatbinary", "--create=a.fatbin", "--64", *both],
+        [tools / "fatbinary", "--create=text.fatbin", "--64", "--compress=false", both[0]],
+        [tools / "fatbinary", "--create=packed.fatbin", "--64", "--compress-all", *both],
+    ):
+        subprocess.run(command, cwd=tmp_path, check=True)
+    probe = machine.probe(machine.slice(8192)).start()
+
+    def charged_mib(name):
+        module = probe.must("cuModuleLoad", "&", f"'{tmp_path / name}")
+        mib = probe.nvml_mib()[2] - IDLE_MIB
+        probe.must("cuModuleUnload", module)
+        return mib
+
+    names = ("a.ptx", "a.cubin", "a.fatbin", "text.fatbin", "packed.fatbin")
+    assert list(map(charged_mib, names)) == [120, 120, 120, 120, 0]
+    for name in names:  # A file that is cut short is never read beyond its end.
+        whole = (tmp_path / name).read_bytes()
+        for length in range(1, len(whole), 37):
+            (tmp_path / "cut").write_bytes(whole[:length])
+            probe.call("cuModuleLoad", "&", f"'{tmp_path / 'cut'}")
+            probe.must("cuDevicePrimaryCtxReset_v2", 0)
+            probe.start()
