@@ -1,10 +1,11 @@
-"""`make test-hardware`: the limiter and the audit on the first GPU. It needs no package of ours.
+"""`make test-hardware`: aliquot on the first GPU, as users run it. The riskiest cases come first.
 
-PYTHONPATH=src python3 -m tests.hardware [--report FILE] [--no-frameworks] [--no-shares]
+It needs a C compiler and nvidia-ml-py, and no installation of aliquot.
 """
 
 import argparse
 import shlex
+import subprocess
 import sys
 import tempfile
 import time
@@ -12,62 +13,75 @@ from os import environ
 from pathlib import Path
 
 from tests.hardware import audit_cases, conformance, driver_cases, framework_cases, share_cases
+from tests.hardware.report import Report
 from tests.hardware.rig import NoDriverError, Rig
 
-SECONDS = 280
+SHARE_SECONDS = 4
 
 
-def run_cases(rig, options, deadline):
-    cases = [*driver_cases.cases(rig), *audit_cases.cases(rig)]
-    cases += framework_cases.cases(rig, deadline) if options.frameworks else []
-    cases += share_cases.cases(rig.card(), 8) if options.shares else []
-    for name, case in cases:
-        try:
-            verdict, detail = case() if time.monotonic() < deadline else ("not run", "out of time")
-        except Exception as error:
-            verdict, detail = "FAIL", f"{type(error).__name__}: {error}"
+def all_cases(rig, report):
+    """Those that could end a tenant or stop a program, then accuracy, then the rest."""
+    yield from framework_cases.risky_cases(rig)
+    yield from driver_cases.unseen_memory_cases(rig)
+    yield from conformance.cases(rig, report)
+    yield from driver_cases.limit_cases(rig)
+    yield from framework_cases.share_cases(rig)
+    yield from share_cases.cases(rig.card(), SHARE_SECONDS)
+    yield from framework_cases.cases(rig)
+    yield from audit_cases.cases(rig)
+
+
+def is_among(name, parts):
+    return any(part.lower() in name.lower() for part in parts)
+
+
+def outcome_of(case, rig):
+    try:
+        return case() if rig.seconds_left else ("not run", "out of time")
+    except subprocess.TimeoutExpired as error:
+        return ("FAIL", f"it hangs: {error}") if rig.seconds_left else ("not run", "out of time")
+    except Exception as error:
+        return "FAIL", f"{type(error).__name__}: {error}"
+    finally:
         rig.end_probes()
-        print(f"{verdict:8} {name}: {detail}", flush=True)
-        yield name, verdict, detail
 
 
-def table(head, rows):
-    cells = [[" ".join(str(cell).replace("|", "/").split()) for cell in row] for row in rows]
-    return [f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *cells)]
+def parse_arguments():
+    parser = argparse.ArgumentParser(prog="make test-hardware ARGS=...", description=__doc__)
+    add = parser.add_argument
+    add("--budget", type=float, default=540, metavar="SECONDS", help="default: %(default)s")
+    add("--cases", nargs="+", default=[""], metavar="TEXT", help="only those with it in their name")
+    add("--skip", nargs="+", default=[], metavar="TEXT", help="none with it in their name")
+    add("--report", type=Path, default=Path("build/hardware-report.md"), metavar="FILE")
+    options = parser.parse_args()
+    if not options.budget > 0:
+        parser.error("--budget: give a number of seconds above 0")
+    return options
 
 
 def main():
-    parser = argparse.ArgumentParser()
-    parser.add_argument("--report", type=Path, default=Path("build/hardware-report.md"))
-    parser.add_argument("--no-frameworks", dest="frameworks", action="store_false")
-    parser.add_argument("--no-shares", dest="shares", action="store_false")
-    options = parser.parse_args()
-    began = time.monotonic()
+    options = parse_arguments()
+    deadline = time.monotonic() + options.budget
     with tempfile.TemporaryDirectory() as folder:
-        compiler = shlex.split(environ.get("CC", "")) or ["cc"]
         try:
-            rig = Rig(Path(folder), compiler)
-        except NoDriverError as error:
+            rig = Rig(Path(folder), shlex.split(environ.get("CC", "")) or ["cc"], deadline)
+            report = Report(options.report, rig)
+        except (NoDriverError, OSError) as error:
             print(f"make test-hardware: {error}", file=sys.stderr)
             return 2
-        compared, differences = conformance.compare(rig)
-        results = list(run_cases(rig, options, began + SECONDS))
-
-    lines = [
-        f"# aliquot on {rig.model}{' (simulated)' if rig.simulated else ''}",
-        "",
-        f"Driver {rig.driver_version}, {time.strftime('%F')}, {time.monotonic() - began:.0f} s.",
-        "",
-        *table(["Case", "Result", "Detail"], results),
-        "",
-        f"## Where the simulator differs: {len(differences)} of {compared} observations",
-        "",
-        *table(["Observation", "Simulator", "This driver"], differences),
-    ]
-    options.report.parent.mkdir(parents=True, exist_ok=True)
-    options.report.write_text("\n".join(lines) + "\n")
-    print(f"{len(differences)} differences from the simulator. The report is {options.report}")
-    return int(any(verdict == "FAIL" for _, verdict, _ in results))
+        known = dict(all_cases(rig, report))
+        if unknown := [
+            t for t in options.cases + options.skip if not any(is_among(n, [t]) for n in known)
+        ]:
+            names = "\n  ".join(known)
+            print(f"no case has {unknown[0]!r} in its name. They are:\n  {names}", file=sys.stderr)
+            return 2
+        for name, case in known.items():
+            if is_among(name, options.cases) and not is_among(name, options.skip):
+                began = time.monotonic()
+                report.add_result(name, *outcome_of(case, rig), time.monotonic() - began)
+    report.finish()
+    return int(report.has_failures)
 
 
 sys.exit(main())

@@ -1,19 +1,23 @@
-"""A GPU, slices of it, and NVML's view from outside, with nothing but the standard library."""
+"""A GPU, slices of it made by `aliquot run`, and NVML's view from outside."""
 
 import contextlib
 import ctypes
+import json
 import os
-import tempfile
+import subprocess
+import sys
 import threading
+import time
+from importlib.util import find_spec
 
-from aliquot.enforce.correction import Corrector
-from aliquot.local.preload import prepare_slice, showing_only
-from aliquot.model.grant import GrantedGpu
+from aliquot.local.preload import showing_only
 from native import build
 from tests.support.probe import MIB, Probe, compile_probe
-from tests.support.shares import Card, compile_busy
+from tests.support.shares import SLICE_MIB, Card, compile_busy
 
 UNKNOWN = 2**64 - 1
+SETTLING_SECONDS = 5
+HOLD = "import json, os, sys; print(json.dumps(dict(os.environ)), flush=True); sys.stdin.read()"
 
 
 class NoDriverError(Exception):
@@ -21,7 +25,7 @@ class NoDriverError(Exception):
 
 
 class Rig:
-    def __init__(self, folder, compiler):
+    def __init__(self, folder, compiler, deadline):
         try:
             self._nvml = ctypes.CDLL("libnvidia-ml.so.1")
             self._call("nvmlInit_v2")
@@ -31,19 +35,30 @@ class Rig:
             raise NoDriverError(
                 f"no GPU answers ({error}); run this where nvidia-smi works"
             ) from error
+        if not find_spec("pynvml"):
+            raise NoDriverError("`aliquot run` needs nvidia-ml-py; install it for this Python")
         self.simulated = hasattr(self._nvml, "aliquot_simulated_driver")
         self.driver_version = self._text("nvmlSystemGetDriverVersion")
         self.model = self._text("nvmlDeviceGetName", self._card)
         self.uuid = self._text("nvmlDeviceGetUUID", self._card)
         self.total_mib = self._memory()[0] // MIB
 
-        self.folder = folder
+        self.folder, self._deadline = folder, deadline
         build.build(folder, compiler)
         os.environ["ALIQUOT_NATIVE_DIR"] = str(folder)
-        self._program = compile_probe(folder / "probe", compiler)
+        self.program = compile_probe(folder / "probe", compiler)
         self._compiler = compiler
         self._probes = []
+        self._others = set(self.figures())
         self.unlimited = showing_only([self.uuid], dict(os.environ))
+
+    @property
+    def seconds_left(self):
+        return max(0, self._deadline - time.monotonic())
+
+    @property
+    def free_mib(self):
+        return self._memory()[1] // MIB
 
     def _call(self, name, *arguments):
         if status := getattr(self._nvml, name)(*arguments):
@@ -59,7 +74,7 @@ class Rig:
         self._call("nvmlDeviceGetMemoryInfo", self._card, sizes)
         return sizes
 
-    def figures(self, uuid=None):
+    def figures(self):
         """MiB by PID. In a container, older drivers give the host's PIDs."""
         count, words = ctypes.c_uint(256), (ctypes.c_uint64 * 3 * 256)()
         self._call(
@@ -68,43 +83,65 @@ class Rig:
         listed = words[: count.value]
         return {pid & 0xFFFFFFFF: used // MIB for pid, used, _ in listed if used != UNKNOWN}
 
+    def used_mib(self):
+        """By the processes that were not there when the run began."""
+        return sum(mib for pid, mib in self.figures().items() if pid not in self._others)
+
     @contextlib.contextmanager
-    def slice(self, mib):
-        """Yields the slice's environment, and a list whose last item is its peak by NVML so far."""
-        folder = tempfile.mkdtemp(dir=self.folder)
-        environment = prepare_slice(folder, (GrantedGpu(self.uuid, mib),), self.unlimited)
-        corrector, done, others, peaks = (
-            Corrector(self.figures),
-            threading.Event(),
-            self.figures(),
-            [0],
-        )
-        corrector.run_round([folder])
+    def watching(self):
+        """Yields a list whose last item is the peak of that so far."""
+        done, peaks = threading.Event(), [0]
 
         def watch():
-            while not done.wait(0.02):
-                corrector.run_round([folder])
-                peaks.append(max(peaks[-1], self.used_beside(others)))
+            while not done.wait(0.01):
+                peaks.append(max(peaks[-1], self.used_mib()))
 
         watcher = threading.Thread(target=watch)
         watcher.start()
         try:
-            yield environment, peaks
+            yield peaks
         finally:
             done.set()
             watcher.join()
 
+    def in_slice(self, mib, *flags):
+        """What stands before a command."""
+        limits = [f"--gpu={self.uuid}", f"--memory={mib}Mi", *flags]
+        return [sys.executable, "-m", "aliquot", "run", *limits, "--"]
+
+    @contextlib.contextmanager
+    def joining(self, mib, *flags):
+        """The environment of a running slice, for processes that a case signals one by one."""
+        command = [*self.in_slice(mib, *flags), sys.executable, "-c", HOLD]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+            yield json.loads(holder.stdout.readline())
+
     def card(self):
-        program = compile_busy(self.folder / "busy", self._compiler)
-        return Card(self.folder, program, self.uuid, self.unlimited)
+        return _CardUnderRun(self, compile_busy(self.folder / "busy", self._compiler))
 
-    def used_beside(self, others):
-        return sum(mib for pid, mib in self.figures().items() if pid not in others)
-
-    def probe(self, environment, route="dlsym"):
-        self._probes.append(Probe([self._program], environment, route))
+    def probe(self, environment=None, route="dlsym", prefix=()):
+        command = [*prefix, self.program]
+        self._probes.append(Probe(command, environment or dict(os.environ), route))
         return self._probes[-1]
 
+    def probe_in_slice(self, mib, route="dlsym"):
+        return self.probe(route=route, prefix=self.in_slice(mib)).start()
+
     def end_probes(self):
+        """A real driver takes a moment to free what a process held."""
         while self._probes:
             self._probes.pop().kill()
+        until = time.monotonic() + SETTLING_SECONDS
+        while self.used_mib() and time.monotonic() < until:
+            time.sleep(0.02)
+
+
+class _CardUnderRun(Card):
+    def __init__(self, rig, program):
+        super().__init__(rig.folder, program, rig.uuid, rig.unlimited)
+        self._rig = rig
+
+    def slice_for(self, tenant):
+        return self._rig.joining(
+            SLICE_MIB, f"--compute={tenant.share}", *["--burst"] * tenant.burst
+        )

@@ -15,24 +15,41 @@ from tests.support.commands import ROOT, aliquot
 from tests.support.ways import WAYS
 
 
-def test_the_cases_that_need_no_framework_pass_with_no_package_installed(tmp_path):
+def run_cases(tmp_path, *arguments, **variables):
     command = (
         sys.executable,
-        "-S",
         "-m",
         "tests.hardware",
-        "--no-shares",
         "--report",
         tmp_path / "report.md",
+        *arguments,
     )
-    variables = {"PYTHONPATH": str(ROOT / "src"), "CC": shlex.join(build.portable_compiler())}
-    result = aliquot("sim", "--gpu", "NVIDIA H100", "--", *command, env=variables, cwd=ROOT)
+    variables |= {"CC": shlex.join(build.portable_compiler())}
+    result = aliquot("sim", "--gpu=NVIDIA H100", "--", *command, env=variables, cwd=ROOT)
+    return result, (tmp_path / "report.md").read_text()
+
+
+def test_the_cases_that_need_only_the_driver_pass(tmp_path):
+    slow = ("share:", "tenant", "burst", "neighbour", "numba", "cuda.core", "the command")
+    result, report = run_cases(tmp_path, "--skip", *slow)
     assert result.returncode == 0, result.stdout + result.stderr
-    report = (tmp_path / "report.md").read_text()
     assert report.startswith("# aliquot on NVIDIA H100 (simulated)\n\nDriver 580.95.05")
-    assert report.count("| pass |") == len(WAYS) + 6
-    assert "| PyTorch | not run | torch is not installed |" in report
-    assert "the simulator differs: 0 of " in report
+    assert report.count("| pass |") + report.count("| differs |") == len(WAYS) + 23
+    assert "| PyTorch, six workers in a tight slice | not run | 0 | torch is not" in report
+    assert result.stdout.index("six workers") < result.stdout.index("lazy loading")
+
+
+def test_it_says_what_to_change_in_the_simulator_and_runs_shares_as_users_do(tmp_path):
+    cases = "--cases", "simulator: context", "a light tenant"
+    result, report = run_cases(tmp_path, *cases, ALIQUOT_SIM_CONTEXT_MIB="600")
+    change = "Change native/simulator/cuda/contexts.c: MiB of a context should be 600, not 534"
+    assert change in result.stdout and "| MiB of a context | 534 | 600 |" in report
+    assert "| p95 " in report
+
+
+def test_what_does_not_fit_the_budget_is_not_run(tmp_path):
+    result, report = run_cases(tmp_path, "--budget=0.001", "--cases=totals")
+    assert result.returncode == 0 and "| totals | not run | 0 | out of time |" in report
 
 
 def test_the_audits_command_is_run_where_its_packages_are(tmp_path):
