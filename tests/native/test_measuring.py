@@ -1,7 +1,10 @@
 """What the limiter cannot see. Rounds of measurement are run by hand here."""
 
+from pathlib import Path
+
 import pytest
 
+from aliquot.enforce.correction import MANY_SLICES, QUIET_READS, ROUNDS_BETWEEN_QUIET_READS
 from aliquot.model.grant import HEADROOM_MIB
 from tests.native.measuring import Measured
 from tests.support import code, ways
@@ -140,3 +143,20 @@ def test_memory_that_only_an_importer_keeps_is_not_charged_twice(machine, measur
     assert (
         measured.unexplained_mib(reader) == ESTIMATE_MIB - CONTEXT_MIB
     )  # the maker's estimate stands
+
+
+def test_on_a_crowded_node_a_quiet_slice_that_asks_is_answered_within_a_few_rounds(
+    machine, measured
+):
+    folders = [measured.folder]
+    folders += (Path(machine.slice(512)["LD_PRELOAD"]).parent for _ in range(MANY_SLICES))
+    probe = machine.probe(measured.environment).start()
+    for _ in range(3 * QUIET_READS):
+        measured.corrector.run_round(folders)
+    probe.must("cuCtxCreate_v2", "&", 0, 0)
+    for _ in range(ROUNDS_BETWEEN_QUIET_READS):
+        measured.corrector.run_round(folders)
+    assert probe.nvml_mib()[2] == 2 * CONTEXT_MIB + HEADROOM_MIB
+    probe.must("cuCtxCreate_v2", "&", 0, 0)
+    measured.corrector.run_round(folders)
+    assert probe.nvml_mib()[2] == 3 * CONTEXT_MIB + HEADROOM_MIB

@@ -65,7 +65,7 @@ class World:
         kinds = dict.fromkeys(groups, ("unmanaged", 0)) | self.bookings
         return [Tenant(Who(pod=name), *kind, groups.get(name, {})) for name, kind in kinds.items()]
 
-    def describe(self, pid):
+    def describe(self, pid, known=None):
         self.meanwhile()
         task = self.tasks.get(pid)
         return task and Process(task.owner, task.has_limiter, is_bypassed=task.is_bypassed)

@@ -114,7 +114,7 @@ def test_a_blind_guard_says_so_and_ends_nothing():
     failing, slow, hidden, old_kernel = over(), over(), over(), over()
     failing.problem = "NVML hides the processes' figures"
     slow.meanwhile = lambda: setattr(slow, "now", slow.now + 2)
-    hidden.describe = lambda pid: Process("a", has_driver=False)
+    hidden.describe = lambda pid, known: Process("a", has_driver=False)
     assert hidden.look().blind == ""
     hidden.now += HIDDEN_SECONDS
 

@@ -46,9 +46,9 @@ class Census:
         self.states = self.states | {uuid: state}
         self.peaks = self.peaks | {uuid: max(self.peaks.get(uuid, 0), state.reading.used_mib)}
         changes = {}
-        for tenant in (each for each in state.tenants if each.mode != "unmanaged"):
+        for tenant in state.tenants:
             earlier = self.histories.get((uuid, tenant.who))
-            if not earlier or tenant.used_mib > earlier.peak_mib:
+            if tenant.mode != "unmanaged" and (not earlier or tenant.used_mib > earlier.peak_mib):
                 changes[uuid, tenant.who] = (earlier or History(now))._replace(
                     peak_mib=tenant.used_mib
                 )

@@ -20,6 +20,10 @@ Figures = dict[str, dict[Identity, int]]
 
 # A process that asks is measured in the next round. The rest is for growth that nobody announced.
 REMEASURE_NS = 1_000_000_000
+# Among this many slices, one that has asked for nothing for a while is read only in some rounds.
+MANY_SLICES = 16
+QUIET_READS = 10
+ROUNDS_BETWEEN_QUIET_READS = 5
 
 
 def corrected_mib(account: Account, measured_mib: int, earlier_mib: int, orphaned_mib: int) -> int:
@@ -37,30 +41,38 @@ def corrected_mib(account: Account, measured_mib: int, earlier_mib: int, orphane
 
 
 class Corrector:
-    """A round costs one read of each Usage file, unless something has changed."""
+    """A round costs at most one read of each Usage file, unless something has changed."""
 
     def __init__(self, meter: Meter) -> None:
         self._meter = meter
         self._slices: dict[Folder, _Slice] = {}
         self._folders: Collection[Folder] = ()
-        self._remeasured_at = 0
+        self._remeasured_at = self._rounds_since = 0
+        self._lively: list[_Slice] = []
         self._identities: dict[str, dict[int, Identity]] = {}
 
     def run_round(self, folders: Collection[Folder]) -> None:
         """Where NVML fails, the estimates stand, and nobody waits for long."""
         began = time.monotonic_ns()
         is_remeasuring = began - self._remeasured_at >= REMEASURE_NS
-        if is_remeasuring or folders is not self._folders:
+        is_following = is_remeasuring or folders is not self._folders
+        if is_following:
             self._follow(folders)
+        self._rounds_since += 1
         if is_remeasuring:
-            self._remeasured_at = began
-        due = [each for each in self._slices.values() if each.is_due(is_remeasuring)]
+            self._remeasured_at, self._rounds_since = began, 0
+        reads_all = is_following or self._rounds_since % ROUNDS_BETWEEN_QUIET_READS == 0
+        slices = list(self._slices.values()) if reads_all else self._lively
+        due = [each for each in slices if each.is_due(is_remeasuring)]
+        if reads_all:
+            is_few = len(slices) < MANY_SLICES
+            self._lively = [each for each in slices if is_few or each.same_reads < QUIET_READS]
         figures: Figures = {}
         for uuid in {uuid for each in due for uuid in each.uuids}:
             with suppress(UnavailableError):
                 figures[uuid] = self._by_identity(uuid, self._meter(uuid))
         unmeasured = [each for each in due if not each.correct(figures)]
-        for each in self._slices.values():
+        for each in slices:
             if not (unmeasured and each in unmeasured):
                 each.announce_round(began)
 
@@ -100,9 +112,11 @@ class _Slice:
             self._words = files.enter_context(memoryview(mapped).cast("Q"))
             self.close = files.pop_all().close
         self._seen = b""
+        self._wishes: object = None
         self._holdings: list[Holding] = []
         self._answered: object = []
         self._is_asking = False
+        self.same_reads = 0
         self._corrected_from: object = None
 
     def is_current(self) -> bool:
@@ -117,7 +131,13 @@ class _Slice:
 
     def is_due(self, is_remeasuring: bool) -> bool:
         contents = self._usage.read()
+        self.same_reads += 1
         if contents != self._seen:
+            # Allocations and frees ask for nothing, and most changes are only those.
+            if (wishes := usage.wishes_in(contents, len(self.uuids))) != self._wishes:
+                self._wishes, self.same_reads = wishes, 0
+            elif not (is_remeasuring or self._is_asking):
+                return False
             self._seen, self._holdings = contents, self._usage.holdings(contents, len(self.uuids))
             self._is_asking = self._stamps() != self._answered
         return bool(self._holdings) and (is_remeasuring or self._is_asking)

@@ -1,5 +1,6 @@
 """Ends the GPU processes of a tenant that has outgrown its slice. It trusts only NVML and /proc."""
 
+import math
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import ExitStack
 from typing import Literal, NamedTuple, Protocol
@@ -22,6 +23,9 @@ UNDOING_SECONDS = 1.0
 # A process that has grown is looked into again, since it may have found a way around the limiter.
 GROWTH_MIB = 32
 LOOK_AGAIN_SECONDS = 2.0
+LOOK_LATER_SECONDS = 15.0  # if it has been that large before
+# A PID that is listed twice in a row is seldom another process's, and nobody is ended on that.
+BIRTHMARK_SECONDS = 2.0
 
 Groups = Mapping[Hashable, Mapping[int, int]]  # MiB by PID, by owner
 # Given a card and a PID, it ends that client's work, and says whether it could.
@@ -84,10 +88,12 @@ class Guard:
     def look_at(self, uuid: str, roster: Roster, rules: Rules) -> CardState:
         card = self._cards.setdefault(uuid, _Card())
         reading = self._read(uuid, True)
-        if card.state and card.settled_on == (reading, roster, rules):
+        is_settled = card.settled_on == (reading, roster, rules)
+        if card.state and is_settled and self._clock() < card.settled_until:
             return card.state
+        card.settled_until = math.inf
         self._forget_the_departed(card, reading)
-        has_looked_at_all = self._look_into_processes(card, reading)
+        self._look_into_processes(card, reading)
         tenants = _tenants(uuid, reading, card.known, roster)
         card.state = CardState(reading, tenants, self._why_blind(card, reading))
         verdicts = [] if card.state.blind else self._judge(card, reading, tenants, rules)
@@ -99,38 +105,44 @@ class Guard:
             card.state = card.state._replace(blind=self._end(card, uuid, verdicts, roster, rules))
         elif sees_all:
             self._say_once(card, "would-end", uuid, verdicts)
-        is_waiting = card.hidden_since or self._dying or card.undoing or not has_looked_at_all
+        is_waiting = card.hidden_since or self._dying or card.undoing
         is_open = is_waiting or (verdicts and rules.ends_processes)
         card.settled_on = None if is_open else (reading, roster, rules)
         return card.state
 
-    def _look_into_processes(self, card: "_Card", reading: Reading) -> bool:
-        """False if one has to wait for its next look."""
-        now, looks, is_complete = self._clock(), {}, True
+    def _look_into_processes(self, card: "_Card", reading: Reading) -> None:
+        now = self._clock()
         for pid, mib in reading.processes.items():
-            known = card.known.get(pid)
-            least_mib, looked_at = card.looks.get(pid, (mib, now))
-            has_grown = bool(known and known.has_limiter and mib >= least_mib + GROWTH_MIB)
-            if known and not (has_grown and now - looked_at >= LOOK_AGAIN_SECONDS):
-                looks[pid] = min(least_mib, mib), looked_at
-                is_complete &= not has_grown
-            elif process := self._processes.describe(pid):
-                card.known[pid], looks[pid] = process, (mib, now)
-        card.looks = looks
-        return is_complete
+            known, look = card.known.get(pid), card.looks.get(pid)
+            if known and look:
+                look.least_mib = min(look.least_mib, mib)
+                if mib < look.least_mib + GROWTH_MIB or not known.has_limiter:
+                    continue
+                is_new_peak = mib >= look.most_mib + GROWTH_MIB
+                due = look.at + (LOOK_AGAIN_SECONDS if is_new_peak else LOOK_LATER_SECONDS)
+                if now < due:
+                    card.settled_until = min(card.settled_until, due)
+                    continue
+            if process := self._processes.describe(pid, known):
+                card.known[pid] = process
+                card.looks[pid] = _Look(now, mib, max(mib, look.most_mib if look else 0))
 
     def _forget_the_departed(self, card: "_Card", reading: Reading) -> None:
         if reading.problem and not reading.processes:
             return
-        earlier, card.marks = (
-            card.marks,
-            {p: self._processes.birthmark(p) for p in reading.processes},
-        )
+        now = self._clock()
+        is_same_list = reading.processes.keys() == card.marks.keys()
+        if is_same_list and not self._dying and now - card.marked_at < BIRTHMARK_SECONDS:
+            card.settled_until = min(card.settled_until, card.marked_at + BIRTHMARK_SECONDS)
+            return
+        earlier, card.marked_at = card.marks, now
+        card.marks = {p: self._processes.birthmark(p) for p in reading.processes}
         card.known = {
             p: k for p, k in card.known.items() if card.marks.get(p, -1) == earlier.get(p)
         }
+        card.looks = {p: look for p, look in card.looks.items() if p in card.known}
         others = (other.known for other in self._cards.values() if self._dying)
-        listed, now = set().union(*others), self._clock()
+        listed = set().union(*others)
         self._dying = {
             pid: since
             for pid, since in self._dying.items()
@@ -152,6 +164,9 @@ class Guard:
         self, card: "_Card", reading: Reading, tenants: list[Tenant], rules: Rules
     ) -> list[Verdict]:
         """The dying count as gone, or a second process would pay for the first one's memory."""
+        if all(t.used_mib <= t.limit_mib or t.mode == "unmanaged" for t in tenants):
+            card.over_since, card.undoing = {}, set()
+            return []
         listed_mib = sum(reading.processes.values())
         doubt_mib = max(0, listed_mib - reading.used_mib)
         unknown_mib = listed_mib - sum(tenant.used_mib for tenant in tenants)
@@ -229,7 +244,8 @@ class Guard:
     ) -> None:
         near, unbooked = [], []
         warned = card.said.get("near-limit", ())
-        for tenant in (each for each in tenants if not each.is_provisional):
+        doubtful = [t for t in tenants if not t.has_limiter or t.mode == "unbooked"]
+        for tenant in (each for each in doubtful if not each.is_provisional):
             percent = REARMING_PERCENT if tenant.who in warned else WARNING_PERCENT
             is_held = tenant.has_limiter or tenant.mode not in ("enforced", "unenforced")
             if not is_held and 100 * tenant.used_mib >= percent * tenant.limit_mib:
@@ -239,9 +255,10 @@ class Guard:
         self._say_once(card, "near-limit", uuid, near)
         self._say_once(card, "unbooked", uuid, unbooked)
         over = card.over_since.keys() - card.undoing - {each.tenant.who for each in verdicts}
-        held = [Verdict(t, ()) for t in tenants if t.mode == "enforced" and t.processes]
-        self._say_once(card, "spared", uuid, [v for v in held if v.tenant.who in over])
-        self._say_once(card, "bypassed", uuid, [v for v in held if v.tenant.is_bypassed])
+        spared = [t for t in tenants if over and t.who in over and t.mode == "enforced"]
+        self._say_once(card, "spared", uuid, [Verdict(t, ()) for t in spared])
+        bypassed = [t for t in doubtful if t.is_bypassed and t.mode == "enforced"]
+        self._say_once(card, "bypassed", uuid, [Verdict(t, ()) for t in bypassed])
 
     def _say_once(self, card: "_Card", kind: Kind, uuid: str, cases: list[Verdict]) -> None:
         """Again only after the case has passed."""
@@ -251,14 +268,22 @@ class Guard:
         card.said[kind] = {case.tenant.who for case in cases}
 
 
+class _Look:
+    """When a process was last looked into, its least figure since, and its most at any look."""
+
+    def __init__(self, at: float, least_mib: int, most_mib: int) -> None:
+        self.at, self.least_mib, self.most_mib = at, least_mib, most_mib
+
+
 class _Card:
     def __init__(self) -> None:
         self.state: CardState | None = None
         self.settled_on: object = None
+        self.settled_until = math.inf  # when a look that was put off is due
         self.known: dict[int, Process] = {}
         self.marks: dict[int, int | None] = {}
-        # Each process's least figure since it was last looked into, and when that was.
-        self.looks: dict[int, tuple[int, float]] = {}
+        self.marked_at = 0.0
+        self.looks: dict[int, _Look] = {}
         self.over_since: dict[Who, float] = {}  # of tenants with the limiter
         self.undoing: set[Who] = set()  # those of them that may still put it right
         self.hidden_since: float | None = None

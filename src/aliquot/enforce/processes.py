@@ -28,9 +28,10 @@ class Processes:
         """`owner_of` raises OSError for a process that has ended."""
         self._owner_of = owner_of
 
-    def describe(self, pid: int) -> Process | None:
+    def describe(self, pid: int, known: Process | None = None) -> Process | None:
+        """Of a `known` one, only what it has mapped is read again."""
         try:
-            owner = self._owner_of(pid)
+            owner = known.owner if known else self._owner_of(pid)
             with suppress(PermissionError):
                 maps = proc.read(pid, "maps")
                 has_driver = any(name in maps for name in _DRIVER_FILES)

@@ -22,7 +22,9 @@ SLOT_SIZE = SLOT_HEAD.size + MAX_GPUS * ACCOUNT.size
 SIZE = HEADER.size + SLOTS * SLOT_SIZE
 
 REFUSALS = struct.Struct("<I")
-REFUSALS_OFFSET = 40  # within an account
+# Within an account.
+STAMP_OFFSET = 16
+REFUSALS_OFFSET = 40
 
 ROUND_BEGAN_OFFSET = 16
 CORRECTION = struct.Struct("<iI")
@@ -88,6 +90,13 @@ def count_refusals(data: bytes, gpu: int) -> int:
     first = SLOT_HEAD.size + gpu * ACCOUNT.size + REFUSALS_OFFSET
     places = range(first, len(data) // SLOT_SIZE * SLOT_SIZE, SLOT_SIZE)
     return sum(REFUSALS.unpack_from(data, place)[0] for place in places)
+
+
+def wishes_in(contents: bytes, gpus: int) -> list[bytes]:
+    """Every account's stamp and estimates, undecoded. They change when it wants to be measured."""
+    slots = range(HEADER.size + SLOT_HEAD.size + STAMP_OFFSET, len(contents), SLOT_SIZE)
+    places = (first + gpu * ACCOUNT.size for first in slots for gpu in range(gpus))
+    return [contents[place : place + 8] for place in places]
 
 
 def decode_slots(data: bytes, gpus: int) -> list[Holding]:

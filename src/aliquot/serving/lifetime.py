@@ -2,6 +2,7 @@
 
 import asyncio
 import faulthandler
+import gc
 import logging
 import os
 import signal
@@ -25,6 +26,7 @@ class StartAfresh(Exception):
 def serve(main: Callable[[], Job]) -> None:
     """Runs `main` until SIGTERM or SIGINT cancels it."""
     start_logging()
+    gc.freeze()  # Or each full collection would walk through everything that was imported.
     try:
         uvloop.run(_until_stopped(main))
     except StartAfresh as reason:
