@@ -175,30 +175,39 @@ CUresult cuLibraryEnumerateKernels(CUfunction *kernels, unsigned count, CUmodule
     return result;
 }
 
-/* To answer these, the driver loads the kernel. */
-#define LOADING(name, parameters, ...)                                                             \
+static bool is_current(CUdevice device) {
+    CUdevice current;
+    return CALL_CUDA(cuCtxGetDevice, &current) == CUDA_SUCCESS && current == device;
+}
+
+/* To answer these, the driver loads the kernel. For another device, that is left to NVML to show.
+ */
+#define LOADING(is_here, name, parameters, ...)                                                    \
     CUresult name parameters {                                                                     \
-        CUresult loaded = is_steady((uintptr_t)kernel) ? CUDA_SUCCESS : load_kernel(kernel, NULL); \
-        return loaded ?: CALL_CUDA(name, __VA_ARGS__);                                             \
+        bool may_load = !is_steady((uintptr_t)kernel) && is_here;                                  \
+        return (may_load ? load_kernel(kernel, NULL) : CUDA_SUCCESS)                               \
+                   ?: CALL_CUDA(name, __VA_ARGS__);                                                \
     }
 
 /* clang-format off */
-LOADING(cuKernelGetFunction, (CUfunction *function, CUfunction kernel), function, kernel)
-LOADING(cuKernelGetAttribute, (int *value, int attribute, CUfunction kernel, CUdevice device),
+LOADING(true, cuKernelGetFunction, (CUfunction *function, CUfunction kernel), function, kernel)
+LOADING(is_current(device), cuKernelGetAttribute,
+        (int *value, int attribute, CUfunction kernel, CUdevice device),
         value, attribute, kernel, device)
-LOADING(cuKernelSetAttribute, (int attribute, int value, CUfunction kernel, CUdevice device),
+LOADING(is_current(device), cuKernelSetAttribute,
+        (int attribute, int value, CUfunction kernel, CUdevice device),
         attribute, value, kernel, device)
-LOADING(cuKernelSetCacheConfig, (CUfunction kernel, int config, CUdevice device),
-        kernel, config, device)
-LOADING(cuFuncLoad, (CUfunction kernel), kernel)
-LOADING(cuFuncGetAttribute, (int *value, int attribute, CUfunction kernel),
+LOADING(is_current(device), cuKernelSetCacheConfig,
+        (CUfunction kernel, int config, CUdevice device), kernel, config, device)
+LOADING(true, cuFuncLoad, (CUfunction kernel), kernel)
+LOADING(true, cuFuncGetAttribute, (int *value, int attribute, CUfunction kernel),
         value, attribute, kernel)
-LOADING(cuFuncSetAttribute, (CUfunction kernel, int attribute, int value),
+LOADING(true, cuFuncSetAttribute, (CUfunction kernel, int attribute, int value),
         kernel, attribute, value)
-LOADING(cuOccupancyMaxActiveBlocksPerMultiprocessor,
+LOADING(true, cuOccupancyMaxActiveBlocksPerMultiprocessor,
         (int *blocks, CUfunction kernel, int threads, size_t shared_bytes),
         blocks, kernel, threads, shared_bytes)
-LOADING(cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags,
+LOADING(true, cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags,
         (int *blocks, CUfunction kernel, int threads, size_t shared_bytes, unsigned flags),
         blocks, kernel, threads, shared_bytes, flags)
 /* clang-format on */

@@ -27,6 +27,19 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct lane *lanes;
 static pid_t launcher;
 
+/* In place of `pthread_mutex_trylock`, for which every program would have to load libpthread. */
+static atomic_uint lockers;
+
+static void take_lock(void) {
+    lockers++;
+    pthread_mutex_lock(&lock);
+}
+
+static void drop_lock(void) {
+    pthread_mutex_unlock(&lock);
+    lockers--;
+}
+
 static void settle_at_exit(void);
 
 static unsigned gpu_of(CUcontext context) {
@@ -84,8 +97,9 @@ static struct backlog settle(struct lane *lane, int64_t now) {
 
 /* Work that is still running has run until now. `exit` may have interrupted the lock's holder. */
 static void settle_at_exit(void) {
-    if (getpid() != launcher || pthread_mutex_trylock(&lock) != 0)
+    if (getpid() != launcher || lockers)
         return;
+    take_lock();
     for (struct lane *lane = lanes; lane; lane = lane->next) {
         if (!lane->pending_count)
             continue;
@@ -97,7 +111,7 @@ static void settle_at_exit(void) {
         }
         turns_keep(lane->gpu, &lane->claim, now, now);
     }
-    pthread_mutex_unlock(&lock);
+    drop_lock();
 }
 
 /* 0 once the launch has been let in. */
@@ -126,10 +140,10 @@ struct batch *pacing_begin(CUstream stream, uint64_t kernel) {
     int mode = exchange_capture_mode(CU_CAPTURE_RELAXED), error_number = errno;
     struct batch *batch = NULL;
     for (int64_t wait_ns = 1; wait_ns;) {
-        pthread_mutex_lock(&lock);
+        take_lock();
         struct lane *lane = lane_of(context);
         wait_ns = lane && has_share(lane->gpu) ? try_to_begin(lane, stream, kernel, &batch) : 0;
-        pthread_mutex_unlock(&lock);
+        drop_lock();
         if (wait_ns > NO_SLEEP_NS)
             sleep_ns(wait_ns);
     }
@@ -139,23 +153,23 @@ struct batch *pacing_begin(CUstream stream, uint64_t kernel) {
 }
 
 void pacing_end(struct batch *batch) {
-    pthread_mutex_lock(&lock);
+    take_lock();
     lane_close(batch);
-    pthread_mutex_unlock(&lock);
+    drop_lock();
 }
 
 void pacing_settle(int64_t began) {
     if (!paces_launches)
         return;
     int mode = exchange_capture_mode(CU_CAPTURE_RELAXED);
-    pthread_mutex_lock(&lock);
+    take_lock();
     for (struct lane *lane = lanes; lane; lane = lane->next) {
         if (lane->pending_count) {
             lane_check_wait(lane, began, now_ns());
             settle(lane, now_ns());
         }
     }
-    pthread_mutex_unlock(&lock);
+    drop_lock();
     exchange_capture_mode(mode);
 }
 
@@ -163,12 +177,12 @@ void pacing_forget(CUcontext context) {
     if (!paces_launches)
         return;
     pacing_settle(now_ns());
-    pthread_mutex_lock(&lock);
+    take_lock();
     for (struct lane *lane = lanes; lane; lane = lane->next)
         if (context ? lane->owner == context : lane->owner != lane->context) {
             struct lane *next = lane->next;
             memset(lane, 0, sizeof *lane);
             lane->next = next;
         }
-    pthread_mutex_unlock(&lock);
+    drop_lock();
 }

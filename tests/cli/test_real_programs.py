@@ -8,6 +8,7 @@ import pytest
 
 from native import build
 from tests.hardware.framework_cases import RUNNER
+from tests.support import downloads
 from tests.support.commands import ALIQUOT, aliquot, assert_one_message
 
 CUDA = """
@@ -33,7 +34,7 @@ def python(script):
 
 @pytest.mark.parametrize("program", ["with_numba:add", "with_cuda_core:add"])
 def test_numba_and_cuda_core_see_the_slice_and_raise_their_own_error(program):
-    result = aliquot(*H100, *in_slice(), sys.executable, RUNNER, program, 4096)
+    result = aliquot(*H100, *in_slice(), downloads.python_with_numba_cuda(), RUNNER, program, 4096)
     assert result.returncode == 0, result.stderr
     report = json.loads(result.stdout.partition("report: ")[2])
     assert (report["total_mib"], report["overflow"]) == (4096, "out of memory")

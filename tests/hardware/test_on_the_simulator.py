@@ -30,7 +30,7 @@ def run_cases(tmp_path, *arguments, **variables):
 
 
 def test_the_cases_that_need_only_the_driver_pass(tmp_path):
-    slow = ("share:", "tenant", "burst", "neighbour", "numba", "cuda.core", "the command")
+    slow = ("share:", "tenant", "burst", "neighbour", "the command")
     result, report = run_cases(tmp_path, "--skip", *slow)
     assert result.returncode == 0, result.stdout + result.stderr
     assert report.startswith("# aliquot on NVIDIA H100 (simulated)\n\nDriver 580.95.05")

@@ -45,6 +45,12 @@ def test_only_the_wrappers_are_exported():
     assert exported == {*wrapped_names(), "dlsym", "dlopen", "dlmopen"}
 
 
+def test_it_brings_no_other_library_into_a_program():
+    with open(library_path(LIMITER), "rb") as file:
+        tags = ELFFile(file).get_section_by_name(".dynamic").iter_tags("DT_NEEDED")
+        assert [tag.needed for tag in tags] == ["libc.so.6"]
+
+
 @pytest.mark.parametrize("route", ROUTES)
 def test_every_route_gives_every_wrapper(machine, route):
     probe = machine.probe(machine.slice(1024), route)

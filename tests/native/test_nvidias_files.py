@@ -22,7 +22,7 @@ LEFT_ALONE = {
     "it takes host memory": "cuMemAllocHost|cuMemHostAlloc|cuLaunchHostFunc|cuLinkCreate",
     "it is small, and left to the measurement": (
         r"cu(Event|Graph|GraphConditionalHandle|Stream|GreenCtxStream|SurfObject|TexObject|TexRef)Create"
-        r"|cuStreamCreateWithPriority|cuUserObject\w+|cuGraphRetainUserObject|cuFuncLoad|cuIpcOpenEventHandle"
+        r"|cuStreamCreateWithPriority|cuUserObject\w+|cuGraphRetainUserObject|cuIpcOpenEventHandle"
     ),
     "it uses memory that was charged when it was made": (
         r"cuMemMapArrayAsync|cuMulticast\w+|cuLogicalEndpoint\w+|cuMemPool(Import|Export)\w+"

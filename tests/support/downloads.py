@@ -7,6 +7,7 @@ import os
 import platform
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ import rattler
 from tests.support.once import filled_once, locked
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "aliquot-tests"
+CONSTRAINTS = Path(__file__).parents[2] / "constraints.txt"
 KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 DEBIAN_RELEASES = ("bookworm", "trixie", "forky", "stable")
 
@@ -73,6 +75,13 @@ def real_libcuda(driver):
     return next(_cached(_from_debian, "libcuda1/bookworm").glob("usr/lib/*/nvidia/current"))
 
 
+def python_with_numba_cuda():
+    """Apart from ours, because numba-cuda slows the start of any Python that has it."""
+    names = ("numba-cuda", "cuda-core", "nvidia-nvvm", "nvidia-cuda-nvrtc", "nvidia-nvjitlink")
+    pins = [line for line in CONSTRAINTS.read_text().split() if line.partition("==")[0] in names]
+    return _cached(_from_pypi, *pins) / "bin/python"
+
+
 def _cached(fetch, *packages):
     folder, problem = _fetch_once(fetch, packages)
     if problem:
@@ -100,6 +109,11 @@ def _from_conda_forge(folder, packages):
 
     with locked(CACHE / "conda"):
         asyncio.run(install())
+
+
+def _from_pypi(folder, packages):
+    _output(sys.executable, "-m", "venv", folder)
+    _output(folder / "bin/pip", "install", "--no-compile", "--constraint", CONSTRAINTS, *packages)
 
 
 def _from_debian(folder, packages):
