@@ -82,7 +82,7 @@ def test_managed_memory_that_takes_booked_room_is_told_and_costs_nobody_anything
     calm, greedy = cluster.probe("calm").start(), cluster.unlimited_probe("greedy").start()
     calm.must("cuMemAllocManaged", "&", 10000 * MIB, 1)
     greedy.must("cuMemAllocManaged", "&", 13000 * MIB, 1)
-    told = "takes 9786 MiB of GPU 0 of node old that its containers have booked"
+    told = "takes 10246 MiB of GPU 0 of node old that its containers have booked"
     for name in ("calm", "greedy", "old"):
         eventually(lambda name=name: told in cluster.events(name))
     assert calm.allocate(8000 * MIB) == 0

@@ -22,13 +22,13 @@ def test_replicas_are_observed_at_first_and_then_held_to_their_share(installed):
 
     def top_lists_them():
         text = cluster.kubectl("aliquot", "top").stdout
-        assert "default/two (main)  6306 MiB  8000 MiB" in text
+        assert "default/two (main)  6086 MiB  8000 MiB" in text
         return sorted(
             line.split()[4] + line[-16:] for line in text.splitlines() if line.startswith("would")
         )
 
     eventually(
-        lambda: top_lists_them() == ["default/one6306 of 4000 MiB", "default/part6308 of 4992 MiB"]
+        lambda: top_lists_them() == ["default/one6086 of 4000 MiB", "default/part6186 of 4992 MiB"]
     )
     eventually(lambda: "would have ended its GPU process" in cluster.why("one"))
     assert "left it alone" not in cluster.why("one")

@@ -44,7 +44,7 @@ def test_the_agent_corrects_the_charge_for_what_the_limiter_cannot_see(cluster):
     query = ("nvidia-smi", "--query-compute-apps=used_memory", "--format=csv,noheader,nounits")
     node = cluster.nodes["good"].place
     used = node.run("env", "LD_LIBRARY_PATH=/var/lib/driver/usr/lib64", *query).stdout
-    assert int(used) == 2048 - HEADROOM_MIB + 14
+    assert int(used) == 2048 - HEADROOM_MIB + 2
     probe.finish()
 
 

@@ -232,7 +232,7 @@ class Cluster:
 
     def events(self, name):
         found = self.plane.items("events", "default", fields=f"involvedObject.name={name}")
-        return "\n".join(event["message"] for event in found)
+        return "\n".join(event.get("message", "") for event in found)
 
     def execute(self, target, *command, flags=(), check=True):
         return self.kubectl("exec", target, *flags, "--", *command, check=check)
