@@ -156,17 +156,19 @@ uint64_t ledger_used_mib(const struct ledger *ledger, struct budget budget) {
     return totals.held + (totals.contexts ? headroom_mib(budget, totals) : 0);
 }
 
-static bool any_unmeasured(const struct ledger *ledger, unsigned gpu, bool only_in_doubt) {
-    bool found = false;
+/* 0 if there is none, and otherwise a digest of who asks for what. */
+static uint64_t unmeasured(const struct ledger *ledger, unsigned gpu, bool only_in_doubt) {
+    uint64_t found = 0;
     int fd = -1;
-    for (unsigned index = 0, end = slots_to_read(&ledger->slots); index < end && !found; index++) {
+    for (unsigned index = 0, end = slots_to_read(&ledger->slots); index < end; index++) {
         const struct usage_account *account = account_at(ledger, index, gpu);
         bool matters = only_in_doubt ? account->doubt_mib && account->charge
                                      : account->tallies[TALLY_CONTEXT] != 0;
         if (!matters || is_measured_at(ledger, index, gpu))
             continue;
         fd = fd < 0 ? slots_reopen(&ledger->slots) : fd;
-        found = slot_is_alive(fd, index);
+        if (slot_is_alive(fd, index))
+            found += (((uint64_t)index << 32 | account->stamp) + 1) * GOLDEN_RATIO;
     }
     if (fd >= 0)
         close(fd);
@@ -179,18 +181,22 @@ static bool somebody_measures(const struct ledger *ledger) {
 }
 
 bool ledger_await_measurement(const struct ledger *ledger, unsigned gpu) {
-    if (!somebody_measures(ledger) || !any_unmeasured(ledger, gpu, false))
+    if (!somebody_measures(ledger) || !unmeasured(ledger, gpu, false))
         return false;
     int64_t began = now_ns();
-    while (ledger->measured->round_began_ns < began && any_unmeasured(ledger, gpu, false) &&
+    while (ledger->measured->round_began_ns < began && unmeasured(ledger, gpu, false) &&
            pause_before(began + PATIENCE_NS, MEASUREMENT_PAUSE_NS)) {
     }
     return true;
 }
 
-void ledger_await_certainty(const struct ledger *ledger, unsigned gpu) {
+void ledger_await_certainty(struct ledger *ledger, unsigned gpu) {
     int64_t deadline = now_ns() + DOUBT_PATIENCE_NS;
-    while (somebody_measures(ledger) && any_unmeasured(ledger, gpu, true) &&
-           pause_before(deadline, MEASUREMENT_PAUSE_NS)) {
-    }
+    uint64_t doubts;
+    while (somebody_measures(ledger) && (doubts = unmeasured(ledger, gpu, true)) &&
+           doubts != ledger->given_up_on[gpu])
+        if (!pause_before(deadline, MEASUREMENT_PAUSE_NS)) {
+            ledger->given_up_on[gpu] = doubts;
+            return;
+        }
 }

@@ -10,6 +10,8 @@ struct ledger {
     struct slots slots;
     struct usage_slot *own;         /* NULL until joined. A forked child must join anew. */
     struct measured_file *measured; /* may be NULL */
+    /* Doubts that outlasted a wait, as a stopped process's do, are not waited for again. */
+    _Atomic uint64_t given_up_on[MAX_GPUS];
 };
 
 struct budget {
@@ -40,7 +42,7 @@ uint64_t ledger_used_mib(const struct ledger *ledger, struct budget budget);
 bool ledger_await_measurement(const struct ledger *ledger, unsigned gpu);
 
 /* Waits, for longer, until no living process's account is in doubt. */
-void ledger_await_certainty(const struct ledger *ledger, unsigned gpu);
+void ledger_await_certainty(struct ledger *ledger, unsigned gpu);
 
 /* Of this process's own account. */
 bool ledger_is_measured(const struct ledger *ledger, unsigned gpu);

@@ -94,6 +94,19 @@ struct instantiation {
     struct unseen unseen;
 };
 
+/* A context may keep what a graph has taken, and has room for another of that size if it does.
+ * A larger graph may use that room too, so it is then no longer counted on. */
+static bool has_room_of_earlier_graph(CUcontext context, uint64_t nodes) {
+    struct holding *fitting = NULL;
+    holdings_lock();
+    for (struct holding *each = holding_first(DESTROYED_GRAPH); each && !fitting; each = each->next)
+        if (each->context == context && ((struct executable *)each)->footprint.nodes >= nodes)
+            holding_unlink(fitting = each);
+    holdings_unlock();
+    holdings_end(fitting ?: holdings_take_if(DESTROYED_GRAPH, holding_ends_with, context), true);
+    return fitting != NULL;
+}
+
 static CUresult begin_instantiation(CUgraph graph, struct instantiation *call) {
     *call = (struct instantiation){.executable = malloc(sizeof *call->executable)};
     if (!call->executable)
@@ -105,7 +118,13 @@ static CUresult begin_instantiation(CUgraph graph, struct instantiation *call) {
     struct place place = call->place;
     call->unseen = (struct unseen){
         .gpu = place.gpu, .expected_mib = blocks_mib(times(footprint->nodes, BYTES_PER_NODE))};
-    call->is_watched = !grow_stack(place, footprint->stack_bytes) && unseen_begin(&call->unseen);
+    if (grow_stack(place, footprint->stack_bytes))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    call->is_watched = has_room_of_earlier_graph(place.context, footprint->nodes);
+    if (call->is_watched)
+        unseen_watch(&call->unseen, place.gpu);
+    else
+        call->is_watched = unseen_begin(&call->unseen);
     return call->is_watched ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
@@ -119,8 +138,11 @@ static CUresult end_instantiation(struct instantiation *call, const CUgraphExec 
     call->executable->holding = (struct holding){
         .kind = GRAPH_EXEC, .key = (uintptr_t)*exec, .context = call->place.context};
     holding_put(&call->executable->holding);
-    if (!fits)
+    if (!fits) {
         cuGraphExecDestroy(*exec);
+        holdings_end(holdings_take_if(DESTROYED_GRAPH, holding_ends_with, call->place.context),
+                     true);
+    }
     return fits ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
@@ -303,7 +325,11 @@ CUresult cuGraphExecDestroy(CUgraphExec exec) {
         if (resident[gpu].exec == exec)
             resident[gpu].exec = NULL;
     CUresult result = CALL_CUDA(cuGraphExecDestroy, exec);
-    holdings_end(executable, result == CUDA_SUCCESS);
+    if (executable && result == CUDA_SUCCESS) {
+        executable->kind = DESTROYED_GRAPH;
+        executable->key = (uintptr_t)executable;
+    }
+    holdings_end(executable, false);
     pools_recount_all();
     return result;
 }

@@ -104,7 +104,7 @@ struct holding *holdings_take_if(enum holding_kind kind,
     return taken;
 }
 
-static bool ends_with(const struct holding *holding, const void *context) {
+bool holding_ends_with(const struct holding *holding, const void *context) {
     return holding->context == context;
 }
 
@@ -112,7 +112,7 @@ struct holding *holdings_take_of(CUcontext context) {
     struct holding *taken = NULL;
     for (enum holding_kind kind = 0; kind < HOLDING_KINDS; kind++)
         if (holdings_any(kind))
-            take_onto(&taken, kind, ends_with, context);
+            take_onto(&taken, kind, holding_ends_with, context);
     return taken;
 }
 

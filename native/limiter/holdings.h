@@ -20,6 +20,7 @@ enum holding_kind {
     EXPORTED_DESCRIPTOR,
     IPC_IMPORT,
     GRAPH_EXEC,
+    DESTROYED_GRAPH,
     MODULE,
     LIBRARY,
     LIBRARY_COPY,
@@ -58,6 +59,7 @@ struct holding *holdings_take_of(CUcontext context);
 struct holding *holdings_take_if(enum holding_kind kind,
                                  bool (*is_wanted)(const struct holding *, const void *),
                                  const void *argument);
+bool holding_ends_with(const struct holding *holding, const void *context);
 void holdings_end(struct holding *list, bool ended);
 
 /* Needs no lock, so that programs which have none of a kind pay nothing for it. */

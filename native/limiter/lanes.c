@@ -13,9 +13,14 @@
 #define LAUNCHES_PER_PAIR 22
 #define MOST_CREDIT 64
 #define NOISE_NS (250 * MICROSECOND_NS)
-/* Later than a neighbour's time slices would explain. Every launch is then timed for a while. */
-#define SURPRISE_NS (10 * MILLISECOND_NS)
-#define DISTRUSTED_LAUNCHES 256u
+#define SAMPLE_NOISE_NS (20 * MICROSECOND_NS)
+/* A short kernel that runs long may do so untimed too. Every launch is then timed for this many
+ * times the excess, and so for as long as such runs are more than a percent or two of the work. */
+#define DISTRUST_FACTOR 64
+#define LONGEST_DISTRUST_NS (10 * SECOND_NS)
+#define ALL_ARE_TIMED 256u /* launches in a row */
+/* A thread may just have lost the CPU, so only a very late wait counts, and only briefly. */
+#define LATE_WAIT_NS (10 * MILLISECOND_NS)
 #define OVERDUE_NS (250 * MILLISECOND_NS)
 
 static bool has_event(const struct lane *lane, CUevent *event) {
@@ -58,8 +63,6 @@ static void learn_from(struct lane *lane, const struct batch *batch, int64_t ns)
         is_one_kernel &= batch->estimates[i] == batch->estimates[0];
     int64_t *estimate = &lane->estimates[batch->estimates[0]].ns;
     int64_t each_ns = later(1, ns / batch->launches);
-    if (ns > 2 * batch->expected_ns + SURPRISE_NS && *estimate && *estimate <= SHORT_NS)
-        lane->distrust = DISTRUSTED_LAUNCHES;
     if (is_one_kernel)
         *estimate = !*estimate || each_ns > 2 * *estimate ? each_ns : (*estimate + each_ns) / 2;
     else if (ns > 2 * batch->expected_ns + NOISE_NS)
@@ -71,25 +74,67 @@ static bool is_same_stream(const struct batch *batch, CUstream stream, const voi
     return batch->stream == stream && (stream != CU_STREAM_PER_THREAD || batch->thread == thread);
 }
 
+static bool is_last_in_its_stream(const struct lane *lane, unsigned index) {
+    const struct batch *batch = lane->pending[index];
+    for (unsigned i = index + 1; i < lane->pending_count; i++)
+        if (is_same_stream(lane->pending[i], batch->stream, batch->thread))
+            return false;
+    return true;
+}
+
 static bool has_finished(const struct batch *batch, int64_t now) {
     return batch->has_end ? CALL_CUDA(cuEventQuery, batch->end) != CUDA_ERROR_NOT_READY
                           : batch->due <= now;
 }
 
+static void check_short_batch(struct lane *lane, const struct batch *batch, int64_t ns) {
+    int64_t excess_ns = ns - batch->host_ns - batch->expected_ns;
+    int64_t noise_ns = batch->launches == 1 ? SAMPLE_NOISE_NS : NOISE_NS;
+    bool may_miss =
+        lane->timed_in_a_row < ALL_ARE_TIMED || (lane->distrust_ns && batch->planned == 1);
+    if (may_miss && excess_ns > batch->expected_ns / 2 + noise_ns)
+        lane->distrust_ns =
+            between(lane->distrust_ns, DISTRUST_FACTOR * excess_ns, LONGEST_DISTRUST_NS);
+}
+
 static void charge(struct lane *lane, struct batch *batch) {
     int64_t ns = batch->has_end ? new_time_in(lane, batch) : batch->expected_ns;
+    if (batch->has_end && batch->is_short)
+        check_short_batch(lane, batch, ns);
     if (batch->has_end)
         learn_from(lane, batch, ns);
-    else if (batch->planned)
-        lane->wants_sample = true;
+    lane->wants_sample |= batch->planned && !batch->has_end;
+    lane->timed_in_a_row =
+        batch->has_end ? (unsigned)smaller(lane->timed_in_a_row + batch->launches, ALL_ARE_TIMED)
+                       : 0;
     turns_charge(lane->gpu, batch->launched_at, ns, batch->company, now_ns());
     batch->launches = 0;
 }
 
 void lane_check_wait(struct lane *lane, int64_t began, int64_t now) {
-    const struct batch *last = lane->pending[lane->pending_count - 1];
-    if (!last->has_end && now - later(began, lane->finish) > SURPRISE_NS)
-        lane->distrust = DISTRUSTED_LAUNCHES;
+    bool was_timed = lane->pending_count ? lane->pending[lane->pending_count - 1]->has_end
+                                         : lane->timed_in_a_row > 0;
+    if (!was_timed && now - later(began, lane->finish) > LATE_WAIT_NS)
+        lane->distrust_ns = later(lane->distrust_ns, LATE_WAIT_NS / 4);
+}
+
+/* Or else its launches have run dry, and an end that is recorded now would count the gap. */
+static bool has_queue(const struct lane *lane, int64_t now) {
+    bool is_running = lane->finish > now;
+    for (unsigned i = 0; !is_running && i < lane->pending_count; i++)
+        is_running = lane->pending[i]->has_end;
+    return is_running;
+}
+
+void lane_pause(struct lane *lane, int64_t now) {
+    for (unsigned i = 0; i < lane->pending_count; i++) {
+        struct batch *batch = lane->pending[i];
+        int capturing = 0;
+        if (batch->planned && !batch->has_end && batch->thread == (const void *)pthread_self() &&
+            has_queue(lane, now) && is_last_in_its_stream(lane, i) &&
+            CALL_CUDA(cuStreamIsCapturing, batch->stream, &capturing) == CUDA_SUCCESS && !capturing)
+            batch->has_end = CALL_CUDA(cuEventRecord, batch->end, batch->stream) == CUDA_SUCCESS;
+    }
 }
 
 struct backlog lane_settle(struct lane *lane, int64_t now) {
@@ -150,14 +195,17 @@ static struct batch *begin_batch(struct lane *lane, CUstream stream, unsigned pl
  * gaps too, so single launches are sampled, at uneven intervals. */
 static struct batch *batch_for_short_kernel(struct lane *lane, CUstream stream, int64_t now) {
     struct batch *last = unfinished_batch(lane, stream);
-    bool has_queue = lane->finish > now;
+    bool is_queued = has_queue(lane, now);
     lane->credit += lane->credit < MOST_CREDIT;
-    if (last && last->planned && has_queue)
+    if (last && last->planned && is_queued)
         return last;
+    if (lane->distrust_ns)
+        return begin_batch(lane, stream, is_queued && !lane->wants_sample ? BATCH_LAUNCHES : 1,
+                           now);
     if (lane->credit < LAUNCHES_PER_PAIR)
         return last && !last->planned ? last : begin_batch(lane, stream, 0, now);
     lane->credit -= LAUNCHES_PER_PAIR + (int)((uint64_t)now * GOLDEN_RATIO >> 61);
-    unsigned planned = has_queue && !lane->wants_sample ? BATCH_LAUNCHES : 1;
+    unsigned planned = is_queued && !lane->wants_sample ? BATCH_LAUNCHES : 1;
     lane->wants_sample = false;
     return begin_batch(lane, stream, planned, now);
 }
@@ -170,13 +218,14 @@ struct batch *lane_open(struct lane *lane, CUstream stream, uint64_t kernel, uns
         lane->estimates[index].ns = 0;
     }
     int64_t known_ns = lane->estimates[index].ns;
-    bool is_short = known_ns && known_ns <= SHORT_NS && !lane->distrust;
-    lane->distrust -= lane->distrust > 0;
+    bool is_short = known_ns && known_ns <= SHORT_NS;
+    lane->distrust_ns = later(0, lane->distrust_ns - is_short * known_ns);
     struct batch *batch =
         is_short ? batch_for_short_kernel(lane, stream, now) : begin_batch(lane, stream, 1, now);
     if (!batch)
         return NULL;
     batch->is_open = true;
+    batch->is_short = is_short;
     batch->company = company;
     batch->estimates[batch->launches++] = index;
     batch->expected_ns += known_ns ?: UNKNOWN_KERNEL_NS;
@@ -187,5 +236,7 @@ struct batch *lane_open(struct lane *lane, CUstream stream, uint64_t kernel, uns
 void lane_close(struct batch *batch) {
     if (batch->is_open && batch->launches == batch->planned)
         batch->has_end = CALL_CUDA(cuEventRecord, batch->end, batch->stream) == CUDA_SUCCESS;
+    if (batch->planned == 1)
+        batch->host_ns = now_ns() - batch->launched_at;
     batch->is_open = false;
 }

@@ -17,11 +17,12 @@ struct batch {
     CUstream stream;
     const void *thread;
     bool is_open; /* its thread is in the driver */
-    bool has_end;
+    bool has_end, is_short;
     unsigned launches, company;
     unsigned planned; /* the launches after which its end is recorded; 0 if it is not timed */
     uint16_t estimates[BATCH_LAUNCHES];
     int64_t launched_at, expected_ns, timed_before_ns, due;
+    int64_t host_ns; /* that a single launch took its thread, between its events */
 };
 
 struct lane {
@@ -32,8 +33,9 @@ struct lane {
     unsigned pending_count;
     CUevent frontier; /* the latest end so far */
     int64_t timed_ns;
-    int credit;            /* short launches that have not been spent on events yet */
-    unsigned distrust;     /* launches for which no estimate is believed */
+    int credit; /* short launches that have not been spent on events yet */
+    unsigned timed_in_a_row;
+    int64_t distrust_ns;   /* of short kernels' time, for which no launch goes untimed */
     bool wants_sample;     /* the last long batch was not filled, so the next is one launch */
     int64_t finish, claim; /* when its work should be done; what it keeps the card until */
     struct {
@@ -50,6 +52,9 @@ struct backlog {
 
 /* Charges what has finished, and returns what has not. */
 struct backlog lane_settle(struct lane *lane, int64_t now);
+
+/* Before this thread stops launching: ends the timed batches that it has not filled. */
+void lane_pause(struct lane *lane, int64_t now);
 
 /* After a wait for the device, which shows whether untimed work took as long as it should. */
 void lane_check_wait(struct lane *lane, int64_t began, int64_t now);

@@ -124,8 +124,10 @@ static int64_t try_to_begin(struct lane *lane, CUstream stream, uint64_t kernel,
         (early_ns > 0 || backlog.queued_ns >= QUEUED_NS || lane->pending_count == BATCHES))
         return between(WATCH_NS, early_ns, LEAD_NS / 4);
     struct permission permission = turns_ask(lane->gpu, backlog.all_ns, now);
-    if (permission.wait_ns)
+    if (permission.wait_ns) {
+        IN_CONTEXT(lane->context, (lane_pause(lane, now), 0));
         return backlog.all_ns ? earlier(permission.wait_ns, WATCH_NS) : permission.wait_ns;
+    }
     *batch = lane_open(lane, stream, kernel, permission.company, now);
     keep_card(lane, true, now);
     return 0;
@@ -158,16 +160,29 @@ void pacing_end(struct batch *batch) {
     drop_lock();
 }
 
+int64_t pacing_pause(void) {
+    int mode = exchange_capture_mode(CU_CAPTURE_RELAXED);
+    take_lock();
+    for (struct lane *lane = lanes; lane; lane = lane->next) {
+        if (lane->pending_count) {
+            settle(lane, now_ns());
+            IN_CONTEXT(lane->context, (lane_pause(lane, now_ns()), 0));
+        }
+    }
+    drop_lock();
+    exchange_capture_mode(mode);
+    return now_ns();
+}
+
 void pacing_settle(int64_t began) {
     if (!paces_launches)
         return;
     int mode = exchange_capture_mode(CU_CAPTURE_RELAXED);
     take_lock();
     for (struct lane *lane = lanes; lane; lane = lane->next) {
-        if (lane->pending_count) {
-            lane_check_wait(lane, began, now_ns());
+        lane_check_wait(lane, began, now_ns());
+        if (lane->pending_count)
             settle(lane, now_ns());
-        }
     }
     drop_lock();
     exchange_capture_mode(mode);

@@ -24,6 +24,9 @@ void pacing_end(struct batch *batch);
         paced_;                                                                                    \
     })
 
+/* Before a synchronisation. Returns the time. */
+int64_t pacing_pause(void);
+
 /* After a synchronisation that began then, so that work is charged also if no launch follows. */
 void pacing_settle(int64_t began);
 

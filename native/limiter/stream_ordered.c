@@ -1,6 +1,5 @@
 /* Allocations from pools, and the calls at which pools give memory back. */
 #include "charges.h"
-#include "clock.h"
 #include "contexts.h"
 #include "driver.h"
 #include "pacing.h"
@@ -137,7 +136,7 @@ CUresult cuMemAllocFromPoolAsync_ptsz(CUdeviceptr *address, size_t bytes, CUmemo
 
 #define THEN(afterwards, name, parameters, ...)                                                    \
     CUresult name parameters {                                                                     \
-        int64_t began = paces_launches ? now_ns() : 0;                                             \
+        int64_t began = paces_launches ? pacing_pause() : 0;                                       \
         CUresult result = CALL_CUDA(name, __VA_ARGS__);                                            \
         if (result == CUDA_SUCCESS && paces_launches)                                              \
             pacing_settle(began);                                                                  \

@@ -56,6 +56,8 @@ def parse_arguments():
     options = parser.parse_args()
     if not options.budget > 0:
         parser.error("--budget: give a number of seconds above 0")
+    if options.report.is_dir():
+        parser.error(f"--report: {options.report} is a folder; name a file")
     return options
 
 

@@ -10,6 +10,8 @@ POINTS = 3
 LEAST_TOTAL = 0.95
 WAKING_SECONDS = 0.2
 
+SOMETIMES_LONG = {"depth": 1, "long_every": 10, "long_times": 50}
+SELDOM_LONG = {"depth": 200, "long_every": 100, "long_times": 150}
 FOUR_UNLIKE = [
     Tenant(10, 20 * MS),
     Tenant(20, 50 * US),
@@ -18,6 +20,8 @@ FOUR_UNLIKE = [
 ]
 SHAPES = {
     "50 us kernels": [Tenant(30, 50 * US)],
+    "20 us kernels, every tenth 1 ms, one at a time": [Tenant(30, 20 * US, options=SOMETIMES_LONG)],
+    "20 us kernels, every hundredth 3 ms": [Tenant(30, 20 * US, options=SELDOM_LONG)],
     "1 ms kernels": [Tenant(30)],
     "20 ms kernels": [Tenant(30, 20 * MS)],
     "a grid of 8,192 blocks": [Tenant(30, options={"grid": 8192})],

@@ -63,6 +63,13 @@ def test_no_way_of_launching_gets_more_than_the_share(card):
 
 
 @shipped_only
+@pytest.mark.parametrize("options", [share_cases.SOMETIMES_LONG, share_cases.SELDOM_LONG])
+def test_a_short_kernel_that_is_sometimes_long_gets_no_more_than_the_share(card, options):
+    (work,) = card.run([Tenant(10, 20 * US, options=options)], 3.5)
+    assert 1 < work.percent(1.5, 3.5) < 14
+
+
+@shipped_only
 def test_without_shares_more_processes_get_more(card):
     one, three = card.run([Tenant(None, 20 * MS), Tenant(None, 20 * MS, processes=3)], 0.6)
     assert three.percent(0, 0.6) > 1.5 * one.percent(0, 0.6)

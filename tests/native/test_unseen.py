@@ -285,3 +285,26 @@ def test_variables_are_read_from_ptx_and_from_what_nvidias_tools_make_of_it(mach
             probe.call("cuModuleLoad", "&", f"'{tmp_path / 'cut'}")
             probe.must("cuDevicePrimaryCtxReset_v2", 0)
             probe.start()
+
+
+def test_a_destroyed_graphs_room_serves_the_next_in_a_full_slice(probe, tmp_path):
+    _, graph = code.captured(probe, code.load_module(probe, code.image(tmp_path))[1], 7000)
+    _, executable = code.instantiate(probe, graph)
+    code.fill(probe)
+    for _ in range(3):
+        probe.must("cuGraphExecDestroy", executable)
+        status, executable = code.instantiate(probe, graph)
+        assert status == 0
+    probe.must("cuGraphExecDestroy", executable), probe.must("cuGraphDestroy", graph)
+
+
+@shipped_only
+def test_a_worker_that_is_stuck_in_making_its_context_is_waited_for_once(machine, probe, measured):
+    stuck = machine.probe(measured.environment | {"ALIQUOT_SIM_CONTEXT_MS": "600000"})
+    stuck.must("cuInit", 0)
+    stuck.send("cuDevicePrimaryCtxRetain", "&", 0)
+    eventually(lambda: len(measured.figures()) == 2)
+    assert probe.allocate(1300 * MIB) == 0
+    # At five seconds for each, the probe's patience would run out.
+    assert probe.call("churn", 1, 100, 2 * MIB, 2 * MIB) == [0, 0]
+    stuck.kill()

@@ -1,10 +1,12 @@
 /* A tenant that keeps launching one kernel, and says how many it completes.
  *
  *     busy PTX KERNEL AMOUNT [grid=N] [streams=N] [threads=N] [depth=N] [graph=1] [pause_us=N]
+ *                            [long_every=N] [long_times=N]
  *
  * It prints `ready`, and reads when to begin and to end, in CLOCK_MONOTONIC's nanoseconds. After
  * each `depth` launches on each stream it synchronises, and prints the time, how many kernels that
- * completed, and how long it took. */
+ * completed, and how long it took. Every `long_every`th launch does the work of `long_times`, and
+ * counts as that many. */
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -42,36 +44,42 @@ static uint64_t option(const char *name, uint64_t usual) {
     return usual;
 }
 
-static void launch(uint64_t stream, uint64_t grid) {
-    void *arguments[] = {&amount, &scratch};
+static void launch(uint64_t stream, uint64_t grid, uint64_t times) {
+    uint64_t whole = amount * times;
+    void *arguments[] = {&whole, &scratch};
     MUST(cuLaunchKernel, kernel, grid, 1, 1, 256, 1, 1, 0, stream, AT(arguments), 0);
 }
 
 static void *work(void *unused) {
     uint64_t streams[MOST], count = option("streams", 1), depth = option("depth", 1);
     uint64_t grid = option("grid", 1), graph = 0, replay = 0, pause_us = option("pause_us", 0);
+    uint64_t launches = 0, long_every = option("long_every", 1),
+             long_times = option("long_times", 1);
     MUST(cuCtxSetCurrent, context);
     for (uint64_t i = 0; i < count; i++)
         MUST(cuStreamCreate, AT(streams[i]), 1);
     if (option("graph", 0)) {
         MUST(cuStreamBeginCapture_v2, streams[0], 0);
         for (unsigned i = 0; i < GRAPH_KERNELS; i++)
-            launch(streams[0], grid);
+            launch(streams[0], grid, 1);
         MUST(cuStreamEndCapture, streams[0], AT(graph));
         MUST(cuGraphInstantiateWithFlags, AT(replay), graph, 0);
     }
     while (now_ns() < begin)
         sleep_ns(later(0, begin - now_ns()));
     for (int64_t from; (from = now_ns()) < end;) {
-        for (uint64_t i = 0; i < depth * count; i++)
+        uint64_t done = 0;
+        for (uint64_t i = 0; i < depth * count; i++) {
+            uint64_t times = ++launches % long_every ? 1 : long_times;
             if (replay)
                 MUST(cuGraphLaunch, replay, streams[i % count]);
             else
-                launch(streams[i % count], grid);
+                launch(streams[i % count], grid, times);
+            done += replay ? GRAPH_KERNELS : times;
+        }
         for (uint64_t i = 0; i < count; i++)
             MUST(cuStreamSynchronize, streams[i]);
-        printf("%lld %llu %lld\n", (long long)now_ns(),
-               (unsigned long long)(depth * count * (replay ? GRAPH_KERNELS : 1)),
+        printf("%lld %llu %lld\n", (long long)now_ns(), (unsigned long long)done,
                (long long)(now_ns() - from));
         if (pause_us)
             sleep_ns((int64_t)pause_us * MICROSECOND_NS);

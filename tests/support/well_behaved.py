@@ -159,6 +159,7 @@ class Program:
         steps = [self.more_workers, self.second_context, self.take_what_is_free, self.graph]
         steps += [self.load, self.launch, self.allocate, self.fill, self.free, self.launch] * 2
         self.add_workers()
+        assert self.workers, "an empty slice had no room for a context"
         for _ in range(self.chance.randint(3, 14)):
             self.chance.choice(steps)(self.chance.choice(self.workers))
         self.fill(self.workers[0])

@@ -172,7 +172,7 @@ def test_any_wrong_field_gives_a_plan_or_a_message_with_its_line(planned, manife
         (
             {"memory": "512Mi"},
             "",
-            "512 MiB has no room for a CUDA context on H100, which needs 632",
+            "512 MiB has no room for a CUDA context on H100 (one of the cards",
         ),
         ({"memory": "512Mi"}, "T4", ""),
         ({"memory": "640Mi"}, "", ""),

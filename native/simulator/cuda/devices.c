@@ -12,6 +12,8 @@ enum {
     ATTRIBUTE_LAST = 147,
 };
 
+#define RESOURCE_MULTIPROCESSORS 24 /* the word of a CUdevResource that counts them */
+
 /* By their numbers in CUdevice_attribute. The others read as 0, which means "not supported". */
 static const int attributes[ATTRIBUTE_LAST + 1] = {
     [1] = 1024,       /* threads in a block */
@@ -120,6 +122,7 @@ CUresult cuDeviceGetDevResource(CUdevice device, void *resource, int type) {
     TRY(check_device(device));
     REQUIRE(resource);
     *(int *)resource = type;
+    ((unsigned *)resource)[RESOURCE_MULTIPROCESSORS] = card_of(device)->multiprocessors;
     return CUDA_SUCCESS;
 }
 

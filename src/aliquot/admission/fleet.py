@@ -59,7 +59,8 @@ def slices_too_small(request: Request, fleet: Fleet) -> Iterator[str]:
         if not cards and ask.memory_mib and ask.takes_card != "always":
             sizes = [(CONTEXT_MIB, "", ask.memory_mib)]
         for context_mib, model, memory_mib in sorted(sizes, reverse=True):
-            if problem := why_too_small(memory_mib, context_mib, model):
+            card = f"{model} (one of the cards that it may get)" if len(sizes) > 1 else model
+            if problem := why_too_small(memory_mib, context_mib, card):
                 yield f"container {wanted.name}: {problem}"
                 break
 

@@ -247,7 +247,11 @@ class Guard:
         doubtful = [t for t in tenants if not t.has_limiter or t.mode == "unbooked"]
         for tenant in (each for each in doubtful if not each.is_provisional):
             percent = REARMING_PERCENT if tenant.who in warned else WARNING_PERCENT
-            is_held = tenant.has_limiter or tenant.mode not in ("enforced", "unenforced")
+            is_held = (
+                tenant.has_limiter
+                or tenant.is_bypassed
+                or tenant.mode not in ("enforced", "unenforced")
+            )
             if not is_held and 100 * tenant.used_mib >= percent * tenant.limit_mib:
                 near.append(Verdict(tenant, ()))
             elif tenant.mode == "unbooked":
