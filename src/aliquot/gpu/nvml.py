@@ -166,7 +166,9 @@ def _read_card(number: int) -> Card:
     nodes = if_supported(pynvml.nvmlDeviceGetMemoryAffinity, handle, 1, _SCOPE_NUMA_NODE)
     capability = if_supported(pynvml.nvmlDeviceGetCudaComputeCapability, handle)
     virtualization = if_supported(pynvml.nvmlDeviceGetVirtualizationMode, handle)
-    cores = None if in_mig_mode else if_supported(pynvml.nvmlDeviceGetNumGpuCores, handle)
+    cores = None
+    with suppress(pynvml.NVMLError):  # It only sizes a warning, which is not worth losing the card.
+        cores = None if in_mig_mode else pynvml.nvmlDeviceGetNumGpuCores(handle)
     return Card(
         number=number,
         uuid=pynvml.nvmlDeviceGetUUID(handle),
