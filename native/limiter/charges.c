@@ -86,6 +86,13 @@ bool is_within_limit(unsigned gpu, enum borrowing borrowing) {
     return reserve_past_doubts(budget_of(gpu, borrowing), 0);
 }
 
+bool has_turned_out_to_fit(unsigned gpu) {
+    if (is_within_limit(gpu, ALL_OF_THE_HEADROOM))
+        return true;
+    count_refusal(gpu);
+    return false;
+}
+
 void change_tally(unsigned gpu, enum tally tally, int64_t mib) {
     if (tally != TALLY_EXACT)
         own_account(gpu)->tallies[tally] += (uint32_t)mib;

@@ -36,6 +36,9 @@ void change_tally(unsigned gpu, enum tally tally, int64_t mib);
 /* For after the driver has taken more than was reserved. */
 bool is_within_limit(unsigned gpu, enum borrowing borrowing);
 
+/* Of what the driver took by itself. In a tight slice this waits for it to be measured. */
+bool has_turned_out_to_fit(unsigned gpu);
+
 /* Around the driver's free and our release, between which NVML and the account disagree. */
 void begin_free(unsigned gpu);
 void end_free(unsigned gpu);

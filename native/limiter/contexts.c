@@ -52,14 +52,6 @@ static void settle_context(unsigned gpu, CUresult result) {
     settle(gpu, TALLY_CONTEXT, estimates[gpu], result == CUDA_SUCCESS ? estimates[gpu] : 0);
 }
 
-/* In a tight slice this waits for the new context to be measured. */
-static bool has_turned_out_too_large(unsigned gpu) {
-    if (is_within_limit(gpu, ALL_OF_THE_HEADROOM))
-        return false;
-    count_refusal(gpu);
-    return true;
-}
-
 static struct holding *begin_destroy(CUcontext handle, unsigned gpu) {
     pacing_forget(handle);
     begin_free(gpu);
@@ -103,7 +95,7 @@ static CUresult end_create(struct holding *context, const CUcontext *handle, CUr
     }
     context->key = (uintptr_t)*handle;
     holding_put(context);
-    if (!has_turned_out_too_large(gpu))
+    if (has_turned_out_to_fit(gpu))
         return CUDA_SUCCESS;
     cuCtxDestroy_v2(*handle);
     return CUDA_ERROR_OUT_OF_MEMORY;
@@ -179,7 +171,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *handle, CUdevice device) {
     bool creates = !primaries[gpu].handle;
     result = retain(&primaries[gpu], gpu, handle, device);
     pthread_mutex_unlock(&primaries[gpu].lock);
-    if (result != CUDA_SUCCESS || !creates || !has_turned_out_too_large(gpu))
+    if (result != CUDA_SUCCESS || !creates || has_turned_out_to_fit(gpu))
         return result;
     cuDevicePrimaryCtxRelease_v2(device);
     return CUDA_ERROR_OUT_OF_MEMORY;

@@ -50,8 +50,5 @@ bool unseen_end(const struct unseen *call, uint32_t kept_mib) {
 }
 
 bool unseen_end_and_check(const struct unseen *call, uint32_t kept_mib) {
-    if (!unseen_end(call, kept_mib) || is_within_limit(call->gpu, ALL_OF_THE_HEADROOM))
-        return true;
-    count_refusal(call->gpu);
-    return false;
+    return !unseen_end(call, kept_mib) || has_turned_out_to_fit(call->gpu);
 }

@@ -2,7 +2,8 @@
 
 import pytest
 
-from aliquot.enforce.guard import LOOK_AGAIN_SECONDS, UNDOING_SECONDS
+from aliquot.enforce.guard import UNDOING_SECONDS
+from aliquot.enforce.residents import LOOK_AGAIN_SECONDS
 from aliquot.enforce.verdicts import Tenant, Who, crowding_mib
 from tests.support.world import World
 

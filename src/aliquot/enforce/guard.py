@@ -1,11 +1,11 @@
 """Ends the GPU processes of a tenant that has outgrown its slice. It trusts only NVML and /proc."""
 
-import math
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import ExitStack
 from typing import Literal, NamedTuple, Protocol
 
 from aliquot.enforce.processes import Process, Processes
+from aliquot.enforce.residents import Residents
 from aliquot.enforce.verdicts import Tenant, Verdict, Who, judge
 from aliquot.gpu.observer import Reading
 
@@ -20,12 +20,6 @@ UNEXPLAINED_MIB = 256
 HIDDEN_SECONDS = 1.0
 # The limiter undoes a load that turns out not to fit, once it has been measured.
 UNDOING_SECONDS = 1.0
-# A process that has grown is looked into again, since it may have found a way around the limiter.
-GROWTH_MIB = 32
-LOOK_AGAIN_SECONDS = 2.0
-LOOK_LATER_SECONDS = 15.0  # if it has been that large before
-# A PID that is listed twice in a row is seldom another process's, and nobody is ended on that.
-BIRTHMARK_SECONDS = 2.0
 
 Groups = Mapping[Hashable, Mapping[int, int]]  # MiB by PID, by owner
 # Given a card and a PID, it ends that client's work, and says whether it could.
@@ -86,15 +80,14 @@ class Guard:
         self._dying: dict[int, float] = {}
 
     def look_at(self, uuid: str, roster: Roster, rules: Rules) -> CardState:
-        card = self._cards.setdefault(uuid, _Card())
+        card = self._cards.get(uuid) or self._cards.setdefault(uuid, _Card(self._processes))
         reading = self._read(uuid, True)
         is_settled = card.settled_on == (reading, roster, rules)
-        if card.state and is_settled and self._clock() < card.settled_until:
+        if card.state and is_settled and self._clock() < card.residents.due:
             return card.state
-        card.settled_until = math.inf
         self._forget_the_departed(card, reading)
-        self._look_into_processes(card, reading)
-        tenants = _tenants(uuid, reading, card.known, roster)
+        card.residents.look_into(reading, self._clock())
+        tenants = _tenants(uuid, reading, card.residents.known, roster)
         card.state = CardState(reading, tenants, self._why_blind(card, reading))
         verdicts = [] if card.state.blind else self._judge(card, reading, tenants, rules)
         # What cannot be seen has not passed, and must not be said again when sight returns.
@@ -110,48 +103,19 @@ class Guard:
         card.settled_on = None if is_open else (reading, roster, rules)
         return card.state
 
-    def _look_into_processes(self, card: "_Card", reading: Reading) -> None:
-        now = self._clock()
-        for pid, mib in reading.processes.items():
-            known, look = card.known.get(pid), card.looks.get(pid)
-            if known and look:
-                look.least_mib = min(look.least_mib, mib)
-                if mib < look.least_mib + GROWTH_MIB or not known.has_limiter:
-                    continue
-                is_new_peak = mib >= look.most_mib + GROWTH_MIB
-                due = look.at + (LOOK_AGAIN_SECONDS if is_new_peak else LOOK_LATER_SECONDS)
-                if now < due:
-                    card.settled_until = min(card.settled_until, due)
-                    continue
-            if process := self._processes.describe(pid, known):
-                card.known[pid] = process
-                card.looks[pid] = _Look(now, mib, max(mib, look.most_mib if look else 0))
-
     def _forget_the_departed(self, card: "_Card", reading: Reading) -> None:
-        if reading.problem and not reading.processes:
-            return
-        now = self._clock()
-        is_same_list = reading.processes.keys() == card.marks.keys()
-        if is_same_list and not self._dying and now - card.marked_at < BIRTHMARK_SECONDS:
-            card.settled_until = min(card.settled_until, card.marked_at + BIRTHMARK_SECONDS)
-            return
-        earlier, card.marked_at = card.marks, now
-        card.marks = {p: self._processes.birthmark(p) for p in reading.processes}
-        card.known = {
-            p: k for p, k in card.known.items() if card.marks.get(p, -1) == earlier.get(p)
-        }
-        card.looks = {p: look for p, look in card.looks.items() if p in card.known}
-        others = (other.known for other in self._cards.values() if self._dying)
+        card.residents.forget_the_departed(reading, self._clock(), bool(self._dying))
+        others = (other.residents.known for other in self._cards.values() if self._dying)
         listed = set().union(*others)
         self._dying = {
             pid: since
             for pid, since in self._dying.items()
-            if pid in listed and now - since < DYING_SECONDS
+            if pid in listed and self._clock() - since < DYING_SECONDS
         }
 
     def _why_blind(self, card: "_Card", reading: Reading) -> str:
         """A process that is just starting or ending looks hidden too, for a moment."""
-        sees_any = any(process.has_driver for process in card.known.values())
+        sees_any = any(process.has_driver for process in card.residents.known.values())
         if reading.problem or sees_any or reading.used_mib <= UNEXPLAINED_MIB:
             card.hidden_since = None
             return reading.problem
@@ -209,8 +173,8 @@ class Guard:
                 self._forget_the_departed(card, reading)
                 for pid in [pid for pid in handles if not self._processes.is_alive(handles[pid])]:
                     del handles[pid]
-                    card.known.pop(pid, None)
-                tenants = _tenants(uuid, reading, card.known, roster)
+                    card.residents.known.pop(pid, None)
+                tenants = _tenants(uuid, reading, card.residents.known, roster)
                 verdicts = self._judge(card, reading, tenants, rules)
                 pinned = [v for v in verdicts if v.tenant.processes.keys() <= handles.keys()]
                 spared = [v for v in pinned if not self._may_be_signalled(uuid, v, reading)]
@@ -232,11 +196,11 @@ class Guard:
     def _pin(self, pids: set[int], card: "_Card", cleanup: ExitStack) -> dict[int, int]:
         handles = {}
         for pid in pids:
-            card.known.pop(pid, None)
+            card.residents.known.pop(pid, None)
             if (handle := self._processes.pin(pid)) is not None:
                 cleanup.callback(self._processes.unpin, handle)
                 if process := self._processes.describe(pid):
-                    card.known[pid], handles[pid] = process, handle
+                    card.residents.known[pid], handles[pid] = process, handle
         return handles
 
     def _warn(
@@ -272,22 +236,11 @@ class Guard:
         card.said[kind] = {case.tenant.who for case in cases}
 
 
-class _Look:
-    """When a process was last looked into, its least figure since, and its most at any look."""
-
-    def __init__(self, at: float, least_mib: int, most_mib: int) -> None:
-        self.at, self.least_mib, self.most_mib = at, least_mib, most_mib
-
-
 class _Card:
-    def __init__(self) -> None:
+    def __init__(self, processes: Processes) -> None:
         self.state: CardState | None = None
         self.settled_on: object = None
-        self.settled_until = math.inf  # when a look that was put off is due
-        self.known: dict[int, Process] = {}
-        self.marks: dict[int, int | None] = {}
-        self.marked_at = 0.0
-        self.looks: dict[int, _Look] = {}
+        self.residents = Residents(processes)
         self.over_since: dict[Who, float] = {}  # of tenants with the limiter
         self.undoing: set[Who] = set()  # those of them that may still put it right
         self.hidden_since: float | None = None

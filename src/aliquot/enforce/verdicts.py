@@ -79,7 +79,7 @@ def judge(
         return tenant.used_mib - doubt_mib - tenant.limit_mib
 
     verdicts: list[Verdict] = []
-    owed = 0
+    owed = owed_mib(tenants) - unknown_mib
 
     def end(tenant: Tenant, needed_mib: int) -> None:
         nonlocal free_mib, owed
@@ -89,9 +89,6 @@ def judge(
             owed += _freed_mib(verdict) - excess(tenant)
 
     over = sorted((t for t in tenants if t.processes and excess(t) > 0), key=excess, reverse=True)
-    if not over:
-        return []
-    owed = owed_mib(tenants) - unknown_mib
     # Nobody is ended because a pod has strayed onto the card.
     free_mib += sum(tenant.used_mib for tenant in tenants if tenant.mode == "unbooked")
     allowed = []
