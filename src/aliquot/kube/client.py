@@ -77,8 +77,12 @@ class Client:
     async def __aexit__(self, *_: object) -> None:
         await self._http.aclose()
 
-    async def get(self, path: str) -> Object:
-        return await self._call("GET", path)
+    async def get(self, path: str, headers: dict[str, str] | None = None) -> Object:
+        return await self._call("GET", path, headers=headers)
+
+    async def post(self, path: str, body: Object) -> Object:
+        """For what the API server answers and does not store: reviews and tokens."""
+        return await self._call("POST", path, json=body)
 
     async def list(self, selection: Selection, keep: Callable[[Object], T]) -> tuple[list[T], str]:
         """What `keep` makes of each object, and the version from which to watch."""
