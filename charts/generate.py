@@ -13,7 +13,7 @@ import yaml
 
 from aliquot.cli.options import EXTENDER_PORT
 from aliquot.control.manifests import rbac
-from aliquot.control.manifests.policies import admission_policies, agent_policy
+from aliquot.control.manifests.policies import admission_policies, agent_policy, priority_policy
 from aliquot.control.manifests.scheduler import scheduler_configuration
 from aliquot.control.manifests.webhooks import webhook_configuration
 from aliquot.control.server import EXTENDER_HOST
@@ -77,7 +77,8 @@ def _accounts() -> str:
         _either(f"not {_CERT_MANAGER}", _yaml(rbac.certificate_access(NAMESPACE))),
         _either(source, _yaml(reader)),
     ]
-    return _yaml([*agent, *agent_policy(NAMESPACE)]) + _either(_FULL, "".join(control))
+    always = [*agent, *agent_policy(NAMESPACE), *priority_policy(NAMESPACE)]
+    return _yaml(always) + _either(_FULL, "".join(control))
 
 
 def _admission() -> str:

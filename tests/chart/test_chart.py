@@ -174,7 +174,8 @@ def test_by_default_two_replicas_serve_only_what_is_labelled():
 def test_guard_only_installs_the_agent_and_nothing_that_admits_or_places():
     objects = rendered({"guardOnly": True, "mps": {"enabled": True}})
     assert {name.partition("/")[2] for name in objects} == {
-        *("aliquot-agent", "aliquot-agent-keeps-to-its-node", "aliquot-config", "aliquot-system")
+        *("aliquot-agent", "aliquot-agent-keeps-to-its-node", "aliquot-config", "aliquot-system"),
+        "aliquot-keeps-its-priority",
     }
     assert "--guard-only" in pod_of(objects["DaemonSet/aliquot-agent"])["containers"][0]["args"]
 

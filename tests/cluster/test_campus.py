@@ -126,6 +126,7 @@ def test_a_running_pod_can_gain_no_way_around(cluster):
     for change in (
         (*debug, "--env=NVIDIA_VISIBLE_DEVICES=all"),
         ("annotate", "pod/tenant", "cdi.k8s.io/a=b"),
+        ("annotate", "pod/tenant", "nvidia.cdi.k8s.io/container.main=b"),
     ):
         assert "behind the scheduler's back" in cluster.kubectl(*change, check=False).stderr
     cluster.kubectl(*debug)

@@ -83,7 +83,10 @@ def test_the_ways_around_stay_closed_without_the_webhook(cluster):
         pod("p", container(extra=env(NVIDIA_VISIBLE_DEVICES="all"))),
         pod("p", container(extra=env(NVIDIA_GPU_MEMORY_LIMIT="1"))),
         pod("p", container(extra=mount), spec={"volumes": [{"name": "v", "emptyDir": {}}]}),
-        pod(metadata={"annotations": {"cdi.k8s.io/a": "nvidia.com/gpu=all"}}),
+        *(
+            pod(metadata={"annotations": {key: "nvidia.com/gpu=all"}})
+            for key in ("cdi.k8s.io/a", "nvidia.cdi.k8s.io/pod", "nvidia.cdi.k8s.io")
+        ),
     ]
     for manifest in cases:
         eventually(

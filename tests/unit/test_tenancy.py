@@ -20,6 +20,8 @@ QUEUED = {"labels": {"kueue.x-k8s.io/queue-name": "team"}}
         (env(NVIDIA_GPU_MEMORY_LIMIT="80G"), {}, "NVIDIA_GPU_MEMORY_LIMIT"),
         (MOUNT, {}, "nvidia-container-devices"),
         ({}, annotated(**{"cdi.k8s.io/x": "nvidia.com/gpu=all"}), "cdi.k8s.io/"),
+        ({}, annotated(**{"nvidia.cdi.k8s.io/container.main": "0"}), "nvidia.cdi.k8s.io/"),
+        ({}, annotated(**{"nvidia.cdi.k8s.io": "nvidia.com/gpu=all"}), "nvidia.cdi.k8s.io/"),
     ],
 )
 def test_ways_around_the_scheduler_are_refused(extra, metadata, named, limits):

@@ -10,6 +10,9 @@ from aliquot.model.variables import BELIEVED_LIMIT, DRIVER_LIMIT, VISIBLE_DEVICE
 
 NO_DEVICES = ("", "void", "none")
 CDI_PREFIX = "cdi.k8s.io/"
+# NVIDIA's runtime and its NRI plugin read this one, and the plugin also the bare domain as a key.
+NVIDIA_CDI_DOMAIN = "nvidia.cdi.k8s.io"
+CDI_PREFIXES = (CDI_PREFIX, f"{NVIDIA_CDI_DOMAIN}/")
 # The runtime tidies a mount's path first, so only this part is sure to be in it.
 DEVICE_MOUNTS = "nvidia-container-devices"
 
@@ -17,7 +20,7 @@ _BEHIND = "hands out GPUs behind the scheduler's back"
 PROBLEMS = {
     VISIBLE_DEVICES: f"{VISIBLE_DEVICES} {_BEHIND}",
     DRIVER_LIMIT: f"{DRIVER_LIMIT} sets the driver's limit, which only aliquot may do",
-    CDI_PREFIX: f"a {CDI_PREFIX} annotation {_BEHIND}",
+    CDI_PREFIX: f"a {' or '.join(CDI_PREFIXES)} annotation {_BEHIND}",
     DEVICE_MOUNTS: f"a mount under /var/run/{DEVICE_MOUNTS} {_BEHIND}",
 }
 
@@ -29,7 +32,7 @@ def how_to_ask(size: str = "4Gi") -> str:
 def refuse_bypasses(pod: Pod, asking: Set[str]) -> None:
     """`asking` names the containers that have a real request."""
     for key in pod.metadata.annotations:
-        if key.startswith(CDI_PREFIX):
+        if key.startswith(CDI_PREFIXES) or key == NVIDIA_CDI_DOMAIN:
             problem = f"{PROBLEMS[CDI_PREFIX]}; remove it, and {how_to_ask()}"
             raise RefusedError(annotation_path(key), problem)
     for member in pod.members():

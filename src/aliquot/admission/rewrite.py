@@ -10,10 +10,12 @@ from aliquot.model.codec import encode
 from aliquot.model.config import Config
 from aliquot.model.podspec import Pod, field_at
 from aliquot.model.request import Request
+from aliquot.model.variables import VISIBLE_DEVICES
 
 Object = dict[str, Any]
 
 _SECTIONS = ("limits", "requests")
+_NO_GPU = {"name": VISIBLE_DEVICES, "value": "void"}
 
 
 def rewrite_pod(raw: Object, pod: Pod, request: Request, config: Config) -> None:
@@ -52,6 +54,43 @@ def hide_unbooked_devices(raw: Object, pod: Pod, unless_in: Pod | None = None) -
         if not any(shows_all(v.name, v.value) for v in earlier.get(container.name, ())):
             variables = field_at(raw, (*path, "env")) or []
             variables[:] = [v for v in variables if not shows_all(v["name"], v.get("value"))]
+
+
+def hide_gpus_from_other_containers(raw: Object) -> None:
+    """For a new pod that has its seats. `env` outranks both the image and `envFrom`."""
+    for container in _containers(raw, "initContainers", "containers"):
+        if not field_at(container, ("resources", "limits", names.SEAT)):
+            _hide_gpus(container)
+
+
+def keep_gpus_hidden(raw: Object, old: Object) -> None:
+    """No container's `env` can change, so only a new debug container gains the variable.
+
+    Applying a manifest again may drop or move the one that we added.
+    """
+    lists = "initContainers", "containers", "ephemeralContainers"
+    earlier = {each["name"]: each.get("env") or [] for each in _containers(old, *lists)}
+    for container in _containers(raw, *lists):
+        before = earlier.get(container["name"])
+        if before is None:
+            _hide_gpus(container)
+        elif _NO_GPU in before and _own(container.get("env") or []) == _own(before):
+            container["env"] = before
+
+
+def _containers(raw: Object, *lists: str) -> list[Object]:
+    return [container for name in lists for container in raw["spec"].get(name) or ()]
+
+
+def _hide_gpus(container: Object) -> None:
+    """A value that the author has set gives no GPU either, or the pod is refused."""
+    variables = container.get("env") or []
+    if all(variable["name"] != VISIBLE_DEVICES for variable in variables):
+        container["env"] = [*variables, dict(_NO_GPU)]
+
+
+def _own(variables: list[Object]) -> list[Object]:
+    return [variable for variable in variables if variable != _NO_GPU]
 
 
 def rewrite_template(raw: Object, pod: Pod, config: Config) -> list[str]:

@@ -1,4 +1,6 @@
-"""The names of the webhook's objects, which the chart installs and `control` keeps up."""
+"""The names of objects that the chart installs, and that the servers and commands look for."""
+
+OWN_PRIORITY_CLASS = "aliquot-system"
 
 WEBHOOK_CONFIGURATION = "aliquot"
 WEBHOOK_SERVICE = "aliquot-webhook"

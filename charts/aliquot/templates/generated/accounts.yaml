@@ -65,6 +65,33 @@ kind: ValidatingAdmissionPolicyBinding
 spec:
   policyName: aliquot-agent-keeps-to-its-node
   validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+metadata:
+  name: aliquot-keeps-its-priority
+kind: ValidatingAdmissionPolicy
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups: ['']
+      apiVersions: [v1]
+      operations: [CREATE]
+      resources: [pods]
+  validations:
+  - expression: request.namespace == "{{ .Release.Namespace }}"
+    message: 'spec.priorityClassName: aliquot-system is for aliquot''s own pods; remove it, or name another class'
+  matchConditions:
+  - name: applies
+    expression: object.spec.?priorityClassName.orValue('') == "aliquot-system"
+---
+apiVersion: admissionregistration.k8s.io/v1
+metadata:
+  name: aliquot-keeps-its-priority
+kind: ValidatingAdmissionPolicyBinding
+spec:
+  policyName: aliquot-keeps-its-priority
+  validationActions: [Deny]
 {{- if not .Values.guardOnly }}
 ---
 apiVersion: v1

@@ -24,6 +24,11 @@ def starts_with(prefixes: Iterable[str]) -> str:
     return any_of(*(f"k.startsWith({text(prefix)})" for prefix in prefixes))
 
 
+def names_cdi_devices() -> str:
+    """A condition on an annotation's key `k`."""
+    return any_of(starts_with(bypass.CDI_PREFIXES), is_one_of([bypass.NVIDIA_CDI_DOMAIN]))
+
+
 class PodText(NamedTuple):
     """A pod or a template, by its expression."""
 
@@ -56,7 +61,7 @@ class PodText(NamedTuple):
                 f"v.name == {text(VISIBLE_DEVICES)} && (has(v.valueFrom) || !{harmless})"
             ),
             DRIVER_LIMIT: self.has_variable(f"v.name == {text(DRIVER_LIMIT)}"),
-            bypass.CDI_PREFIX: self.has_annotation(starts_with([bypass.CDI_PREFIX])),
+            bypass.CDI_PREFIX: self.has_annotation(names_cdi_devices()),
             bypass.DEVICE_MOUNTS: self._has_container(
                 f"c.?volumeMounts.orValue([]).exists(d, {is_device_mount})"
             ),

@@ -3,10 +3,11 @@
 from typing import Any
 
 from aliquot.admission import bypass
-from aliquot.control.manifests.cel import PodText, any_of, is_one_of, text
+from aliquot.control.manifests.cel import PodText, any_of, is_one_of, names_cdi_devices, text
 from aliquot.control.manifests.rbac import AGENT, CONTROL
 from aliquot.model.config import Config
 from aliquot.model.features import FEATURE_KEYS
+from aliquot.model.installation import OWN_PRIORITY_CLASS
 from aliquot.model.names import (
     ASSIGNMENT_ANNOTATION,
     ENDPOINT_ANNOTATION,
@@ -61,6 +62,18 @@ def agent_policy(namespace: str) -> list[Object]:
     return _policy("aliquot-agent-keeps-to-its-node", ("UPDATE", "nodes"), rules, only_if=is_agent)
 
 
+def priority_policy(namespace: str) -> list[Object]:
+    """Any pod may name any PriorityClass, and this one evicts every tenant, with a GPU or not."""
+    rules = {
+        f"request.namespace == {text(namespace)}": (
+            f"spec.priorityClassName: {OWN_PRIORITY_CLASS} is for aliquot's own pods; remove it, "
+            "or name another class"
+        )
+    }
+    has_it = f"object.spec.?priorityClassName.orValue('') == {text(OWN_PRIORITY_CLASS)}"
+    return _policy("aliquot-keeps-its-priority", ("CREATE", "pods"), rules, only_if=has_it)
+
+
 def _changes_only(field: str, condition: str) -> str:
     """`condition` is on the key `k` in that mapping of the metadata."""
     new, old = (f"{root}.metadata.?{field}.orValue({{}})" for root in ("object", "oldObject"))
@@ -85,11 +98,7 @@ def _against_bypasses(config: Config) -> list[Object]:
         }
 
     is_new = f"!(k in {old.annotations}) || {old.annotations}[k] != {new.annotations}[k]"
-    added = {
-        bypass.CDI_PREFIX: new.has_annotation(
-            f"k.startsWith({text(bypass.CDI_PREFIX)}) && ({is_new})"
-        )
-    }
+    added = {bypass.CDI_PREFIX: new.has_annotation(f"{names_cdi_devices()} && ({is_new})")}
     debuggers = PodText("object", ("ephemeralContainers",)).bypasses()
     del debuggers[bypass.CDI_PREFIX]
     return [

@@ -32,20 +32,27 @@ class _Entry(NamedTuple):
 
 def webhook_configuration(config: Config, client_config: Callable[[str], Object]) -> Object:
     """`client_config` gives the way to one of the webhook's paths."""
-    webhooks = [
-        {
+
+    def webhook(entry: _Entry, group: str, rules: list[Object], condition: str) -> Object:
+        return {
             "name": f"{entry.name}.{group}.aliquot.dev",
             "admissionReviewVersions": ["v1"],
             "clientConfig": client_config(entry.path),
             "sideEffects": "None",
             **entry.settings,
             "namespaceSelector": {"matchExpressions": entry.namespaces},
-            "rules": [_rule(kind) for kind in kinds],
-            "matchConditions": [{"name": "concerns-a-gpu", "expression": _match(kinds[0], entry)}],
+            "rules": rules,
+            "matchConditions": [{"name": "concerns-a-gpu", "expression": condition}],
         }
+
+    webhooks = [
+        webhook(entry, group, [_rule(kind) for kind in kinds], _match(kinds[0], entry))
         for entry in _entries(config)
         for group, kinds in _kinds_by_shape().items()
     ]
+    debug = _Entry("debug", _gains_a_debugger, [_not_exempt(config)])
+    rule = _rule(POD) | {"resources": ["pods/ephemeralcontainers"], "operations": ["UPDATE"]}
+    webhooks.append(webhook(debug, "pods", [rule], debug.matches(PodText("object"))))
     return {
         "apiVersion": "admissionregistration.k8s.io/v1",
         "kind": "MutatingWebhookConfiguration",
@@ -78,6 +85,15 @@ def namespaces_in_scope(config: Config) -> list[Object]:
 def _has_our_marks(pod: PodText) -> str:
     marks = (names.REQUEST_ANNOTATION, names.ASSIGNMENT_ANNOTATION)
     return any_of(pod.has_annotation(is_one_of(marks)), pod.has_key(is_one_of([names.SEAT])))
+
+
+def _gains_a_debugger(pod: PodText) -> str:
+    """One that sets the variable itself needs no webhook, and so starts while `control` is down."""
+    new, old = (f"{root}.spec.?ephemeralContainers.orValue([])" for root in (pod.root, "oldObject"))
+    is_new = f"!{old}.exists(o, o.name == c.name)"
+    is_unset = f"!c.?env.orValue([]).exists(v, v.name == {text(VISIBLE_DEVICES)})"
+    is_ours = pod.has_annotation(is_one_of([names.REQUEST_ANNOTATION]))
+    return f"{is_ours} && {new}.exists(c, {is_unset} && {is_new})"
 
 
 def _uses_native_form(pod: PodText) -> str:
