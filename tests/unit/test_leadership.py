@@ -55,6 +55,24 @@ def test_a_leader_that_was_paused_looks_at_the_lease_before_it_decides():
     assert "the scheduler on there leads" in reason and not is_leading
 
 
+def test_a_burst_of_decisions_shares_its_readings_of_the_lease():
+    async def play(term):
+        readings = []
+
+        async def read():
+            readings.append(term)
+            await asyncio.sleep(0)
+            return await World(term).read()
+
+        leadership = Leadership("here", read, [], lambda: 0)
+        answers = await asyncio.gather(*(leadership.why_not_leading() for _ in range(100)))
+        return len(readings), {answer.split()[0] for answer in answers}
+
+    # The first had begun before the others asked, so it is too old for them.
+    assert asyncio.run(play(THEIRS)) == (2, {"the"})
+    assert asyncio.run(play(None)) == (2, {"cannot"})
+
+
 def test_nothing_is_decided_while_the_lease_cannot_be_read():
     reason, is_leading, _ = World(OURS).answer_after(None, TRUST_SECONDS)
     assert "cannot read" in reason and not is_leading

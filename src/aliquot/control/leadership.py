@@ -13,6 +13,7 @@ from aiohttp.typedefs import Handler
 from aliquot.kube.client import ApiError
 from aliquot.kube.informer import Informer
 from aliquot.kube.lease import Term
+from aliquot.kube.throttling import until_served
 from aliquot.serving.http import json_response
 from aliquot.serving.lifetime import run_together
 
@@ -41,6 +42,9 @@ class Leadership:
         self._clock = clock
         self._term = Term()
         self._read_at = -math.inf
+        self._reads_begun = 0
+        self._reads_ended = 0
+        self._failure: ApiError | None = None  # of the last read
         self._listed_in: Term | None = None
         self._changed = asyncio.Condition()
 
@@ -50,7 +54,7 @@ class Leadership:
         return is_recent and self._is_ours() and not self._must_list()
 
     async def sync(self) -> None:
-        await self._read()
+        await until_served(self._read)
         await self._list()
 
     async def run(self) -> None:
@@ -91,13 +95,27 @@ class Leadership:
         return self._is_ours() and self._listed_in != self._term
 
     async def _read(self) -> None:
+        """Callers that wait together share the next read, so a burst of binds makes no queue."""
+        needed = self._reads_begun + 1
         async with self._changed:  # An older answer must not replace a newer one.
-            asked_at = self._clock()
-            term = await self._read_term()
-            if term.holder and term != self._term:
-                log.info("the scheduler on %s leads", term.host)
-            self._term, self._read_at = term, asked_at
-            self._changed.notify_all()
+            if self._reads_ended < needed:
+                self._reads_begun += 1
+                try:
+                    await self._renew_term()
+                    self._failure = None
+                except ApiError as error:
+                    self._failure = error
+                self._reads_ended = self._reads_begun
+            if self._failure:
+                raise self._failure
+
+    async def _renew_term(self) -> None:
+        asked_at = self._clock()
+        term = await self._read_term()
+        if term.holder and term != self._term:
+            log.info("the scheduler on %s leads", term.host)
+        self._term, self._read_at = term, asked_at
+        self._changed.notify_all()
 
     async def _list(self) -> None:
         term = self._term

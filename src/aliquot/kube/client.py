@@ -12,8 +12,16 @@ import httpx2
 import msgspec
 from lightkube import ConfigError
 
+from aliquot.kube.decoding import decode_object
 from aliquot.kube.kubeconfig import ClusterChoice, MakeTransport, open_connection
+from aliquot.kube.throttling import (
+    DECISION_PATIENCE_SECONDS,
+    PATIENCE_SECONDS,
+    Throttled,
+    retrying,
+)
 from aliquot.model.errors import UnavailableError
+from aliquot.model.podspec import field_at
 
 Object = dict[str, Any]
 T = TypeVar("T")
@@ -21,6 +29,8 @@ T = TypeVar("T")
 TIMEOUT_SECONDS = 10
 WATCH_SECONDS = 240
 PAGE_SIZE = 500
+TOO_MANY_REQUESTS = 429
+SHORTEST_RETRY_SECONDS = 1.0
 MERGE = "application/merge-patch+json"
 STRATEGIC_MERGE = "application/strategic-merge-patch+json"  # merges a list's entries by name
 
@@ -35,6 +45,12 @@ class ApiError(UnavailableError):
     @property
     def had_no_effect(self) -> bool:
         return 400 <= self.status < 500
+
+
+class ThrottledError(ApiError, Throttled):
+    def __init__(self, message: str, retry_after: float) -> None:
+        super().__init__(TOO_MANY_REQUESTS, message)
+        self.retry_after = retry_after
 
 
 class Selection(NamedTuple):
@@ -111,9 +127,10 @@ class Client:
                     await response.aread()
                     raise self._refusal(response)
                 async for line in _lines(response):
-                    event = msgspec.json.decode(line)
+                    event = decode_object(line)
                     if event["type"] == "ERROR":
-                        raise ApiError(event["object"]["code"], event["object"]["message"])
+                        status = event["object"]
+                        raise _error(status["code"], status["message"], status)
                     yield event["type"], event["object"]
 
     async def annotate(self, path: str, annotations: dict[str, str]) -> None:
@@ -135,25 +152,20 @@ class Client:
         await self._call("DELETE", path, params=_trial(dry_run))
 
     async def log(self, pod_path: str, **query: str) -> str:
-        return (await self._fetch(f"{pod_path}/log", query)).content.decode(errors="replace")
+        return (await self._send("GET", f"{pod_path}/log", params=query)).content.decode(
+            errors="replace"
+        )
 
     async def clock(self) -> datetime:
         """The API server's, to the second. The caller's own may be far off."""
-        date = (await self._fetch("/version", {})).headers.get("Date")
+        date = (await self._send("GET", "/version")).headers.get("Date")
         return parsedate_to_datetime(date) if date else datetime.now(UTC)
-
-    async def _fetch(self, path: str, query: dict[str, str]) -> httpx2.Response:
-        with self._explaining_failures():
-            response = await self._http.get(path, params=query)
-            if not response.is_success:
-                raise self._refusal(response)
-            return response
 
     async def bind(self, pod: Object, node: str) -> None:
         """`pod` is the Binding's metadata. Its annotations land together with the node's name."""
         binding = {"apiVersion": "v1", "kind": "Binding", "metadata": pod, "target": {"name": node}}
         path = object_path("pods", pod["name"], pod["namespace"]) + "/binding"
-        await self._call("POST", path, json=binding)
+        await self._call("POST", path, patience=DECISION_PATIENCE_SECONDS, json=binding)
 
     async def evict(self, namespace: str, name: str, uid: str, dry_run: bool = False) -> None:
         """Unlike a deletion, this is refused if it would break a disruption budget."""
@@ -163,28 +175,39 @@ class Client:
             "metadata": {"namespace": namespace, "name": name},
             "deleteOptions": {"preconditions": {"uid": uid}, "dryRun": ["All"] * dry_run},
         }
-        await self._call("POST", object_path("pods", name, namespace) + "/eviction", json=eviction)
+        path = object_path("pods", name, namespace) + "/eviction"
+        await self._call("POST", path, patience=DECISION_PATIENCE_SECONDS, json=eviction)
 
     async def _call(self, method: str, path: str, **options: Any) -> Object:
+        response = await self._send(method, path, **options)
         with self._explaining_failures():
-            response = await self._http.request(method, path, **options)
+            return decode_object(response.content)
+
+    async def _send(
+        self, method: str, path: str, patience: float = PATIENCE_SECONDS, **options: Any
+    ) -> httpx2.Response:
+        async def attempt() -> httpx2.Response:
+            with self._explaining_failures():
+                response = await self._http.request(method, path, **options)
             if not response.is_success:
                 raise self._refusal(response)
-            return msgspec.json.decode(response.content, type=Object)
+            return response
+
+        return await retrying(attempt, patience)
 
     def _refusal(self, response: httpx2.Response) -> ApiError:
         try:
-            message = response.json()["message"]
+            status = response.json()
+            message = status["message"]
         except (ValueError, LookupError, TypeError):
-            message = f"{response.status_code} {response.reason_phrase}"
+            status, message = {}, f"{response.status_code} {response.reason_phrase}"
             if response.headers.get("Content-Type", "").startswith("text/plain"):
                 message += f" ({response.text.strip()[:200]})"  # from behind the proxy
         fix = {401: "; log in again", 403: "; ask for that permission"}.get(
             response.status_code, ""
         )
-        return ApiError(
-            response.status_code, f"the cluster at {self._http.base_url} answered: {message}{fix}"
-        )
+        message = f"the cluster at {self._http.base_url} answered: {message}{fix}"
+        return _error(response.status_code, message, status, response.headers.get("Retry-After"))
 
     @contextmanager
     def _explaining_failures(self) -> Iterator[None]:
@@ -205,14 +228,26 @@ class Client:
             ) from error
 
 
+def _error(code: int, message: str, status: Object, retry_after: str | None = None) -> ApiError:
+    """A disruption budget answers 429 too, but that is a refusal, and has a cause."""
+    if code != TOO_MANY_REQUESTS or field_at(status, ("details", "causes")):
+        return ApiError(code, message)
+    asked = str(retry_after or field_at(status, ("details", "retryAfterSeconds")))
+    return ThrottledError(
+        message, max(SHORTEST_RETRY_SECONDS, float(asked) if asked.isdecimal() else 0)
+    )
+
+
 def _trial(dry_run: bool) -> dict[str, str] | None:
     return {"dryRun": "All"} if dry_run else None
 
 
 async def _lines(response: httpx2.Response) -> AsyncIterator[bytes]:
     """`aiter_lines` also splits at Unicode's line breaks, which a pod's own text can contain."""
-    rest = b""
+    begun: list[bytes] = []
     async for chunk in response.aiter_bytes():
-        *lines, rest = (rest + chunk).split(b"\n")
-        for line in lines:
-            yield line
+        *ends, rest = chunk.split(b"\n")
+        for end in ends:
+            yield b"".join([*begun, end])
+            begun.clear()
+        begun.append(rest)

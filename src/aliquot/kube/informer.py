@@ -2,16 +2,19 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Callable
 from typing import Generic, Protocol, TypeVar
 
-from aliquot.kube.client import ApiError, Client, Object, Selection
+from aliquot.kube.client import ApiError, Client, Object, Selection, ThrottledError
+from aliquot.kube.throttling import until_served
 
 log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 1.0
 LONGEST_RETRY_SECONDS = 8.0
+SHORTEST_WATCH_SECONDS = 1.0  # One that ends sooner has failed, even if it ends in good order.
 ABSENT_API_SECONDS = 300.0
 
 
@@ -42,12 +45,15 @@ class Informer(Generic[T]):
         self._on_listed = on_listed
         self._may_be_absent = may_be_absent
         self._version = ""
+        self._watched_since = math.inf
 
     async def sync(self) -> None:
         """Lists afresh, and reports the differences, so a deletion that was missed is not lost."""
         started_at = time.monotonic()
         try:
-            listed, self._version = await self._client.list(self._selection, self._keep)
+            listed, self._version = await until_served(
+                lambda: self._client.list(self._selection, self._keep)
+            )
         except ApiError as error:
             if not (self._may_be_absent and error.status == 404):
                 raise
@@ -61,16 +67,32 @@ class Informer(Generic[T]):
     async def run(self) -> None:
         pause = RETRY_SECONDS
         while True:
-            try:
-                if not self._version:
-                    await self.sync()
-                    pause = RETRY_SECONDS
-                await (self._follow() if self._version else asyncio.sleep(ABSENT_API_SECONDS))
-            except ApiError as error:
-                log.warning("lost track of %s, and will list again: %s", self._selection[0], error)
-                self._version = ""
-                await asyncio.sleep(pause)
-                pause = min(2 * pause, LONGEST_RETRY_SECONDS)
+            least = await self._list_and_watch()
+            if time.monotonic() - self._watched_since >= SHORTEST_WATCH_SECONDS:
+                pause = RETRY_SECONDS
+                if least is None:
+                    continue
+            await asyncio.sleep(max(pause, least or 0))
+            pause = min(2 * pause, LONGEST_RETRY_SECONDS)
+
+    async def _list_and_watch(self) -> float | None:
+        """After a failure, returns the least time to wait."""
+        self._watched_since = math.inf
+        try:
+            if not self._version:
+                await self.sync()
+            if not self._version:
+                return ABSENT_API_SECONDS
+            self._watched_since = time.monotonic()
+            await self._follow()
+        except ThrottledError as error:  # Nothing was missed, and a list would add to the load.
+            log.warning("cannot watch %s yet: %s", self._selection.resource, error)
+            return error.retry_after
+        except ApiError as error:
+            log.warning("lost track of %s, and will list again: %s", self._selection[0], error)
+            self._version = ""
+            return 0
+        return None
 
     async def _follow(self) -> None:
         async for event, raw in self._client.watch(self._selection, self._version):
@@ -80,8 +102,13 @@ class Informer(Generic[T]):
                 self._set(item.key, None if event == "DELETED" else item)
 
     def _set(self, key: str, item: T | None) -> None:
-        if self.items.get(key) == item:
+        earlier = self.items.get(key)
+        if earlier == item:
             return
+        # An item that could be read only in part says so in its `problem`.
+        problem = getattr(item, "problem", "")
+        if problem and problem != getattr(earlier, "problem", ""):
+            log.warning("%s", problem)
         if item is None:
             del self.items[key]
         else:

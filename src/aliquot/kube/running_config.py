@@ -7,6 +7,7 @@ import msgspec
 
 from aliquot.kube.client import ApiError, Client, Object, Selection, object_path
 from aliquot.kube.informer import Informer
+from aliquot.kube.throttling import until_served
 from aliquot.model.config import Config
 
 CONFIG_MAP = "aliquot-running-config"
@@ -20,7 +21,8 @@ class _Stored(NamedTuple):
 
 async def publish_config(client: Client, own_namespace: str, config: Config) -> None:
     data = {_KEY: msgspec.json.encode(config).decode()}
-    await client.patch(object_path("configmaps", CONFIG_MAP, own_namespace), {"data": data})
+    path = object_path("configmaps", CONFIG_MAP, own_namespace)
+    await until_served(lambda: client.patch(path, {"data": data}))
 
 
 async def read_running_config(client: Client, own_namespace: str) -> tuple[Config, list[str]]:
