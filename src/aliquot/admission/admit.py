@@ -16,12 +16,13 @@ from aliquot.admission.fleet import (
 from aliquot.admission.forms.form import Limits
 from aliquot.admission.kinds import POD, Kind
 from aliquot.admission.policy import Namespace
-from aliquot.admission.reading import keys_left_alone, read_request
+from aliquot.admission.reading import keys_left_alone, read_admitted_request, read_request
 from aliquot.admission.unserved import unserved_parts
+from aliquot.model.bounds import annotation_bytes, why_no_room
 from aliquot.model.codec import decode
 from aliquot.model.config import Config
 from aliquot.model.errors import FieldError, RefusedError
-from aliquot.model.names import REQUEST_ANNOTATION
+from aliquot.model.names import ASSIGNMENT_ANNOTATION, REQUEST_ANNOTATION
 from aliquot.model.podspec import Pod, field_at
 from aliquot.model.request import Request
 from aliquot.model.trust import domain_of
@@ -77,6 +78,7 @@ def admit(
             return Admission(result, None, tuple(warnings), reason)
 
         request = request.in_domain(domain_of(namespace.labels))
+        _refuse_full_annotations(pod, request)
         policy.check_allowed(pod, request, namespace)
         refuse_too_many_slices(pod, request, fleet)
         if schedulers.is_queued(kind, manifest):
@@ -103,12 +105,21 @@ def admit_pod_update(manifest: Object, old: Object, config: Config) -> Admission
         return Admission(result, ignored_because="it was not admitted by aliquot")
     earlier = decode(recorded, Request)
     serving_all = msgspec.structs.replace(config, nvidia_gpu="isolate", tolerations=())
-    if _asks(read_request(pod, serving_all)) != _asks(earlier):
+    if _asks(read_admitted_request(pod, serving_all)) != _asks(earlier):
         raise RefusedError((), "a pod's GPU request cannot change; delete it and create it again")
+    before = old["metadata"]["annotations"]
+    has_grown = annotation_bytes(pod.metadata.annotations) > annotation_bytes(before)
+    if has_grown and ASSIGNMENT_ANNOTATION not in before:
+        _refuse_full_annotations(pod, earlier)
     rewrite.rewrite_pod(result, pod, earlier, serving_all)
     rewrite.keep_tolerations(result, old)
     result["metadata"]["annotations"][REQUEST_ANNOTATION] = recorded
     return Admission(result, earlier)
+
+
+def _refuse_full_annotations(pod: Pod, request: Request) -> None:
+    if problem := why_no_room(pod.metadata.annotations, request):
+        raise RefusedError(("metadata", "annotations"), problem)
 
 
 def _asks(request: Request | None) -> list[object]:

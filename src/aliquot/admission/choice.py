@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from aliquot.model.bounds import MOST_MODELS, MOST_UUIDS, why_too_long
 from aliquot.model.errors import RefusedError
 from aliquot.model.podspec import Pod, annotation_path
 from aliquot.model.request import Choice
@@ -33,6 +34,17 @@ def read_choice(pod: Pod) -> Choice:
         node_policy=_POLICIES.get(_word(pod, NODE_POLICY, (*_POLICIES,), "binpack or spread")),
         card_policy=_POLICIES.get(_word(pod, CARD_POLICY, (*_POLICIES,), "binpack or spread")),
     )
+
+
+def refuse_long_lists(choice: Choice) -> None:
+    for key, names, most, what in (
+        (MODELS, choice.models, MOST_MODELS, "models"),
+        (NOT_MODELS, choice.not_models, MOST_MODELS, "models"),
+        (UUIDS, choice.uuids, MOST_UUIDS, "UUIDs"),
+        (NOT_UUIDS, choice.not_uuids, MOST_UUIDS, "UUIDs"),
+    ):
+        if problem := why_too_long(names, most, what):
+            raise RefusedError(annotation_path(key), problem)
 
 
 def _list(pod: Pod, key: str) -> tuple[str, ...]:

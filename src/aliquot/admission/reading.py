@@ -1,34 +1,59 @@
 """From a pod's containers to its Request."""
 
 import difflib
+from collections.abc import Iterator
 
 import msgspec
 
-from aliquot.admission.choice import read_choice
+from aliquot.admission.choice import read_choice, refuse_long_lists
 from aliquot.admission.forms import NVIDIA_FORMS, is_unserved_gpu_key, known_keys, served_forms
 from aliquot.admission.forms.form import Form, Limits
 from aliquot.admission.forms.fraction import FRACTION
 from aliquot.admission.forms.native import NATIVE
 from aliquot.admission.policy import opt_out_variable
 from aliquot.model import keys
+from aliquot.model.bounds import MOST_GPU_CONTAINERS, too_many_containers, why_too_large
 from aliquot.model.codec import decode
 from aliquot.model.config import Config
 from aliquot.model.errors import FormatError, RefusedError
 from aliquot.model.grant import MAX_GPUS
 from aliquot.model.names import PREFIX, REQUEST_ANNOTATION, SEAT
-from aliquot.model.podspec import Pod
+from aliquot.model.podspec import Member, Pod
 from aliquot.model.request import Ask, Choice, ContainerRequest, Request
 from aliquot.model.validation import suggestion
 
 
 def read_request(pod: Pod, config: Config) -> Request | None:
     """None if the pod asks for no GPU that we serve."""
-    everyone = [Limits(pod, member) for member in pod.members()]
-    wanted = [found for limits in everyone if (found := _read_container(limits, config))]
+    wanted: list[ContainerRequest] = []
+    for member, found in _gpu_containers(pod, config):
+        if len(wanted) == MOST_GPU_CONTAINERS:
+            raise RefusedError(member.path, too_many_containers())
+        wanted.append(found)
+    if request := _request_of(wanted, pod, config):
+        refuse_long_lists(request.choice)
+        if problem := why_too_large(request):
+            raise RefusedError(("spec", "containers"), problem)
+    return request
+
+
+def read_admitted_request(pod: Pod, config: Config) -> Request | None:
+    """Of a pod that exists already, and so may be of any size."""
+    return _request_of([found for _, found in _gpu_containers(pod, config)], pod, config)
+
+
+def _gpu_containers(pod: Pod, config: Config) -> Iterator[tuple[Member, ContainerRequest]]:
+    forms, recorded = served_forms(config), _recorded(pod)
+    for member in pod.members():
+        if found := _read_container(Limits(pod, member), forms, recorded, config):
+            yield member, found
+
+
+def _request_of(wanted: list[ContainerRequest], pod: Pod, config: Config) -> Request | None:
     if not wanted:
         return None
     names = set()
-    for limits in everyone:
+    for limits in (Limits(pod, member) for member in pod.members()):
         _refuse_unserved_keys(limits, config)
         name = limits.member.container.name
         if name in names:
@@ -49,16 +74,18 @@ def keys_left_alone(limits: Limits, config: Config) -> list[str]:
     return [key for key in asked if any(form.owns(key) for form in NVIDIA_FORMS)]
 
 
-def _read_container(limits: Limits, config: Config) -> ContainerRequest | None:
+def _read_container(
+    limits: Limits, forms: list[Form], recorded: dict[str, ContainerRequest], config: Config
+) -> ContainerRequest | None:
     container = limits.member.container
     for key in container.resource_names:
         if key.startswith(PREFIX) and key not in NATIVE.keys:
             fix = suggestion(key, NATIVE.keys)
             raise RefusedError(limits.path(key), f"aliquot has no such resource; {fix}")
 
-    asks = [(form, ask) for form in served_forms(config) if (ask := form.read(limits))]
+    asks = [(form, ask) for form in forms if (ask := form.read(limits))]
     if SEAT in container.resource_names and not any(form.keys for form, _ in asks):
-        return _read_rewritten(limits)
+        return _read_rewritten(limits, recorded)
     if not asks:
         return None
     form, ask = _agreed(asks, limits)
@@ -97,16 +124,18 @@ def _as_chosen(wanted: ContainerRequest, choice: Choice) -> ContainerRequest:
     return msgspec.structs.replace(wanted, ask=ask, enforced=True, schedule_only=False)
 
 
-def _read_rewritten(limits: Limits) -> ContainerRequest:
-    """The API server may show us a pod again after our rewrite. `refuse_forgery` came first."""
-    container = limits.member.container
+def _recorded(pod: Pod) -> dict[str, ContainerRequest]:
     try:
-        earlier = decode(limits.pod.metadata.annotations.get(REQUEST_ANNOTATION, ""), Request)
+        earlier = decode(pod.metadata.annotations.get(REQUEST_ANNOTATION, ""), Request)
     except FormatError:
-        earlier = None
-    for wanted in earlier.containers if earlier else ():
-        if wanted.name == container.name:
-            return msgspec.structs.replace(wanted, role=limits.member.role)
+        return {}
+    return {wanted.name: wanted for wanted in earlier.containers}
+
+
+def _read_rewritten(limits: Limits, recorded: dict[str, ContainerRequest]) -> ContainerRequest:
+    """The API server may show us a pod again after our rewrite. `refuse_forgery` came first."""
+    if wanted := recorded.get(limits.member.container.name):
+        return msgspec.structs.replace(wanted, role=limits.member.role)
     raise RefusedError(limits.path(SEAT), f"only aliquot may set this; ask for {keys.MEMORY}")
 
 

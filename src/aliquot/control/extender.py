@@ -10,6 +10,7 @@ from aliquot.control.pacing import Bunches
 from aliquot.control.preemptor import Preemptor
 from aliquot.kube.client import ApiError, Client, Object, object_path
 from aliquot.kube.objects import LivePod, live_namespace, live_pod
+from aliquot.model.bounds import why_no_room, why_too_large
 from aliquot.model.codec import encode
 from aliquot.model.names import ASSIGNMENT_ANNOTATION
 from aliquot.serving.http import json_response, read_json
@@ -66,9 +67,8 @@ class Extender:
         except ApiError as error:
             # Unlike after a refusal, the scheduler then tries again by itself.
             return json_response({"Error": f"aliquot: {error}"})
-        offer: list[str] | str = "the pod has no Request that can be read; create it again"
-        if pod.request:
-            offer = await self._preemptor.offer(pod, candidates.node_names)
+        problem = _why_not_placeable(pod, candidates.pod)
+        offer = problem or await self._preemptor.offer(pod, candidates.node_names)
         if isinstance(offer, list):
             return json_response({"NodeNames": offer})
         # One text for all nodes, which the scheduler's event then shows once.
@@ -135,3 +135,10 @@ class Extender:
     async def _show_books(self, request: web.Request) -> web.Response:
         """For each node, each pod's Assignment by UID."""
         return json_response({name: node.pods for name, node in self._books.ledger.nodes.items()})
+
+
+def _why_not_placeable(pod: LivePod, raw: Object) -> str | None:
+    """Admission refuses all these, but an earlier release's may not have."""
+    if pod.request is None:
+        return "the pod has no Request that can be read; create it again"
+    return why_too_large(pod.request) or why_no_room(raw["metadata"]["annotations"], pod.request)

@@ -8,6 +8,7 @@ from aliquot.control.evictions import evict
 from aliquot.control.rooms import BINDING_SECONDS, Rooms
 from aliquot.kube.client import ApiError, Client, object_path
 from aliquot.kube.objects import BUDGETS, LivePod, live_pod
+from aliquot.model.bounds import why_too_large
 from aliquot.model.budget import parse_budget
 from aliquot.model.reasons import BUDGETS_PROTECT, PREEMPTED, ROOM_IS_KEPT, VICTIM_IS_BEING_PLACED
 
@@ -38,7 +39,7 @@ class Preemptor:
 
     def approves(self, pod: LivePod, node: str, victims: Collection[str]) -> bool:
         """Whether the scheduler's own preemption, for CPU for instance, would let the pod run."""
-        if pod.request is None or self._rooms.is_kept_for(pod.key):
+        if pod.request is None or why_too_large(pod.request) or self._rooms.is_kept_for(pod.key):
             return False
         return self._rooms.fits_without(pod, node, victims)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from fractions import Fraction
+from functools import cached_property
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
@@ -87,7 +88,7 @@ class Member(NamedTuple):
             raise FieldError((*self.path, "resources", section, resource), str(error)) from error
 
 
-class Pod(View, kw_only=True):
+class Pod(View, kw_only=True, dict=True):
     metadata: Metadata = msgspec.field(default_factory=Metadata)
     spec: PodSpec
 
@@ -100,7 +101,12 @@ class Pod(View, kw_only=True):
             yield Member(container, "main", ("spec", "containers", index))
 
     def member(self, name: str) -> Member:
-        return next(member for member in self.members() if member.container.name == name)
+        return self.by_name[name]
+
+    @cached_property
+    def by_name(self) -> dict[str, Member]:
+        """The webhook sees a pod before Kubernetes has refused a name that is used twice."""
+        return {member.container.name: member for member in reversed([*self.members()])}
 
     def demand(self, resource: str) -> Fraction:
         """What the scheduler sets aside of a resource such as `cpu`."""

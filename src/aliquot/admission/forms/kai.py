@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from fractions import Fraction
+from itertools import islice
 
 from aliquot.admission.forms.form import Form, Limits, parse_gpu_count, refusing_at
 from aliquot.model.errors import BadInputError, RefusedError
@@ -15,6 +16,9 @@ FRACTION = "gpu-fraction"
 MEMORY = "gpu-memory"
 DEVICES = "gpu-fraction-num-devices"
 CONTAINER = "gpu-fraction-container-name"
+
+_LONGEST_NAME = 63
+_MOST_SUGGESTED = 20
 
 
 def _parse_fraction(text: str) -> int:
@@ -41,7 +45,11 @@ def _annotation(pod: Pod, key: str, parse: Callable[[str], int]) -> int | None:
 
 
 def _read(limits: Limits) -> Ask | None:
-    pod = limits.pod
+    pod, name = limits.pod, limits.member.container.name
+    chosen = pod.metadata.annotations.get(CONTAINER, pod.spec.containers[0].name)
+    # The first container stands in for one that is missing, so that a mistake is still found.
+    if name != chosen and limits.member.container is not pod.spec.containers[0]:
+        return None
     share, memory = (
         _annotation(pod, FRACTION, _parse_fraction),
         _annotation(pod, MEMORY, _parse_memory),
@@ -52,14 +60,14 @@ def _read(limits: Limits) -> Ask | None:
         for key in filter(pod.metadata.annotations.__contains__, (DEVICES, CONTAINER)):
             raise RefusedError(annotation_path(key), f"needs a size; add {FRACTION} or {MEMORY}")
         return None
-    names = [member.container.name for member in pod.members()]
-    chosen = pod.metadata.annotations.get(CONTAINER, pod.spec.containers[0].name)
-    if chosen not in names:
+    if chosen not in pod.by_name:
+        chosen = chosen[:_LONGEST_NAME]
+        names = [member.container.name for member in islice(pod.members(), _MOST_SUGGESTED)]
         raise RefusedError(
             annotation_path(CONTAINER),
             f"there is no container {chosen}; {suggestion(chosen, names)}",
         )
-    if chosen != limits.member.container.name:
+    if chosen != name:
         return None
     devices = _annotation(pod, DEVICES, _parse_devices) or 1
     return Ask(gpus=devices, memory_mib=memory, memory_millionths=share)
