@@ -87,6 +87,7 @@ def admit(
         warnings += slices_too_small(request, fleet)
         if kind is POD:
             rewrite.rewrite_pod(result, pod, request, config)
+            rewrite.hide_gpus_from_other_containers(result)
         else:
             warnings += schedulers.untolerated_by_daemons(kind, pod, config)
             warnings += rewrite.rewrite_template(field_at(result, kind.pod_path), pod, config)
@@ -113,6 +114,7 @@ def admit_pod_update(manifest: Object, old: Object, config: Config) -> Admission
         _refuse_full_annotations(pod, earlier)
     rewrite.rewrite_pod(result, pod, earlier, serving_all)
     rewrite.keep_tolerations(result, old)
+    rewrite.keep_gpus_hidden(result, old)
     result["metadata"]["annotations"][REQUEST_ANNOTATION] = recorded
     return Admission(result, earlier)
 
