@@ -10,7 +10,7 @@ from aliquot.model.assignment import Assignment, Slice
 from aliquot.model.codec import decode, encode
 from aliquot.model.errors import BadInputError, FormatError
 from aliquot.model.inventory import Gpu, Inventory
-from aliquot.model.quantity import parse_quantity, parse_slice_mib
+from aliquot.model.quantity import LARGEST_QUANTITY, parse_quantity, parse_slice_mib
 from aliquot.model.request import Ask, ContainerRequest, Request
 from aliquot.model.trust import Unscrubbed
 
@@ -29,13 +29,25 @@ UUID = "GPU-00010203-0405-0607-0809-0a0b0c0d0e0f"
         ("3k", 3000),
         ("+1.5Gi", 3 << 29),
         (1e21, 10**21),
+        # The API server stores each of these as it is written.
+        ("1e1002", LARGEST_QUANTITY),
+        pytest.param("1" * 5001, LARGEST_QUANTITY, id="5001 digits"),
+        pytest.param("0" * 5000 + "7", 7, id="5000 zeros"),
+        ("1e2147483646", LARGEST_QUANTITY),
+        ("1e4294967296", 1),
+        ("1e+0003", 1000),
+        ("1.e3", 1000),
+        ("+001Ki", 1024),
+        # And it rounds these up.
+        ("1e-2000000000", Fraction(1, 1000)),
+        pytest.param("1." + "0" * 5000 + "1", Fraction(1001, 1000), id="5001 decimals"),
     ],
 )
 def test_quantities(text, amount):
     assert parse_quantity(text) == amount
 
 
-@pytest.mark.parametrize("text", ["", "1K", "1 Gi", "-1", "Gi", "1e9999", "nan", "٣", True, [1]])
+@pytest.mark.parametrize("text", ["", "1K", "1 Gi", "-1", "Gi", "1e", "nan", "٣", True, [1]])
 def test_what_is_no_quantity(text):
     with pytest.raises(BadInputError):
         parse_quantity(text)

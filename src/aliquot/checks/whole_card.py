@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from aliquot.model import codec, keys
+from aliquot.kube.objects import live_node
+from aliquot.model import keys
 from aliquot.model.errors import UnavailableError
-from aliquot.model.inventory import Inventory
-from aliquot.model.names import INVENTORY_ANNOTATION, SEAT
+from aliquot.model.names import SEAT
 from aliquot.model.quantity import parse_quantity
 
 _SHARED = keys.NVIDIA_GPU + keys.SHARED_SUFFIX
@@ -40,6 +40,8 @@ def whole_card_limits(node: dict[str, Any], count: int | None = 1) -> dict[str, 
 
 
 def _cards_on_offer(node: dict[str, Any]) -> int:
-    text = node["metadata"].get("annotations", {}).get(INVENTORY_ANNOTATION)
-    gpus = codec.decode(text, Inventory).gpus if text else ()
+    live = live_node(node)
+    gpus = live.inventory.gpus if live.inventory else ()
+    if live.problem and not gpus:
+        raise UnavailableError(live.problem)
     return max(1, sum(not (gpu.mig or gpu.withheld) for gpu in gpus))

@@ -1,14 +1,19 @@
-"""The little that we keep of pods and nodes."""
+"""The little that we keep of pods, nodes and quotas.
 
-import logging
+No reader here raises for what an object holds. It keeps what can be read, assumes the worst of the
+rest, and says so in `problem`, which names the object.
+"""
+
+from collections.abc import Iterable
+from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
+from itertools import chain
 from sys import intern
 from typing import Any, NamedTuple, TypeVar
 
-import msgspec
-
 from aliquot.kube.client import Object, Selection, field_value
+from aliquot.kube.host_demand import KINDS_OF_POD, capacity_of, demand_of
 from aliquot.model import names
 from aliquot.model.assignment import Assignment
 from aliquot.model.codec import Value, decode
@@ -16,16 +21,11 @@ from aliquot.model.endpoint import Endpoint
 from aliquot.model.errors import BadInputError, FormatError
 from aliquot.model.host import AMPLE, Host
 from aliquot.model.inventory import Inventory
-from aliquot.model.node import FITTED_RESOURCES
-from aliquot.model.podspec import Pod
 from aliquot.model.preferences import is_avoided, prefers_some_nodes, steered_namespaces
-from aliquot.model.quantity import parse_quantity
-from aliquot.model.quota import Claim, Traits, traits_of
+from aliquot.model.quota import Claim, Quota, Traits, gpu_resource_of, parse_quota, traits_of
 from aliquot.model.request import Request
 from aliquot.model.trust import domain_of
-from aliquot.model.validation import convert
 
-log = logging.getLogger(__name__)
 V = TypeVar("V", bound=Value)
 
 NODES = Selection("nodes")
@@ -40,9 +40,8 @@ OTHER_PODS = Selection(
     f"spec.schedulerName!={names.SCHEDULER},spec.nodeName!=,"
     "status.phase!=Succeeded,status.phase!=Failed",
 )
-# A workload's pods are alike, so they are read once and share what is kept of them.
-_KINDS_OF_POD = 1024
-_decode_request: Any = lru_cache(_KINDS_OF_POD)(decode)
+_AGENT_MENDS = "restart the node's agent, which writes it anew"
+_decode_request: Any = lru_cache(KINDS_OF_POD)(decode)
 
 
 def pods_on(node: str) -> Selection:
@@ -68,6 +67,7 @@ class LivePod(NamedTuple):
     prefers_some_nodes: bool = False
     steers: tuple[str, ...] = ()  # namespaces
     was_turned_down: bool = False
+    problem: str = ""
 
     @property
     def claim(self) -> Claim:
@@ -93,6 +93,7 @@ class LiveNode(NamedTuple):
     inventory: Inventory | None
     host: Host = AMPLE
     is_avoided: bool = False
+    problem: str = ""
 
 
 class LiveNamespace(NamedTuple):
@@ -112,21 +113,30 @@ class OtherPod(NamedTuple):
 def other_pod(pod: Object) -> OtherPod:
     metadata, spec = pod["metadata"], pod["spec"]
     steers = steered_namespaces(spec, metadata["namespace"])
-    return OtherPod(metadata["uid"], intern(spec["nodeName"]), _host_of_pod(pod), steers)
+    return OtherPod(metadata["uid"], intern(spec["nodeName"]), demand_of(pod).host, steers)
 
 
 def live_pod(pod: Object) -> LivePod:
     metadata = pod["metadata"]
     deletion = metadata.get("deletionTimestamp")
+    request, bad_request = _annotation(pod, names.REQUEST_ANNOTATION, Request)
+    assignment, bad_assignment = _annotation(pod, names.ASSIGNMENT_ANNOTATION, Assignment)
+    finished = pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
+    demand = demand_of(pod)
+    problems = (
+        bad_request and f"{bad_request}; create the pod anew",
+        bad_assignment and f"{bad_assignment}; its node takes no GPU pod until this one is deleted",
+        *demand.problems,
+    )
     return LivePod(
         key=metadata["uid"],
         namespace=intern(metadata["namespace"]),
         name=metadata["name"],
         node=intern(pod["spec"].get("nodeName", "")),
-        finished=pod.get("status", {}).get("phase") in ("Succeeded", "Failed"),
-        request=_annotation(metadata, names.REQUEST_ANNOTATION, Request),
+        finished=finished,
+        request=request,
         has_assignment=names.ASSIGNMENT_ANNOTATION in metadata.get("annotations", {}),
-        assignment=_annotation(metadata, names.ASSIGNMENT_ANNOTATION, Assignment),
+        assignment=assignment,
         running=tuple(
             (status["name"], status["containerID"].rpartition("/")[2])
             for key in ("initContainerStatuses", "containerStatuses")
@@ -138,13 +148,14 @@ def live_pod(pod: Object) -> LivePod:
         may_preempt=pod["spec"].get("preemptionPolicy") != "Never",
         labels=tuple((intern(k), intern(v)) for k, v in metadata.get("labels", {}).items()),
         ends_by=datetime.fromisoformat(deletion).timestamp() if deletion else None,
-        host=_host_of_pod(pod),
+        host=demand.host,
         prefers_some_nodes=prefers_some_nodes(pod["spec"]),
         steers=steered_namespaces(pod["spec"], metadata["namespace"]),
         was_turned_down=any(
             (condition["type"], condition["status"]) == ("PodScheduled", "False")
             for condition in pod.get("status", {}).get("conditions", ())
         ),
+        problem="" if finished else _problem("pod", pod, *problems),
     )
 
 
@@ -155,60 +166,67 @@ def live_namespace(namespace: Object) -> LiveNamespace:
 
 def live_node(node: Object) -> LiveNode:
     addresses = node.get("status", {}).get("addresses", ())
+    inventory, damage = _annotation(node, names.INVENTORY_ANNOTATION, Inventory)
+    if damage:
+        damage = f"{damage}; {_AGENT_MENDS}"
+        inventory = Inventory(gpus=(), withheld=damage)
+    capacity = capacity_of(node)
     return LiveNode(
         key=node["metadata"]["name"],
         address=next((a["address"] for a in addresses if a["type"] == "InternalIP"), ""),
-        inventory=_annotation(node["metadata"], names.INVENTORY_ANNOTATION, Inventory),
-        host=_host_of_node(node),
+        inventory=inventory,
+        host=capacity.host,
         is_avoided=is_avoided(node.get("spec", {})),
+        problem=_problem("node", node, damage, *capacity.problems),
     )
 
 
-@lru_cache(_KINDS_OF_POD)
+def live_quota(raw: Object) -> Quota:
+    metadata, spec = raw["metadata"], raw.get("spec", {})
+    empty = Quota(metadata["namespace"], metadata["name"], ())
+    if not any(map(gpu_resource_of, spec.get("hard", ()))):
+        return empty
+    try:
+        return parse_quota(raw)
+    except BadInputError as error:
+        consequence = "no GPU pod that it covers is placed until it is mended or deleted"
+        problem = _problem("quota", raw, str(error), consequence)
+    with suppress(BadInputError):  # If not even its scopes can be read, it covers every pod.
+        empty = parse_quota({"metadata": metadata, "spec": spec | {"hard": {}}})
+    return empty._replace(problem=problem)
+
+
+@lru_cache(KINDS_OF_POD)
 def _shared(traits: Traits) -> Traits:
     return traits
 
 
-def _host_of_pod(raw: Object) -> Host:
-    needs = {
-        kind: [
-            {key: each[key] for key in ("name", "resources", "restartPolicy") if key in each}
-            for each in raw["spec"].get(kind, ())
-        ]
-        for kind in ("containers", "initContainers")
-    }
-    return _host_of_spec(msgspec.json.encode(needs))
-
-
-@lru_cache(_KINDS_OF_POD)
-def _host_of_spec(spec: bytes) -> Host:
-    """It only steers packing, so an amount that we cannot read must not stop a watch."""
-    try:
-        pod = convert({"spec": msgspec.json.decode(spec)}, Pod)
-        return Host.of({each: pod.demand(each) for each in FITTED_RESOURCES})
-    except BadInputError:
-        return Host()
-
-
-def _host_of_node(node: Object) -> Host:
-    has = node.get("status", {}).get("allocatable", {})
-    try:
-        return Host.of_node({r: parse_quantity(has[r]) for r in FITTED_RESOURCES if r in has})
-    except BadInputError:
-        return AMPLE
-
-
 def agent_endpoint(node: Object) -> tuple[str, Endpoint | None]:
-    return node["metadata"]["name"], _annotation(
-        node["metadata"], names.ENDPOINT_ANNOTATION, Endpoint
-    )
+    return node["metadata"]["name"], _annotation(node, names.ENDPOINT_ANNOTATION, Endpoint)[0]
 
 
-def _annotation(metadata: Object, key: str, kind: type[V]) -> V | None:
-    text = metadata.get("annotations", {}).get(key)
+def endpoint_problem(node: Object) -> str:
+    _, damage = _annotation(node, names.ENDPOINT_ANNOTATION, Endpoint)
+    return _problem("node", node, damage and f"{damage}; {_AGENT_MENDS}")
+
+
+def skipped(*objects: Iterable[LivePod | LiveNode | Quota]) -> list[str]:
+    """For a report: a note on each object that could not be read in full."""
+    return sorted({each.problem for each in chain(*objects) if each.problem})
+
+
+def _annotation(raw: Object, key: str, kind: type[V]) -> tuple[V | None, str]:
+    """The value, and what is wrong with it."""
+    text = raw["metadata"].get("annotations", {}).get(key)
     try:
         read = _decode_request if kind is Request else decode
-        return None if text is None else read(text, kind)
+        return None if text is None else read(text, kind), ""
     except FormatError as error:
-        log.warning("%s: annotation %s: %s", metadata["name"], key, error)
-        return None
+        return None, f"annotation {key}: {error}"
+
+
+def _problem(kind: str, raw: Object, *problems: str) -> str:
+    if not any(problems):
+        return ""
+    name = "/".join(filter(None, map(raw["metadata"].get, ("namespace", "name"))))
+    return f"{kind} {name}: {'; '.join(filter(None, problems))}"

@@ -16,7 +16,8 @@ _KEY = "config.json"
 
 class _Stored(NamedTuple):
     key: str
-    config: Config | None
+    config: Config | None  # None until `control` has written one
+    problem: str = ""
 
 
 async def publish_config(client: Client, own_namespace: str, config: Config) -> None:
@@ -26,11 +27,12 @@ async def publish_config(client: Client, own_namespace: str, config: Config) -> 
 
 
 async def read_running_config(client: Client, own_namespace: str) -> tuple[Config, list[str]]:
-    """The config, and a note if it is only the default one."""
+    """The config, and a note if any of it is only the default."""
     try:
         found = await client.get(object_path("configmaps", CONFIG_MAP, own_namespace))
-        if config := _stored(found).config:
-            return config, []
+        _, config, problem = _stored(found)
+        if config:
+            return config.exempting(own_namespace), [problem] if problem else []
     except ApiError as error:
         if error.status not in (403, 404):
             raise
@@ -61,17 +63,38 @@ class RunningConfig:
             await self._informer.run()
 
     def _see(self, name: str, stored: _Stored | None) -> None:
-        if stored and stored.config:
+        """The last sound config is better than the remains of a damaged one."""
+        if stored and stored.config and not (stored.problem and self.current):
             self.current = stored.config
             self._on_change()
 
 
 def _stored(raw: Object) -> _Stored:
-    """A newer `control` may have written keys that this release does not know."""
-    known = {field.encode_name for field in msgspec.structs.fields(Config)}
+    """What cannot be read takes its default: without any config, the guard would end nothing."""
+    name, text = raw["metadata"]["name"], raw.get("data", {}).get(_KEY)
+    if text is None:
+        return _Stored(name, None)
     try:
-        written = msgspec.json.decode(raw["data"][_KEY], type=Object)
-        config = msgspec.convert({k: v for k, v in written.items() if k in known}, Config)
-    except (KeyError, msgspec.DecodeError):
-        config = None
-    return _Stored(raw["metadata"]["name"], config)
+        written = msgspec.json.decode(text, type=Object)
+    except (msgspec.DecodeError, RecursionError):
+        sound, damaged = {}, [_KEY]
+    else:
+        # A newer `control` may have written keys that this release does not know.
+        known = [f.encode_name for f in msgspec.structs.fields(Config) if f.encode_name in written]
+        sound = {key: written[key] for key in known if _is_sound(key, written[key])}
+        damaged = [key for key in known if key not in sound]
+    problem = (
+        f"ConfigMap {raw['metadata']['namespace']}/{name}: {', '.join(damaged)} cannot be read; "
+        "restart `aliquot control`, which writes it anew"
+        if damaged
+        else ""
+    )
+    return _Stored(name, msgspec.convert(sound, Config), problem)
+
+
+def _is_sound(key: str, value: object) -> bool:
+    try:
+        msgspec.convert({key: value}, Config)
+    except msgspec.ValidationError:
+        return False
+    return True

@@ -28,3 +28,4 @@ class Cluster(NamedTuple):
     bookings: Sequence[Booking] = ()
     quotas: Sequence[Quota] = ()
     namespace_labels: Mapping[str, Mapping[str, str]] = {}
+    skipped: Sequence[str] = ()  # a note for each object that could not be read

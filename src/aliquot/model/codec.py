@@ -13,7 +13,9 @@ VERSION = 1
 
 
 class Value(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, rename="camel"):
-    pass
+    def flaw(self) -> str | None:
+        """What makes a stored value senseless, although each of its fields is in range."""
+        return None
 
 
 class _Versioned(msgspec.Struct):
@@ -35,6 +37,9 @@ def decode(text: str, kind: type[V]) -> V:
                 f"the {kind.__name__} has version {version}, and this release reads {VERSION}; "
                 "upgrade aliquot"
             )
-        return msgspec.json.decode(text, type=kind)
-    except (msgspec.DecodeError, RecursionError) as error:
+        value = msgspec.json.decode(text, type=kind)
+    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
         raise FormatError(f"the {kind.__name__} is damaged: {error}") from error
+    if flaw := value.flaw():
+        raise FormatError(f"the {kind.__name__} is damaged: {flaw}")
+    return value

@@ -1,20 +1,27 @@
 """A node's GPUs."""
 
 import re
+from typing import Annotated
 
-from msgspec import field
+from msgspec import Meta, field
 
 from aliquot.model.chips import Chip, chip_of, context_mib_of
 from aliquot.model.codec import Value
 from aliquot.model.keys import NVIDIA_GPU
+from aliquot.model.quantity import LARGEST_SLICE_MIB
+from aliquot.model.request import MOST_REPLICAS
 from aliquot.model.trust import Unscrubbed
+
+MOST_GPUS = 512  # on a node: 64 cards of 7 MIG instances fit
+
+_Mib = Annotated[int, Meta(ge=0, le=LARGEST_SLICE_MIB)]
 
 
 class Offer(Value, frozen=True, kw_only=True):
     """What NVIDIA's config makes of a card."""
 
     resource: str = NVIDIA_GPU  # empty if it has no name
-    replicas: int = 1
+    replicas: Annotated[int, Meta(ge=1, le=MOST_REPLICAS)] = 1
     only_one: bool = False  # failRequestsGreaterThanOne
     mps: bool = False
 
@@ -22,7 +29,7 @@ class Offer(Value, frozen=True, kw_only=True):
 class Instance(Value, frozen=True, kw_only=True):
     profile: str
     number: int  # on its card
-    card_mib: int = field(name="cardMiB")
+    card_mib: _Mib = field(name="cardMiB")
 
 
 class Gpu(Value, frozen=True, kw_only=True):
@@ -31,12 +38,12 @@ class Gpu(Value, frozen=True, kw_only=True):
     uuid: str
     index: int
     model: str
-    memory_mib: int = field(name="memoryMiB")
-    reserved_mib: int = field(default=0, name="reservedMiB")
+    memory_mib: _Mib = field(name="memoryMiB")
+    reserved_mib: _Mib = field(default=0, name="reservedMiB")
     withheld: str | None = None  # why nothing new may be placed on it
     held_by: tuple[str, ...] = ()  # pods that got it from another plugin
     # In use beyond the bookings: by processes outside Kubernetes, or by a container over its own.
-    unsold_mib: int = field(default=0, name="unsoldMiB")
+    unsold_mib: Annotated[int, Meta(ge=0)] = field(default=0, name="unsoldMiB")
     blind: str = ""  # why the guard cannot see it
     unscrubbed: Unscrubbed | None = None
     numa_node: int | None = None
@@ -101,7 +108,7 @@ def sighting_key(pod_uid: str, container: str) -> str:
 
 
 class Inventory(Value, frozen=True, kw_only=True):
-    gpus: tuple[Gpu, ...]
+    gpus: Annotated[tuple[Gpu, ...], Meta(max_length=MOST_GPUS)]
     driver_version: str = ""
     simulated: bool = False
     withheld: str | None = None  # why nothing new may be placed on the node
@@ -115,6 +122,16 @@ class Inventory(Value, frozen=True, kw_only=True):
     mig_strategy: str = "none"
     notes: tuple[str, ...] = ()  # what is amiss, short of withholding anything
     labels: dict[str, str] = {}  # the feature labels that the agent has set, and so may change
+
+    def flaw(self) -> str | None:
+        if len({gpu.uuid for gpu in self.gpus}) < len(self.gpus):
+            return "two GPUs have one UUID"
+        for gpu in self.gpus:
+            if gpu.usable_mib < 0:
+                return f"GPU {gpu.label} reserves more memory than it has"
+            if gpu.offer.mps and gpu.offer.replicas > 100:
+                return f"GPU {gpu.label} has MPS replicas of under 1% each"
+        return None
 
     def gpu(self, uuid: str) -> Gpu | None:
         return next((gpu for gpu in self.gpus if gpu.uuid == uuid), None)

@@ -72,6 +72,7 @@ class Quota(NamedTuple):
     name: str
     limits: tuple[Limit, ...]  # only those on GPUs
     scopes: tuple[Scope, ...] = ()
+    problem: str = ""  # why it cannot be read. No GPU pod that it covers is placed meanwhile
 
     @property
     def key(self) -> str:
@@ -111,14 +112,19 @@ class _ResourceQuota(View, kw_only=True):
     status: _Status = field(default_factory=_Status)
 
 
+def gpu_resource_of(key: str) -> str | None:
+    """What a key of a quota limits, if that is a GPU."""
+    resource = key.removeprefix("requests.").removeprefix("limits.")
+    # Kubernetes passes over a vendor's key that has neither prefix, so it never held.
+    is_vendors = resource != key and resource != SEAT and resource.startswith(FAMILIES)
+    return resource if is_vendors or resource.startswith(PREFIX) else None
+
+
 def parse_quota(raw: object, default_namespace: str = "") -> Quota:
     quota = convert(raw, _ResourceQuota)
     limits = []
     for key, hard in sorted(quota.spec.hard.items()):
-        resource = key.removeprefix("requests.").removeprefix("limits.")
-        # Kubernetes passes over a vendor's key that has neither prefix, so it never held.
-        is_vendors = resource != key and resource != SEAT and resource.startswith(FAMILIES)
-        if is_vendors or resource.startswith(PREFIX):
+        if resource := gpu_resource_of(key):
             counted = f"requests.{resource}"
             used = _amount(quota.status.used.get(counted, 0), ("status", "used", counted))
             limits.append(Limit(key, resource, _amount(hard, ("spec", "hard", key)), used))

@@ -76,11 +76,16 @@ def in_our_unit(resource: str, amount: Fraction, config: Config) -> Fraction:
     return amount / MIB if resource == keys.MEMORY or is_bytes else amount
 
 
-def charge(resource: str, quota: Quota, request: Request | None, given: Assignment) -> Fraction:
+def charge(
+    resource: str, quota: Quota, request: Request | None, given: Assignment
+) -> Fraction | None:
+    """None if that depends on what could not be read: the Request, or `given`, which is empty."""
     meter = _METERS.get(resource, _BY_NAME_ALONE)
     if request is None:
-        return _booked(given.slices, meter.measure or _part_of_card) * (resource in _METERS)
+        return _booked(given.slices, meter.measure) if meter.measure and given.slices else None
     counted = [each for each in request.containers if _counts(each, resource, quota)]
+    if counted and not given.slices:
+        return None
     if meter.measure is None:
         return peak((each.role, _gpus(each, resource, given)) for each in counted)
     names = {each.name for each in counted}

@@ -27,11 +27,18 @@ class _Namespace:
         self.pods: dict[str, tuple[Claim, Assignment]] = {}
         self.quotas: dict[str, Quota] = {}
         self.used: dict[str, dict[str, Fraction]] = {}  # by quota and resource
+        # By quota and resource too: the pods that take an amount that is not known.
+        self.uncounted: dict[str, dict[str, set[str]]] = {}
 
     def count(self, quota: Quota, claim: Claim, given: Assignment, sign: int) -> None:
         used = self.used[quota.name]
         for resource in used if quota.covers(claim.traits) else ():
-            used[resource] += sign * charge(resource, quota, claim.request, given)
+            amount = charge(resource, quota, claim.request, given)
+            if amount is None:
+                pods = self.uncounted[quota.name][resource]
+                (pods.add if sign > 0 else pods.remove)(claim.key)
+            else:
+                used[resource] += sign * amount
 
 
 class Quotas:
@@ -44,14 +51,16 @@ class Quotas:
         """One without limits is as good as gone."""
         space = self._namespaces.setdefault(quota.namespace, _Namespace())
         old = space.quotas.pop(quota.name, None)
-        if quota.limits:
+        holds = quota.limits or quota.problem
+        if holds:
             space.quotas[quota.name] = quota
         if not old or _counting(old) != _counting(quota):
             space.used[quota.name] = {limit.resource: Fraction(0) for limit in quota.limits}
+            space.uncounted[quota.name] = {limit.resource: set() for limit in quota.limits}
             for claim, given in space.pods.values():
                 space.count(quota, claim, given, 1)
-        if not quota.limits:
-            del space.used[quota.name]
+        if not holds:
+            del space.used[quota.name], space.uncounted[quota.name]
             self._drop_if_empty(quota.namespace)
 
     def book(self, claim: Claim, given: Assignment) -> None:
@@ -114,11 +123,23 @@ class Quotas:
         return is_affordable if self.limits(claim.namespace) else None
 
     def why_over(self, claim: Claim, given: Assignment) -> str | None:
+        space = self._namespaces.get(claim.namespace)
+        if space is None:
+            return None
+        for quota in space.quotas.values():
+            if quota.problem and quota.covers(claim.traits):
+                return quota.problem
         for standing in self.standings(claim.namespace):
             quota, limit, used, hard = standing
             more = quota.covers(claim.traits) and charge(
                 limit.resource, quota, claim.request, given
             )
+            if more and (uncounted := space.uncounted[quota.name][limit.resource]):
+                return (
+                    f"quota {quota.name} of namespace {quota.namespace} cannot count the pod with "
+                    f"UID {min(uncounted)}, whose annotations cannot be read; delete that pod, "
+                    f"which `aliquot inspect --quota -n {quota.namespace}` names"
+                )
             if more and used + more > hard:
                 return (
                     f"quota {quota.name} of namespace {quota.namespace} allows "

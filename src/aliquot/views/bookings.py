@@ -5,7 +5,7 @@ from typing import Any
 
 from aliquot.kube.client import ApiError, Client
 from aliquot.kube.kubeconfig import ClusterChoice
-from aliquot.kube.objects import NODES, OUR_PODS, LiveNode, LivePod, live_node, live_pod
+from aliquot.kube.objects import NODES, OUR_PODS, LiveNode, LivePod, live_node, live_pod, skipped
 from aliquot.kube.snapshot import read_namespace_labels
 from aliquot.model.assignment import Slice
 from aliquot.model.errors import BadInputError
@@ -53,6 +53,7 @@ def bookings_report(
         "simulated": any(node.inventory and node.inventory.simulated for node in nodes),
         "nodes": [_node(node, ledger.node(node.key), shown) for node in nodes],
         "waiting": [_waiting(pod) for pod in _by_name(shown.values()) if pod.is_waiting],
+        "skipped": skipped(nodes, pods),
     }
 
 

@@ -26,7 +26,11 @@ def inspect_text(report: Report, details: bool) -> list[str]:
     rows: list[list[object]] = [["NODE", "GPU", "MODEL", "BOOKED", "", "COMPUTE", "PODS", ""]]
     rows += [_card_row(node, gpu) for node, gpu in cards]
     booked, usable = (sum(gpu[key] for _, gpu in cards) for key in ("bookedMiB", "usableMiB"))
-    lines = [*table(rows), "", f"{booked} of {usable} MiB booked ({100 * booked // usable}%)"]
+    lines = [
+        *table(rows),
+        "",
+        f"{booked} of {usable} MiB booked ({100 * booked // (usable or 1)}%)",
+    ]
     notes += _relabelled(cards)
     return lines + notes + (_slices(cards) if details else []) + _waiting(report)
 

@@ -34,7 +34,7 @@ def quota_text(report: Report) -> list[str]:
         [
             *(quota[key] for key in ("namespace", "name", "key")),
             f"{quota['used']}/{quota['hard']} {quota['unit']}",
-            bar([("#", quota["used"])], quota["hard"] or 1, _BAR_WIDTH),
+            bar([("#", quota["used"])], quota["hard"], _BAR_WIDTH),
         ]
         for quota in report["quotas"]
     ]

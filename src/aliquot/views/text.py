@@ -32,5 +32,5 @@ def bar(parts: Iterable[tuple[str, float]], total: float, width: int = BAR_WIDTH
     for character, amount in parts:
         so_far += amount
         if amount > 0:
-            drawn += character * max(1, round(width * so_far / total) - len(drawn))
+            drawn += character * max(1, round(width * so_far / (total or 1)) - len(drawn))
     return f"[{drawn[:width].ljust(width, '.')}]"

@@ -8,6 +8,7 @@ from aliquot.checks.operator.edits import Edit, annotation, label
 from aliquot.checks.operator.nodes import Node
 from aliquot.checks.operator.profiles import is_ours
 from aliquot.model.codec import Value, decode, encode
+from aliquot.model.errors import FormatError
 from aliquot.model.names import PREFIX
 from aliquot.model.sharing import PROFILE_LABEL
 
@@ -28,7 +29,13 @@ class Profiled(NamedTuple):
     @classmethod
     def of(cls, node: Node) -> "Profiled":
         text = node.annotations.get(RECORD)
-        return cls(node.labels.get(PROFILE_LABEL, ""), decode(text, Earlier) if text else None)
+        try:
+            return cls(node.labels.get(PROFILE_LABEL, ""), decode(text, Earlier) if text else None)
+        except FormatError as error:
+            raise FormatError(
+                f"node {node.name}: annotation {RECORD}: {error}; remove the annotation, and set "
+                f"the label {PROFILE_LABEL} yourself if the node had one before"
+            ) from error
 
     def trying(self, profile: str) -> "Profiled":
         if profile == self.profile:

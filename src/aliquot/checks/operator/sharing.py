@@ -25,9 +25,9 @@ from aliquot.checks.operator.survey import (
 )
 from aliquot.kube.client import Object
 from aliquot.model import keys
-from aliquot.model.errors import UnavailableError
+from aliquot.model.errors import FormatError, UnavailableError
 from aliquot.model.podspec import field_at
-from aliquot.model.sharing import PluginConfig
+from aliquot.model.sharing import PROFILE_LABEL, PluginConfig
 
 _PRODUCT_LABEL = "nvidia.com/gpu.product"
 
@@ -93,7 +93,7 @@ class _Run:
         """A profile is removed only once the plugins have left it."""
         change, nodes = self._change, await read_nodes(self._client, Choice())
         last = {n: step(Profiled.of(n)) for n in nodes if n.name in self._choice.names}
-        in_use = {name for n in nodes for name in (last.get(n) or Profiled.of(n)).needs}
+        in_use = {name for n in nodes for name in (last.get(n) or self._bystander(n)).needs}
         try:
             await change.write(each.written_to(node) for node, each in last.items())
             await change.wait(self.pending)
@@ -104,6 +104,13 @@ class _Run:
             reason = f"{failure}; with the old config back, {error}" if failure else str(error)
             return change.report("unfinished", reason)
         return change.report("rolled-back" if failure else "done", failure)
+
+    def _bystander(self, node: Node) -> Profiled:
+        try:
+            return Profiled.of(node)
+        except FormatError as error:
+            self._change.note(str(error))
+            return Profiled(node.labels.get(PROFILE_LABEL, ""))
 
 
 def _profile_for(survey: Survey, node: Node, sharing: Sharing) -> tuple[str, str]:

@@ -9,7 +9,7 @@ from aliquot.checks.operator.nodes import Node
 from aliquot.checks.operator.pools import Pool
 from aliquot.checks.operator.survey import Survey, is_enabled
 from aliquot.model.codec import Value, decode
-from aliquot.model.errors import BadInputError, UnavailableError
+from aliquot.model.errors import BadInputError, FormatError, UnavailableError
 from aliquot.model.names import PREFIX
 from aliquot.model.operator import SKIP_UPGRADE, UPGRADE_DONE, UPGRADE_STATE
 from aliquot.model.podspec import field_at
@@ -46,7 +46,12 @@ def chosen_pool(survey: Survey, pools: list[Pool], name: str) -> Pool:
 def under_way(pool: Pool, version: str) -> Upgrade | None:
     """A record no longer counts once somebody has set another version."""
     text = field_at(pool.raw, RECORD)
-    upgrade = decode(text, Upgrade) if text else None
+    try:
+        upgrade = decode(text, Upgrade) if text else None
+    except FormatError as error:
+        raise FormatError(
+            f"NVIDIADriver {pool.name}: annotation {RECORD[-1]}: {error}; remove the annotation"
+        ) from error
     if upgrade is None or pool.version != (upgrade.old if upgrade.failure else upgrade.new):
         return None
     if version == upgrade.old:

@@ -4,6 +4,7 @@ from typing import Any
 
 from aliquot.kube.client import Object
 from aliquot.kube.objects import LivePod, live_pod
+from aliquot.model.names import REQUEST_ANNOTATION
 from aliquot.model.reasons import ROOM_IS_KEPT
 from aliquot.views.why.facts import Facts
 from aliquot.views.why.pods import (
@@ -56,6 +57,7 @@ def why_report(facts: Facts) -> Report:
         "fromEventsOnly": surveyor is None
         and any(a["wants"] and a["state"] == "waiting" for a in answers),
         "pods": answers,
+        "skipped": list(facts.cluster.skipped) if facts.cluster else [],
     }
 
 
@@ -69,7 +71,10 @@ def _about(raw: Object, pod: LivePod, facts: Facts) -> Report:
     state, reasons = state_of(raw, pod, events)
     findings = our_findings(events)
     reasons += findings
-    if pod.request is None and not findings:  # One that the guard reported was not left alone.
+    if pod.problem:
+        reasons.append(pod.problem)
+    has_request = REQUEST_ANNOTATION in raw["metadata"].get("annotations", {})
+    if not (has_request or findings):  # One that the guard reported was not left alone.
         reasons += why_not_ours(raw, facts)
     several = len(pod.request.containers) > 1 if pod.request else False
     return _answer(pod.name, state, reasons) | {

@@ -1,0 +1,63 @@
+"""The CPU and memory that a pod takes, and that a node has, as the scheduler counts them."""
+
+from fractions import Fraction
+from functools import lru_cache
+from typing import NamedTuple
+
+import msgspec
+
+from aliquot.kube.client import Object
+from aliquot.model.errors import BadInputError
+from aliquot.model.host import Host
+from aliquot.model.node import FITTED_RESOURCES
+from aliquot.model.podspec import Pod
+from aliquot.model.quantity import parse_quantity
+from aliquot.model.validation import convert
+
+KINDS_OF_POD = 1024  # A workload's pods are alike, so they are read once.
+# Past these the scheduler's integers overflow, and it places the pod as if it took next to nothing.
+_UNCOUNTABLE = {"cpu": Fraction(2**63 - 1, 1000), "memory": Fraction(2**63 - 1)}
+
+
+class Amounts(NamedTuple):
+    """They only steer packing and forecasts, so what cannot be read is left out."""
+
+    known: dict[str, Fraction]
+    host: Host
+    problems: tuple[str, ...]
+
+
+def demand_of(pod: Object) -> Amounts:
+    needs = {
+        kind: [
+            {key: each[key] for key in ("name", "resources", "restartPolicy") if key in each}
+            for each in pod["spec"].get(kind, ())
+        ]
+        for kind in ("containers", "initContainers")
+    }
+    return _demand_of_spec(msgspec.json.encode(needs))
+
+
+@lru_cache(KINDS_OF_POD)
+def _demand_of_spec(spec: bytes) -> Amounts:
+    known, problems = dict.fromkeys(FITTED_RESOURCES, Fraction(0)), []
+    for resource in FITTED_RESOURCES:
+        try:
+            amount = convert({"spec": msgspec.json.decode(spec)}, Pod).demand(resource)
+            if amount >= _UNCOUNTABLE[resource]:
+                raise BadInputError("it is more than Kubernetes can count; ask for less")
+            known[resource] = amount
+        except BadInputError as error:
+            problems.append(f"its {resource} is left out: {error}")
+    return Amounts(known, Host.of(known), tuple(problems))
+
+
+def capacity_of(node: Object) -> Amounts:
+    has = node.get("status", {}).get("allocatable", {})
+    known, problems = {}, []
+    for resource in filter(has.__contains__, FITTED_RESOURCES):
+        try:
+            known[resource] = parse_quantity(has[resource])
+        except BadInputError as error:
+            problems.append(f"its {resource} is left out: {error}")
+    return Amounts(known, Host.of_node(known), tuple(problems))
