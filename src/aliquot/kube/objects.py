@@ -68,6 +68,7 @@ class LivePod(NamedTuple):
     steers: tuple[str, ...] = ()  # namespaces
     was_turned_down: bool = False
     problem: str = ""
+    created_at: str = ""  # RFC 3339 in UTC, so it sorts as text
 
     @property
     def claim(self) -> Claim:
@@ -156,6 +157,7 @@ def live_pod(pod: Object) -> LivePod:
             for condition in pod.get("status", {}).get("conditions", ())
         ),
         problem="" if finished else _problem("pod", pod, *problems),
+        created_at=intern(metadata.get("creationTimestamp") or ""),
     )
 
 

@@ -104,10 +104,10 @@ class Quotas:
         answers: dict[object, bool] = {}
 
         def is_affordable(given: Assignment) -> bool:
-            cards = [piece.uuid for piece in given.slices]
+            cards: dict[str, int] = {}
             cost = tuple(
                 (
-                    cards.index(s.uuid),
+                    cards.setdefault(s.uuid, len(cards)),
                     s.container,
                     s.memory_mib,
                     s.card_mib,
