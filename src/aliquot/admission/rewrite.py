@@ -42,9 +42,15 @@ def keep_tolerations(raw: Object, old: Object) -> None:
 
 
 def _tolerate(raw: Object, tolerations: Iterable[Object]) -> None:
+    present = set(map(_identity, raw["spec"].get("tolerations", ())))
     for toleration in tolerations:
-        if toleration not in raw["spec"].get("tolerations", ()):
+        if _identity(toleration) not in present:
+            present.add(_identity(toleration))
             raw["spec"].setdefault("tolerations", []).append(toleration)
+
+
+def _identity(toleration: Object) -> str:
+    return repr(sorted(toleration.items()))
 
 
 def hide_unbooked_devices(raw: Object, pod: Pod, unless_in: Pod | None = None) -> None:

@@ -18,8 +18,9 @@ from aliquot.control.metrics import PendingCollector
 from aliquot.control.overbooked import Overbooked
 from aliquot.control.preemptor import Preemptor
 from aliquot.control.rooms import Rooms
+from aliquot.control.waking import wake_waiting_pods
 from aliquot.control.webhook import Webhook
-from aliquot.kube.client import ApiError, Client, object_path
+from aliquot.kube.client import Client
 from aliquot.kube.informer import Informer
 from aliquot.kube.kubeconfig import ClusterChoice
 from aliquot.kube.lease import read_term
@@ -39,7 +40,6 @@ from aliquot.kube.objects import (
 from aliquot.kube.running_config import publish_config
 from aliquot.kube.transport import AiohttpTransport
 from aliquot.model.config import Config
-from aliquot.model.names import RETRY_ANNOTATION
 from aliquot.model.quota import parse_quota
 from aliquot.serving.http import listening
 from aliquot.serving.lifetime import Job, run_together
@@ -118,7 +118,7 @@ async def run_control(settings: ControlSettings) -> None:
                     leadership.run(),
                     certificate.run(),
                     others.run(),
-                    _while_leading(leadership, partial(_wake_waiting_pods, client, books, rooms)),
+                    _while_leading(leadership, partial(wake_waiting_pods, client, books, rooms)),
                     _while_leading(leadership, overbooked.evict_reported),
                 )
             finally:
@@ -138,19 +138,3 @@ async def _while_leading(leadership: Leadership, chore: Callable[[], Job]) -> No
         await asyncio.sleep(CHORE_INTERVAL_SECONDS)
         if leadership.is_leading:
             await chore()
-
-
-async def _wake_waiting_pods(client: Client, books: Books, rooms: Rooms) -> None:
-    """The scheduler may retry before we have seen the room, and then not for five minutes.
-
-    A changed annotation makes it try again.
-    """
-    for pod in (*rooms.take_pods_to_wake(), *books.take_pods_to_wake()):
-        path = object_path("pods", pod.name, pod.namespace)
-        try:
-            await client.annotate(path, {RETRY_ANNOTATION: f"{time.time():.3f}"})
-        except ApiError as error:
-            if error.status != 404:
-                log.warning("cannot wake %s/%s: %s", pod.namespace, pod.name, error)
-            if not error.had_no_effect:
-                books.wake_failed(pod)
