@@ -18,7 +18,8 @@ NATIVE = Path(__file__).resolve().parent
 OLDEST_GLIBC = "2.17"
 
 COMPILE_FLAGS = [
-    *("-std=gnu11", "-O2", "-D_GNU_SOURCE", f"-I{NATIVE / 'common'}"),
+    *("-std=gnu11", "-O2", "-D_GNU_SOURCE"),
+    *(f"-I{NATIVE / folder}" for folder in ("common", "fatbin")),
     *("-Wall", "-Wextra", "-Wconversion", "-Wshadow", "-Werror"),
 ]
 LIBRARY_FLAGS = [
@@ -30,8 +31,8 @@ SANITIZER_FLAGS = ["-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=
 
 # For each library, its source folders. The first has its export list.
 LIBRARIES = {
-    "libaliquot.so": ["limiter", "common"],
-    "libcuda.so.1": ["simulator", "simulator/cuda", "common"],
+    "libaliquot.so": ["limiter", "common", "fatbin"],
+    "libcuda.so.1": ["simulator", "simulator/cuda", "common", "fatbin"],
     "libnvidia-ml.so.1": ["simulator", "simulator/nvml", "common"],
 }
 

@@ -3,52 +3,19 @@
 #include <elf.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "sizes.h"
+#include "fatbin.h"
 
-#define FATBIN_MAGIC 0xba55ed50u
-#define WRAPPER_MAGIC 0x466243b1u /* of `fatbinary_section.h`, which the runtime passes on */
-#define FATBIN_PTX 1
 #define UNREADABLE UINT64_MAX
-#define LARGEST_BYTES (UINT64_C(1) << 50)
-
-struct span {
-    const char *at;
-    size_t length;
-};
-
-static struct span part_of(struct span whole, uint64_t offset, uint64_t length) {
-    if (offset > smaller(whole.length, LARGEST_BYTES))
-        return (struct span){whole.at, 0};
-    return (struct span){whole.at + offset, smaller(whole.length - offset, length)};
-}
-
-static bool read_from(struct span whole, uint64_t offset, void *to, size_t bytes) {
-    struct span part = part_of(whole, offset, bytes);
-    return part.length == bytes && memcpy(to, part.at, bytes);
-}
-
-/* Reads no further than the first difference, since a string may end there. */
-static bool begins_with(struct span text, const char *prefix, size_t length) {
-    return text.length >= length && strncmp(text.at, prefix, length) == 0;
-}
-#define BEGINS_WITH(text, literal) begins_with(text, literal, sizeof literal - 1)
-
-static bool has_magic(struct span image, uint32_t magic) {
-    return begins_with(image, (const char *)&magic, sizeof magic);
-}
 
 static bool is_word_character(char c) {
     return (c >= '0' && c <= '9') || ((c | 0x20) >= 'a' && (c | 0x20) <= 'z') || c == '_' ||
            c == '.' || c == '$' || c == '%' || c == ':';
-}
-
-static void skip(struct span *text, size_t count) {
-    *text = part_of(*text, count, SIZE_MAX);
 }
 
 static void skip_past(struct span *text, size_t opening, const char *end) {
@@ -131,58 +98,30 @@ static uint64_t bytes_in_cubin(struct span image) {
     return total;
 }
 
-/* Its entries are one program for several chips, so the first that is not compressed will do. */
-static uint64_t bytes_in_fatbin(struct span image) {
-    struct {
-        uint32_t magic;
-        uint16_t version, head_bytes;
-        uint64_t bytes;
-    } head;
-    struct {
-        uint16_t kind, version;
-        uint32_t head_bytes;
-        uint64_t bytes;
-        uint32_t compressed_bytes;
-    } entry;
-    if (!has_magic(image, FATBIN_MAGIC) || !read_from(image, 0, &head, sizeof head))
+static uint64_t bytes_in_code(struct span code) {
+    bool is_text = code.length && *code.at >= '\t' && *code.at <= '~';
+    return is_text ? bytes_in_ptx(code) : bytes_in_cubin(code);
+}
+
+static uint64_t bytes_in(struct span image, unsigned capability) {
+    struct fatbin_entry entry;
+    if (!is_fatbin(image))
+        return bytes_in_code(image);
+    if (!fatbin_open(image, capability, false, &entry))
         return UNREADABLE;
-    struct span rest = part_of(image, head.head_bytes, head.bytes);
-    while (read_from(rest, 0, &entry, sizeof entry) && entry.head_bytes >= sizeof entry) {
-        skip(&rest, entry.head_bytes);
-        struct span contents = part_of(rest, 0, entry.bytes);
-        uint64_t bytes = entry.compressed_bytes     ? UNREADABLE
-                         : entry.kind == FATBIN_PTX ? bytes_in_ptx(contents)
-                                                    : bytes_in_cubin(contents);
-        if (bytes != UNREADABLE)
-            return bytes;
-        skip(&rest, contents.length);
-    }
-    return UNREADABLE;
+    uint64_t bytes = bytes_in_code(entry.contents);
+    free(entry.buffer);
+    return bytes;
 }
 
-static uint64_t bytes_in(struct span image) {
-    struct {
-        uint32_t magic, version;
-        const char *fatbin;
-    } wrapper;
-    if (image.length == UNKNOWN_LENGTH && has_magic(image, WRAPPER_MAGIC) &&
-        read_from(image, 0, &wrapper, sizeof wrapper))
-        return wrapper.fatbin ? bytes_in_fatbin((struct span){wrapper.fatbin, UNKNOWN_LENGTH})
-                              : UNREADABLE;
-    if (has_magic(image, FATBIN_MAGIC))
-        return bytes_in_fatbin(image);
-    bool is_text = *image.at >= '\t' && *image.at <= '~';
-    return is_text ? bytes_in_ptx(image) : bytes_in_cubin(image);
-}
-
-struct image_size size_of_image(const void *image, size_t length) {
-    uint64_t bytes = image && length ? bytes_in((struct span){image, length}) : UNREADABLE;
+struct image_size size_of_image(const void *image, size_t length, unsigned capability) {
+    uint64_t bytes = image ? bytes_in((struct span){image, length}, capability) : UNREADABLE;
     /* Small variables share blocks that the context has already. */
     return (struct image_size){bytes != UNREADABLE,
                                bytes != UNREADABLE && bytes >= MIB ? blocks_mib(bytes) : 0};
 }
 
-struct image_size size_of_image_file(const char *path) {
+struct image_size size_of_image_file(const char *path, unsigned capability) {
     struct image_size size = {false, 0};
     struct stat file;
     int error_number = errno;
@@ -192,7 +131,7 @@ struct image_size size_of_image_file(const char *path) {
     void *image =
         fd < 0 ? MAP_FAILED : mmap(NULL, (size_t)file.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
     if (image != MAP_FAILED) {
-        size = size_of_image(image, (size_t)file.st_size);
+        size = size_of_image(image, (size_t)file.st_size, capability);
         munmap(image, (size_t)file.st_size);
     }
     if (fd >= 0)

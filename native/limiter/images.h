@@ -2,16 +2,13 @@
  * by kernel, and is left to the measurement. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "span.h"
 
 struct image_size {
-    bool is_known; /* not for a compressed image */
+    bool is_known; /* not for a kind of image that is unknown here */
     uint32_t mib;
 };
 
-/* Of PTX, a cubin or a fat binary. As in the driver's calls, one in memory has no length. */
-#define UNKNOWN_LENGTH SIZE_MAX
-struct image_size size_of_image(const void *image, size_t length);
-struct image_size size_of_image_file(const char *path);
+/* Of PTX, a cubin or a fat binary, on a card of this compute capability. */
+struct image_size size_of_image(const void *image, size_t length, unsigned capability);
+struct image_size size_of_image_file(const char *path, unsigned capability);

@@ -21,6 +21,8 @@
 #define ALL_ARE_TIMED 256u /* launches in a row */
 /* A thread may just have lost the CPU, so only a very late wait counts, and only briefly. */
 #define LATE_WAIT_NS (10 * MILLISECOND_NS)
+/* How many long runs can have passed untimed before a sample finds one, at the very worst. */
+#define MOST_MISSED_RUNS (6 * LAUNCHES_PER_PAIR)
 #define OVERDUE_NS (250 * MILLISECOND_NS)
 
 static bool has_event(const struct lane *lane, CUevent *event) {
@@ -92,9 +94,16 @@ static void check_short_batch(struct lane *lane, const struct batch *batch, int6
     int64_t noise_ns = batch->launches == 1 ? SAMPLE_NOISE_NS : NOISE_NS;
     bool may_miss =
         lane->timed_in_a_row < ALL_ARE_TIMED || (lane->distrust_ns && batch->planned == 1);
-    if (may_miss && excess_ns > batch->expected_ns / 2 + noise_ns)
-        lane->distrust_ns =
-            between(lane->distrust_ns, DISTRUST_FACTOR * excess_ns, LONGEST_DISTRUST_NS);
+    if (!may_miss || excess_ns <= batch->expected_ns / 2 + noise_ns)
+        return;
+    lane->distrust_ns =
+        between(lane->distrust_ns, DISTRUST_FACTOR * excess_ns, LONGEST_DISTRUST_NS);
+    /* The late waits are now explained, as far as such runs can explain them. */
+    if (excess_ns > NOISE_NS) {
+        turns_charge_missed(lane->gpu, earlier(lane->late_ns, MOST_MISSED_RUNS * excess_ns),
+                            now_ns());
+        lane->late_ns = 0;
+    }
 }
 
 static void charge(struct lane *lane, struct batch *batch) {
@@ -114,7 +123,10 @@ static void charge(struct lane *lane, struct batch *batch) {
 void lane_check_wait(struct lane *lane, int64_t began, int64_t now) {
     bool was_timed = lane->pending_count ? lane->pending[lane->pending_count - 1]->has_end
                                          : lane->timed_in_a_row > 0;
-    if (!was_timed && now - later(began, lane->finish) > LATE_WAIT_NS)
+    int64_t late_ns = was_timed ? 0 : now - later(began, lane->finish);
+    if (late_ns > NOISE_NS)
+        lane->late_ns += late_ns;
+    if (late_ns > LATE_WAIT_NS)
         lane->distrust_ns = later(lane->distrust_ns, LATE_WAIT_NS / 4);
 }
 

@@ -36,6 +36,7 @@ struct lane {
     int credit; /* short launches that have not been spent on events yet */
     unsigned timed_in_a_row;
     int64_t distrust_ns;   /* of short kernels' time, for which no launch goes untimed */
+    int64_t late_ns;       /* by which waits for untimed work have run over */
     bool wants_sample;     /* the last long batch was not filled, so the next is one launch */
     int64_t finish, claim; /* when its work should be done; what it keeps the card until */
     struct {

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "charges.h"
+#include "chip.h"
 #include "driver.h"
 #include "holdings.h"
 #include "images.h"
@@ -15,7 +16,12 @@ struct code {
     struct holding holding;
     CUmodule handle;
     struct image_size size;
+    const void *unread_image; /* of a library whose size nothing has needed yet */
 };
+
+static struct image_size size_in_memory(const void *image) {
+    return size_of_image(image, UNKNOWN_LENGTH, compute_capability());
+}
 
 static void release_code(struct holding *holding) {
     release_estimate(holding->gpu, ((struct code *)holding)->size.mib);
@@ -23,7 +29,7 @@ static void release_code(struct holding *holding) {
 
 /* If the host has no memory for this, the estimate stays until it is measured away. */
 static void remember(enum holding_kind kind, uint64_t key, CUmodule handle, struct image_size size,
-                     struct place place) {
+                     const void *unread_image, struct place place) {
     struct code *code = malloc(sizeof *code);
     if (!code)
         return;
@@ -33,21 +39,23 @@ static void remember(enum holding_kind kind, uint64_t key, CUmodule handle, stru
                            .context = place.context,
                            .release = place.context ? release_code : NULL},
                           handle,
-                          size};
+                          size,
+                          unread_image};
     holding_put(&code->holding);
 }
 
-static bool size_of(enum holding_kind kind, uint64_t key, struct image_size *size) {
+static bool look_up(enum holding_kind kind, uint64_t key, struct code *copy) {
     holdings_lock();
     struct code *code = (struct code *)holding_find(kind, key);
-    if (code)
-        *size = code->size;
+    if (code && copy)
+        *copy = *code;
     holdings_unlock();
     return code != NULL;
 }
 
 struct load {
     struct image_size size;
+    const void *unread_image;
     bool is_watched;
     struct place place;
     struct unseen unseen;
@@ -66,7 +74,7 @@ static CUresult end_module_load(struct load *load, CUmodule *module, CUresult re
         unseen_end(&load->unseen, 0);
         return result;
     }
-    remember(MODULE, (uintptr_t)*module, *module, load->size, load->place);
+    remember(MODULE, (uintptr_t)*module, *module, load->size, NULL, load->place);
     if (unseen_end_and_check(&load->unseen, load->size.mib))
         return CUDA_SUCCESS;
     cuModuleUnload(*module);
@@ -80,21 +88,20 @@ static CUresult end_module_load(struct load *load, CUmodule *module, CUresult re
                : CUDA_ERROR_OUT_OF_MEMORY
 
 CUresult cuModuleLoad(CUmodule *module, const char *path) {
-    LOAD_MODULE(size_of_image_file(path), cuModuleLoad, path);
+    LOAD_MODULE(size_of_image_file(path, compute_capability()), cuModuleLoad, path);
 }
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
-    LOAD_MODULE(size_of_image(image, UNKNOWN_LENGTH), cuModuleLoadData, image);
+    LOAD_MODULE(size_in_memory(image), cuModuleLoadData, image);
 }
 
 CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count, int *options,
                             void **values) {
-    LOAD_MODULE(size_of_image(image, UNKNOWN_LENGTH), cuModuleLoadDataEx, image, count, options,
-                values);
+    LOAD_MODULE(size_in_memory(image), cuModuleLoadDataEx, image, count, options, values);
 }
 
 CUresult cuModuleLoadFatBinary(CUmodule *module, const void *image) {
-    LOAD_MODULE(size_of_image(image, UNKNOWN_LENGTH), cuModuleLoadFatBinary, image);
+    LOAD_MODULE(size_in_memory(image), cuModuleLoadFatBinary, image);
 }
 
 /* A library then goes into every context at once, and into later ones as they are made. */
@@ -114,39 +121,68 @@ static CUresult end_library_load(struct load *load, CUmodule *library, CUresult 
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
     if (!loads_eagerly())
-        remember(LIBRARY, (uintptr_t)*library, *library, load->size, (struct place){0});
+        remember(LIBRARY, (uintptr_t)*library, *library, load->size, load->unread_image,
+                 (struct place){0});
     return CUDA_SUCCESS;
 }
 
-#define LOAD_LIBRARY(image_size, name, source)                                                     \
-    struct load load = {.size = image_size};                                                       \
+#define LOAD_LIBRARY(name, source)                                                                 \
     if (loads_eagerly() && !begin_load(&load))                                                     \
         return CUDA_ERROR_OUT_OF_MEMORY;                                                           \
     return end_library_load(&load, library,                                                        \
                             CALL_CUDA(name, library, source, jit_options, jit_values, jit_count,   \
                                       options, values, count))
 
+static bool is_preserved(const int *options, void *const *values, unsigned count) {
+    for (unsigned i = 0; options && values && i < count; i++)
+        if (options[i] == CU_LIBRARY_BINARY_IS_PRESERVED && values[i])
+            return true;
+    return false;
+}
+
+/* A framework loads thousands of libraries and uses few, so an image that stays is read later. */
 CUresult cuLibraryLoadData(CUmodule *library, const void *image, LIBRARY_OPTIONS) {
-    LOAD_LIBRARY(size_of_image(image, UNKNOWN_LENGTH), cuLibraryLoadData, image);
+    struct load load = {0};
+    if (is_preserved(options, values, count) && !loads_eagerly())
+        load.unread_image = image;
+    else
+        load.size = size_in_memory(image);
+    LOAD_LIBRARY(cuLibraryLoadData, image);
 }
 
 CUresult cuLibraryLoadFromFile(CUmodule *library, const char *path, LIBRARY_OPTIONS) {
-    LOAD_LIBRARY(size_of_image_file(path), cuLibraryLoadFromFile, path);
+    struct load load = {.size = size_of_image_file(path, compute_capability())};
+    LOAD_LIBRARY(cuLibraryLoadFromFile, path);
 }
 
-/* A copy cannot be unloaded alone, so one that turns out too large stays, and the call fails. */
+static struct image_size size_of_library(const struct code *library) {
+    if (!library->unread_image)
+        return library->size;
+    struct image_size size = size_in_memory(library->unread_image);
+    holdings_lock();
+    struct code *kept = (struct code *)holding_find(LIBRARY, library->holding.key);
+    if (kept) {
+        kept->size = size;
+        kept->unread_image = NULL;
+    }
+    holdings_unlock();
+    return size;
+}
+
+/* A copy cannot be unloaded alone, so it must be known to fit beforehand. */
 CUresult place_library(CUmodule library, struct place place) {
-    struct image_size size;
+    struct code code;
     uint64_t key = key_in_context(library, place.context);
-    if (size_of(LIBRARY_COPY, key, &size) || !size_of(LIBRARY, (uintptr_t)library, &size))
+    if (look_up(LIBRARY_COPY, key, NULL) || !look_up(LIBRARY, (uintptr_t)library, &code))
         return CUDA_SUCCESS;
+    struct image_size size = size_of_library(&code);
     struct unseen call = {place.gpu, size.mib, !size.is_known, 0};
     if (!unseen_begin(&call))
         return CUDA_ERROR_OUT_OF_MEMORY;
     CUmodule module;
     CUresult result = CALL_CUDA(cuLibraryGetModule, &module, library);
     if (result == CUDA_SUCCESS)
-        remember(LIBRARY_COPY, key, library, size, place);
+        remember(LIBRARY_COPY, key, library, size, NULL, place);
     bool fits = unseen_end_and_check(&call, result == CUDA_SUCCESS ? size.mib : 0);
     return fits && result != CUDA_ERROR_OUT_OF_MEMORY ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
@@ -190,8 +226,7 @@ CUresult cuModuleGetGlobal(unsigned *address, unsigned *bytes, CUmodule module, 
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
     CUresult result = LOOKING_UP(cuModuleGetFunction, function, module, name);
-    struct image_size size;
-    if (result == CUDA_SUCCESS && size_of(MODULE, (uintptr_t)module, &size))
+    if (result == CUDA_SUCCESS && look_up(MODULE, (uintptr_t)module, NULL))
         kernels_note_origin(*function, module, false);
     return result;
 }

@@ -254,3 +254,7 @@ void turns_charge(unsigned gpu, int64_t launched_at, int64_t elapsed_ns, unsigne
     }
     charge_time(share, ns, now);
 }
+
+void turns_charge_missed(unsigned gpu, int64_t ns, int64_t now) {
+    charge_time(&shares[gpu], earlier(ns, LONGEST_DEBT_NS), now);
+}

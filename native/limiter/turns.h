@@ -34,3 +34,6 @@ int64_t turns_grace(unsigned gpu, int64_t finish);
 /* For work that has been seen to finish, after `elapsed_ns` by its events. */
 void turns_charge(unsigned gpu, int64_t launched_at, int64_t elapsed_ns, unsigned company,
                   int64_t now);
+
+/* For earlier work that was charged too little. */
+void turns_charge_missed(unsigned gpu, int64_t ns, int64_t now);

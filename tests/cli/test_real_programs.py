@@ -112,7 +112,7 @@ ctypes.CDLL(None).pthread_exit(None)
 
 
 def over_by(mib, then):
-    """Nothing says beforehand what a packed library takes, and it cannot be unloaded alone."""
+    """Nothing says beforehand what an opaque library takes, and it cannot be unloaded alone."""
     return python(f"""
 start()
 while take(2) == 0: pass

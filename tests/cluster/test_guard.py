@@ -64,8 +64,8 @@ def test_a_pod_with_the_limiter_is_spared_and_its_excess_is_not_sold(cluster):
     probe.must("leave-main-thread")
     probe.start()
     assert probe.allocate(probe.free_bytes()) == 0
-    packed = probe.must("cuLibraryLoadData", "&", f"'\1.global[{562 * MIB}]", *[0] * 6)
-    assert probe.call("cuLibraryGetModule", "&", packed)[0] == OUT_OF_MEMORY
+    opaque = probe.must("cuLibraryLoadData", "&", f"'\1.global[{562 * MIB}]", *[0] * 6)
+    assert probe.call("cuLibraryGetModule", "&", opaque)[0] == OUT_OF_MEMORY
     eventually(lambda: "uses 4596 MiB of GPU 0, over its limit of 4096" in cluster.why("over"))
     assert probe.allocate(2 * MIB) == OUT_OF_MEMORY
     eventually(lambda: cards(cluster, "old")[0]["unsoldMiB"] == 512)

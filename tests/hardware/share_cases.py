@@ -11,6 +11,7 @@ LEAST_TOTAL = 0.95
 WAKING_SECONDS = 0.2
 
 SOMETIMES_LONG = {"depth": 1, "long_every": 10, "long_times": 50}
+SOMETIMES_VERY_LONG = {"depth": 1, "long_every": 10, "long_times": 400}
 SELDOM_LONG = {"depth": 200, "long_every": 100, "long_times": 150}
 FOUR_UNLIKE = [
     Tenant(10, 20 * MS),

@@ -100,7 +100,7 @@ def test_a_slice_that_is_over_loads_no_more(machine, measured, tmp_path):
     probe = machine.probe(measured.environment).start()
     assert probe.allocate(1200 * MIB) == 0
     # Nobody measures yet, so nothing shows that this does not fit.
-    assert code.load_module(probe, code.image(tmp_path, 700, is_packed=True))[0] == 0
+    assert code.load_module(probe, code.image(tmp_path, 700, is_opaque=True))[0] == 0
     measured.measure()
     assert measured.during(probe.call, "cuModuleLoadData", "&", f"<{ways.SPIN}")[0] == OUT_OF_MEMORY
     assert (probe.free_bytes(), probe.allocate(2 * MIB)) == (0, OUT_OF_MEMORY)

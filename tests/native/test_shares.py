@@ -70,6 +70,13 @@ def test_a_short_kernel_that_is_sometimes_long_gets_no_more_than_the_share(card,
 
 
 @shipped_only
+def test_long_runs_that_came_before_a_sample_found_one_are_paid_for(card):
+    tenants = [Tenant(5, 20 * US, options=share_cases.SOMETIMES_VERY_LONG)]
+    (work,) = card.run(tenants, 4)
+    assert 1 < work.percent(0, 4) < 8
+
+
+@shipped_only
 def test_without_shares_more_processes_get_more(card):
     one, three = card.run([Tenant(None, 20 * MS), Tenant(None, 20 * MS, processes=3)], 0.6)
     assert three.percent(0, 0.6) > 1.5 * one.percent(0, 0.6)

@@ -1,6 +1,5 @@
 """Memory that the driver takes on a program's behalf: contexts, code, stacks and graphs."""
 
-import subprocess
 import time
 
 import pytest
@@ -9,7 +8,7 @@ from aliquot.local.sim_cards import parse_card
 from aliquot.model.chips import chip_of
 from aliquot.model.grant import HEADROOM_MIB
 from tests.native.measuring import Measured
-from tests.support import code, downloads, ways
+from tests.support import code, ways
 from tests.support.a30 import CONTEXT_MIB, ESTIMATE_MIB, IDLE_MIB
 from tests.support.commands import eventually
 from tests.support.probe import MIB, OUT_OF_MEMORY
@@ -145,15 +144,15 @@ def test_every_first_use_of_a_library_is_refused_before_the_driver_takes_anythin
         probe.must("cuLibraryUnload", library)
 
 
-@pytest.mark.parametrize("is_packed", [False, True], ids=["readable", "packed"])
+@pytest.mark.parametrize("is_opaque", [False, True], ids=["readable", "opaque"])
 @pytest.mark.parametrize("load", [code.load_module, code.load_library])
 @pytest.mark.parametrize("mode", ["LAZY", "EAGER"])
-def test_code_is_counted_before_more_is_granted(machine, tmp_path, load, is_packed, mode):
+def test_code_is_counted_before_more_is_granted(machine, tmp_path, load, is_opaque, mode):
     machine.environment["CUDA_MODULE_LOADING"] = mode
     with Measured(machine, SLICE_MIB).continually(pause=0.3) as measured:
         probe = machine.probe(measured.environment).start()
         for mib in (350, 500):
-            kernel = load(probe, code.image(tmp_path, mib, is_packed=is_packed))[1]
+            kernel = load(probe, code.image(tmp_path, mib, is_opaque=is_opaque))[1]
             assert code.launch(probe, kernel) == 0
         code.fill(probe)
     assert sum(measured.figures().values()) == SLICE_MIB - HEADROOM_MIB
@@ -161,7 +160,7 @@ def test_code_is_counted_before_more_is_granted(machine, tmp_path, load, is_pack
 
 def test_small_allocations_wait_for_a_measurement_too(probe, measured, tmp_path):
     assert probe.allocate(1) == probe.allocate(1100 * MIB) == 0
-    code.load_module(probe, code.image(tmp_path, 600, is_packed=True))
+    code.load_module(probe, code.image(tmp_path, 600, is_opaque=True))
     while probe.allocate(MIB) == 0:
         pass
     assert sum(measured.figures().values()) == SLICE_MIB - HEADROOM_MIB
@@ -170,18 +169,18 @@ def test_small_allocations_wait_for_a_measurement_too(probe, measured, tmp_path)
 @pytest.mark.parametrize(
     ("load", "mode"), [(code.load_module, "LAZY"), (code.load_library, "EAGER")]
 )
-def test_a_packed_image_that_turns_out_too_large_is_unloaded(machine, tmp_path, load, mode):
+def test_an_opaque_image_that_turns_out_too_large_is_unloaded(machine, tmp_path, load, mode):
     machine.environment["CUDA_MODULE_LOADING"] = mode
     with Measured(machine, SLICE_MIB).continually() as measured:
         probe = machine.probe(measured.environment).start()
         assert probe.allocate(1500 * MIB) == 0
-        assert load(probe, code.image(tmp_path, 500, is_packed=True))[0] == OUT_OF_MEMORY
+        assert load(probe, code.image(tmp_path, 500, is_opaque=True))[0] == OUT_OF_MEMORY
         assert probe.free_bytes() == (SLICE_MIB - 1500 - CONTEXT_MIB - HEADROOM_MIB) * MIB
 
 
-def test_a_packed_library_that_turns_out_too_large_fails_its_launch(probe, tmp_path):
+def test_an_opaque_library_that_turns_out_too_large_fails_its_launch(probe, tmp_path):
     assert probe.allocate(1500 * MIB) == 0
-    _, kernel = code.load_library(probe, code.image(tmp_path, 500, is_packed=True))
+    _, kernel = code.load_library(probe, code.image(tmp_path, 500, is_opaque=True))
     assert [code.launch(probe, kernel) for _ in range(2)] == [OUT_OF_MEMORY] * 2
 
 
@@ -227,7 +226,7 @@ def test_a_full_slice_lends_its_headroom_and_then_refuses(probe, measured, tmp_p
 def test_a_program_that_is_nearly_always_inside_a_free_is_corrected(machine, tmp_path):
     measured = Measured(machine, SLICE_MIB)
     probe = machine.probe(measured.environment).start()
-    code.load_module(probe, code.image(tmp_path, 600, is_packed=True))
+    code.load_module(probe, code.image(tmp_path, 600, is_opaque=True))
     spin, address = ways.load_spin(probe), probe.must("cuMemAlloc_v2", "&", 100 * MIB)
     onlooker = machine.probe(measured.environment)
     ways.launch_for(probe, spin, 60_000)
@@ -235,56 +234,6 @@ def test_a_program_that_is_nearly_always_inside_a_free_is_corrected(machine, tmp
     eventually(lambda: measured.frees_under_way() == 1)
     assert measured.unexplained_mib(onlooker) == 0
     probe.kill()
-
-
-PTX = """
-.version 7.0
-.target sm_80
-.address_size 64
-// .global .b8 only_a_comment[900000000];
-/* .global .b8 another[900000000]; */
-.visible .global .align 4 .f32 matrix[1024][25600];
-.visible .global .align 16 .v4 .u32 vectors[1310720];
-.visible .entry work(.param .u64 .ptr .global .align 4 out)
-{
-    .reg .u64 %at;
-    mov.u64 %at, matrix;
-    st.global.u32 [%at+100000], 1;
-    mov.u64 %at, vectors;
-    st.global.u32 [%at], 1;
-    ret;
-}
-"""
-
-
-def test_variables_are_read_from_ptx_and_from_what_nvidias_tools_make_of_it(machine, tmp_path):
-    tools = downloads.ptxas().parent
-    (tmp_path / "a.ptx").write_text(PTX)
-    both = ["--image3=kind=ptx,sm=80,file=a.ptx", "--image3=kind=elf,sm=80,file=a.cubin"]
-    for command in (
-        [tools / "ptxas", "-arch=sm_80", "a.ptx", "-o", "a.cubin"],
-        [tools / "fatbinary", "--create=a.fatbin", "--64", *both],
-        [tools / "fatbinary", "--create=text.fatbin", "--64", "--compress=false", both[0]],
-        [tools / "fatbinary", "--create=packed.fatbin", "--64", "--compress-all", *both],
-    ):
-        subprocess.run(command, cwd=tmp_path, check=True)
-    probe = machine.probe(machine.slice(8192)).start()
-
-    def charged_mib(name):
-        module = probe.must("cuModuleLoad", "&", f"'{tmp_path / name}")
-        mib = probe.nvml_mib()[2] - IDLE_MIB
-        probe.must("cuModuleUnload", module)
-        return mib
-
-    names = ("a.ptx", "a.cubin", "a.fatbin", "text.fatbin", "packed.fatbin")
-    assert list(map(charged_mib, names)) == [120, 120, 120, 120, 0]
-    for name in names:  # A file that is cut short is never read beyond its end.
-        whole = (tmp_path / name).read_bytes()
-        for length in range(1, len(whole), 37):
-            (tmp_path / "cut").write_bytes(whole[:length])
-            probe.call("cuModuleLoad", "&", f"'{tmp_path / 'cut'}")
-            probe.must("cuDevicePrimaryCtxReset_v2", 0)
-            probe.start()
 
 
 def test_a_destroyed_graphs_room_serves_the_next_in_a_full_slice(probe, tmp_path):

@@ -6,12 +6,14 @@ import sys
 
 import pytest
 
+from tests.support import downloads
 from tests.support.commands import ALIQUOT, ROOT
 from tests.support.well_behaved import CARD_MIB
 
 
 @pytest.mark.parametrize("native", ["shipped"], indirect=True)
 def test_no_random_well_behaved_program_is_ended_or_costs_a_neighbour_memory(native, request):
+    downloads.ptxas()
     count = request.config.getoption("--programs")
     command = [ALIQUOT, "sim", f"--gpu=NVIDIA H100:{CARD_MIB}", "--", sys.executable]
     command += ["-m", "tests.support.well_behaved", native.probe, "0", str(count)]

@@ -8,10 +8,10 @@ from tests.support.probe import MIB
 ONE_THREAD = [1] * 6
 
 
-def image(folder, global_mib=0, stack_bytes=0, is_packed=False):
+def image(folder, global_mib=0, stack_bytes=0, is_opaque=False):
     """The path of PTX whose kernel `work` touches a variable and a stack of those sizes.
 
-    Only the simulator reads a packed one. To the limiter it is as closed as a compressed one.
+    Only the simulator reads an opaque one. It stands for a format that the limiter does not know.
     """
     lines = [".version 7.0", ".target sm_70", ".address_size 64"]
     body = [".reg .u64 %offset, %at;", ".reg .u32 %word;", ".reg .pred %odd;"]
@@ -27,7 +27,7 @@ def image(folder, global_mib=0, stack_bytes=0, is_packed=False):
     lines += [".visible .entry work(.param .u64 offset)", "{", *body, "ret;", "}"]
     descriptor, path = tempfile.mkstemp(".ptx", dir=folder)
     with os.fdopen(descriptor, "w") as file:
-        file.write("\1" * is_packed + "\n".join(lines) + "\n")
+        file.write("\1" * is_opaque + "\n".join(lines) + "\n")
     return path
 
 
@@ -37,9 +37,14 @@ def load_module(probe, path):
     return (status, 0) if status else probe.call("cuModuleGetFunction", "&", module, "'work")
 
 
-def load_library(probe, path):
-    status, library = probe.call("cuLibraryLoadData", "&", f"<{path}", *[0] * 6)
+def load_library(probe, path, options=(0, 0, 0)):
+    status, library = probe.call("cuLibraryLoadData", "&", f"<{path}", 0, 0, 0, *options)[:2]
     return (status, 0) if status else probe.call("cuLibraryGetKernel", "&", library, "'work")
+
+
+def load_preserved_library(probe, path):
+    """With CU_LIBRARY_BINARY_IS_PRESERVED, the image may be read at any later time."""
+    return load_library(probe, path, ([1], [1], 1))
 
 
 def launch(probe, kernel, stream=0):

@@ -61,6 +61,10 @@ def ptxas():
     return _cached(_from_conda_forge, "cuda-nvcc-tools=12.9") / "bin/ptxas"
 
 
+def compressors():
+    return _cached(_from_conda_forge, "zstd", "lz4-c") / "bin"
+
+
 def prometheus():
     return _cached(_from_debian, "prometheus/bookworm") / "usr/bin"
 

@@ -61,9 +61,11 @@ static any_function find(const char *name) {
 }
 
 static char *contents_of(const char *path) {
-    static char text[1 << 16];
+    static char texts[64][1 << 16]; /* A library's image may have to outlast the call. */
+    static unsigned count;
+    char *text = texts[count++ % 64];
     FILE *file = fopen(path, "r");
-    text[fread(text, 1, sizeof text - 1, file)] = '\0';
+    text[fread(text, 1, sizeof *texts - 1, file)] = '\0';
     fclose(file);
     return text;
 }

@@ -26,7 +26,7 @@ from aliquot.gpu.nvml import read_driver
 from aliquot.gpu.observer import Observer
 from aliquot.local.preload import prepare_slice
 from aliquot.model.grant import GUARD_TOLERANCE_MIB, GrantedGpu
-from tests.support import code
+from tests.support import code, fatbins
 from tests.support.probe import MIB, OUT_OF_MEMORY, Probe
 
 SLICES_MIB = (1536, 3072, 6144, 2048)  # The last is the neighbour's.
@@ -108,15 +108,18 @@ class Program:
 
     def second_context(self, probe):
         if self.succeeds("context", probe.call("cuCtxCreate_v2", "&", 0, 0)[0]):
-            probe.kernels = [each for each in probe.kernels if each[0] is code.load_library]
+            probe.kernels = [each for each in probe.kernels if each[0] is not code.load_module]
 
     def load(self, probe):
-        pick, load = self.chance.choice, self.chance.choice([code.load_module, code.load_library])
-        is_packed = self.chance.random() < 0.25
-        mib = pick([0, 4, 24] if is_packed else [0, 10, 100, 350, 500, 1200])
-        path = code.image(self.node.folder, mib, pick([0, 0, 1536, 2048, 6000]), is_packed)
+        pick = self.chance.choice
+        load = pick([code.load_module, code.load_library, code.load_preserved_library])
+        form = pick(["ptx", "ptx", fatbins.LZ4, fatbins.ZSTD, fatbins.ZSTD, "opaque"])
+        # No tool of NVIDIA's makes an opaque image, and only the headroom stands behind one.
+        mib = pick([0, 4, 24] if form == "opaque" else [0, 10, 100, 350, 500, 1200])
+        path = code.image(self.node.folder, mib, pick([0, 0, 1536, 2048, 6000]), form == "opaque")
+        if isinstance(form, list):
+            path = fatbins.fatbin(f"{path}.fatbin", form, (70, path))
         status, kernel = load(probe, path)
-        os.unlink(path)
         probe.kernels += [(load, kernel)] * self.succeeds("load", status)
 
     def launch(self, probe):

@@ -7,8 +7,6 @@ enum {
     ATTRIBUTE_MULTIPROCESSORS = 16,
     ATTRIBUTE_INTEGRATED = 18,
     ATTRIBUTE_PCI_BUS_ID = 33,
-    ATTRIBUTE_COMPUTE_MAJOR = 75,
-    ATTRIBUTE_COMPUTE_MINOR = 76,
     ATTRIBUTE_LAST = 147,
 };
 
@@ -95,9 +93,9 @@ CUresult cuDeviceGetAttribute(int *value, int attribute, CUdevice device) {
         *value = (int)card_of(device)->threads_per_multiprocessor;
     if (attribute == ATTRIBUTE_INTEGRATED)
         *value = has_unified_memory(card_of(device));
-    if (attribute == ATTRIBUTE_COMPUTE_MAJOR)
+    if (attribute == CU_DEVICE_CAPABILITY_MAJOR)
         *value = card_of(device)->capability_major;
-    if (attribute == ATTRIBUTE_COMPUTE_MINOR)
+    if (attribute == CU_DEVICE_CAPABILITY_MINOR)
         *value = card_of(device)->capability_minor;
     return CUDA_SUCCESS;
 }

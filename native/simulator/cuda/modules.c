@@ -1,12 +1,14 @@
 /* Code takes memory that no call reports: a module its `.global` byte arrays, and each kernel a
  * block at its first launch. A library goes into a context at its first use there. Only PTX is
- * read, and no more of it than that. */
+ * read, also from a fat binary, and no more of it than that. */
 #include "modules.h"
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "api.h"
+#include "fatbin.h"
 #include "heap.h"
 
 #define CODE_MIB 2
@@ -59,22 +61,29 @@ CUresult cuModuleGetLoadingMode(int *mode) {
     return CUDA_SUCCESS;
 }
 
-static CUresult load(CUmodule *module, const char *image, bool is_library) {
+static char *text_of(struct span image) {
+    struct fatbin_entry entry = {image, NULL};
+    if (is_fatbin(image) && !fatbin_open(image, UINT32_MAX, true, &entry))
+        return strdup("\x7f");
+    char *text = strndup(entry.contents.at, smaller(entry.contents.length, LARGEST_BYTES));
+    free(entry.buffer);
+    return text;
+}
+
+static CUresult load(CUmodule *module, struct span image, bool is_library) {
     CUcontext context;
     int mode = CU_EAGER_LOADING;
     CUresult has_context = current_context(&context);
     TRY(is_library ? cuModuleGetLoadingMode(&mode) : has_context);
-    REQUIRE(module && image);
+    REQUIRE(module && image.at);
     CUmodule made = malloc(sizeof *made);
     if (!made)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    *made = (struct cuda_module){.next = modules,
-                                 .text = strdup(image),
-                                 .mib = CODE_MIB + blocks_mib(array_bytes(image, NULL, ".global")),
-                                 .is_library = is_library};
+    *made = (struct cuda_module){.next = modules, .text = text_of(image), .is_library = is_library};
     modules = made;
     if (!made->text)
         return CUDA_ERROR_OUT_OF_MEMORY;
+    made->mib = CODE_MIB + blocks_mib(array_bytes(made->text, NULL, ".global"));
     if (mode == CU_EAGER_LOADING && has_context == CUDA_SUCCESS)
         TRY(place(made, context));
     *module = made;
@@ -86,11 +95,11 @@ static CUresult load_file(CUmodule *module, const char *path, bool is_library) {
     FILE *file = fopen(path, "re");
     if (!file)
         return CUDA_ERROR_FILE_NOT_FOUND;
-    char *text = NULL;
-    size_t capacity = 0;
-    CUresult result = getdelim(&text, &capacity, '\0', file) > 0
-                          ? LOCKED(load(module, text, is_library))
-                          : CUDA_ERROR_INVALID_VALUE;
+    struct stat about;
+    char *text = fstat(fileno(file), &about) == 0 ? malloc((size_t)about.st_size) : NULL;
+    struct span image = {text, text ? fread(text, 1, (size_t)about.st_size, file) : 0};
+    CUresult result =
+        image.length ? LOCKED(load(module, image, is_library)) : CUDA_ERROR_INVALID_VALUE;
     free(text);
     fclose(file);
     return result;
@@ -101,7 +110,7 @@ CUresult cuModuleLoad(CUmodule *module, const char *path) {
 }
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
-    return LOCKED(load(module, image, false));
+    return LOCKED(load(module, (struct span){image, UNKNOWN_LENGTH}, false));
 }
 SAME_AS(cuModuleLoadFatBinary, cuModuleLoadData);
 
@@ -116,7 +125,7 @@ CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count,
 
 CUresult cuLibraryLoadData(CUmodule *library, const void *image, LIBRARY_OPTIONS) {
     REQUIRE_OPTIONS();
-    return LOCKED(load(library, image, true));
+    return LOCKED(load(library, (struct span){image, UNKNOWN_LENGTH}, true));
 }
 
 CUresult cuLibraryLoadFromFile(CUmodule *library, const char *path, LIBRARY_OPTIONS) {
