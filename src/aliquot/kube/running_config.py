@@ -14,7 +14,7 @@ CONFIG_MAP = "aliquot-running-config"
 _KEY = "config.json"
 
 
-class _Stored(NamedTuple):
+class StoredConfig(NamedTuple):
     key: str
     config: Config | None  # None until `control` has written one
     problem: str = ""
@@ -26,16 +26,20 @@ async def publish_config(client: Client, own_namespace: str, config: Config) -> 
     await until_served(lambda: client.patch(path, {"data": data}))
 
 
-async def read_running_config(client: Client, own_namespace: str) -> tuple[Config, list[str]]:
-    """The config, and a note if any of it is only the default."""
+async def read_stored_config(client: Client, own_namespace: str) -> StoredConfig:
     try:
-        found = await client.get(object_path("configmaps", CONFIG_MAP, own_namespace))
-        _, config, problem = _stored(found)
-        if config:
-            return config.exempting(own_namespace), [problem] if problem else []
+        return _stored(await client.get(object_path("configmaps", CONFIG_MAP, own_namespace)))
     except ApiError as error:
         if error.status not in (403, 404):
             raise
+        return StoredConfig(CONFIG_MAP, None)
+
+
+async def read_running_config(client: Client, own_namespace: str) -> tuple[Config, list[str]]:
+    """The config, and a note if any of it is only the default."""
+    _, config, problem = await read_stored_config(client, own_namespace)
+    if config:
+        return config.exempting(own_namespace), [problem] if problem else []
     note = (
         f"no config of a running aliquot can be read in namespace {own_namespace}, so the "
         "defaults apply; if it runs elsewhere, pass --aliquot-namespace"
@@ -62,18 +66,18 @@ class RunningConfig:
         if self._informer:
             await self._informer.run()
 
-    def _see(self, name: str, stored: _Stored | None) -> None:
+    def _see(self, name: str, stored: StoredConfig | None) -> None:
         """The last sound config is better than the remains of a damaged one."""
         if stored and stored.config and not (stored.problem and self.current):
             self.current = stored.config
             self._on_change()
 
 
-def _stored(raw: Object) -> _Stored:
+def _stored(raw: Object) -> StoredConfig:
     """What cannot be read takes its default: without any config, the guard would end nothing."""
     name, text = raw["metadata"]["name"], raw.get("data", {}).get(_KEY)
     if text is None:
-        return _Stored(name, None)
+        return StoredConfig(name, None)
     try:
         written = msgspec.json.decode(text, type=Object)
     except (msgspec.DecodeError, RecursionError):
@@ -89,7 +93,7 @@ def _stored(raw: Object) -> _Stored:
         if damaged
         else ""
     )
-    return _Stored(name, msgspec.convert(sound, Config), problem)
+    return StoredConfig(name, msgspec.convert(sound, Config), problem)
 
 
 def _is_sound(key: str, value: object) -> bool:
