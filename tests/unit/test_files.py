@@ -2,10 +2,17 @@
 
 import codecs
 import json
+import sys
+import tracemalloc
 
 import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
 
+from aliquot.kube.kubeconfig import ClusterChoice, open_connection
 from aliquot.model.errors import BadInputError
+from aliquot.offline import composer
 from aliquot.offline.cluster_file import read_cluster, read_config
 from aliquot.offline.documents import parse_documents
 from aliquot.offline.manifests import read_manifests
@@ -52,6 +59,80 @@ def test_lists_are_opened_and_json_escapes_are_kept(saved):
     assert [m.name for m in read_manifests([saved(text)]) if m.kind] == ["a", "😀\\ud83d"]
 
 
+MERGED = """\
+small: &small {memory: 1Gi, &key cpu: 1, gone: 1}
+large: &large
+  memory: 8Gi
+  gone:
+main:
+  <<: [*large, *small]
+  own: [*key, 010, 1:00, on, "on", 2001-01-01]
+  *key : 2
+"""
+
+
+def test_aliases_and_merges_give_their_values_and_the_lines_that_those_stand_on():
+    (document,) = parse_documents(MERGED, "")
+    own = ["cpu", 8, 60, True, "on", "2001-01-01"]
+    assert document.value["main"] == {"memory": "8Gi", "cpu": 2, "own": own}
+    assert [document.line(("main", key)) for key in ("memory", "own", "cpu", "?")] == [3, 7, 8, 5]
+    assert document.keys_without_value(("main",)) == ["gone"]
+
+
+SCALARS = st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text("ab1.:-<~ \n")
+VALUES = st.recursive(SCALARS, lambda v: st.lists(v) | st.dictionaries(st.text("ab1<"), v))
+
+
+@given(VALUES, st.sampled_from([False, None]))
+def test_whatever_yaml_writes_is_read_back(value, flow_style):
+    twice = {"first": value, "alias": value}
+    (document,) = parse_documents(yaml.safe_dump(twice, default_flow_style=flow_style), "")
+    assert document.value == twice
+
+
+def lines_run(job):
+    count, earlier = 0, sys.gettrace()
+
+    def trace(*_):
+        nonlocal count
+        count += 1
+        return trace
+
+    sys.settrace(trace)
+    try:
+        job()
+    finally:
+        sys.settrace(earlier)
+    return count
+
+
+def test_reading_a_list_takes_steps_in_proportion_to_its_items(saved):
+    def steps(count):
+        items = [pod(f"p{number}") for number in range(count)]
+        name = saved(json.dumps({"apiVersion": "v1", "kind": "List", "items": items}, indent=1))
+        return lines_run(lambda: [each.document.place() for each in read_manifests([name])])
+
+    assert steps(1000) < 10.5 * steps(100)
+
+
+def test_a_flat_list_takes_little_memory_for_each_value_and_has_a_limit(monkeypatch):
+    text = f"a: [{'1,' * 20_000}]"
+    tracemalloc.start()
+    try:
+        parse_documents(text, "")
+        assert tracemalloc.get_traced_memory()[1] < 20_000 * 60
+    finally:
+        tracemalloc.stop()
+    monkeypatch.setattr(composer, "MOST_VALUES", 1000)
+    with pytest.raises(BadInputError, match="f:1: this file has over 1,000 values; split it"):
+        parse_documents(text, "f")
+
+
+def test_a_kubeconfig_that_nests_without_end_is_named(saved):
+    with pytest.raises(BadInputError, match=r"f\.yaml: this kubeconfig is not valid YAML"):
+        open_connection(ClusterChoice(saved("a: " + "[" * 200_000)), 1)
+
+
 BOMB = "a: &a [1, 1, 1, 1, 1, 1, 1, 1]\n" + "".join(
     f"{new}: &{new} [{', '.join([f'*{old}'] * 8)}]\n"
     for old, new in zip("abcdefghi", "bcdefghij", strict=True)
@@ -82,8 +163,14 @@ BOMB = "a: &a [1, 1, 1, 1, 1, 1, 1, 1]\n" + "".join(
         ("a: " + "[" * 200 + "]" * 200, "nested more than"),
         ("a: &a [*a]", "inside its own anchor"),
         (BOMB, "aliases expand"),
+        ("a: &a " + "[" * 60 + "]" * 60 + "\nb: " + "[" * 60 + "*a", ":2: nested more than"),
+        (CLEAN.replace("4Gi", "0x" + "f" * 5000), ":12: this number is too long"),
+        (CLEAN.replace("kind: Pod", "kind: " + "od" * 3_000_000), ":3: kind: no kind has over"),
+        ("a: 1\nb: *c", ":2: .* undefined alias"),
+        ("a: 1\n<<: 2", ":2: .* takes a mapping"),
+        ("a: !!python/object:os.system {}", ":1: .* has no meaning"),
     ],
-    ids=range(21),
+    ids=range(27),
 )
 def test_a_bad_manifest_is_named_with_its_line(saved, content, message):
     with pytest.raises(BadInputError, match=message):

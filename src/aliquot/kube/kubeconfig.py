@@ -89,7 +89,7 @@ def _merge(files: list[Path]) -> dict[str, Any]:
     for file in reversed(files):
         try:
             content = yaml.safe_load(file.read_bytes()) or {}
-        except yaml.YAMLError as error:
+        except (yaml.YAMLError, RecursionError) as error:
             # The error's own text would quote the line, which may hold a token.
             mark = getattr(error, "problem_mark", None)
             place = f"{file}:{mark.line + 1}" if mark else file

@@ -49,14 +49,14 @@ def _explain(message: str, value: object, kind: type) -> FieldError:
         return FieldError(path, "a key here is not text; put it in quotes")
     if isinstance(expected, inspect.LiteralType):
         choices = (str(choice) for choice in expected.values if choice)
-        return FieldError(path, f"{found!r} is not allowed; {suggestion(str(found), choices)}")
+        return FieldError(path, f"{found!r:.80} is not allowed; {suggestion(str(found), choices)}")
     if wrong := re.fullmatch(r"Expected `(.*)`, got `(.*)`", problem):
         wanted = " or ".join(_WORDS.get(w, w) for w in wrong[1].split(" | ") if w != "null")
         if isinstance(found, dict | list):
             fix = "; begin each entry with '- '" if wanted == _WORDS["array"] else ""
             return FieldError(path, f"must be {wanted}, not {_WORDS[wrong[2]]}{fix}")
         fix = "; put it in quotes" if wanted == _WORDS["str"] else ""
-        return FieldError(path, f"must be {wanted}, not {found!r}{fix}")
+        return FieldError(path, f"must be {wanted}, not {found!r:.80}{fix}")
     problem = re.sub(r"`(\w+)`", lambda word: _WORDS.get(word[1], word[1]), problem)
     return FieldError(path, problem.replace("Expected", "must be"))
 

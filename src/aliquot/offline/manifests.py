@@ -21,6 +21,7 @@ Count = Annotated[int, Meta(ge=0, le=MOST_REPLICAS)]
 _BUILT_IN_GROUPS = ("", "apps", "batch", "extensions")
 _SETTINGS = ("Namespace", "ResourceQuota")
 _NEAR_ENOUGH = 0.85
+_LONGEST_KIND = 63
 
 
 class _Head(View, kw_only=True):
@@ -96,6 +97,8 @@ def manifests_in(document: Document) -> Iterator[Manifest]:
 
 
 def _pod_kind(head: _Head) -> Kind | None:
+    if len(head.kind) > _LONGEST_KIND:
+        raise FieldError(("kind",), f"no kind has over {_LONGEST_KIND} characters; check this line")
     if head.api_version.rpartition("/")[0] not in _BUILT_IN_GROUPS:
         return None
     kind = KINDS.get(head.kind)

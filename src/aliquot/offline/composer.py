@@ -1,0 +1,195 @@
+"""From YAML's events to values and their outline, with no tree of nodes in between."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any, NamedTuple, NoReturn
+
+import yaml
+
+from aliquot.model.errors import BadInputError
+from aliquot.offline.outline import MERGE, Outline, Shape
+
+DEEPEST_NESTING = 100
+MOST_VALUES = 5_000_000  # 64 MiB of Kubernetes objects have under 4,000,000
+MOST_VALUES_FROM_ALIASES = 1_000_000
+LONGEST_NUMBER = 400
+
+# Text pasted from a web page has these. To YAML they are letters, not indentation.
+ODD_SPACE = re.compile(r"[\u00a0\u2000-\u200b\u202f\u3000]")
+ODD_SPACE_FIX = "replace the non-breaking or invisible spaces here with ordinary ones"
+_LOST_KEY = re.compile(rf"[\w./-]++:{ODD_SPACE.pattern}")
+_TAG = "tag:yaml.org,2002:"
+
+
+class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+    """Makes only what JSON has, as kubectl does."""
+
+
+for _name in ("timestamp", "value", "binary"):
+    _Loader.add_constructor(_TAG + _name, _Loader.construct_scalar)
+
+
+class _Anchored(NamedTuple):
+    value: Any
+    row: int
+    levels: int  # 0 for a scalar, whose row does not matter
+
+
+class _Key(NamedTuple):
+    text: object
+    line: int
+
+
+class Composer:
+    """Raises YAMLError for what is no YAML, and BadInputError for what we will not read."""
+
+    def __init__(self, text: str, source: str) -> None:
+        self.outline = Outline()
+        self._loader = _Loader(text)
+        self._source = source
+        self._anchors: dict[str, _Anchored | None] = {}  # None until its value has ended
+        self._from_aliases = 0
+        self._deepest = 0  # within the value that is being read
+        # Most keys and values recur, and are then read once and stored once.
+        self._read_scalar = lru_cache(4096)(self._constructed)
+
+    def documents(self) -> Iterator[tuple[Any, int]]:
+        """Each value, with its row. Aliases share what they name."""
+        while event := self._loader.get_event():
+            if isinstance(event, yaml.DocumentStartEvent):
+                self._anchors.clear()
+                row = len(self.outline)
+                yield self._value(self._loader.get_event(), None, 0), row
+
+    def _value(self, event: Any, key: _Key | None, depth: int) -> Any:
+        line = event.start_mark.line
+        text, key_line = key or (None, line)
+        if len(self.outline) >= MOST_VALUES:
+            self._refuse(event, f"this file has over {MOST_VALUES:,} values; split it")
+        if isinstance(event, yaml.AliasEvent):
+            named = self._alias(event, depth)
+            if named.levels:
+                self.outline.repeat(named.row, text, key_line)
+            else:
+                self.outline.add(text, key_line, line, _shape_of(named.value))
+            return named.value
+        if isinstance(event, yaml.ScalarEvent):
+            value = self._scalar(event)
+            row, levels = self.outline.add(text, key_line, line, _shape_of(value)), 0
+        else:
+            is_mapping = isinstance(event, yaml.MappingStartEvent)
+            row = self.outline.add(
+                text, key_line, line, Shape.MAPPING if is_mapping else Shape.SEQUENCE
+            )
+            value, levels = self._collection(event, is_mapping, depth)
+            self.outline.close(row)
+        if event.anchor:
+            self._anchors[event.anchor] = _Anchored(value, row, levels)
+        return value
+
+    def _collection(self, event: Any, is_mapping: bool, depth: int) -> tuple[Any, int]:
+        """With the number of levels that it has."""
+        if event.tag not in (None, "!", _TAG + ("map" if is_mapping else "seq")):
+            _invalid(event, f"the tag {event.tag[:40]} has no meaning here")
+        if event.anchor:
+            self._anchors[event.anchor] = None
+        earlier, self._deepest = self._deepest, 0
+        self._reach(event, depth + 1)
+        value = self._mapping(depth + 1) if is_mapping else self._sequence(depth + 1)
+        levels, self._deepest = self._deepest - depth, max(earlier, self._deepest)
+        return value, levels
+
+    def _sequence(self, depth: int) -> list[Any]:
+        items = []
+        while not isinstance(event := self._loader.get_event(), yaml.SequenceEndEvent):
+            items.append(self._value(event, None, depth))
+        return items
+
+    def _mapping(self, depth: int) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        lines: dict[str, int] = {}
+        while not isinstance(event := self._loader.get_event(), yaml.MappingEndEvent):
+            line = event.start_mark.line
+            if isinstance(event, yaml.ScalarEvent) and event.value == "<<" and event.implicit[0]:
+                merged |= _merged(
+                    event, self._value(self._loader.get_event(), _Key(MERGE, line), depth)
+                )
+                continue
+            name, text = self._key(event, depth)
+            # Of repeated keys YAML keeps the last, so a forgotten `---` would lose a whole object.
+            if text in lines:
+                fix = "remove one, or put --- between two objects"
+                self._refuse(event, f"{text[:80]} is given on line {lines[text] + 1} too; {fix}")
+            lines[text] = line
+            own[name] = self._value(self._loader.get_event(), _Key(text, line), depth)
+        return merged | own if merged else own
+
+    def _key(self, event: Any, depth: int) -> tuple[str, str]:
+        """As JSON would have it, and as it is written."""
+        if isinstance(event, yaml.ScalarEvent):
+            if not event.style and ODD_SPACE.search(event.value):
+                self._refuse(event, ODD_SPACE_FIX)
+            name = str(value := self._scalar(event))
+            if event.anchor:
+                self._anchors[event.anchor] = _Anchored(value, 0, 0)
+            return name, name if name == event.value else event.value
+        if not isinstance(event, yaml.AliasEvent) or (named := self._alias(event, depth)).levels:
+            _invalid(event, "a key must be text")
+        return str(named.value), str(named.value)
+
+    def _scalar(self, event: Any) -> Any:
+        if not event.style and _LOST_KEY.match(event.value):
+            self._refuse(event, ODD_SPACE_FIX)
+        try:
+            return self._read_scalar(event.value, event.tag, event.implicit)
+        except OverflowError:
+            self._refuse(event, "this number is too long; shorten it, or put it in quotes")
+        except (ValueError, LookupError, yaml.YAMLError):
+            _invalid(event, "a number or tagged value here cannot be read")
+
+    def _constructed(self, text: str, tag: str | None, implicit: tuple[bool, bool]) -> Any:
+        if tag in (None, "!"):
+            tag = self._loader.resolve(yaml.ScalarNode, text, implicit)
+        if tag in (_TAG + "int", _TAG + "float") and len(text) > LONGEST_NUMBER:
+            raise OverflowError
+        return self._loader.construct_document(yaml.ScalarNode(str(tag), text))
+
+    def _alias(self, event: Any, depth: int) -> _Anchored:
+        if event.anchor not in self._anchors:
+            _invalid(event, "found undefined alias")
+        named = self._anchors[event.anchor]
+        if named is None:
+            self._refuse(event, "this alias stands inside its own anchor; remove it")
+        self._reach(event, depth + named.levels)
+        self._from_aliases += self.outline.sizes[named.row] if named.levels else 1
+        if self._from_aliases > MOST_VALUES_FROM_ALIASES:
+            self._refuse(
+                event, f"aliases expand to over {MOST_VALUES_FROM_ALIASES:,} values; use fewer"
+            )
+        return named
+
+    def _reach(self, event: Any, depth: int) -> None:
+        if depth > DEEPEST_NESTING:
+            self._refuse(event, f"nested more than {DEEPEST_NESTING} deep; flatten it")
+        self._deepest = max(self._deepest, depth)
+
+    def _refuse(self, event: Any, problem: str) -> NoReturn:
+        raise BadInputError(f"{self._source}:{event.start_mark.line + 1}: {problem}")
+
+
+def _shape_of(scalar: object) -> Shape:
+    return Shape.NULL if scalar is None else Shape.SCALAR
+
+
+def _merged(event: Any, value: Any) -> dict[str, Any]:
+    """Of several mappings, the first counts most."""
+    sources = value if isinstance(value, list) else [value]
+    if not all(isinstance(source, dict) for source in sources):
+        _invalid(event, "<< takes a mapping, or a list of them")
+    return {key: item for source in reversed(sources) for key, item in source.items()}
+
+
+def _invalid(event: Any, problem: str) -> NoReturn:
+    raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
