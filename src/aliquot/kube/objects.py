@@ -21,6 +21,7 @@ from aliquot.model.endpoint import Endpoint
 from aliquot.model.errors import BadInputError, FormatError
 from aliquot.model.host import AMPLE, Host
 from aliquot.model.inventory import Inventory
+from aliquot.model.podspec import field_at
 from aliquot.model.preferences import is_avoided, prefers_some_nodes, steered_namespaces
 from aliquot.model.quota import Claim, Quota, Traits, gpu_resource_of, parse_quota, traits_of
 from aliquot.model.request import Request
@@ -69,6 +70,7 @@ class LivePod(NamedTuple):
     was_turned_down: bool = False
     problem: str = ""
     created_at: str = ""  # RFC 3339 in UTC, so it sorts as text
+    completed: frozenset[str] = frozenset()  # init containers that have ended well
 
     @property
     def claim(self) -> Claim:
@@ -158,6 +160,13 @@ def live_pod(pod: Object) -> LivePod:
         ),
         problem="" if finished else _problem("pod", pod, *problems),
         created_at=intern(metadata.get("creationTimestamp") or ""),
+        completed=_shared_names(
+            frozenset(
+                status["name"]
+                for status in pod.get("status", {}).get("initContainerStatuses", ())
+                if field_at(status, ("state", "terminated", "exitCode")) == 0
+            )
+        ),
     )
 
 
@@ -201,6 +210,11 @@ def live_quota(raw: Object) -> Quota:
 @lru_cache(KINDS_OF_POD)
 def _shared(traits: Traits) -> Traits:
     return traits
+
+
+@lru_cache(KINDS_OF_POD)
+def _shared_names(containers: frozenset[str]) -> frozenset[str]:
+    return containers
 
 
 def agent_endpoint(node: Object) -> tuple[str, Endpoint | None]:
