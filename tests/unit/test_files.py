@@ -166,11 +166,13 @@ BOMB = "a: &a [1, 1, 1, 1, 1, 1, 1, 1]\n" + "".join(
         ("a: &a " + "[" * 60 + "]" * 60 + "\nb: " + "[" * 60 + "*a", ":2: nested more than"),
         (CLEAN.replace("4Gi", "0x" + "f" * 5000), ":12: this number is too long"),
         (CLEAN.replace("kind: Pod", "kind: " + "od" * 3_000_000), ":3: kind: no kind has over"),
+        (CLEAN.replace("kind: Pod", "kind: ' Pod '"), ":3: .* did you mean Pod"),
+        (CLEAN.replace("kind: Pod", "kind: ''"), ":3: kind: must be text of length"),
         ("a: 1\nb: *c", ":2: .* undefined alias"),
         ("a: 1\n<<: 2", ":2: .* takes a mapping"),
         ("a: !!python/object:os.system {}", ":1: .* has no meaning"),
     ],
-    ids=range(27),
+    ids=range(29),
 )
 def test_a_bad_manifest_is_named_with_its_line(saved, content, message):
     with pytest.raises(BadInputError, match=message):

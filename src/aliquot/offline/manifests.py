@@ -26,7 +26,7 @@ _LONGEST_KIND = 63
 
 class _Head(View, kw_only=True):
     api_version: str
-    kind: str
+    kind: Annotated[str, Meta(min_length=1)]
     metadata: Metadata = field(default_factory=Metadata)
 
 
@@ -103,7 +103,7 @@ def _pod_kind(head: _Head) -> Kind | None:
         return None
     kind = KINDS.get(head.kind)
     if kind is None and head.kind not in _SETTINGS and not head.kind.endswith("List"):
-        plain = unicodedata.normalize("NFKC", head.kind).lower()
+        plain = unicodedata.normalize("NFKC", head.kind).strip().lower()
         for name in (*KINDS, *_SETTINGS):
             if difflib.SequenceMatcher(a=plain, b=name.lower()).ratio() >= _NEAR_ENOUGH:
                 raise FieldError(("kind",), f"{head.kind} is no kind; did you mean {name}?")
