@@ -84,6 +84,8 @@ monitoring:
   prometheus:
     enabled: false
     labels: {}
+    tokenFile: ""  # in Prometheus's pod; default: its own account's token
+    tokenSecret: ""  # or a Secret in aliquot's namespace, with the key `token`
   # A ConfigMap for Grafana's sidecar.
   dashboard:
     enabled: false

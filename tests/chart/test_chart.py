@@ -16,9 +16,11 @@ from aliquot.control.manifests.webhooks import webhook_configuration
 from aliquot.model.config import Config
 from aliquot.model.installation import WEBHOOK_SECRET, WEBHOOK_SERVICE
 from aliquot.model.names import DEFAULT_NAMESPACE, NODE_LABEL
+from aliquot.model.tokens import USAGE_ACCOUNT
 from charts.generate import generated_files
 from tests.support import downloads
 from tests.support.commands import CHART, MONITORING, ROOT
+from tests.support.manual import blocks
 
 EVERYTHING = {
     "mps": {"enabled": True},
@@ -175,7 +177,8 @@ def test_guard_only_installs_the_agent_and_nothing_that_admits_or_places():
     objects = rendered({"guardOnly": True, "mps": {"enabled": True}})
     assert {name.partition("/")[2] for name in objects} == {
         *("aliquot-agent", "aliquot-agent-keeps-to-its-node", "aliquot-config", "aliquot-system"),
-        "aliquot-keeps-its-priority",
+        *("aliquot-keeps-its-priority", "aliquot-metrics-reader", "aliquot-usage"),
+        *("aliquot-usage-reader", "aliquot-usage-relay", "aliquot-usage-viewer"),
     }
     assert "--guard-only" in pod_of(objects["DaemonSet/aliquot-agent"])["containers"][0]["args"]
 
@@ -183,8 +186,47 @@ def test_guard_only_installs_the_agent_and_nothing_that_admits_or_places():
 def test_no_role_has_a_wildcard_or_reaches_another_secret():
     rules = [rule for each in rendered(EVERYTHING).values() for rule in each.get("rules", ())]
     assert "*" not in json.dumps(rules)
-    (on_secrets,) = (rule for rule in rules if "secrets" in rule["resources"])
+    (on_secrets,) = (rule for rule in rules if "secrets" in rule.get("resources", ()))
     assert on_secrets["resourceNames"] == [WEBHOOK_SECRET] and "create" not in on_secrets["verbs"]
+
+
+@pytest.mark.parametrize("values", [EVERYTHING, CERT_MANAGER, {"guardOnly": True}])
+def test_every_user_gets_only_rights_on_named_objects_and_a_policy_with_them(values):
+    objects = rendered(values)
+    roles = [
+        f"{each['roleRef']['kind']}/{each['roleRef']['name']}"
+        for each in objects.values()
+        if any(subject["kind"] == "Group" for subject in each.get("subjects", ()))
+    ]
+    assert f"Role/{USAGE_ACCOUNT}" in roles
+    assert all(rule["resourceNames"] for role in roles for rule in objects[role]["rules"])
+    assert f"ValidatingAdmissionPolicyBinding/{USAGE_ACCOUNT}" in objects
+    subjects = [subject for each in objects.values() for subject in each.get("subjects", ())]
+    assert USAGE_ACCOUNT not in {subject["name"] for subject in subjects}
+
+
+def test_the_service_monitor_scrapes_as_the_manuals_config_does():
+    (job,) = map(yaml.safe_load, blocks(ROOT / "docs/monitoring.md", "yaml"))
+    assert rendered(EVERYTHING)["ServiceMonitor/aliquot"]["spec"]["endpoints"] == [
+        {
+            "port": "metrics",
+            "scheme": job["scheme"],
+            "honorLabels": job["honor_labels"],
+            "tlsConfig": {"insecureSkipVerify": job["tls_config"]["insecure_skip_verify"]},
+            "bearerTokenFile": job["authorization"]["credentials_file"],
+        }
+    ]
+
+
+def test_prometheus_can_be_given_another_token():
+    def endpoint(**settings):
+        objects = rendered({"monitoring": {"prometheus": {"enabled": True, **settings}}})
+        return objects["ServiceMonitor/aliquot"]["spec"]["endpoints"][0]
+
+    assert endpoint(tokenFile="/narrow/token")["bearerTokenFile"] == "/narrow/token"
+    from_secret = endpoint(tokenSecret="scraper")
+    assert from_secret["authorization"]["credentials"] == {"name": "scraper", "key": "token"}
+    assert "bearerTokenFile" not in from_secret and from_secret["scheme"] == "https"
 
 
 def test_with_cert_manager_control_only_reads_a_mounted_secret():

@@ -43,7 +43,9 @@ def test_each_command_in_the_manual_is_understood(command):
     assert command_parser(name, name, COMMANDS[name]).parse_command(arguments).run
 
 
-@pytest.mark.parametrize("text", [text for page in PAGES for text in blocks(page, "yaml")])
+@pytest.mark.parametrize(  # The cluster tests give monitoring.md's to Prometheus.
+    "text", [t for page in PAGES if page.name != "monitoring.md" for t in blocks(page, "yaml")]
+)
 def test_each_yaml_example_is_accepted(text, tmp_path):
     example, cluster = yaml.safe_load(text), yaml.safe_load(A30.read_text())
     manifests = [pod(memory="1Gi")]

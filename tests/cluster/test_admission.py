@@ -7,7 +7,9 @@ import pytest
 from aliquot.admission.kinds import KINDS
 from aliquot.model.names import ASSIGNMENT_ANNOTATION, REQUEST_ANNOTATION, SEAT
 from aliquot.model.podspec import field_at
-from tests.support.builders import container, env, namespace, pod, workload
+from aliquot.model.variables import VISIBLE_DEVICES
+from tests.support.builders import IMAGE, SIDECAR, container, env, namespace, pod, workload
+from tests.support.commands import eventually
 
 GPUS = {"h200-1": ["NVIDIA H200"] * 8}
 CONFIG = {"scope": "labelled", "placement": "spread"}
@@ -40,6 +42,35 @@ def test_a_bare_pod_can_be_applied_again_but_not_resized(cluster, how):
     cluster.apply(pod(nvidia=0.1), *how)
     assert cluster.get("pod/tenant")["spec"] == before["spec"]
     assert "cannot change" in cluster.apply(pod(nvidia=0.2), *how, check=False).stderr
+
+
+@pytest.mark.parametrize("how", [[], ["--server-side"]], ids=["client-side", "server-side"])
+def test_containers_without_a_request_are_shown_no_gpu(cluster, how):
+    every_gpu = {"metadata": {"name": "gpus"}, "data": {VISIBLE_DEVICES: "all"}}
+    cluster.apply({"apiVersion": "v1", "kind": "ConfigMap"} | every_gpu)
+    told = {"envFrom": [{"configMapRef": {"name": "gpus"}}]} | env(A="1", B="2")
+    first = {"initContainers": [container("sidecar", SIDECAR)]}
+    manifest = pod("p", container(memory="1Gi"), container("logs", told), spec=first)
+    cluster.apply(manifest, *how)
+    cluster.wait_running(1)
+    cluster.kubectl("debug", "p", f"--image={IMAGE}", "--profile=baseline", "--container=debug")
+    cluster.apply(manifest, *how)
+
+    def seen_by(name):
+        return cluster.execute("p", "sh", "-c", f"echo ${VISIBLE_DEVICES}", flags=("-c", name))
+
+    for name in ("sidecar", "logs", "debug"):
+        assert eventually(lambda name=name: seen_by(name)).stdout == "void\n"
+
+
+def test_only_aliquots_own_pods_may_have_its_priority(cluster):
+    cluster.create_namespace("unmanaged")
+    pushy = {"priorityClassName": "aliquot-system"}
+    for where, limits in (("default", {"memory": "1Gi"}), ("unmanaged", {})):
+        result = cluster.apply(pod(spec=pushy, **limits), "-n", where, check=False)
+        assert "aliquot-system is for aliquot's own pods" in result.stderr
+    cluster.apply(pod(memory="1Gi", spec={"priorityClassName": "aliquot-urgent"}))
+    assert cluster.control.pod["spec"]["priorityClassName"] == "aliquot-system"
 
 
 def test_a_node_with_eight_141_gb_cards_registers_and_serves_them_all(cluster):

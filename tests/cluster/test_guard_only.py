@@ -30,6 +30,10 @@ def test_replicas_are_observed_at_first_and_then_held_to_their_share(installed):
     eventually(
         lambda: top_lists_them() == ["default/one6086 of 4000 MiB", "default/part6186 of 4992 MiB"]
     )
+    viewer = cluster.viewer_of("default")
+    assert "default/two (main)" in cluster.kubectl("aliquot", "top", "-ndefault", viewer).stdout
+    assert cluster.https_get("n1", "metrics").status_code == 401
+    assert 'pod="two"' in cluster.metrics("n1")
     eventually(lambda: "would have ended its GPU process" in cluster.why("one"))
     assert "left it alone" not in cluster.why("one")
     assert [probe.allocate(2 * MIB) for probe in probes.values()] == [0] * 3

@@ -216,6 +216,7 @@ FAULTS = {
         (on(served(agent_pod=own_pod("agent", image="aliquot:1"))), "warn", "runs aliquot:1"),
         (on(served(usage=None, silence=ApiError(503, "timeout"))), "warn", "reach its port"),
         (on(served(usage=None, agent_pod=None)), "fail", "does not answer"),
+        (on(served(usage=None, silence=ApiError(426, "earlier"))), "not-tested", "helm upgrade"),
         (on(served(usage=None, silence=FORBIDDEN)), "not-tested", "pods/proxy"),
         (on(plain_node(annotations={names.ENDPOINT_ANNOTATION: ""})), "warn", "aliquot.dev/agent-"),
     ],

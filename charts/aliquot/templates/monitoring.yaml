@@ -11,8 +11,18 @@ spec:
     matchLabels:
       app.kubernetes.io/name: aliquot
   endpoints:
-    # The labels namespace, pod and container name the tenant, not the agent.
-    - {port: metrics, honorLabels: true}
+    - port: metrics
+      # The labels namespace, pod and container name the tenant, not the agent.
+      honorLabels: true
+      scheme: https
+      # Each server makes its own certificate, as kube-scheduler does.
+      tlsConfig: {insecureSkipVerify: true}
+      {{- if .tokenSecret }}
+      authorization:
+        credentials: {name: {{ quote .tokenSecret }}, key: token}
+      {{- else }}
+      bearerTokenFile: {{ .tokenFile | default "/var/run/secrets/kubernetes.io/serviceaccount/token" | quote }}
+      {{- end }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule

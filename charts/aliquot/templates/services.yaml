@@ -32,3 +32,15 @@ spec:
     {{- include "aliquot.selector" "agent" | nindent 4 }}
   ports:
     - {name: metrics, port: 9410, targetPort: metrics}
+---
+# Every user may reach this one through the API server, and is then asked for a usage token.
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "aliquot.metadata" (list . "aliquot-usage" "agent") | nindent 2 }}
+spec:
+  clusterIP: None
+  selector:
+    {{- include "aliquot.selector" "agent" | nindent 4 }}
+  ports:
+    - {name: usage, port: 9410, targetPort: metrics}

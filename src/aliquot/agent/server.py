@@ -31,7 +31,9 @@ from aliquot.agent.scrub_metrics import ScrubCollector
 from aliquot.agent.scrubber import Outcome, Scrubber
 from aliquot.agent.sharing import Sharing, SharingSettings
 from aliquot.agent.toolkit import generate_base_spec
+from aliquot.agent.usage_routes import OtherAgents, UsageRoutes
 from aliquot.agent.witness import Witness
+from aliquot.enforce.census import Report
 from aliquot.enforce.guard import EndMpsClient, spare_mps_client
 from aliquot.enforce.scrub import scrub
 from aliquot.kube.client import Client, Selection, field_value
@@ -40,12 +42,12 @@ from aliquot.kube.kubeconfig import ClusterChoice
 from aliquot.kube.objects import live_pod, pods_on
 from aliquot.kube.running_config import RunningConfig
 from aliquot.model.config import Config
-from aliquot.model.endpoint import USAGE_PATH, Endpoint
+from aliquot.model.endpoint import Endpoint
 from aliquot.model.errors import BadInputError
 from aliquot.model.inventory import Inventory
 from aliquot.model.names import RELEASING_LABEL
 from aliquot.model.withholding import RELEASING
-from aliquot.serving.http import json_response
+from aliquot.serving.access import Access
 from aliquot.serving.lifetime import Job, Listeners, end_if_stuck, run_together
 from aliquot.serving.status import Address, Status
 
@@ -121,9 +123,10 @@ class _Agent:
 
     async def run(self) -> None:
         settings = self._settings
-        async with self._status.serving(
-            settings.address, [web.get(USAGE_PATH, self._usage)]
-        ) as port:
+        access = Access(self._client, settings.own_namespace)
+        others = OtherAgents(self._client, settings.own_namespace)
+        usage = UsageRoutes(access, settings.node, self._usage, others)
+        async with self._status.serving(settings.address, access, usage.routes()) as port:
             upgrade = DriverUpgrade(self._client, settings.node)
             if await upgrade.is_under_way():
                 self._status.why_not_ready = REPLACING
@@ -136,7 +139,9 @@ class _Agent:
         await self._hardware.wait_for_driver()
         await self._pods.sync()
         self._rivals.look_at_kubelet()
-        endpoint = Endpoint(port=port, namespace=settings.own_namespace, pod=settings.own_pod)
+        endpoint = Endpoint(
+            port=port, namespace=settings.own_namespace, pod=settings.own_pod, tls=True
+        )
         jobs = [
             self._pods.run(),
             self._rivals.follow_kubelet(),
@@ -279,7 +284,7 @@ class _Agent:
 
         return prepare
 
-    async def _usage(self, request: web.Request) -> web.Response:
+    def _usage(self) -> Report:
         if self._oversight is None:
             raise web.HTTPServiceUnavailable(text=self._status.why_not_ready)
-        return json_response(self._oversight.usage())
+        return self._oversight.usage()

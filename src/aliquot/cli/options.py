@@ -140,5 +140,5 @@ def add_status_address(parser: Parser, default_port: int) -> None:
         "--http-port",
         type=port,
         metavar="PORT",
-        help=f"for /metrics, /healthz and /readyz (default: {default_port})",
+        help=f"for /healthz and /readyz, and with TLS /metrics (default: {default_port})",
     )

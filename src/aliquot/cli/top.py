@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
-from aliquot.cli.options import Parser, add_cluster, add_namespace, add_output
+from aliquot.cli.options import Parser, add_cluster, add_namespace, add_output, add_own_namespace
 from aliquot.cli.output import Report, print_report
 from aliquot.cli.screen import Screen
 from aliquot.gpu.nvml import HANGS, HUNG_SECONDS, DriverFaultError, Question
@@ -14,8 +14,9 @@ from aliquot.kube.client import ApiError, Client
 from aliquot.kube.kubeconfig import ClusterChoice, has_kubeconfig
 from aliquot.local.usage import LocalUsage
 from aliquot.model.errors import BadInputError, UnavailableError
+from aliquot.views.cluster_usage import ClusterUsage
 from aliquot.views.text import BAR_WIDTH, printable
-from aliquot.views.top import fetch_usage, only_namespace, top_text
+from aliquot.views.top import top_text
 
 EXAMPLE = "aliquot top -n research"
 LONGEST_INTERVAL_SECONDS = 3600
@@ -41,6 +42,7 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument("--once", action="store_true", help="print once, as when piped")
     add_cluster(parser)
     add_namespace(parser, "list only this namespace's tenants")
+    add_own_namespace(parser)
     add_output(parser)
 
 
@@ -80,14 +82,12 @@ def _this_machine() -> Fetch:
 
 async def _show_cluster(options: Namespace) -> None:
     async with Client(ClusterChoice(options.kubeconfig, options.context)) as client:
-
-        async def fetch() -> Report:
-            report = await fetch_usage(client, options.node)
-            return only_namespace(report, options.namespace) if options.namespace else report
-
+        usage = ClusterUsage(client, options.aliquot_namespace, options.node, options.namespace)
         try:
-            await _show(fetch, options)
+            await _show(usage.fetch, options)
         except ApiError as error:
+            if error.status == 403 and not options.namespace:
+                raise UnavailableError(f"{error}. For one namespace, pass -n") from error
             raise UnavailableError(f"{error}. For this machine, pass --local") from error
 
 

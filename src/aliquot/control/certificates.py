@@ -9,10 +9,9 @@ from datetime import datetime, timedelta
 
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+from cryptography.hazmat.primitives import serialization
 
+from aliquot.serving.self_signed import self_signed
 from aliquot.serving.tls import CERTIFICATE, KEY, KeyPair
 
 TRUSTED = "ca.crt"  # the previous certificate, the one in use, and the next
@@ -20,7 +19,6 @@ NEXT_CERTIFICATE, NEXT_KEY = "next.crt", "next.key"
 
 LIFETIME = timedelta(days=365)
 LONGEST_TURN = timedelta(days=90)
-_CLOCK_SKEW = timedelta(hours=1)
 
 
 def renewed(
@@ -65,21 +63,4 @@ def _issued_at(pair: KeyPair, host: str) -> datetime | None:
 
 
 def _issue(host: str, now: datetime) -> KeyPair:
-    """It is trusted as itself, so there is no authority whose key could sign another."""
-    key, serial = ec.generate_private_key(ec.SECP256R1()), x509.random_serial_number()
-    # OpenSSL finds a trusted certificate by its name, so no two have the same.
-    name = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, f"aliquot {serial:x}")])
-    certificate = (
-        x509.CertificateBuilder(name, name, key.public_key(), serial)
-        .not_valid_before(now - _CLOCK_SKEW)
-        .not_valid_after(now + LIFETIME)
-        .add_extension(x509.SubjectAlternativeName([x509.DNSName(host)]), critical=False)
-        .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
-        .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
-        .sign(key, hashes.SHA256())
-    )
-    pem = serialization.Encoding.PEM
-    return KeyPair(
-        certificate.public_bytes(pem),
-        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()),
-    )
+    return self_signed(host, now, LIFETIME)

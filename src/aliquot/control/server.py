@@ -41,6 +41,7 @@ from aliquot.kube.running_config import publish_config
 from aliquot.kube.transport import AiohttpTransport
 from aliquot.model.config import Config
 from aliquot.model.quota import parse_quota
+from aliquot.serving.access import Access
 from aliquot.serving.http import listening
 from aliquot.serving.lifetime import Job, run_together
 from aliquot.serving.status import Address, Status
@@ -70,7 +71,7 @@ async def run_control(settings: ControlSettings) -> None:
     status = Status("it has not listed the cluster's pods yet")
     async with (
         Client(settings.cluster, AiohttpTransport) as client,
-        status.serving(settings.address),
+        status.serving(settings.address, Access(client, settings.own_namespace)),
     ):
         books = Books(settings.config, time.monotonic)
         rooms = Rooms(books, time.time)

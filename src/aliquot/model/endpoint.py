@@ -2,10 +2,14 @@
 
 from aliquot.model.codec import Value
 
+METRICS_PATH = "/metrics"
 USAGE_PATH = "/usage"
+USAGE_SERVICE = "aliquot-usage"  # any agent that is ready
+USAGE_PROXY = f"https:{USAGE_SERVICE}:usage"  # its name for the API server's proxy, and for RBAC
 
 
 class Endpoint(Value, frozen=True, kw_only=True):
     port: int
     namespace: str = ""
     pod: str = ""  # empty if the agent is a process on the node
+    tls: bool = False

@@ -2,8 +2,9 @@
 
 import asyncio
 import ssl
-from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager, closing
+from functools import partial
 from typing import TypeVar
 
 import msgspec
@@ -11,11 +12,13 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from aliquot.model.errors import UnavailableError
+from aliquot.serving.optional_tls import OptionalTls
 
 T = TypeVar("T")
 
 # A review holds an object twice, and the API server takes objects of up to 3 MiB.
 LARGEST_BODY_BYTES = 8 << 20
+_BACKLOG = 128
 
 
 @asynccontextmanager
@@ -25,6 +28,7 @@ async def listening(
     port: int,
     tls: ssl.SSLContext | None = None,
     drain_seconds: float = 0,
+    is_tls_optional: bool = False,
 ) -> AsyncIterator[int]:
     """Yields the port. Any answer on /healthz shows that the event loop turns.
 
@@ -46,18 +50,25 @@ async def listening(
     application.add_routes([*routes, web.get("/healthz", _healthy)])
     runner = web.AppRunner(application, access_log=None, shutdown_timeout=5)
     await runner.setup()
+    assert runner.server
+    serve: Callable[[], asyncio.Protocol] = runner.server
+    if tls and is_tls_optional:
+        serve, tls = partial(OptionalTls, serve, tls), None
     try:
         try:
-            await web.TCPSite(runner, host, port, ssl_context=tls).start()
+            server = await asyncio.get_running_loop().create_server(
+                serve, host, port, ssl=tls, backlog=_BACKLOG
+            )
         except OSError as error:
             raise UnavailableError(
                 f"cannot listen on port {port}: {error.strerror}; choose another port or address"
             ) from error
-        try:
-            yield runner.addresses[0][1]
-        finally:
-            is_draining = True
-            await asyncio.sleep(drain_seconds)
+        with closing(server):
+            try:
+                yield server.sockets[0].getsockname()[1]
+            finally:
+                is_draining = True
+                await asyncio.sleep(drain_seconds)
     finally:
         await runner.cleanup()
 

@@ -1,21 +1,28 @@
-"""A server's plain HTTP port: health, readiness and metrics."""
+"""A server's status port: health and readiness for anyone, and metrics for whom RBAC allows."""
 
 import logging
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager
+from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import NamedTuple
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, generate_latest
 
+from aliquot.model.endpoint import METRICS_PATH
 from aliquot.model.errors import UnavailableError
+from aliquot.serving.access import Access
 from aliquot.serving.http import listening
+from aliquot.serving.self_signed import self_signed
+from aliquot.serving.tls import Identity
 
 log = logging.getLogger(__name__)
 
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 _TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
+_CERTIFICATE_LIFETIME = timedelta(days=3650)  # It is kept in memory, and ends with the process.
 
 
 class Address(NamedTuple):
@@ -49,21 +56,25 @@ class Status:
 
     @asynccontextmanager
     async def serving(
-        self, address: Address, routes: Iterable[web.RouteDef] = ()
+        self, address: Address, access: Access, routes: Iterable[web.RouteDef] = ()
     ) -> AsyncIterator[int]:
         """Yields the port. Tenants matter more than metrics, so a default port may give way."""
-        routes = [*routes, self._readiness(), web.get("/metrics", self._metrics)]
+        metrics = web.get(METRICS_PATH, partial(self._metrics, access))
+        identity = Identity()
+        identity.present(self_signed("aliquot", datetime.now(UTC), _CERTIFICATE_LIFETIME))
+        listen = partial(
+            listening,
+            [*routes, self._readiness(), metrics],
+            tls=identity.context,
+            is_tls_optional=True,
+        )
         async with AsyncExitStack() as stack:
             try:
-                port = await stack.enter_async_context(
-                    listening(routes, address.host, address.port)
-                )
+                port = await stack.enter_async_context(listen(address.host, address.port))
             except UnavailableError as error:
                 if address.is_chosen:
                     raise
-                port = await stack.enter_async_context(
-                    listening(routes, address.host or "0.0.0.0", 0)
-                )
+                port = await stack.enter_async_context(listen(address.host or "0.0.0.0", 0))
                 log.warning("%s; metrics and health are on port %d instead", error, port)
             yield port
 
@@ -81,7 +92,8 @@ class Status:
 
         return web.get("/readyz", answer)
 
-    async def _metrics(self, request: web.Request) -> web.Response:
+    async def _metrics(self, access: Access, request: web.Request) -> web.Response:
+        await access.check_metrics(request)
         return web.Response(
             body=generate_latest(self.registry), headers={"Content-Type": _TEXT_FORMAT}
         )

@@ -1,20 +1,16 @@
 """`top`: what is in use, against what is booked."""
 
-import asyncio
 from itertools import cycle
 from string import ascii_uppercase
 from typing import Any
 
-from aliquot.kube.agents import MOST_AT_ONCE, read_usage
-from aliquot.kube.client import ApiError, Client
-from aliquot.kube.objects import NODES, agent_endpoint
-from aliquot.views.bookings import chosen_nodes
 from aliquot.views.plan import gpu_label
 from aliquot.views.text import bar, printable, table
 
 Report = dict[str, Any]
 
 _LEGEND = "A capital is used, a small letter is booked and unused, # has no booking, a dot is free."
+_OTHERS = "An = is booked by another namespace."
 _COLUMNS = ["", "TENANT", "USED", "BOOKED", "PEAK", "COMPUTE", ""]
 _ACTIONS = {"ended": "ended", "would-end": "would have been ended"}
 _MODES = {
@@ -24,45 +20,13 @@ _MODES = {
 }
 
 
-async def fetch_usage(client: Client, only_node: str | None) -> Report:
-    listed, _ = await client.list(NODES, agent_endpoint)
-    endpoints = {name: endpoint for name, endpoint in listed if endpoint}
-    turns = asyncio.Semaphore(MOST_AT_ONCE)
-
-    async def fetch(name: str) -> Report:
-        try:
-            async with turns:
-                return await read_usage(client, name, endpoints[name])
-        except ApiError as error:
-            if error.status in (401, 403):
-                raise
-            problem = f"its agent does not answer: {error}"
-            return {"name": name, "simulated": False, "guard": None, "problem": problem} | _NOTHING
-
-    nodes = await asyncio.gather(*map(fetch, chosen_nodes(endpoints, only_node)))
-    return {"simulated": any(node["simulated"] for node in nodes), "nodes": nodes}
-
-
-_NOTHING: Report = {"gpus": [], "endings": []}
-
-
-def only_namespace(report: Report, namespace: str) -> Report:
-    def own(entries: list[Report]) -> list[Report]:
-        return [entry for entry in entries if entry["namespace"] == namespace]
-
-    nodes = [
-        node
-        | {"gpus": [gpu | {"tenants": own(gpu["tenants"])} for gpu in node["gpus"]]}
-        | {"endings": own(node["endings"])}
-        for node in report["nodes"]
-    ]
-    return report | {"nodes": nodes}
-
-
 def top_text(report: Report, width: int) -> list[str]:
+    is_of_one = "namespace" in report
+    if is_of_one and not any(n["gpus"] or n["endings"] or n["problem"] for n in report["nodes"]):
+        return [f"No pod of namespace {report['namespace']} has a GPU."]
     if not report["nodes"]:
         return ["No node has an agent. Is `aliquot agent` running? For this machine, pass --local."]
-    lines = [_LEGEND]
+    lines = [_LEGEND, *[_OTHERS] * is_of_one]
     for node in report["nodes"]:
         lines += ["", printable(f"{node['name']}: {node['problem']}")] * bool(node["problem"])
         for gpu in node["gpus"]:
@@ -88,7 +52,8 @@ def _card(node: Report, gpu: Report, width: int) -> list[str]:
     if gpu["unattributedMiB"]:
         rows.append(["#", "unattributed", _mib(gpu["unattributedMiB"]), "-", "-", "-", ""])
     unlisted = (gpu["usedMiB"] or 0) - sum(tenant["usedMiB"] or 0 for tenant in gpu["tenants"])
-    drawn = bar([*parts, ("#", unlisted)], gpu["usableMiB"], width)
+    others = max(0, gpu["bookedMiB"] - sum(tenant["bookedMiB"] for tenant in gpu["tenants"]))
+    drawn = bar([*parts, ("=", others), ("#", max(0, unlisted - others))], gpu["usableMiB"], width)
     return [*map(printable, (title, *notes)), drawn, *table([_COLUMNS, *rows] * bool(rows))]
 
 

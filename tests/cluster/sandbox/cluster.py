@@ -1,6 +1,7 @@
 """aliquot on a real Kubernetes, installed as `docs/install.md` describes."""
 
 import contextlib
+import functools
 import json
 import os
 import re
@@ -10,12 +11,14 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import httpx2
 import pytest
 import yaml
 
 from aliquot.cli.options import AGENT_PORT, CONTROL_PORT, EXTENDER_PORT
 from aliquot.kube.lease import Term
 from aliquot.kube.objects import live_node
+from aliquot.model.installation import METRICS_READER
 from aliquot.model.names import (
     ASSIGNMENT_ANNOTATION,
     DEFAULT_NAMESPACE,
@@ -24,7 +27,7 @@ from aliquot.model.names import (
 )
 from tests.cluster.sandbox.control_plane import LEASE, ControlPlane
 from tests.cluster.sandbox.images import build_tenant_image
-from tests.cluster.sandbox.isolation import Cgroups
+from tests.cluster.sandbox.isolation import Cgroups, in_network_of
 from tests.cluster.sandbox.node import DRIVER, Node
 from tests.cluster.sandbox.product_image import ProductImages
 from tests.cluster.sandbox.release import Release, merged
@@ -173,9 +176,11 @@ class Cluster:
         patch = json.dumps({"data": texts})
         self.kubectl("patch", "configmap/profiles", "-n", DEFAULT_NAMESPACE, "-p", patch)
 
+    def token_of(self, account, where, *flags):
+        return self.kubectl("create", "token", account, "-n", where, *flags).stdout.strip()
+
     def kubeconfig_of(self, account, where=DEFAULT_NAMESPACE):
-        token = self.kubectl("create", "token", account, "-n", where).stdout.strip()
-        return f"--kubeconfig={self.plane.write_kubeconfig(account, token)}"
+        return f"--kubeconfig={self.plane.write_kubeconfig(account, self.token_of(account, where))}"
 
     def start_other_plugin(self, node, resource, replicas):
         program = Path(__file__).with_name("other_plugin.py")
@@ -276,8 +281,23 @@ class Cluster:
     def http_get(self, node, path):
         return self.fetch(f"{self.address_of(node)}/{path}")
 
+    def https_get(self, node, path, headers=None):
+        with in_network_of(self.plane.place):
+            url = f"https://{self.address_of(node)}/{path}"
+            return httpx2.get(url, headers=headers, verify=False, trust_env=False, timeout=60)
+
+    @functools.cached_property
+    def scraper_token(self):
+        """Of an account that is set up as docs/monitoring.md says."""
+        self.kubectl("create", "serviceaccount", "prometheus")
+        role = (f"--clusterrole={METRICS_READER}", "--serviceaccount=default:prometheus")
+        self.kubectl("create", "clusterrolebinding", "prometheus", *role)
+        return self.token_of("prometheus", "default")
+
     def metrics(self, node):
-        return self.http_get(node, "metrics")
+        answer = self.https_get(node, "metrics", {"Authorization": f"Bearer {self.scraper_token}"})
+        assert answer.status_code == 200, answer.text
+        return answer.text
 
     def inspect(self, *flags):
         return json.loads(self.kubectl("aliquot", "inspect", "-o", "json", *flags).stdout)

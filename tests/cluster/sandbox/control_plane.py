@@ -119,14 +119,20 @@ class ControlPlane:
         path = f"{api}/namespaces/{namespace}/{kind}" if namespace else f"{api}/{kind}"
         return self.read(path, labelSelector=labels, fieldSelector=fields)["items"]
 
-    def write_kubeconfig(self, name, token):
+    def write_kubeconfig(self, name, token=None):
+        """Without a token, the user `name` has a client certificate."""
+        user = {"token": token}
+        if not token:
+            certificate = self._authority.issue_cert(f"{name}.test", common_name=name)
+            certificate.private_key_and_cert_chain_pem.write_to_path(self.folder / f"{name}.pem")
+            user = dict.fromkeys(("client-certificate", "client-key"), f"{name}.pem")
         cluster = {"server": SERVER, "certificate-authority": "ca.crt"}
         config = {
             "apiVersion": "v1",
             "kind": "Config",
             "current-context": "test",
             "clusters": [{"name": "test", "cluster": cluster}],
-            "users": [{"name": name, "user": {"token": token}}],
+            "users": [{"name": name, "user": user}],
             "contexts": [{"name": "test", "context": {"cluster": "test", "user": name}}],
         }
         path = self.folder / f"{name}.kubeconfig"
@@ -134,7 +140,7 @@ class ControlPlane:
         return path
 
     def _write_credentials(self):
-        authority = trustme.CA()
+        authority = self._authority = trustme.CA()
         certificate = authority.issue_cert("127.0.0.1", "api.test", API_SERVICE)
         authority.cert_pem.write_to_path(self.folder / "ca.crt")
         certificate.cert_chain_pems[0].write_to_path(self.folder / "tls.crt")
@@ -157,6 +163,7 @@ class ControlPlane:
             "api-server",
             *("kube-apiserver", f"--etcd-servers={etcd}", f"--advertise-address={API_ADDRESS}"),
             *(f"--tls-cert-file={self.folder}/tls.crt", f"--tls-private-key-file={key}"),
+            f"--client-ca-file={self.folder}/ca.crt",
             *(f"--token-auth-file={self.folder}/tokens.csv", "--authorization-mode=RBAC"),
             *(f"--service-account-key-file={key}", f"--service-account-signing-key-file={key}"),
             *("--service-account-issuer=https://cluster.invalid", "--allow-privileged"),

@@ -6,7 +6,8 @@ from urllib.parse import quote
 import yaml
 
 from tests.support import downloads
-from tests.support.commands import MONITORING
+from tests.support.commands import MONITORING, ROOT
+from tests.support.manual import blocks
 
 
 def start_prometheus(cluster):
@@ -17,10 +18,17 @@ def start_prometheus(cluster):
             (MONITORING / name).read_text().replace("interval: 1m", "interval: 1s")
         )
     targets = [cluster.address_of(node) for node in (None, *cluster.nodes)]
+    (folder / "prometheus.token").write_text(cluster.scraper_token)
+    (manuals_job,) = blocks(ROOT / "docs/monitoring.md", "yaml")
+    job = yaml.safe_load(manuals_job) | {
+        "job_name": "aliquot",
+        "authorization": {"credentials_file": "prometheus.token"},  # It runs in no pod.
+        "static_configs": [{"targets": targets}],
+    }
     config = {
         "global": {"scrape_interval": "1s"},
         "rule_files": ["alerts.yaml", "recording.yaml"],
-        "scrape_configs": [{"job_name": "aliquot", "static_configs": [{"targets": targets}]}],
+        "scrape_configs": [job],
     }
     (folder / "prometheus.yaml").write_text(yaml.safe_dump(config))
     cluster.plane.place.start(

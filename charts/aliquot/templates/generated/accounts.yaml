@@ -23,6 +23,12 @@ rules:
 - apiGroups: [resource.k8s.io]
   resources: [resourceslices]
   verbs: [list, watch]
+- apiGroups: [authentication.k8s.io]
+  resources: [tokenreviews]
+  verbs: [create]
+- apiGroups: [authorization.k8s.io]
+  resources: [subjectaccessreviews]
+  verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -36,6 +42,118 @@ subjects:
 - kind: ServiceAccount
   name: aliquot-agent
   namespace: '{{ .Release.Namespace }}'
+---
+apiVersion: admissionregistration.k8s.io/v1
+metadata:
+  name: aliquot-usage-reader
+kind: ValidatingAdmissionPolicy
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups: ['']
+      apiVersions: [v1]
+      operations: [CREATE]
+      resources: [serviceaccounts/token]
+  validations:
+  - expression: object.spec.audiences.size() == 1 && (object.spec.audiences[0] == "aliquot.dev/usage" || object.spec.audiences[0].matches("^aliquot\\.dev/usage/[a-z0-9-]+$")) && object.spec.expirationSeconds == 600
+    message: a usage token lasts 600 s, and has the one audience aliquot.dev/usage or aliquot.dev/usage/NAMESPACE
+    reason: Forbidden
+  - expression: '!object.spec.audiences[0].matches("^aliquot\\.dev/usage/[a-z0-9-]+$") || authorizer.group("aliquot.dev").resource("usage").subresource("").namespace(object.spec.audiences[0].substring(18)).check(''get'').allowed()'
+    message: seeing a namespace's use takes get on usage.aliquot.dev there, which the role view has
+    reason: Forbidden
+  - expression: '!(object.spec.audiences[0] == "aliquot.dev/usage") || (authorizer.group("").resource("pods").subresource("proxy").namespace("{{ .Release.Namespace }}").check(''get'').allowed() || authorizer.group("").resource("nodes").subresource("proxy").namespace('''').check(''get'').allowed())'
+    message: seeing every namespace's use takes get on pods/proxy in namespace {{ .Release.Namespace }}
+    reason: Forbidden
+  matchConditions:
+  - name: applies
+    expression: request.namespace == "{{ .Release.Namespace }}" && request.name == "aliquot-usage-reader"
+---
+apiVersion: admissionregistration.k8s.io/v1
+metadata:
+  name: aliquot-usage-reader
+kind: ValidatingAdmissionPolicyBinding
+spec:
+  policyName: aliquot-usage-reader
+  validationActions: [Deny]
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: aliquot-usage-reader
+  namespace: '{{ .Release.Namespace }}'
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: aliquot-usage-reader
+  namespace: '{{ .Release.Namespace }}'
+rules:
+- apiGroups: ['']
+  resources: [serviceaccounts/token]
+  verbs: [create]
+  resourceNames: [aliquot-usage-reader]
+- apiGroups: ['']
+  resources: [services/proxy]
+  verbs: [get]
+  resourceNames: ['https:aliquot-usage:usage']
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: aliquot-usage-reader
+  namespace: '{{ .Release.Namespace }}'
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: aliquot-usage-reader
+subjects:
+- apiGroup: rbac.authorization.k8s.io
+  kind: Group
+  name: system:authenticated
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: aliquot-usage-relay
+  namespace: '{{ .Release.Namespace }}'
+rules:
+- apiGroups: [discovery.k8s.io]
+  resources: [endpointslices]
+  verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: aliquot-usage-relay
+  namespace: '{{ .Release.Namespace }}'
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: aliquot-usage-relay
+subjects:
+- kind: ServiceAccount
+  name: aliquot-agent
+  namespace: '{{ .Release.Namespace }}'
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: aliquot-usage-viewer
+  labels:
+    rbac.authorization.k8s.io/aggregate-to-view: 'true'
+rules:
+- apiGroups: [aliquot.dev]
+  resources: [usage]
+  verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: aliquot-metrics-reader
+rules:
+- nonResourceURLs: [/metrics]
+  verbs: [get]
 ---
 apiVersion: admissionregistration.k8s.io/v1
 metadata:
@@ -129,6 +247,12 @@ rules:
 - apiGroups: ['']
   resources: [namespaces]
   verbs: [get, list, watch]
+- apiGroups: [authentication.k8s.io]
+  resources: [tokenreviews]
+  verbs: [create]
+- apiGroups: [authorization.k8s.io]
+  resources: [subjectaccessreviews]
+  verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

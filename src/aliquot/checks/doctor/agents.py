@@ -6,6 +6,7 @@ from aliquot.checks.doctor.drivers import blames_driver
 from aliquot.checks.doctor.facts import AGENT_ANNOTATIONS, Facts, NodeFacts, is_ready, name_of
 from aliquot.checks.doctor.verdicts import Verdict, command
 from aliquot.checks.doctor.versions import blames_base_spec
+from aliquot.kube.agents import UPGRADE_REQUIRED
 from aliquot.kube.client import Object
 from aliquot.model import names
 from aliquot.model.podspec import field_at
@@ -61,6 +62,9 @@ def _agent_of(node: NodeFacts, facts: Facts, images: set[str]) -> Verdict:
 def _reach_of(node: NodeFacts) -> Verdict:
     if node.silence and node.silence.status in (401, 403):
         fix = "ask for the right to get pods/proxy in aliquot's namespace"
+        return Verdict("not-tested", f"its agent could not be asked: {node.silence}", fix)
+    if node.silence and node.silence.status == UPGRADE_REQUIRED:
+        fix = "run `helm upgrade`, or use the `aliquot` command of its release"
         return Verdict("not-tested", f"its agent could not be asked: {node.silence}", fix)
     if not node.usage:
         seen = f"its agent does not answer: {node.silence or 'it has announced no port'}"

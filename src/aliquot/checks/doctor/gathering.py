@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 from aliquot.checks.doctor.facts import NAME_LABEL, Facts, NodeFacts, is_ready, labels_of, name_of
 from aliquot.checks.doctor.plugins import has_gpus
 from aliquot.checks.doctor.trial import try_gpu_pod
-from aliquot.kube.agents import MOST_AT_ONCE, read_usage
+from aliquot.kube.agents import MOST_AT_ONCE, Agents
 from aliquot.kube.client import ApiError, Client, Object, Selection, object_path
 from aliquot.kube.lease import lease_path
 from aliquot.kube.objects import NODES, OUR_PODS, agent_endpoint, live_pod
@@ -90,7 +90,7 @@ async def gather(client: Client, scope: Scope, passed_smoke_test: Sequence[str] 
     offers = await optional("nodes", list_all(client, _DRA_OFFERS)) or ()
     under_dra = {offer["spec"].get("nodeName") for offer in offers}
     agent_pods = {pod["spec"].get("nodeName"): pod for pod in facts.component("agent")}
-    turns = asyncio.Semaphore(MOST_AT_ONCE)
+    agents, turns = Agents(client), asyncio.Semaphore(MOST_AT_ONCE)
 
     async def look_at(raw: Object) -> NodeFacts:
         name = name_of(raw)
@@ -101,7 +101,7 @@ async def gather(client: Client, scope: Scope, passed_smoke_test: Sequence[str] 
             passed_smoke_test=name in passed_smoke_test,
         )
         async with turns:
-            return await _ask_agent(client, node)
+            return await _ask_agent(client, agents, node)
 
     nodes = await asyncio.gather(*map(look_at, await chosen_nodes(client, scope.nodes)))
     later, _ = await client.list(OUR_PODS, live_pod) if pods else ([], "")
@@ -135,14 +135,14 @@ async def _find_autoscalers(client: Client) -> list[str]:
     ]
 
 
-async def _ask_agent(client: Client, node: NodeFacts) -> NodeFacts:
+async def _ask_agent(client: Client, agents: Agents, node: NodeFacts) -> NodeFacts:
     if node.agent_pod and not is_ready(node.agent_pod):
         return replace(node, last_words=await _last_words(client, node.agent_pod))
     _, endpoint = agent_endpoint(node.raw)
     if endpoint is None:
         return node
     try:
-        return replace(node, usage=await read_usage(client, node.name, endpoint))
+        return replace(node, usage=await agents.usage(node.name, endpoint))
     except ApiError as error:
         return replace(node, silence=error)
 

@@ -1,10 +1,9 @@
 """Rules that need no state. The API server applies them also while `control` is down."""
 
-from typing import Any
-
 from aliquot.admission import bypass
 from aliquot.control.manifests.cel import PodText, any_of, is_one_of, names_cdi_devices, text
 from aliquot.control.manifests.rbac import AGENT, CONTROL
+from aliquot.control.manifests.validating import Object, policy
 from aliquot.model.config import Config
 from aliquot.model.features import FEATURE_KEYS
 from aliquot.model.installation import OWN_PRIORITY_CLASS
@@ -15,8 +14,6 @@ from aliquot.model.names import (
     MANAGED_LABEL,
     REQUEST_ANNOTATION,
 )
-
-Object = dict[str, Any]
 
 
 def admission_policies(namespace: str, config: Config) -> list[Object]:
@@ -31,11 +28,11 @@ def admission_policies(namespace: str, config: Config) -> list[Object]:
     fixed = f"{REQUEST_ANNOTATION} and {ASSIGNMENT_ANNOTATION} cannot change; create a new pod"
     ours_or_plain = f"request.userInfo.username == '{control}' || ({no_assignment} && {no_request})"
     return [
-        *_policy(
+        *policy(
             "aliquot-annotations-are-fixed", ("UPDATE", "pods", "pods/status"), {unchanged: fixed}
         ),
-        *_policy("aliquot-pods-start-unassigned", ("CREATE", "pods"), {no_assignment: forged}),
-        *_policy(
+        *policy("aliquot-pods-start-unassigned", ("CREATE", "pods"), {no_assignment: forged}),
+        *policy(
             "aliquot-assigns-gpus", ("CREATE", "pods/binding", "bindings"), {ours_or_plain: forged}
         ),
         *_against_bypasses(config),
@@ -59,7 +56,7 @@ def agent_policy(namespace: str) -> list[Object]:
         ),
     }
     is_agent = f"request.userInfo.username == 'system:serviceaccount:{namespace}:{AGENT}'"
-    return _policy("aliquot-agent-keeps-to-its-node", ("UPDATE", "nodes"), rules, only_if=is_agent)
+    return policy("aliquot-agent-keeps-to-its-node", ("UPDATE", "nodes"), rules, only_if=is_agent)
 
 
 def priority_policy(namespace: str) -> list[Object]:
@@ -71,7 +68,7 @@ def priority_policy(namespace: str) -> list[Object]:
         )
     }
     has_it = f"object.spec.?priorityClassName.orValue('') == {text(OWN_PRIORITY_CLASS)}"
-    return _policy("aliquot-keeps-its-priority", ("CREATE", "pods"), rules, only_if=has_it)
+    return policy("aliquot-keeps-its-priority", ("CREATE", "pods"), rules, only_if=has_it)
 
 
 def _changes_only(field: str, condition: str) -> str:
@@ -102,9 +99,9 @@ def _against_bypasses(config: Config) -> list[Object]:
     debuggers = PodText("object", ("ephemeralContainers",)).bypasses()
     del debuggers[bypass.CDI_PREFIX]
     return [
-        *_policy("aliquot-no-way-around", ("CREATE", "pods"), rules(new.bypasses())),
-        *_policy("aliquot-no-way-around-later", ("UPDATE", "pods", "pods/status"), rules(added)),
-        *_policy(
+        *policy("aliquot-no-way-around", ("CREATE", "pods"), rules(new.bypasses())),
+        *policy("aliquot-no-way-around-later", ("UPDATE", "pods", "pods/status"), rules(added)),
+        *policy(
             "aliquot-no-way-around-in-debuggers",
             ("UPDATE", "pods/ephemeralcontainers"),
             rules(debuggers),
@@ -114,29 +111,3 @@ def _against_bypasses(config: Config) -> list[Object]:
 
 def _annotation(root: str, key: str) -> str:
     return f"{root}.metadata.?annotations[?'{key}']"
-
-
-def _policy(
-    name: str, applies_to: tuple[str, ...], messages: dict[str, str], only_if: str = ""
-) -> list[Object]:
-    """`messages` has one for each expression that must hold."""
-    operation, *resources = applies_to
-    head = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": name}}
-    rule = {
-        "apiGroups": [""],
-        "apiVersions": ["v1"],
-        "operations": [operation],
-        "resources": resources,
-    }
-    policy: Object = {
-        "failurePolicy": "Fail",
-        "matchConstraints": {"resourceRules": [rule]},
-        "validations": [{"expression": e, "message": message} for e, message in messages.items()],
-    }
-    if only_if:
-        policy["matchConditions"] = [{"name": "applies", "expression": only_if}]
-    binding = {"policyName": name, "validationActions": ["Deny"]}
-    return [
-        head | {"kind": "ValidatingAdmissionPolicy", "spec": policy},
-        head | {"kind": "ValidatingAdmissionPolicyBinding", "spec": binding},
-    ]

@@ -2,9 +2,12 @@
 
 from typing import Any
 
+from aliquot.control.manifests.usage_policy import usage_policy
 from aliquot.kube.running_config import CONFIG_MAP
-from aliquot.model.installation import WEBHOOK_CONFIGURATION, WEBHOOK_SECRET
+from aliquot.model.endpoint import METRICS_PATH, USAGE_PROXY
+from aliquot.model.installation import METRICS_READER, WEBHOOK_CONFIGURATION, WEBHOOK_SECRET
 from aliquot.model.names import SCHEDULER
+from aliquot.model.tokens import USAGE_ACCOUNT, USAGE_RIGHT
 
 Object = dict[str, Any]
 
@@ -13,6 +16,10 @@ AGENT = "aliquot-agent"
 
 _GROUP = "rbac.authorization.k8s.io"
 _FOLLOW = ["list", "watch"]
+_REVIEWS = {
+    "tokenreviews.authentication.k8s.io": ["create"],
+    "subjectaccessreviews.authorization.k8s.io": ["create"],
+}
 _VERBS = {
     CONTROL: {
         "pods": ["get", *_FOLLOW, "patch"],
@@ -23,12 +30,14 @@ _VERBS = {
         "nodes": _FOLLOW,
         "resourcequotas": _FOLLOW,
         "namespaces": ["get", *_FOLLOW],
+        **_REVIEWS,
     },
     AGENT: {
         "pods": _FOLLOW,
         "nodes": [*_FOLLOW, "patch"],
         "events": ["create"],
         "resourceslices.resource.k8s.io": _FOLLOW,
+        **_REVIEWS,
     },
 }
 # The stock scheduler shares a pod, and so an account, with `control`.
@@ -89,7 +98,34 @@ def plugin_config_access(namespace: str, where: str, name: str) -> list[Object]:
 
 def agent_account(namespace: str) -> list[Object]:
     """All that the guard needs when it runs alone."""
-    return [_object("v1", "Namespace", namespace), *_account_with_role(AGENT, namespace)]
+    return [
+        _object("v1", "Namespace", namespace),
+        *_account_with_role(AGENT, namespace),
+        *usage_policy(namespace),
+        *_readers(namespace),
+    ]
+
+
+def _readers(namespace: str) -> list[Object]:
+    """The way to metrics and usage. `usage_policy` narrows which tokens every user may have."""
+    asking = [
+        _rule("serviceaccounts/token", ["create"], USAGE_ACCOUNT),
+        _rule("services/proxy", ["get"], USAGE_PROXY),
+    ]
+    relaying = [_rule("endpointslices.discovery.k8s.io", ["list"])]
+    viewer = _cluster_role("aliquot-usage-viewer", _rule(USAGE_RIGHT, ["get"]))
+    viewer["metadata"]["labels"] = {f"{_GROUP}/aggregate-to-view": "true"}
+    return [
+        _object("v1", "ServiceAccount", USAGE_ACCOUNT, namespace),
+        *_role(USAGE_ACCOUNT, namespace, asking, _EVERY_USER),
+        *_role("aliquot-usage-relay", namespace, relaying, _account(AGENT, namespace)),
+        viewer,
+        _cluster_role(METRICS_READER, {"nonResourceURLs": [METRICS_PATH], "verbs": ["get"]}),
+    ]
+
+
+def _cluster_role(name: str, rule: Object) -> Object:
+    return _object(f"{_GROUP}/v1", "ClusterRole", name) | {"rules": [rule]}
 
 
 def _account_with_role(account: str, namespace: str) -> list[Object]:

@@ -1,0 +1,150 @@
+"""Who learns what from the servers' ports. `tests/unit/test_access.py` has the rules."""
+
+import json
+
+import pytest
+
+from aliquot.model.names import DEFAULT_NAMESPACE
+from aliquot.model.tokens import (
+    METRICS_AUDIENCE,
+    USAGE_ACCOUNT,
+    USAGE_AUDIENCE,
+    USAGE_TOKEN_HEADER,
+)
+from tests.support.builders import pod
+from tests.support.commands import assert_one_message, eventually
+from tests.support.doctor import doctor
+from tests.support.probe import MIB
+
+GPUS = {"n1": ["NVIDIA A30:24258"], "n2": ["NVIDIA A30:24258"]}
+SECRET = "secret-project"
+OURS = ("-n", DEFAULT_NAMESPACE)
+TEN_MINUTES = "--duration=10m"
+
+
+def on(node):
+    return {"nodeSelector": {"kubernetes.io/hostname": node}}
+
+
+@pytest.fixture(scope="module")
+def cluster(installed):
+    """Namespace `default` has a pod on each node, and shares a card with `other`."""
+    installed.create_namespace("other")
+    elsewhere = {"namespace": "other"}
+    installed.apply(
+        [
+            *(pod(f"mine-{node}", memory="2Gi", spec=on(node)) for node in GPUS),
+            pod(SECRET, memory="12Gi", spec=on("n1"), metadata=elsewhere),
+            pod("waits", memory="99Gi", metadata=elsewhere),
+        ]
+    )
+    installed.wait_running(2)
+    installed.wait_running(1, "other")
+    probe = installed.probe("mine-n1").start()
+    assert probe.allocate(512 * MIB) == 0
+    yield installed
+    probe.finish()
+
+
+@pytest.fixture(scope="module")
+def student(cluster):
+    """Has a client certificate, and `view` in one namespace."""
+    cluster.kubectl("create", "rolebinding", "student", "--clusterrole=view", "--user=student")
+    return f"--kubeconfig={cluster.plane.write_kubeconfig('student')}"
+
+
+def top(cluster, *flags):
+    return cluster.kubectl("aliquot", "top", *flags, check=False)
+
+
+def bearer(token):
+    return {"Authorization": f"Bearer {token}"}
+
+
+def test_a_pod_cannot_read_other_tenants_names_and_use(cluster):
+    mounted = "/var/run/secrets/kubernetes.io/serviceaccount/token"
+    own_token = cluster.execute("mine-n1", "cat", mounted).stdout
+    look_alike = cluster.token_of("default", "default", f"--audience={USAGE_AUDIENCE}", TEN_MINUTES)
+    for server in ("n1", None):
+        eventually(lambda server=server: 'namespace="other"' in cluster.metrics(server))
+        asking = ("mine-n1", "wget", "-qO-")
+        url = cluster.address_of(server)
+        assert cluster.execute(*asking, f"{url}/healthz").stdout == "ok"
+        assert "403" in cluster.execute(*asking, f"{url}/metrics", check=False).stderr
+        assert cluster.https_get(server, "metrics").status_code == 401
+        assert cluster.https_get(server, "metrics", bearer(own_token)).status_code == 403
+    for headers in (bearer(own_token), {USAGE_TOKEN_HEADER: look_alike}):
+        assert cluster.https_get("n1", "usage", headers).status_code == 401
+
+
+def test_a_viewer_is_shown_their_namespace_and_no_other(cluster, student):
+    def report():
+        result = top(cluster, student, "-n", "default", "-ojson")
+        assert result.returncode == 0 and SECRET not in result.stdout, result.stderr
+        cards = {node["name"]: node["gpus"] for node in json.loads(result.stdout)["nodes"]}
+        assert all(cards.values()) and cards["n1"][0]["usedMiB"] >= 512, result.stdout
+        return cards
+
+    # Whichever agent the API server picks answers for one node, and relays for the other.
+    cards = eventually(report)
+    tenants = {node: [each["name"] for each in card["tenants"]] for node, (card,) in cards.items()}
+    assert tenants == {"n1": ["mine-n1"], "n2": ["mine-n2"]}
+    assert cards["n1"][0]["bookedMiB"] == 14 * 1024
+    assert "a" + "=" * 20 in top(cluster, student, "-n", "default").stdout
+    assert_one_message(top(cluster, student, "-n", "other"), 'in the namespace "other"')
+    assert_one_message(top(cluster, student), "pass -n")
+
+
+def test_a_usage_token_is_only_what_its_user_may_have_and_is_no_login(cluster, student):
+    def asking(*flags):
+        command = ("create", "token", USAGE_ACCOUNT, *OURS, student)
+        return cluster.kubectl(*command, *flags, check=False)
+
+    mine, theirs = (f"--audience={USAGE_AUDIENCE}/{name}" for name in ("default", "other"))
+    for flags in (
+        (theirs, TEN_MINUTES),
+        (mine, theirs, TEN_MINUTES),
+        (f"--audience={USAGE_AUDIENCE}", TEN_MINUTES),
+        (f"--audience={USAGE_AUDIENCE}/", TEN_MINUTES),
+        (mine, "--duration=24h"),
+        (TEN_MINUTES,),
+    ):
+        assert "ValidatingAdmissionPolicy" in asking(*flags).stderr, flags
+    token = asking(mine, TEN_MINUTES).stdout.strip()
+    for asked, path in (("n1", "usage"), ("n2", "usage/n1")):
+        answer = cluster.https_get(asked, path, {USAGE_TOKEN_HEADER: token})
+        assert "mine-n1" in answer.text and SECRET not in answer.text
+    assert cluster.https_get("n1", "metrics", bearer(token)).status_code == 401
+    assert (
+        "Unauthorized" in cluster.kubectl("auth", "whoami", f"--token={token}", check=False).stderr
+    )
+
+
+def test_a_scrapers_token_may_be_one_that_is_no_login(cluster):
+    assert cluster.scraper_token
+    token = cluster.token_of("prometheus", "default", f"--audience={METRICS_AUDIENCE}")
+    assert SECRET in cluster.https_get("n1", "metrics", bearer(token)).text
+
+
+def test_the_right_to_reach_the_agents_still_shows_every_namespace(cluster):
+    for creation in (
+        ("clusterrole", "nodes", "--verb=list", "--resource=nodes"),
+        ("clusterrolebinding", "nodes", "--clusterrole=nodes", "--user=operator"),
+        ("role", "agents", "--verb=get", "--resource=pods/proxy", *OURS),
+    ):
+        cluster.kubectl("create", *creation)
+    operator = f"--kubeconfig={cluster.plane.write_kubeconfig('operator')}"
+    assert_one_message(top(cluster, operator), "pods/proxy")
+    cluster.kubectl("create", "rolebinding", "agents", "--role=agents", "--user=operator", *OURS)
+    eventually(lambda: f"other/{SECRET}" in top(cluster, operator).stdout)
+    cluster.kubectl("create", "clusterrolebinding", "all", "--clusterrole=view", "--user=operator")
+    assert "its agent answers" in doctor(cluster.plane.place, operator)["agents"]["detail"]
+
+
+def test_without_its_policy_no_usage_token_counts(cluster, student):
+    """It comes last, and leaves the policy off."""
+    cluster.kubectl("delete", "validatingadmissionpolicybinding", USAGE_ACCOUNT)
+    everything = (f"--audience={USAGE_AUDIENCE}", TEN_MINUTES, student)
+    token = eventually(lambda: cluster.token_of(USAGE_ACCOUNT, DEFAULT_NAMESPACE, *everything))
+    answer = cluster.https_get("n1", "usage", {USAGE_TOKEN_HEADER: token})
+    assert answer.status_code == 503 and "is not in force" in answer.text
