@@ -71,6 +71,13 @@ def test_an_agent_of_the_first_release_gets_no_token_and_is_named():
     assert "mine/notebook" in text and len(cluster.paths) == 2
 
 
+def test_a_node_whose_endpoint_is_damaged_is_skipped_with_a_note():
+    cluster = Cluster({"n1": CURRENT, "n2": "{"}, [USAGE_AUDIENCE])
+    report = asyncio.run(ClusterUsage(cluster, "ours", None, None).fetch())
+    (note,) = report["skipped"]
+    assert "node n2" in note and [node["name"] for node in report["nodes"]] == ["n1"]
+
+
 def test_a_viewer_asks_only_about_the_nodes_of_their_gpu_pods():
     pods = [pod(spec={"nodeName": "n1"}, **{SEAT: 1}), pod(spec={"nodeName": "n2"}), pod(nvidia=1)]
     own = f"{USAGE_AUDIENCE}/mine"

@@ -15,7 +15,7 @@ from aliquot.checks.doctor.facts import Facts, NodeFacts
 from aliquot.checks.doctor.report import CHECKS, diagnose
 from aliquot.gpu.nvml import find_library
 from aliquot.kube.client import ApiError
-from aliquot.kube.objects import LivePod
+from aliquot.kube.objects import LivePod, live_quota
 from aliquot.model import names, withholding
 from aliquot.model.assignment import Assignment, Slice
 from aliquot.model.codec import encode
@@ -23,7 +23,7 @@ from aliquot.model.config import Config
 from aliquot.model.errors import AliquotError
 from aliquot.model.inventory import Sighting
 from aliquot.model.trust import Unscrubbed
-from tests.support.builders import inventory, request, uuid
+from tests.support.builders import inventory, quota, request, uuid
 from tests.support.commands import ROOT
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
@@ -138,6 +138,7 @@ NOWHERE = Path("/nonexistent")
 OLD_CONTAINERD = {"containerRuntimeVersion": "containerd://1.7.27-k3s1"}
 UNLIMITED = {"web/main": Sighting(limiter=False, problem="the loader did not load it")}
 GUEST = {"vgpu_guest": True, "notes": (withholding.NO_XIDS,)}
+GARBLED = plain_node(annotations={names.INVENTORY_ANNOTATION: "{"})
 FAULTS = {
     "kubernetes": [
         (but(version="v1.29.15+k3s1"), "fail", "1.30 or later"),
@@ -231,6 +232,13 @@ FAULTS = {
         (on(served(usage=usage(tenant("unmanaged", booked=0)))), "warn", "outside any pod"),
         (on(served(usage=usage(tenant(used=1281)))), "warn", "holds 1281 MiB"),
     ],
+    "objects": [
+        (on(GARBLED), "warn", "node n1: annotation aliquot.dev/inventory"),
+        (on(plain_node(annotations={names.ENDPOINT_ANNOTATION: "{"})), "warn", "aliquot.dev/agent"),
+        (but(quotas=[live_quota(quota(memory="lots"))]), "warn", "quota default/gpus"),
+        (but(pods=[booked()._replace(problem="pod shop/web: ...")]), "warn", "pod shop/web"),
+        (but(config_problem="ConfigMap a/b: ..."), "warn", "ConfigMap a/b"),
+    ],
 }
 
 
@@ -280,6 +288,10 @@ def test_the_guard_alone_needs_no_cdi_and_wants_the_other_plugin():
     node = replace(node, usage=usage(guard_only=True))
     found = checks(replace(BARE, nodes=[node], autoscalers=["Deployment a/b"]))
     assert {check.status for check in found.values()} == {"pass", "not-tested"}
+
+
+def test_nobody_is_told_to_delete_a_pod_for_its_nodes_garbled_inventory():
+    assert checks(on(GARBLED))["books"].status == "not-tested"
 
 
 def test_what_may_not_be_read_is_not_tested():

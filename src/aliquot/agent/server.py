@@ -41,6 +41,7 @@ from aliquot.kube.informer import Informer
 from aliquot.kube.kubeconfig import ClusterChoice
 from aliquot.kube.objects import live_pod, pods_on
 from aliquot.kube.running_config import RunningConfig
+from aliquot.kube.throttling import until_served
 from aliquot.model.config import Config
 from aliquot.model.endpoint import Endpoint
 from aliquot.model.errors import BadInputError
@@ -91,7 +92,7 @@ class AgentSettings(NamedTuple):
 
 async def run_agent(settings: AgentSettings) -> None:
     async with Client(settings.cluster) as client:
-        await _check_surroundings(client, settings)
+        await until_served(partial(_check_surroundings, client, settings))
         await _Agent(client, settings).run()
 
 

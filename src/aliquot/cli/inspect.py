@@ -44,13 +44,17 @@ def run(options: Namespace) -> int:
         print_report(fetch(options), options.output, partial(inspect_text, details=options.details))
         return 0
     report: Report = {}
+    skipped: set[str] = set()
     parts = []
     if options.offers:
         report |= _offers(options)
+        skipped.update(report["skipped"])
         parts.append(offers_markdown if options.output == "markdown" else offers_text)
     if options.quota:
         report |= _quotas(options)
+        skipped.update(report["skipped"])
         parts.append(quota_text)
+    report["skipped"] = sorted(skipped)
     print_report(
         report, options.output, lambda r: [x for part in parts for x in ("", *part(r))][1:]
     )
@@ -65,7 +69,7 @@ def _offers(options: Namespace) -> Report:
     if cluster.config.nvidia_gpu == "ignore":
         print_notes(["nvidiaGpu is ignore, so aliquot serves none of NVIDIA's names"])
         names = []
-    return offers_report(map(ledger.node, names), cluster.config)
+    return offers_report(map(ledger.node, names), cluster.config) | {"skipped": cluster.skipped}
 
 
 def _quotas(options: Namespace) -> Report:
@@ -78,4 +82,4 @@ def _quotas(options: Namespace) -> Report:
         if error.status != 403 or options.namespace:
             raise
         raise UnavailableError(f"{error}, or name your own namespace with -n") from error
-    return quota_report(Placer.of(cluster).quotas.standings())
+    return quota_report(Placer.of(cluster).quotas.standings()) | {"skipped": cluster.skipped}

@@ -41,7 +41,8 @@ def run(options: Namespace) -> int:
     pods, notes = plan(manifests, cluster, options.namespace or namespace)
     print_notes(notes)
     simulated = any(node.inventory.simulated for node in cluster.nodes)
-    print_report({"simulated": simulated, **plan_report(pods)}, options.output, plan_text)
+    report = {"simulated": simulated, **plan_report(pods), "skipped": list(cluster.skipped)}
+    print_report(report, options.output, plan_text)
     return int(has_findings(pods))
 
 

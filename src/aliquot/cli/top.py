@@ -100,7 +100,10 @@ async def _show(fetch: Fetch, options: Namespace) -> None:
         problem: list[str] = []
         while True:
             width = max(10, min(shutil.get_terminal_size().columns - 2, 2 * BAR_WIDTH))
-            if not await screen.show([*problem, *top_text(report, width)], options.interval):
+            notes = map(printable, report.get("skipped", ()))
+            if not await screen.show(
+                [*problem, *notes, *top_text(report, width)], options.interval
+            ):
                 return
             try:
                 report, problem = await fetch(), []

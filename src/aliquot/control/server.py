@@ -35,12 +35,13 @@ from aliquot.kube.objects import (
     live_namespace,
     live_node,
     live_pod,
+    live_quota,
     other_pod,
 )
 from aliquot.kube.running_config import publish_config
+from aliquot.kube.throttling import until_served
 from aliquot.kube.transport import AiohttpTransport
 from aliquot.model.config import Config
-from aliquot.model.quota import parse_quota
 from aliquot.serving.access import Access
 from aliquot.serving.http import listening
 from aliquot.serving.lifetime import Job, run_together
@@ -71,6 +72,8 @@ async def run_control(settings: ControlSettings) -> None:
     status = Status("it has not listed the cluster's pods yet")
     async with (
         Client(settings.cluster, AiohttpTransport) as client,
+        # A burst of binds takes every connection of the other.
+        Client(settings.cluster, AiohttpTransport) as lease_client,
         status.serving(settings.address, Access(client, settings.own_namespace)),
     ):
         books = Books(settings.config, time.monotonic)
@@ -87,16 +90,16 @@ async def run_control(settings: ControlSettings) -> None:
 
         nodes = Informer(client, NODES, live_node, see_node)
         pods = Informer(client, OUR_PODS, live_pod, see_pod, books.see_full_list)
-        quotas = Informer(client, QUOTAS, parse_quota, books.see_quota)
+        quotas = Informer(client, QUOTAS, live_quota, books.see_quota)
         namespaces = Informer(client, NAMESPACES, live_namespace, books.see_namespace)
         # These only steer packing, so no decision waits for them.
         others = Informer(client, OTHER_PODS, other_pod, books.see_other_pod)
-        term = partial(read_term, client, settings.own_namespace)
+        term = partial(read_term, lease_client, settings.own_namespace)
         sources = nodes, quotas, namespaces, pods
         leadership = Leadership(socket.gethostname(), term, sources, time.monotonic)
         await leadership.sync()
         certificate = _certificate(client, settings)
-        await certificate.sync()
+        await until_served(certificate.sync)
         await publish_config(client, settings.own_namespace, settings.config)
         status.registry.register(PendingCollector(books, lambda: leadership.is_leading))
         webhook = status.timed(Webhook(client, settings.config, books.placer.fleet).routes())

@@ -1,5 +1,6 @@
 """Decides who may read a server's port. The API server has the last word on every token."""
 
+import asyncio
 import hashlib
 import logging
 import re
@@ -10,7 +11,7 @@ from typing import NamedTuple
 
 from aiohttp import web
 
-from aliquot.kube.client import ApiError, Client
+from aliquot.kube.client import TIMEOUT_SECONDS, ApiError, Client
 from aliquot.kube.reviews import may_get, owner_of, request_usage_token
 from aliquot.model import tokens
 from aliquot.model.endpoint import METRICS_PATH
@@ -140,9 +141,9 @@ class Access:
 
 async def _failing_closed(review: Review) -> Refusal | None:
     try:
-        return await review()
-    except ApiError as error:
-        log.warning("cannot have a token reviewed: %s", error)
+        return await asyncio.wait_for(review(), TIMEOUT_SECONDS)  # The client would wait out a 429.
+    except (ApiError, TimeoutError) as error:
+        log.warning("cannot have a token reviewed: %s", str(error) or "the API server is busy")
         return Refusal(web.HTTPServiceUnavailable, "no token can be reviewed; see the server's log")
 
 

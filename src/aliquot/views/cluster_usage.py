@@ -6,7 +6,7 @@ from typing import Any
 
 from aliquot.kube.agents import MOST_AT_ONCE, Agents
 from aliquot.kube.client import ApiError, Client, Object, Selection
-from aliquot.kube.objects import NODES, agent_endpoint
+from aliquot.kube.objects import NODES, agent_endpoint, endpoint_problem
 from aliquot.model.keys import NVIDIA_PREFIX
 from aliquot.model.podspec import field_at
 from aliquot.views.bookings import chosen_nodes
@@ -40,10 +40,15 @@ class ClusterUsage:
         return await self._of_one(self._namespace) | {"namespace": self._namespace}
 
     async def _of_all(self) -> Report:
-        listed, _ = await self._client.list(NODES, agent_endpoint)
-        endpoints = {name: endpoint for name, endpoint in listed if endpoint}
-        nodes = chosen_nodes(endpoints, self._node)
-        return await _collect(nodes, lambda node: self._agents.usage(node, endpoints[node]))
+        listed, _ = await self._client.list(
+            NODES, lambda n: (*agent_endpoint(n), endpoint_problem(n))
+        )
+        endpoints = {name: endpoint for name, endpoint, _ in listed if endpoint}
+        damaged = {name: problem for name, _, problem in listed if problem}
+        chosen = chosen_nodes(endpoints | damaged, self._node)
+        sound = (name for name in chosen if name in endpoints)
+        report = await _collect(sound, lambda node: self._agents.usage(node, endpoints[node]))
+        return report | {"skipped": [damaged[name] for name in chosen if name in damaged]}
 
     async def _of_one(self, namespace: str) -> Report:
         """Its own pods say which nodes to ask."""
@@ -67,7 +72,7 @@ async def _collect(names: Iterable[str], ask: Callable[[str], Awaitable[Report]]
             return {"name": name, "problem": f"its agent does not answer: {error}"} | _NOTHING
 
     nodes = await asyncio.gather(*map(fetch, names))
-    return {"simulated": any(node["simulated"] for node in nodes), "nodes": nodes}
+    return {"simulated": any(node["simulated"] for node in nodes), "nodes": nodes, "skipped": []}
 
 
 def _gpu_node(pod: Object) -> str | None:

@@ -293,6 +293,28 @@ subjects:
   name: aliquot-control
   namespace: '{{ .Release.Namespace }}'
 ---
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: aliquot-leader-election
+spec:
+  priorityLevelConfiguration:
+    name: leader-election
+  matchingPrecedence: 200
+  distinguisherMethod:
+    type: ByUser
+  rules:
+  - subjects:
+    - kind: ServiceAccount
+      serviceAccount:
+        name: aliquot-control
+        namespace: '{{ .Release.Namespace }}'
+    resourceRules:
+    - apiGroups: [coordination.k8s.io]
+      resources: [leases]
+      verbs: [get, create, update]
+      namespaces: ['{{ .Release.Namespace }}']
+---
 apiVersion: v1
 kind: ConfigMap
 metadata:

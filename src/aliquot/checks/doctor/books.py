@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from aliquot.checks.doctor.facts import Facts, NodeFacts
 from aliquot.checks.doctor.verdicts import Verdict, command
 from aliquot.kube.client import Object
-from aliquot.kube.objects import LivePod
+from aliquot.kube.objects import LivePod, live_node
 from aliquot.model.config import Config
 from aliquot.model.inventory import Inventory, sighting_key
 from aliquot.placement.overbooking import overbooked_gpu
@@ -18,6 +18,9 @@ def books(facts: Facts) -> Iterator[Verdict]:
         if pod.node and pod.request and not pod.finished:
             placed[pod.node].append(pod)
     for node in facts.nodes:
+        if node.published and not node.published.gpus and live_node(node.raw).problem:
+            yield Verdict("not-tested", "its Inventory cannot be read", about=node.name)
+            continue
         pods = placed[node.name]
         found = [*_against_inventory(pods, node.published), *_against_use(pods, node, facts)]
         if not found and node.usage:

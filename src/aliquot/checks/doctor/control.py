@@ -55,7 +55,7 @@ def leader(facts: Facts) -> Iterator[Verdict]:
     leading = next((pod for pod in replicas if name_of(pod) == host), None)
     if not host or "renewTime" not in spec:
         yield Verdict("fail", "No scheduler holds the Lease, so no GPU pod is placed", fix)
-    elif (age := _seconds_since(spec["renewTime"], facts)) > spec["leaseDurationSeconds"]:
+    elif (age := _seconds_since(spec["renewTime"], facts)) > spec.get("leaseDurationSeconds", 0):
         seen = f"{host} last renewed the Lease {age} s ago, so no GPU pod is placed"
         yield Verdict("fail", seen, fix)
     elif leading and not is_ready(leading):

@@ -11,6 +11,7 @@ from aliquot.model import names
 from aliquot.model.config import Config
 from aliquot.model.inventory import Gpu, Inventory
 from aliquot.model.podspec import field_at
+from aliquot.model.quota import Quota
 from aliquot.model.withholding import AGENT_STOPPED
 
 NAME_LABEL = "app.kubernetes.io/name"
@@ -84,6 +85,8 @@ class Facts:
     own_namespace: str
     nodes: Sequence[NodeFacts] = ()
     config: Config | None = None
+    config_problem: str = ""
+    quotas: Sequence[Quota] = ()
     own_pods: Sequence[Object] = ()
     pods: Sequence[LivePod] = ()  # those of our scheduler, before the agents were asked
     still_running: frozenset[str] = frozenset()  # their containers' ids, after that

@@ -13,9 +13,10 @@ from aliquot.checks.doctor.trial import try_gpu_pod
 from aliquot.kube.agents import MOST_AT_ONCE, Agents
 from aliquot.kube.client import ApiError, Client, Object, Selection, object_path
 from aliquot.kube.lease import lease_path
-from aliquot.kube.objects import NODES, OUR_PODS, agent_endpoint, live_pod
-from aliquot.kube.running_config import read_running_config
+from aliquot.kube.objects import NODES, OUR_PODS, QUOTAS, agent_endpoint, live_pod, live_quota
+from aliquot.kube.running_config import read_stored_config
 from aliquot.model import names
+from aliquot.model.config import Config
 from aliquot.model.errors import BadInputError
 from aliquot.model.installation import WEBHOOK_CONFIGURATION, WEBHOOK_SECRET
 from aliquot.model.podspec import field_at
@@ -70,16 +71,20 @@ async def gather(client: Client, scope: Scope, passed_smoke_test: Sequence[str] 
 
     own = scope.own_namespace
     webhooks = await optional("webhooks", read_webhooks(client, own))
-    config, is_absent = await read_running_config(client, own)
+    stored = await read_stored_config(client, own)
+    config = stored.config or Config().exempting(own)
     in_own = await optional("own_pods", list_all(client, Selection("pods", namespace=own)))
     secret = await optional("certificate", client.get(object_path("secrets", WEBHOOK_SECRET, own)))
     pods, _ = await optional("pods", client.list(OUR_PODS, live_pod)) or ([], "")
+    quotas, _ = await optional("quotas", client.list(QUOTAS, live_quota)) or ([], "")
     facts = Facts(
         now=await client.clock(),  # before the Lease is read, so that a slow link cannot age it
         lease=await optional("lease", client.get(lease_path(own))),
         version=(await client.get("/version"))["gitVersion"],
         own_namespace=own,
-        config=None if is_absent else config,
+        config=stored.config,
+        config_problem=stored.problem,
+        quotas=quotas,
         own_pods=[pod for pod in in_own or () if labels_of(pod).get(NAME_LABEL) == "aliquot"],
         pods=pods,
         webhooks=webhooks,

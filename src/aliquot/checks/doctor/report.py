@@ -8,6 +8,7 @@ from aliquot.checks.doctor.agents import agents
 from aliquot.checks.doctor.books import books
 from aliquot.checks.doctor.certificate import certificate
 from aliquot.checks.doctor.facts import Facts
+from aliquot.checks.doctor.objects import objects
 from aliquot.checks.doctor.verdicts import Judge, Verdict, as_check, on_each_node
 from aliquot.model.findings import Check, Findings
 
@@ -34,6 +35,7 @@ CHECKS = (
     _Entry("leader", control.leader, ("lease",), is_about_control=True),
     _Entry("agents", agents, ("own_pods",)),
     _Entry("books", books, ("pods",)),
+    _Entry("objects", objects, ("pods", "quotas"), is_about_control=True),
 )
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from aliquot.control.manifests.flow_control import lease_flow_schema
 from aliquot.control.manifests.usage_policy import usage_policy
 from aliquot.kube.running_config import CONFIG_MAP
 from aliquot.model.endpoint import METRICS_PATH, USAGE_PROXY
@@ -73,6 +74,7 @@ def control_account(namespace: str) -> list[Object]:
     own_rules = [*_LEASE_RULES, _rule("configmaps", ["patch"], CONFIG_MAP)]
     return [
         *objects,
+        lease_flow_schema(CONTROL, namespace),
         _object("v1", "ConfigMap", CONFIG_MAP, namespace),
         *_role(CONTROL, namespace, own_rules, _account(CONTROL, namespace)),
         *_role(
