@@ -52,7 +52,7 @@ agent:
     configMap: ""  # NAMESPACE/NAME
     defaultProfile: ""
   resources:
-    requests: {cpu: 100m, memory: 128Mi}
+    requests: {cpu: 100m, memory: 256Mi}
   priorityClassName: ""  # default: aliquot-system
   nodeSelector: {}  # beside that label
   tolerations:

@@ -76,7 +76,11 @@ spec:
           volumeMounts:
             - {{ include "aliquot.driverMount" . }}
             - {name: plugins, mountPath: {{ quote $plugins }}, readOnly: {{ .Values.guardOnly }}}
-            - {name: run, mountPath: {{ quote $agent.runDir }}}
+            - name: run
+              mountPath: {{ quote $agent.runDir }}
+              {{- if not .Values.guardOnly }}
+              mountPropagation: Bidirectional
+              {{- end }}
             - {name: cgroups, mountPath: /sys/fs/cgroup}
             - {name: tmp, mountPath: /tmp}
             {{- if .Values.guardOnly }}

@@ -29,7 +29,7 @@ spec:
           resources: {{ toJson (.Values.mps.resources | default dict) }}
           volumeMounts:
             - {{ include "aliquot.driverMount" . }}
-            - {name: run, mountPath: {{ quote $agent.runDir }}}
+            - {name: run, mountPath: {{ quote $agent.runDir }}, mountPropagation: Bidirectional}
       volumes:
         - {{ include "aliquot.driverVolume" . }}
         - {{ include "aliquot.hostFolder" (list "run" $agent.runDir) }}
