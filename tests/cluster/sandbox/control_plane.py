@@ -10,6 +10,7 @@ from pathlib import Path
 import httpx2
 import trustme
 
+from aliquot.kube.decoding import decode_object
 from aliquot.model.names import DEFAULT_NAMESPACE, SCHEDULER
 from tests.cluster.sandbox.isolation import HOLD, Place, in_network_of
 from tests.support import downloads
@@ -110,7 +111,7 @@ class ControlPlane:
         """For polling, which through kubectl would take much of the machine."""
         with in_network_of(self.place), self.client() as http:
             try:
-                return http.get(path, params=query).raise_for_status().json()
+                return decode_object(http.get(path, params=query).raise_for_status().content)
             except httpx2.HTTPError as error:
                 raise AssertionError(f"cannot read {path}: {error!r}") from error
 
