@@ -122,9 +122,17 @@ def test_an_odd_quantity_in_a_quota_means_what_it_does_to_kubernetes(books):
     assert len(quota_text(quota_report(books.placer.quotas.standings()))) == 3
 
 
-def test_an_unreadable_booking_is_sold_again_neither_on_its_node_nor_in_its_quota(books):
+@pytest.mark.parametrize(
+    "text",
+    [
+        CUT_SHORT,
+        '{"version":1,"slices":[]}',
+        '{"version":1,"slices":[{"container":"a","uuid":"u","memoryMiB":1,"cardMiB":-1}]}',
+    ],
+)
+def test_an_unreadable_booking_is_sold_again_neither_on_its_node_nor_in_its_quota(books, text):
     see_quota(books, quota(memory="99Gi"))
-    broken = live_pod(raw_pod("a", node="n1", damaged={ASSIGNMENT_ANNOTATION: CUT_SHORT}))
+    broken = live_pod(raw_pod("a", node="n1", damaged={ASSIGNMENT_ANNOTATION: text}))
     assert broken.problem.startswith("pod default/a: annotation aliquot.dev/assignment: ")
     for remedy in (live_pod(raw_pod("a", node="n1")), None):
         books.see_pod("uid-a", broken)

@@ -1,11 +1,17 @@
 """The scheduler extender: `Books`, in kube-scheduler's words."""
 
 import logging
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 
 import msgspec
 from aiohttp import web
 
 from aliquot.control.books import Books
+from aliquot.control.decisions import LONGEST_SECONDS
 from aliquot.control.pacing import Bunches
 from aliquot.control.preemptor import Preemptor
 from aliquot.kube.client import ApiError, Client, Object, object_path
@@ -13,6 +19,7 @@ from aliquot.kube.objects import LivePod, live_namespace, live_pod
 from aliquot.model.bounds import why_no_room, why_too_large
 from aliquot.model.codec import encode
 from aliquot.model.names import ASSIGNMENT_ANNOTATION
+from aliquot.placement.effort import OutOfTime
 from aliquot.serving.http import json_response, read_json
 
 log = logging.getLogger(__name__)
@@ -22,6 +29,12 @@ TOP_SCORE = 10
 RUNNER_UP_SCORE = 5
 # Binds that arrive together cost the API server and etcd a quarter less CPU time.
 SECONDS_BETWEEN_BINDS = 0.1
+# The scheduler asks again every 10 s while anything changes, and other pods wait for the answer.
+SET_ASIDE_SECONDS = 240.0
+TOO_SLOW = (
+    f"choosing a place took more than {LONGEST_SECONDS:g} s, and was given up for some minutes; "
+    "fewer containers or a nodeSelector would make it easier"
+)
 
 
 class Candidates(msgspec.Struct, rename="pascal"):
@@ -44,7 +57,16 @@ class Proposal(msgspec.Struct, rename="pascal"):
 
 
 class Extender:
-    def __init__(self, client: Client, books: Books, preemptor: Preemptor) -> None:
+    def __init__(
+        self,
+        client: Client,
+        books: Books,
+        preemptor: Preemptor,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._clock = clock
+        self._decide = books.decisions.make
+        self._too_slow: dict[str, float] = {}  # by UID: until when
         self._client = client
         self._books = books
         self._preemptor = preemptor
@@ -67,13 +89,40 @@ class Extender:
         except ApiError as error:
             # Unlike after a refusal, the scheduler then tries again by itself.
             return json_response({"Error": f"aliquot: {error}"})
-        problem = _why_not_placeable(pod, candidates.pod)
-        offer = problem or await self._preemptor.offer(pod, candidates.node_names)
+        offer = await self._offer(pod, candidates)
         if isinstance(offer, list):
             return json_response({"NodeNames": offer})
         # One text for all nodes, which the scheduler's event then shows once.
         reasons = dict.fromkeys(candidates.node_names, f"aliquot: {offer}")
         return json_response({"NodeNames": [], "FailedAndUnresolvableNodes": reasons})
+
+    async def _offer(self, pod: LivePod, candidates: Candidates) -> list[str] | str:
+        problem = self._why_not_placeable(pod, candidates.pod)
+        if problem is None:
+            try:
+                return await self._preemptor.offer(pod, candidates.node_names)
+            except OutOfTime:
+                problem = self._give_up(pod)
+        self._books.set_aside(pod.key)
+        return problem
+
+    def _why_not_placeable(self, pod: LivePod, raw: Object) -> str | None:
+        """Admission refuses a pod that is too large, but an earlier release's did not."""
+        if pod.request is None:
+            return "the pod has no Request that can be read; create it again"
+        if self._too_slow.get(pod.key, -math.inf) > self._clock():
+            return TOO_SLOW
+        return why_too_large(pod.request) or why_no_room(
+            raw["metadata"]["annotations"], pod.request
+        )
+
+    def _give_up(self, pod: LivePod) -> str:
+        now = self._clock()
+        self._too_slow = {uid: until for uid, until in self._too_slow.items() if until > now}
+        self._too_slow[pod.key] = now + SET_ASIDE_SECONDS
+        fields = {"namespace": pod.namespace, "pod": pod.name}
+        log.warning("gave up a decision that took too long", extra={"fields": fields})
+        return TOO_SLOW
 
     async def _in_its_namespaces_domain(self, pod: LivePod) -> LivePod:
         """Either the label has changed since the pod was made, or our watch is behind."""
@@ -93,25 +142,42 @@ class Extender:
     async def _prioritize_host(self, request: web.Request) -> web.Response:
         candidates = await read_json(request, Candidates)
         pod = live_pod(candidates.pod)
-        best = [] if pod.request else self._books.suggest(pod, candidates.node_names)
+        best: list[str] = []
+        with suppress(OutOfTime):  # The pod is placed without our advice.
+            if not pod.request:
+                best = await self._decide(partial(self._books.suggest, pod, candidates.node_names))
         return json_response([{"Host": node, "Score": TOP_SCORE} for node in best])
 
     async def _preempt(self, request: web.Request) -> web.Response:
         proposal = await read_json(request, Proposal)
         pod = live_pod(proposal.pod)
-        useful = {
-            node: victims
-            for node, victims in proposal.node_name_to_meta_victims.items()
-            if self._preemptor.approves(pod, node, [each["UID"] for each in victims["Pods"] or ()])
-        }
+        useful: dict[str, Object] = {}
+        if not self._why_not_placeable(pod, proposal.pod):
+            try:
+                useful = await self._decide(partial(self._useful, pod, proposal))
+            except OutOfTime:
+                self._give_up(pod)
         return json_response({"NodeNameToMetaVictims": useful})
+
+    def _useful(self, pod: LivePod, proposal: Proposal) -> dict[str, Object]:
+        with self._books.placer.deciding():
+            return {
+                node: victims
+                for node, victims in proposal.node_name_to_meta_victims.items()
+                if self._preemptor.approves(pod, node, [v["UID"] for v in victims["Pods"] or ()])
+            }
 
     async def _bind(self, request: web.Request) -> web.Response:
         problem = await self._place(await read_json(request, Choice))
         return json_response({"Error": f"aliquot: {problem}" if problem else ""})
 
     async def _place(self, choice: Choice) -> str | None:
-        assignment = self._books.commit(choice.pod_uid, choice.node)
+        try:
+            assignment = await self._decide(
+                partial(self._books.commit, choice.pod_uid, choice.node)
+            )
+        except OutOfTime:
+            return TOO_SLOW
         if isinstance(assignment, str):
             return assignment
         pod = {
@@ -134,11 +200,5 @@ class Extender:
 
     async def _show_books(self, request: web.Request) -> web.Response:
         """For each node, each pod's Assignment by UID."""
-        return json_response({name: node.pods for name, node in self._books.ledger.nodes.items()})
-
-
-def _why_not_placeable(pod: LivePod, raw: Object) -> str | None:
-    """Admission refuses all these, but an earlier release's may not have."""
-    if pod.request is None:
-        return "the pod has no Request that can be read; create it again"
-    return why_too_large(pod.request) or why_no_room(raw["metadata"]["annotations"], pod.request)
+        nodes = self._books.ledger.nodes
+        return await self._decide(lambda: json_response({name: nodes[name].pods for name in nodes}))

@@ -40,13 +40,17 @@ class Overbooked:
 
     def _confirmed(self) -> Iterator[tuple[LivePod, Gpu]]:
         """A report may be old, so it counts only while the API's pods bear it out."""
-        for node, inventory in list(self._reports.items()):
+        reports = dict(self._reports)
+        on_node: dict[str, list[str]] = {node: [] for node in reports}
+        for each in self._pods.values() if reports else ():
+            if each.node in on_node:
+                on_node[each.node].append(each.key)
+        for node, inventory in reports.items():
             for uid in inventory.overbooking:
                 staying = {
                     pod.key: pod.assignment
-                    for pod in self._pods.values()
-                    if pod.node == node and pod.assignment and pod.is_staying
-                    if pod.key not in self._evicted
+                    for pod in map(self._pods.get, on_node[node])
+                    if pod and pod.assignment and pod.is_staying and pod.key not in self._evicted
                 }
                 own = staying.pop(uid, None)
                 if own is None or any(own.of(name) for name, _ in self._pods[uid].running):

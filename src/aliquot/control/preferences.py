@@ -17,8 +17,10 @@ class Preferences:
         (self._avoided_nodes.add if is_avoided else self._avoided_nodes.discard)(name)
 
     def see_pod(self, uid: str, steers: tuple[str, ...]) -> None:
-        if before := self._steered_by.pop(uid, None):
-            self._steered -= Counter(before)
+        for namespace in self._steered_by.pop(uid, ()):
+            self._steered[namespace] -= 1
+            if not self._steered[namespace]:
+                del self._steered[namespace]
         if steers:
             self._steered_by[uid] = steers
             self._steered.update(steers)

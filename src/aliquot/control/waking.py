@@ -7,8 +7,11 @@ from aliquot.control.books import Books
 from aliquot.control.rooms import Rooms
 from aliquot.kube.client import ApiError, Client, object_path
 from aliquot.model.names import RETRY_ANNOTATION
+from aliquot.placement.effort import OutOfTime
 
 log = logging.getLogger(__name__)
+
+SEARCH_SECONDS = 0.5  # The scheduler waits meanwhile, and the next round goes on from there.
 
 
 async def wake_waiting_pods(client: Client, books: Books, rooms: Rooms) -> None:
@@ -16,12 +19,17 @@ async def wake_waiting_pods(client: Client, books: Books, rooms: Rooms) -> None:
 
     A changed annotation makes it try again.
     """
-    for pod in (*rooms.take_pods_to_wake(), *books.take_pods_to_wake()):
+    decide = books.decisions.make
+    urgent = await decide(rooms.take_pods_to_wake)
+    try:
+        others = await decide(books.take_pods_to_wake, SEARCH_SECONDS)
+    except OutOfTime:
+        others = await decide(books.queue.take_woken_so_far)
+    for pod in {pod.key: pod for pod in (*urgent, *others)}.values():
         path = object_path("pods", pod.name, pod.namespace)
         try:
             await client.annotate(path, {RETRY_ANNOTATION: f"{time.time():.3f}"})
         except ApiError as error:
             if error.status != 404:
                 log.warning("cannot wake %s/%s: %s", pod.namespace, pod.name, error)
-            if not error.had_no_effect:
-                books.wake_failed(pod)
+            books.wake_failed(pod)

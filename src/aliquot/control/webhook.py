@@ -1,18 +1,20 @@
 """The mutating webhook: `admission`, in the API server's words."""
 
 import base64
-import json
 import logging
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-import jsonpatch
 import msgspec
 from aiohttp import web
 
 from aliquot.admission.admit import Admission, Object, admit, admit_pod_update, refuse_forgery
 from aliquot.admission.fleet import Fleet
 from aliquot.admission.kinds import KINDS, POD
+from aliquot.admission.patch import json_patch
 from aliquot.admission.policy import Namespace
+from aliquot.control.workers import Workers
 from aliquot.kube.client import ApiError, Client, object_path
 from aliquot.model.config import Config
 from aliquot.model.errors import AliquotError, UnavailableError
@@ -42,6 +44,7 @@ class Webhook:
         self._fleet = fleet
         self._client = client
         self._config = config
+        self._workers = Workers()
 
     def routes(self) -> list[web.RouteDef]:
         return [web.post(path, self._review) for path in (PATH, FORGERY_PATH)]
@@ -49,24 +52,27 @@ class Webhook:
     async def _review(self, request: web.Request) -> web.Response:
         question = (await read_json(request, Review)).request
         try:
-            answer = _allowing(question.object, await self._decide(question, request.path))
+            decide = await self._rule_for(question, request.path)
+            answer = await self._workers.run(
+                lambda: _allowing(question.object, decide()), len(await request.read())
+            )
         except AliquotError as error:
             code = 503 if isinstance(error, UnavailableError) else 403
             answer = {"allowed": False, "status": {"code": code, "message": str(error)}}
         review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
         return json_response(review | {"response": {"uid": question.uid, **answer}})
 
-    async def _decide(self, question: Question, path: str) -> Admission:
-        kind = KINDS.get(question.kind.get("kind", ""))
+    async def _rule_for(self, question: Question, path: str) -> Callable[[], Admission | None]:
+        """It reads nothing that the event loop changes."""
+        kind, manifest = KINDS.get(question.kind.get("kind", "")), question.object
         if kind is None:
-            return Admission(question.object)
+            return lambda: None
         if path == FORGERY_PATH:
-            refuse_forgery(kind, question.object)
-            return Admission(question.object)
+            return partial(refuse_forgery, kind, manifest)
         if kind is POD and question.operation == "UPDATE":
-            return admit_pod_update(question.object, question.old_object or {}, self._config)
+            return partial(admit_pod_update, manifest, question.old_object or {}, self._config)
         namespace = Namespace(question.namespace, await self._labels_of(question.namespace))
-        return admit(kind, question.object, namespace, self._config, self._fleet)
+        return partial(admit, kind, manifest, namespace, self._config, list(self._fleet()).copy)
 
     async def _labels_of(self, namespace: str) -> dict[str, str]:
         """Not from a cache: one `kubectl apply` often labels a namespace and then fills it.
@@ -83,9 +89,10 @@ class Webhook:
         return dict(found.get("metadata", {}).get("labels", {}))
 
 
-def _allowing(original: Object, admission: Admission) -> dict[str, Any]:
+def _allowing(original: Object, admission: Admission | None) -> dict[str, Any]:
+    admission = admission or Admission(original)
     answer: dict[str, Any] = {"allowed": True, "warnings": admission.warnings}
-    if patch := jsonpatch.make_patch(original, admission.object).patch:
+    if patch := list(json_patch(original, admission.object)):
         answer["patchType"] = "JSONPatch"
-        answer["patch"] = base64.b64encode(json.dumps(patch).encode()).decode()
+        answer["patch"] = base64.b64encode(msgspec.json.encode(patch)).decode()
     return answer

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from msgspec import Meta, field
 
 from aliquot.model.codec import Value
+from aliquot.model.quantity import LARGEST_SLICE_MIB
 from aliquot.model.request import Role
 from aliquot.model.trust import UNLABELLED
 
@@ -13,14 +14,14 @@ class Slice(Value, frozen=True, kw_only=True):
     container: str
     role: Role = "main"
     uuid: str
-    memory_mib: Annotated[int, Meta(ge=1)] = field(name="memoryMiB")
+    memory_mib: Annotated[int, Meta(ge=1, le=LARGEST_SLICE_MIB)] = field(name="memoryMiB")
     compute_percent: Annotated[int, Meta(ge=1, le=100)] | None = None
     whole: bool = False
     enforced: bool = True
     schedule_only: bool = False
     mps: bool = False
     # For a quota that counts cards. Of a MIG instance, this is its card's.
-    card_mib: int = field(default=0, name="cardMiB")
+    card_mib: Annotated[int, Meta(ge=0, le=LARGEST_SLICE_MIB)] = field(default=0, name="cardMiB")
 
     @property
     def needs_limiter(self) -> bool:
@@ -47,7 +48,7 @@ class Slice(Value, frozen=True, kw_only=True):
 class Assignment(Value, frozen=True, kw_only=True):
     """Lists the slices in the order in which their containers start."""
 
-    slices: tuple[Slice, ...]
+    slices: Annotated[tuple[Slice, ...], Meta(min_length=1)]
     trust_domain: str = UNLABELLED  # its namespace's, when the pod was placed
 
     @property

@@ -1,12 +1,16 @@
 """Which cards a container accepts, and what it would get of each."""
 
 from collections.abc import Callable, Iterator
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from aliquot.model.assignment import Slice
 from aliquot.model.inventory import Gpu
 from aliquot.model.quantity import SMALLEST_SLICE_MIB
 from aliquot.model.request import Ask, Choice, ContainerRequest, names_model
+
+_MOST_CHOICES = 128
+_MOST_SHOWN = 4
 
 
 class Condition(NamedTuple):
@@ -46,26 +50,33 @@ def conditions(ask: Ask, choice: Choice) -> Iterator[Condition]:
             lambda gpu: not gpu.offer.only_one,
             "failRequestsGreaterThanOne gives a container only one slice",
         )
-    if choice.models:
-        yield Condition(
-            lambda gpu: any(names_model(name, gpu.model) for name in choice.models),
-            f"no card matches use-gputype {','.join(choice.models)}",
-        )
-    if choice.not_models:
-        yield Condition(
-            lambda gpu: not any(names_model(name, gpu.model) for name in choice.not_models),
-            f"every card matches nouse-gputype {','.join(choice.not_models)}",
-        )
-    if choice.uuids:
-        yield Condition(
-            lambda gpu: gpu.uuid in choice.uuids,
-            f"no card is in use-gpuuuid {','.join(choice.uuids)}",
-        )
-    if choice.not_uuids:
-        yield Condition(
-            lambda gpu: gpu.uuid not in choice.not_uuids,
-            f"every card is in nouse-gpuuuid {','.join(choice.not_uuids)}",
-        )
+    if choice.models or choice.not_models or choice.uuids or choice.not_uuids:
+        yield from _listed(choice)
+
+
+@lru_cache(_MOST_CHOICES)
+def _listed(choice: Choice) -> list[Condition]:
+    """A list is gone through once for each model, and never for each card."""
+    is_named = cache(lambda model: any(names_model(name, model) for name in choice.models))
+    is_barred = cache(lambda model: any(names_model(name, model) for name in choice.not_models))
+    uuids, not_uuids = set(choice.uuids), set(choice.not_uuids)
+    tests: list[tuple[tuple[str, ...], Callable[[Gpu], bool], str]] = [
+        (choice.models, lambda gpu: is_named(gpu.model), "no card matches use-gputype"),
+        (
+            choice.not_models,
+            lambda gpu: not is_barred(gpu.model),
+            "every card matches nouse-gputype",
+        ),
+        (choice.uuids, lambda gpu: gpu.uuid in uuids, "no card is in use-gpuuuid"),
+        (choice.not_uuids, lambda gpu: gpu.uuid not in not_uuids, "every card is in nouse-gpuuuid"),
+    ]
+    return [Condition(holds, f"{lack} {_some(names)}") for names, holds, lack in tests if names]
+
+
+def _some(names: tuple[str, ...]) -> str:
+    """A refusal's text is sent once for every node."""
+    more = len(names) - _MOST_SHOWN
+    return ",".join(names[:_MOST_SHOWN]) + f" and {more} more" * (more > 0)
 
 
 def needed_mib(ask: Ask, gpu: Gpu) -> int:

@@ -82,7 +82,7 @@ class ContainerRequest(Value, frozen=True, kw_only=True):
     schedule_only: bool = False
 
 
-class Choice(Value, frozen=True, kw_only=True):
+class Choice(Value, frozen=True, kw_only=True, cache_hash=True):
     """Which cards a pod accepts and prefers. A model is named by any part of it, in any case."""
 
     models: tuple[str, ...] = ()

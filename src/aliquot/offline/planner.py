@@ -214,13 +214,14 @@ class _Planner:
         candidates = [self._placer.ledger.node(name) for name, why in objections.items() if not why]
         self._tried += 1
         claim = claim._replace(key=str(self._tried))
-        options = self._placer.rank(claim, candidates)
-        if not options:
-            counts = Counter(filter(None, objections.values()))
-            reasons = [f"{n} node{'s' * (n > 1)}: {why}" for why, n in counts.most_common()]
-            if candidates or not reasons:
-                reasons.insert(0, self._placer.explain(claim, candidates).text)
-            return pod._replace(status="pending", reason="; ".join(reasons))
+        with self._placer.deciding():
+            options = self._placer.rank(claim, candidates)
+            if not options:
+                counts = Counter(filter(None, objections.values()))
+                reasons = [f"{n} node{'s' * (n > 1)}: {why}" for why, n in counts.most_common()]
+                if candidates or not reasons:
+                    reasons.insert(0, self._placer.explain(claim, candidates).text)
+                return pod._replace(status="pending", reason="; ".join(reasons))
 
         name, assignment = options[0]
         self._placer.book(claim, name, assignment)

@@ -1,45 +1,53 @@
 """Whether, and on which cards, a Request fits one node."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, combinations
+from itertools import chain
+from typing import NamedTuple
 
 from aliquot.model.assignment import Assignment, Slice
-from aliquot.model.cards import conditions, slice_of
+from aliquot.model.cards import slice_of
 from aliquot.model.config import Config
-from aliquot.model.grant import MAX_GPUS
 from aliquot.model.inventory import Gpu
-from aliquot.model.keys import SHARED_SUFFIX
-from aliquot.model.request import Ask, Choice, ContainerRequest, Request
+from aliquot.model.request import Ask, Choice, Request
+from aliquot.placement.cards import Card, Pick, has_replicas, picks
+from aliquot.placement.effort import Effort
 from aliquot.placement.ledger import NodeBooks
-from aliquot.placement.load import IDLE, Load, pod_load
+from aliquot.placement.load import Load
 from aliquot.placement.policies import card_key
+from aliquot.placement.profile import Outline, Profile, Wanted, profile_of
 from aliquot.placement.topology import near_sets
 
-# Packing several containers is bin packing. One awkward pod must not hold up the scheduler.
-MOST_STEPS = 2000
-
-Cards = tuple[Slice, ...]
 CardCost = Callable[[Ask, Choice, Gpu, int], float]  # given the MiB that the card has free
+Affordable = Callable[[Assignment], bool]
 
 
 def fit(
     request: Request,
     node: NodeBooks,
     config: Config,
-    is_affordable: Callable[[Assignment], bool] = lambda _: True,
+    is_affordable: Affordable | None = None,
     card_cost: CardCost | None = None,
+    effort: Effort | None = None,
 ) -> Assignment | None:
     """`misfit.on_node` says why not. Without `card_cost`, `pack` picks cards as `binpack`."""
     if node.why_closed():
         return None
-    return next(
-        filter(is_affordable, _Search(request, node, config, card_cost).assignments()), None
-    )
+    profile = profile_of(request)
+    outline = profile.outline(node.layout)
+    if not outline.is_possible:
+        return None
+    cards = _open_cards(profile, outline, node, config)
+    if len(request.containers) > 1 and not (
+        outline.may_fit([card.mib for card in cards])
+        and outline.compute.may_fit(sorted((card.percent for card in cards), reverse=True))
+    ):
+        return None
+    search = _Search(profile, node, cards, config, is_affordable, card_cost)
+    return search.run(effort or Effort())
 
 
 def offered_gpus(node: NodeBooks) -> list[Gpu]:
-    return [gpu for gpu in node.gpus if not gpu.withheld and gpu.usable_mib > 0]
+    return [gpu for gpu, _ in node.layout.offered]
 
 
 def mixes_modes(piece: Slice, others: Load, config: Config) -> bool:
@@ -57,115 +65,210 @@ def numa_groups(gpus: list[Gpu], choice: Choice) -> list[list[Gpu]]:
     return list(groups.values())
 
 
+def _open_cards(profile: Profile, outline: Outline, node: NodeBooks, config: Config) -> list[Card]:
+    """Those that have something left, which some container of the pod may use."""
+    domain, cards = profile.request.trust_domain, []
+    minds_domains = domain or node.may_refuse_unlabelled
+    for gpu, kind in node.layout.offered:
+        load = node.load(gpu)
+        if load.memory_mib + gpu.unsold_mib >= gpu.usable_mib or load.compute_percent > 100:
+            continue
+        if not profile.accepts_uuid(gpu) or (minds_domains and not node.is_open(gpu, domain)):
+            continue
+        if not all(mixes_modes(piece, load, config) for piece in outline.samples[kind]):
+            cards.append(Card(gpu, load, outline.pieces[kind]))
+    return cards
+
+
+class _Step(NamedTuple):
+    wanted: Wanted
+    slices: list[Slice]
+    before: list[tuple[Card, int, int, int, int]]  # each one's family, room and peak
+
+
 class _Search:
-    """Depth first, with the hardest container first and each one's cards in order of preference."""
+    """Depth first, with the hardest container first and each one's cards in order of preference.
+
+    A state from which nothing came is not entered again, whichever containers and cards led to it.
+    """
 
     def __init__(
-        self, request: Request, node: NodeBooks, config: Config, card_cost: CardCost | None
+        self,
+        profile: Profile,
+        node: NodeBooks,
+        cards: list[Card],
+        config: Config,
+        is_affordable: Affordable | None,
+        card_cost: CardCost | None,
     ) -> None:
-        self._card_cost = None if request.choice.card_policy else card_cost
+        self._profile = profile
+        self._outline = profile.outline(node.layout)
+        self._choice = profile.request.choice
         self._node = node
+        self._cards = cards
         self._config = config
-        self._choice = request.choice
-        self._domain = request.trust_domain
-        self._gpus = offered_gpus(node)
-        if self._domain or node.may_refuse_unlabelled:
-            self._gpus = [gpu for gpu in self._gpus if node.is_open(gpu, self._domain)]
-        self._starting_order = [wanted.name for wanted in request.containers]
-        largest = max((gpu.usable_mib for gpu in self._gpus), default=0)
-        self._queue = sorted(
-            request.containers, key=lambda c: (c.role == "init", -c.ask.memory_on(largest))
-        )
-        self._chosen: dict[str, Cards] = {}
+        self._is_affordable = is_affordable
+        self._card_cost = None if self._choice.card_policy else card_cost
+        self._steps: list[_Step] = []
+        self._dead: set[object] = set()
+        self._families: dict[object, int] = {}
+        for card in cards:
+            numa_node = card.gpu.numa_node if self._choice.one_numa_node else None
+            # An init container runs before the others have taken anything.
+            others = (card.mib, card.percent) if profile.has_init else None
+            modes = card.load.has_memory_only, card.load.has_compute_share
+            card.family = self._family(id(card.pieces), numa_node, others, modes)
 
-    def assignments(self) -> Iterator[Assignment]:
-        choices = [self._choices(self._queue[0])]
-        for _ in range(MOST_STEPS + len(self._queue)):
-            name = self._queue[len(choices) - 1].name
-            self._chosen.pop(name, None)
-            if choice := next(choices[-1], None):
-                self._chosen[name] = choice
-                if len(choices) < len(self._queue):
-                    choices.append(self._choices(self._queue[len(choices)]))
-                elif not _divided(slices := tuple(self._slices(self._chosen))):
-                    yield Assignment(slices=slices, trust_domain=self._domain)
-            elif len(choices) > 1:
-                choices.pop()
+    def run(self, effort: Effort) -> Assignment | None:
+        queue = self._outline.queue
+        if effort.culprit and not self._fits_alone(effort.culprit):
+            return None
+        if not effort.may_search(len(queue)):
+            effort.abandoned += 1
+            return None
+        first_try = backtracking = 0
+        levels, given = [self._picks(queue[0])], None
+        while levels and not given:
+            effort.checkpoint()
+            depth = len(levels) - 1
+            if len(self._steps) > depth:
+                self._undo()
+            if (pick := next(levels[-1], None)) is None:
+                self._dead.add(self._state())
+                levels.pop()
+                continue
+            if backtracking >= effort.backtracking_left and depth < first_try:
+                effort.abandoned += 1
+                break
+            if depth < first_try:
+                backtracking += 1
             else:
-                return
+                first_try += 1
+            self._take(queue[depth], pick)
+            if depth + 1 == len(queue):
+                given = self._finish()
+                backtracking += 0 if given else depth
+            elif self._may_go_on():
+                levels.append(self._picks(queue[depth + 1]))
+                if depth + 1 == first_try and not self._goes_on(levels):
+                    effort.culprit = queue[depth + 1]
+                    break
+        effort.note_search(first_try, backtracking, bool(given))
+        return given
 
-    def _slices(self, chosen: dict[str, Cards]) -> Iterator[Slice]:
-        return (piece for name in self._starting_order for piece in chosen.get(name, ()))
+    def _goes_on(self, levels: list[Iterator[Pick]]) -> bool:
+        """False if no other way to place the earlier containers can help the next one."""
+        if pick := next(levels[-1], None):
+            levels[-1] = chain([pick], levels[-1])
+            return True
+        return self._fits_alone(self._outline.queue[len(self._steps)])
 
-    def _choices(self, wanted: ContainerRequest) -> Iterator[Cards]:
-        ask, gpus = wanted.ask, self._gpus
-        for condition in conditions(ask, self._choice):
-            gpus = list(filter(condition.holds, gpus))
-        # What each card has room for, as one replica, as two, and so on.
-        rooms = [self._room(wanted, gpus, 1)]
-        ranked = self._by_preference(wanted, [gpu for gpu in gpus if gpu.uuid in rooms[0]])
-        sliced = ranked if ask.offer else []
-        while len(rooms) < ask.gpus and (
-            sliced := [g for g in sliced if g.uuid in rooms[-1] and g.offer.replicas > len(rooms)]
-        ):
-            rooms.append(self._room(wanted, sliced, len(rooms) + 1))
-        sets: Iterable[list[Gpu]] = numa_groups(ranked, self._choice)
+    def _fits_alone(self, wanted: Wanted) -> bool:
+        bare = [Card(card.gpu, card.load, card.pieces) for card in self._cards]
+        room = self._room(wanted, bare)
+        groups = self._numa_groups(list(room))
+        return any(any(picks(wanted.container.ask, group, room)) for group in groups)
+
+    def _family(self, *traits: object) -> int:
+        return self._families.setdefault(traits, len(self._families))
+
+    def _state(self) -> object:
+        return len(self._steps), *sorted(card.state for card in self._cards)
+
+    def _may_go_on(self) -> bool:
+        if len(self._steps) < len(self._outline.rest):
+            total, smallest = self._outline.rest[len(self._steps)]
+            if sum(card.mib for card in self._cards if card.mib >= smallest) < total:
+                return False
+        return not self._dead or self._state() not in self._dead
+
+    def _take(self, wanted: Wanted, pick: Pick) -> None:
+        role = wanted.container.role
+        step = _Step(wanted, [], [(c, c.family, c.mib, c.percent, c.peak_mib) for c, _ in pick])
+        for card, replicas in pick:
+            piece = slice_of(wanted.container, card.gpu, replicas)
+            assert piece
+            step.slices.append(piece)
+            card.give(wanted, piece.memory_mib, piece.compute_percent or 0)
+            # What is left does not show these, but an init container's room or a quota may.
+            if self._profile.has_init and (
+                role == "sidecar" or (role == "init" and self._is_affordable)
+            ):
+                card.family = self._family(card.family, wanted.position, replicas)
+        self._steps.append(step)
+
+    def _undo(self) -> None:
+        for card, *before in self._steps.pop().before:
+            card.family, card.mib, card.percent, card.peak_mib = before
+
+    def _finish(self) -> Assignment | None:
+        steps = sorted(self._steps, key=lambda step: step.wanted.position)
+        slices = tuple(piece for step in steps for piece in step.slices)
+        if any(s.schedule_only for s in slices) and any(s.needs_limiter for s in slices):
+            return None
+        given = Assignment(slices=slices, trust_domain=self._profile.request.trust_domain)
+        return given if not self._is_affordable or self._is_affordable(given) else None
+
+    def _picks(self, wanted: Wanted) -> Iterator[Pick]:
+        if self._steps and len(self._steps) == len(self._outline.rest):
+            self._mark_sidecars()
+        ask = wanted.container.ask
+        room = self._room(wanted, self._cards)
+        ranked = self._by_preference(wanted, list(room))
+        groups: Iterable[list[Card]] = self._numa_groups(ranked)
         # Replicas have an order of their own, and a plain init container keeps to its pod's cards.
-        if ask.gpus > 1 and len(rooms) == 1 and wanted.role != "init":
-            sets = chain((near for group in sets for near in near_sets(group, ask.gpus)), sets)
-        groups = ([gpu.uuid for gpu in group] for group in sets)
-        return chain.from_iterable(_spreads(wanted, uuids, rooms) for uuids in groups)
+        if ask.gpus > 1 and not has_replicas(ask, ranked) and wanted.container.role != "init":
+            groups = chain(_near_sets(groups, ask.gpus), groups)
+        return chain.from_iterable(picks(ask, group, room) for group in groups)
 
-    def _room(self, wanted: ContainerRequest, gpus: list[Gpu], replicas: int) -> dict[str, Slice]:
-        """Cards do not affect each other, so one trial with a slice on each tests them all."""
-        trial = {gpu.uuid: piece for gpu in gpus if (piece := slice_of(wanted, gpu, replicas))}
-        after = pod_load(self._slices(self._chosen | {wanted.name: tuple(trial.values())}))
+    def _mark_sidecars(self) -> None:
+        """Comes before the first init container, when all the others have their cards."""
+        held: dict[Card, list[tuple[int, int, int]]] = {card: [] for card in self._cards}
+        for wanted, slices, before in self._steps:
+            for piece, (card, *_) in zip(slices, before, strict=True):
+                held[card].append((wanted.position, piece.memory_mib, piece.compute_percent or 0))
+        for card, sidecars in held.items():
+            card.mark_sidecars(sidecars)
+
+    def _room(self, wanted: Wanted, cards: list[Card]) -> dict[Card, int]:
+        """The cards that can take the container, and for how many replicas."""
         return {
-            gpu.uuid: piece
-            for gpu in gpus
-            if (piece := trial.get(gpu.uuid))
-            and self._node.load(gpu).beside(after[gpu.uuid]).fits(gpu)
-            and not mixes_modes(piece, self._node.load(gpu), self._config)
+            card: replicas
+            for card in cards
+            if (piece := card.pieces[wanted.variety])
+            and (replicas := card.replicas_for(wanted, piece)) > 0
+            and not mixes_modes(piece, card.load, self._config)
             and not self._node.opponents_of(piece)
         }
 
-    def _by_preference(self, wanted: ContainerRequest, gpus: list[Gpu]) -> list[Gpu]:
-        own = pod_load(self._slices(self._chosen))
-        policy = self._choice.card_policy or self._config.placement
+    def _numa_groups(self, cards: list[Card]) -> list[list[Card]]:
+        if not self._choice.one_numa_node:
+            return [cards]
+        by_uuid = {card.gpu.uuid: card for card in cards}
+        groups = numa_groups([card.gpu for card in cards], self._choice)
+        return [[by_uuid[gpu.uuid] for gpu in group] for group in groups]
 
-        def key(gpu: Gpu) -> tuple[object, ...]:
-            booked_mib = self._node.load(gpu).beside(own.get(gpu.uuid, IDLE)).memory_mib
-            leaves_own_cards = wanted.role == "init" and gpu.uuid not in own
-            size = gpu.usable_mib if self._choice.mig else 0
-            free_mib = gpu.usable_mib - gpu.unsold_mib - booked_mib
-            cost = (
-                self._card_cost(wanted.ask, self._choice, gpu, free_mib) if self._card_cost else 0
-            )
-            return leaves_own_cards, size, cost, card_key(policy, gpu, booked_mib)
+    def _by_preference(self, wanted: Wanted, cards: list[Card]) -> list[Card]:
+        choice, ask = self._choice, wanted.container.ask
+        policy = choice.card_policy or self._config.placement
+        known: dict[object, tuple[object, ...]] = {}
 
-        return sorted(gpus, key=key)
+        def key(card: Card) -> tuple[object, ...]:
+            gpu, booked_mib = card.gpu, card.load.memory_mib + card.peak_mib
+            leaves_own_cards = wanted.container.role == "init" and not card.peak_mib
+            alike = id(card.pieces), booked_mib, gpu.unsold_mib, leaves_own_cards
+            if alike not in known:
+                size = gpu.usable_mib if choice.mig else 0
+                free_mib = gpu.usable_mib - gpu.unsold_mib - booked_mib
+                cost = self._card_cost(ask, choice, gpu, free_mib) if self._card_cost else 0
+                known[alike] = leaves_own_cards, size, cost, card_key(policy, gpu, booked_mib)
+            return known[alike]
 
-
-def _spreads(
-    wanted: ContainerRequest, uuids: list[str], rooms: list[dict[str, Slice]]
-) -> Iterable[Cards]:
-    """Replicas under the plain name go to distinct cards where they can, as the manifest may have
-    been written for whole ones. Those that are called shared stay together."""
-    count = wanted.ask.gpus
-    apart = combinations([rooms[0][uuid] for uuid in uuids], count) if count <= MAX_GPUS else ()
-    places = [(depth, uuid) for uuid in uuids for depth, room in enumerate(rooms) if uuid in room]
-    if len(rooms) == 1 or len(places) < count:
-        return apart
-    together = [(rooms[-1][uuid],) for uuid in uuids if len(rooms) == count and uuid in rooms[-1]]
-    is_shared = wanted.ask.offer.endswith(SHARED_SUFFIX)
-    if not is_shared:
-        places.sort(key=lambda place: place[0])
-    replicas = Counter(uuid for _, uuid in places[:count])
-    mixed = [tuple(rooms[n - 1][uuid] for uuid, n in replicas.items())] * (
-        len(replicas) <= MAX_GPUS
-    )
-    return chain(together, mixed, apart) if is_shared else chain(apart, mixed, together)
+        return sorted(cards, key=key)
 
 
-def _divided(slices: Cards) -> bool:
-    return any(s.schedule_only for s in slices) and any(s.needs_limiter for s in slices)
+def _near_sets(groups: Iterable[list[Card]], count: int) -> Iterator[list[Card]]:
+    for group in groups:
+        by_uuid = {card.gpu.uuid: card for card in group}
+        for near in near_sets([card.gpu for card in group], count):
+            yield [by_uuid[gpu.uuid] for gpu in near]

@@ -10,6 +10,7 @@ import numpy as np
 
 from aliquot.model.host import Host
 from aliquot.placement.demand import Demand
+from aliquot.placement.effort import Checkpoint, no_deadline
 from aliquot.placement.needs import Needs
 from aliquot.placement.table import GAPS, STEPS, Floats, NodeTable
 
@@ -52,7 +53,9 @@ def expected_waste(sizes: Mapping[int, int]) -> Floats:
 
 
 class Forecast:
-    def __init__(self, demand: Demand, table: NodeTable, needs: Needs) -> None:
+    def __init__(
+        self, demand: Demand, table: NodeTable, needs: Needs, checkpoint: Checkpoint = no_deadline
+    ) -> None:
         fleet = table.cards_of_each_kind()
         self.kinds = len(fleet)
         self._is_cautious = min(sum(fleet), demand.arrivals) < FEWEST_TO_FORECAST
@@ -65,6 +68,7 @@ class Forecast:
         whole = np.zeros(len(table.cards) + 2)  # the cards wanted, by how many at once
         total = 0.0
         for request, pods in demand.requests.items():
+            checkpoint()
             for wanted in request.containers:
                 need = needs.of(wanted.ask, request.choice)
                 if not (cards := sum(fleet[kind] for kind in need)):

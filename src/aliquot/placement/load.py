@@ -10,23 +10,28 @@ from aliquot.model.inventory import Gpu
 class Load(NamedTuple):
     memory_mib: int = 0
     compute_percent: int = 0
-    has_memory_only: bool = False
-    has_compute_share: bool = False
+    memory_only: int = 0  # how many slices are without a compute share
+    compute_shares: int = 0
 
-    def beside(self, other: "Load") -> "Load":
+    @property
+    def has_memory_only(self) -> bool:
+        return self.memory_only > 0
+
+    @property
+    def has_compute_share(self) -> bool:
+        return self.compute_shares > 0
+
+    def beside(self, other: "Load", times: int = 1) -> "Load":
         return Load(
-            self.memory_mib + other.memory_mib,
-            self.compute_percent + other.compute_percent,
-            self.has_memory_only or other.has_memory_only,
-            self.has_compute_share or other.has_compute_share,
+            self.memory_mib + times * other.memory_mib,
+            self.compute_percent + times * other.compute_percent,
+            self.memory_only + times * other.memory_only,
+            self.compute_shares + times * other.compute_shares,
         )
 
     def or_later(self, other: "Load") -> "Load":
         """Two loads that are never there at the same time."""
-        return self.beside(other)._replace(
-            memory_mib=max(self.memory_mib, other.memory_mib),
-            compute_percent=max(self.compute_percent, other.compute_percent),
-        )
+        return Load(*map(max, self, other))
 
     def fits(self, gpu: Gpu) -> bool:
         return self.memory_mib <= gpu.usable_mib - gpu.unsold_mib and self.compute_percent <= 100
@@ -37,7 +42,7 @@ IDLE = Load()
 
 def load_of(piece: Slice) -> Load:
     compute = piece.compute_percent
-    return Load(piece.memory_mib, compute or 0, compute is None, compute is not None)
+    return Load(piece.memory_mib, compute or 0, int(compute is None), int(compute is not None))
 
 
 def pod_load(slices: Iterable[Slice]) -> dict[str, Load]:

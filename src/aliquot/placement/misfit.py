@@ -1,6 +1,7 @@
 """Why a Request does not fit, in the words that events, `why` and `plan` all use."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
+from itertools import islice
 from typing import NamedTuple
 
 from aliquot.model.assignment import Slice
@@ -11,8 +12,10 @@ from aliquot.model.keys import MIG_PREFIX
 from aliquot.model.quantity import SMALLEST_SLICE_MIB
 from aliquot.model.request import Ask, ContainerRequest, Request
 from aliquot.model.trust import is_between
+from aliquot.placement.effort import Checkpoint, no_deadline
 from aliquot.placement.fit import mixes_modes, numa_groups, offered_gpus
 from aliquot.placement.ledger import NodeBooks
+from aliquot.placement.profile import profile_of
 
 
 class Misfit(NamedTuple):
@@ -37,49 +40,103 @@ _CAUSES = (
     *["isolation"] * 2,
     "memory",
 )
+_TOGETHER = len(_CAUSES) - 1
+_MOST_ASKS_SHOWN = 4
+_MOST_CARDS_SHOWN = 16
 
 
-def explain(request: Request, nodes: Iterable[NodeBooks], config: Config) -> Explanation:
-    """Describes the node that came nearest. It names no pod, since other tenants read this."""
-    misfits = ((on_node(request, node, config), node.name) for node in nodes)
-    nearest = max(misfits, key=lambda pair: pair[0].nearness, default=None)
-    if nearest is None:
+def explain(
+    request: Request,
+    nodes: Iterable[NodeBooks],
+    config: Config,
+    known: dict[Hashable, tuple[int, int]] | None = None,
+    checkpoint: Checkpoint = no_deadline,
+) -> Explanation:
+    """Describes the node that came nearest. It names no pod, since other tenants read this.
+
+    `known` keeps the nearness of each sort of node for the next time.
+    """
+    profile = profile_of(request)
+    unalike: dict[Hashable, NodeBooks] = {}
+    for node in nodes:
+        unalike.setdefault(profile.signature(node), node)
+    if not unalike:
         return Explanation("no node has GPUs", _CAUSES[0])
-    misfit, node = nearest
-    asks = {wanted.name: wanted.ask for wanted in request.containers}
-    wants = (
-        f"container {misfit.container} wants {asks[misfit.container]}; " if misfit.container else ""
-    )
-    return Explanation(f"{wants}{misfit.reason}, on node {node}", _CAUSES[misfit.nearness[0]])
+    order, known = list(unalike), {} if known is None else known
+    if len(request.containers) > 1:
+        order.sort(key=lambda signature: -_all_free_mib(request, unalike[signature]))
+    suspects, misfits, tried = list(profile.hardest), {}, []
+    for signature in order:
+        if signature not in known:
+            checkpoint()
+            misfits[signature] = _first_obstacle(request, suspects, unalike[signature], config)
+            known[signature] = misfits[signature].nearness
+        tried.append(signature)
+        if known[signature][0] == _TOGETHER and len(request.containers) > 1:
+            break  # The others have less that is free.
+    nearest = max(tried, key=known.__getitem__)
+    node = unalike[nearest]
+    misfit = misfits.get(nearest) or _first_obstacle(request, suspects, node, config)
+    ask = next((each.ask for each in suspects if each.name == misfit.container), None)
+    wants = f"container {misfit.container} wants {ask}; " if ask else ""
+    return Explanation(f"{wants}{misfit.reason}, on node {node.name}", _CAUSES[misfit.nearness[0]])
 
 
 def on_node(request: Request, node: NodeBooks, config: Config) -> Misfit:
     """For a Request that `fit` has turned down."""
-    misfit = _first_obstacle(request, node, config)
+    misfit = _first_obstacle(request, list(profile_of(request).hardest), node, config)
     outsiders = tuple(dict.fromkeys(pod for gpu in node.gpus for pod in gpu.held_by))
     return misfit._replace(outsiders=outsiders)
 
 
-def _first_obstacle(request: Request, node: NodeBooks, config: Config) -> Misfit:
+def _first_obstacle(
+    request: Request, suspects: list[ContainerRequest], node: NodeBooks, config: Config
+) -> Misfit:
+    """A container that fails moves to the front of `suspects`, as it may on the next node too."""
     if closed := node.why_closed():
         return Misfit((0, len(node.gpus)), f"no GPU pod is placed, because {closed}")
     gpus = offered_gpus(node)
     if not gpus:
         why = next((f" ({gpu.withheld})" for gpu in node.gpus if gpu.withheld), "")
         return Misfit((1, len(node.gpus)), f"no GPU is on offer{why}")
-    for wanted in request.containers:
+    for position, wanted in enumerate(suspects):
         if misfit := _alone(wanted, request, node, config):
+            suspects.insert(0, suspects.pop(position))
             return misfit._replace(container=wanted.name)
-    wants = " and ".join(str(wanted.ask) for wanted in request.containers)
-    usable = [gpu for gpu in gpus if node.is_open(gpu, request.trust_domain)]
-    free = sorted(map(node.free_mib, usable), reverse=True)
+    free = sorted(_free_mib(request, node), reverse=True)
     return Misfit(
-        (9, sum(free)),
-        f"the containers want {wants}, which do not fit together; the most that is free is "
-        f"{' + '.join(map(str, free))} MiB"
+        (_TOGETHER, sum(free)),
+        f"the containers want {_all_asks(request)}, which do not fit together; the most that is "
+        f"free is {_some(list(map(str, free)), ' + ', _MOST_CARDS_SHOWN)} MiB"
         + " on cards open to its trust domain"
-        * (usable != gpus),
+        * (len(free) < len(gpus)),
     )
+
+
+def _free_mib(request: Request, node: NodeBooks) -> list[int]:
+    domain, gpus = request.trust_domain, offered_gpus(node)
+    if domain or node.may_refuse_unlabelled:
+        gpus = [gpu for gpu in gpus if node.is_open(gpu, domain)]
+    return list(map(node.free_mib, gpus))
+
+
+def _all_free_mib(request: Request, node: NodeBooks) -> int:
+    minds_domains = request.trust_domain or node.may_refuse_unlabelled
+    return sum(_free_mib(request, node)) if minds_domains else node.all_free_mib
+
+
+def _all_asks(request: Request) -> str:
+    if len(request.containers) <= _MOST_ASKS_SHOWN:
+        return " and ".join(str(wanted.ask) for wanted in request.containers)
+    asks = profile_of(request).asks
+    shown = islice(asks.items(), _MOST_ASKS_SHOWN + 1)
+    texts = [f"{ask} ({count} times)" if count > 1 else str(ask) for ask, count in shown]
+    return _some(texts, " and ", _MOST_ASKS_SHOWN)
+
+
+def _some(texts: list[str], joint: str, most: int) -> str:
+    """A refusal's text is sent once for every node."""
+    return joint.join(texts if len(texts) <= most else [*texts[:most], "more"])
 
 
 def _alone(
@@ -146,7 +203,7 @@ def _among(
         return sum(map(free_places, cards))
 
     closed = [gpu for gpu in roomy if not node.is_open(gpu, domain)]
-    roomy = [gpu for gpu in roomy if gpu not in closed]
+    roomy = [gpu for gpu in roomy if node.is_open(gpu, domain)]
     if count(roomy) < ask.gpus:
         return _of_another_domain(closed, domain, node)
     idle = {gpu: max(0, 100 - node.load(gpu).compute_percent) for gpu in roomy}
@@ -170,7 +227,11 @@ def _short_of_memory(ask: Ask, gpus: list[Gpu], node: NodeBooks, free_places: in
         return Misfit((5, free_places), f"{free_places} of {total} are free")
     if gpus[0].mig:
         sizes = sorted(gpu.usable_mib for gpu in gpus if not node.load(gpu).memory_mib)
-        free = f"have {', '.join(map(str, sizes))} MiB" if sizes else "are none"
+        free = (
+            f"have {_some(list(map(str, sizes)), ', ', _MOST_CARDS_SHOWN)} MiB"
+            if sizes
+            else "are none"
+        )
         return Misfit(
             (5, free_places), f"the free MIG instances {free}, and aliquot does not reconfigure MIG"
         )

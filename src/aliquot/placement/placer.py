@@ -1,7 +1,8 @@
 """The decisions that the extender, `plan` and `why` all make, on the books of cards and quotas."""
 
 from collections.abc import Iterable, Iterator
-from operator import itemgetter
+from contextlib import contextmanager
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -14,17 +15,21 @@ from aliquot.model.inventory import Gpu
 from aliquot.model.quota import Claim
 from aliquot.model.request import Request
 from aliquot.placement.domains import Domains
+from aliquot.placement.effort import Checkpoint, Effort, no_deadline
+from aliquot.placement.filter import NodeFilter
 from aliquot.placement.fit import fit
 from aliquot.placement.hosts import Hosts
 from aliquot.placement.ledger import Ledger, NodeBooks
 from aliquot.placement.misfit import Explanation, explain
 from aliquot.placement.packing import Packer
-from aliquot.placement.policies import node_key
 from aliquot.placement.quota import Quotas
 from aliquot.placement.table import Floats, Mask, NodeTable
-from aliquot.placement.topology import distance
 
-MOST_REMEMBERED = 32  # Requests, for each node
+SEARCH_WAS_CUT_SHORT = (
+    "; the search for a way to divide the cards was cut short, and fewer or smaller containers "
+    "would make it easier"
+)
+_NO_CARDS = Assignment(slices=())
 
 
 class Option(NamedTuple):
@@ -32,17 +37,18 @@ class Option(NamedTuple):
     assignment: Assignment
 
 
-_Ranked = tuple[tuple[float | str, ...], Option]
-
-
 class Placer:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, checkpoint: Checkpoint = no_deadline) -> None:
+        """`checkpoint` is called often during a decision, and may end it with `OutOfTime`."""
         self.config = config
+        self.checkpoint = checkpoint
         self.ledger = Ledger()
         self.quotas = Quotas(config)
         self.domains = Domains()
         self.hosts = Hosts()
-        self.packer = Packer(self.ledger, self.hosts, config)
+        self.packer = Packer(self.ledger, self.hosts, config, checkpoint)
+        self._filter = NodeFilter(self.ledger, self.quotas, config)
+        self._effort: Effort | None = None
 
     @classmethod
     def of(cls, cluster: Cluster) -> "Placer":
@@ -61,7 +67,7 @@ class Placer:
         return placer
 
     def fleet(self) -> Iterable[Gpu]:
-        return self.ledger.kinds()
+        return list(self.ledger.kinds.values())
 
     def book(self, claim: Claim, node: str, assignment: Assignment | None) -> None:
         if not self.has_booked(claim, node, assignment):
@@ -92,19 +98,47 @@ class Placer:
         self.hosts.release(key)
         return self.ledger.release(key)
 
+    @contextmanager
+    def deciding(self) -> Iterator[Effort]:
+        """The calls within make one decision, and share one allowance of steps."""
+        outer = self._effort
+        self._effort = outer or Effort(self.checkpoint)
+        try:
+            yield self._effort
+        finally:
+            self._effort = outer
+
     def fit(self, claim: Claim, node: NodeBooks) -> Assignment | None:
         """On the cards that the policy prefers."""
+        assert claim.request
         if self.config.placement != "pack":
             return self.first_fit(claim, [node])
-        assert claim.request
-        self.packer.prepare([node])
-        is_affordable = self.quotas.affordable_to(claim) or (lambda _: True)
-        given = fit(claim.request, node, self.config, is_affordable, self.packer.card_cost)
-        # The search is bounded, so in another order it may miss what `rank` has offered.
-        return given or self.first_fit(claim, [node])
+        with self.deciding() as effort:
+            if len(claim.request.containers) > 1 and not self.has_room(claim, [node]):
+                return None
+            self.packer.prepare([node])
+            is_affordable, cost = self.quotas.affordable_to(claim), self.packer.card_cost
+            given = fit(claim.request, node, self.config, is_affordable, cost, effort)
+            # The search is bounded, so in another order it may miss what `rank` has offered.
+            return given or self.first_fit(claim, [node])
 
     def first_fit(self, claim: Claim, nodes: Iterable[NodeBooks]) -> Assignment | None:
-        return next((option.assignment for _, option in self._fitting(claim, nodes)), None)
+        option = self.first_option(claim, nodes)
+        return option.assignment if option else None
+
+    def first_option(self, claim: Claim, nodes: Iterable[NodeBooks]) -> Option | None:
+        with self.deciding() as effort:
+            fitting = self._filter.fitting(claim, nodes, effort)
+            return next((Option(node.name, found.on(node)) for node, found in fitting), None)
+
+    def has_room(self, claim: Claim, nodes: Iterable[NodeBooks]) -> bool:
+        with self.deciding() as effort:
+            return any(self._filter.fitting(claim, nodes, effort))
+
+    def large_enough(self, claim: Claim, nodes: Iterable[NodeBooks]) -> list[NodeBooks]:
+        """Those that might take the pod if they were empty."""
+        with self.deciding() as effort:
+            return self._filter.large_enough(claim, nodes, effort)
 
     def survey(self, claim: Claim) -> NodeTable:
         """Comes before `best`, whose columns are this table's."""
@@ -114,18 +148,26 @@ class Placer:
 
     def best(self, claim: Claim, allowed: Mask) -> Option | None:
         """The first of `rank`, mostly without trying another node. A pod may have no GPUs."""
-        names = self.packer.table.names
-        costs = np.where(allowed, self._costs(claim), np.inf)
-        if not costs.size or costs[column := costs.argmin()] == np.inf:
-            return None
-        if claim.request is None:
-            return Option(names[column], Assignment(slices=()))
-        if self._goes_by_price(claim.request) and (
-            given := self.fit(claim, self.ledger.node(names[column]))
-        ):
-            return Option(names[column], given)
-        nodes = (self.ledger.node(names[column]) for column in np.flatnonzero(costs < np.inf))
-        return next(iter(self.rank(claim, nodes)), None)
+        with self.deciding():
+            # Pricing takes a pass for each size of container, so it waits until there is a place.
+            has_several = claim.request and len(claim.request.containers) > 1
+            if has_several and not self.has_room(claim, self._nodes_at(allowed)):
+                return None
+            costs = np.where(allowed, self._costs(claim), np.inf)
+            if not costs.size or costs[column := costs.argmin()] == np.inf:
+                return None
+            name = self.packer.table.names[column]
+            if claim.request is None:
+                return Option(name, _NO_CARDS)
+            if self._goes_by_price(claim.request) and (
+                given := self.fit(claim, self.ledger.node(name))
+            ):
+                return Option(name, given)
+            return next(iter(self.rank(claim, self._nodes_at(costs < np.inf))), None)
+
+    def _nodes_at(self, columns: Mask) -> list[NodeBooks]:
+        names = compress(self.packer.table.names, columns.tolist())
+        return list(map(self.ledger.node, names))
 
     def _costs(self, claim: Claim) -> Floats:
         packer = self.packer
@@ -143,69 +185,42 @@ class Placer:
     def rank(self, claim: Claim, nodes: Iterable[NodeBooks]) -> list[Option]:
         """Best first. Ties go by name, so the order of `nodes` never matters.
 
-        Only the first has the cards that `fit` would give; the others' show that there is room.
+        Only the first has its cards.
         """
         assert claim.request
         self.packer.demand.see(claim)
-        books = {node.name: node for node in nodes}
-        found = list(self._fitting(claim, books.values()))
-        choice = claim.request.choice
-        if not found or self.config.placement != "pack":
-            return [option for _, option in sorted(found, key=itemgetter(0))]
-        if choice.mig or choice.node_policy:
-            options = [option for _, option in sorted(found, key=itemgetter(0))]
-        else:
-            columns = self.packer.prepare(books[option.node] for _, option in found)
-            apart = np.array([key[0] for key, _ in found])
-            order = np.lexsort((self.packer.costs(claim)[columns], apart)).tolist()
-            options = [found[position][1] for position in order]
-        name, given = options[0]
-        options[0] = Option(name, self.fit(claim, books[name]) or given)
-        return options
+        with self.deciding() as effort:
+            found = list(self._filter.fitting(claim, nodes, effort))
+            if not found:
+                return []
+            choice, packs = claim.request.choice, self.config.placement == "pack"
+            if packs and not (choice.mig or choice.node_policy):
+                columns = self.packer.prepare(node for node, _ in found)
+                apart = np.array([each.rank[0] for _, each in found])
+                order = np.lexsort((self.packer.costs(claim)[columns], apart)).tolist()
+                found = [found[position] for position in order]
+            else:
+                found.sort(key=lambda pair: (pair[1].rank, pair[0].name))
+            (node, best), *others = found
+            given = (self.fit(claim, node) if packs else None) or best.on(node)
+        return [Option(node.name, given), *(Option(other.name, _NO_CARDS) for other, _ in others)]
 
-    def _fitting(self, claim: Claim, nodes: Iterable[NodeBooks]) -> Iterator[_Ranked]:
+    def why_over_quota(self, claim: Claim, *nodes: NodeBooks) -> str | None:
+        """For a pod that fits none of `nodes`: None if it would not fit without quotas either."""
         assert claim.request
-        is_affordable = self.quotas.affordable_to(claim)
-        for node in nodes:
-            found = self._regardless_of_quota(claim.request, node)
-            if found and is_affordable and not is_affordable(found[1].assignment):
-                # Only another kind of card can cost less.
-                is_mixed = len({(gpu.usable_mib, gpu.offer) for gpu in node.gpus}) > 1
-                cheaper = fit(claim.request, node, self.config, is_affordable) if is_mixed else None
-                found = self._ranked(claim.request, node, cheaper)
-            if found:
-                yield found
-
-    def _regardless_of_quota(self, request: Request, node: NodeBooks) -> _Ranked | None:
-        """A placement changes one node, so the others' answers to the same Request still hold."""
-        if request not in node.memo:
-            if len(node.memo) >= MOST_REMEMBERED:
-                node.memo.clear()
-            node.memo[request] = self._ranked(request, node, fit(request, node, self.config))
-        found: _Ranked | None = node.memo[request]
-        return found
-
-    def _ranked(
-        self, request: Request, node: NodeBooks, given: Assignment | None
-    ) -> _Ranked | None:
-        if given is None:
+        if not self.quotas.limits(claim.namespace):
             return None
-        size = sum(piece.memory_mib for piece in given.slices) if request.choice.mig else 0
-        policy = request.choice.node_policy or self.config.placement
-        apart = distance(given, node.gpus) if len(given.slices) > 1 else 0
-        return (apart, size, *node_key(policy, node, given), node.name), Option(node.name, given)
-
-    def why_over_quota(self, claim: Claim, node: NodeBooks) -> str | None:
-        """For a pod that does not fit: None if it would not fit without quotas either."""
-        assert claim.request
-        found = self._regardless_of_quota(claim.request, node)
-        return self.quotas.why_over(claim, found[1].assignment) if found else None
+        with self.deciding() as effort:
+            fitting = self._filter.regardless_of_quota(claim.request, nodes, effort)
+            reasons = (self.quotas.why_over(claim, found.sample) for _, _, found in fitting)
+            return next(filter(None, reasons), None)
 
     def explain(self, claim: Claim, nodes: list[NodeBooks]) -> Explanation:
         """For a pod that fits none of `nodes`."""
         assert claim.request
-        has_quota = self.quotas.limits(claim.namespace)
-        over = (self.why_over_quota(claim, node) for node in nodes if has_quota)
-        if reason := next(filter(None, over), None):
-            return Explanation(reason, "quota")
-        return explain(claim.request, nodes, self.config)
+        with self.deciding() as effort:
+            if reason := self.why_over_quota(claim, *nodes):
+                return Explanation(reason, "quota")
+            known = self._filter.answers(claim.request).nearness
+            text, cause = explain(claim.request, nodes, self.config, known, self.checkpoint)
+        return Explanation(text + SEARCH_WAS_CUT_SHORT * bool(effort.abandoned), cause)

@@ -1,18 +1,18 @@
 """Who must leave, so that an urgent pod fits."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Set
 from functools import partial
-from itertools import islice
+from operator import attrgetter
 from typing import NamedTuple
 
 from aliquot.model.assignment import Assignment
-from aliquot.model.cards import slice_of
 from aliquot.model.inventory import Gpu
 from aliquot.model.quota import Claim
-from aliquot.model.request import Request
 from aliquot.placement.ledger import NodeBooks
-from aliquot.placement.load import Load, load_of, pod_load
+from aliquot.placement.load import Load, pod_load
 from aliquot.placement.placer import Placer
+from aliquot.placement.profile import Profile, profile_of
 from aliquot.placement.victims import Candidate, Holder, Search, is_allowed, least_harm
 
 MOST_CARDS = 200  # The scheduler waits for the answer.
@@ -24,15 +24,25 @@ class Room(NamedTuple):
     victims: tuple[str, ...] = ()
 
 
-def without(node: NodeBooks, gone: Collection[str]) -> NodeBooks:
-    """The node as it would be. Only for reading: if nobody goes, it is `node` itself."""
-    staying = [(key, given) for key, given in node.pods.items() if key not in gone]
-    if len(staying) == len(node.pods):
-        return node
-    after = NodeBooks(node.name, node.inventory)
-    for key, given in staying:
-        after.book(key, given)
-    return after
+def promising_nodes(
+    placer: Placer, claim: Claim, nodes: Iterable[NodeBooks], leaving: Set[str]
+) -> list[NodeBooks]:
+    """Leaves out nodes where no eviction could help, without looking at their pods."""
+    assert claim.request
+    profile = profile_of(claim.request)
+    known: dict[object, bool] = {}
+
+    def is_promising(node: NodeBooks) -> bool:
+        if not leaving.isdisjoint(node.pods):
+            return True
+        if (key := (node.signature, reach := node.widest_reach)) not in known:
+            placer.checkpoint()
+            free = sorted(node.free_mib(gpu) for gpu, _ in node.layout.offered)
+            at_best = [node.layout.largest_mib] * min(reach, len(free)) + free[reach:]
+            known[key] = profile.outline(node.layout).may_fit(at_best) or node.has_mps
+        return known[key]
+
+    return list(filter(is_promising, placer.large_enough(claim, nodes)))
 
 
 def find_room(
@@ -46,18 +56,29 @@ def find_room(
 
     There are none if it is enough to wait for those `leaving`. Quotas count as they stand.
     """
-    later = [without(node, leaving) for node in nodes]
-    if options := placer.rank(claim, later):
-        return Room(options[0].node, options[0].assignment)
-
     assert claim.request
-    prospects = sorted(
-        (least, node.name, gpu.uuid, node, gpu)
-        for node in later
-        for gpu, least in _prospects(claim.request, node, candidates)
-    )
-    rooms = (_on_card(placer, claim, node, gpu, candidates) for *_, node, gpu in prospects)
-    return min(islice(filter(None, rooms), MOST_CARDS), key=partial(harm, candidates), default=None)
+    later = []
+    with placer.deciding() as effort:
+        for node in nodes:
+            placer.checkpoint()
+            later.append(node.without(leaving))
+        if options := placer.rank(claim, later):
+            return Room(options[0].node, options[0].assignment)
+
+        prospects = sorted(_prospects(placer, profile_of(claim.request), later, candidates))
+        best, compared = None, 0
+        for least, _, _, node, gpu in prospects:
+            if best and (
+                compared == MOST_CARDS
+                or effort.has_compared_enough
+                or harm(candidates, best) <= least
+            ):
+                break
+            placer.checkpoint()
+            if room := _on_card(placer, claim, node, gpu, candidates):
+                compared += 1
+                best = min(best or room, room, key=partial(harm, candidates))
+        return best
 
 
 def harm(candidates: Mapping[str, Candidate], room: Room) -> tuple[int, ...]:
@@ -70,8 +91,9 @@ def _holders(node: NodeBooks, candidates: Mapping[str, Candidate]) -> dict[str, 
     holders: dict[str, list[Holder]] = {}
     for key, given in node.pods.items():
         if given and key in candidates and is_allowed([candidates[key]]):
-            for uuid, load in pod_load(given.slices).items():
-                holders.setdefault(uuid, []).append(Holder(candidates[key], load))
+            loads = pod_load(given.slices)
+            for uuid, load in loads.items():
+                holders.setdefault(uuid, []).append(Holder(candidates[key], load, loads))
     return holders
 
 
@@ -81,19 +103,83 @@ def _lack(node: NodeBooks, gpu: Gpu, wanted: Load) -> Load:
 
 
 def _prospects(
-    request: Request, node: NodeBooks, candidates: Mapping[str, Candidate]
-) -> Iterator[tuple[Gpu, tuple[int, int]]]:
-    """The cards worth a fit, each with how few victims might do, and their highest priority."""
-    by_card = _holders(node, candidates)
-    for gpu in node.gpus:
-        if not (holders := by_card.get(gpu.uuid)):
+    placer: Placer, profile: Profile, nodes: list[NodeBooks], candidates: Mapping[str, Candidate]
+) -> Iterator[tuple[tuple[int, int], str, str, NodeBooks, Gpu]]:
+    """The cards worth a fit, each with how few victims might do, and their highest priority.
+
+    Of alike cards on alike nodes, with alike pods on them, only the first is named.
+    """
+    seen: set[object] = set()
+    for node in sorted(nodes, key=attrgetter("name")):
+        placer.checkpoint()
+        by_card = _holders(node, candidates)
+        outline, seen_here = profile.outline(node.layout), set()
+        cards = [
+            (gpu, kind)
+            for gpu, kind in node.layout.offered
+            if gpu.uuid in by_card
+            if node.has_mps or _has_enough(node, gpu, by_card[gpu.uuid], outline.least_loads[kind])
+        ]
+        if not cards:
             continue
-        pieces = filter(None, (slice_of(wanted, gpu) for wanted in request.containers))
-        lacks = (_lack(node, gpu, load_of(piece)) for piece in pieces)
-        if harms := [harm for lack in lacks if (harm := least_harm(holders, lack))]:
-            yield gpu, min(harms)
-        elif node.has_mps:  # Its pods may keep a trust domain off the node's other cards.
-            yield gpu, (len(holders), max(holder.pod.priority for holder in holders))
+        marks = _marks(profile, node, by_card)
+        if (likeness := (profile.signature(node), *marks.values())) in seen:
+            continue
+        seen.add(likeness)
+        for gpu, kind in sorted(cards, key=lambda pair: pair[0].uuid):
+            holders = by_card[gpu.uuid]
+            if marks[gpu.uuid] in seen_here:
+                continue
+            seen_here.add(marks[gpu.uuid])
+            if not (node.has_mps or outline.may_fit(_free_without(node, holders))):
+                continue
+            lacks = (_lack(node, gpu, load) for load in outline.least_loads[kind])
+            if harms := [harm for lack in lacks if (harm := least_harm(holders, lack))]:
+                yield min(harms), node.name, gpu.uuid, node, gpu
+            elif node.has_mps:  # Its pods may keep a trust domain off the node's other cards.
+                least = len(holders), max(holder.pod.priority for holder in holders)
+                yield least, node.name, gpu.uuid, node, gpu
+
+
+def _has_enough(node: NodeBooks, gpu: Gpu, holders: list[Holder], wanted: list[Load]) -> bool:
+    at_best = node.free_mib(gpu) + sum(holder.load.memory_mib for holder in holders)
+    return bool(wanted) and wanted[0].memory_mib <= at_best
+
+
+def _marks(
+    profile: Profile, node: NodeBooks, by_card: Mapping[str, list[Holder]]
+) -> dict[str, object]:
+    """By UUID, all that tells the cards apart as places to make room on."""
+    positions: dict[str, list[int]] = {}
+    for position, gpu in enumerate(node.gpus):
+        for holder in by_card.get(gpu.uuid, ()):
+            positions.setdefault(holder.pod.key, []).append(position)
+
+    def likeness(holder: Holder) -> object:
+        key, priority, budgets = holder.pod
+        given = node.pods[key]
+        assert given
+        spans = tuple(positions[key]) if len(positions[key]) > 1 else ()
+        modes = frozenset((s.needs_limiter, s.schedule_only, s.mps) for s in given.slices)
+        return priority, budgets, holder.load, given.trust_domain, modes, spans
+
+    return {
+        gpu.uuid: (
+            (kind, gpu.numa_node, gpu.unsold_mib, gpu.unscrubbed, profile.accepts_uuid(gpu)),
+            node.load(gpu),
+            node.domains.get(gpu.uuid) if node.may_refuse_unlabelled else None,
+            frozenset(Counter(map(likeness, by_card.get(gpu.uuid, ()))).items()),
+        )
+        for gpu, kind in node.layout.offered
+    }
+
+
+def _free_without(node: NodeBooks, holders: list[Holder]) -> list[int]:
+    freed: Counter[str] = Counter()
+    for holder in holders:
+        for uuid, load in holder.loads.items():
+            freed[uuid] += load.memory_mib
+    return [node.free_mib(gpu) + freed[gpu.uuid] for gpu, _ in node.layout.offered]
 
 
 def _on_card(
@@ -106,7 +192,7 @@ def _on_card(
         return _among_own(placer, claim, node, gpu, candidates)
     if not all(key in candidates for key in strangers):
         return None
-    after = without(node, strangers)
+    after = node.without(strangers)
     given = placer.fit(claim, after)
     room = Room(node.name, given) if given else _among_own(placer, claim, after, gpu, candidates)
     victims = (*strangers, *(room.victims if room else ()))
@@ -118,14 +204,15 @@ def _among_own(
     placer: Placer, claim: Claim, node: NodeBooks, gpu: Gpu, candidates: Mapping[str, Candidate]
 ) -> Room | None:
     def fit_without(victims: Collection[str]) -> Assignment | None:
-        return placer.fit(claim, without(node, victims))
+        placer.checkpoint()
+        return placer.fit(claim, node.without(set(victims)))
 
     holders = _holders(node, candidates).get(gpu.uuid, [])
     at_best = fit_without({holder.pod.key for holder in holders}) if holders else None
     wanted = pod_load(at_best.slices).get(gpu.uuid) if at_best else None
     if wanted is None or node.load(gpu).beside(wanted).fits(gpu):
         return None  # No eviction helps, or what it lacks is neither memory nor compute.
-    for victims in Search(holders, _lack(node, gpu, wanted)).sets():
+    for victims in Search(holders, _lack(node, gpu, wanted), placer.checkpoint).sets():
         if assignment := fit_without(victims):
             # A pod with several containers may need less of this card than it took at best.
             for spared in reversed(victims):

@@ -1,6 +1,6 @@
 """The nodes as arrays, with a column for each, so that one pass prices them all."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -65,7 +65,7 @@ class NodeTable:
         padding = [NO_CARD] * (len(self.cards) - len(gpus))
         self.cards[:, column] = cards + padding
         loads = [node.load(gpu) for gpu in gpus]
-        self.compute[:, column] = [load.compute_percent for load in loads] + padding
+        self.compute[:, column] = [min(load.compute_percent, 101) for load in loads] + padding
         self.has_memory_only[:, column] = [load.has_memory_only for load in loads] + padding
         self._domains_due[column] = node, gpus
         self._has_domains = self._has_domains or node.may_refuse_unlabelled
@@ -79,6 +79,12 @@ class NodeTable:
         if name in self._columns:
             self._spare.append(self.write(NodeBooks(name), Host(-1, -1)))
             del self._columns[name], self._stamps[name]
+
+    def is_oversized_for(self, nodes: Collection[NodeBooks]) -> bool:
+        """Whether it has rows or kinds for cards that are no longer on offer."""
+        kinds = set().union(*(node.layout.kinds for node in nodes))
+        rows = max((len(node.layout.offered) for node in nodes), default=0)
+        return len(self.cards) > max(1, rows) or not self._kind_numbers.keys() <= kinds
 
     def cards_of_each_kind(self) -> list[int]:
         kinds = (self.cards[self.cards != NO_CARD] - 1) // GAPS

@@ -12,10 +12,11 @@ NVLINK, PCIE_SWITCH, NUMA_NODE, APART = range(4)
 def distance(given: Assignment, gpus: tuple[Gpu, ...]) -> int:
     """That of the farthest two cards that one container has."""
     by_uuid = {gpu.uuid: gpu for gpu in gpus}
-    pairs = (
-        pair for pair in combinations(given.slices, 2) if pair[0].container == pair[1].container
-    )
-    return max((_between(by_uuid[a.uuid], by_uuid[b.uuid]) for a, b in pairs), default=NVLINK)
+    held: dict[str, list[Gpu]] = {}
+    for piece in given.slices:
+        held.setdefault(piece.container, []).append(by_uuid[piece.uuid])
+    pairs = (pair for cards in held.values() for pair in combinations(cards, 2))
+    return max((_between(*pair) for pair in pairs), default=NVLINK)
 
 
 def near_sets(gpus: list[Gpu], count: int) -> Iterator[list[Gpu]]:
@@ -23,7 +24,10 @@ def near_sets(gpus: list[Gpu], count: int) -> Iterator[list[Gpu]]:
 
     Each grows greedily from one card, which finds every set where links form islands.
     """
+    gpus = [gpu for gpu in gpus if not gpu.mig]
     for most in (NVLINK, PCIE_SWITCH, NUMA_NODE):
+        if not any(_reaches_any(gpu, most) for gpu in gpus):
+            continue
         for first in gpus:
             chosen = [first]
             for gpu in gpus:
@@ -32,6 +36,11 @@ def near_sets(gpus: list[Gpu], count: int) -> Iterator[list[Gpu]]:
                     if len(chosen) == count:
                         yield chosen
                         break
+
+
+def _reaches_any(gpu: Gpu, most: int) -> bool:
+    ways = gpu.nvlink_peers, gpu.switch_peers, gpu.numa_node is not None
+    return any(ways[: most + 1])
 
 
 def _between(one: Gpu, other: Gpu) -> int:

@@ -1,11 +1,13 @@
 """Which of one card's pods free enough, within their disruption budgets."""
 
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from heapq import nlargest
-from itertools import product
 from typing import NamedTuple
 
 from aliquot.model.budget import Budget
+from aliquot.placement.effort import Checkpoint
 from aliquot.placement.load import Load
 
 MOST_STEPS = 2000  # The scheduler waits for the answer.
@@ -22,24 +24,29 @@ class Candidate(NamedTuple):
 class Holder(NamedTuple):
     pod: Candidate
     load: Load  # on the card in question
+    loads: Mapping[str, Load]  # on each of its cards, by UUID
 
 
 def least_harm(holders: list[Holder], lack: Load) -> tuple[int, int] | None:
+    """The fewest victims that might do, and the lowest priority that then has to be reached."""
     if not _may_suffice(holders, [], 0, lack):
         return None
+    counts = range(1, len(holders) + 1)
+    count = counts[bisect_left(counts, True, key=lambda n: _may_suffice([], holders, n, lack))]
+
+    def reaches(priority: int) -> bool:
+        return _may_suffice([], [h for h in holders if h.pod.priority <= priority], count, lack)
+
     priorities = sorted({holder.pod.priority for holder in holders})
-    return next(
-        (count, priority)
-        for count, priority in product(range(1, len(holders) + 1), priorities)
-        if _may_suffice([], [h for h in holders if h.pod.priority <= priority], count, lack)
-    )
+    return count, priorities[bisect_left(priorities, True, key=reaches)]
 
 
 def is_allowed(victims: Sequence[Candidate]) -> bool:
     """The API server refuses to evict a pod that has two budgets."""
     budgets = [budget for pod in victims for budget in pod.budgets]
-    return all(len(pod.budgets) < 2 for pod in victims) and all(
-        budgets.count(budget) <= budget.allowed for budget in budgets
+    return not budgets or (
+        all(len(pod.budgets) < 2 for pod in victims)
+        and all(count <= budget.allowed for budget, count in Counter(budgets).items())
     )
 
 
@@ -55,7 +62,8 @@ def _may_suffice(chosen: list[Holder], rest: list[Holder], more: int, lack: Load
 class Search:
     """The sets that free what is lacking: the smallest first, and then the least important."""
 
-    def __init__(self, holders: list[Holder], lack: Load) -> None:
+    def __init__(self, holders: list[Holder], lack: Load, checkpoint: Checkpoint) -> None:
+        self._checkpoint = checkpoint
         self._holders = sorted(holders, key=lambda h: (h.pod.priority, h.load, h.pod.key))
         self._lack = lack
         self._steps = 0
@@ -75,6 +83,7 @@ class Search:
             yield tuple(holder.pod.key for holder in reversed(chosen))
             return
         for index in range(more - 1, len(rest)):
+            self._checkpoint()
             self._steps += 1
             if self._steps > MOST_STEPS:
                 return

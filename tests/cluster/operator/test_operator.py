@@ -15,7 +15,8 @@ from tests.support.commands import assert_one_message, eventually
 
 GPU = "nvidia.com/gpu"
 PROFILE = "nvidia.com/device-plugin.config"
-OURS = {"annotations": {names.ASSIGNMENT_ANNOTATION: '{"version":1,"slices":[]}'}}
+ASSIGNMENT = '{"version":1,"slices":[{"container":"main","uuid":"GPU-0","memoryMiB":1024}]}'
+OURS = {"annotations": {names.ASSIGNMENT_ANNOTATION: ASSIGNMENT}}
 OWNED = {"ownerReferences": [{"apiVersion": "batch/v1", "kind": "Job", "name": "j", "uid": "1"}]}
 UPGRADE = ("upgrade-driver", "a", "--version")
 

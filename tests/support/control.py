@@ -1,0 +1,142 @@
+"""`control`'s own parts, with the API server and the scheduler played by the test."""
+
+import asyncio
+import json
+from types import SimpleNamespace
+
+from aliquot.control.books import Books
+from aliquot.control.decisions import Decisions
+from aliquot.control.extender import Extender
+from aliquot.control.preemptor import Preemptor
+from aliquot.control.rooms import Rooms
+from aliquot.control.waking import wake_waiting_pods
+from aliquot.control.webhook import PATH, Webhook
+from aliquot.kube.client import ApiError
+from aliquot.kube.objects import LiveNode, LivePod, live_pod
+from aliquot.model.assignment import Assignment, Slice
+from aliquot.model.config import Config
+from aliquot.model.inventory import Gpu, Inventory
+from aliquot.model.names import ASSIGNMENT_ANNOTATION
+from tests.support.builders import admitted, request
+
+H100_MIB = 81559
+
+
+def h100s(node, cards=8):
+    gpus = (
+        Gpu(uuid=f"GPU-{node}-{n}", index=n, model="NVIDIA H100 80GB HBM3", memory_mib=H100_MIB)
+        for n in range(cards)
+    )
+    return Inventory(gpus=tuple(gpus))
+
+
+def stored(manifest, priority=0, in_namespace="default", created_at=""):
+    """The pod as the API server has it after admission."""
+    made = admitted(manifest).object
+    name = made["metadata"]["name"]
+    made["metadata"] |= {"uid": name, "namespace": in_namespace, "creationTimestamp": created_at}
+    made["spec"]["priority"] = priority
+    return made
+
+
+class Control:
+    """No decision leaves the loop unless the test moves `cpu_seconds`."""
+
+    def __init__(self, nodes=(), **config):
+        self.now = self.cpu_seconds = 0.0
+        self.pods, self.nodes, self.patched, self.evicted = {}, [], [], []
+        self.budgets, self.unpatchable = [], set()
+        self.books = Books(Config(**config), self._clock, Decisions(lambda: self.cpu_seconds))
+        self.rooms = Rooms(self.books, self._clock)
+        extender = Extender(self, self.books, Preemptor(self, self.books, self.rooms), self._clock)
+        webhook = Webhook(self, Config(**config), self.books.placer.fleet)
+        self._handlers = {r.path: r.handler for r in (*extender.routes(), *webhook.routes())}
+        self._tenants = request(memory="1Gi")
+        for name, inventory in dict(nodes).items():
+            self.add_node(name, inventory)
+
+    def _clock(self):
+        return self.now
+
+    def add_node(self, name, inventory):
+        self.nodes.append(name)
+        self.books.see_node(name, LiveNode(name, "", inventory))
+
+    def see(self, uid, pod):
+        self.books.see_pod(uid, pod)
+        self.rooms.see_pod(uid, pod)
+
+    def run(self, name, node, card, mib, priority=0, in_namespace="other"):
+        uuid = self.books.ledger.node(node).gpus[card].uuid
+        given = Assignment(slices=(Slice(container="main", uuid=uuid, memory_mib=mib),))
+        pod = LivePod(name, in_namespace, name, node, False, self._tenants, True, given)
+        self.see(name, pod._replace(priority=priority))
+
+    def end(self, name):
+        self.pods.pop(name, None)
+        self.see(name, None)
+
+    async def call(self, path, question):
+        body = json.dumps(question).encode()
+
+        async def read():
+            return body
+
+        response = await self._handlers[path](SimpleNamespace(path=path, read=read))
+        return json.loads(response.body)
+
+    async def review(self, manifest, old=None):
+        question = {"uid": "u", "namespace": "default", "kind": {"kind": manifest["kind"]}}
+        question |= {"operation": "UPDATE" if old else "CREATE", "object": manifest}
+        return (await self.call(PATH, {"request": question | {"oldObject": old}}))["response"]
+
+    async def filter(self, pod, nodes=None):
+        """The nodes that it fits, or why there is none."""
+        self.pods[pod["metadata"]["uid"]] = pod
+        self.see(pod["metadata"]["uid"], live_pod(pod))
+        answer = await self.call("/filter", {"Pod": pod, "NodeNames": nodes or self.nodes})
+        return answer["NodeNames"] or next(iter(answer["FailedAndUnresolvableNodes"].values()))
+
+    def ask(self, pod, nodes=None):
+        return asyncio.run(self.filter(pod, nodes))
+
+    def schedule(self, pod, nodes=None):
+        """Its node, or None."""
+        if isinstance(offer := self.ask(pod, nodes), str):
+            return None
+        name, space = pod["metadata"]["name"], pod["metadata"]["namespace"]
+        choice = {"PodName": name, "PodNamespace": space, "PodUID": name, "Node": offer[0]}
+        assert asyncio.run(self.call("/bind", choice)) == {"Error": ""}
+        return offer[0]
+
+    def woken(self, after=0):
+        self.now += after
+        self.patched = []
+        asyncio.run(wake_waiting_pods(self, self.books, self.rooms))
+        return self.patched
+
+    # The API server's part
+
+    async def get(self, path):
+        return self.pods[path.rpartition("/")[2]] if "/pods/" in path else {"metadata": {}}
+
+    async def list(self, selection, keep):
+        return self.budgets, ""
+
+    async def annotate(self, path, annotations):
+        if (name := path.rpartition("/")[2]) in self.unpatchable:
+            raise ApiError(403, "no")
+        self.patched.append(name)
+
+    async def bind(self, binding, node):
+        pod = self.pods[binding["uid"]]
+        pod["spec"]["nodeName"] = node
+        given = binding["annotations"][ASSIGNMENT_ANNOTATION]
+        pod["metadata"]["annotations"][ASSIGNMENT_ANNOTATION] = given
+        self.see(binding["uid"], live_pod(pod))
+
+    async def evict(self, namespace, name, uid, dry_run=False):
+        self.evicted += [uid] * (not dry_run)
+
+    async def create(self, resource, namespace, event):
+        pass
