@@ -88,7 +88,9 @@ static void clear_slot(struct usage_slot *slot) {
         at->stamp += STAMP_REVISION + 1;
         for (unsigned tally = 0; tally < TALLY_COUNT; tally++)
             at->tallies[tally] = 0;
-        at->charge = at->frees = at->doubt_mib = 0;
+        at->doubt_mib = 0;
+        at->frees = 0;
+        at->charge = 0;
     }
 }
 

@@ -1,13 +1,18 @@
-/* Gives the limiter's readers damaged Grant, Usage and Measured files, and then uses what opened.
+/* Gives the limiter's readers damaged Grant, Usage, Measured and time files and notices, and then
+ * uses what opened. It works in the current folder.
  * It is a libFuzzer target. With -DSTANDALONE it makes its own inputs from a seed. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "../../native/limiter/grant.h"
+#include "../../native/limiter/time_format.h"
+#include "../../native/limiter/turns.h"
+#include "clock.h"
 #include "ledger.h"
 
 static unsigned long opened;
@@ -49,6 +54,48 @@ static void use(struct ledger *ledger, const struct grant_file *grant) {
     opened++;
 }
 
+/* In place, since the slice's own stay mapped. Every ten bytes of input set one word. */
+static void rewrite(const char *path, const char *magic, size_t size, const uint8_t *edits,
+                    size_t length) {
+    int64_t words[sizeof(struct time_file) / 8] = {0, 1};
+    memcpy(words, magic, 8);
+    for (; length >= 10; edits += 10, length -= 10) {
+        int64_t *word = &words[edits[0] % smaller(size / 8, 48)];
+        memcpy(word, edits + 2, 8);
+        *word = edits[1] % 2 ? now_ns() + (int32_t)*word : edits[1] % 8 ? *word : INT64_MIN;
+        *word = edits[1] % 16 == 8 ? INT64_MAX : *word;
+    }
+    int fd = open(path, O_WRONLY | O_CREAT, 0600);
+    if (write(fd, words, size) < 0 || close(fd))
+        abort();
+}
+
+static void take_turns(const uint8_t *data, size_t size) {
+    static const char *const notices[] = {"board0/own", "board0/a", "board0/b"};
+    static struct grant_file grant = {.gpu_count = 1};
+    size_t part = size / 4;
+    mkdir("board0", 0700);
+    rewrite("time", TIME_MAGIC, sizeof(struct time_file), data, part);
+    for (unsigned i = 0; i < COUNT_OF(notices); i++)
+        rewrite(notices[i], NOTICE_MAGIC, sizeof(struct notice), data + (i + 1) * part, part);
+    if (size % 8 == 1 && truncate("board0/b", (off_t)(size % 64)))
+        abort();
+    if (!has_share(0)) {
+        grant.gpus[0].compute_percent = 30;
+        if ((symlink("board0/own", "notice0") && access("notice0", F_OK)) ||
+            turns_open(".", &grant))
+            return;
+    }
+    int64_t now = now_ns(), claim = 0;
+    for (int step = 0; step < 4; step++, now += 7 * MILLISECOND_NS) {
+        struct permission permission = turns_ask(0, step * MILLISECOND_NS, now);
+        if (permission.wait_ns < 0 || permission.wait_ns > SECOND_NS)
+            abort();
+        turns_keep(0, &claim, turns_grace(0, now + turns_slack(0, claim, now)), now);
+        turns_charge(0, now - MILLISECOND_NS, MILLISECOND_NS, permission.company, now);
+    }
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     struct grant_file grant;
     struct ledger ledger = {0};
@@ -69,6 +116,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         munmap(measured, sizeof *ledger.measured);
     for (unsigned i = 0; i < COUNT_OF(files); i++)
         close(files[i].fd);
+    take_turns(data, size);
     return 0;
 }
 

@@ -91,9 +91,10 @@ def test_both_sides_have_the_same_layout(tmp_path):
 
 @pytest.mark.parametrize("native", ["sanitized"], indirect=True)
 def test_no_damage_to_the_files_crashes_their_readers(native, tmp_path):
-    sources = [Path(__file__).with_name("fuzz_files.c"), build.NATIVE / "limiter/grant.c"]
+    sources = [Path(__file__).with_name("fuzz_files.c")]
+    sources += (build.NATIVE / f"limiter/{name}.c" for name in ("grant", "turns", "board"))
     sources += (build.NATIVE / "common").glob("*.c")
     flags = ["-DSTANDALONE", *map(str, sources)]
     build.compile_c(["gcc", *build.SANITIZER_FLAGS], tmp_path / "fuzz", flags)
-    opened = int(subprocess.check_output([tmp_path / "fuzz", "10000"]))
+    opened = int(subprocess.check_output([tmp_path / "fuzz", "10000"], cwd=tmp_path))
     assert 1000 < opened < 9000

@@ -14,7 +14,7 @@ from aliquot.gpu.mps import PIPE_VARIABLE, MpsDaemon
 from aliquot.model.errors import UnavailableError
 from aliquot.model.mps import Daemons, Limits, Wishes
 from tests.support import downloads
-from tests.support.commands import eventually
+from tests.support.commands import ROOT, eventually
 from tests.support.probe import MIB, OUT_OF_MEMORY
 
 # NVML is loaded once for each process, and each round is also a new supervisor.
@@ -23,17 +23,19 @@ import pathlib, sys
 from aliquot.agent.mps_folder import MpsFolder
 from aliquot.agent.mps_supervisor import Supervisor
 from aliquot.gpu.mps import compute_mode
+from tests.support.folders import PlainFolders
 run, root = map(pathlib.Path, sys.argv[1:3])
-Supervisor(MpsFolder(run, root)).run_round()
+Supervisor(MpsFolder(run, root), PlainFolders()).run_round()
 print(compute_mode(sys.argv[3], root))
 """
-# As `aliquot mps`, less the mount that needs root.
+# As `aliquot mps`, less the mounts, which need root.
 SUPERVISOR = """
 import pathlib, sys
 from aliquot.agent.mps_folder import MpsFolder
 from aliquot.agent.mps_supervisor import Supervisor
 from aliquot.serving.lifetime import serve
-serve(Supervisor(MpsFolder(*map(pathlib.Path, sys.argv[1:]))).run)
+from tests.support.folders import PlainFolders
+serve(Supervisor(MpsFolder(*map(pathlib.Path, sys.argv[1:])), PlainFolders()).run)
 """
 DEFAULT, EXCLUSIVE = 0, 3
 
@@ -76,7 +78,7 @@ def test_a_change_waits_for_tenants_and_the_compute_mode_comes_back(machine, sho
         limits = Limits(memory_mib=memory_mib, thread_percent=25)
         folder.write(Wishes(cards={uuid: limits} if memory_mib else {}))
         command = [sys.executable, "-c", ROUND, short_folder, root, uuid]
-        return json.loads(subprocess.check_output(command))
+        return json.loads(subprocess.check_output(command, cwd=ROOT))
 
     try:
         earlier = machine.probe().start()
@@ -86,6 +88,9 @@ def test_a_change_waits_for_tenants_and_the_compute_mode_comes_back(machine, sho
         assert mode_after_wishing(4000) == EXCLUSIVE
         tenants = [machine.probe(client).start() for _ in range(2)]
         assert [tenants[0].allocate(3000 * MIB) for _ in range(2)] == [0, OUT_OF_MEMORY]
+        (short_folder / "mps/daemons.json").write_text('{"version": 1, "ca')
+        assert mode_after_wishing(4000) == EXCLUSIVE
+        assert folder.read(Daemons).limits_on(uuid).memory_mib == 4000
         assert mode_after_wishing(0) == EXCLUSIVE
         assert tenants[1].allocate(3000 * MIB) == 0
         for tenant in tenants:
@@ -103,7 +108,7 @@ def test_a_change_waits_for_tenants_and_the_compute_mode_comes_back(machine, sho
 def test_a_supervisor_without_daemons_lets_go_of_the_driver(machine, short_folder):
     (uuid,), root = machine.uuids, Path(machine.environment["LD_LIBRARY_PATH"]).parent.parent
     folder = MpsFolder(short_folder, root)
-    supervisor = subprocess.Popen([sys.executable, "-c", SUPERVISOR, short_folder, root])
+    supervisor = subprocess.Popen([sys.executable, "-c", SUPERVISOR, short_folder, root], cwd=ROOT)
     maps = Path(f"/proc/{supervisor.pid}/maps")
     try:
         for _ in range(2):

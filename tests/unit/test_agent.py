@@ -1,23 +1,19 @@
 import asyncio
 import base64
 import json
-import os
 
 import pytest
 
 from aliquot.agent import cdi, plugin_api
 from aliquot.agent.checkpoint import FILE_NAME, read_seatings
-from aliquot.agent.containers import ConflictError, Containers, Extras
 from aliquot.agent.hardware import Hardware, inventory_of, withholding_those_not_in
 from aliquot.agent.toolkit import generate_base_spec
 from aliquot.agent.witness import sight_containers
 from aliquot.gpu.nvml import Card, Driver
-from aliquot.model.assignment import Assignment, Slice
 from aliquot.model.errors import FormatError, UnavailableError
-from aliquot.model.grant import GrantedGpu, decode_grant
 from aliquot.model.names import SEAT
 from aliquot.model.validation import convert
-from tests.support.builders import inventory, uuid
+from tests.support.builders import uuid
 
 BASE = {
     "cdiVersion": "0.7.0",
@@ -36,48 +32,12 @@ LIMITER = "/.aliquot/libaliquot.so"
 BASE_SPEC = convert(BASE, cdi.BaseSpec)
 
 
-def assignment(mib, card=0):
-    return Assignment(slices=(Slice(container="main", uuid=uuid(card), memory_mib=mib),))
-
-
-@pytest.fixture
-def containers(tmp_path):
-    return Containers(tmp_path / "run", tmp_path / "state", tmp_path / "cdi")
-
-
 def test_a_container_gets_the_common_edits_and_only_its_own_card():
     spec = cdi.container_spec(BASE_SPEC, "c1", [uuid(1)], [], {"EXTRA": "2"})
     edits = spec["devices"][0]["containerEdits"]
     assert spec["cdiVersion"] == "0.7.0" and edits["fieldFromTheFuture"] == {"a": 1}
     assert [node["path"] for node in edits["deviceNodes"]] == ["/dev/nvidiactl", "/dev/nvidia1"]
     assert edits["env"] == ["KEPT=1", "EXTRA=2", "NVIDIA_VISIBLE_DEVICES=void"]
-
-
-def test_the_agent_has_the_last_word(containers):
-    containers.admit("a", assignment(6000), inventory(10000))
-    containers.admit("a", assignment(6000), inventory(10000))
-    with pytest.raises(ConflictError, match="12000 of 10000 MiB"):
-        containers.admit("b", assignment(6000), inventory(10000))
-    with pytest.raises(UnavailableError, match="not on this node"):
-        containers.admit("b", assignment(1000, card=5), inventory(10000))
-    assert containers.pod_uids() == {"a"}
-    containers.remove("a")
-    containers.admit("b", assignment(6000), inventory(10000))
-
-
-def test_preparing_again_changes_no_file_that_a_tenant_has_mapped(containers, tmp_path):
-    def prepare(agent):
-        agent.prepare("a", "c1", assignment(6000).of("main"), BASE_SPEC, Extras())
-        spec = json.loads((tmp_path / "cdi/aliquot_a_c1.json").read_text())
-        mounts = spec["devices"][0]["containerEdits"]["mounts"]
-        return {mount["containerPath"]: os.stat(mount["hostPath"]).st_ino for mount in mounts}
-
-    before = prepare(containers)
-    assert prepare(Containers(tmp_path / "run", tmp_path / "state", tmp_path / "cdi")) == before
-    folder = tmp_path / "run/pods/a/containers/main"
-    assert decode_grant((folder / "grant/current").read_bytes()) == (GrantedGpu(uuid(0), 6000),)
-    (folder / "usage").write_bytes(b"spoilt by the tenant")
-    assert prepare(containers)["/.aliquot/usage"] != before["/.aliquot/usage"]
 
 
 def test_the_checkpoint_gives_our_entries_or_a_message(tmp_path):

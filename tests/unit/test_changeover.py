@@ -6,8 +6,9 @@ import json
 
 import pytest
 
+from aliquot.agent.admitted import ConflictError
 from aliquot.agent.changeover import Changeover, ScrubRunsError
-from aliquot.agent.containers import ConflictError, Containers
+from aliquot.agent.containers import Containers
 from aliquot.agent.history import INTERRUPTED, History
 from aliquot.agent.mps_cards import MpsCards
 from aliquot.agent.mps_folder import MpsFolder
@@ -20,6 +21,7 @@ from aliquot.model.errors import UnavailableError
 from aliquot.model.mps import Daemons, DaemonState, Limits, Wishes
 from aliquot.model.trust import Scrubbed, Unscrubbed
 from tests.support.builders import inventory, uuid
+from tests.support.folders import PlainFolders
 
 LIMITS = Limits(memory_mib=1000, thread_percent=10)
 
@@ -33,7 +35,7 @@ class Agent:
         self.now, self.scrubbed, self.outcomes, self.problem = 0.0, [], [], ""
         self.may_end = asyncio.Event()
         self.may_end.set()
-        self.containers = Containers(folder / run, folder / "state", folder / "cdi")
+        self.containers = Containers(folder / run, folder / "state", folder / "cdi", PlainFolders())
         history = History(folder / "state", self.layout)
         self.scrubber = Scrubber(history, self.scrub, self.outcomes.append, lambda: self.now)
         mps = MpsCards(MpsFolder(folder / run, folder), {}, lambda: None)
@@ -49,9 +51,9 @@ class Agent:
     def admit(self, name, domain, cards=(0,), **how):
         slices = (Slice(container="main", uuid=uuid(n), memory_mib=1000, **how) for n in cards)
         given = Assignment(slices=tuple(slices), trust_domain=domain)
-        self.containers.check(name, given, self.inventory)
+        self.containers.admitted.check(name, given, self.inventory)
         self.changeover.clear_for(LivePod(name, "", name, "", False, None, True, given), given)
-        self.containers.admit(name, given, self.inventory)
+        self.containers.admitted.add(name, given)
 
     def visit(self, *arguments, **how):
         self.admit("visitor", *arguments, **how)
@@ -184,7 +186,7 @@ def test_no_pod_starts_while_its_domain_cannot_be_recorded(agent, tmp_path):
     (tmp_path / "state/trust/.cards.json.partial").mkdir()
     with pytest.raises(IsADirectoryError):
         agent.admit("a", "red")
-    assert agent.containers.admitted() == {}
+    assert agent.containers.admitted.assignments == {}
 
 
 @in_a_loop

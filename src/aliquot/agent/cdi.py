@@ -43,7 +43,7 @@ def read_base_spec(path: Path) -> BaseSpec:
         return convert(yaml.safe_load(path.read_bytes()), BaseSpec)
     except OSError as error:
         raise BadInputError(f"{path}: {error.strerror}; {fix}") from error
-    except (yaml.YAMLError, FieldError) as error:
+    except (yaml.YAMLError, FieldError, RecursionError) as error:
         raise BadInputError(f"{path}: {' '.join(str(error).split())}; {fix}") from error
 
 

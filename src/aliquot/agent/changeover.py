@@ -46,16 +46,17 @@ class Changeover:
         self._history = history
         self._scrubber = scrubber
         self._cards = cards
-        self._containers = containers
+        self._admitted = containers.admitted
         self._mps = mps
         # The disk may know nothing of them, if it was lost or an earlier release let them in.
-        self._unrecorded = list(containers.admitted().values())
+        self._unrecorded = dict(self._admitted.assignments)
+        self._unread = set(self._admitted.unreadable)
 
     def clear_for(self, pod: LivePod, assignment: Assignment) -> None:
         """For a pod that no admitted one is in the way of. Raises UnavailableError until its cards
         hold nothing of another domain, and then records them as this domain's."""
         self._catch_up()
-        if self._containers.is_admitted(pod.key):
+        if pod.key in self._admitted.assignments:
             return
         concerned = self._with_idle_mps_cards(assignment.uuids)
         if job := self._scrubber.job_on(concerned):
@@ -98,9 +99,13 @@ class Changeover:
 
     def _catch_up(self) -> None:
         self._history.follow(self._cards.layout)
-        for assignment in self._unrecorded:
+        for uid in self._unread - self._admitted.unreadable.keys():
+            if mended := self._admitted.assignments.get(uid):
+                self._unrecorded[uid] = mended
+            self._unread.remove(uid)
+        for assignment in self._unrecorded.values():
             self._history.note_use(assignment.uuids, assignment.trust_domain)
-        self._unrecorded = []
+        self._unrecorded = {}
 
     def _start(self, gpus: Sequence[Gpu], pod: LivePod | None) -> asyncio.Task[None]:
         daemons = self._with_idle_mps_cards({gpu.uuid for gpu in gpus}) & self._mps.cards
@@ -112,7 +117,9 @@ class Changeover:
         return uuids | mps if uuids & mps and not self._in_use() & mps else uuids
 
     def _in_use(self) -> set[str]:
-        return {uuid for given in self._containers.admitted().values() for uuid in given.uuids}
+        if self._admitted.unreadable:
+            return {gpu.uuid for gpu in self._cards.inventory.gpus}
+        return {uuid for given in self._admitted.assignments.values() for uuid in given.uuids}
 
     def _gpus(self, uuids: Collection[str]) -> list[Gpu]:
         return [gpu for gpu in self._cards.inventory.gpus if gpu.uuid in uuids]

@@ -2,15 +2,16 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from pathlib import Path
 from typing import NamedTuple
 
 from aliquot.admission.forms import aliyun
 from aliquot.agent import cdi
+from aliquot.agent.admitted import ConflictError
 from aliquot.agent.changeover import Changeover, ScrubRunsError
 from aliquot.agent.checkpoint import Seating, read_seatings
-from aliquot.agent.containers import ConflictError, Containers, Extras
+from aliquot.agent.containers import Containers, Extras
 from aliquot.agent.hardware import Hardware
 from aliquot.agent.mps_cards import MpsCards
 from aliquot.agent.survivors import pods_with_processes
@@ -19,11 +20,12 @@ from aliquot.kube.objects import LivePod, live_pod, pods_on
 from aliquot.model.assignment import Assignment
 from aliquot.model.errors import UnavailableError
 from aliquot.placement.overbooking import overbooked_gpu
-from aliquot.serving.lifetime import wait_at_most
+from aliquot.serving.lifetime import run_together, wait_at_most
 
 log = logging.getLogger(__name__)
 
 TIDY_INTERVAL_SECONDS = 2.0
+TRIM_INTERVAL_SECONDS = 5.0
 # containerd learns of a new spec from a file watch. If it misses one, the pod backs off.
 SPEC_NOTICE_SECONDS = 0.05
 # The kubelet gives a call 30 s. After an error it comes back, but only some 10 s later.
@@ -36,6 +38,17 @@ class Means(NamedTuple):
     mps: MpsCards
     changeover: Changeover
     may_burst: Callable[[], bool]
+
+
+def may_be_starting(in_order: list[str], prepared: Set[str], completed: Set[str]) -> list[str]:
+    """An init container passes its seat on, and the kubelet names only the seat.
+
+    So it is the next one, or else the first that has not completed starts again. The pod's status
+    can be behind, and one new container for each start is never too few.
+    """
+    fresh = next((name for name in in_order if name not in prepared), None)
+    again = next((name for name in in_order if name not in completed), in_order[-1])
+    return [name for name in in_order if name in (fresh, again)]
 
 
 class HandOff:
@@ -51,6 +64,7 @@ class HandOff:
         self._selection = pods_on(node)
         self._plugin_folder = plugin_folder
         self._containers, self._hardware, self._mps, self._changeover, self._may_burst = means
+        self._admitted = self._containers.admitted
         self._pods_changed = asyncio.Event()
         self._turn = asyncio.Lock()
         self._pods = pods
@@ -66,7 +80,7 @@ class HandOff:
         self._pods_changed.set()
 
     async def prepare(self, seats: set[str]) -> None:
-        """Prepares every container with one of these seats: an init container passes its on."""
+        """Prepares the container that is starting with one of these seats."""
         try:
             await self._prepare_in_turn(seats)
         except ScrubRunsError as error:
@@ -82,44 +96,58 @@ class HandOff:
             if any(seating.pod_uid not in pods for seating in seatings):
                 pods = await self._list_and_tidy()
             try:
-                self._prepare_all(seatings, pods)
+                self._prepare_next(seatings, pods)
             except ConflictError:
-                self._prepare_all(seatings, await self._list_and_tidy())
+                self._prepare_next(seatings, await self._list_and_tidy())
 
-    def _prepare_all(self, seatings: list[Seating], pods: Mapping[str, LivePod]) -> None:
-        current = [s for s in seatings if s.pod_uid in pods and not pods[s.pod_uid].finished]
-        if not current:
+    def _prepare_next(self, seatings: list[Seating], pods: Mapping[str, LivePod]) -> None:
+        self._mend_records(pods)
+        tokens: dict[str, dict[str, str | None]] = {}
+        for seating in seatings:
+            if seating.pod_uid in pods and not pods[seating.pod_uid].finished:
+                token = next(filter(None, map(cdi.device_token, seating.cdi_devices)), None)
+                tokens.setdefault(seating.pod_uid, {})[seating.container] = token
+        if not tokens:
             raise UnavailableError("no pod of aliquot's scheduler has this seat; create it anew")
-        for seating in current:
-            self._prepare_one(seating, pods[seating.pod_uid])
+        for uid, by_container in tokens.items():
+            self._prepare_in(pods[uid], by_container)
 
-    def _prepare_one(self, seating: Seating, pod: LivePod) -> None:
-        slices = pod.assignment.of(seating.container) if pod.assignment else []
-        token = next(filter(None, map(cdi.device_token, seating.cdi_devices)), None)
-        if not (slices and token and pod.assignment and pod.request):
+    def _prepare_in(self, pod: LivePod, tokens: Mapping[str, str | None]) -> None:
+        assignment = pod.assignment
+        order = dict.fromkeys(s.container for s in assignment.slices) if assignment else {}
+        seated = {name: token for name in order if (token := tokens.get(name))}
+        if not (assignment and pod.request) or len(seated) < len(tokens):
             raise UnavailableError(
-                f"container {seating.container} of {pod.namespace}/{pod.name} was given no GPU "
-                "by aliquot's scheduler; create the pod anew"
+                f"container {min(tokens.keys() - seated.keys() or tokens)} of "
+                f"{pod.namespace}/{pod.name} was given no GPU by aliquot's scheduler; "
+                "create the pod anew"
             )
         inventory = self._hardware.inventory
-        form = next((c.form for c in pod.request.containers if c.name == seating.container), "")
-        variables = aliyun.variables(form, seating.container, pod.assignment, inventory)
         try:
-            self._containers.check(pod.key, pod.assignment, inventory)
+            self._admitted.check(pod.key, assignment, inventory)
         except ConflictError:
-            self._report(pod.key, self._overbooks(pod.key, pod.assignment))
+            self._report(pod.key, self._overbooks(pod.key, assignment))
             raise
         self._report(pod.key, False)
-        self._changeover.clear_for(pod, pod.assignment)
-        extras = Extras(variables, self._mps.mounts_for(slices), self._may_burst())
-        self._containers.admit(pod.key, pod.assignment, inventory)
-        self._containers.prepare(pod.key, token, slices, self._hardware.base_spec, extras)
-        fields = {"namespace": pod.namespace, "pod": pod.name, "container": seating.container}
-        log.info("prepared a container", extra={"fields": fields})
+        self._changeover.clear_for(pod, assignment)
+        prepared = {
+            n for n, token in seated.items() if self._containers.is_prepared(pod.key, token)
+        }
+        for name in may_be_starting(list(seated), prepared, pod.completed):
+            form = next((c.form for c in pod.request.containers if c.name == name), "")
+            variables = aliyun.variables(form, name, assignment, inventory)
+            extras = Extras(variables, self._mps.mounts_for(assignment.of(name)), self._may_burst())
+            self._admitted.add(pod.key, assignment)
+            self._containers.prepare(pod.key, name, seated[name], self._hardware.base_spec, extras)
+            fields = {"namespace": pod.namespace, "pod": pod.name, "container": name}
+            log.info("prepared a container", extra={"fields": fields})
+
+    def _mend_records(self, pods: Mapping[str, LivePod]) -> None:
+        self._admitted.mend(lambda uid: pods[uid].assignment if uid in pods else None)
 
     def _overbooks(self, uid: str, assignment: Assignment) -> bool:
         """Not if it has run before, or if those in its way are ending."""
-        admitted = self._containers.admitted()
+        admitted = self._admitted.assignments
         staying = (a for k, a in admitted.items() if k in self._pods and self._pods[k].is_staying)
         inventory = self._hardware.inventory
         return uid not in admitted and bool(overbooked_gpu(assignment, staying, inventory))
@@ -132,12 +160,21 @@ class HandOff:
             self.on_overbooking()
 
     async def keep_tidy(self) -> None:
+        await run_together(self._remove_ended_pods(), self._trim_files())
+
+    async def _trim_files(self) -> None:
+        while True:
+            await asyncio.sleep(TRIM_INTERVAL_SECONDS)
+            await asyncio.to_thread(self._containers.limiter_files.trim)
+
+    async def _remove_ended_pods(self) -> None:
         while True:
             try:
+                self._mend_records(self._pods)
                 if await self._ended(self._pods):
                     async with self._turn:
                         await self._list_and_tidy()
-            except (ApiError, OSError) as error:
+            except (ApiError, OSError, UnavailableError) as error:
                 log.warning("cannot remove the files of ended pods yet: %s", error)
             is_tidy = all(map(self._is_live, self._containers.pod_uids()))
             await wait_at_most(None if is_tidy else TIDY_INTERVAL_SECONDS, self._pods_changed)

@@ -17,7 +17,7 @@ def install_by_content(source: Path, state_folder: Path) -> Path:
 def install_bytes(name: str, content: bytes, state_folder: Path) -> Path:
     """The path holds the content's hash, so an upgrade changes no file that a container has."""
     path = state_folder / hashlib.sha256(content).hexdigest()[:16] / name
-    if not path.exists():
+    if not (path.is_file() and path.read_bytes() == content):
         make_folder(path.parent)
         write_atomically(path, content, mode=0o755)
     label_for_containers(path)

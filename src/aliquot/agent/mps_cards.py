@@ -1,6 +1,7 @@
 """Turns MPS on and off for the agent. A card is withheld from new pods while that takes."""
 
 import asyncio
+import logging
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Mapping, Set
@@ -18,6 +19,8 @@ from aliquot.model.inventory import Gpu, Inventory
 from aliquot.model.mps import Daemons, Limits, Wishes, limits_of
 from aliquot.model.sharing import PluginConfig
 
+log = logging.getLogger(__name__)
+
 POLL_SECONDS = 1.0
 # Long enough for pods that were bound before the card was withheld to be seen.
 SETTLING_SECONDS = 2.0
@@ -34,11 +37,13 @@ class MpsCards:
         self._folder = folder
         self._pods = pods
         self._on_change = on_change
-        self._wishes = folder.read(Wishes).cards
         self._seen = self._look()
+        wishes = folder.read_if_sound(Wishes)
+        serving = {uuid: s.limits for uuid, s in self._seen[0].cards.items() if s.limits}
+        self._wishes = wishes.cards if wishes else serving
         self._changes: dict[str, tuple[Limits | None, float]] = {}  # and since when each is due
         self._pauses: Counter[str] = Counter()
-        if folder.read(Wishes).paused:  # by an agent that has died since
+        if not wishes or wishes.paused:  # by an agent that has died since
             self._write(self._wishes)
 
     @property
@@ -53,20 +58,24 @@ class MpsCards:
         try:
             if uuids:
                 self._write(self._wishes)
-            if not await self._daemons_come_to(lambda now: uuids.isdisjoint(now.cards)):
+            if uuids and not await self._daemons_come_to(lambda now: uuids.isdisjoint(now.cards)):
                 raise UnavailableError("the MPS daemons did not stop; see the log of `aliquot mps`")
             yield
         finally:
             self._pauses -= Counter(uuids)
             if uuids:
                 self._write(self._wishes)
-        await self._daemons_come_to(lambda now: all(map(now.limits_on, uuids)))
+        if uuids:
+            await self._daemons_come_to(lambda now: all(map(now.limits_on, uuids)))
 
     async def run(self) -> None:
         while True:
             await asyncio.sleep(POLL_SECONDS)
             if self._wishes or self._changes or self._seen[0].cards:
-                self.run_round(time.monotonic())
+                try:
+                    self.run_round(time.monotonic())
+                except OSError as error:
+                    log.warning("cannot tell `aliquot mps` what is wanted: %s", error)
 
     def run_round(self, now: float) -> None:
         wishes = dict(self._wishes)
@@ -74,7 +83,8 @@ class MpsCards:
             if now - since >= SETTLING_SECONDS and not self._pods_on(uuid):
                 wishes.pop(uuid, None)
                 wishes |= {uuid: limits} if limits else {}
-        if wishes != self._wishes:
+        written = self._folder.read_if_sound(Wishes)
+        if not written or written.cards != wishes:
             self._write(wishes)
         seen = self._look()
         if (wishes, seen) != (self._wishes, self._seen):
@@ -103,7 +113,7 @@ class MpsCards:
 
     def mounts_for(self, slices: list[Slice]) -> list[dict[str, Any]]:
         """Raises UnavailableError for slices that were placed under another config."""
-        daemons = self._folder.read(Daemons)
+        daemons = self._folder.read(Daemons) if slices[0].mps else self._look()[0]
         for piece in slices:
             wish = self._wishes.get(piece.uuid)
             if (wish and wish.memory_mib) != (piece.memory_mib if piece.mps else None):
@@ -128,7 +138,7 @@ class MpsCards:
 
     async def _daemons_come_to(self, state: Callable[[Daemons], bool]) -> bool:
         deadline = time.monotonic() + PAUSING_SECONDS
-        while not state(self._folder.read(Daemons)):
+        while not ((daemons := self._folder.read_if_sound(Daemons)) and state(daemons)):
             if time.monotonic() > deadline:
                 return False
             await asyncio.sleep(POLL_SECONDS)
@@ -138,7 +148,7 @@ class MpsCards:
         self._folder.write(Wishes(cards=wishes, paused=tuple(sorted(self._pauses))))
 
     def _look(self) -> tuple[Daemons, bool]:
-        return self._folder.read(Daemons), self._folder.has_supervisor()
+        return self._folder.read_if_sound(Daemons) or Daemons(), self._folder.has_supervisor()
 
     def _pods_on(self, uuid: str) -> int:
         live = (pod.assignment for pod in self._pods.values() if not pod.finished)

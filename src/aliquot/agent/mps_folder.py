@@ -7,6 +7,7 @@ RUN_FOLDER/mps/UUID/           a daemon's pipes and log
 """
 
 import fcntl
+import logging
 import os
 import shutil
 from pathlib import Path
@@ -14,8 +15,10 @@ from pathlib import Path
 from aliquot.enforce.files import make_folder, write_atomically
 from aliquot.gpu.mps import MpsDaemon
 from aliquot.model.codec import V, decode, encode
-from aliquot.model.errors import UnavailableError
+from aliquot.model.errors import FormatError, UnavailableError
 from aliquot.model.mps import Daemons, Wishes
+
+log = logging.getLogger(__name__)
 
 
 class MpsFolder:
@@ -23,6 +26,7 @@ class MpsFolder:
         self.driver_root = driver_root
         self._path = run_folder / "mps"
         self.shm = self._path / "shm"
+        self._damaged: set[type] = set()
         make_folder(self._path, mode=0o700)
         make_folder(self.shm, mode=0o1777)
 
@@ -43,6 +47,23 @@ class MpsFolder:
             return decode(self._file(kind).read_text(), kind)
         except FileNotFoundError:
             return kind()
+        except (OSError, UnicodeError, FormatError) as error:
+            raise FormatError(f"{self._file(kind)} cannot be read ({error})") from error
+
+    def read_if_sound(self, kind: type[V]) -> V | None:
+        """For a file that its writer will mend."""
+        try:
+            value = self.read(kind)
+        except FormatError as error:
+            if kind not in self._damaged:
+                log.warning("%s", error)
+            self._damaged.add(kind)
+            return None
+        self._damaged.discard(kind)
+        return value
+
+    def cards_with_pipes(self) -> list[str]:
+        return [folder.name for folder in self._path.glob("GPU-*")]
 
     def write(self, value: Wishes | Daemons) -> None:
         write_atomically(self._file(type(value)), encode(value).encode(), sync=False)

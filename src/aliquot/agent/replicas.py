@@ -5,8 +5,6 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-import msgspec
-
 from aliquot.agent.checkpoint import OtherPlugins
 from aliquot.agent.roster import Seat, who_is
 from aliquot.enforce.files import make_folder, write_atomically
@@ -38,7 +36,7 @@ class Replicas:
             self._remembered = decode(self._path.read_text(), Remembered).replicas
         except FileNotFoundError:
             self._remembered = {}
-        except (FormatError, msgspec.DecodeError, UnicodeError) as error:
+        except (FormatError, OSError, UnicodeError) as error:
             log.warning("%s: %s; running pods get the shares of today's config", self._path, error)
             self._remembered = {}
 
@@ -50,7 +48,10 @@ class Replicas:
         # A restarting kubelet's record may lack a pod for a moment.
         self._remembered |= {k: n for k, n in earlier.items() if k.partition("/")[0] in pods}
         if self._remembered != earlier:
-            write_atomically(self._path, encode(Remembered(replicas=self._remembered)).encode())
+            try:
+                write_atomically(self._path, encode(Remembered(replicas=self._remembered)).encode())
+            except OSError as error:
+                log.warning("cannot remember the replicas: %s", error)
         return seats
 
     def _seats(

@@ -12,6 +12,7 @@ from aliquot.agent.roster import NodeRoster, owner_of
 from aliquot.enforce.census import Census
 from aliquot.enforce.correction import Corrector
 from aliquot.enforce.guard import UNEXPLAINED_MIB, CardState, EndMpsClient, Finding, Guard, Rules
+from aliquot.enforce.pace import Pace
 from aliquot.enforce.processes import Processes
 from aliquot.enforce.verdicts import Who, crowding_mib, unsold_mib
 from aliquot.gpu.nvml import HANGS, HUNG_SECONDS
@@ -112,10 +113,11 @@ class Watch:
         return self._conditions
 
     def _run(self) -> None:
+        pace = Pace(PAUSE_SECONDS)
         while True:
             try:
                 for _ in range(ROUNDS_BETWEEN_LOOKS):
-                    time.sleep(PAUSE_SECONDS)
+                    pace.wait()
                     self._corrector.run_round(self._slice_folders())
                 began = time.monotonic()
                 self._look(self.orders, began)
@@ -169,7 +171,9 @@ class Watch:
         if orders is not self._followed:
             self._followed = orders
             self.census.keep_only(orders.roster.pods.keys())
-            self._limits.apply(orders.roster, orders.sets_driver_limits)
+        elif not self._limits.is_due(now):
+            return
+        self._limits.apply(orders.roster, orders.sets_driver_limits, now)
 
     def _unsold_in_steps(self, uuid: str, beyond_mib: int, is_incomplete: bool) -> int:
         steps = -(-beyond_mib // UNSOLD_STEP_MIB) if beyond_mib > UNSOLD_STEP_MIB else 0

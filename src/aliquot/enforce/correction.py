@@ -24,6 +24,9 @@ REMEASURE_NS = 1_000_000_000
 MANY_SLICES = 16
 QUIET_READS = 10
 ROUNDS_BETWEEN_QUIET_READS = 5
+# A tenant decides how many accounts it has. Slices with more than a few share a budget.
+FEW_ACCOUNTS = 32
+ACCOUNTS_PER_ROUND = 2048
 
 
 def corrected_mib(account: Account, measured_mib: int, earlier_mib: int, orphaned_mib: int) -> int:
@@ -41,7 +44,10 @@ def corrected_mib(account: Account, measured_mib: int, earlier_mib: int, orphane
 
 
 class Corrector:
-    """A round costs at most one read of each Usage file, unless something has changed."""
+    """A round costs at most one read of each Usage file, unless something has changed.
+
+    It asks for no lock, because that takes as long as a tenant likes. NVML says who lives.
+    """
 
     def __init__(self, meter: Meter) -> None:
         self._meter = meter
@@ -63,10 +69,14 @@ class Corrector:
             self._remeasured_at, self._rounds_since = began, 0
         reads_all = is_following or self._rounds_since % ROUNDS_BETWEEN_QUIET_READS == 0
         slices = list(self._slices.values()) if reads_all else self._lively
-        due = [each for each in slices if each.is_due(is_remeasuring)]
+        if is_remeasuring:
+            for each in slices:
+                each.is_stale = True
+        slices = self._within_budget(slices)
+        due = [each for each in slices if each.is_due()]
         if reads_all:
-            is_few = len(slices) < MANY_SLICES
-            self._lively = [each for each in slices if is_few or each.same_reads < QUIET_READS]
+            is_few, everyone = len(self._slices) < MANY_SLICES, self._slices.values()
+            self._lively = [each for each in everyone if is_few or each.same_reads < QUIET_READS]
         figures: Figures = {}
         for uuid in {uuid for each in due for uuid in each.uuids}:
             with suppress(UnavailableError):
@@ -82,6 +92,24 @@ class Corrector:
 
     def close(self) -> None:
         self._follow(())
+
+    def _within_budget(self, slices: list["_Slice"]) -> list["_Slice"]:
+        """Each gets an equal part of it, so one with fewer accounts is read more often."""
+        large = [each for each in slices if each.accounts > FEW_ACCOUNTS]
+        if not large:
+            return slices
+        for each in large:
+            each.credit = min(each.credit + ACCOUNTS_PER_ROUND / len(large), 2 * each.accounts)
+        chosen, left = (
+            [each for each in slices if each.accounts <= FEW_ACCOUNTS],
+            ACCOUNTS_PER_ROUND,
+        )
+        for each in sorted(large, key=lambda each: -each.credit / each.accounts):
+            if left > 0 and each.credit >= each.accounts:
+                each.credit -= each.accounts
+                left -= each.accounts
+                chosen.append(each)
+        return chosen
 
     def _follow(self, folders: Collection[Folder]) -> None:
         """The agent replaces the files of a container whose tenant has spoilt them."""
@@ -107,6 +135,8 @@ class _Slice:
         with ExitStack() as files:
             self._usage = files.enter_context(UsageReader(folder))
             with open(os.path.join(folder, MEASURED_FILE), "r+b") as file:
+                # In a hole, a store would raise SIGBUS once the file system is full.
+                os.posix_fallocate(file.fileno(), 0, usage.MEASURED_SIZE)
                 mapped = files.enter_context(mmap.mmap(file.fileno(), usage.MEASURED_SIZE))
             # Mapped, so that each correction is stored as one word and is never seen in part.
             self._words = files.enter_context(memoryview(mapped).cast("Q"))
@@ -118,19 +148,29 @@ class _Slice:
         self._is_asking = False
         self.same_reads = 0
         self._corrected_from: object = None
+        self._living: list[Holding] = []
+        self.is_stale = False  # It is to be measured, also if it has not asked.
+        self.credit = 0.0
+
+    @property
+    def accounts(self) -> int:
+        return self._usage.most_slots * len(self.uuids)
 
     def is_current(self) -> bool:
         return self._usage.is_current()
 
     def managed_mib(self, uuid: bytes) -> int:
         return sum(
-            min(gpu.memory_mib, sum(h.accounts[number].unattributed_mib for h in self._holdings))
+            min(gpu.memory_mib, sum(h.accounts[number].unattributed_mib for h in self._living))
             for number, gpu in enumerate(self._grant)
             if uuid_bytes(gpu.uuid) == uuid
         )
 
-    def is_due(self, is_remeasuring: bool) -> bool:
-        contents = self._usage.read()
+    def is_due(self) -> bool:
+        accounts, contents = self.accounts, self._usage.read()
+        if accounts <= FEW_ACCOUNTS < self.accounts:  # It has to wait for the budget now.
+            return False
+        is_remeasuring, self.is_stale = self.is_stale, False
         self.same_reads += 1
         if contents != self._seen:
             # Allocations and frees ask for nothing, and most changes are only those.
@@ -138,7 +178,8 @@ class _Slice:
                 self._wishes, self.same_reads = wishes, 0
             elif not (is_remeasuring or self._is_asking):
                 return False
-            self._seen, self._holdings = contents, self._usage.holdings(contents, len(self.uuids))
+            self._seen, self._holdings = contents, usage.decode_slots(contents, len(self.uuids))
+            self._living = self._living if self._holdings else []
             self._is_asking = self._stamps() != self._answered
         return bool(self._holdings) and (is_remeasuring or self._is_asking)
 
@@ -155,16 +196,22 @@ class _Slice:
         if (self._seen, own) == self._corrected_from and not self._is_asking:
             return True
         contents = self._usage.read()
-        afterwards = {h.slot: h for h in self._usage.holdings(contents, len(self.uuids))}
+        is_same = contents == self._seen
+        now = self._holdings if is_same else usage.decode_slots(contents, len(self.uuids))
+        afterwards = {held.slot: held for held in now}
+        self._living = [held for held, mib in zip(self._holdings, own, strict=True) if any(mib)]
+        orphaned_mib = [self._orphaned_mib(gpu) for gpu in range(len(self.uuids))]
         self._is_asking = False
         for held, measured in zip(self._holdings, own, strict=True):
             later = afterwards.get(held.slot)
             for gpu, account in enumerate(held.accounts):
-                if account.asked_mib or not later or later.accounts[gpu] != account:
+                if not later or later.accounts[gpu] != account:
                     self._is_asking = True
-                    continue
-                offset = usage.correction_offset(gpu, held.slot)
-                _store(self._words, offset, account, measured[gpu], self._orphaned_mib(gpu))
+                elif account.asked_mib:  # One that was killed as it asked will never settle.
+                    self._is_asking |= any(measured)
+                else:
+                    offset = usage.correction_offset(gpu, held.slot)
+                    _store(self._words, offset, account, measured[gpu], orphaned_mib[gpu])
         self._answered, self._corrected_from = self._stamps(), (self._seen, own)
         if self._is_asking:
             self._answered, self._seen = None, b""
@@ -174,8 +221,9 @@ class _Slice:
         self._words[usage.ROUND_BEGAN_OFFSET // self._words.itemsize] = began
 
     def _orphaned_mib(self, gpu: int) -> int:
-        accounts = [held.accounts[gpu] for held in self._holdings]
-        return max(a.imported_mib for a in accounts) - sum(a.exported_mib for a in accounts)
+        accounts = [held.accounts[gpu] for held in self._living]
+        imported_mib = max((a.imported_mib for a in accounts), default=0)
+        return imported_mib - sum(a.exported_mib for a in accounts)
 
     def _stamps(self) -> object:
         return [(h.slot, [(a.stamp, a.context_mib) for a in h.accounts]) for h in self._holdings]

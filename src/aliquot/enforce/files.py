@@ -1,4 +1,6 @@
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 
 def write_atomically(
@@ -6,18 +8,35 @@ def write_atomically(
 ) -> None:
     """A reader sees the old file or the new one. `mode` holds whatever the umask is.
 
-    Up to `size`, a hole follows the data.
+    Up to `size`, zeroes follow the data. They are no hole, since touching one through a mapping
+    raises SIGBUS once the file system is full.
     """
     folder, name = os.path.split(path)
     partial = os.path.join(folder, f".{name}.partial")
-    with open(partial, "wb") as file:
-        file.write(data)
-        file.truncate(max(size, len(data)))
-        file.flush()
-        os.fchmod(file.fileno(), mode)
-        if sync:
-            os.fsync(file.fileno())
+    try:
+        with open(partial, "wb") as file:
+            file.write(data)
+            file.flush()
+            if size:
+                os.posix_fallocate(file.fileno(), 0, size)
+            os.fchmod(file.fileno(), mode)
+            if sync:
+                os.fsync(file.fileno())
+    except OSError as error:
+        with suppress(OSError):
+            os.unlink(partial)
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from error
     os.replace(partial, path)
+
+
+@contextmanager
+def opened_without_waiting(path: str | os.PathLike[str], flags: int = os.O_RDONLY) -> Iterator[int]:
+    """A tenant's lease on a file would hold an ordinary `open` up for 45 seconds."""
+    descriptor = os.open(path, flags | os.O_NONBLOCK)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
 
 
 def sync_folder(path: str | os.PathLike[str]) -> None:

@@ -21,20 +21,21 @@ USAGE_FILE = "usage"
 _FLOCK = struct.Struct("hhqqi4x")
 
 
-def write_slice(folder: Folder, grant: Grant) -> None:
-    """Can be repeated: a sound Usage file is kept, because processes may have it mapped."""
+def write_grant(folder: Folder, grant: Grant) -> None:
     make_folder(os.path.join(folder, GRANT_FOLDER))
-    try:
-        read_holdings(folder)
-    except (OSError, FormatError):
-        header = usage.empty_header(usage.MEASURED_MAGIC)
-        write_atomically(os.path.join(folder, MEASURED_FILE), header, size=usage.MEASURED_SIZE)
-        write_empty_usage(os.path.join(folder, USAGE_FILE))
     write_atomically(os.path.join(folder, GRANT_FILE), encode_grant(grant))
 
 
+def write_empty_measured(folder: Folder) -> None:
+    """In place, because it may be mapped, and may have other names."""
+    descriptor = os.open(os.path.join(folder, MEASURED_FILE), os.O_WRONLY | os.O_CREAT)
+    with open(descriptor, "wb") as file:
+        os.fchmod(descriptor, 0o644)
+        file.write(usage.empty_header(usage.MEASURED_MAGIC).ljust(usage.MEASURED_SIZE, b"\0"))
+
+
 def write_empty_usage(path: Folder) -> None:
-    write_atomically(path, usage.empty_header(usage.MAGIC), mode=0o666, size=usage.SIZE)
+    write_atomically(path, usage.empty_header(usage.MAGIC), 0o666, usage.SIZE, sync=False)
 
 
 def read_grant(folder: Folder) -> Grant:
@@ -43,14 +44,15 @@ def read_grant(folder: Folder) -> Grant:
 
 
 def read_holdings(folder: Folder, gpus: int = MAX_GPUS) -> list[usage.Holding]:
+    """What living processes hold. A tenant's locks can make this slow."""
     with UsageReader(folder) as reader:
-        return reader.holdings(reader.read(), gpus)
+        return [held for held in usage.decode_slots(reader.read(), gpus) if reader.is_alive(held)]
 
 
 def read_refusals(folder: Folder) -> dict[str, int]:
     """By the UUIDs in the Grant."""
     with UsageReader(folder) as reader:
-        data = reader.read()[usage.HEADER.size :]
+        data = reader.read()
     return {gpu.uuid: usage.count_refusals(data, n) for n, gpu in enumerate(read_grant(folder))}
 
 
@@ -59,7 +61,9 @@ class UsageReader:
 
     def __init__(self, folder: Folder) -> None:
         """Raises FormatError for a file that is spoilt. One that is spoilt later reads as empty."""
-        self._descriptor = os.open(os.path.join(folder, USAGE_FILE), os.O_RDONLY)
+        self.most_slots = 0  # that have been in use
+        # A tenant's lease on the file would hold an ordinary `open` up.
+        self._descriptor = os.open(os.path.join(folder, USAGE_FILE), os.O_RDONLY | os.O_NONBLOCK)
         try:
             self._header = os.pread(self._descriptor, usage.HEADER.size, 0)
             self._length = self._length_in_use()
@@ -89,17 +93,12 @@ class UsageReader:
             return b""
         return os.pread(self._descriptor, self._length, 0)
 
-    def holdings(self, contents: bytes, gpus: int) -> list[usage.Holding]:
-        """What living processes hold."""
-        slots = usage.decode_slots(contents[usage.HEADER.size :], gpus)
-        return [held for held in slots if _is_alive(self._descriptor, held.slot)]
+    def is_alive(self, held: usage.Holding) -> bool:
+        question = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, usage.slot_offset(held.slot), 1, 0)
+        answer = _FLOCK.unpack(fcntl.fcntl(self._descriptor, fcntl.F_OFD_GETLK, question))
+        return bool(answer[0] != fcntl.F_UNLCK)
 
     def _length_in_use(self) -> int:
-        size = os.fstat(self._descriptor).st_size
-        return usage.slot_offset(usage.slots_in_use(self._header, size))
-
-
-def _is_alive(descriptor: int, slot: int) -> bool:
-    question = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, usage.slot_offset(slot), 1, 0)
-    answer = _FLOCK.unpack(fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, question))
-    return bool(answer[0] != fcntl.F_UNLCK)
+        slots = usage.slots_in_use(self._header, os.fstat(self._descriptor).st_size)
+        self.most_slots = max(self.most_slots, slots)
+        return usage.slot_offset(slots)

@@ -8,7 +8,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from aliquot.enforce.boards import BOARD, NOTICE, post_notice, write_time_file
+from aliquot.enforce.boards import BOARD, NOTICE, TIME_FILE, new_notice
+from aliquot.enforce.files import write_atomically
+from aliquot.model import turns
 from aliquot.model.errors import UnavailableError
 
 BOARDS_VARIABLE = "ALIQUOT_BOARDS_DIR"
@@ -29,7 +31,7 @@ def join_board(folder: str, uuid: str, percent: int, environment: dict[str, str]
         _make_board(board)
         with _one_at_a_time(board):
             _check_room(percent, sum(_shares_in_use(board)))
-            post_notice(notice, 0o644)
+            write_atomically(notice, new_notice(), sync=False)
             posting = Posting(notice)
             posting.hold()
     except OSError as error:
@@ -37,7 +39,7 @@ def join_board(folder: str, uuid: str, percent: int, environment: dict[str, str]
             f"{board}: {error.strerror}; slices on one card meet there, so remove it, or set "
             f"{BOARDS_VARIABLE} to a folder that all of them can write"
         ) from error
-    write_time_file(folder)
+    write_atomically(os.path.join(folder, TIME_FILE), turns.empty_time_file(), 0o666, sync=False)
     os.symlink(board, os.path.join(folder, BOARD.format(0)))
     os.symlink(notice, os.path.join(folder, NOTICE.format(0)))
     return posting

@@ -3,14 +3,21 @@
 import os
 
 from aliquot.enforce.libraries import LIMITER, library_path
-from aliquot.enforce.slice_folder import write_slice
+from aliquot.enforce.slice_folder import (
+    USAGE_FILE,
+    write_empty_measured,
+    write_empty_usage,
+    write_grant,
+)
 from aliquot.local.scratch import prepended
 from aliquot.model.grant import Grant
 
 
 def prepare_slice(folder: str, grant: Grant, environment: dict[str, str]) -> dict[str, str]:
     """Returns the environment for the slice's processes. The limiter looks beside its own path."""
-    write_slice(folder, grant)
+    write_grant(folder, grant)
+    write_empty_measured(folder)
+    write_empty_usage(os.path.join(folder, USAGE_FILE))
     limiter = os.path.join(folder, LIMITER)
     os.symlink(library_path(LIMITER), limiter)
     return showing_only([gpu.uuid for gpu in grant], prepended(environment, "LD_PRELOAD", limiter))

@@ -47,7 +47,12 @@ def run_in_slice(command: list[str], wish: Wish, gpu: str | None, rules: Rules) 
     with ExitStack() as cleanup:
         scratch = Scratch()
         cleanup.callback(scratch.remove)
-        environment = prepare_slice(scratch.path, (granted,), dict(os.environ))
+        try:
+            environment = prepare_slice(scratch.path, (granted,), dict(os.environ))
+        except OSError as error:
+            raise UnavailableError(
+                f"{scratch.path}: {error.strerror}; set TMPDIR to a folder with 2 MiB of room"
+            ) from error
         environment |= showing_by_number(card, driver)
         percent = wish.compute_percent
         posting = percent and join_board(scratch.path, card.uuid, percent, environment)

@@ -10,6 +10,7 @@ from aliquot.enforce.advice import enough_mib, framework_caps, what_happened
 from aliquot.enforce.correction import Corrector
 from aliquot.enforce.files import write_atomically
 from aliquot.enforce.guard import Finding, Groups, Guard, Rules
+from aliquot.enforce.pace import Pace
 from aliquot.enforce.processes import Processes
 from aliquot.enforce.verdicts import Tenant, Who
 from aliquot.gpu.nvml import HANGS, HUNG_SECONDS, Card
@@ -61,9 +62,10 @@ class TreeWatch:
         corrector = Corrector(observer.figures)
         processes = Processes(lambda pid: keeper in ancestors_of(pid)[1:])
         guard = Guard(observer.read, processes, self._tell, time.monotonic)
+        pace = Pace(PAUSE_SECONDS)
         for look in count():
             for _ in range(ROUNDS_BETWEEN_LOOKS):
-                time.sleep(PAUSE_SECONDS)
+                pace.wait()
                 corrector.run_round(folders)
             state = guard.look_at(self._card.uuid, self, self._rules)
             self._blind, self._round_ended_at = state.blind, time.monotonic()

@@ -21,7 +21,6 @@ ACCOUNT = struct.Struct("<10I24x")
 SLOT_SIZE = SLOT_HEAD.size + MAX_GPUS * ACCOUNT.size
 SIZE = HEADER.size + SLOTS * SLOT_SIZE
 
-REFUSALS = struct.Struct("<I")
 # Within an account.
 STAMP_OFFSET = 16
 REFUSALS_OFFSET = 40
@@ -85,11 +84,11 @@ def slots_in_use(header: bytes, file_size: int) -> int:
     return min(int(slots), SLOTS)
 
 
-def count_refusals(data: bytes, gpu: int) -> int:
-    """`data` follows the header. The slots of dead processes keep their counts."""
+def count_refusals(contents: bytes, gpu: int) -> int:
+    """The slots of dead processes keep their counts."""
     first = SLOT_HEAD.size + gpu * ACCOUNT.size + REFUSALS_OFFSET
-    places = range(first, len(data) // SLOT_SIZE * SLOT_SIZE, SLOT_SIZE)
-    return sum(REFUSALS.unpack_from(data, place)[0] for place in places)
+    words = memoryview(contents)[HEADER.size : slot_offset(_whole_slots(contents))].cast("I")
+    return sum(words[first // words.itemsize :: SLOT_SIZE // words.itemsize])
 
 
 def wishes_in(contents: bytes, gpus: int) -> list[bytes]:
@@ -99,14 +98,18 @@ def wishes_in(contents: bytes, gpus: int) -> list[bytes]:
     return [contents[place : place + 8] for place in places]
 
 
-def decode_slots(data: bytes, gpus: int) -> list[Holding]:
-    """`data` follows the header. Slots that hold nothing are left out."""
+def decode_slots(contents: bytes, gpus: int) -> list[Holding]:
+    """Slots that hold nothing are left out. Those of dead processes are not."""
     holdings = []
-    for slot in range(len(data) // SLOT_SIZE):
-        first = slot * SLOT_SIZE + SLOT_HEAD.size
-        fields = ACCOUNT.iter_unpack(data[first : first + gpus * ACCOUNT.size])
+    for slot in range(_whole_slots(contents)):
+        first = slot_offset(slot) + SLOT_HEAD.size
+        fields = ACCOUNT.iter_unpack(contents[first : first + gpus * ACCOUNT.size])
         accounts = tuple(map(Account._make, fields))
         if any(account.held_mib or account.imported_mib for account in accounts):
-            pid_namespace, pid = SLOT_HEAD.unpack_from(data, slot * SLOT_SIZE)
+            pid_namespace, pid = SLOT_HEAD.unpack_from(contents, slot_offset(slot))
             holdings.append(Holding(slot, pid_namespace, pid, accounts))
     return holdings
+
+
+def _whole_slots(contents: bytes) -> int:
+    return max(0, len(contents) - HEADER.size) // SLOT_SIZE

@@ -1,0 +1,228 @@
+"""From a seat to a container's files, and what the agent does with a damaged record."""
+
+import asyncio
+import base64
+import json
+import os
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from aliquot.agent import cdi, handoff, plugin_api
+from aliquot.agent.admitted import ConflictError
+from aliquot.agent.changeover import Changeover
+from aliquot.agent.checkpoint import FILE_NAME
+from aliquot.agent.containers import Containers
+from aliquot.agent.handoff import HandOff, Means, may_be_starting
+from aliquot.agent.history import History
+from aliquot.agent.mps_cards import MpsCards
+from aliquot.agent.mps_folder import MpsFolder
+from aliquot.agent.scrubber import Scrubber
+from aliquot.kube.objects import LivePod
+from aliquot.model.assignment import Assignment, Slice
+from aliquot.model.errors import UnavailableError
+from aliquot.model.grant import GrantedGpu, decode_grant
+from aliquot.model.names import SEAT
+from aliquot.model.request import Request
+from tests.support.builders import inventory, uuid
+from tests.support.folders import PlainFolders
+
+BASE_SPEC = cdi.BaseSpec("0.7.0", [cdi._Device(uuid(n), {}) for n in range(2)])
+
+
+@pytest.fixture(autouse=True)
+def no_pause(monkeypatch):
+    monkeypatch.setattr(handoff, "SPEC_NOTICE_SECONDS", 0)
+
+
+class Node:
+    """A pod's name is also its UID and its seat."""
+
+    def __init__(self, folder):
+        self.folder, self.pods, self.entries = folder, {}, {}
+        self.inventory, self.base_spec = inventory(10000, 10000), BASE_SPEC
+        self.layout = {gpu.uuid: [gpu.uuid] for gpu in self.inventory.gpus}
+        self.restart_agent()
+
+    def restart_agent(self):
+        run, state, specs = (self.folder / name for name in ("run", "state", "cdi"))
+        self.containers = Containers(run, state, specs, PlainFolders())
+        self.history = History(state, self.layout)
+        mps = MpsCards(MpsFolder(run, self.folder), self.pods, lambda: None)
+        scrubber = Scrubber(self.history, None, None)
+        changeover = Changeover(self.history, scrubber, self, self.containers, mps)
+        means = Means(self.containers, self, mps, changeover, lambda: False)
+        client = SimpleNamespace(list=self._list)
+        self.handoff = HandOff(client, "node", self.folder, self.pods, means)
+
+    async def _list(self, selection, keep):
+        return list(self.pods.values()), ""
+
+    def bind(self, name, mib, card=0, inits=0, **how):
+        steps = [
+            Slice(container=f"i{n}", role="init", uuid=uuid(card), memory_mib=600 + n)
+            for n in range(inits)
+        ]
+        slices = (*steps, Slice(container="main", uuid=uuid(card), memory_mib=mib, **how))
+        self.pods[name] = LivePod(
+            name, "", name, "", False, Request(containers=()), True, Assignment(slices=slices)
+        )
+        for piece in reversed(slices):
+            self.entries[name, piece.container] = cdi.new_device_name()
+        entries = [self._entry(*key, device) for key, device in self.entries.items()]
+        (self.folder / FILE_NAME).write_text(json.dumps({"Data": {"PodDeviceEntries": entries}}))
+
+    def _entry(self, name, container, device):
+        answer = base64.b64encode(plugin_api.encode("Allocation", cdi_devices=[{"name": device}]))
+        return {
+            "PodUID": name,
+            "ContainerName": container,
+            "ResourceName": SEAT,
+            "DeviceIDs": {"-1": [name]},
+            "AllocResp": answer.decode(),
+        }
+
+    def start(self, name, container="main"):
+        """Where each of its mounts comes from."""
+        asyncio.run(self.handoff.prepare({name}))
+        token = cdi.device_token(self.entries[name, container])
+        spec = json.loads((self.folder / f"cdi/aliquot_{name}_{token}.json").read_text())
+        mounts = spec["devices"][0]["containerEdits"]["mounts"]
+        return {os.path.basename(m["containerPath"]): self.folder / m["hostPath"] for m in mounts}
+
+
+@pytest.fixture
+def node(tmp_path):
+    return Node(tmp_path)
+
+
+def inodes(mounts):
+    return {name: path.stat().st_ino for name, path in mounts.items()}
+
+
+def test_the_agent_has_the_last_word(node):
+    node.bind("a", 6000), node.bind("b", 6000), node.bind("c", 1000, card=5)
+    node.start("a"), node.start("a")
+    with pytest.raises(ConflictError, match="12000 of 10000 MiB"):
+        node.start("b")
+    with pytest.raises(UnavailableError, match="not on this node"):
+        node.start("c")
+    assert node.containers.pod_uids() == {"a"}
+    node.containers.remove("a")
+    node.start("b")
+
+
+def test_starting_again_keeps_sound_files_and_replaces_spoilt_ones(node):
+    node.bind("a", 6000, compute_percent=30)
+    mounts = node.start("a")
+    before = inodes(mounts)
+    node.restart_agent()
+    assert inodes(node.start("a")) == before
+    assert decode_grant((mounts["grant"] / "current").read_bytes()) == (
+        GrantedGpu(uuid(0), 6000, 30),
+    )
+    sound = {name: mounts[name].read_bytes() for name in ("usage", "time", "libaliquot.so")}
+    for name in (*sound, "notice0"):
+        mounts[name].write_bytes(b"spoilt")
+    node.restart_agent()
+    mounts = node.start("a")
+    assert {name: mounts[name].read_bytes() for name in sound} == sound
+    assert mounts["notice0"].read_bytes().startswith(b"ALQNOTIC")
+
+
+def test_a_container_of_format_1_keeps_its_accounts_when_it_starts_again(node):
+    """Its files lay in the run folder itself, with holes."""
+    folder = node.folder / "run/pods/a/containers/main"
+    folder.mkdir(parents=True)
+    kept = {
+        "usage": b"ALQUSAGE\1\0\0\0\1\0\0\0".ljust(168, b"\0") + b"\7",
+        "time": b"ALQTIMES\1\0\0\0".ljust(64, b"\0") + b"\5",
+    }
+    for name, size in (("usage", 1114176), ("time", 4160)):
+        (folder / name).write_bytes(kept[name])
+        os.truncate(folder / name, size)
+    node.restart_agent()
+    assert node.containers.slice_folders == {folder}
+    node.bind("a", 6000, compute_percent=30)
+    mounts = node.start("a")
+    assert {name: mounts[name].read_bytes().rstrip(b"\0") for name in kept} == kept
+    assert all(mounts[name].parent.name == "writable" for name in kept)
+
+
+@pytest.mark.parametrize("status_lag", [0, 3, 1000])
+def test_starting_one_container_prepares_at_most_one_more(node, status_lag, caplog):
+    caplog.set_level("INFO")
+    node.bind("a", 1000, inits=20)
+    names, usage_files = [*(f"i{n}" for n in range(20)), "main"], set()
+    for number, name in enumerate(names):
+        completed = frozenset(names[: max(0, number - status_lag)])
+        node.pods["a"] = node.pods["a"]._replace(completed=completed)
+        caplog.clear()
+        mounts = node.start("a", name)
+        assert 1 <= caplog.text.count("prepared a container") <= 1 + bool(status_lag)
+        (granted,) = decode_grant((mounts["grant"] / "current").read_bytes())
+        assert granted.memory_mib == (1000 if name == "main" else 600 + number)
+        watched = mounts["usage"].parent.parent
+        assert (mounts["grant"] / "measured").samefile(watched / "grant/measured")
+        usage_files.add(watched)
+    assert usage_files == node.containers.slice_folders and len(usage_files) == 2
+
+
+@given(st.lists(st.integers(1, 3), min_size=1, max_size=6), st.data())
+def test_whichever_container_starts_is_prepared_whatever_the_status_says(runs, data):
+    names, prepared = [str(n) for n in range(len(runs))], set()
+    for name, count in zip(names, runs, strict=True):
+        for _ in range(count):
+            prepared |= {
+                *may_be_starting(names, prepared, data.draw(st.sets(st.sampled_from(names))))
+            }
+            assert name in prepared
+
+
+@pytest.mark.parametrize("damage", [b"", b'{"version":1,"sl', b"\xff\xfe", b'{"version":2}'])
+def test_a_damaged_record_is_mended_from_its_pod_and_lifts_no_limit(node, damage, caplog):
+    node.bind("a", 6000), node.bind("b", 6000), node.bind("c", 4000)
+    node.start("a")
+    record = node.folder / "run/pods/a/assignment.json"
+    sound = record.read_bytes()
+    record.write_bytes(damage)
+    node.restart_agent()
+    assert str(record) in caplog.text
+    with pytest.raises(ConflictError, match="12000 of 10000 MiB"):
+        node.start("b")
+    node.start("c")
+    assert record.read_bytes() == sound
+
+
+def test_a_pod_whose_booking_nothing_tells_holds_up_only_new_pods_and_only_until_it_ends(node):
+    node.bind("a", 6000), node.bind("old", 1000), node.bind("new", 1000)
+    node.start("a"), node.start("old")
+    node.pods["a"] = node.pods["a"]._replace(assignment=None)
+    (node.folder / "run/pods/a/assignment.json").write_text("{")
+    node.restart_agent()
+    node.start("old")
+    with pytest.raises(UnavailableError, match=r"pods/a/assignment\.json cannot be read"):
+        node.start("new")
+    node.containers.remove("a")
+    node.start("new")
+
+
+@pytest.mark.parametrize("name", ["mps/wishes.json", "mps/daemons.json"])
+def test_a_damaged_file_of_mps_stops_no_other_pod(node, name, caplog):
+    (node.folder / "run" / name).write_text("{")
+    node.restart_agent()
+    node.bind("a", 1000)
+    assert "usage" in node.start("a") and name in caplog.text
+
+
+def test_a_file_that_was_made_longer_is_cut_back(node):
+    node.bind("a", 1000, compute_percent=30)
+    files = [node.start("a")[name] for name in ("usage", "time", "notice0")]
+    before = [file.read_bytes() for file in files]
+    for file in files:
+        os.truncate(file, 1 << 30)
+    node.containers.limiter_files.trim()
+    assert [file.stat().st_size for file in files] == list(map(len, before))
+    assert [file.read_bytes() for file in files] == before
