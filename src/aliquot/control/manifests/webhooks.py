@@ -12,6 +12,7 @@ from aliquot.admission.kinds import KINDS, POD, Kind
 from aliquot.control.manifests.cel import PodText, any_of, is_one_of, starts_with, text
 from aliquot.control.webhook import FORGERY_PATH, PATH
 from aliquot.model import keys, names
+from aliquot.model.bounds import SAFE_ANNOTATION_BYTES
 from aliquot.model.config import Config
 from aliquot.model.installation import WEBHOOK_CONFIGURATION
 from aliquot.model.variables import BELIEVED_LIMIT, VISIBLE_DEVICES
@@ -153,8 +154,15 @@ def _was_applied_again(new: PodText, old: PodText) -> str:
     left_us = f"{new.root}.spec.schedulerName != {text(names.SCHEDULER)}"
     shows_devices = (pod.bypasses()[VISIBLE_DEVICES] for pod in (new, old))
     return any_of(
-        f"{was_ours} && {any_of(has_gpu_key, left_us)}", "{} && !{}".format(*shows_devices)
+        f"{was_ours} && {any_of(has_gpu_key, left_us, _may_crowd_out_assignment(new))}",
+        "{} && !{}".format(*shows_devices),
     )
+
+
+def _may_crowd_out_assignment(pod: PodText) -> str:
+    """Only the webhook knows how much room this pod needs."""
+    sizes = f"{pod.annotations}.map(k, size(k) + size(bytes({pod.annotations}[k])))"
+    return f"(!has({pod.root}.spec.nodeName) && {sizes}.sum() > {SAFE_ANNOTATION_BYTES})"
 
 
 def _rule(kind: Kind) -> Object:
