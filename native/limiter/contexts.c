@@ -9,6 +9,7 @@
 #include "driver.h"
 #include "holdings.h"
 #include "kernels.h"
+#include "modules.h"
 #include "pacing.h"
 #include "pools.h"
 #include "slice.h"
@@ -28,28 +29,39 @@ struct green {
 /* Zeroes are an unlocked mutex in glibc. */
 static struct primary primaries[MAX_GPUS];
 static _Atomic uint32_t estimates[MAX_GPUS];
-static atomic_uint living;
+static atomic_uint living[MAX_GPUS];
 
 void contexts_forget(void) {
-    living = 0;
-    for (unsigned gpu = 0; gpu < MAX_GPUS; gpu++)
+    for (unsigned gpu = 0; gpu < MAX_GPUS; gpu++) {
+        living[gpu] = 0;
         primaries[gpu] = (struct primary){.lock = PTHREAD_MUTEX_INITIALIZER};
+    }
+}
+
+unsigned contexts_on(unsigned gpu) {
+    return living[gpu];
 }
 
 unsigned context_count(void) {
-    return living;
+    unsigned count = 0;
+    for (unsigned gpu = 0; gpu < MAX_GPUS; gpu++)
+        count += living[gpu];
+    return count;
 }
 
-static bool begin_context(unsigned gpu, CUdevice device) {
+/* Returns what it has reserved, or 0. */
+static uint32_t begin_context(unsigned gpu, CUdevice device) {
     if (!estimates[gpu])
         estimates[gpu] = context_estimate_mib(gpu, device);
-    return reserve_context(gpu, estimates[gpu]);
+    /* The libraries that come with it are in doubt until it has been measured. */
+    uint32_t mib = clamp32((uint64_t)estimates[gpu] + eager_libraries_mib());
+    return reserve_context(gpu, mib) ? mib : 0;
 }
 
-static void settle_context(unsigned gpu, CUresult result) {
-    living += result == CUDA_SUCCESS;
+static void settle_context(unsigned gpu, uint32_t reserved_mib, CUresult result) {
+    living[gpu] += result == CUDA_SUCCESS;
     kernels_look_again();
-    settle(gpu, TALLY_CONTEXT, estimates[gpu], result == CUDA_SUCCESS ? estimates[gpu] : 0);
+    settle(gpu, TALLY_CONTEXT, reserved_mib, result == CUDA_SUCCESS ? estimates[gpu] : 0);
 }
 
 static struct holding *begin_destroy(CUcontext handle, unsigned gpu) {
@@ -63,7 +75,7 @@ static void end_destroy(CUcontext handle, unsigned gpu, struct holding *owned, b
     tracking_end_destroy(handle, destroyed);
     holdings_end(owned, destroyed);
     if (destroyed) {
-        living--;
+        living[gpu]--;
         kernels_look_again();
         void_measurement(gpu);
         release(gpu, TALLY_CONTEXT, estimates[gpu]);
@@ -72,13 +84,13 @@ static void end_destroy(CUcontext handle, unsigned gpu, struct holding *owned, b
     end_free(gpu);
 }
 
-static CUresult begin_create(CUdevice device, struct holding **context) {
+static CUresult begin_create(CUdevice device, struct holding **context, uint32_t *reserved_mib) {
     unsigned gpu;
     CUresult result = slice_enter(device, &gpu);
     if (result != CUDA_SUCCESS)
         return result;
     *context = malloc(sizeof **context);
-    if (!*context || !begin_context(gpu, device)) {
+    if (!*context || !(*reserved_mib = begin_context(gpu, device))) {
         free(*context);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
@@ -86,9 +98,10 @@ static CUresult begin_create(CUdevice device, struct holding **context) {
     return CUDA_SUCCESS;
 }
 
-static CUresult end_create(struct holding *context, const CUcontext *handle, CUresult result) {
+static CUresult end_create(struct holding *context, uint32_t reserved_mib, const CUcontext *handle,
+                           CUresult result) {
     unsigned gpu = context->gpu;
-    settle_context(gpu, result);
+    settle_context(gpu, reserved_mib, result);
     if (result != CUDA_SUCCESS || !handle) {
         free(context);
         return result;
@@ -104,10 +117,11 @@ static CUresult end_create(struct holding *context, const CUcontext *handle, CUr
 #define CREATE(name, handle, ...)                                                                  \
     __extension__({                                                                                \
         struct holding *context_;                                                                  \
-        CUresult begun_ = begin_create(device, &context_);                                         \
+        uint32_t reserved_mib_;                                                                    \
+        CUresult begun_ = begin_create(device, &context_, &reserved_mib_);                         \
         begun_ != CUDA_SUCCESS                                                                     \
             ? begun_                                                                               \
-            : end_create(context_, handle, CALL_CUDA(name, handle, __VA_ARGS__));                  \
+            : end_create(context_, reserved_mib_, handle, CALL_CUDA(name, handle, __VA_ARGS__));   \
     })
 
 CUresult cuCtxCreate(CUcontext *handle, unsigned flags, CUdevice device) {
@@ -148,11 +162,12 @@ CUresult cuCtxDestroy_v2(CUcontext handle) {
 
 static CUresult retain(struct primary *primary, unsigned gpu, CUcontext *handle, CUdevice device) {
     bool creates = !primary->handle;
-    if (creates && !begin_context(gpu, device))
+    uint32_t reserved_mib = creates ? begin_context(gpu, device) : 0;
+    if (creates && !reserved_mib)
         return CUDA_ERROR_OUT_OF_MEMORY;
     CUresult result = CALL_CUDA(cuDevicePrimaryCtxRetain, handle, device);
     if (creates)
-        settle_context(gpu, result);
+        settle_context(gpu, reserved_mib, result);
     if (result == CUDA_SUCCESS) {
         primary->handle = *handle;
         primary->references++;

@@ -12,6 +12,7 @@ CUresult context_of_stream(CUstream stream, CUcontext *context);
 
 /* How many this process has, on all GPUs. Green ones do not count. */
 unsigned context_count(void);
+unsigned contexts_on(unsigned gpu);
 
 /* Evaluates `call` with that context current. */
 #define IN_CONTEXT(context, call)                                                                  \

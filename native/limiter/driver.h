@@ -3,6 +3,7 @@
 
 #include <stdatomic.h>
 
+#include "copy_calls.h"
 #include "cuda_api.h"
 #include "nvml_api.h"
 
@@ -127,6 +128,30 @@
     X(cuLaunch)                                                                                    \
     X(cuLaunchGrid)                                                                                \
     X(cuLaunchGridAsync)                                                                           \
+    X(cuMemcpyHtoD)                                                                                \
+    X(cuMemcpyHtoD_v2)                                                                             \
+    X(cuMemcpyHtoD_v2_ptds)                                                                        \
+    X(cuMemcpyHtoDAsync)                                                                           \
+    X(cuMemcpyHtoDAsync_v2)                                                                        \
+    X(cuMemcpyHtoDAsync_v2_ptsz)                                                                   \
+    X(cuMemcpyDtoH)                                                                                \
+    X(cuMemcpyDtoH_v2)                                                                             \
+    X(cuMemcpyDtoH_v2_ptds)                                                                        \
+    X(cuMemcpyDtoHAsync)                                                                           \
+    X(cuMemcpyDtoHAsync_v2)                                                                        \
+    X(cuMemcpyDtoHAsync_v2_ptsz)                                                                   \
+    X(cuMemcpyDtoD)                                                                                \
+    X(cuMemcpyDtoD_v2)                                                                             \
+    X(cuMemcpyDtoD_v2_ptds)                                                                        \
+    X(cuMemcpyDtoDAsync)                                                                           \
+    X(cuMemcpyDtoDAsync_v2)                                                                        \
+    X(cuMemcpyDtoDAsync_v2_ptsz)                                                                   \
+    X(cuMemcpy)                                                                                    \
+    X(cuMemcpy_ptds)                                                                               \
+    X(cuMemcpyAsync)                                                                               \
+    X(cuMemcpyAsync_ptsz)                                                                          \
+    X(cuMemcpyPeerAsync)                                                                           \
+    X(cuMemcpyPeerAsync_ptsz)                                                                      \
     X(cuMemGetInfo)                                                                                \
     X(cuMemGetInfo_v2)                                                                             \
     X(cuDeviceTotalMem)                                                                            \

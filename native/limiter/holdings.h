@@ -23,6 +23,7 @@ enum holding_kind {
     DESTROYED_GRAPH,
     MODULE,
     LIBRARY,
+    EAGER_LIBRARY,
     LIBRARY_COPY,
     KERNEL_ORIGIN,
     LOADED_KERNEL,

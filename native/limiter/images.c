@@ -80,6 +80,22 @@ static uint64_t bytes_in_ptx(struct span text) {
     return total;
 }
 
+static bool holds_variables(const Elf64_Shdr *section, struct span strings) {
+    return section->sh_flags & SHF_ALLOC &&
+           BEGINS_WITH(part_of(strings, section->sh_name, SIZE_MAX), ".nv.global");
+}
+
+static uint64_t bytes_in_symbols(struct span symbols, struct span sections, struct span strings) {
+    Elf64_Sym symbol;
+    Elf64_Shdr section;
+    uint64_t total = 0;
+    for (; read_from(symbols, 0, &symbol, sizeof symbol); skip(&symbols, sizeof symbol))
+        if (read_from(sections, symbol.st_shndx * sizeof section, &section, sizeof section) &&
+            holds_variables(&section, strings))
+            total = smaller(total + smaller(symbol.st_size, LARGEST_BYTES), LARGEST_BYTES);
+    return total;
+}
+
 static uint64_t bytes_in_cubin(struct span image) {
     Elf64_Ehdr head;
     Elf64_Shdr names, section;
@@ -90,12 +106,16 @@ static uint64_t bytes_in_cubin(struct span image) {
     if (!read_from(table, head.e_shstrndx * sizeof names, &names, sizeof names))
         return UNREADABLE;
     struct span strings = part_of(image, names.sh_offset, names.sh_size);
-    uint64_t total = 0;
-    for (uint64_t at = 0; read_from(table, at, &section, sizeof section); at += sizeof section)
-        if (section.sh_flags & SHF_ALLOC &&
-            BEGINS_WITH(part_of(strings, section.sh_name, SIZE_MAX), ".nv.global"))
-            total += smaller(section.sh_size, LARGEST_BYTES >> 2);
-    return total;
+    /* `ptxas` writes a section's size in 32 bits, so the symbols may add up to more. */
+    uint64_t by_sections = 0, by_symbols = 0;
+    for (uint64_t at = 0; read_from(table, at, &section, sizeof section); at += sizeof section) {
+        if (holds_variables(&section, strings))
+            by_sections += smaller(section.sh_size, LARGEST_BYTES >> 2);
+        if (section.sh_type == SHT_SYMTAB && !by_symbols)
+            by_symbols = bytes_in_symbols(part_of(image, section.sh_offset, section.sh_size), table,
+                                          strings);
+    }
+    return by_symbols > by_sections ? by_symbols : by_sections;
 }
 
 static uint64_t bytes_in_code(struct span code) {

@@ -89,6 +89,22 @@ static bool has_finished(const struct batch *batch, int64_t now) {
                           : batch->due <= now;
 }
 
+static struct lateness *lateness_of(struct lane *lane, int64_t ns) {
+    return &lane->late[63 - __builtin_clzll((uint64_t)ns)];
+}
+
+/* A sample has found a long run, which explains the waits that were about as late. */
+static void charge_missed_runs(struct lane *lane, int64_t excess_ns) {
+    int64_t ns = 0;
+    struct lateness *last = lateness_of(lane, excess_ns + excess_ns / 8);
+    for (struct lateness *late = lateness_of(lane, excess_ns - excess_ns / 8); late <= last;
+         late++) {
+        ns += late->ns;
+        *late = (struct lateness){0};
+    }
+    turns_charge_missed(lane->gpu, earlier(ns, MOST_MISSED_RUNS * excess_ns), now_ns());
+}
+
 static void check_short_batch(struct lane *lane, const struct batch *batch, int64_t ns) {
     int64_t excess_ns = ns - batch->host_ns - batch->expected_ns;
     int64_t noise_ns = batch->launches == 1 ? SAMPLE_NOISE_NS : NOISE_NS;
@@ -98,12 +114,9 @@ static void check_short_batch(struct lane *lane, const struct batch *batch, int6
         return;
     lane->distrust_ns =
         between(lane->distrust_ns, DISTRUST_FACTOR * excess_ns, LONGEST_DISTRUST_NS);
-    /* The late waits are now explained, as far as such runs can explain them. */
-    if (excess_ns > NOISE_NS) {
-        turns_charge_missed(lane->gpu, earlier(lane->late_ns, MOST_MISSED_RUNS * excess_ns),
-                            now_ns());
-        lane->late_ns = 0;
-    }
+    /* A longer batch can also hold a gap in which its thread had lost the CPU. */
+    if (batch->planned == 1 && excess_ns > NOISE_NS)
+        charge_missed_runs(lane, excess_ns);
 }
 
 static void charge(struct lane *lane, struct batch *batch) {
@@ -123,11 +136,21 @@ static void charge(struct lane *lane, struct batch *batch) {
 void lane_check_wait(struct lane *lane, int64_t began, int64_t now) {
     bool was_timed = lane->pending_count ? lane->pending[lane->pending_count - 1]->has_end
                                          : lane->timed_in_a_row > 0;
-    int64_t late_ns = was_timed ? 0 : now - later(began, lane->finish);
-    if (late_ns > NOISE_NS)
-        lane->late_ns += late_ns;
+    int64_t late_ns = later(now - later(began, lane->finish), lane->seen_busy_at - lane->finish);
+    lane->seen_busy_at = 0;
+    if (was_timed || late_ns <= NOISE_NS || lane->short_ns == lane->checked_short_ns)
+        return;
+    lane->checked_short_ns = lane->short_ns;
+    struct lateness *late = lateness_of(lane, late_ns);
+    late->ns += late_ns;
+    /* If it keeps happening, launches are timed until the next is due, ever more seldom. */
+    bool is_a_pattern = ++late->count == 4 || late->count == 16 || late->count % 256 == 64;
+    int64_t span_ns =
+        is_a_pattern ? (lane->short_ns - late->first_at_short_ns) / (late->count - 1) : 0;
+    late->first_at_short_ns = late->count == 1 ? lane->short_ns : late->first_at_short_ns;
     if (late_ns > LATE_WAIT_NS)
-        lane->distrust_ns = later(lane->distrust_ns, LATE_WAIT_NS / 4);
+        lane->distrust_ns =
+            later(lane->distrust_ns, between(LATE_WAIT_NS / 4, 2 * span_ns, 2 * late_ns));
 }
 
 /* Or else its launches have run dry, and an end that is recorded now would count the gap. */
@@ -231,6 +254,7 @@ struct batch *lane_open(struct lane *lane, CUstream stream, uint64_t kernel, uns
     }
     int64_t known_ns = lane->estimates[index].ns;
     bool is_short = known_ns && known_ns <= SHORT_NS;
+    lane->short_ns += is_short * known_ns;
     lane->distrust_ns = later(0, lane->distrust_ns - is_short * known_ns);
     struct batch *batch =
         is_short ? batch_for_short_kernel(lane, stream, now) : begin_batch(lane, stream, 1, now);

@@ -35,10 +35,18 @@ struct lane {
     int64_t timed_ns;
     int credit; /* short launches that have not been spent on events yet */
     unsigned timed_in_a_row;
-    int64_t distrust_ns;   /* of short kernels' time, for which no launch goes untimed */
-    int64_t late_ns;       /* by which waits for untimed work have run over */
-    bool wants_sample;     /* the last long batch was not filled, so the next is one launch */
-    int64_t finish, claim; /* when its work should be done; what it keeps the card until */
+    int64_t distrust_ns;      /* of short kernels' time, for which no launch goes untimed */
+    bool wants_sample;        /* the last long batch was not filled, so the next is one launch */
+    int64_t finish, claim;    /* when its work should be done; what it keeps the card until */
+    int64_t short_ns;         /* of all short kernels so far */
+    int64_t checked_short_ns; /* the same, at the last late wait */
+    int64_t seen_busy_at;     /* by a query */
+    bool has_large_copy;      /* that nothing has waited for yet */
+    /* By how much waits for untimed work have run over, for each power of two. */
+    struct lateness {
+        int64_t ns, first_at_short_ns;
+        unsigned count;
+    } late[64];
     struct {
         uint64_t kernel;
         int64_t ns;

@@ -5,6 +5,7 @@
 
 #include "charges.h"
 #include "chip.h"
+#include "contexts.h"
 #include "driver.h"
 #include "holdings.h"
 #include "images.h"
@@ -59,6 +60,10 @@ struct load {
     bool is_watched;
     struct place place;
     struct unseen unseen;
+    struct {
+        uint64_t contexts;
+        struct unseen call;
+    } elsewhere[MAX_GPUS]; /* than in the current context */
 };
 
 static bool begin_load(struct load *load) {
@@ -112,22 +117,58 @@ static bool loads_eagerly(void) {
     return mode == CU_EAGER_LOADING || (for_data && strcmp(for_data, "EAGER") == 0);
 }
 
+uint32_t eager_libraries_mib(void) {
+    uint64_t mib = 0;
+    if (!holdings_any(EAGER_LIBRARY))
+        return 0;
+    holdings_lock();
+    for (struct holding *each = holding_first(EAGER_LIBRARY); each; each = each->next)
+        mib += ((struct code *)each)->size.mib;
+    holdings_unlock();
+    return clamp32(mib);
+}
+
+static void end_elsewhere(struct load *load, bool was_loaded) {
+    for (unsigned gpu = 0; gpu < MAX_GPUS; gpu++)
+        if (load->elsewhere[gpu].contexts)
+            unseen_end_blindly(&load->elsewhere[gpu].call, was_loaded);
+}
+
+static bool begin_eager_load(struct load *load) {
+    bool has_room = begin_load(load), is_begun_here = has_room && load->is_watched;
+    for (unsigned gpu = 0; has_room && gpu < slice_gpu_count(); gpu++) {
+        uint64_t others = left_of(contexts_on(gpu), load->is_watched && load->place.gpu == gpu);
+        struct unseen *call = &load->elsewhere[gpu].call;
+        *call = (struct unseen){gpu, clamp32(others * load->size.mib), !load->size.is_known, 0};
+        has_room = !others || unseen_begin(call);
+        load->elsewhere[gpu].contexts = has_room ? others : 0;
+    }
+    if (!has_room) {
+        end_elsewhere(load, false);
+        if (is_begun_here)
+            unseen_end(&load->unseen, 0);
+    }
+    return has_room;
+}
+
 static CUresult end_library_load(struct load *load, CUmodule *library, CUresult result) {
+    end_elsewhere(load, result == CUDA_SUCCESS);
     bool fits = !load->is_watched || unseen_end_and_check(&load->unseen, 0);
+    for (unsigned gpu = 0; fits && gpu < MAX_GPUS; gpu++)
+        fits = !load->elsewhere[gpu].contexts || has_turned_out_to_fit(gpu);
     if (result != CUDA_SUCCESS)
         return result;
     if (!fits) {
         cuLibraryUnload(*library);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    if (!loads_eagerly())
-        remember(LIBRARY, (uintptr_t)*library, *library, load->size, load->unread_image,
-                 (struct place){0});
+    remember(loads_eagerly() ? EAGER_LIBRARY : LIBRARY, (uintptr_t)*library, *library, load->size,
+             load->unread_image, (struct place){0});
     return CUDA_SUCCESS;
 }
 
 #define LOAD_LIBRARY(name, source)                                                                 \
-    if (loads_eagerly() && !begin_load(&load))                                                     \
+    if (loads_eagerly() && !begin_eager_load(&load))                                               \
         return CUDA_ERROR_OUT_OF_MEMORY;                                                           \
     return end_library_load(&load, library,                                                        \
                             CALL_CUDA(name, library, source, jit_options, jit_values, jit_count,   \
@@ -255,7 +296,8 @@ CUresult cuModuleUnload(CUmodule module) {
 }
 
 CUresult cuLibraryUnload(CUmodule library) {
-    struct holding *known = holding_take(LIBRARY, (uintptr_t)library);
+    struct holding *known = holding_take(LIBRARY, (uintptr_t)library)
+                                ?: holding_take(EAGER_LIBRARY, (uintptr_t)library);
     CUresult result = unload(ENTRY_cuLibraryUnload, library, LIBRARY_COPY);
     holdings_end(known, result == CUDA_SUCCESS);
     return result;

@@ -174,14 +174,20 @@ int64_t pacing_pause(void) {
     return now_ns();
 }
 
-void pacing_settle(int64_t began) {
+void pacing_settle(int64_t began, enum outcome outcome) {
     if (!paces_launches)
         return;
     int mode = exchange_capture_mode(CU_CAPTURE_RELAXED);
     take_lock();
     for (struct lane *lane = lanes; lane; lane = lane->next) {
-        lane_check_wait(lane, began, now_ns());
-        if (lane->pending_count)
+        if (outcome == NOT_READY)
+            lane->seen_busy_at = began;
+        else if (outcome != LARGE_COPY && !lane->has_large_copy)
+            lane_check_wait(lane, began, now_ns());
+        /* The wait for a large copy is late for a good reason. */
+        lane->has_large_copy =
+            outcome == LARGE_COPY || (lane->has_large_copy && outcome != FINISHED);
+        if (lane->pending_count && outcome != NOT_READY)
             settle(lane, now_ns());
     }
     drop_lock();
@@ -191,7 +197,7 @@ void pacing_settle(int64_t began) {
 void pacing_forget(CUcontext context) {
     if (!paces_launches)
         return;
-    pacing_settle(now_ns());
+    pacing_settle(now_ns(), FINISHED);
     take_lock();
     for (struct lane *lane = lanes; lane; lane = lane->next)
         if (context ? lane->owner == context : lane->owner != lane->context) {

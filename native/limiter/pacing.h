@@ -24,11 +24,13 @@ void pacing_end(struct batch *batch);
         paced_;                                                                                    \
     })
 
-/* Before a synchronisation. Returns the time. */
+/* Before a synchronisation or a copy. Returns the time. */
 int64_t pacing_pause(void);
 
-/* After a synchronisation that began then, so that work is charged also if no launch follows. */
-void pacing_settle(int64_t began);
+enum outcome { FINISHED, NOT_READY, SMALL_COPY, LARGE_COPY };
+
+/* After such a call that began then, so that work is charged also if no launch follows. */
+void pacing_settle(int64_t began, enum outcome outcome);
 
 /* Before a context's events go with it. NULL stands for any green context. */
 void pacing_forget(CUcontext context);

@@ -138,13 +138,13 @@ CUresult cuMemAllocFromPoolAsync_ptsz(CUdeviceptr *address, size_t bytes, CUmemo
     CUresult name parameters {                                                                     \
         int64_t began = paces_launches ? pacing_pause() : 0;                                       \
         CUresult result = CALL_CUDA(name, __VA_ARGS__);                                            \
-        if (result == CUDA_SUCCESS && paces_launches)                                              \
-            pacing_settle(began);                                                                  \
+        if (paces_launches && (result == CUDA_SUCCESS || result == CUDA_ERROR_NOT_READY))          \
+            pacing_settle(began, result ? NOT_READY : FINISHED);                                   \
         if (result == CUDA_SUCCESS)                                                                \
             afterwards;                                                                            \
         return result;                                                                             \
     }
-#define FINISHED(stream) pools_after_finishing(&(CUstream){stream})
+#define AFTER_STREAM(stream) pools_after_finishing(&(CUstream){stream})
 
 THEN(pools_recount_all(), cuMemPoolTrimTo, (CUmemoryPool pool, size_t keep), pool, keep)
 THEN(pools_recount_all(), cuDeviceGraphMemTrim, (CUdevice device), device)
@@ -152,9 +152,9 @@ THEN(pools_recount_all(), cuEventSynchronize, (CUevent event), event)
 THEN((void)0, cuEventQuery, (CUevent event), event)
 THEN((void)0, cuStreamQuery, (CUstream stream), stream)
 THEN((void)0, cuStreamQuery_ptsz, (CUstream stream), stream)
-THEN(FINISHED(stream), cuStreamSynchronize, (CUstream stream), stream)
-THEN(FINISHED(per_thread(stream)), cuStreamSynchronize_ptsz, (CUstream stream), stream)
-THEN(FINISHED(stream), cuStreamDestroy, (CUstream stream), stream)
-THEN(FINISHED(stream), cuStreamDestroy_v2, (CUstream stream), stream)
+THEN(AFTER_STREAM(stream), cuStreamSynchronize, (CUstream stream), stream)
+THEN(AFTER_STREAM(per_thread(stream)), cuStreamSynchronize_ptsz, (CUstream stream), stream)
+THEN(AFTER_STREAM(stream), cuStreamDestroy, (CUstream stream), stream)
+THEN(AFTER_STREAM(stream), cuStreamDestroy_v2, (CUstream stream), stream)
 THEN(pools_after_finishing(NULL), cuCtxSynchronize_v2, (CUcontext context), context)
 THEN(pools_after_finishing(NULL), cuCtxSynchronize, (void), )

@@ -49,6 +49,13 @@ bool unseen_end(const struct unseen *call, uint32_t kept_mib) {
     return !is_as_expected;
 }
 
+void unseen_end_blindly(const struct unseen *call, bool has_taken) {
+    uint64_t more_mib = call->is_unbounded ? UNBOUNDED_DOUBT_MIB : SOME_DOUBT_MIB;
+    if (has_taken)
+        add_doubt(call->gpu, clamp32(call->expected_mib + more_mib));
+    settle(call->gpu, TALLY_CONTEXT, call->expected_mib, 0);
+}
+
 bool unseen_end_and_check(const struct unseen *call, uint32_t kept_mib) {
     return !unseen_end(call, kept_mib) || has_turned_out_to_fit(call->gpu);
 }

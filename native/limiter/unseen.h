@@ -35,6 +35,10 @@ void unseen_watch(struct unseen *call, unsigned gpu);
  * may have taken more than that. */
 bool unseen_end(const struct unseen *call, uint32_t kept_mib);
 
-/* The same. False if the slice then turns out to be over its limit, which it counts as a refusal.
+/* For a call that took effect in other contexts than the current one. All of it is in doubt. */
+void unseen_end_blindly(const struct unseen *call, bool has_taken);
+
+/* Like `unseen_end`. False if the slice then turns out to be over its limit, which it counts as a
+ * refusal.
  */
 bool unseen_end_and_check(const struct unseen *call, uint32_t kept_mib);

@@ -23,6 +23,12 @@ SHAPES = {
     "50 us kernels": [Tenant(30, 50 * US)],
     "20 us kernels, every tenth 1 ms, one at a time": [Tenant(30, 20 * US, options=SOMETIMES_LONG)],
     "20 us kernels, every hundredth 3 ms": [Tenant(30, 20 * US, options=SELDOM_LONG)],
+    "20 us kernels, every tenth 8 ms, one at a time": [
+        Tenant(30, 20 * US, options=SOMETIMES_VERY_LONG)
+    ],
+    "100 us kernels, and 32 MiB copied after every 20": [
+        Tenant(30, 100 * US, options={"depth": 20, "copy_kib": 32 << 10})
+    ],
     "1 ms kernels": [Tenant(30)],
     "20 ms kernels": [Tenant(30, 20 * MS)],
     "a grid of 8,192 blocks": [Tenant(30, options={"grid": 8192})],

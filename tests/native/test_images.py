@@ -93,6 +93,15 @@ def test_a_compressed_library_is_refused_before_the_driver_takes_anything(
     assert outside.nvml_mib()[2] >= before - 1500 + 500
 
 
+def test_a_cubin_whose_section_size_has_overflowed_is_sized_by_its_symbols(machine, tmp_path):
+    ptx = tmp_path / "a.ptx"
+    ptx.write_text(
+        PTX.replace("[1024][25600]", f"[{750 << 20}]").replace("1310720", f"{125 << 20}")
+    )
+    probe = machine.probe(machine.slice(8192)).start()
+    assert charged_mib(probe, fatbins.cubin(ptx, 80)) == 3000 + 2000
+
+
 @pytest.fixture(scope="session")
 def reader(native, tmp_path_factory):
     sources = [Path(__file__).with_name("fuzz_images.c"), build.NATIVE / "limiter/images.c"]

@@ -70,10 +70,18 @@ def test_a_short_kernel_that_is_sometimes_long_gets_no_more_than_the_share(card,
 
 
 @shipped_only
-def test_long_runs_that_came_before_a_sample_found_one_are_paid_for(card):
-    tenants = [Tenant(5, 20 * US, options=share_cases.SOMETIMES_VERY_LONG)]
+@pytest.mark.parametrize("waiting", [{}, {"by_copy": 1}, {"by_query": 1}], ids=str)
+def test_long_runs_that_came_before_a_sample_found_one_are_paid_for(card, waiting):
+    tenants = [Tenant(5, 20 * US, options=share_cases.SOMETIMES_VERY_LONG | waiting)]
     (work,) = card.run(tenants, 4)
     assert 1 < work.percent(0, 4) < 8
+
+
+@shipped_only
+def test_a_copy_between_short_kernels_is_not_charged(card):
+    """Charged for its copies, it would get less than half."""
+    tenant = Tenant(5, 100 * US, options={"depth": 8, "copy_kib": 32 << 10})
+    assert any(card.run([tenant], 2)[0].percent(0.5, 2) > 3.7 for _ in range(3))
 
 
 @shipped_only

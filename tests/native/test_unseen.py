@@ -184,6 +184,30 @@ def test_an_opaque_library_that_turns_out_too_large_fails_its_launch(probe, tmp_
     assert [code.launch(probe, kernel) for _ in range(2)] == [OUT_OF_MEMORY] * 2
 
 
+@pytest.mark.parametrize("variable", ["CUDA_MODULE_LOADING", "CUDA_MODULE_DATA_LOADING"])
+def test_an_eager_library_is_reserved_for_every_context_that_there_is_or_will_be(
+    machine, tmp_path, variable
+):
+    machine.environment[variable] = "EAGER"
+    large, small = code.image(tmp_path, 900), code.image(tmp_path, 400)
+    with Measured(machine, SLICE_MIB).continually(pause=0.001) as measured:
+        probe = machine.probe(measured.environment)
+        probe.must("cuInit", 0)
+        library = probe.must("cuLibraryLoadData", "&", f"<{large}", *[0] * 6)
+        probe.start()
+        assert probe.free_bytes() == (SLICE_MIB - CONTEXT_MIB - 902 - HEADROOM_MIB) * MIB
+        assert probe.call("cuCtxCreate_v2", "&", 0, 0)[0] == OUT_OF_MEMORY
+        probe.must("cuLibraryUnload", library)
+        probe.must("cuCtxCreate_v2", "&", 0, 0)
+        assert code.load_library(probe, large)[0] == OUT_OF_MEMORY
+        status, kernel = code.load_library(probe, small)
+        code.fill(probe)
+        probe.must("cuCtxPopCurrent_v2", "&")
+        assert (status, code.launch(probe, kernel)) == (0, 0)
+    assert SLICE_MIB - HEADROOM_MIB <= sum(measured.figures().values()) == measured.peak_mib
+    assert measured.peak_mib <= SLICE_MIB
+
+
 def test_a_library_is_charged_again_in_each_context(probe, tmp_path):
     _, kernel = code.load_library(probe, code.image(tmp_path, 800))
     assert [code.launch(probe, kernel) for _ in range(2)] == [0, 0]

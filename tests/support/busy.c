@@ -1,12 +1,13 @@
 /* A tenant that keeps launching one kernel, and says how many it completes.
  *
  *     busy PTX KERNEL AMOUNT [grid=N] [streams=N] [threads=N] [depth=N] [graph=1] [pause_us=N]
- *                            [long_every=N] [long_times=N]
+ *                            [long_every=N] [long_times=N] [copy_kib=N] [by_copy=1] [by_query=1]
  *
  * It prints `ready`, and reads when to begin and to end, in CLOCK_MONOTONIC's nanoseconds. After
  * each `depth` launches on each stream it synchronises, and prints the time, how many kernels that
  * completed, and how long it took. Every `long_every`th launch does the work of `long_times`, and
- * counts as that many. */
+ * counts as that many. It can copy to the host before each synchronisation, and can wait by a small
+ * copy or by asking. */
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -50,6 +51,20 @@ static void launch(uint64_t stream, uint64_t grid, uint64_t times) {
     MUST(cuLaunchKernel, kernel, grid, 1, 1, 256, 1, 1, 0, stream, AT(arguments), 0);
 }
 
+static void wait_for(uint64_t stream) {
+    static char host[1 << 25];
+    function query = (function)dlsym(driver, "cuStreamQuery");
+    uint64_t copied = option("copy_kib", 0) << 10;
+    if (copied)
+        MUST(cuMemcpyDtoHAsync_v2, AT(host), scratch, copied, stream);
+    if (option("by_copy", 0))
+        MUST(cuMemcpyDtoH_v2, AT(host), scratch, 8);
+    else if (!option("by_query", 0))
+        MUST(cuStreamSynchronize, stream);
+    while (option("by_query", 0) && query(stream, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0)) {
+    }
+}
+
 static void *work(void *unused) {
     uint64_t streams[MOST], count = option("streams", 1), depth = option("depth", 1);
     uint64_t grid = option("grid", 1), graph = 0, replay = 0, pause_us = option("pause_us", 0);
@@ -57,7 +72,7 @@ static void *work(void *unused) {
              long_times = option("long_times", 1);
     MUST(cuCtxSetCurrent, context);
     for (uint64_t i = 0; i < count; i++)
-        MUST(cuStreamCreate, AT(streams[i]), 1);
+        MUST(cuStreamCreate, AT(streams[i]), !option("by_copy", 0));
     if (option("graph", 0)) {
         MUST(cuStreamBeginCapture_v2, streams[0], 0);
         for (unsigned i = 0; i < GRAPH_KERNELS; i++)
@@ -78,7 +93,7 @@ static void *work(void *unused) {
             done += replay ? GRAPH_KERNELS : times;
         }
         for (uint64_t i = 0; i < count; i++)
-            MUST(cuStreamSynchronize, streams[i]);
+            wait_for(streams[i]);
         printf("%lld %llu %lld\n", (long long)now_ns(), (unsigned long long)done,
                (long long)(now_ns() - from));
         if (pause_us)
@@ -100,7 +115,7 @@ int main(int count, char **arguments) {
     MUST(cuCtxSetCurrent, context);
     MUST(cuModuleLoad, AT(module), (uintptr_t)arguments[1]);
     MUST(cuModuleGetFunction, AT(kernel), module, (uintptr_t)arguments[2]);
-    MUST(cuMemAlloc_v2, AT(scratch), 1 << 20);
+    MUST(cuMemAlloc_v2, AT(scratch), 1 << 25);
     puts("ready");
     fflush(stdout);
     if (scanf("%lld %lld", &from, &to) != 2)

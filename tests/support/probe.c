@@ -37,7 +37,7 @@ static void *by_dlsym(const char *name) {
 /* Tries each CUDA version until one gives the variant that has this symbol. */
 static void *by_proc_address(char *symbol) {
     void *wanted = by_dlsym(symbol), *found = NULL;
-    char *per_thread = strstr(symbol, "_ptsz");
+    char *per_thread = strstr(symbol, "_pt");
     symbol[strcspn(symbol, "_")] = '\0';
     __typeof__(&cuGetProcAddress_v2) look_up = by_dlsym("cuGetProcAddress_v2");
     for (int version = 2000; version < 14000 && found != wanted;

@@ -86,9 +86,9 @@ class Program:
 
     def add_workers(self, count=1):
         """They make their contexts at one moment."""
-        fresh = [
-            Probe([self.node.program], self.node.environments[self.number]) for _ in range(count)
-        ]
+        loading = "EAGER" if self.seed % 5 == 1 else "LAZY"
+        environment = self.node.environments[self.number] | {"CUDA_MODULE_LOADING": loading}
+        fresh = [Probe([self.node.program], environment) for _ in range(count)]
         for probe in fresh:
             self.node.owners[probe.process.pid] = self.number
             probe.kernels, probe.addresses = [], []

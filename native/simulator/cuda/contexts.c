@@ -25,6 +25,15 @@ static uint32_t context_mib(CUdevice device) {
                      : blocks_mib(resident_threads(card_of(device)) * 2048) + 6;
 }
 
+static void end(CUcontext context) {
+    if (!context->alive)
+        return;
+    heap_free_all(context);
+    count_context(context->device, -1);
+    give_back_memory(OWN_ACCOUNT, context->device, context->hidden_mib);
+    context->alive = false;
+}
+
 static CUresult start(CUcontext context, CUdevice device, unsigned flags) {
     static uint64_t serial;
     uint32_t mib = context_mib(device);
@@ -38,6 +47,10 @@ static CUresult start(CUcontext context, CUdevice device, unsigned flags) {
                                      .hidden_mib = mib,
                                      .limits = DEFAULT_LIMITS};
     count_context(device, 1);
+    if (place_eager_libraries(context) != CUDA_SUCCESS) {
+        end(context);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
     /* A real driver takes a good part of a second. Benchmarks ask for that. */
     const char *delay_ms = getenv("ALIQUOT_SIM_CONTEXT_MS");
     if (delay_ms)
@@ -45,13 +58,15 @@ static CUresult start(CUcontext context, CUdevice device, unsigned flags) {
     return CUDA_SUCCESS;
 }
 
-static void end(CUcontext context) {
-    if (!context->alive)
-        return;
-    heap_free_all(context);
-    count_context(context->device, -1);
-    give_back_memory(OWN_ACCOUNT, context->device, context->hidden_mib);
-    context->alive = false;
+CUcontext next_living_context(CUcontext context) {
+    do {
+        bool is_primary = context >= primaries && context < primaries + MAX_GPUS - 1;
+        context = !context                              ? primaries
+                  : is_primary                          ? context + 1
+                  : context == primaries + MAX_GPUS - 1 ? created
+                                                        : context->next;
+    } while (context && (!context->alive || context->primary));
+    return context;
 }
 
 static bool was_created(CUcontext context) {
@@ -80,15 +95,15 @@ CUresult current_context(CUcontext *context) {
 CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice device) {
     TRY(check_device(device));
     REQUIRE(context && depth < STACK_DEPTH);
-    CUcontext made = malloc(sizeof *made);
+    CUcontext made = calloc(1, sizeof *made);
     lock_driver();
     CUresult result = made ? start(made, device, flags) : CUDA_ERROR_OUT_OF_MEMORY;
-    if (result == CUDA_SUCCESS) {
+    if (made) { /* Also if it has failed, since a library may point to it. */
         made->next = created;
-        *context = stack[depth++] = created = made;
-    } else {
-        free(made);
+        created = made;
     }
+    if (result == CUDA_SUCCESS)
+        *context = stack[depth++] = made;
     unlock_driver();
     return result;
 }

@@ -14,6 +14,8 @@ enum { FOUND, SYMBOL_NOT_FOUND, VERSION_NOT_SUFFICIENT };
 #define SINCE(version, name, suffix) {#name, version, (void *)name##suffix, NULL}
 #define STREAMED(version, name, suffix)                                                            \
     {#name, version, (void *)name##suffix, (void *)name##suffix##_ptsz}
+#define AT_ONCE_STREAMED(version, name, suffix)                                                    \
+    {#name, version, (void *)name##suffix, (void *)name##suffix##_ptds}
 #define LACKED(version, name) {#name, version, (void *)not_supported, NULL},
 
 static CUresult not_supported(void) {
@@ -71,21 +73,28 @@ static const struct {
                 SINCE(2000, cuMemGetInfo, ),
                 SINCE(3020, cuMemGetInfo, _v2),
                 SINCE(3020, cuMemGetAddressRange, _v2),
-                SINCE(3020, cuMemcpyHtoD, _v2),
-                SINCE(3020, cuMemcpyDtoH, _v2),
-                SINCE(3020, cuMemcpyDtoD, _v2),
+                SINCE(2000, cuMemcpyHtoD, ),
+                AT_ONCE_STREAMED(3020, cuMemcpyHtoD, _v2),
+                SINCE(2000, cuMemcpyDtoH, ),
+                AT_ONCE_STREAMED(3020, cuMemcpyDtoH, _v2),
+                SINCE(2000, cuMemcpyDtoD, ),
+                AT_ONCE_STREAMED(3020, cuMemcpyDtoD, _v2),
                 SINCE(3020, cuMemsetD8, _v2),
                 SINCE(3020, cuMemsetD32, _v2),
                 SINCE(2020, cuMemHostAlloc, ),
                 SINCE(3020, cuMemAllocHost, _v2),
                 SINCE(2000, cuMemFreeHost, ),
-                SINCE(3020, cuMemcpyHtoDAsync, _v2),
-                SINCE(3020, cuMemcpyDtoHAsync, _v2),
+                SINCE(2000, cuMemcpyHtoDAsync, ),
+                STREAMED(3020, cuMemcpyHtoDAsync, _v2),
+                SINCE(2000, cuMemcpyDtoHAsync, ),
+                STREAMED(3020, cuMemcpyDtoHAsync, _v2),
                 SINCE(6050, cuMemHostRegister, _v2),
                 SINCE(4000, cuMemHostUnregister, ),
                 SINCE(3020, cuMemHostGetDevicePointer, _v2),
-                SINCE(3020, cuMemcpyDtoDAsync, _v2),
-                SINCE(4000, cuMemcpyAsync, ),
+                SINCE(2000, cuMemcpyDtoDAsync, ),
+                STREAMED(3020, cuMemcpyDtoDAsync, _v2),
+                AT_ONCE_STREAMED(4000, cuMemcpy, ),
+                STREAMED(4000, cuMemcpyAsync, ),
                 SINCE(3020, cuMemsetD8Async, ),
                 SINCE(5050, cuStreamCreateWithPriority, ),
                 SINCE(12050, cuGreenCtxStreamCreate, ),
@@ -93,7 +102,7 @@ static const struct {
                 SINCE(5050, cuStreamGetPriority, ),
                 SINCE(5050, cuStreamGetFlags, ),
                 SINCE(5000, cuStreamAddCallback, ),
-                SINCE(4000, cuMemcpyPeerAsync, ),
+                STREAMED(4000, cuMemcpyPeerAsync, ),
                 SINCE(4000, cuDeviceCanAccessPeer, ),
                 SINCE(4000, cuCtxEnablePeerAccess, ),
                 SINCE(4000, cuCtxDisablePeerAccess, ),

@@ -1,5 +1,6 @@
 /* Code takes memory that no call reports: a module its `.global` byte arrays, and each kernel a
- * block at its first launch. A library goes into a context at its first use there. Only PTX is
+ * block at its first launch. A library goes into a context at its first use there, or
+ * with eager loading into every context at once. Only PTX is
  * read, also from a fat binary, and no more of it than that. */
 #include "modules.h"
 
@@ -61,6 +62,22 @@ CUresult cuModuleGetLoadingMode(int *mode) {
     return CUDA_SUCCESS;
 }
 
+static bool loads_eagerly(void) {
+    int mode = CU_LAZY_LOADING;
+    const char *for_data = getenv("CUDA_MODULE_DATA_LOADING");
+    cuModuleGetLoadingMode(&mode);
+    return mode == CU_EAGER_LOADING || (for_data && strcmp(for_data, "EAGER") == 0);
+}
+
+CUresult place_eager_libraries(CUcontext context) {
+    for (CUmodule code = modules; code && loads_eagerly(); code = code->next)
+        if (code->is_library && !code->is_unloaded)
+            TRY(place(code, context));
+    return CUDA_SUCCESS;
+}
+
+static CUresult unload(CUmodule module);
+
 static char *text_of(struct span image) {
     struct fatbin_entry entry = {image, NULL};
     if (is_fatbin(image) && !fatbin_open(image, UINT32_MAX, true, &entry))
@@ -71,10 +88,8 @@ static char *text_of(struct span image) {
 }
 
 static CUresult load(CUmodule *module, struct span image, bool is_library) {
-    CUcontext context;
-    int mode = CU_EAGER_LOADING;
-    CUresult has_context = current_context(&context);
-    TRY(is_library ? cuModuleGetLoadingMode(&mode) : has_context);
+    CUcontext context = NULL;
+    TRY(is_library ? check_initialised() : current_context(&context));
     REQUIRE(module && image.at);
     CUmodule made = malloc(sizeof *made);
     if (!made)
@@ -84,10 +99,14 @@ static CUresult load(CUmodule *module, struct span image, bool is_library) {
     if (!made->text)
         return CUDA_ERROR_OUT_OF_MEMORY;
     made->mib = CODE_MIB + blocks_mib(array_bytes(made->text, NULL, ".global"));
-    if (mode == CU_EAGER_LOADING && has_context == CUDA_SUCCESS)
-        TRY(place(made, context));
-    *module = made;
-    return CUDA_SUCCESS;
+    CUresult result = is_library ? CUDA_SUCCESS : place(made, context);
+    for (context = NULL; is_library && loads_eagerly() && (context = next_living_context(context));)
+        result = result ?: place(made, context);
+    if (result != CUDA_SUCCESS)
+        unload(made);
+    else
+        *module = made;
+    return result;
 }
 
 static CUresult load_file(CUmodule *module, const char *path, bool is_library) {

@@ -40,3 +40,6 @@ CUresult load_function(CUfunction function, CUcontext context);
 
 /* Grows the context's stack to this, for good. */
 CUresult need_stack(CUcontext context, uint32_t bytes);
+
+/* For a new context. Its caller holds the lock. */
+CUresult place_eager_libraries(CUcontext context);

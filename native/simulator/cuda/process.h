@@ -49,6 +49,9 @@ struct runner own_runner(void);
 void count_context(CUdevice device, int change);
 bool resize_hidden(CUcontext context, int64_t change_mib);
 
+/* The first after NULL, and NULL after the last. With the lock held. */
+CUcontext next_living_context(CUcontext context);
+
 /* A location's device, or ON_HOST. */
 #define ON_HOST (-1)
 CUresult check_location(CUmemLocation location, CUdevice *device);
