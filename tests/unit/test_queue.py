@@ -42,6 +42,11 @@ def test_each_freed_place_wakes_the_next_pod_and_no_other(control):
         control.end(name)
 
 
+def test_a_refusal_reads_the_same_in_whichever_order_the_nodes_come(control):
+    waiting = stored(pod(memory="1Gi"))
+    assert control.ask(waiting, ["a", "b"]) == control.ask(waiting, ["b", "a"])
+
+
 def test_a_place_wakes_as_many_as_it_holds_and_passes_over_those_too_large(control):
     wait(control, 5, memory="30Gi", prefix="large")
     wait(control, 5, memory="10Gi", prefix="half")

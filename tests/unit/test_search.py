@@ -103,6 +103,15 @@ def test_a_pod_that_fits_nowhere_costs_at_most_three_ordinary_refusals(loads, pr
     assert control.evicted == []
 
 
+def test_a_small_pod_is_offered_every_node_and_a_large_one_only_some():
+    spread = {"topologySpreadConstraints": [{"whenUnsatisfiable": "ScheduleAnyway"}]}
+    control = cluster_of((128, 4000))
+    small, large = (
+        control.ask(stored(pod(f"p{n}", *sized(*[200] * n), spec=spread))) for n in (8, 128)
+    )
+    assert len(small) == NODES and 10 < len(large) < 30
+
+
 @pytest.fixture
 def searched(monkeypatch):
     """The nodes that are judged."""

@@ -7,8 +7,10 @@ from aliquot.placement.profile import Wanted
 # Fitting several containers is bin packing. All of a decision's nodes share these allowances.
 MOST_BACKTRACKING_STEPS = 2000
 MOST_DEAD_ENDS = 8  # first tries that place some of the containers and come to nothing
-MOST_STEPS_FOR_A_BETTER_PLACE = 20_000
 STEPS_FOR_EACH_NODE = 4  # on top of those, so that a small pod is tried on every node
+# Once there is a place, the search for a better one ends after these.
+MOST_COMPARING_STEPS = 2000
+COMPARING_STEPS_FOR_EACH_NODE = 8
 
 
 class OutOfTime(Exception):
@@ -32,7 +34,7 @@ class Effort:
         # The last container that a node could not take even alone. The next is asked for it first.
         self.culprit: Wanted | None = None
         self.backtracking_left = MOST_BACKTRACKING_STEPS
-        self._granted = 0
+        self._nodes = 0
         self._taken = 0
         self._wasted = 0
 
@@ -42,16 +44,16 @@ class Effort:
 
     @property
     def has_compared_enough(self) -> bool:
-        return self._taken > MOST_STEPS_FOR_A_BETTER_PLACE + self._granted
+        return self._taken > MOST_COMPARING_STEPS + COMPARING_STEPS_FOR_EACH_NODE * self._nodes
 
     def may_search(self, containers: int) -> bool:
         """Asked once for each node."""
-        self._granted += STEPS_FOR_EACH_NODE
+        self._nodes += 1
         self.backtracking_left += STEPS_FOR_EACH_NODE
         return self._may_waste(containers)
 
     def _may_waste(self, containers: int) -> bool:
-        return self._wasted < MOST_DEAD_ENDS * containers + self._granted
+        return self._wasted < MOST_DEAD_ENDS * containers + STEPS_FOR_EACH_NODE * self._nodes
 
     def note_search(self, first_try: int, backtracking: int, has_fitted: bool) -> None:
         self._taken += first_try + backtracking

@@ -16,6 +16,7 @@ from aliquot.placement.ledger import NodeBooks
 
 MOST_REQUESTS = 32
 SPARE_ANSWERS = 1024  # for each Request, beyond one for each node
+SLICES_IN_AN_ANSWER = 4  # A larger one counts as several.
 
 
 class Fit(NamedTuple):
@@ -33,12 +34,22 @@ class Fit(NamedTuple):
         return structs.replace(self.sample, slices=tuple(slices))
 
 
-class Answers(NamedTuple):
+class Answers:
     """By `Profile.signature`, and regardless of quotas."""
 
-    fits: dict[Hashable, Fit | None]
-    given_up: set[Hashable]  # of those with no fit, the ones where a whole search did not end
-    nearness: dict[Hashable, tuple[int, int]]
+    def __init__(self) -> None:
+        self.fits: dict[Hashable, Fit | None] = {}
+        self.given_up: set[Hashable] = set()  # where a whole search did not come to an end
+        self.nearness: dict[Hashable, tuple[int, int]] = {}
+        self._slices = 0
+
+    def add(self, signature: Hashable, found: Fit | None) -> None:
+        self.fits[signature] = found
+        self._slices += len(found.sample.slices) if found else 0
+
+    @property
+    def size(self) -> int:
+        return max(len(self.fits), len(self.nearness), self._slices // SLICES_IN_AN_ANSWER)
 
 
 class EquivalenceCache:
@@ -47,8 +58,8 @@ class EquivalenceCache:
 
     def answers(self, request: Request, nodes: int) -> Answers:
         known = self._answers.pop(request, None)
-        if known is None or max(len(known.fits), len(known.nearness)) > nodes + SPARE_ANSWERS:
-            known = Answers({}, set(), {})
+        if known is None or known.size > nodes + SPARE_ANSWERS:
+            known = Answers()
         self._answers[request] = known
         if len(self._answers) > MOST_REQUESTS:
             self._answers.popitem(last=False)

@@ -75,9 +75,9 @@ class NodeFilter:
         abandoned, has_its_turn = effort.abandoned, effort.is_fresh(len(request.containers))
         found = self._rated(request, node, fit(request, node, self._config, effort=effort))
         if effort.abandoned == abandoned:
-            answers.fits[signature] = found
+            answers.add(signature, found)
         elif has_its_turn:
-            answers.fits[signature] = None
+            answers.add(signature, None)
             answers.given_up.add(signature)
         else:  # Other nodes took the steps. At the pod's next attempt they will need none.
             effort.undecided.add(signature)

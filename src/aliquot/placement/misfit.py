@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable
 from itertools import islice
+from operator import attrgetter
 from typing import NamedTuple
 
 from aliquot.model.assignment import Slice
@@ -58,7 +59,8 @@ def explain(
     """
     profile = profile_of(request)
     unalike: dict[Hashable, NodeBooks] = {}
-    for node in nodes:
+    # The scheduler lists nodes in any order, and patches the pod whenever the text changes.
+    for node in sorted(nodes, key=attrgetter("name")):
         unalike.setdefault(profile.signature(node), node)
     if not unalike:
         return Explanation("no node has GPUs", _CAUSES[0])

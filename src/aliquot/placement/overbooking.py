@@ -17,7 +17,8 @@ def overbooked_gpu(
     books = NodeBooks("", inventory)
     for number, each in enumerate((assignment, *others)):
         books.book(str(number), each)
-    for gpu in filter(None, (inventory.gpu(piece.uuid) for piece in assignment.slices)):
+    uuids = dict.fromkeys(piece.uuid for piece in assignment.slices)
+    for gpu in filter(None, map(inventory.gpu, uuids)):
         total = books.load(gpu)
         is_full = total.memory_mib > gpu.usable_mib or total.compute_percent > 100
         if is_full or books.strangers([gpu], assignment.trust_domain):
