@@ -16,6 +16,7 @@ from benchmarks.chaos import long_chaos
 from benchmarks.footprint import control_footprint
 from benchmarks.guard import guard_speed_and_cost
 from benchmarks.limiter import Comparison
+from benchmarks.load import largest_pod, long_queue
 from benchmarks.packing import Result, decision_scale, on_the_trace, packing, small_clusters
 from benchmarks.plan import plan_speed
 from benchmarks.scheduler import placement_rate, real_replay
@@ -53,6 +54,8 @@ def main(names: list[str]) -> int:
             "small-clusters": lambda: on_the_trace(small_clusters),
             "decision": decision_scale,
             "footprint": lambda: control_footprint(folder),
+            "largest-pod": lambda: largest_pod(folder),
+            "queue": lambda: long_queue(folder),
             "rate": lambda: placement_rate(folder),
             "real-replay": lambda: on_the_trace(partial(real_replay, folder)),
             "chaos": lambda: long_chaos(folder),

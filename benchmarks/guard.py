@@ -1,6 +1,5 @@
 """The guard's speed and the agent's cost, on the tests' real Kubernetes. It needs root."""
 
-import os
 import random
 import statistics
 import time
@@ -8,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from aliquot.model.quantity import MIB
-from benchmarks.processes import peak_mib
+from benchmarks.processes import cpu_seconds, peak_mib
 
 CARDS, PODS = 8, 100
 OVERFLOWS = 40
@@ -54,7 +53,7 @@ def guard_speed_and_cost(folder: Path) -> tuple[list[list[str]], bool]:
 
 def _percent_of_a_core(cluster: Any, pid: int, churners: list[Any]) -> float:
     """With one scrape of the metrics."""
-    began, before = time.monotonic(), _cpu_seconds(pid)
+    began, before = time.monotonic(), cpu_seconds(pid)
     cluster.metrics("n1")
     while time.monotonic() - began < WATCHED_SECONDS:
         addresses = [
@@ -63,7 +62,7 @@ def _percent_of_a_core(cluster: Any, pid: int, churners: list[Any]) -> float:
         time.sleep(CHURN_PAUSE_SECONDS)
         for probe, address in zip(churners, addresses, strict=True):
             probe.must("cuMemFree_v2", address)
-    return 100 * (_cpu_seconds(pid) - before) / (time.monotonic() - began)
+    return 100 * (cpu_seconds(pid) - before) / (time.monotonic() - began)
 
 
 def _seconds_to_signal(cluster: Any, name: str) -> float:
@@ -74,8 +73,3 @@ def _seconds_to_signal(cluster: Any, name: str) -> float:
     probe.send("cuMemAlloc_v2", "&", 4096 * MIB)
     assert probe.process.wait(timeout=30) == 137
     return time.monotonic() - began
-
-
-def _cpu_seconds(pid: int) -> float:
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
