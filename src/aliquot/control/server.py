@@ -72,8 +72,10 @@ async def run_control(settings: ControlSettings) -> None:
     status = Status("it has not listed the cluster's pods yet")
     async with (
         Client(settings.cluster, AiohttpTransport) as client,
-        # A burst of binds takes every connection of the other.
+        # A burst of binds takes every connection of the first.
         Client(settings.cluster, AiohttpTransport) as lease_client,
+        # Any pod can call the webhook, which then reads a namespace. No bind waits for that.
+        Client(settings.cluster, AiohttpTransport) as webhook_client,
         status.serving(settings.address, Access(client, settings.own_namespace)),
     ):
         books = Books(settings.config, time.monotonic)
@@ -102,7 +104,9 @@ async def run_control(settings: ControlSettings) -> None:
         await until_served(certificate.sync)
         await publish_config(client, settings.own_namespace, settings.config)
         status.registry.register(PendingCollector(books, lambda: leadership.is_leading))
-        webhook = status.timed(Webhook(client, settings.config, books.placer.fleet).routes())
+        webhook = status.timed(
+            Webhook(webhook_client, settings.config, books.placer.fleet).routes()
+        )
         verbs = Extender(client, books, Preemptor(client, books, rooms)).routes()
         extender = status.timed(leadership.guarding(verbs))
         async with (
