@@ -7,6 +7,7 @@ import socket
 import ssl
 from concurrent.futures import ThreadPoolExecutor
 
+from aliquot.kube.decoding import decode_object
 from aliquot.kube.lease import Term
 from aliquot.model.names import DEFAULT_NAMESPACE
 from tests.cluster.sandbox.control_plane import LEASE
@@ -27,9 +28,12 @@ class Api:
     def __init__(self, plane):
         self._plane = plane
         self._tls = ssl.create_default_context(cafile=plane.folder / "ca.crt")
+        self._trusting = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        self._trusting.check_hostname, self._trusting.verify_mode = False, ssl.CERT_NONE
 
-    def pods(self):
-        return {pod["metadata"]["name"]: pod for pod in self.call("GET", PODS)["items"]}
+    def pods(self, namespace="default"):
+        found = self.call("GET", f"/api/v1/namespaces/{namespace}/pods")
+        return {pod["metadata"]["name"]: pod for pod in found["items"]}
 
     def reasons_of_events(self, name):
         found = self.call("GET", f"{EVENTS}?fieldSelector=involvedObject.name={name}")
@@ -43,25 +47,35 @@ class Api:
         return deployment["status"].get("readyReplicas") == deployment["spec"]["replicas"]
 
     def call(self, method, path, body=None):
-        headers = {
-            "Authorization": f"Bearer {self._plane.admin_token}",
-            "Content-Type": "application/json",
-        }
-        connection = http.client.HTTPConnection("127.0.0.1", PORT)
-        connection.sock = self._tls.wrap_socket(self._socket(), server_hostname="127.0.0.1")
+        return decode_object(self.text(path, method, body).encode())
+
+    def text(self, path, method="GET", body=None):
+        token = self._plane.admin_token
+        status, text = self._exchange(("127.0.0.1", PORT), self._tls, token, method, path, body)
+        if status >= 300:
+            raise NotNowError(f"{method} {path}: {status} {text[:1000]}")
+        return text
+
+    def ask(self, address, path, token=None):
+        """One of the cluster's own servers, and over TLS if there is a token."""
+        return self._exchange(address, token and self._trusting, token, "GET", path, None)
+
+    def _exchange(self, address, tls, token, method, path, body):
+        headers = {"Content-Type": "application/json"}
+        headers |= {"Authorization": f"Bearer {token}"} if token else {}
+        connection = http.client.HTTPConnection(*address)
+        plain = self._socket()
+        connection.sock = tls.wrap_socket(plain, server_hostname=address[0]) if tls else plain
         try:
             connection.sock.settimeout(TIMEOUT_SECONDS)
-            connection.sock.connect(("127.0.0.1", PORT))
+            connection.sock.connect(address)
             connection.request(method, path, body and json.dumps(body), headers)
             response = connection.getresponse()
-            text = response.read()
+            return response.status, response.read().decode()
         except (OSError, http.client.HTTPException) as error:
             raise NotNowError(f"{method} {path}: {error!r}") from error
         finally:
             connection.close()
-        if response.status >= 300:
-            raise NotNowError(f"{method} {path}: {response.status} {text[:300]}")
-        return json.loads(text)
 
     def _socket(self):
         """A socket stays in the network where it was made, and a thread can go there alone."""

@@ -8,8 +8,9 @@ from aliquot.model.names import ASSIGNMENT_ANNOTATION
 from tests.cluster.chaos.tenants import CARD_MIB
 
 
-def assert_none_waits_needlessly(pods, tenants, cards_by_node):
-    booked = sum(map(_booked_by, pods.values()), Counter())
+def assert_none_waits_needlessly(pods, tenants, cards_by_node, others=()):
+    """`others` are pods that hold GPU memory too, and are not judged."""
+    booked = sum(map(_booked_by, (*pods.values(), *others)), Counter())
     for name, pod in pods.items():
         status = pod["status"]
         if "nodeName" in pod["spec"]:
@@ -20,14 +21,17 @@ def assert_none_waits_needlessly(pods, tenants, cards_by_node):
 
 
 def _booked_by(pod):
-    """Of each card's MiB and percent: the more of what its init container and the others take."""
+    """Of each card's MiB and percent: the more of what one init container and the others take."""
     first, later = Counter(), Counter()
-    assignment = pod["metadata"]["annotations"].get(ASSIGNMENT_ANNOTATION)
-    if assignment and pod["status"]["phase"] != "Succeeded":
+    assignment = pod["metadata"].get("annotations", {}).get(ASSIGNMENT_ANNOTATION)
+    if assignment and pod["status"]["phase"] not in ("Succeeded", "Failed"):
         for piece in json.loads(assignment)["slices"]:
-            stage = first if piece["container"] == "init" else later
-            stage[piece["uuid"], "MiB"] += piece["memoryMiB"]
-            stage[piece["uuid"], "percent"] += piece.get("computePercent") or 0
+            card, percent = piece["uuid"], piece.get("computePercent") or 0
+            takes = Counter({(card, "MiB"): piece["memoryMiB"], (card, "percent"): percent})
+            if piece.get("role") == "init":
+                first |= takes
+            else:
+                later += takes
     return first | later
 
 

@@ -1,4 +1,7 @@
-"""Pods come and go while parts fail. The seed fixes the pods and the faults, not their timing."""
+"""Pods come and go while parts fail, and beside a careless tenant.
+
+The seed fixes the pods and the faults, not their timing.
+"""
 
 import random
 import threading
@@ -8,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from tests.cluster.chaos.api import Api, NotNowError
+from tests.cluster.chaos.careless import Careless
 from tests.cluster.chaos.churn import Churn
 from tests.cluster.chaos.faults import Faults
 from tests.cluster.chaos.parts import Parts
@@ -36,7 +40,8 @@ class Chaos:
             for node in cluster.inspect()["nodes"]
         }
         faults = Faults(cluster, self._api, Parts(cluster), self.churn.tenants)
-        self._lanes = faults.lanes()
+        self._careless = Careless(cluster, self._api)
+        self._lanes = [*faults.lanes(), self._careless.lane()]
         self._dice = random.Random(f"{seed}/faults")
 
     def storm(self, pods):
@@ -77,11 +82,13 @@ class Chaos:
 
         def is_at_rest():
             time.sleep(STEP_SECONDS)
-            assert_none_waits_needlessly(self.churn.hold(), self.churn.tenants, self._cards)
+            pods, others = self.churn.hold(), self._careless.pods().values()
+            assert_none_waits_needlessly(pods, self.churn.tenants, self._cards, others)
             return self._cluster.assert_books_equal_live_pods()
 
         with self.watch.throughout():
             eventually(is_at_rest, SETTLING_SECONDS)
+            self._careless.assert_harms_nobody()
 
 
 def _raise_failures(*jobs):
