@@ -209,6 +209,13 @@ def test_a_pod_whose_booking_nothing_tells_holds_up_only_new_pods_and_only_until
     node.start("new")
 
 
+def test_a_damaged_annotation_is_filled_in_from_the_record(node):
+    node.bind("a", 6000), node.bind("b", 1000)
+    node.start("a")
+    damaged = [node.pods[name]._replace(assignment=None) for name in "ab"]
+    assert list(map(node.containers.admitted.filled_in, damaged)) == [node.pods["a"], damaged[1]]
+
+
 @pytest.mark.parametrize("name", ["mps/wishes.json", "mps/daemons.json"])
 def test_a_damaged_file_of_mps_stops_no_other_pod(node, name, caplog):
     (node.folder / "run" / name).write_text("{")

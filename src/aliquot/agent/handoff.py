@@ -185,7 +185,7 @@ class HandOff:
     async def _list_and_tidy(self) -> dict[str, LivePod]:
         """Our copy may be behind, so nothing is removed on its word alone."""
         listed, _ = await self._client.list(self._selection, live_pod)
-        pods = {pod.key: pod for pod in listed}
+        pods = {pod.key: self._admitted.filled_in(pod) for pod in listed}
         for uid in await self._ended(pods):
             self._containers.remove(uid)
         return pods

@@ -36,10 +36,10 @@ from aliquot.agent.witness import Witness
 from aliquot.enforce.census import Report
 from aliquot.enforce.guard import EndMpsClient, spare_mps_client
 from aliquot.enforce.scrub import scrub
-from aliquot.kube.client import Client, Selection, field_value
+from aliquot.kube.client import Client, Object, Selection, field_value
 from aliquot.kube.informer import Informer
 from aliquot.kube.kubeconfig import ClusterChoice
-from aliquot.kube.objects import live_pod, pods_on
+from aliquot.kube.objects import LivePod, live_pod, pods_on
 from aliquot.kube.running_config import RunningConfig
 from aliquot.kube.throttling import until_served
 from aliquot.model.config import Config
@@ -117,10 +117,16 @@ class _Agent:
             None if settings.guard_only else settings.base_spec,
             settings.run_folder,
         )
-        self._pods = Informer(client, pods_on(settings.node), live_pod, self._changed.notify)
+        folders = settings.run_folder, settings.state_folder, settings.cdi_folder
+        self._containers = None if settings.guard_only else Containers(*folders)
+        self._pods = Informer(client, pods_on(settings.node), self._pod, self._changed.notify)
         self._rivals = Rivals(client, settings.node, settings.plugin_folder, self._changed.notify)
         self._sharing = Sharing(client, settings.sharing, self._changed.notify)
         self._oversight: Oversight | None = None
+
+    def _pod(self, raw: Object) -> LivePod:
+        pod = live_pod(raw)
+        return self._containers.admitted.filled_in(pod) if self._containers else pod
 
     async def run(self) -> None:
         settings = self._settings
@@ -150,7 +156,10 @@ class _Agent:
             keep_announcing(self._client, settings.node, endpoint),
         ]
         try:
-            await (self._guard_alone if settings.guard_only else self._serve_slices)(jobs)
+            if self._containers:
+                await self._serve_slices(jobs, self._containers)
+            else:
+                await self._guard_alone(jobs)
         finally:
             for job in jobs:
                 job.close()
@@ -190,9 +199,8 @@ class _Agent:
         self._status.why_not_ready = ""
         await run_together(*jobs, oversight.run())
 
-    async def _serve_slices(self, jobs: list[Job]) -> None:
+    async def _serve_slices(self, jobs: list[Job], containers: Containers) -> None:
         client, settings = self._client, self._settings
-        containers = Containers(settings.run_folder, settings.state_folder, settings.cdi_folder)
         config = RunningConfig(
             client, settings.own_namespace, settings.config, self._changed.notify
         )
