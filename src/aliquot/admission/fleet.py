@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from msgspec import structs
-
 from aliquot.admission import choice
 from aliquot.admission.forms.form import Limits
 from aliquot.model.cards import conditions, slice_of
@@ -47,7 +45,7 @@ def ambiguous_models(request: Request, fleet: Fleet) -> Iterator[str]:
 
 def slices_too_small(request: Request, fleet: Fleet) -> Iterator[str]:
     """For each container, the card with the largest context among those that it may get."""
-    accepted = structs.replace(request.choice, uuids=(), not_uuids=())
+    accepted = request.choice.of_kinds()
     for wanted in (each for each in request.containers if each.enforced and not each.schedule_only):
         ask, wishes = wanted.ask, list(conditions(wanted.ask, accepted))
         cards = [gpu for gpu in fleet() if all(wish.holds(gpu) for wish in wishes)]

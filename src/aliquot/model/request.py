@@ -95,6 +95,12 @@ class Choice(Value, frozen=True, kw_only=True, cache_hash=True):
     node_policy: Literal["binpack", "spread"] | None = None
     card_policy: Literal["binpack", "spread"] | None = None
 
+    def of_kinds(self) -> "Choice":
+        """Without the UUIDs, which tell cards apart and not kinds of card."""
+        return (
+            structs.replace(self, uuids=(), not_uuids=()) if self.uuids or self.not_uuids else self
+        )
+
 
 class Request(Value, frozen=True, kw_only=True, cache_hash=True):
     """Lists the GPU containers in the order in which they start."""

@@ -90,8 +90,7 @@ class NodeFilter:
         known: dict[Hashable, bool] = {}
 
         def might_take_it(node: NodeBooks) -> bool:
-            named = tuple(map(profile.accepts_uuid, node.gpus)) if profile.names_uuids else ()
-            if (key := (node.layout.digest, named)) not in known:
+            if (key := (node.layout.digest, profile.accepted(node.layout))) not in known:
                 abandoned = effort.abandoned
                 fits = any(self.fitting(claim, [node.without(node.pods)], effort))
                 known[key] = fits or effort.abandoned > abandoned

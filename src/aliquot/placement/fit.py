@@ -103,7 +103,7 @@ class _Search:
     ) -> None:
         self._profile = profile
         self._outline = profile.outline(node.layout)
-        self._choice = profile.request.choice
+        self._choice = profile.choice_of_kinds
         self._node = node
         self._cards = cards
         self._config = config

@@ -69,8 +69,9 @@ class Forecast:
         total = 0.0
         for request, pods in demand.requests.items():
             checkpoint()
+            choice = request.choice.of_kinds()
             for wanted in request.containers:
-                need = needs.of(wanted.ask, request.choice)
+                need = needs.of(wanted.ask, choice)
                 if not (cards := sum(fleet[kind] for kind in need)):
                     continue
                 share = sum(fleet[kind] * size for kind, size in need.items()) / cards / STEPS

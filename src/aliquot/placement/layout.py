@@ -15,6 +15,7 @@ class Layout:
     def __init__(self, inventory: Inventory | None) -> None:
         self.inventory = inventory
         self.gpus = inventory.gpus if inventory else ()
+        self.uuids = [gpu.uuid for gpu in self.gpus]
         shared: dict[Kind, Kind] = {}
         kinds = [shared.setdefault(kind, kind) for kind in (gpu.kind for gpu in self.gpus)]
         self.why_closed = _why_closed(inventory, len(shared))

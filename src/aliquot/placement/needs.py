@@ -1,7 +1,5 @@
 """What a container would take of each kind of card."""
 
-from msgspec import structs
-
 from aliquot.model.cards import conditions, needed_mib
 from aliquot.model.inventory import Gpu
 from aliquot.model.request import Ask, Choice
@@ -17,13 +15,12 @@ class Needs:
         self._known: dict[object, dict[int, int]] = {}
 
     def of(self, ask: Ask, choice: Choice) -> dict[int, int]:
-        """In steps, by the number of each kind that will do."""
+        """In steps, by the number of each kind that will do. `choice` names no UUID."""
         key = ask, choice, len(self._kinds)
         if key not in self._known:
             if len(self._known) >= MOST_REMEMBERED:
                 self._known.clear()
-            # UUIDs tell cards apart, not kinds.
-            tests = list(conditions(ask, structs.replace(choice, uuids=(), not_uuids=())))
+            tests = list(conditions(ask, choice))
             self._known[key] = {
                 number: steps(kind.usable_mib if ask.takes_card == "always" else mib, kind)
                 for number, kind in enumerate(self._kinds)

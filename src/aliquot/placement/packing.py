@@ -107,9 +107,10 @@ class Packer:
         if claim.request is None:
             return costs, taken, opened
         closed = table.closed_to(claim.request.trust_domain)
-        for ask, times in profile_of(claim.request).asks.items():
+        profile = profile_of(claim.request)
+        for ask, times in profile.asks.items():
             self._checkpoint()
-            prices, shares = self._price_list(ask, claim.request.choice)
+            prices, shares = self._price_list(ask, profile.choice_of_kinds)
             each = prices.take(table.cards)
             if closed is not None:
                 each[closed] = np.inf

@@ -6,8 +6,6 @@ from functools import cached_property, lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
-from msgspec import structs
-
 from aliquot.model.assignment import Slice
 from aliquot.model.cards import conditions, slice_of
 from aliquot.model.inventory import Gpu
@@ -40,8 +38,8 @@ class Profile:
         self.has_init = any(each.role == "init" for each in request.containers)
         choice = request.choice
         self._uuids, self._not_uuids = frozenset(choice.uuids), frozenset(choice.not_uuids)
-        self.names_uuids = bool(choice.uuids or choice.not_uuids)
-        self._by_kind = structs.replace(choice, uuids=(), not_uuids=())
+        self._listed = self._uuids | self._not_uuids
+        self.choice_of_kinds = choice.of_kinds()
         self._outlines: dict[frozenset[Kind], Outline] = {}
 
     def accepts_uuid(self, gpu: Gpu) -> bool:
@@ -49,9 +47,13 @@ class Profile:
 
     def signature(self, node: NodeBooks) -> Hashable:
         """Nodes that are alike in this give the Request the same answer."""
-        if self.names_uuids:
-            return node.signature, tuple(map(self.accepts_uuid, node.gpus))
-        return node.signature
+        return (node.signature, self.accepted(node.layout)) if self._listed else node.signature
+
+    def accepted(self, layout: Layout) -> tuple[bool, ...]:
+        """Which of its cards the lists of UUIDs accept. Empty if they name none of them."""
+        if self._listed.isdisjoint(layout.uuids):
+            return ()
+        return tuple(map(self.accepts_uuid, layout.gpus))
 
     def outline(self, layout: Layout) -> "Outline":
         if (outline := self._outlines.get(layout.kinds)) is None:
@@ -85,7 +87,9 @@ class Profile:
         pieces = []
         for each in self.varieties:
             if (key := (each.ask.offer, each.ask.gpus > 1)) not in accepted:
-                accepted[key] = all(test.holds(gpu) for test in conditions(each.ask, self._by_kind))
+                accepted[key] = all(
+                    test.holds(gpu) for test in conditions(each.ask, self.choice_of_kinds)
+                )
             pieces.append(slice_of(each, gpu) if accepted[key] else None)
         return pieces
 
