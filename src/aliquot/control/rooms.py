@@ -198,6 +198,8 @@ class Rooms:
 
 def _candidate(pod: LivePod, budgets: Sequence[Budget]) -> Candidate:
     """With two budgets it cannot be evicted, so further ones do not matter."""
-    labels = dict(pod.labels) if budgets else {}
+    if not budgets:
+        return Candidate(pod.key, pod.priority)
+    labels = dict(pod.labels)
     covering = (budget for budget in budgets if budget.covers(pod.namespace, labels))
     return Candidate(pod.key, pod.priority, tuple(islice(covering, 2)))

@@ -2,8 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Set
-from functools import partial
-from operator import attrgetter
+from functools import cache, partial
 from typing import NamedTuple
 
 from aliquot.model.assignment import Assignment
@@ -65,17 +64,27 @@ def find_room(
         if options := placer.rank(claim, later):
             return Room(options[0].node, options[0].assignment)
 
-        prospects = sorted(_prospects(placer, profile_of(claim.request), later, candidates))
-        best, compared = None, 0
-        for least, _, _, node, gpu in prospects:
-            if best and (
-                compared == MOST_CARDS
-                or effort.has_compared_enough
-                or harm(candidates, best) <= least
-            ):
+        profile = profile_of(claim.request)
+        prospects = sorted(_prospects(placer, profile, later, candidates))
+        best, compared, seen = None, 0, set[object]()
+
+        @cache
+        def looked_into(node: NodeBooks) -> tuple[dict[str, list[Holder]], dict[str, object]]:
+            by_card = _holders(node, candidates)
+            return by_card, _likenesses(profile, node, by_card)
+
+        for least, _, uuid, node, gpu in prospects:
+            is_enough = compared == MOST_CARDS or effort.has_compared_enough
+            if best and (is_enough or harm(candidates, best) <= least):
                 break
             placer.checkpoint()
-            if room := _on_card(placer, claim, node, gpu, candidates):
+            by_card, likenesses = looked_into(node)
+            if likenesses[uuid] in seen:
+                continue
+            seen.add(likenesses[uuid])
+            free_mib = _free_without(node, by_card[uuid])
+            may_fit = node.has_mps or profile.outline(node.layout).may_fit(free_mib)
+            if may_fit and (room := _on_card(placer, claim, node, gpu, candidates)):
                 compared += 1
                 best = min(best or room, room, key=partial(harm, candidates))
         return best
@@ -90,66 +99,41 @@ def _holders(node: NodeBooks, candidates: Mapping[str, Candidate]) -> dict[str, 
     """By UUID, those who may be evicted."""
     holders: dict[str, list[Holder]] = {}
     for key, given in node.pods.items():
-        if given and key in candidates and is_allowed([candidates[key]]):
+        if given and (pod := candidates.get(key)) and (not pod.budgets or is_allowed([pod])):
             loads = pod_load(given.slices)
             for uuid, load in loads.items():
-                holders.setdefault(uuid, []).append(Holder(candidates[key], load, loads))
+                holders.setdefault(uuid, []).append(Holder(pod, load, loads))
     return holders
 
 
 def _lack(node: NodeBooks, gpu: Gpu, wanted: Load) -> Load:
-    total = node.load(gpu).beside(wanted)
-    return Load(total.memory_mib - gpu.usable_mib + gpu.unsold_mib, total.compute_percent - 100)
+    booked = node.load(gpu)
+    memory_mib = booked.memory_mib + wanted.memory_mib - gpu.usable_mib + gpu.unsold_mib
+    return Load(memory_mib, booked.compute_percent + wanted.compute_percent - 100)
 
 
 def _prospects(
     placer: Placer, profile: Profile, nodes: list[NodeBooks], candidates: Mapping[str, Candidate]
 ) -> Iterator[tuple[tuple[int, int], str, str, NodeBooks, Gpu]]:
-    """The cards worth a fit, each with how few victims might do, and their highest priority.
-
-    Of alike cards on alike nodes, with alike pods on them, only the first is named.
-    """
-    seen: set[object] = set()
-    for node in sorted(nodes, key=attrgetter("name")):
+    """The cards worth a look, each with how few victims might do, and their highest priority."""
+    for node in nodes:
         placer.checkpoint()
-        by_card = _holders(node, candidates)
-        outline, seen_here = profile.outline(node.layout), set()
-        cards = [
-            (gpu, kind)
-            for gpu, kind in node.layout.offered
-            if gpu.uuid in by_card
-            if node.has_mps or _has_enough(node, gpu, by_card[gpu.uuid], outline.least_loads[kind])
-        ]
-        if not cards:
-            continue
-        marks = _marks(profile, node, by_card)
-        if (likeness := (profile.signature(node), *marks.values())) in seen:
-            continue
-        seen.add(likeness)
-        for gpu, kind in sorted(cards, key=lambda pair: pair[0].uuid):
-            holders = by_card[gpu.uuid]
-            if marks[gpu.uuid] in seen_here:
+        by_card, least_loads = _holders(node, candidates), profile.outline(node.layout).least_loads
+        for gpu, kind in node.layout.offered if by_card else ():
+            if not (holders := by_card.get(gpu.uuid)):
                 continue
-            seen_here.add(marks[gpu.uuid])
-            if not (node.has_mps or outline.may_fit(_free_without(node, holders))):
-                continue
-            lacks = (_lack(node, gpu, load) for load in outline.least_loads[kind])
-            if harms := [harm for lack in lacks if (harm := least_harm(holders, lack))]:
-                yield min(harms), node.name, gpu.uuid, node, gpu
-            elif node.has_mps:  # Its pods may keep a trust domain off the node's other cards.
+            harms = [least_harm(holders, _lack(node, gpu, load)) for load in least_loads[kind]]
+            least = min(filter(None, harms), default=None)
+            if not least and node.has_mps:  # Its pods may keep a trust domain off the other cards.
                 least = len(holders), max(holder.pod.priority for holder in holders)
+            if least:
                 yield least, node.name, gpu.uuid, node, gpu
 
 
-def _has_enough(node: NodeBooks, gpu: Gpu, holders: list[Holder], wanted: list[Load]) -> bool:
-    at_best = node.free_mib(gpu) + sum(holder.load.memory_mib for holder in holders)
-    return bool(wanted) and wanted[0].memory_mib <= at_best
-
-
-def _marks(
+def _likenesses(
     profile: Profile, node: NodeBooks, by_card: Mapping[str, list[Holder]]
 ) -> dict[str, object]:
-    """By UUID, all that tells the cards apart as places to make room on."""
+    """By UUID. It is the same for alike cards of alike nodes, with alike pods on them."""
     positions: dict[str, list[int]] = {}
     for position, gpu in enumerate(node.gpus):
         for holder in by_card.get(gpu.uuid, ()):
@@ -163,7 +147,7 @@ def _marks(
         modes = frozenset((s.needs_limiter, s.schedule_only, s.mps) for s in given.slices)
         return priority, budgets, holder.load, given.trust_domain, modes, spans
 
-    return {
+    marks = {
         gpu.uuid: (
             (kind, gpu.numa_node, gpu.unsold_mib, gpu.unscrubbed, profile.accepts_uuid(gpu)),
             node.load(gpu),
@@ -172,6 +156,8 @@ def _marks(
         )
         for gpu, kind in node.layout.offered
     }
+    whole_node = profile.signature(node), frozenset(enumerate(marks.values()))
+    return {uuid: (whole_node, mark) for uuid, mark in marks.items()}
 
 
 def _free_without(node: NodeBooks, holders: list[Holder]) -> list[int]:

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from heapq import nlargest
+from itertools import accumulate
 from typing import NamedTuple
 
 from aliquot.model.budget import Budget
@@ -29,16 +30,27 @@ class Holder(NamedTuple):
 
 def least_harm(holders: list[Holder], lack: Load) -> tuple[int, int] | None:
     """The fewest victims that might do, and the lowest priority that then has to be reached."""
-    if not _may_suffice(holders, [], 0, lack):
+    if (count := _fewest(holders, lack)) > len(holders):
         return None
-    counts = range(1, len(holders) + 1)
-    count = counts[bisect_left(counts, True, key=lambda n: _may_suffice([], holders, n, lack))]
 
     def reaches(priority: int) -> bool:
-        return _may_suffice([], [h for h in holders if h.pod.priority <= priority], count, lack)
+        lower = [holder for holder in holders if holder.pod.priority <= priority]
+        return len(lower) >= count and _fewest(lower, lack) == count
 
     priorities = sorted({holder.pod.priority for holder in holders})
-    return count, priorities[bisect_left(priorities, True, key=reaches)]
+    return count, priorities[bisect_left(priorities, True, hi=len(priorities) - 1, key=reaches)]
+
+
+def _fewest(holders: list[Holder], lack: Load) -> int:
+    """One more than there are, if all of them together do not free enough."""
+    count = _reaching([holder.load.memory_mib for holder in holders], lack.memory_mib)
+    if lack.compute_percent <= 0:
+        return count
+    return max(count, _reaching([h.load.compute_percent for h in holders], lack.compute_percent))
+
+
+def _reaching(amounts: list[int], total: int) -> int:
+    return 1 + bisect_left(list(accumulate(sorted(amounts, reverse=True))), total)
 
 
 def is_allowed(victims: Sequence[Candidate]) -> bool:
