@@ -15,6 +15,7 @@ from aliquot.views.text import table
 from benchmarks.chaos import long_chaos
 from benchmarks.footprint import control_footprint
 from benchmarks.guard import guard_speed_and_cost
+from benchmarks.hand_off import agent_at_its_limits
 from benchmarks.limiter import Comparison
 from benchmarks.load import largest_pod, long_queue
 from benchmarks.packing import Result, decision_scale, on_the_trace, packing, small_clusters
@@ -49,6 +50,7 @@ def main(names: list[str]) -> int:
             "shares": lambda: share_accuracy(folder, environment, uuid),
             "start-up": lambda: start_up(environment),
             "guard": lambda: guard_speed_and_cost(folder),
+            "hand-off": lambda: agent_at_its_limits(folder),
             "plan": lambda: plan_speed(folder),
             "packing": lambda: on_the_trace(packing),
             "small-clusters": lambda: on_the_trace(small_clusters),

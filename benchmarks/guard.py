@@ -34,7 +34,7 @@ def guard_speed_and_cost(folder: Path) -> tuple[list[list[str]], bool]:
         still = _percent_of_a_core(cluster, agent, [])
         on_each_card = {probe.must("cuDeviceGetUuid", [0, 0], 0)[0]: probe for probe in probes}
         churning = _percent_of_a_core(cluster, agent, list(on_each_card.values()))
-        delays = [_seconds_to_signal(cluster, names[0]) for _ in range(OVERFLOWS)]
+        delays = [seconds_to_signal(cluster, names[0]) for _ in range(OVERFLOWS)]
         most_mib = peak_mib(agent)
         for probe in probes:
             probe.kill()
@@ -65,7 +65,7 @@ def _percent_of_a_core(cluster: Any, pid: int, churners: list[Any]) -> float:
     return 100 * (cpu_seconds(pid) - before) / (time.monotonic() - began)
 
 
-def _seconds_to_signal(cluster: Any, name: str) -> float:
+def seconds_to_signal(cluster: Any, name: str) -> float:
     """Until `kubectl exec` has returned, which is a little later than the signal."""
     probe = cluster.unlimited_probe(name).start()
     time.sleep(0.3 + random.random() / 2)

@@ -9,7 +9,7 @@ from typing import Any
 
 from aliquot.model import usage
 from aliquot.model.bounds import MOST_GPU_CONTAINERS
-from benchmarks.guard import _seconds_to_signal
+from benchmarks.guard import seconds_to_signal
 from benchmarks.processes import peak_mib
 
 USUAL_CONTAINERS = 13
@@ -117,7 +117,7 @@ def _beside_the_careless(cluster: Any) -> list[Row]:
         return time.monotonic() - began
 
     def medians_ms() -> list[float]:
-        ways = partial(_seconds_to_signal, cluster, "greedy"), scrape_seconds
+        ways = partial(seconds_to_signal, cluster, "greedy"), scrape_seconds
         return [1000 * statistics.median(way() for _ in range(ROUNDS)) for way in ways]
 
     cluster.nodes["n1"].load_image(build_python_image(cluster.plane.folder, _PYTHON))
