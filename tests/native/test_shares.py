@@ -73,8 +73,10 @@ def test_a_short_kernel_that_is_sometimes_long_gets_no_more_than_the_share(card,
 @pytest.mark.parametrize("waiting", [{}, {"by_copy": 1}, {"by_query": 1}], ids=str)
 def test_long_runs_that_came_before_a_sample_found_one_are_paid_for(card, waiting):
     tenants = [Tenant(5, 20 * US, options=share_cases.SOMETIMES_VERY_LONG | waiting)]
-    (work,) = card.run(tenants, 4)
-    assert 1 < work.percent(0, 4) < 8
+    (work,) = card.run(tenants, 2)
+    # It may still be paying. Without those runs, it would have paid for about a third.
+    paid = paid_seconds(card, time.monotonic_ns()) + 2
+    assert paid * 0.05 > 0.7 * sum(seconds for _, seconds, _ in work.batches) > 0.05
 
 
 @shipped_only
