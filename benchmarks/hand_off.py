@@ -93,7 +93,7 @@ def _start(cluster: Any, pods: list[Any]) -> tuple[float, float]:
     from tests.support.commands import eventually
 
     def totals() -> list[float]:
-        text = cluster.http_get("n1", "/metrics")
+        text = cluster.metrics("n1")
         pattern = r'aliquot_operation_duration_seconds_{}{{operation="prepare"}} (\S+)'
         found = (re.search(pattern.format(part), text) for part in ("sum", "count"))
         return [float(each[1]) if each else 0.0 for each in found]
