@@ -30,7 +30,7 @@ ACCOUNT = usage.ACCOUNT.pack(600, 0, 0, 0, 1, 500, 0, 0, 0, 0)
 class Target:
     def __init__(self, folder):
         self.corrected = 0
-        self._files = LimiterFiles(folder / "pods", folder / "boards", PlainFolders())
+        self._files = LimiterFiles(folder, PlainFolders())
         self._folder = folder / "pods/p/containers/c"
         self._edits, self._writable = iter(()), []
         slot = usage.SLOT_HEAD.pack(*innermost_identity(os.getpid())) + 2 * ACCOUNT

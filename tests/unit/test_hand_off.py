@@ -4,6 +4,7 @@ import asyncio
 import base64
 import json
 import os
+import shutil
 from types import SimpleNamespace
 
 import pytest
@@ -20,6 +21,7 @@ from aliquot.agent.history import History
 from aliquot.agent.mps_cards import MpsCards
 from aliquot.agent.mps_folder import MpsFolder
 from aliquot.agent.scrubber import Scrubber
+from aliquot.enforce.slice_folder import read_refusals
 from aliquot.kube.objects import LivePod
 from aliquot.model.assignment import Assignment, Slice
 from aliquot.model.errors import UnavailableError
@@ -148,7 +150,34 @@ def test_a_container_of_format_1_keeps_its_accounts_when_it_starts_again(node):
     node.bind("a", 6000, compute_percent=30)
     mounts = node.start("a")
     assert {name: mounts[name].read_bytes().rstrip(b"\0") for name in kept} == kept
-    assert all(mounts[name].parent.name == "writable" for name in kept)
+    assert all(mounts[name].parent == node.folder / "run/writable/a/main" for name in kept)
+
+
+def test_init_containers_that_were_all_prepared_in_format_1_get_files_that_cannot_grow(node):
+    node.bind("a", 1000, inits=3)
+    for name in ("i0", "i1", "i2", "main"):
+        node.start("a", name)
+    for file in (node.folder / "run/pods/a/containers").glob("*/usage"):
+        contents = file.read_bytes()
+        file.unlink(), file.write_bytes(contents)
+    node.start("a", "i1")
+    assert all(f.is_symlink() for f in (node.folder / "run/pods/a/containers").glob("*/usage"))
+
+
+@pytest.mark.parametrize("name", ["usage", "time", "notice0"])
+def test_a_file_whose_mode_was_changed_is_open_to_every_user_at_the_next_start(node, name):
+    node.bind("a", 1000, compute_percent=30)
+    node.start("a")[name].chmod(0o600)
+    assert node.start("a")[name].stat().st_mode & 0o777 == 0o666
+
+
+def test_mounts_lie_outside_a_pods_folder_and_go_when_that_has_gone(node):
+    node.bind("a", 1000, compute_percent=30)
+    mounts = node.start("a")
+    shutil.rmtree(node.folder / "run/pods/a")
+    assert mounts["usage"].exists() and mounts["board0"].name != uuid(0)
+    node.restart_agent()
+    assert not (mounts["usage"].parent.exists() or mounts["notice0"].exists())
 
 
 @pytest.mark.parametrize("status_lag", [0, 3, 1000])
@@ -164,9 +193,12 @@ def test_starting_one_container_prepares_at_most_one_more(node, status_lag, capl
         assert 1 <= caplog.text.count("prepared a container") <= 1 + bool(status_lag)
         (granted,) = decode_grant((mounts["grant"] / "current").read_bytes())
         assert granted.memory_mib == (1000 if name == "main" else 600 + number)
-        watched = mounts["usage"].parent.parent
+        watched = node.folder / "run/pods/a/containers" / mounts["usage"].parent.name
+        assert read_refusals(mounts["grant"].parent) == {uuid(0): 0}
         assert (mounts["grant"] / "measured").samefile(watched / "grant/measured")
         usage_files.add(watched)
+    assert usage_files == node.containers.slice_folders
+    node.restart_agent()
     assert usage_files == node.containers.slice_folders and len(usage_files) == 2
 
 

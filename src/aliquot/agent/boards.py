@@ -28,14 +28,15 @@ class Boards:
 
     def join(self, pod_uid: str, member: str, uuid: str) -> Path:
         """The notice of a pod's member, none of whose processes runs yet."""
-        board = self._folder / uuid
+        # A container cannot change boards, so one in a plain folder serves until it is empty.
+        plain = self._folder / uuid
+        board = plain if any(plain.glob("*-*")) else self._folder / f"{uuid}.tmpfs"
         notice = board / f"{_alias(pod_uid)}-{_alias(pod_uid + member)}"
         make_folder(board)
-        # A mount would hide the notices of running containers, and not reach those containers.
-        if not any(board.iterdir()) and not self._tmpfs.is_mounted(board):
+        if board != plain and not self._tmpfs.is_mounted(board):
             self._tmpfs.mount(board, MOST_NOTICES * mmap.PAGESIZE, 2 * MOST_NOTICES)
         empty = new_notice()
-        if not writable.sound_contents(notice, empty):
+        if not (writable.sound_contents(notice, empty) and writable.is_intact(notice, len(empty))):
             notice.unlink(missing_ok=True)
             self._post(notice, empty.ljust(mmap.PAGESIZE, b"\0"))
         return notice
@@ -57,7 +58,7 @@ class Boards:
         self._restock(notice.parent)
         spare = next((notice.parent / _SPARE_FOLDER).glob("[0-9a-f]*"), None)
         if spare is None:
-            write_atomically(notice, contents, 0o666, sync=False)
+            write_atomically(notice, contents, writable.MODE, sync=False)
             return
         with spare.open("r+b") as file:
             file.write(contents)
@@ -70,7 +71,7 @@ class Boards:
         try:
             for _ in range(MOST_NOTICES):
                 spare = board / _SPARE_FOLDER / os.urandom(8).hex()
-                write_atomically(spare, bytes(mmap.PAGESIZE), 0o666, sync=False)
+                write_atomically(spare, bytes(mmap.PAGESIZE), writable.MODE, sync=False)
         except OSError as error:
             if error.errno != errno.ENOSPC:
                 raise

@@ -40,7 +40,7 @@ class Containers:
         make_folder(self._pods, mode=0o700)
         cdi_folder.mkdir(parents=True, exist_ok=True)
         self.admitted = Admitted(self._pods)
-        self.limiter_files = LimiterFiles(self._pods, run_folder / "boards", tmpfs)
+        self.limiter_files = LimiterFiles(run_folder, tmpfs)
         limiter = f"{CONTAINER_FOLDER}/{LIMITER}"
         preload = install_bytes("ld.so.preload", f"{limiter}\n".encode(), state_folder)
         self._limiter_mounts = [

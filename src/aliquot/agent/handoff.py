@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Mapping, Set
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -133,7 +134,9 @@ class HandOff:
         prepared = {
             n for n, token in seated.items() if self._containers.is_prepared(pod.key, token)
         }
-        for name in may_be_starting(list(seated), prepared, pod.completed):
+        starting = may_be_starting(list(seated), prepared, pod.completed)
+        can_grow = partial(self._containers.limiter_files.can_grow, pod.key)
+        for name in [name for name in seated if name in starting or can_grow(name)]:
             form = next((c.form for c in pod.request.containers if c.name == name), "")
             variables = aliyun.variables(form, name, assignment, inventory)
             extras = Extras(variables, self._mps.mounts_for(assignment.of(name)), self._may_burst())

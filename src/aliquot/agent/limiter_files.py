@@ -1,13 +1,16 @@
 """The limiter's files for each container.
 
-PODS_FOLDER/UID/containers/NAME/grant/      its Grant and Measured files
-PODS_FOLDER/UID/containers/NAME/writable/   its Usage and time files
+RUN_FOLDER/pods/UID/containers/NAME/     its Grant and Measured files, and links to the others
+RUN_FOLDER/writable/UID/NAME/            a tmpfs with its Usage and time files
+
+The mounts lie apart, so that a pod's folder can always be deleted.
 
 Init containers run one at a time, so those on the same cards use the files of the first of them,
 and have only a Grant of their own.
 """
 
 import os
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +19,7 @@ from aliquot.agent.boards import Boards
 from aliquot.agent.host_files import label_for_containers
 from aliquot.enforce import slice_folder
 from aliquot.enforce.boards import BOARD, NOTICE, TIME_FILE
+from aliquot.enforce.files import make_folder
 from aliquot.enforce.slice_folder import (
     CONTAINER_FOLDER,
     GRANT_FILE,
@@ -35,12 +39,26 @@ _EMPTY = {
 
 
 class LimiterFiles:
-    def __init__(self, pods_folder: Path, boards_folder: Path, tmpfs: Tmpfs) -> None:
-        self._pods = pods_folder
-        self._boards = Boards(boards_folder, tmpfs)
+    def __init__(self, run_folder: Path, tmpfs: Tmpfs) -> None:
+        self._pods = run_folder / "pods"
+        self._writable = run_folder / "writable"
+        self._boards = Boards(run_folder / "boards", tmpfs)
         self._tmpfs = tmpfs
+        make_folder(self._writable, mode=0o700)
         # Another thread reads this, so it is replaced and never changed.
-        self.folders = frozenset(f.parent for f in pods_folder.glob(f"*/containers/*/{USAGE_FILE}"))
+        self.folders = frozenset(
+            file.parent
+            for file in self._pods.glob(f"*/containers/*/{USAGE_FILE}")
+            if file.resolve().parent.name == file.parent.name
+        )
+        for folder in self._writable.iterdir():
+            if not (self._pods / folder.name).exists():
+                self.release(folder.name)
+
+    def can_grow(self, pod_uid: str, container: str) -> bool:
+        """Its files lie in the run folder itself, as in format 1."""
+        file = self._pods / pod_uid / "containers" / container / USAGE_FILE
+        return file.exists() and not file.is_symlink()
 
     def write(
         self, pod_uid: str, assignment: Assignment, container: str, flags: int
@@ -48,24 +66,24 @@ class LimiterFiles:
         """Returns the mounts. Can be repeated: sound files are kept."""
         first = _first_with_the_same_files(assignment, container)
         own, shared = (self._pods / pod_uid / "containers" / name for name in (container, first))
-        grant = _grant(assignment, container, flags)
+        accounts, grant = self._writable / pod_uid / first, _grant(assignment, container, flags)
         slice_folder.write_grant(own, grant)
         if own != shared:
             slice_folder.write_grant(shared, _grant(assignment, first, flags))
-        self._write_accounts(shared)
+        self._write_accounts(shared, accounts)
         if own != shared:
-            for name in (USAGE_FILE, MEASURED_FILE):
-                (own / name).unlink(missing_ok=True)
+            _link_accounts(own, accounts)
+            (own / MEASURED_FILE).unlink(missing_ok=True)
             os.link(shared / MEASURED_FILE, own / MEASURED_FILE)
         self.folders = self.folders - {own} | {shared}
 
         # A mounted file would not follow the rename that replaces a Grant.
         files = {GRANT_FOLDER: (own / GRANT_FOLDER, "ro")}
-        files[USAGE_FILE] = shared / writable.WRITABLE_FOLDER / USAGE_FILE, "rw"
+        files[USAGE_FILE] = accounts / USAGE_FILE, "rw"
         for number, gpu in enumerate(grant):
             if gpu.compute_percent:
                 notice = self._boards.join(pod_uid, first, gpu.uuid)
-                files[TIME_FILE] = shared / writable.WRITABLE_FOLDER / TIME_FILE, "rw"
+                files[TIME_FILE] = accounts / TIME_FILE, "rw"
                 files[BOARD.format(number)] = notice.parent, "ro"
                 files[NOTICE.format(number)] = notice, "rw"
         label_for_containers(own / GRANT_FILE, own / MEASURED_FILE, *(f for f, _ in files.values()))
@@ -75,12 +93,11 @@ class LimiterFiles:
         ]
 
     def release(self, pod_uid: str) -> None:
-        """After this, the pod's folder can be deleted."""
         self._boards.leave(pod_uid)
-        folders = set((self._pods / pod_uid).glob("containers/*"))
-        self.folders -= folders
-        for folder in folders:
+        self.folders -= set((self._pods / pod_uid).glob("containers/*"))
+        for folder in (self._writable / pod_uid).glob("*"):
             writable.withdraw(self._tmpfs, folder)
+        shutil.rmtree(self._writable / pod_uid, ignore_errors=True)
 
     def trim(self) -> None:
         """It can block, for as long as a tenant is inside a write."""
@@ -89,12 +106,22 @@ class LimiterFiles:
                 writable.trim(f"{folder}/{name}", len(empty))
         self._boards.trim()
 
-    def _write_accounts(self, folder: Path) -> None:
+    def _write_accounts(self, folder: Path, accounts: Path) -> None:
         found = {name: writable.sound_contents(folder / name, _EMPTY[name]) for name in _EMPTY}
         if not (found[USAGE_FILE] and (folder / MEASURED_FILE).exists()):
             slice_folder.write_empty_measured(folder)
-        if not (all(found.values()) and writable.are_intact(folder, _EMPTY)):
-            writable.provide(self._tmpfs, folder, {n: found[n] or _EMPTY[n] for n in _EMPTY})
+        for name, empty in _EMPTY.items():
+            is_ours = found[name] and (folder / name).is_symlink()
+            if not (is_ours and writable.is_intact(accounts / name, len(empty))):
+                writable.provide(self._tmpfs, accounts, {n: found[n] or _EMPTY[n] for n in _EMPTY})
+                _link_accounts(folder, accounts)
+                return
+
+
+def _link_accounts(folder: Path, accounts: Path) -> None:
+    for name in _EMPTY:
+        (folder / name).unlink(missing_ok=True)
+        (folder / name).symlink_to(accounts / name)
 
 
 def _grant(assignment: Assignment, container: str, flags: int) -> Grant:

@@ -63,7 +63,6 @@ class Oversight:
         self.on_change: Callable[[], None] = lambda: None
         self._around = around
         self._config = config
-        self._slice_folders = slice_folders
         self._replicas = Replicas(around.run_folder, holds_them=around.guard_only)
         self._notices = Notices(around.client, around.node, not around.guard_only)
         self._stale = asyncio.Event()
@@ -120,13 +119,13 @@ class Oversight:
     def usage(self) -> Report:
         """What `top` and the metrics show of this node."""
         inventory, now = self.applied_to(self._around.hardware.inventory), time.monotonic()
-        refusals, held = self._refusals(), self._watch.held_by_driver
+        held = self._watch.held_by_driver
         cards = [self._watch.census.card_report(gpu, now) for gpu in inventory.gpus]
         for gpu, card in zip(inventory.gpus, cards, strict=True):
             card["healthy"] = not self._condition(gpu).trouble
             for tenant in card["tenants"]:
                 key = tenant["uid"], tenant["container"]
-                tenant["refusals"] = refusals.get((*key, uuid_bytes(gpu.uuid)))
+                tenant["refusals"] = self._refusals(*key, gpu.uuid) if all(key) else None
                 tenant["driverLimit"] = any((who.uid, who.container) == key for who in held)
                 if self._around.guard_only and tenant["peakMiB"]:  # Replicas come in one size.
                     tenant["enoughMiB"] = None
@@ -145,13 +144,12 @@ class Oversight:
         is_silent = gpu.index in self._around.hardware.unreadable
         return self._conditions.get(gpu.uuid, Condition(LOST * is_silent))
 
-    def _refusals(self) -> dict[tuple[str, str, bytes], int]:
-        counts = {}
-        for folder in self._slice_folders():
-            with suppress(OSError, FormatError):
-                for uuid, count in read_refusals(folder).items():
-                    counts[folder.parent.parent.name, folder.name, uuid_bytes(uuid)] = count
-        return counts
+    def _refusals(self, pod_uid: str, container: str, uuid: str) -> int | None:
+        folder = self._around.run_folder / "pods" / pod_uid / "containers" / container
+        with suppress(OSError, FormatError):
+            counts = {uuid_bytes(key): count for key, count in read_refusals(folder).items()}
+            return counts.get(uuid_bytes(uuid))
+        return None
 
     def _orders(self) -> Orders:
         around, config = self._around, self._config()

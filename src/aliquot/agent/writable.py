@@ -1,11 +1,8 @@
-"""The files that a tenant can write. They fill a tmpfs of their own, so none can grow.
-
-CONTAINER'S FOLDER/writable/     the tmpfs
-CONTAINER'S FOLDER/NAME          a link to each file in it
-"""
+"""The files that a tenant can write. They fill a tmpfs of their own, so none can grow."""
 
 import mmap
 import os
+import stat
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -13,7 +10,7 @@ from pathlib import Path
 from aliquot.enforce.files import make_folder, opened_without_waiting, write_atomically
 from aliquot.host.mounts import Tmpfs
 
-WRITABLE_FOLDER = "writable"
+MODE = 0o666
 # Extended attributes count against this too, and a tenant's root can set those.
 _MOST_FILES = 16
 _SIGNATURE_BYTES = 12  # the magic and the version
@@ -33,31 +30,29 @@ def sound_contents(path: Path, empty: bytes) -> bytes | None:
     return None
 
 
-def are_intact(folder: Path, sizes_as: Mapping[str, bytes]) -> bool:
-    """Whether each has its size, and no hole."""
+def is_intact(path: Path, size: int) -> bool:
+    """Whether it has its size, no hole, and the mode and owner that let every user write it."""
     with suppress(OSError):
-        found = ((os.stat(folder / WRITABLE_FOLDER / n), len(d)) for n, d in sizes_as.items())
-        return all(s.st_size == in_pages(size) <= 512 * s.st_blocks for s, size in found)
+        found = path.stat()
+        is_whole = found.st_size == in_pages(size) <= 512 * found.st_blocks
+        return is_whole and (stat.S_IMODE(found.st_mode), found.st_uid) == (MODE, os.geteuid())
     return False
 
 
 def provide(tmpfs: Tmpfs, folder: Path, contents: Mapping[str, bytes]) -> None:
     """Makes them anew, and so sheds all else that the container's last run did to them."""
     withdraw(tmpfs, folder)
-    inner = folder / WRITABLE_FOLDER
-    make_folder(inner)
-    tmpfs.mount(inner, sum(in_pages(len(data)) for data in contents.values()), _MOST_FILES)
+    make_folder(folder)
+    tmpfs.mount(folder, sum(in_pages(len(data)) for data in contents.values()), _MOST_FILES)
     for name, data in contents.items():
-        write_atomically(inner / name, data, 0o666, in_pages(len(data)), sync=False)
-        (folder / name).unlink(missing_ok=True)
-        (folder / name).symlink_to(Path(WRITABLE_FOLDER, name))
+        write_atomically(folder / name, data, MODE, in_pages(len(data)), sync=False)
 
 
 def withdraw(tmpfs: Tmpfs, folder: Path) -> None:
     """Unlinks them first, which is how a reader that has one open finds out."""
-    for file in (folder / WRITABLE_FOLDER).glob("*"):
+    for file in folder.glob("*"):
         file.unlink()
-    tmpfs.unmount(folder / WRITABLE_FOLDER)
+    tmpfs.unmount(folder)
 
 
 def trim(path: str | Path, size: int) -> None:
