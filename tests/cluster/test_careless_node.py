@@ -1,8 +1,10 @@
 """One tenant harms neither its node nor its neighbours."""
 
+import json
+
 from aliquot.model.grant import HEADROOM_MIB
 from tests.support.a30 import CONTEXT_MIB
-from tests.support.builders import container, pod
+from tests.support.builders import SIDECAR, container, pod
 from tests.support.commands import eventually
 from tests.support.probe import MIB
 
@@ -84,3 +86,39 @@ def test_a_start_prepares_one_container_and_a_damaged_record_stops_nobody(cluste
     cluster.apply(pod("second", memory="1Gi"))
     cluster.wait_running(2)
     assert agent.restarts == restarts + 1 and f"{uid}/assignment.json" in agent.logged()
+
+
+def test_odd_pods_get_and_keep_their_slices(cluster):
+    heavy = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "handler": "runc"}
+    cluster.apply(heavy | {"metadata": {"name": "heavy"}, "overhead": {"podFixed": {"cpu": "10m"}}})
+    whole = {"limits": {"cpu": "200m", "memory": "200Mi"}, "requests": {"cpu": "20m"}}
+    policy = {"resizePolicy": [{"resourceName": "memory", "restartPolicy": "RestartContainer"}]}
+    resized = container(extra=policy, memory="1Gi")
+    resized["resources"]["limits"] |= {"memory": "100Mi"}
+    beside = {"initContainers": [container("side", SIDECAR, memory="2Gi")]}
+    pods = [
+        pod("pod-level", memory="1Gi", spec={"resources": whole}),
+        pod("overhead", memory="1Gi", spec={"runtimeClassName": "heavy"}),
+        pod("sidecar", memory="1Gi", spec=beside | {"shareProcessNamespace": True}),
+        pod("resized", resized),
+    ]
+    cluster.apply(pods)
+    cluster.wait_running(4)
+
+    def resize(limits):
+        change = {"spec": {"containers": [{"name": "main", "resources": {"limits": limits}}]}}
+        patch = "patch", "pod/resized", "--subresource=resize", "-p", json.dumps(change)
+        return cluster.kubectl(*patch, check=False).returncode
+
+    def has_restarted():
+        (status,) = cluster.get("pod/resized")["status"]["containerStatuses"]
+        return status["restartCount"] and status["ready"]
+
+    assert resize({"memory": "150Mi"}) == 0 and eventually(has_restarted)
+    assert resize({"aliquot.dev/gpu-memory": "8Gi"}) != 0
+    assert cluster.total_mib("sidecar", "-c", "side") == [2048]
+    for name in (each["metadata"]["name"] for each in pods):
+        assert cluster.total_mib(name) == [1024]
+        probe = cluster.unlimited_probe(name).start()
+        assert probe.allocate(1500 * MIB) == 0 and probe.process.wait(timeout=60) == 137
+    eventually(cluster.assert_books_equal_live_pods)
