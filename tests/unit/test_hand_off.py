@@ -147,6 +147,7 @@ def test_a_container_of_format_1_keeps_its_accounts_when_it_starts_again(node):
         os.truncate(folder / name, size)
     node.restart_agent()
     assert node.containers.slice_folders == {folder}
+    assert 512 * (folder / "usage").stat().st_blocks >= 1114176
     node.bind("a", 6000, compute_percent=30)
     mounts = node.start("a")
     assert {name: mounts[name].read_bytes().rstrip(b"\0") for name in kept} == kept

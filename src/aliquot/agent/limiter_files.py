@@ -51,6 +51,8 @@ class LimiterFiles:
             for file in self._pods.glob(f"*/containers/*/{USAGE_FILE}")
             if file.resolve().parent.name == file.parent.name
         )
+        for folder in self.folders:
+            writable.fill_holes(folder / USAGE_FILE, usage.SIZE)
         for folder in self._writable.iterdir():
             if not (self._pods / folder.name).exists():
                 self.release(folder.name)

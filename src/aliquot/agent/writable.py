@@ -55,6 +55,12 @@ def withdraw(tmpfs: Tmpfs, folder: Path) -> None:
     tmpfs.unmount(folder)
 
 
+def fill_holes(path: Path, size: int) -> None:
+    """In a hole, a tenant's store would raise SIGBUS once the file system is full."""
+    with suppress(OSError), opened_without_waiting(path, os.O_RDWR) as descriptor:
+        os.posix_fallocate(descriptor, 0, size)
+
+
 def trim(path: str | Path, size: int) -> None:
     """A hole at the end takes no room, and nothing can refuse one."""
     with suppress(OSError):
