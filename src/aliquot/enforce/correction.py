@@ -100,10 +100,8 @@ class Corrector:
             return slices
         for each in large:
             each.credit = min(each.credit + ACCOUNTS_PER_ROUND / len(large), 2 * each.accounts)
-        chosen, left = (
-            [each for each in slices if each.accounts <= FEW_ACCOUNTS],
-            ACCOUNTS_PER_ROUND,
-        )
+        chosen = [each for each in slices if each.accounts <= FEW_ACCOUNTS]
+        left = ACCOUNTS_PER_ROUND
         for each in sorted(large, key=lambda each: -each.credit / each.accounts):
             if left > 0 and each.credit >= each.accounts:
                 each.credit -= each.accounts
