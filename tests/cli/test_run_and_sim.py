@@ -117,6 +117,12 @@ def test_a_descendant_that_outlives_the_command_keeps_its_slice(tmp_path):
     assert answer.read_text() == "2304\n"
 
 
+def test_a_simulated_machine_takes_little_disk(tmp_path):
+    aliquot("sim", "--gpu=A30", f"--install={tmp_path}")
+    files = (tmp_path / "dev").rglob("*")
+    assert sum(file.stat().st_blocks for file in files) * 512 < 4 << 20
+
+
 def test_a_temporary_folder_that_the_loader_would_split_is_avoided(tmp_path):
     (tmp_path / "a b:c").mkdir()
     report = python(f"{CUDA}print(cu.cuMemGetInfo()[2] >> 20)")

@@ -3,6 +3,7 @@
 import ctypes
 import fcntl
 import mmap
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -84,7 +85,8 @@ def parse_fault(text: str) -> Fault:
 def create_state(path: Path, driver_branch: int, nvlink_masks: Sequence[int]) -> None:
     state = State(b"ALQSIMUL", 1, driver_branch)
     state.nvlink_peers[: len(nvlink_masks)] = nvlink_masks
-    write_atomically(path, bytes(state), 0o666, FILE_BYTES)
+    write_atomically(path, bytes(state), 0o666)
+    os.truncate(path, FILE_BYTES)  # as a hole, since a run touches little of it
 
 
 def check_gpus(faults: Sequence[Fault], card_count: int) -> None:

@@ -52,6 +52,7 @@ def empty_cluster(folder, gpus_by_node):
     """Its nodes have drivers and our images. Every log is in `folder`, the pods' under NODE/log."""
     skip_unless_possible()
     with contextlib.ExitStack() as stack:
+        stack.callback(_remove_images, folder)
         cgroups = Cgroups(f"aliquot-test-{os.getpid()}-{folder.name}")
         stack.callback(cgroups.remove)
         plane = ControlPlane(folder)
@@ -70,6 +71,14 @@ def empty_cluster(folder, gpus_by_node):
             node.wait_until_ready()
         plane.route_services(nodes[0].name)
         yield Cluster(plane, nodes, images)
+
+
+def _remove_images(folder):
+    """They are hundreds of MiB for each node, and only the logs tell of a failure."""
+    for store in (*folder.glob("*/lib/containerd"), *folder.glob("etcd")):
+        shutil.rmtree(store, ignore_errors=True)
+    for archive in folder.glob("*.tar"):
+        archive.unlink()
 
 
 def with_test_image(manifest):
