@@ -49,7 +49,7 @@ class Control:
         self.books = Books(Config(**config), self._clock, Decisions(lambda: self.cpu_seconds))
         self.rooms = Rooms(self.books, self._clock)
         extender = Extender(self, self.books, Preemptor(self, self.books, self.rooms), self._clock)
-        webhook = Webhook(self, Config(**config), self.books.placer.fleet)
+        webhook = Webhook(self, self.books.placer)
         self._handlers = {r.path: r.handler for r in (*extender.routes(), *webhook.routes())}
         self._tenants = request(memory="1Gi")
         for name, inventory in dict(nodes).items():

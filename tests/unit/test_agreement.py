@@ -113,7 +113,7 @@ async def fates(cluster, limit, objects):
         books.see_node(node.name, LiveNode(node.name, "", node.inventory))
     books.see_quota("default/gpus", parse_quota(limit))
     application = web.Application()
-    application.add_routes(Webhook(api, cluster.config, books.placer.fleet).routes())
+    application.add_routes(Webhook(api, books.placer).routes())
     application.add_routes(
         Extender(api, books, Preemptor(api, books, Rooms(books, lambda: 0.0))).routes()
     )

@@ -175,7 +175,7 @@ def test_all_of_huaweis_memory_or_compute_takes_the_card(limits, whole):
     [
         ("use-gputype", "v100, a100", "b"),
         ("use-gputype", "NVIDIA-A10G", "a"),
-        ("nouse-gputype", "A10", "pending"),
+        ("nouse-gputype", "10", "pending"),
         ("use-gpuuuid", "GPU-b,GPU-x", "b"),
         ("nouse-gpuuuid", "GPU-a", "b"),
         ("use-gpuuuid", "GPU-x", "pending"),
@@ -191,7 +191,7 @@ def test_choice_by_model_and_uuid(on, annotation, value, chosen):
     )
     assert chosen in (result, result[0])
     assert chosen != "pending" or f"{annotation} {value}" in on.reason
-    assert any("several models" in text for text in on.pods[0]["warnings"]) == (value == "A10")
+    assert any("several models" in text for text in on.pods[0]["warnings"]) == (value == "10")
 
 
 def test_numa_bind_keeps_a_containers_cards_together(on):

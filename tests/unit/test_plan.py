@@ -117,7 +117,7 @@ def test_a_namespace_applies_to_the_pods_after_it(planned):
         (
             workload("Job", pod())
             | {"metadata": {"name": "j", "annotations": {"gpu-memory": "9"}}},
-            "f:1: gpu-memory is passed over here; put it under spec.template.metadata.annotations",
+            "gpu-memory is passed over here; put it under spec.template.metadata.annotations",
         ),
         (pod("p", container(extra={"limits": {"nvidia.com/gpu": 1}})), "put it under"),
         (pod(nvidia=1, spec={"topologySpreadConstraints": [{}]}), "does not model topology"),

@@ -7,12 +7,15 @@ from typing import Any, NamedTuple
 import msgspec
 
 from aliquot.admission import bypass, policy, rewrite, schedulers
+from aliquot.admission.annotations import idle_annotations
 from aliquot.admission.fleet import (
     Fleet,
     ambiguous_models,
     refuse_too_many_slices,
     slices_too_small,
+    with_whole_models,
 )
+from aliquot.admission.forms import kai
 from aliquot.admission.forms.form import Limits
 from aliquot.admission.kinds import POD, Kind
 from aliquot.admission.policy import Namespace
@@ -66,6 +69,7 @@ def admit(
             rewrite.hide_unbooked_devices(result, pod)
         unserved = list(unserved_parts(pod, config))
         warnings = [*bypass.warnings_for(pod), *unserved]
+        warnings += idle_annotations(kind, manifest, pod, config)
         if request is None:
             reasons = [
                 f"nvidiaGpu is ignore, so {key} is left to its own device plugin"
@@ -77,14 +81,14 @@ def admit(
         if reason := schedulers.why_left_to_its_scheduler(pod, request, config):
             return Admission(result, None, tuple(warnings), reason)
 
-        request = request.in_domain(domain_of(namespace.labels))
+        request = with_whole_models(request, fleet).in_domain(domain_of(namespace.labels))
         _refuse_full_annotations(pod, request)
         policy.check_allowed(pod, request, namespace)
         refuse_too_many_slices(pod, request, fleet)
         if schedulers.is_queued(kind, manifest):
             schedulers.refuse_queued_fraction(pod, request, config, fleet)
         warnings += [*policy.warnings_for(pod, request), *ambiguous_models(request, fleet)]
-        warnings += slices_too_small(request, fleet)
+        warnings += [*slices_too_small(request, fleet), *kai.idle_limits(pod, request)]
         if kind is POD:
             rewrite.rewrite_pod(result, pod, request, config)
             rewrite.hide_gpus_from_other_containers(result)

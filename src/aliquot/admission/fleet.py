@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
+from msgspec import structs
+
 from aliquot.admission import choice
 from aliquot.admission.forms.form import Limits
 from aliquot.model.cards import conditions, slice_of
@@ -11,7 +13,7 @@ from aliquot.model.grant import CONTEXT_MIB
 from aliquot.model.inventory import Gpu
 from aliquot.model.keys import MEMORY
 from aliquot.model.podspec import Pod
-from aliquot.model.request import Ask, Request, names_model
+from aliquot.model.request import Ask, Request, is_whole_model
 
 # One card of each kind, since a cluster may have thousands of cards.
 Fleet = Callable[[], Iterable[Gpu]]
@@ -33,14 +35,26 @@ def refuse_too_many_slices(pod: Pod, request: Request, fleet: Fleet) -> None:
             )
 
 
+def with_whole_models(request: Request, fleet: Fleet) -> Request:
+    """Only the cluster's cards can show that `RTX 3090` is a model beside `RTX 3090 Ti`."""
+    if not (names := request.choice.models + request.choice.not_models):
+        return request
+    models = {gpu.model for gpu in fleet()}
+    whole = tuple(name for name in names if any(is_whole_model(name, model) for model in models))
+    return structs.replace(request, choice=structs.replace(request.choice, whole_models=whole))
+
+
 def ambiguous_models(request: Request, fleet: Fleet) -> Iterator[str]:
     lists = {choice.MODELS: request.choice.models, choice.NOT_MODELS: request.choice.not_models}
     models = sorted({gpu.model for gpu in fleet()}) if any(lists.values()) else []
     for key, names in lists.items():
         for name in names:
-            matches = [model for model in models if names_model(name, model)]
+            matches = [model for model in models if request.choice.names(name, model)]
             if len(matches) > 1:
-                yield f"{key}: {name} matches several models: {', '.join(matches)}"
+                yield (
+                    f"{key}: {name} matches several models: {', '.join(matches)}; "
+                    "for one of them, write its whole name"
+                )
 
 
 def slices_too_small(request: Request, fleet: Fleet) -> Iterator[str]:

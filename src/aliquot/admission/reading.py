@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from aliquot.admission.choice import read_choice, refuse_long_lists
+from aliquot.admission.choice import read_choice, refuse_long_lists, wants_cards_to_itself
 from aliquot.admission.forms import NVIDIA_FORMS, is_unserved_gpu_key, known_keys, served_forms
 from aliquot.admission.forms.form import Form, Limits
 from aliquot.admission.forms.fraction import FRACTION
@@ -19,7 +19,7 @@ from aliquot.model.errors import FormatError, RefusedError
 from aliquot.model.grant import MAX_GPUS
 from aliquot.model.names import PREFIX, REQUEST_ANNOTATION, SEAT
 from aliquot.model.podspec import Member, Pod
-from aliquot.model.request import Ask, Choice, ContainerRequest, Request
+from aliquot.model.request import Ask, ContainerRequest, Request
 from aliquot.model.validation import suggestion
 
 
@@ -62,7 +62,9 @@ def _request_of(wanted: list[ContainerRequest], pod: Pod, config: Config) -> Req
     mounts = (mount for each in wanted for mount in pod.member(each.name).container.volume_mounts)
     own_shm = any(mount.mount_path.rstrip("/") == "/dev/shm" for mount in mounts)
     choice = msgspec.structs.replace(read_choice(pod), own_shm=own_shm)
-    return Request(containers=tuple(_as_chosen(each, choice) for each in wanted), choice=choice)
+    if choice.mig or wants_cards_to_itself(pod):
+        wanted = [_taking_all(each, "MIG instances" if choice.mig else "GPUs") for each in wanted]
+    return Request(containers=tuple(wanted), choice=choice)
 
 
 def keys_left_alone(limits: Limits, config: Config) -> list[str]:
@@ -113,20 +115,22 @@ def _agreed(asks: list[tuple[Form, Ask]], limits: Limits) -> tuple[Form, Ask]:
     return form, ask
 
 
-def _as_chosen(wanted: ContainerRequest, choice: Choice) -> ContainerRequest:
-    """In HAMi's MIG mode `nvidia.com/gpu` counts instances, under whatever name a node has them."""
+def _taking_all(wanted: ContainerRequest, what: str) -> ContainerRequest:
+    """`nvidia.com/gpu` then counts cards or instances, under whatever name a node has them."""
     ask = wanted.ask
-    if not choice.mig or ask.offer not in ("", keys.NVIDIA_GPU):
+    if ask.offer not in ("", keys.NVIDIA_GPU):
         return wanted
     ask = msgspec.structs.replace(ask, offer="", takes_card="always")
     if ask.gpus > MAX_GPUS:
-        raise RefusedError((), f"a container has at most {MAX_GPUS} MIG instances; ask for fewer")
+        raise RefusedError((), f"a container has at most {MAX_GPUS} {what}; ask for fewer")
     return msgspec.structs.replace(wanted, ask=ask, enforced=True, schedule_only=False)
 
 
 def _recorded(pod: Pod) -> dict[str, ContainerRequest]:
+    if REQUEST_ANNOTATION not in pod.metadata.annotations:
+        return {}
     try:
-        earlier = decode(pod.metadata.annotations.get(REQUEST_ANNOTATION, ""), Request)
+        earlier = decode(pod.metadata.annotations[REQUEST_ANNOTATION], Request)
     except FormatError:
         return {}
     return {wanted.name: wanted for wanted in earlier.containers}

@@ -104,9 +104,7 @@ async def run_control(settings: ControlSettings) -> None:
         await until_served(certificate.sync)
         await publish_config(client, settings.own_namespace, settings.config)
         status.registry.register(PendingCollector(books, lambda: leadership.is_leading))
-        webhook = status.timed(
-            Webhook(webhook_client, settings.config, books.placer.fleet).routes()
-        )
+        webhook = status.timed(Webhook(webhook_client, books.placer).routes())
         verbs = Extender(client, books, Preemptor(client, books, rooms)).routes()
         extender = status.timed(leadership.guarding(verbs))
         async with (

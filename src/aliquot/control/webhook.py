@@ -3,6 +3,7 @@
 import base64
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -10,14 +11,17 @@ import msgspec
 from aiohttp import web
 
 from aliquot.admission.admit import Admission, Object, admit, admit_pod_update, refuse_forgery
-from aliquot.admission.fleet import Fleet
-from aliquot.admission.kinds import KINDS, POD
+from aliquot.admission.kinds import KINDS, POD, Kind
 from aliquot.admission.patch import json_patch
 from aliquot.admission.policy import Namespace
+from aliquot.admission.quotas import idle_quota_keys
 from aliquot.control.workers import Workers
 from aliquot.kube.client import ApiError, Client, object_path
-from aliquot.model.config import Config
-from aliquot.model.errors import AliquotError, UnavailableError
+from aliquot.model.errors import AliquotError, BadInputError, UnavailableError
+from aliquot.model.podspec import field_at
+from aliquot.model.quota import Claim, traits_of
+from aliquot.placement.feasibility import Bounds
+from aliquot.placement.placer import Placer
 from aliquot.serving.http import json_response, read_json
 
 log = logging.getLogger(__name__)
@@ -40,10 +44,10 @@ class Review(msgspec.Struct):
 
 
 class Webhook:
-    def __init__(self, client: Client, config: Config, fleet: Fleet) -> None:
-        self._fleet = fleet
+    def __init__(self, client: Client, placer: Placer) -> None:
+        self._placer = placer
         self._client = client
-        self._config = config
+        self._config = placer.config
         self._workers = Workers()
 
     def routes(self) -> list[web.RouteDef]:
@@ -65,6 +69,8 @@ class Webhook:
     async def _rule_for(self, question: Question, path: str) -> Callable[[], Admission | None]:
         """It reads nothing that the event loop changes."""
         kind, manifest = KINDS.get(question.kind.get("kind", "")), question.object
+        if question.kind.get("kind") == "ResourceQuota":
+            return partial(self._admit_quota, manifest)
         if kind is None:
             return lambda: None
         if path == FORGERY_PATH:
@@ -72,7 +78,14 @@ class Webhook:
         if kind is POD and question.operation == "UPDATE":
             return partial(admit_pod_update, manifest, question.old_object or {}, self._config)
         namespace = Namespace(question.namespace, await self._labels_of(question.namespace))
-        return partial(admit, kind, manifest, namespace, self._config, list(self._fleet()).copy)
+        return partial(_admit, kind, manifest, namespace, self._placer.bounds(namespace.name))
+
+    def _admit_quota(self, quota: Object) -> Admission:
+        """It only warns. What cannot be read is for the API server to refuse."""
+        with suppress(BadInputError):
+            idle = idle_quota_keys(quota, self._config)
+            return Admission(quota, warnings=tuple(warning for _, warning in idle))
+        return Admission(quota)
 
     async def _labels_of(self, namespace: str) -> dict[str, str]:
         """Not from a cache: one `kubectl apply` often labels a namespace and then fills it.
@@ -87,6 +100,18 @@ class Webhook:
             log.warning("cannot read the namespace %r: %s", namespace, error)
             raise UnavailableError("aliquot cannot read the namespace; try again") from error
         return dict(found.get("metadata", {}).get("labels", {}))
+
+
+def _admit(kind: Kind, manifest: Object, namespace: Namespace, bounds: Bounds) -> Admission:
+    """A pod that can never fit is still admitted, since a node may be added or a quota raised."""
+    admission = admit(kind, manifest, namespace, bounds.config, lambda: bounds.kinds)
+    if admission.request:
+        traits = traits_of(field_at(manifest, (*kind.pod_path, "spec")))
+        if infeasible := bounds.why_infeasible(
+            Claim("", namespace.name, admission.request, traits)
+        ):
+            return admission._replace(warnings=(*admission.warnings, str(infeasible)))
+    return admission
 
 
 def _allowing(original: Object, admission: Admission | None) -> dict[str, Any]:

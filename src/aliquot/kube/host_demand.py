@@ -28,14 +28,42 @@ class Amounts(NamedTuple):
 
 
 def demand_of(pod: Object) -> Amounts:
-    needs = {
-        kind: [
-            {key: each[key] for key in ("name", "resources", "restartPolicy") if key in each}
-            for each in pod["spec"].get(kind, ())
-        ]
-        for kind in ("containers", "initContainers")
-    }
+    spec, status = pod["spec"], pod.get("status", {})
+    statuses = (*status.get("containerStatuses", ()), *status.get("initContainerStatuses", ()))
+    running = {each["name"]: each for each in statuses if each.get("resources")}
+    is_stuck = any(
+        (each["type"], each.get("reason")) == ("PodResizePending", "Infeasible")
+        for each in status.get("conditions", ())
+    )
+    needs = {key: spec[key] for key in ("resources", "overhead") if key in spec}
+    for kind in ("containers", "initContainers"):
+        needs[kind] = []
+        for container in spec.get(kind, ()):
+            need = {
+                k: container[k] for k in ("name", "resources", "restartPolicy") if k in container
+            }
+            can_resize = kind == "containers" or need.get("restartPolicy") == "Always"
+            if can_resize and need["name"] in running:
+                need["resources"] = _while_resized(need, running[need["name"]], is_stuck)
+            needs[kind].append(need)
     return _demand_of_spec(msgspec.json.encode(needs))
+
+
+def _while_resized(container: Object, status: Object, is_stuck: bool) -> Object:
+    """It counts for the most of what it asks, what it was given and what it has."""
+    resources: Object = container.get("resources", {})
+    asked = resources.get("requests", {})
+    held = [status["resources"].get("requests", {}), status.get("allocatedResources", {})]
+    if all(each.get(r) == asked.get(r) for each in held if each for r in FITTED_RESOURCES):
+        return resources
+    lists = held if is_stuck else [asked, *held]
+    try:
+        most = {
+            r: max((each.get(r, 0) for each in lists), key=parse_quantity) for r in FITTED_RESOURCES
+        }
+    except BadInputError:
+        return resources
+    return {"requests": most}
 
 
 @lru_cache(KINDS_OF_POD)

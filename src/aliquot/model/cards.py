@@ -7,7 +7,7 @@ from typing import NamedTuple
 from aliquot.model.assignment import Slice
 from aliquot.model.inventory import Gpu
 from aliquot.model.quantity import SMALLEST_SLICE_MIB
-from aliquot.model.request import Ask, Choice, ContainerRequest, names_model
+from aliquot.model.request import Ask, Choice, ContainerRequest
 
 _MOST_CHOICES = 128
 _MOST_SHOWN = 4
@@ -57,8 +57,8 @@ def conditions(ask: Ask, choice: Choice) -> Iterator[Condition]:
 @lru_cache(_MOST_CHOICES)
 def _listed(choice: Choice) -> list[Condition]:
     """A list is gone through once for each model, and never for each card."""
-    is_named = cache(lambda model: any(names_model(name, model) for name in choice.models))
-    is_barred = cache(lambda model: any(names_model(name, model) for name in choice.not_models))
+    is_named = cache(lambda model: any(choice.names(name, model) for name in choice.models))
+    is_barred = cache(lambda model: any(choice.names(name, model) for name in choice.not_models))
     uuids, not_uuids = set(choice.uuids), set(choice.not_uuids)
     tests: list[tuple[tuple[str, ...], Callable[[Gpu], bool], str]] = [
         (choice.models, lambda gpu: is_named(gpu.model), "no card matches use-gputype"),

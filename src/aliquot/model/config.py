@@ -49,6 +49,8 @@ class Config(Settings, frozen=True, kw_only=True):
         "*user-scheduler",
         "volcano",
         "kai-scheduler",
+        "runai-scheduler",
+        "hami-scheduler",
     )
     guard: Literal["enforce", "observe"] | None = None  # observe if it runs alone, else enforce
     guard_tolerance_mib: Annotated[int, msgspec.Meta(ge=0)] = msgspec.field(

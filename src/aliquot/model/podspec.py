@@ -72,6 +72,8 @@ class PodSpec(View, kw_only=True):
     node_name: str = ""
     tolerations: list[dict[str, Any]] = []
     resource_claims: list[ResourceClaim] = []
+    resources: Resources = msgspec.field(default_factory=Resources)
+    overhead: dict[str, Any] = {}
 
 
 class Member(NamedTuple):
@@ -82,10 +84,14 @@ class Member(NamedTuple):
     def amount(self, resource: str) -> Fraction:
         resources = self.container.resources
         section = "requests" if resource in resources.requests else "limits"
-        try:
-            return parse_quantity(getattr(resources, section).get(resource, 0))
-        except BadInputError as error:
-            raise FieldError((*self.path, "resources", section, resource), str(error)) from error
+        return _amount(getattr(resources, section), resource, (*self.path, "resources", section))
+
+
+def _amount(amounts: dict[str, Any], resource: str, path: FieldPath) -> Fraction:
+    try:
+        return parse_quantity(amounts.get(resource, 0))
+    except BadInputError as error:
+        raise FieldError((*path, resource), str(error)) from error
 
 
 class Pod(View, kw_only=True, dict=True):
@@ -109,8 +115,20 @@ class Pod(View, kw_only=True, dict=True):
         return {member.container.name: member for member in reversed([*self.members()])}
 
     def demand(self, resource: str) -> Fraction:
-        """What the scheduler sets aside of a resource such as `cpu`."""
-        return peak((member.role, member.amount(resource)) for member in self.members())
+        """What the scheduler sets aside of `cpu` or `memory`.
+
+        The pod's own request stands for its containers'. So does its limit, if they ask for none.
+        """
+        own = self.spec.resources
+        asking = [each for each in self.members() if resource in each.container.resource_names]
+        if resource in own.requests or (resource in own.limits and not asking):
+            section = "requests" if resource in own.requests else "limits"
+            amount = _amount(getattr(own, section), resource, ("spec", "resources", section))
+        else:
+            amount = peak((member.role, member.amount(resource)) for member in asking)
+        if resource in self.spec.overhead:
+            amount += _amount(self.spec.overhead, resource, ("spec", "overhead"))
+        return amount
 
 
 def annotation_path(key: str) -> FieldPath:

@@ -1,5 +1,6 @@
 """What a pod's containers want, whichever syntax they used."""
 
+import re
 from collections.abc import Iterable
 from fractions import Fraction
 from typing import Annotated, Literal
@@ -16,6 +17,9 @@ Role = Literal["init", "sidecar", "main"]
 
 MILLION = 1_000_000
 MOST_REPLICAS = 1000
+
+_DESIGNATION = re.compile(r"[a-z][0-9]+[a-z]?")  # such as L4, H20 or A10G
+_BRANDS = re.compile(r"^((nvidia|tesla|geforce) )+")
 
 
 class Ask(Value, frozen=True, kw_only=True):
@@ -83,10 +87,12 @@ class ContainerRequest(Value, frozen=True, kw_only=True):
 
 
 class Choice(Value, frozen=True, kw_only=True, cache_hash=True):
-    """Which cards a pod accepts and prefers. A model is named by any part of it, in any case."""
+    """Which cards a pod accepts and prefers."""
 
     models: tuple[str, ...] = ()
     not_models: tuple[str, ...] = ()
+    # Those names in the two lists that were a card's whole model when the pod was admitted.
+    whole_models: tuple[str, ...] = ()
     uuids: tuple[str, ...] = ()
     not_uuids: tuple[str, ...] = ()
     one_numa_node: bool = False
@@ -94,6 +100,10 @@ class Choice(Value, frozen=True, kw_only=True, cache_hash=True):
     own_shm: bool = False  # a container with a GPU mounts something at /dev/shm
     node_policy: Literal["binpack", "spread"] | None = None
     card_policy: Literal["binpack", "spread"] | None = None
+
+    def names(self, name: str, model: str) -> bool:
+        """Whether a name in one of the lists means this model."""
+        return (is_whole_model if name in self.whole_models else _is_part_of)(name, model)
 
     def of_kinds(self) -> "Choice":
         """Without the UUIDs, which tell cards apart and not kinds of card."""
@@ -113,9 +123,20 @@ class Request(Value, frozen=True, kw_only=True, cache_hash=True):
         return structs.replace(self, trust_domain=domain)
 
 
-def names_model(name: str, model: str) -> bool:
+def is_whole_model(name: str, model: str) -> bool:
+    return _BRANDS.sub("", _plain(name)) == _BRANDS.sub("", _plain(model))
+
+
+def _is_part_of(name: str, model: str) -> bool:
+    """Any part will do, but one that begins or ends with a designation must not cut a word."""
+    words = _plain(name).split(" ")
+    before, after = (" " * bool(_DESIGNATION.fullmatch(word)) for word in (words[0], words[-1]))
+    return before + " ".join(words) + after in f" {_plain(model)} "
+
+
+def _plain(text: str) -> str:
     """Feature labels write a model with hyphens, and people copy it from there."""
-    return name.lower().replace("-", " ") in model.lower().replace("-", " ")
+    return " ".join(text.lower().replace("-", " ").split())
 
 
 def peak(amounts: Iterable[tuple[Role, Fraction]]) -> Fraction:

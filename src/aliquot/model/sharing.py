@@ -20,7 +20,7 @@ MOST_MPS_CLIENTS = 48
 
 class _Resource(Settings, frozen=True, kw_only=True):
     name: str
-    replicas: Annotated[int, Meta(ge=2, le=MOST_REPLICAS)]
+    replicas: Annotated[int, Meta(ge=2)]
     # NVIDIA's plugin also reads these and passes over them.
     rename: Any = None
     devices: Any = None
@@ -114,7 +114,11 @@ def _check_resources(replicas: _Replicas, method: str, most: int) -> None:
         if name in seen:
             raise FieldError((*path, "name"), f"{name} is listed twice; remove one")
         if resource.replicas > most:
-            raise FieldError((*path, "replicas"), f"{method} serves at most {most}; write fewer")
+            raise FieldError(
+                (*path, "replicas"),
+                f"{method} serves at most {most}; write fewer. If replicas stand for MiB, drop "
+                f"this sharing config, and have pods ask for {keys.MEMORY}",
+            )
         seen.add(name)
 
 

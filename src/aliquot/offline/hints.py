@@ -7,12 +7,13 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from aliquot.admission import choice
+from aliquot.admission.annotations import is_known_annotation, is_meant_for_a_gpu, known_annotations
 from aliquot.admission.forms import is_known_key, is_unserved_gpu_key, known_forms, known_keys
 from aliquot.admission.forms.kai import KAI
+from aliquot.admission.quotas import idle_quota_keys, is_gpu_quota_key
 from aliquot.model.config import Config
 from aliquot.model.errors import BadInputError, FieldPath, dotted
-from aliquot.model.keys import MEMORY, NVIDIA_GPU
+from aliquot.model.keys import NVIDIA_GPU
 from aliquot.model.names import SEAT
 from aliquot.model.podspec import field_at
 from aliquot.model.quantity import parse_quantity
@@ -20,7 +21,6 @@ from aliquot.model.quota import KNOWN_SCOPES, Quota
 from aliquot.model.trust import DOMAIN_LABEL
 from aliquot.model.validation import suggestion
 from aliquot.offline.documents import Document
-from aliquot.placement.metering import is_metered
 
 _NEAR_ENOUGH = 0.88
 _NOT_REQUESTS = ("nodeSelector", "matchLabels", "selector", "managedFields", "status")
@@ -50,19 +50,11 @@ def mistaken_domains(document: Document) -> Iterator[str]:
                 )
 
 
-def idle_limits(document: Document, quota: Quota) -> Iterator[str]:
-    """GPU keys in a ResourceQuota that hold nobody, or everybody by mistake."""
-    limits = {limit.key: limit for limit in quota.limits}
+def idle_limits(document: Document, quota: Quota, config: Config) -> Iterator[str]:
+    for key, warning in idle_quota_keys(document.value, config):
+        yield f"{document.place(('spec', 'hard', key))}: {warning}"
     hard = field_at(document.value, ("spec", "hard")) or ()
-    for key in hard:
-        place, limit = document.place(("spec", "hard", key)), limits.get(key)
-        if limit and not is_metered(limit.resource):
-            yield f"{place}: {key} counts no pod; did you mean requests.{MEMORY}?"
-        elif limit and limit.lacks_unit:
-            yield f"{place}: {key} without a unit is bytes; write {limit.hard}Mi or {limit.hard}Gi"
-        elif not limit and is_metered(key):
-            yield f"{place}: {key} limits nothing; write requests.{key}"
-    if others := [key for key in hard if key not in limits and not is_metered(key)]:
+    if others := [key for key in hard if not is_gpu_quota_key(key)]:
         yield f"{document.place()}: plan models only a quota's GPU keys, not {', '.join(others)}"
     for scope in (scope.scope_name for scope in quota.scopes):
         if scope not in KNOWN_SCOPES:
@@ -110,6 +102,8 @@ def _hint(manifest: Any, path: FieldPath, pod_path: FieldPath, config: Config) -
     key = str(path[-1])
     if "gpu" not in key.lower() and "/" not in key:
         return None
+    if _admission_warns_of(path, pod_path, config):
+        return None
     within_pod = path[len(pod_path) :] if path[: len(pod_path)] == pod_path else ()
     for section, known in _pod_marks(config).items():
         home = (*pod_path, "metadata", section)
@@ -130,11 +124,18 @@ def _hint(manifest: Any, path: FieldPath, pod_path: FieldPath, config: Config) -
     return None
 
 
+def _admission_warns_of(path: FieldPath, pod_path: FieldPath, config: Config) -> bool:
+    key = str(path[-1])
+    if path[:-1] == (*pod_path, "metadata", "annotations"):
+        return is_meant_for_a_gpu(key)
+    return path[:-1] == ("metadata", "annotations") and is_known_annotation(key, config)
+
+
 @cache
 def _pod_marks(config: Config) -> dict[str, list[str]]:
     forms = known_forms(config)
     return {
-        "annotations": [*choice.ANNOTATIONS, *(key for form in forms for key in form.annotations)],
+        "annotations": known_annotations(config),
         "labels": [key for form in forms for key in form.labels],
     }
 

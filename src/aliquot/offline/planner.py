@@ -108,7 +108,7 @@ class _Planner:
         elif manifest.kind_name == "ResourceQuota":
             quota = parse_quota(manifest.document.value, self._default_namespace)
             self._placer.quotas.set(quota.with_counts_of(self._live_quotas.get(quota.key)))
-            self.notes += idle_limits(manifest.document, quota)
+            self.notes += idle_limits(manifest.document, quota, self._config)
 
     def _label_namespace(self, manifest: Manifest) -> None:
         self.notes += mistaken_domains(manifest.document)
@@ -221,7 +221,9 @@ class _Planner:
                 reasons = [f"{n} node{'s' * (n > 1)}: {why}" for why, n in counts.most_common()]
                 if candidates or not reasons:
                     reasons.insert(0, self._placer.explain(claim, candidates).text)
-                return pod._replace(status="pending", reason="; ".join(reasons))
+                infeasible = self._placer.bounds(claim.namespace).why_infeasible(claim)
+                warnings = (*pod.warnings, *map(str, filter(None, [infeasible])))
+                return pod._replace(status="pending", reason="; ".join(reasons), warnings=warnings)
 
         name, assignment = options[0]
         self._placer.book(claim, name, assignment)

@@ -3,6 +3,8 @@
 from functools import cached_property
 from hashlib import blake2b
 
+from msgspec import structs
+
 from aliquot.model.inventory import Gpu, Inventory
 
 # Every pod is priced for every kind in the cluster. A node with mixed MIG profiles has about ten.
@@ -31,6 +33,19 @@ class Layout:
         """The same for nodes whose cards differ only in their UUIDs."""
         traits = self.why_closed, *map(_traits, self.gpus)
         return blake2b(ascii(traits).encode(), digest_size=16).digest()
+
+    @property
+    def at_best(self) -> "Layout":
+        """With every card on offer, clean and unused."""
+        return self._mended or self
+
+    @cached_property
+    def _mended(self) -> "Layout | None":
+        gpus = tuple(
+            structs.replace(gpu, withheld=None, unsold_mib=0, unscrubbed=None) for gpu in self.gpus
+        )
+        is_amiss = gpus != self.gpus or (self.inventory and self.inventory.withheld)
+        return Layout(Inventory(gpus=gpus)) if is_amiss else None
 
 
 def _why_closed(inventory: Inventory | None, kinds: int) -> str | None:

@@ -66,6 +66,10 @@ def unit_of(resource: str) -> str:
     return _METERS.get(resource, _BY_NAME_ALONE).unit
 
 
+def amount_text(resource: str, amount: Fraction) -> str:
+    return f"{round(float(amount), 3):.12g}{unit_of(resource)}"
+
+
 def in_our_unit(resource: str, amount: Fraction, config: Config) -> Fraction:
     """From a quota's own figure. Memory becomes MiB."""
     if resource == keys.HUAWEI_MEMORY:
@@ -92,6 +96,26 @@ def charge(
     return _booked((piece for piece in given.slices if piece.container in names), meter.measure)
 
 
+def least_charge(
+    resource: str, quota: Quota, request: Request, options: list[list[Slice]]
+) -> Fraction:
+    """`options` has, for each container, what one of its GPUs or replicas might be."""
+    measure = _METERS.get(resource, _BY_NAME_ALONE).measure
+
+    def least(wanted: ContainerRequest, pieces: list[Slice]) -> Fraction:
+        if measure is None and _is_own(wanted, resource):
+            return _as_written(wanted)
+        if resource == keys.GPUS and wanted.ask.offer and not all(p.whole for p in pieces):
+            return Fraction(1)  # Replicas on one card are one slice.
+        return min(map(measure or _part_of_card, pieces)) * wanted.ask.gpus
+
+    return peak(
+        (wanted.role, least(wanted, pieces))
+        for wanted, pieces in zip(request.containers, options, strict=True)
+        if _counts(wanted, resource, quota)
+    )
+
+
 def _is_own(wanted: ContainerRequest, resource: str) -> bool:
     if wanted.ask.offer not in ("", keys.NVIDIA_GPU):
         return wanted.ask.offer == resource
@@ -114,6 +138,10 @@ def _gpus(wanted: ContainerRequest, resource: str, given: Assignment) -> Fractio
     """The number that the pod wrote under this key, or else its parts of cards."""
     if not _is_own(wanted, resource):
         return sum(map(_part_of_card, given.of(wanted.name)), Fraction(0))
+    return _as_written(wanted)
+
+
+def _as_written(wanted: ContainerRequest) -> Fraction:
     is_fraction = wanted.ask.memory_thousandths is not None
     return (is_fraction and wanted.ask.share) or Fraction(wanted.ask.gpus)
 

@@ -26,6 +26,14 @@ class Misfit(NamedTuple):
     blockers: tuple[str, ...] = ()  # pods, by their keys in the ledger
     outsiders: tuple[str, ...] = ()  # pods of another plugin, by name
 
+    @property
+    def each_fits_alone(self) -> bool:
+        return self.nearness[0] == _TOGETHER
+
+    def as_text(self, request: Request) -> str:
+        ask = next((each.ask for each in request.containers if each.name == self.container), None)
+        return f"container {self.container} wants {ask}; {self.reason}" if ask else self.reason
+
 
 class Explanation(NamedTuple):
     text: str
@@ -79,9 +87,9 @@ def explain(
     nearest = max(tried, key=known.__getitem__)
     node = unalike[nearest]
     misfit = misfits.get(nearest) or _first_obstacle(request, suspects, node, config)
-    ask = next((each.ask for each in suspects if each.name == misfit.container), None)
-    wants = f"container {misfit.container} wants {ask}; " if ask else ""
-    return Explanation(f"{wants}{misfit.reason}, on node {node.name}", _CAUSES[misfit.nearness[0]])
+    return Explanation(
+        f"{misfit.as_text(request)}, on node {node.name}", _CAUSES[misfit.nearness[0]]
+    )
 
 
 def on_node(request: Request, node: NodeBooks, config: Config) -> Misfit:

@@ -16,6 +16,7 @@ from aliquot.model.quota import Claim
 from aliquot.model.request import Request
 from aliquot.placement.domains import Domains
 from aliquot.placement.effort import Checkpoint, Effort, no_deadline
+from aliquot.placement.feasibility import Bounds
 from aliquot.placement.filter import NodeFilter
 from aliquot.placement.fit import fit
 from aliquot.placement.hosts import Hosts
@@ -68,6 +69,10 @@ class Placer:
 
     def fleet(self) -> Iterable[Gpu]:
         return list(self.ledger.kinds.values())
+
+    def bounds(self, namespace: str) -> Bounds:
+        nodes, kinds = list(self.ledger.nodes.values()), list(self.ledger.kinds.values())
+        return Bounds(nodes, kinds, self.quotas.of(namespace), self.config)
 
     def book(self, claim: Claim, node: str, assignment: Assignment | None) -> None:
         if not self.has_booked(claim, node, assignment):
@@ -219,8 +224,12 @@ class Placer:
         """For a pod that fits none of `nodes`."""
         assert claim.request
         with self.deciding() as effort:
-            if reason := self.why_over_quota(claim, *nodes):
-                return Explanation(reason, "quota")
-            known = self._filter.answers(claim.request).nearness
-            text, cause = explain(claim.request, nodes, self.config, known, self.checkpoint)
-        return Explanation(text + SEARCH_WAS_CUT_SHORT * bool(effort.abandoned), cause)
+            if text := self.why_over_quota(claim, *nodes):
+                cause = "quota"
+            else:
+                known = self._filter.answers(claim.request).nearness
+                text, cause = explain(claim.request, nodes, self.config, known, self.checkpoint)
+                text += SEARCH_WAS_CUT_SHORT * bool(effort.abandoned)
+        # A tenant who may not list nodes learns this only from the scheduler's event.
+        infeasible = self.bounds(claim.namespace).why_infeasible(claim)
+        return Explanation(f"{text}; {infeasible.verdict}" if infeasible else text, cause)

@@ -1,7 +1,7 @@
 """What is worked out once for a Request, however many nodes it is tried on."""
 
 from collections import Counter
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from functools import cached_property, lru_cache
 from itertools import accumulate
 from typing import NamedTuple
@@ -63,6 +63,14 @@ class Profile:
             pieces = {kind: self._pieces(gpu) for kind, gpu in cards.items()}
             outline = self._outlines[layout.kinds] = Outline(self, pieces, layout.largest_mib)
         return outline
+
+    def options(self, kinds: Iterable[Gpu]) -> list[list[Slice]] | None:
+        """For each container, the slices that these cards could give. None if one gets nothing."""
+        by_kind = [self._pieces(gpu) for gpu in kinds if gpu.usable_mib > 0]
+        by_variety = [list(filter(None, each)) for each in zip(*by_kind, strict=True)]
+        if not by_variety or not all(by_variety):
+            return None
+        return [by_variety[wanted.variety] for wanted in self.wanted]
 
     @cached_property
     def asks(self) -> Counter[Ask]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from aliquot.model.assignment import Assignment
 from aliquot.model.config import Config
 from aliquot.model.quota import Claim, Limit, Quota
-from aliquot.placement.metering import charge, in_our_unit, is_metered, unit_of
+from aliquot.placement.metering import amount_text, charge, in_our_unit, is_metered
 
 
 class Standing(NamedTuple):
@@ -19,7 +19,7 @@ class Standing(NamedTuple):
     hard: Fraction
 
     def amount(self, value: Fraction) -> str:
-        return f"{round(float(value), 3):.12g}{unit_of(self.limit.resource)}"
+        return amount_text(self.limit.resource, value)
 
 
 class _Namespace:
@@ -82,6 +82,10 @@ class Quotas:
             for quota in space.quotas.values():
                 space.count(quota, claim, given, -1)
             self._drop_if_empty(namespace)
+
+    def of(self, namespace: str) -> list[Quota]:
+        space = self._namespaces.get(namespace)
+        return list(space.quotas.values()) if space else []
 
     def limits(self, namespace: str) -> bool:
         return namespace in self._namespaces and bool(self._namespaces[namespace].quotas)

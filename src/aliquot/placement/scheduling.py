@@ -20,7 +20,6 @@ _UNMODELLED = (
     ("schedulingGates",),
     ("priorityClassName",),
     ("runtimeClassName",),
-    ("resources",),
 )
 
 
@@ -84,6 +83,15 @@ class Constraints:
 
     def why_not_selected(self, node: Node) -> str | None:
         """Completes the sentence "N nodes: ..."."""
+        if objection := self.why_not_wanted(node):
+            return objection
+        for taint in node.taints:
+            if taint.effect != "PreferNoSchedule" and not self._tolerates(taint):
+                return f"untolerated taint {taint.key}"
+        return None
+
+    def why_not_wanted(self, node: Node) -> str | None:
+        """Leaves out the taints, which come and go."""
         required = self._spec.affinity.node_affinity.required
         if self._spec.node_name not in ("", node.name):
             return "not the pod's nodeName"
@@ -92,9 +100,6 @@ class Constraints:
                 return f"no label {key}={value}"
         if required and not any(term.selects(node) for term in required.node_selector_terms):
             return "outside the pod's node affinity"
-        for taint in node.taints:
-            if taint.effect != "PreferNoSchedule" and not self._tolerates(taint):
-                return f"untolerated taint {taint.key}"
         return None
 
     def why_no_room(self, left: dict[str, Fraction]) -> str | None:

@@ -1,5 +1,6 @@
 """What every request form has in common."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple, TypeVar
@@ -58,14 +59,19 @@ class Form(NamedTuple):
     for_template: Callable[[str, object], tuple[str, str] | None] = _as_written
     prefix: str | None = None  # of further keys
     annotations: tuple[str, ...] = ()
+    annotation_pattern: str | None = None  # of further ones. The API server runs it too, in RE2.
     labels: tuple[str, ...] = ()
 
     def owns(self, key: str) -> bool:
         return key in self.keys or (self.prefix is not None and key.startswith(self.prefix))
 
+    def owns_annotation(self, key: str) -> bool:
+        pattern = self.annotation_pattern
+        return key in self.annotations or bool(pattern and re.match(pattern, key))
+
     def path_in(self, limits: Limits) -> FieldPath:
         """Where a container that uses this form does so."""
-        annotations = filter(limits.pod.metadata.annotations.__contains__, self.annotations)
+        annotations = filter(self.owns_annotation, limits.pod.metadata.annotations)
         keys = filter(self.owns, limits.member.container.resource_names)
         return [*map(limits.path, keys), *map(annotation_path, annotations), limits.member.path][0]
 

@@ -3,13 +3,21 @@
 from aliquot.admission.forms import hami
 from aliquot.admission.forms.form import Form, Limits
 from aliquot.admission.forms.fraction import parse_gpus
-from aliquot.model.errors import RefusedError
-from aliquot.model.keys import MIG_PREFIX, NVIDIA_GPU, SHARED_SUFFIX, is_offer
-from aliquot.model.quantity import parse_count
+from aliquot.model.errors import BadInputError, RefusedError
+from aliquot.model.keys import MEMORY, MIG_PREFIX, NVIDIA_GPU, SHARED_SUFFIX, is_offer
+from aliquot.model.quantity import LARGEST_SLICE_MIB, parse_count, parse_quantity
 from aliquot.model.request import MOST_REPLICAS, Ask
 
 
 def _parse_count(value: object) -> int:
+    if (
+        str(value).isdigit()
+        and MOST_REPLICAS < (count := parse_quantity(value)) <= LARGEST_SLICE_MIB
+    ):
+        raise BadInputError(
+            f"{count} is not a number of GPUs or slices; write a whole number up to "
+            f"{MOST_REPLICAS}, or if it counts MiB, ask for {MEMORY}: {count}Mi in its place"
+        )
     return parse_count(value, "a number of GPUs or slices", MOST_REPLICAS)
 
 

@@ -15,6 +15,7 @@ from aliquot.model.names import MANAGED_LABEL, SEAT
 from aliquot.model.podspec import Pod, field_at
 from aliquot.model.reasons import BUDGETS_PROTECT, ON_PODS, ROOM_IS_KEPT, VICTIM_IS_BEING_PLACED
 from aliquot.model.validation import convert
+from aliquot.placement.feasibility import NO_HOPE
 from aliquot.views.why.facts import Event, Facts
 
 _ENDINGS = ("Preempted", "Evicted", "TaintManagerEviction", "DeadlineExceeded", "BackOff", "Failed")
@@ -133,6 +134,11 @@ def about_preemption(reasons: list[str]) -> list[str]:
     """The part of the scheduler's words that a look at the nodes cannot show."""
     notes = f"{ROOM_IS_KEPT} on node [^,]+, [a-z ]+|{BUDGETS_PROTECT}|{VICTIM_IS_BEING_PLACED}"
     return [note for reason in reasons for note in re.findall(notes, reason)]
+
+
+def hopeless_in(reasons: list[str]) -> str | None:
+    found = re.search(f"{NO_HOPE}, since [a-z ]+", "\n".join(reasons))
+    return found[0] if found else None
 
 
 def _from_the_scheduler(message: str) -> str:

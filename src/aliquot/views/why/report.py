@@ -9,6 +9,7 @@ from aliquot.model.reasons import ROOM_IS_KEPT
 from aliquot.views.why.facts import Facts
 from aliquot.views.why.pods import (
     about_preemption,
+    hopeless_in,
     how_it_went,
     our_findings,
     state_of,
@@ -39,6 +40,7 @@ def why_report(facts: Facts) -> Report:
         pod = live_pod(raw)
         answer = _about(raw, pod, facts)
         if pod.is_waiting and not raw["spec"].get("schedulingGates"):
+            answer["hopeless"] = hopeless_in(answer["reasons"])
             answer |= survey(raw, pod)
             # The scheduler may know of an obstacle that we do not model.
             if answer["nodes"] and all(group["reason"] != HAS_ROOM for group in answer["nodes"]):
@@ -63,6 +65,7 @@ def why_report(facts: Facts) -> Report:
 
 def _answer(name: str | None, state: str, reasons: list[str]) -> Report:
     empty: Report = {"node": None, "wants": [], "has": [], "nodes": [], "fitsNow": None}
+    empty["hopeless"] = None
     return {"name": name, "state": state, "reasons": list(dict.fromkeys(reasons))} | empty
 
 

@@ -40,6 +40,8 @@ def _lines(report: Report, pods: list[Report]) -> list[str]:
     for group in pod["nodes"]:
         lines.append(f"  {_some(group['names'])}: {group['reason']}")
         lines += [f"    held by {_some(group['blockedBy'])}"] * bool(group["blockedBy"])
+    if pod["hopeless"] and not any(pod["hopeless"] in reason for reason in pod["reasons"]):
+        lines.append(f"  {pod['hopeless']}")
     if pod["fitsNow"] is not None:
         lines.append(f"  What would fit now: {', or '.join(pod['fitsNow']) or 'nothing'}")
     return lines

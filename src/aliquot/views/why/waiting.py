@@ -40,7 +40,16 @@ class Surveyor:
             group["blockedBy"] += blockers
             allowed += [] if objection else [self._placer.ledger.node(node.name)]
         fits = None if HAS_ROOM in groups else self._what_fits(claim, allowed)
-        return {"nodes": list(groups.values()), "fitsNow": fits}
+        hopeless = None if HAS_ROOM in groups else self._why_infeasible(claim, constraints)
+        return {"nodes": list(groups.values()), "fitsNow": fits, "hopeless": hopeless}
+
+    def _why_infeasible(self, claim: Claim, constraints: Constraints) -> str | None:
+        """Among the nodes that the pod selects, if it selects any."""
+        bounds = self._placer.bounds(claim.namespace)
+        wanted = {node.name for node in self._nodes if not constraints.why_not_wanted(node)}
+        nodes = [node for node in bounds.nodes if node.name in wanted] or bounds.nodes
+        infeasible = bounds._replace(nodes=nodes).why_infeasible(claim)
+        return str(infeasible) if infeasible else None
 
     def _on_node(self, claim: Claim, node: Node) -> tuple[str, list[str]]:
         assert claim.request
