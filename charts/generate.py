@@ -100,9 +100,7 @@ def _admission() -> str:
     text = "".join(_merged(_LABELLED, labelled, everywhere))
     for form in (f"[{_EXEMPT}]", f'["{_EXEMPT}"]'):
         text = text.replace(form, '{{ include "aliquot.exemptNamespaces" . }}')
-    injection = (
-        f"  annotations:\n    cert-manager.io/inject-ca-from: {NAMESPACE}/{WEBHOOK_SERVICE}\n"
-    )
+    injection = f"    cert-manager.io/inject-ca-from: {NAMESPACE}/{WEBHOOK_SERVICE}\n"
     return _either(
         _FULL, text.replace("\nwebhooks:", f"\n{_either(_CERT_MANAGER, injection)}webhooks:")
     )

@@ -229,6 +229,14 @@ def test_prometheus_can_be_given_another_token():
     assert "bearerTokenFile" not in from_secret and from_secret["scheme"] == "https"
 
 
+@pytest.mark.parametrize("values", [{}, CERT_MANAGER])
+def test_aks_is_told_to_leave_the_webhooks_selectors_alone(values):
+    annotations = rendered(values)["MutatingWebhookConfiguration/aliquot"]["metadata"][
+        "annotations"
+    ]
+    assert annotations["admissions.enforcer/disabled"] == "true"
+
+
 def test_with_cert_manager_control_only_reads_a_mounted_secret():
     objects = rendered(CERT_MANAGER)
     assert not [name for name in objects if re.search("^Secret/|/aliquot-certificate$", name)]

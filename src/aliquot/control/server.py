@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from aliquot.control.autoscalers import AutoscalerMarks
 from aliquot.control.books import Books
 from aliquot.control.certificate_keeper import CertificateKeeper
 from aliquot.control.extender import Extender
@@ -81,6 +82,7 @@ async def run_control(settings: ControlSettings) -> None:
         books = Books(settings.config, time.monotonic)
         rooms = Rooms(books, time.time)
         overbooked = Overbooked(client, rooms.pods)
+        marks = AutoscalerMarks(client)
 
         def see_node(name: str, node: LiveNode | None) -> None:
             books.see_node(name, node)
@@ -89,6 +91,7 @@ async def run_control(settings: ControlSettings) -> None:
         def see_pod(uid: str, pod: LivePod | None) -> None:
             books.see_pod(uid, pod)
             rooms.see_pod(uid, pod)
+            marks.see_pod(uid, pod)
 
         nodes = Informer(client, NODES, live_node, see_node)
         pods = Informer(client, OUR_PODS, live_pod, see_pod, books.see_full_list)
@@ -124,6 +127,7 @@ async def run_control(settings: ControlSettings) -> None:
                     leadership.run(),
                     certificate.run(),
                     others.run(),
+                    marks.run(lambda: leadership.is_leading),
                     _while_leading(leadership, partial(wake_waiting_pods, client, books, rooms)),
                     _while_leading(leadership, overbooked.evict_reported),
                 )

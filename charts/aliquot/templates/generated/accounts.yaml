@@ -242,6 +242,9 @@ rules:
   resources: [nodes]
   verbs: [list, watch]
 - apiGroups: ['']
+  resources: [nodes/status]
+  verbs: [patch]
+- apiGroups: ['']
   resources: [resourcequotas]
   verbs: [list, watch]
 - apiGroups: ['']
@@ -292,6 +295,33 @@ subjects:
 - kind: ServiceAccount
   name: aliquot-control
   namespace: '{{ .Release.Namespace }}'
+---
+apiVersion: admissionregistration.k8s.io/v1
+metadata:
+  name: aliquot-control-only-marks-nodes
+kind: ValidatingAdmissionPolicy
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups: ['']
+      apiVersions: [v1]
+      operations: [UPDATE]
+      resources: [nodes/status]
+  validations:
+  - expression: dyn(object).?metadata.?labels == dyn(oldObject).?metadata.?labels && dyn(object).?metadata.?finalizers == dyn(oldObject).?metadata.?finalizers && dyn(object).?metadata.?ownerReferences == dyn(oldObject).?metadata.?ownerReferences && dyn(object).?status.?conditions == dyn(oldObject).?status.?conditions && dyn(object).?status.?addresses == dyn(oldObject).?status.?addresses && dyn(object).?status.?daemonEndpoints == dyn(oldObject).?status.?daemonEndpoints && dyn(object).?status.?nodeInfo == dyn(oldObject).?status.?nodeInfo && dyn(object).?status.?images == dyn(oldObject).?status.?images && dyn(object).?status.?volumesInUse == dyn(oldObject).?status.?volumesInUse && dyn(object).?status.?volumesAttached == dyn(oldObject).?status.?volumesAttached && dyn(object).?status.?phase == dyn(oldObject).?status.?phase && dyn(object).?status.?config == dyn(oldObject).?status.?config && dyn(object).?status.?runtimeHandlers == dyn(oldObject).?status.?runtimeHandlers && dyn(object).?status.?features == dyn(oldObject).?status.?features && [object.metadata.?annotations.orValue({}), oldObject.metadata.?annotations.orValue({})].all(m, m.all(k, (k in ["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt", "aliquot.dev/autoscaler-marks"]) || object.metadata.?annotations.orValue({})[?k] == oldObject.metadata.?annotations.orValue({})[?k])) && [object.status.?capacity.orValue({}), oldObject.status.?capacity.orValue({})].all(m, m.all(k, (k in ["microsoft.com/directx"]) || object.status.?capacity.orValue({})[?k] == oldObject.status.?capacity.orValue({})[?k])) && [object.status.?allocatable.orValue({}), oldObject.status.?allocatable.orValue({})].all(m, m.all(k, (k in ["microsoft.com/directx"]) || object.status.?allocatable.orValue({})[?k] == oldObject.status.?allocatable.orValue({})[?k]))
+    message: on a node, aliquot's control may change only cluster-autoscaler.kubernetes.io/scale-down-disabled, karpenter.sh/do-not-disrupt, aliquot.dev/autoscaler-marks, microsoft.com/directx
+  matchConditions:
+  - name: applies
+    expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:aliquot-control'
+---
+apiVersion: admissionregistration.k8s.io/v1
+metadata:
+  name: aliquot-control-only-marks-nodes
+kind: ValidatingAdmissionPolicyBinding
+spec:
+  policyName: aliquot-control-only-marks-nodes
+  validationActions: [Deny]
 ---
 apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: FlowSchema

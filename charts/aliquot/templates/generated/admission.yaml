@@ -5,8 +5,9 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   name: aliquot
-{{- if .Values.certificate.certManager.enabled }}
   annotations:
+    admissions.enforcer/disabled: 'true'
+{{- if .Values.certificate.certManager.enabled }}
     cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/aliquot-webhook
 {{- end }}
 webhooks:
@@ -614,5 +615,32 @@ metadata:
 kind: ValidatingAdmissionPolicyBinding
 spec:
   policyName: aliquot-no-way-around-in-debuggers
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+metadata:
+  name: aliquot-directx-is-for-windows
+kind: ValidatingAdmissionPolicy
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups: ['']
+      apiVersions: [v1]
+      operations: [CREATE]
+      resources: [pods]
+  validations:
+  - expression: (object.spec.?nodeSelector[?"kubernetes.io/os"].orValue('') == 'windows' || object.spec.?affinity.?nodeAffinity.?requiredDuringSchedulingIgnoredDuringExecution.?nodeSelectorTerms.hasValue() && object.spec.?affinity.?nodeAffinity.?requiredDuringSchedulingIgnoredDuringExecution.?nodeSelectorTerms.value().all(t, t.?matchExpressions.orValue([]).exists(e, e.key == "kubernetes.io/os" && e.operator == 'In' && e.values == ['windows'])))
+    message: 'aliquot''s Linux nodes list microsoft.com/directx for the cluster autoscaler, and have no such device; add kubernetes.io/os: windows to spec.nodeSelector'
+  matchConditions:
+  - name: applies
+    expression: (object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m, m.exists(k, k == "microsoft.com/directx" && string(m[k]) != '0')))
+---
+apiVersion: admissionregistration.k8s.io/v1
+metadata:
+  name: aliquot-directx-is-for-windows
+kind: ValidatingAdmissionPolicyBinding
+spec:
+  policyName: aliquot-directx-is-for-windows
   validationActions: [Deny]
 {{- end }}

@@ -24,6 +24,12 @@ def starts_with(prefixes: Iterable[str]) -> str:
     return any_of(*(f"k.startsWith({text(prefix)})" for prefix in prefixes))
 
 
+def changes_only(mapping: str, condition: str) -> str:
+    """`mapping` is a path in the object, and `condition` is on its key `k`."""
+    new, old = (f"{root}.{mapping}.orValue({{}})" for root in ("object", "oldObject"))
+    return f"[{new}, {old}].all(m, m.all(k, {condition} || {new}[?k] == {old}[?k]))"
+
+
 def names_cdi_devices() -> str:
     """A condition on an annotation's key `k`."""
     return any_of(starts_with(bypass.CDI_PREFIXES), is_one_of([bypass.NVIDIA_CDI_DOMAIN]))

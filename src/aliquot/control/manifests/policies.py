@@ -1,7 +1,15 @@
 """Rules that need no state. The API server applies them also while `control` is down."""
 
 from aliquot.admission import bypass
-from aliquot.control.manifests.cel import PodText, any_of, is_one_of, names_cdi_devices, text
+from aliquot.control.manifests.autoscaler_policies import ready_resource_policy
+from aliquot.control.manifests.cel import (
+    PodText,
+    any_of,
+    changes_only,
+    is_one_of,
+    names_cdi_devices,
+    text,
+)
 from aliquot.control.manifests.rbac import AGENT, CONTROL
 from aliquot.control.manifests.validating import Object, policy
 from aliquot.model.config import Config
@@ -36,6 +44,7 @@ def admission_policies(namespace: str, config: Config) -> list[Object]:
             "aliquot-assigns-gpus", ("CREATE", "pods/binding", "bindings"), {ours_or_plain: forged}
         ),
         *_against_bypasses(config),
+        *ready_resource_policy(),
     ]
 
 
@@ -46,8 +55,8 @@ def agent_policy(namespace: str) -> list[Object]:
     ours = (INVENTORY_ANNOTATION, ENDPOINT_ANNOTATION)
     nothing_else = [
         *(f"object.?{part} == oldObject.?{part}" for part in parts),
-        _changes_only("annotations", is_one_of(ours)),
-        _changes_only("labels", f"k.matches({text(FEATURE_KEYS)})"),
+        changes_only("metadata.?annotations", is_one_of(ours)),
+        changes_only("metadata.?labels", f"k.matches({text(FEATURE_KEYS)})"),
     ]
     rules = {
         f"{its_node} == [object.metadata.name]": "an aliquot agent may change only its own node",
@@ -69,12 +78,6 @@ def priority_policy(namespace: str) -> list[Object]:
     }
     has_it = f"object.spec.?priorityClassName.orValue('') == {text(OWN_PRIORITY_CLASS)}"
     return policy("aliquot-keeps-its-priority", ("CREATE", "pods"), rules, only_if=has_it)
-
-
-def _changes_only(field: str, condition: str) -> str:
-    """`condition` is on the key `k` in that mapping of the metadata."""
-    new, old = (f"{root}.metadata.?{field}.orValue({{}})" for root in ("object", "oldObject"))
-    return f"[{new}, {old}].all(m, m.all(k, {condition} || {new}[?k] == {old}[?k]))"
 
 
 def _against_bypasses(config: Config) -> list[Object]:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from aliquot.control.manifests.autoscaler_policies import marking_policy
 from aliquot.control.manifests.flow_control import lease_flow_schema
 from aliquot.control.manifests.usage_policy import usage_policy
 from aliquot.kube.running_config import CONFIG_MAP
@@ -29,6 +30,7 @@ _VERBS = {
         "poddisruptionbudgets.policy": ["list"],
         "events": ["create"],
         "nodes": _FOLLOW,
+        "nodes/status": ["patch"],
         "resourcequotas": _FOLLOW,
         "namespaces": ["get", *_FOLLOW],
         **_REVIEWS,
@@ -74,6 +76,7 @@ def control_account(namespace: str) -> list[Object]:
     own_rules = [*_LEASE_RULES, _rule("configmaps", ["patch"], CONFIG_MAP)]
     return [
         *objects,
+        *marking_policy(CONTROL, namespace),
         lease_flow_schema(CONTROL, namespace),
         _object("v1", "ConfigMap", CONFIG_MAP, namespace),
         *_role(CONTROL, namespace, own_rules, _account(CONTROL, namespace)),

@@ -20,6 +20,8 @@ from aliquot.model.variables import BELIEVED_LIMIT, VISIBLE_DEVICES
 Object = dict[str, Any]
 
 _ADVICE_SECONDS = 2
+# AKS would rewrite each namespaceSelector, and Helm's server-side apply then conflicts with it.
+_KEEP_SELECTORS = {"admissions.enforcer/disabled": "true"}
 
 
 class _Entry(NamedTuple):
@@ -57,7 +59,7 @@ def webhook_configuration(config: Config, client_config: Callable[[str], Object]
     return {
         "apiVersion": "admissionregistration.k8s.io/v1",
         "kind": "MutatingWebhookConfiguration",
-        "metadata": {"name": WEBHOOK_CONFIGURATION},
+        "metadata": {"name": WEBHOOK_CONFIGURATION, "annotations": dict(_KEEP_SELECTORS)},
         "webhooks": webhooks,
     }
 
