@@ -3,8 +3,7 @@
 import json
 
 from aliquot.offline.cluster_file import read_cluster
-from aliquot.offline.documents import parse_documents
-from aliquot.offline.manifests import manifests_in
+from aliquot.offline.manifests import manifests_in, parse_manifests
 from aliquot.offline.planner import plan
 from aliquot.offline.report import plan_report
 
@@ -20,10 +19,12 @@ class Planning:
         self.cluster = read_cluster(str(folder / "cluster.json"))
 
     def __call__(self, *objects):
-        documents = parse_documents("\n---\n".join(map(json.dumps, objects)), "f")
+        texts = (each if isinstance(each, str) else json.dumps(each) for each in objects)
+        documents = parse_manifests("\n---\n".join(texts), "f")
         manifests = [manifest for document in documents for manifest in manifests_in(document)]
-        self.pods, self.notes = plan(manifests, self.cluster, "default")
-        return plan_report(self.pods)["pods"]
+        self.plan = plan(manifests, self.cluster, "default")
+        self.pods, self.not_planned, self.notes = self.plan
+        return plan_report(self.plan)["pods"]
 
 
 def outcome(pod):

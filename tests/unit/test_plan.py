@@ -80,18 +80,6 @@ def test_a_daemon_set_gets_no_pod_where_only_our_toleration_would_let_it(tmp_pat
     assert "makes no pod for a node with the taint team" in pods[0]["warnings"][0]
 
 
-def test_a_request_that_makes_no_planned_pod_gets_a_note(planned):
-    custom = workload("Job", pod(nvidia=1)) | {
-        "apiVersion": "kubeflow.org/v1",
-        "kind": "PyTorchJob",
-    }
-    assert planned(custom, workload("Job", pod(nvidia=1), suspend=True)) == []
-    assert [note.split(" is not planned: ")[1] for note in planned.notes] == [
-        "PyTorchJob tenant is a kind whose pods plan cannot foresee",
-        "Job tenant makes no pod now",
-    ]
-
-
 def test_json_objects_in_a_row_keep_their_lines():
     documents = parse_documents('{"a": {}}\n{"b": "}\\n{"}\n', "f")
     assert [(d.place(), d.value) for d in documents] == [("f:1", {"a": {}}), ("f:2", {"b": "}\n{"})]

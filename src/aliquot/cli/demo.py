@@ -35,17 +35,18 @@ def run(options: Namespace) -> int:
     files = options.files or [str(BUILT_IN / "tenants.yaml")]
     manifests = read_manifests(files)
     cluster = read_cluster(options.cluster or str(BUILT_IN / "cluster.yaml"))
-    pods, notes = plan(manifests, cluster, options.namespace or "default")
-    print_notes(notes)
+    planned = plan(manifests, cluster, options.namespace or "default")
+    print_notes(planned.notes)
+    pods = [pod for pod in planned.pods if not pod.has_ended]
     cards = [
         card
         for node in cluster.nodes
         for card in _rehearse(node, [pod for pod in pods if pod.node is node])
     ]
     print_report(
-        {"simulated": True, **plan_report(pods), "cards": cards}, options.output, demo_text
+        {"simulated": True, **plan_report(planned), "cards": cards}, options.output, demo_text
     )
-    return int(has_findings(pods))
+    return int(has_findings(planned))
 
 
 def _rehearse(node: Node, pods: list[PlannedPod]) -> list[Report]:
@@ -99,10 +100,9 @@ def _run_pod(machine: SimulatedNode, pod: PlannedPod) -> Iterator[tuple[str, Rep
 
 
 def _appetite_mib(pod: PlannedPod) -> int | None:
-    assert pod.manifest.kind
-    path = (*pod.manifest.kind.pod_path, "metadata", "annotations", APPETITE_ANNOTATION)
-    written = field_at(pod.manifest.document.value, path)
+    path = (*pod.replicas.kind.pod_path, "metadata", "annotations", APPETITE_ANNOTATION)
+    written = field_at(pod.replicas.document.value, path)
     try:
         return None if written is None else math.ceil(parse_quantity(written, "4Gi") / MIB)
     except BadInputError as error:
-        raise BadInputError(pod.manifest.document.describe(FieldError(path, str(error)))) from error
+        raise BadInputError(pod.replicas.document.describe(FieldError(path, str(error)))) from error

@@ -15,7 +15,10 @@ EXAMPLE = "aliquot plan examples/fraction.yaml --cluster examples/clusters/a30.y
 
 def add_files(parser: Parser, how_many: str, without_cluster: str) -> None:
     parser.add_argument(
-        "files", nargs=how_many, metavar="FILE", help="manifests, folders of them, or -"
+        "files",
+        nargs=how_many,
+        metavar="FILE",
+        help="manifests, folders of them, kustomize folders, or -",
     )
     parser.add_argument(
         "--cluster",
@@ -38,12 +41,12 @@ def run(options: Namespace) -> int:
         cluster, namespace = _live_cluster(options)
     else:
         cluster, namespace = read_cluster(options.cluster), "default"
-    pods, notes = plan(manifests, cluster, options.namespace or namespace)
-    print_notes(notes)
+    planned = plan(manifests, cluster, options.namespace or namespace)
+    print_notes(planned.notes)
     simulated = any(node.inventory.simulated for node in cluster.nodes)
-    report = {"simulated": simulated, **plan_report(pods), "skipped": list(cluster.skipped)}
+    report = {"simulated": simulated, **plan_report(planned), "skipped": list(cluster.skipped)}
     print_report(report, options.output, plan_text)
-    return int(has_findings(pods))
+    return int(has_findings(planned))
 
 
 def _live_cluster(options: Namespace) -> tuple[Cluster, str]:

@@ -1,7 +1,7 @@
 """From YAML's events to values and their outline, with no tree of nodes in between."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple, NoReturn
 
@@ -19,6 +19,8 @@ LONGEST_NUMBER = 400
 ODD_SPACE = re.compile(r"[\u00a0\u2000-\u200b\u202f\u3000]")
 ODD_SPACE_FIX = "replace the non-breaking or invisible spaces here with ordinary ones"
 _LOST_KEY = re.compile(rf"[\w./-]++:{ODD_SPACE.pattern}")
+_SEPARATE = ", or put --- between two objects"
+_MOST_NOTES = 20
 _TAG = "tag:yaml.org,2002:"
 
 
@@ -28,6 +30,10 @@ class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[mi
 
 for _name in ("timestamp", "value", "binary"):
     _Loader.add_constructor(_TAG + _name, _Loader.construct_scalar)
+
+
+# Given a key that stands twice in one mapping, and both its values.
+MayRepeat = Callable[[str, Any, Any], bool]
 
 
 class _Anchored(NamedTuple):
@@ -44,8 +50,11 @@ class _Key(NamedTuple):
 class Composer:
     """Raises YAMLError for what is no YAML, and BadInputError for what we will not read."""
 
-    def __init__(self, text: str, source: str) -> None:
+    def __init__(self, text: str, source: str, may_repeat: MayRepeat | None = None) -> None:
         self.outline = Outline()
+        self.notes: list[str] = []  # on repeated keys, until the reader takes them
+        self._may_repeat = may_repeat
+        self._repeats = 0
         self._loader = _Loader(text)
         self._source = source
         self._anchors: dict[str, _Anchored | None] = {}  # None until its value has ended
@@ -119,12 +128,21 @@ class Composer:
                 continue
             name, text = self._key(event, depth)
             # Of repeated keys YAML keeps the last, so a forgotten `---` would lose a whole object.
-            if text in lines:
-                fix = "remove one, or put --- between two objects"
-                self._refuse(event, f"{text[:80]} is given on line {lines[text] + 1} too; {fix}")
-            lines[text] = line
-            own[name] = self._value(self._loader.get_event(), _Key(text, line), depth)
+            if text in lines and (depth == 1 or not self._may_repeat):
+                self._refuse(event, f"{_twice(text, lines)}; remove one" + _SEPARATE * (depth == 1))
+            value = self._value(self._loader.get_event(), _Key(text, line), depth)
+            if text in lines and value != own.get(name):
+                self._note_repeat(event, _twice(text, lines), name, own.get(name), value)
+            lines[text], own[name] = line, value
         return merged | own if merged else own
+
+    def _note_repeat(self, event: Any, what: str, key: str, earlier: Any, later: Any) -> None:
+        if not (self._may_repeat and self._may_repeat(key, earlier, later)):
+            self._refuse(event, f"{what}, with another value; remove one")
+        self._repeats += 1
+        if self._repeats <= _MOST_NOTES:
+            place = f"{self._source}:{event.start_mark.line + 1}"
+            self.notes.append(f"{place}: {what}, with another value; the last one counts")
 
     def _key(self, event: Any, depth: int) -> tuple[str, str]:
         """As JSON would have it, and as it is written."""
@@ -177,6 +195,10 @@ class Composer:
 
     def _refuse(self, event: Any, problem: str) -> NoReturn:
         raise BadInputError(f"{self._source}:{event.start_mark.line + 1}: {problem}")
+
+
+def _twice(text: str, lines: dict[str, int]) -> str:
+    return f"{text[:80]} is given on line {lines[text] + 1} too"
 
 
 def _shape_of(scalar: object) -> Shape:

@@ -1,16 +1,21 @@
 """YAML and JSON documents that know on which line each of their fields stands."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import yaml
 
 from aliquot.model.errors import BadInputError, FieldError, FieldPath
-from aliquot.offline.composer import ODD_SPACE, ODD_SPACE_FIX, Composer
+from aliquot.offline.composer import ODD_SPACE, ODD_SPACE_FIX, Composer, MayRepeat
 from aliquot.offline.outline import Outline, Shape
 from aliquot.offline.text import display_name, read_text
+
+_STARTS_AS_JSON = re.compile(r'(?:\s|//.*+|/\*(?s:.*?)\*/)*+[{\[]\s*+["{/]')
+_TEXT_OR_COMMENT = re.compile(
+    r""""(?:[^"\\\n]|\\.)*+"|'[^'\n]*'|\s#.*|(?<![^\s,{\["])(//|/\*)|\n---"""
+)
 
 
 class Document(NamedTuple):
@@ -18,6 +23,9 @@ class Document(NamedTuple):
     source: str
     outline: Outline
     row: int
+    # If the value was put together from parts of the row: where each of its paths came from.
+    origins: Mapping[FieldPath, FieldPath] = {}
+    notes: Sequence[str] = ()
 
     def place(self, path: FieldPath = ()) -> str:
         """`file:line` of the field, or of as much of its path as exists."""
@@ -34,7 +42,9 @@ class Document(NamedTuple):
         return [k for k, row in entries.items() if isinstance(k, str) and shapes[row] == Shape.NULL]
 
     def describe(self, error: FieldError) -> str:
-        return f"{self.place(error.path)}: {error}"
+        return (
+            f"{self.place(error.path)}: {FieldError(self._as_written(error.path), error.problem)}"
+        )
 
     @contextmanager
     def locating_errors(self) -> Iterator[None]:
@@ -43,10 +53,16 @@ class Document(NamedTuple):
         except FieldError as error:
             raise BadInputError(self.describe(error)) from error
 
+    def _as_written(self, path: FieldPath) -> FieldPath:
+        for length in range(len(path), -1, -1) if self.origins else ():
+            if path[:length] in self.origins:
+                return *self.origins[path[:length]], *path[length:]
+        return path
+
     def _descend(self, path: FieldPath) -> tuple[int, int]:
         """A row, and a line that counts from 0."""
         row, line = self.row, self.outline.lines[self.row]
-        for step in path:
+        for step in self._as_written(path):
             if (child := self.outline.entries(row).get(step)) is None:
                 break
             row, line = child, self.outline.key_lines[child]
@@ -57,18 +73,32 @@ def read_documents(name: str) -> list[Document]:
     return parse_documents(read_text(name), display_name(name))
 
 
-def parse_documents(text: str, source: str) -> list[Document]:
+def parse_documents(text: str, source: str, may_repeat: MayRepeat | None = None) -> list[Document]:
     """Empty documents and null fields are left out, as the API server leaves them out."""
-    text = _json_as_yaml(text)
+    _refuse_json_comments(text, source)
+    text, documents = _json_as_yaml(text), []
     try:
-        composer = Composer(text, source)
-        return [
-            Document(_without_nulls(value), source, composer.outline, row)
-            for value, row in composer.documents()
-            if value is not None
-        ]
+        composer = Composer(text, source, may_repeat)
+        for value, row in composer.documents():
+            if value is not None:
+                notes, composer.notes = tuple(composer.notes), []
+                value = _without_nulls(value)
+                documents.append(Document(value, source, composer.outline, row, notes=notes))
     except yaml.YAMLError as error:
         raise BadInputError(_describe_syntax_error(error, text, source)) from error
+    return documents
+
+
+def _refuse_json_comments(text: str, source: str) -> None:
+    """YAML would take one for part of the next key, which may then pass without an error."""
+    if not _STARTS_AS_JSON.match(text) or not re.search(r'(?<![^\s,{\["])/[/*]', text):
+        return
+    for match in _TEXT_OR_COMMENT.finditer(text):
+        if match[0] == "\n---":
+            return
+        if match[1]:
+            line, form = text.count("\n", 0, match.start()) + 1, match[1].replace("*", "* */")
+            raise BadInputError(f"{source}:{line}: JSON has no {form} comments; remove this one")
 
 
 def _json_as_yaml(text: str) -> str:

@@ -9,7 +9,6 @@ from typing import Any
 
 from aliquot.admission.annotations import is_known_annotation, is_meant_for_a_gpu, known_annotations
 from aliquot.admission.forms import is_known_key, is_unserved_gpu_key, known_forms, known_keys
-from aliquot.admission.forms.kai import KAI
 from aliquot.admission.quotas import idle_quota_keys, is_gpu_quota_key
 from aliquot.model.config import Config
 from aliquot.model.errors import BadInputError, FieldPath, dotted
@@ -62,16 +61,6 @@ def idle_limits(document: Document, quota: Quota, config: Config) -> Iterator[st
             yield f"{document.place(('spec',))}: {scope} is no scope; {fix}"
 
 
-def unplanned_request(document: Document, config: Config) -> str | None:
-    """The place of a GPU key in an object of which `plan` makes no pod."""
-    for path in _key_paths(document.value, ()):
-        key, section = str(path[-1]), path[-2:-1]
-        is_key = section in (("limits",), ("requests",)) and is_known_key(key, config)
-        if is_key or (section == ("annotations",) and key in KAI.annotations):
-            return f"{document.place(path)}: {key}"
-    return None
-
-
 def refused_by_kubernetes(document: Document, pod_path: FieldPath) -> Iterator[str]:
     """For a pod that aliquot leaves alone."""
     for path in _key_paths(field_at(document.value, pod_path), pod_path):
@@ -107,7 +96,7 @@ def _hint(manifest: Any, path: FieldPath, pod_path: FieldPath, config: Config) -
     within_pod = path[len(pod_path) :] if path[: len(pod_path)] == pod_path else ()
     for section, known in _pod_marks(config).items():
         home = (*pod_path, "metadata", section)
-        if key in known:
+        if key in known or (section == "annotations" and is_known_annotation(key, config)):
             is_there = field_at(manifest, (*home, key)) is not None
             return None if is_there else f"is passed over here; put it under {dotted(home)}"
         if path[:-1] == home and (near := _nearest(key, known)):

@@ -1,9 +1,11 @@
-"""The objects in users' files, and the pods that their controllers would make."""
+"""The objects in users' files."""
 
 import difflib
 import unicodedata
-from collections.abc import Iterator
-from typing import Annotated, NamedTuple
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta, field
 
@@ -11,17 +13,19 @@ from aliquot.admission.kinds import KINDS, Kind
 from aliquot.model.errors import BadInputError, FieldError
 from aliquot.model.podspec import Metadata, View, field_at
 from aliquot.model.validation import convert
-from aliquot.offline.documents import Document, read_documents
+from aliquot.offline import folders
+from aliquot.offline.custom_resources import RESOURCES, Resource
+from aliquot.offline.documents import Document, parse_documents
+from aliquot.offline.gpu_keys import requests_in
 from aliquot.offline.plugin_config import is_plugin_config
-from aliquot.offline.text import display_name, expand_folders
-
-MOST_REPLICAS = 100_000  # of one workload, and of all together
-Count = Annotated[int, Meta(ge=0, le=MOST_REPLICAS)]
+from aliquot.offline.text import STANDARD_INPUT, display_name, expand_folders, read_text
+from aliquot.offline.workloads import MOST_REPLICAS, Workload, built_in_workload, custom_workload
 
 _BUILT_IN_GROUPS = ("", "apps", "batch", "extensions")
 _SETTINGS = ("Namespace", "ResourceQuota")
 _NEAR_ENOUGH = 0.85
 _LONGEST_KIND = 63
+_PULLED = {"Pulled", "Digest"}  # what `helm template` prints first of a chart from a registry
 
 
 class _Head(View, kw_only=True):
@@ -30,86 +34,125 @@ class _Head(View, kw_only=True):
     metadata: Metadata = field(default_factory=Metadata)
 
 
-class _Counts(View, kw_only=True):
-    replicas: Count = 1
-    parallelism: Count = 1
-    completions: Annotated[int, Meta(ge=0)] = MOST_REPLICAS
-    suspend: bool = False
-
-
 class Manifest(NamedTuple):
     document: Document
     kind_name: str
-    kind: Kind | None  # None for whatever holds no pod
     metadata: Metadata
+    kind: Kind | None = None  # for those that the webhook sees
+    resource: Resource | None = None  # for the custom ones whose pods we know
+    workload: Workload = Workload()
+    notes: Sequence[str] = ()  # on how it was read
 
     @property
     def name(self) -> str:
         return self.metadata.name or self.metadata.generate_name.rstrip("-")
 
-    def replicas(self) -> int:
-        """How many pods run at once. A CronJob counts as one of its Jobs."""
-        assert self.kind
-        path = self.kind.pod_path[:-1]
-        try:
-            counts = convert(field_at(self.document.value, path), _Counts)
-        except FieldError as error:
-            raise error.under(path) from error
-        if self.kind.group == "batch":
-            return 0 if counts.suspend else min(counts.parallelism, counts.completions)
-        return counts.replicas
-
 
 def read_manifests(names: list[str]) -> list[Manifest]:
-    documents = [doc for name in expand_folders(names) for doc in read_documents(name)]
+    documents = list(_documents(names))
     if not documents:
         raise BadInputError(f"{', '.join(map(display_name, names))}: empty; give a manifest")
-    manifests = [manifest for document in documents for manifest in manifests_in(document)]
-    pods = 0
-    for manifest in (manifest for manifest in manifests if manifest.kind):
-        with manifest.document.locating_errors():
-            pods += manifest.replicas() if manifest.kind_name != "Pod" else 1
-            if pods > MOST_REPLICAS:
-                raise FieldError((), f"this makes over {MOST_REPLICAS:,} pods in all; plan fewer")
+    manifests, pods = [], 0
+    for manifest in (manifest for document in documents for manifest in manifests_in(document)):
+        manifests.append(manifest)
+        pods += sum(
+            1 if each.how_many is None else each.how_many for each in manifest.workload.replicas
+        )
+        if pods > MOST_REPLICAS:
+            problem = f"this makes over {MOST_REPLICAS:,} pods in all; plan fewer"
+            raise BadInputError(f"{manifest.document.place()}: {problem}")
     return manifests
+
+
+def parse_manifests(text: str, source: str) -> list[Document]:
+    """As Helm and kubectl have it, the last of a repeated key counts."""
+    documents = parse_documents(text, source, _may_repeat)
+    return [d for d in documents if not (isinstance(d.value, dict) and d.value.keys() == _PULLED)]
+
+
+def _may_repeat(key: str, earlier: Any, later: Any) -> bool:
+    """Not where that is a second object, or loses a request."""
+    lost = [mention.path for mention in requests_in({key: earlier})]
+    is_kept = all(field_at({key: earlier}, path) == field_at({key: later}, path) for path in lost)
+    names = {str(field_at(value, ("name",))) for value in (earlier, later)}
+    return is_kept and not (key == "metadata" and len(names) > 1)
+
+
+def _documents(names: list[str]) -> Iterator[Document]:
+    # A shell's `app/*` names the kustomization, and the files that it is made of.
+    built = {Path(folder).resolve() for folder in map(folders.kustomize_folder, names) if folder}
+    for name in names:
+        if folder := folders.kustomize_folder(name):
+            yield from parse_manifests(folders.build(folder), folders.build_command(folder))
+            continue
+        path = Path(name).resolve()
+        if name != STANDARD_INPUT and path.parent in built and folders.is_listed(path):
+            continue
+        folders.refuse_chart(name)
+        for file in expand_folders([name]):
+            yield from parse_manifests(read_text(file), display_name(file))
 
 
 def manifests_in(document: Document) -> Iterator[Manifest]:
     with document.locating_errors():
-        if not isinstance(document.value, dict) or "kind" not in document.value:
-            fix = "it needs apiVersion, kind and metadata"
-            if is_plugin_config(document.value):
-                fix = "name NVIDIA's config as a node's devicePluginConfig in the cluster file"
-            raise FieldError((), f"this is no Kubernetes object; {fix}")
-        head = convert(document.value, _Head)
-        manifest = Manifest(document, head.kind, _pod_kind(head), head.metadata)
-        if (manifest.kind or head.kind in _SETTINGS) and not manifest.name:
-            raise FieldError(("metadata", "name"), "is missing; add it")
-        items = document.value.get("items", []) if head.kind.endswith("List") else []
-        if not isinstance(items, list):
+        head = _head_of(document.value)
+        manifest = _manifest(document, head)
+        items = document.value.get("items") if head.kind.endswith("List") else None
+        if not isinstance(items, list | None):
             raise FieldError(("items",), "must be a list; begin each entry with '- '")
-    yield manifest
-    for index, item in enumerate(items):
+    # A list is no more than its items.
+    yield manifest if items is None else manifest._replace(document=document._replace(value={}))
+    for index, item in enumerate(items or ()):
         # The API's own typed lists, such as a PodList, leave the kind out of their items.
         implied = {"apiVersion": head.api_version, "kind": head.kind.removesuffix("List")}
         complete = implied | item if implied["kind"] and isinstance(item, dict) else item
         yield from manifests_in(document.part(("items", index), complete))
 
 
-def _pod_kind(head: _Head) -> Kind | None:
-    if len(head.kind) > _LONGEST_KIND:
+def _head_of(value: Any) -> _Head:
+    fields = value if isinstance(value, dict) else {}
+    is_bare = "kind" not in fields and isinstance(
+        fields.get("resources", fields.get("bases")), list
+    )
+    if is_bare or str(fields.get("apiVersion")).startswith(folders.GROUP):
+        fix = "name its folder, or run: kubectl kustomize FOLDER | aliquot plan -"
+        raise FieldError((), f"this is a kustomization, which must be built first; {fix}")
+    if "kind" not in fields:
+        fix = "it needs apiVersion, kind and metadata"
+        if is_plugin_config(value):
+            fix = "name NVIDIA's config as a node's devicePluginConfig in the cluster file"
+        raise FieldError((), f"this is no Kubernetes object; {fix}")
+    return convert(value, _Head)
+
+
+def _manifest(document: Document, head: _Head) -> Manifest:
+    kind = _pod_kind(head.api_version, head.kind)
+    resource = RESOURCES.get((head.api_version.rpartition("/")[0], head.kind))
+    manifest = Manifest(document, head.kind, head.metadata, kind, resource, notes=document.notes)
+    if (kind or resource or head.kind in _SETTINGS) and not manifest.name:
+        raise FieldError(("metadata", "name"), "is missing; add it")
+    if kind:
+        return manifest._replace(workload=built_in_workload(document, kind, manifest.name))
+    if resource:
+        return manifest._replace(workload=custom_workload(document, resource, manifest.name))
+    return manifest
+
+
+@lru_cache
+def _pod_kind(api_version: str, written: str) -> Kind | None:
+    if len(written) > _LONGEST_KIND:
         raise FieldError(("kind",), f"no kind has over {_LONGEST_KIND} characters; check this line")
-    if head.api_version.rpartition("/")[0] not in _BUILT_IN_GROUPS:
+    if api_version.rpartition("/")[0] not in _BUILT_IN_GROUPS:
         return None
-    kind = KINDS.get(head.kind)
-    if kind is None and head.kind not in _SETTINGS and not head.kind.endswith("List"):
-        plain = unicodedata.normalize("NFKC", head.kind).strip().lower()
+    kind = KINDS.get(written)
+    if kind is None and written not in _SETTINGS and not written.endswith("List"):
+        plain = unicodedata.normalize("NFKC", written).strip().lower()
         for name in (*KINDS, *_SETTINGS):
             if difflib.SequenceMatcher(a=plain, b=name.lower()).ratio() >= _NEAR_ENOUGH:
-                raise FieldError(("kind",), f"{head.kind} is no kind; did you mean {name}?")
-    if kind and head.api_version != kind.api_version:
+                raise FieldError(("kind",), f"{written} is no kind; did you mean {name}?")
+    if kind and api_version != kind.api_version:
         raise FieldError(
             ("apiVersion",),
-            f"Kubernetes serves no {kind.name} in {head.api_version}; write {kind.api_version}",
+            f"Kubernetes serves no {kind.name} in {api_version}; write {kind.api_version}",
         )
     return kind

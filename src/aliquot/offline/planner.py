@@ -1,232 +1,296 @@
 """Admits and places manifests in order, with the code that the webhook and the extender run."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from aliquot.admission.admit import Admission, admit, refuse_forgery
 from aliquot.admission.kinds import POD
-from aliquot.admission.policy import Namespace
+from aliquot.admission.policy import Namespace, why_out_of_scope
+from aliquot.admission.reading import read_request
 from aliquot.model.assignment import Assignment
 from aliquot.model.cluster import Booking, Cluster
 from aliquot.model.errors import FieldError, RefusedError
 from aliquot.model.host import Host
 from aliquot.model.node import Node
-from aliquot.model.podspec import field_at
+from aliquot.model.podspec import Pod, field_at
 from aliquot.model.quota import Claim, parse_quota, traits_of
 from aliquot.model.request import Request
 from aliquot.model.trust import domain_of
-from aliquot.offline.hints import (
-    idle_limits,
-    invalid_names,
-    mistaken_domains,
-    overlooked_keys,
-    refused_by_kubernetes,
-    unplanned_request,
-)
+from aliquot.offline import hints
+from aliquot.offline.exports import Ownership, has_finished, is_exported_pod, unbound
+from aliquot.offline.hooks import is_run_before_install, why_not_installed
 from aliquot.offline.manifests import Manifest
-from aliquot.placement.placer import Placer
+from aliquot.offline.pod_defaults import PodDefaults
+from aliquot.offline.scheduler import Placed, Scheduler
+from aliquot.offline.unplanned import NotPlanned, Unplanned
+from aliquot.offline.workloads import Replicas
 from aliquot.placement.scheduling import Constraints
 
 Status = Literal["placed", "pending", "refused", "ignored"]
 
+_RUNTIME = "plan does not model what its runtime adds"
+
 
 class PlannedPod(NamedTuple):
-    manifest: Manifest
+    replicas: Replicas
     namespace: str
     name: str
     status: Status
     reason: str = ""
     warnings: tuple[str, ...] = ()
     request: Request | None = None
-    node: Node | None = None
-    assignment: Assignment | None = None
+    placed: Placed | None = None
+    has_ended: bool = False  # It ran for a while, and its room went to later pods.
+
+    @property
+    def node(self) -> Node | None:
+        return self.placed.node if self.placed else None
+
+    @property
+    def assignment(self) -> Assignment | None:
+        return self.placed.assignment if self.placed else None
 
 
 class Plan(NamedTuple):
     pods: list[PlannedPod]
+    not_planned: list[NotPlanned]
     notes: list[str]
 
 
 def plan(manifests: list[Manifest], cluster: Cluster, default_namespace: str) -> Plan:
-    planner = _Planner(cluster, default_namespace)
-    return Plan(list(planner.plan(manifests)), planner.notes)
+    return _Planner(cluster, default_namespace).plan(manifests)
 
 
 class _Planner:
     def __init__(self, cluster: Cluster, default_namespace: str) -> None:
-        self.notes = list(cluster.notes)
+        self._plan = Plan([], [], list(cluster.notes))
         self._config = cluster.config
         self._default_namespace = default_namespace
-        self._nodes = {node.name: node for node in cluster.nodes}
-        self._left = {node.name: dict(node.capacity) for node in cluster.nodes}
         self._namespace_labels = dict(cluster.namespace_labels)
         self._live_quotas = {quota.key: quota for quota in cluster.quotas}
         self._running: dict[tuple[str, ...], list[Booking]] = {}
         for booking in cluster.bookings:
-            self._running.setdefault((booking.claim.namespace, *booking.maker), []).append(booking)
-        self._placer = Placer.of(cluster)
-        self._tried = 0
+            for maker in {booking.maker, (POD.name, booking.name)}:
+                self._running.setdefault((booking.claim.namespace, *maker), []).append(booking)
+        self._scheduler = Scheduler(cluster)
+        self._placer = self._scheduler.placer
+        self._defaults = PodDefaults()
 
-    def plan(self, manifests: list[Manifest]) -> Iterator[PlannedPod]:
+    def plan(self, manifests: list[Manifest]) -> Plan:
         first_seen: dict[tuple[str, str, str], Manifest] = {}
-        for manifest in manifests:
-            namespace = manifest.metadata.namespace or self._default_namespace
-            first = first_seen.setdefault((manifest.kind_name, namespace, manifest.name), manifest)
-            with manifest.document.locating_errors():
-                if manifest.kind:
-                    warnings = list(self._hints(manifest, first))
-                    warnings += self._replace_running(manifest, namespace)
-                    pods = self._plan_one(manifest, namespace, warnings)
-                    yield from pods
-                else:
-                    self._take_note_of(manifest)
-                if not (manifest.kind and pods):
-                    self._note_unplanned(manifest)
-
-    def _note_unplanned(self, manifest: Manifest) -> None:
-        if manifest.kind_name.endswith("List"):
-            return
-        if place := unplanned_request(manifest.document, self._config):
-            why = (
-                "makes no pod now" if manifest.kind else "is a kind whose pods plan cannot foresee"
+        for manifest in self._to_be_made(manifests):
+            namespace = self._namespace_of(manifest)
+            first = first_seen.setdefault(
+                (manifest.kind_name, namespace.name, manifest.name), manifest
             )
-            self.notes.append(f"{place} is not planned: {manifest.kind_name} {manifest.name} {why}")
+            with manifest.document.locating_errors():
+                self._take_note_of(manifest, namespace.name)
+            if manifest.workload.replicas:
+                warnings = [*hints.invalid_names(manifest.document), *_repeated(manifest, first)]
+                warnings += self._replace_running(manifest)
+                self._plan_workload(manifest, namespace, warnings)
+            if not manifest.kind:
+                reason = "plan cannot foresee " + (
+                    "the pods of this part of it" if manifest.resource else "this kind's pods"
+                )
+                self._plan.not_planned.extend(self._unplanned(manifest).of_the_rest(reason))
+        return self._plan
 
-    def _replace_running(self, manifest: Manifest, namespace: str) -> Iterator[str]:
-        replaced = self._running.pop((namespace, manifest.kind_name, manifest.name), [])
+    def _to_be_made(self, manifests: list[Manifest]) -> list[Manifest]:
+        """Without what an export has twice or has finished, and in the order of Helm's hooks."""
+        ownership = Ownership(manifests, self._default_namespace)
+        kept, stood_for, owned = [], set[int](), 0
+        for manifest in manifests:
+            self._plan.notes.extend(manifest.notes)
+            makes_pods = manifest.workload.replicas
+            controllers = ownership.controllers_of(manifest) if makes_pods else []
+            if any(controller.workload.replicas for controller in controllers):
+                owned += 1
+                self._replace_running(manifest)
+            elif has_finished(manifest):
+                unplanned = Unplanned(manifest, self._namespace_of(manifest).name, None)
+                for replicas in makes_pods:
+                    self._plan.not_planned.extend(
+                        unplanned.of_replicas(replicas, "it has finished")
+                    )
+            else:
+                kept.append(manifest)
+                stood_for.update(map(id, controllers))
+        if owned:
+            self._plan.notes.append(
+                f"plan passes over {owned} object{'s' * (owned != 1)} whose controller is in "
+                "these files too, and counts the controller's pods"
+            )
+        kept = [manifest for manifest in kept if id(manifest) not in stood_for]
+        start = next((n for n, each in enumerate(kept) if each.workload.replicas), 0)
+        return kept[:start] + sorted(kept[start:], key=lambda each: not is_run_before_install(each))
+
+    def _namespace_of(self, manifest: Manifest) -> Namespace:
+        name = manifest.metadata.namespace or self._default_namespace
+        return Namespace(name, self._namespace_labels.get(name, {}))
+
+    def _replace_running(self, manifest: Manifest) -> list[str]:
+        if not self._running:
+            return []
+        namespace, makers = self._namespace_of(manifest).name, [(manifest.kind_name, manifest.name)]
+        if manifest.resource:  # KServe makes its pods through a Deployment.
+            makers += [("Deployment", replicas.name) for replicas in manifest.workload.replicas]
+        replaced = [each for maker in makers for each in self._running.pop((namespace, *maker), ())]
         for booking in replaced:
-            self._placer.release(booking.claim.key)
-            for resource in self._left.get(booking.node, ()):
-                self._left[booking.node][resource] += booking.demand[resource]
-        if replaced:
-            yield f"it runs already, and is planned in place of its {len(replaced)} there"
+            self._scheduler.release(booking)
+        warning = f"it runs already, and is planned in place of its {len(replaced)} there"
+        return [warning] * bool(replaced)
 
-    def _take_note_of(self, manifest: Manifest) -> None:
+    def _take_note_of(self, manifest: Manifest, namespace: str) -> None:
+        value = manifest.document.value
         if manifest.kind_name == "Namespace":
             self._label_namespace(manifest)
+            self._scheduler.note_change()
         elif manifest.kind_name == "ResourceQuota":
-            quota = parse_quota(manifest.document.value, self._default_namespace)
+            quota = parse_quota(value, self._default_namespace)
             self._placer.quotas.set(quota.with_counts_of(self._live_quotas.get(quota.key)))
-            self.notes += idle_limits(manifest.document, quota, self._config)
+            self._plan.notes.extend(hints.idle_limits(manifest.document, quota, self._config))
+            self._scheduler.note_change()
+        elif manifest.kind_name == "LimitRange":
+            self._defaults.see_limit_range(namespace, value)
+        elif manifest.kind_name == "RuntimeClass":
+            self._defaults.see_runtime_class(manifest.name, value)
 
     def _label_namespace(self, manifest: Manifest) -> None:
-        self.notes += mistaken_domains(manifest.document)
+        self._plan.notes.extend(hints.mistaken_domains(manifest.document))
         earlier = self._namespace_labels.get(manifest.name, {})
         self._namespace_labels[manifest.name] = {**earlier, **manifest.metadata.labels}
         domain = domain_of(self._namespace_labels[manifest.name])
         self._placer.set_domain(manifest.name, domain)
         if domain != domain_of(earlier) and self._placer.quotas.bookings_in(manifest.name):
-            self.notes.append(
+            self._plan.notes.append(
                 f"{manifest.document.place()}: namespace {manifest.name} changes its trust "
                 "domain while it has pods, so their cards take no new ones; for a new "
                 "namespace, put this before its pods"
             )
 
-    def _hints(self, manifest: Manifest, first: Manifest) -> Iterator[str]:
-        assert manifest.kind
-        yield from overlooked_keys(manifest.document, manifest.kind.pod_path, self._config)
-        yield from invalid_names(manifest.document)
-        what = f"{manifest.document.place()}: {manifest.kind_name} {manifest.name}"
-        if first is not manifest and manifest.metadata.name:
-            where = first.document.place()
-            yield f"{what} is also at {where}; both are counted, but a cluster would keep one"
+    def _unplanned(self, manifest: Manifest) -> Unplanned:
+        namespace = self._namespace_of(manifest)
+        return Unplanned(manifest, namespace.name, partial(self._why_never, namespace))
 
-    def _admit(self, manifest: Manifest, name: str) -> tuple[Admission, dict[str, Any]]:
+    def _why_never(self, namespace: Namespace, pod: Pod, raw: dict[str, Any]) -> str | None:
+        if why_out_of_scope(pod, namespace, self._config):
+            return None
+        if (request := read_request(pod, self._config)) is None:
+            return None
+        claim = Claim("", namespace.name, request, traits_of(raw["spec"]))
+        infeasible = self._placer.bounds(namespace.name).why_infeasible(claim)
+        return f"{infeasible.cause}: {infeasible.detail}" if infeasible else None
+
+    def _plan_workload(self, manifest: Manifest, namespace: Namespace, warnings: list[str]) -> None:
+        workload, turns = manifest.workload, []
+        why_absent, is_brief = why_not_installed(manifest), is_run_before_install(manifest)
+        for replicas in workload.replicas:
+            pods: list[PlannedPod] = []
+            if not why_absent:
+                with replicas.document.locating_errors():
+                    pods = self._plan_replicas(replicas, namespace, list(warnings))
+            if manifest.resource and manifest.resource.has_runtime and pods and not pods[0].request:
+                pods = [pod._replace(warnings=(*pod.warnings, _RUNTIME)) for pod in pods]
+            if not pods or (manifest.resource and pods[0].status == "ignored"):
+                reason = pods[0].reason if pods else why_absent or workload.why_idle
+                unplanned = self._unplanned(manifest)
+                self._plan.not_planned.extend(
+                    unplanned.of_replicas(replicas, reason or "it makes no such pod now")
+                )
+            if workload.takes_turns or is_brief:
+                for placed in filter(None, (pod.placed for pod in pods)):
+                    self._scheduler.release(placed)
+                pods = [pod._replace(has_ended=True) for pod in pods]
+            turns.append(pods)
+        if workload.takes_turns:  # Later pods must fit beside its largest turn.
+            largest = max(turns, key=_booked_mib)
+            largest[:] = [pod._replace(has_ended=False) for pod in largest]
+            for placed in filter(None, (pod.placed for pod in largest)):
+                self._scheduler.book(placed)
+        self._plan.pods.extend(pod for pods in turns for pod in pods)
+
+    def _admit(self, replicas: Replicas, namespace: Namespace) -> tuple[Admission, dict[str, Any]]:
         """What the webhook says of the object, and the pod that comes of it."""
-        assert manifest.kind
-        namespace = Namespace(name, self._namespace_labels.get(name, {}))
+        kind, value = replicas.kind, replicas.document.value
         circumstances = namespace, self._config, self._placer.fleet
-        refuse_forgery(manifest.kind, manifest.document.value)
-        admission = admit(manifest.kind, manifest.document.value, *circumstances)
-        pod = field_at(admission.object, manifest.kind.pod_path)
-        return admission, pod if manifest.kind is POD else admit(POD, pod, *circumstances).object
-
-    def _plan_one(self, manifest: Manifest, name: str, warnings: list[str]) -> list[PlannedPod]:
-        assert manifest.kind
-        outline = PlannedPod(manifest, name, manifest.name, "ignored")
-        try:
-            admission, template = self._admit(manifest, name)
-        except RefusedError as error:
-            reason = manifest.document.describe(error)
-            template = field_at(manifest.document.value, manifest.kind.pod_path)
-            pods = [
-                pod for pod, _ in self._replicas(manifest, self._constraints(manifest, template))
-            ]
-            place = (
-                f"{manifest.document.place(error.path)}: {error.path[-1] if error.path else ''} "
-            )
-            others = tuple(warning for warning in warnings if not warning.startswith(place))
-            refused = outline._replace(status="refused", reason=reason, warnings=others)
-            return [refused._replace(name=pod) for pod in pods or [manifest.name]]
-
-        constraints = self._constraints(manifest, template)
-        warnings += (each for each in admission.warnings if each != admission.ignored_because)
-        if admission.request:
-            warnings += (f"plan does not model {what}" for what in constraints.unmodelled())
+        if kind is POD and is_exported_pod(value):
+            value = unbound(value)
         else:
-            warnings += refused_by_kubernetes(manifest.document, manifest.kind.pod_path)
-        outline = outline._replace(
-            reason=admission.ignored_because, warnings=tuple(warnings), request=admission.request
-        )
-        claim = Claim(
-            "", name, admission.request, traits_of(template["spec"]), Host.of(constraints.demand)
-        )
-        planned: list[PlannedPod] = []
-        as_written = self._constraints(manifest, field_at(admission.object, manifest.kind.pod_path))
-        for pod, nodes in self._replicas(manifest, as_written):
-            # Nothing has changed since the last replica found no place.
-            if planned and planned[-1].status == "pending" and manifest.kind_name != "DaemonSet":
-                planned.append(planned[-1]._replace(name=pod))
-            else:
-                planned.append(self._place(outline._replace(name=pod), claim, constraints, nodes))
-        return planned
+            refuse_forgery(kind, value)
+        admission = admit(kind, value, *circumstances)
+        pod = field_at(admission.object, kind.pod_path)
+        return admission, pod if kind is POD else admit(POD, pod, *circumstances).object
 
-    def _constraints(self, manifest: Manifest, template: dict[str, Any]) -> Constraints:
-        assert manifest.kind
+    def _plan_replicas(
+        self, replicas: Replicas, namespace: Namespace, warnings: list[str]
+    ) -> list[PlannedPod]:
+        document, pod_path = replicas.document, replicas.kind.pod_path
+        warnings[:0] = hints.overlooked_keys(document, pod_path, self._config)
+        outline = PlannedPod(replicas, namespace.name, replicas.name, "refused")
         try:
-            return Constraints(template)
-        except FieldError as error:
-            raise error.under(manifest.kind.pod_path) from error
+            admission, template = self._admit(replicas, namespace)
+        except RefusedError as error:
+            place = f"{document.place(error.path)}: {error.path[-1] if error.path else ''} "
+            others = tuple(warning for warning in warnings if not warning.startswith(place))
+            refused = outline._replace(reason=document.describe(error), warnings=others)
+            names = [name for name, _ in self._names(replicas)] or [replicas.name]
+            return [refused._replace(name=name) for name in names]
 
-    def _replicas(
-        self, manifest: Manifest, constraints: Constraints
-    ) -> list[tuple[str, Iterable[Node]]]:
-        """Each pod's name, and the nodes that it may be offered."""
-        nodes = self._nodes.values()
-        if manifest.kind is POD:
-            return [(manifest.name, nodes)]
-        if manifest.kind_name == "DaemonSet":
-            selected = (node for node in nodes if not constraints.why_not_selected(node))
-            return [(f"{manifest.name}-{node.name}", [node]) for node in selected]
-        return [(f"{manifest.name}-{index}", nodes) for index in range(manifest.replicas())]
+        constraints = _constraints(replicas, template)
+        if (complete := self._defaults.applied_to(template, namespace.name)) is not template:
+            constraints = _constraints(replicas, complete)
+        warnings += (each for each in admission.warnings if each != admission.ignored_because)
+        if (request := admission.request) is None:
+            warnings += hints.refused_by_kubernetes(document, pod_path)
+            ignored = outline._replace(
+                status="ignored", reason=admission.ignored_because, warnings=tuple(warnings)
+            )
+            return [ignored._replace(name=name) for name, _ in self._names(replicas)]
 
-    def _place(
-        self, pod: PlannedPod, claim: Claim, constraints: Constraints, nodes: Iterable[Node]
-    ) -> PlannedPod:
-        if pod.request is None:
-            return pod
-        objections = {
-            node.name: constraints.why_not_selected(node)
-            or constraints.why_no_room(self._left[node.name])
-            for node in nodes
-        }
-        candidates = [self._placer.ledger.node(name) for name, why in objections.items() if not why]
-        self._tried += 1
-        claim = claim._replace(key=str(self._tried))
-        with self._placer.deciding():
-            options = self._placer.rank(claim, candidates)
-            if not options:
-                counts = Counter(filter(None, objections.values()))
-                reasons = [f"{n} node{'s' * (n > 1)}: {why}" for why, n in counts.most_common()]
-                if candidates or not reasons:
-                    reasons.insert(0, self._placer.explain(claim, candidates).text)
-                infeasible = self._placer.bounds(claim.namespace).why_infeasible(claim)
-                warnings = (*pod.warnings, *map(str, filter(None, [infeasible])))
-                return pod._replace(status="pending", reason="; ".join(reasons), warnings=warnings)
+        warnings += (f"plan does not model {what}" for what in constraints.unmodelled())
+        traits, host = traits_of(complete["spec"]), Host.of(constraints.demand)
+        claim, said, pods = Claim("", namespace.name, request, traits, host), tuple(warnings), []
+        for name, only in self._names(replicas):
+            found = self._scheduler.place(claim, constraints, only)
+            head = replicas, namespace.name, name
+            if isinstance(found, Placed):
+                pods.append(PlannedPod(*head, "placed", "", said, request, found))
+            else:
+                pods.append(
+                    PlannedPod(*head, "pending", found.reason, said + found.warnings, request)
+                )
+        return pods
 
-        name, assignment = options[0]
-        self._placer.book(claim, name, assignment)
-        for resource in self._left[name]:
-            self._left[name][resource] -= constraints.demand[resource]
-        return pod._replace(status="placed", node=self._nodes[name], assignment=assignment)
+    def _names(self, replicas: Replicas) -> list[tuple[str, str]]:
+        """Each pod's name, and the one node that it is made for, if there is one."""
+        if replicas.how_many is not None:
+            return [(f"{replicas.name}-{index}", "") for index in range(replicas.how_many)]
+        if replicas.kind is POD:
+            return [(replicas.name, "")]
+        # A DaemonSet's controller goes by the template as it is written.
+        template = field_at(replicas.document.value, replicas.kind.pod_path)
+        nodes = self._scheduler.selected_nodes(_constraints(replicas, template))
+        return [(f"{replicas.name}-{node}", node) for node in nodes]
+
+
+def _constraints(replicas: Replicas, template: dict[str, Any]) -> Constraints:
+    try:
+        return Constraints(template)
+    except FieldError as error:
+        raise error.under(replicas.kind.pod_path) from error
+
+
+def _repeated(manifest: Manifest, first: Manifest) -> Iterator[str]:
+    if first is not manifest and manifest.metadata.name:
+        yield (
+            f"{manifest.document.place()}: {manifest.kind_name} {manifest.name} is also at "
+            f"{first.document.place()}; both are counted, but a cluster would keep one"
+        )
+
+
+def _booked_mib(pods: list[PlannedPod]) -> int:
+    return sum(
+        piece.memory_mib for pod in pods if pod.assignment for piece in pod.assignment.slices
+    )

@@ -2,15 +2,20 @@
 
 from typing import Any
 
-from aliquot.offline.planner import PlannedPod
+from aliquot.offline.planner import Plan, PlannedPod
 
 
-def plan_report(pods: list[PlannedPod]) -> dict[str, Any]:
-    return {"pods": [_pod(pod) for pod in pods]}
+def plan_report(plan: Plan) -> dict[str, Any]:
+    return {
+        "pods": [_pod(pod) for pod in plan.pods],
+        "notPlanned": [each._asdict() for each in plan.not_planned],
+        "notes": plan.notes,
+    }
 
 
-def has_findings(pods: list[PlannedPod]) -> bool:
-    return any(pod.status in ("pending", "refused") for pod in pods)
+def has_findings(plan: Plan) -> bool:
+    is_stuck = any(pod.status in ("pending", "refused") for pod in plan.pods)
+    return is_stuck or any(each.problem for each in plan.not_planned)
 
 
 def _pod(pod: PlannedPod) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any, Literal
 
-from msgspec import field
+from msgspec import field, json
 
 from aliquot.model.config import Toleration
 from aliquot.model.node import FITTED_RESOURCES, Node, Taint
@@ -80,6 +80,7 @@ class Constraints:
         self._spec = convert(pod, _Template).spec
         self._pod = convert(pod, Pod)
         self.demand = {resource: self._pod.demand(resource) for resource in FITTED_RESOURCES}
+        self.selection = json.encode(self._spec)  # Pods that are alike in this select alike.
 
     def why_not_selected(self, node: Node) -> str | None:
         """Completes the sentence "N nodes: ..."."""

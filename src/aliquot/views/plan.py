@@ -1,6 +1,7 @@
 """`plan`'s report as text."""
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 from aliquot.views.text import printable, table
@@ -12,7 +13,10 @@ SLICE_COLUMNS = ["CONTAINER", "GPU", "MEMORY", "COMPUTE", "ISOLATION"]
 
 def plan_text(report: Report) -> list[str]:
     pods = report["pods"]
-    if not pods:
+    counts = Counter(pod["status"] for pod in pods) + Counter(
+        {"not planned": len(report["notPlanned"])}
+    )
+    if not counts:
         return ["These files make no pods."]
     rows: list[list[object]] = [["POD", "STATUS", "NODE", *SLICE_COLUMNS]]
     for pod in pods:
@@ -21,14 +25,9 @@ def plan_text(report: Report) -> list[str]:
             slice_cells(piece, gpu_label(piece["gpu"], piece["mig"])) for piece in pod["slices"]
         ]
         rows += [head + cells for cells in slices or [["-" for _ in SLICE_COLUMNS]]]
-    counts = Counter(pod["status"] for pod in pods)
     summary = ", ".join(f"{count} {status}" for status, count in counts.items())
-    return [
-        *table(rows),
-        *remarks(report),
-        "",
-        summary + " on simulated GPUs" * report["simulated"],
-    ]
+    lines = [*table(rows), *remarks(report)] if pods else remarks(report)[1:]
+    return [*lines, "", summary + " on simulated GPUs" * report["simulated"]]
 
 
 def remarks(report: Report) -> list[str]:
@@ -42,7 +41,16 @@ def remarks(report: Report) -> list[str]:
         printable(f"{kind}: {first}{f' and {len(more)} more' if more else ''}: {text}")
         for (kind, text), (first, *more) in pods_by_remark.items()
     ]
+    lines += (printable(line) for each in report["notPlanned"] for line in _not_planned(each))
     return ["", *lines] if lines else []
+
+
+def _not_planned(entry: Report) -> Iterator[str]:
+    what = f"{entry['kind']} {pod_name(entry)}"
+    why = f"it asks for {entry['key']}, but {entry['reason']}"
+    yield f"not planned: {what}: {entry['place']}: {why}"
+    if entry["problem"]:
+        yield f"cannot run: {what}: {entry['problem']}"
 
 
 def pod_name(pod: Report) -> str:

@@ -1,0 +1,120 @@
+"""Places pods one by one, as kube-scheduler and the extender do together."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from aliquot.model.assignment import Assignment
+from aliquot.model.cluster import Booking, Cluster
+from aliquot.model.node import FITTED_RESOURCES, Node
+from aliquot.model.quota import Claim
+from aliquot.placement.placer import Placer
+from aliquot.placement.scheduling import Constraints
+from aliquot.placement.table import Mask
+
+_MOST_SELECTIONS = 1024
+_UNITS = {"cpu": 1000, "memory": 1}  # as the scheduler counts: in whole millicores and bytes
+
+
+class Placed(NamedTuple):
+    claim: Claim
+    node: Node
+    assignment: Assignment
+    demand: Mapping[str, Fraction]
+
+
+class Pending(NamedTuple):
+    reason: str
+    warnings: tuple[str, ...]
+
+
+class Scheduler:
+    def __init__(self, cluster: Cluster) -> None:
+        self.placer = Placer.of(cluster)
+        self.nodes = {node.name: node for node in cluster.nodes}
+        # No node comes or goes, so the columns of the placer's table stay as they are.
+        self._names = list(self.placer.survey(Claim("", "", None)).names)
+        self._columns = {name: n for n, name in enumerate(self._names) if name in self.nodes}
+        self._left = np.full((len(self._names), len(FITTED_RESOURCES)), np.inf)
+        for name, column in self._columns.items():
+            self._left[column] = _amounts(self.nodes[name].capacity, math.inf)
+        self._selections: dict[object, Mask] = {}
+        self._refusals: dict[object, Pending] = {}  # They hold until the books change.
+        self._tried = 0
+
+    def place(self, claim: Claim, constraints: Constraints, only: str = "") -> Placed | Pending:
+        """`only` is the node of a DaemonSet's pod."""
+        need = _amounts(constraints.demand)
+        question = claim, constraints.selection, need, only
+        self._tried += 1
+        claim = claim._replace(key=str(self._tried))
+        table = self.placer.survey(claim)
+        if self._refusals and question in self._refusals:
+            return self._refusals[question]
+        allowed = self._selected(constraints) & (self._left >= need).all(axis=1)
+        if only:
+            allowed &= table.among([only])
+        with self.placer.deciding():
+            if not (best := self.placer.best(claim, allowed)):
+                self._refusals[question] = self._pending(claim, constraints, allowed, only)
+                return self._refusals[question]
+        placed = Placed(claim, self.nodes[best.node], best.assignment, constraints.demand)
+        self.book(placed)
+        return placed
+
+    def book(self, placed: Placed) -> None:
+        self.placer.book(placed.claim, placed.node.name, placed.assignment)
+        self._left[self._columns[placed.node.name]] -= _amounts(placed.demand)
+        self.note_change()
+
+    def release(self, pod: Placed | Booking) -> None:
+        node = pod.node if isinstance(pod.node, str) else pod.node.name
+        if self.placer.release(pod.claim.key) and node in self._columns:
+            self._left[self._columns[node]] += _amounts(pod.demand)
+        self.note_change()
+
+    def note_change(self) -> None:
+        self._refusals.clear()
+
+    def selected_nodes(self, constraints: Constraints) -> list[str]:
+        selected = self._selected(constraints)
+        return [name for name in self.nodes if selected[self._columns[name]]]
+
+    def _selected(self, constraints: Constraints) -> Mask:
+        if constraints.selection not in self._selections:
+            if len(self._selections) >= _MOST_SELECTIONS:
+                self._selections.clear()
+            nodes = map(self.nodes.get, self._names)
+            selected = [bool(node and not constraints.why_not_selected(node)) for node in nodes]
+            self._selections[constraints.selection] = np.array(selected, np.bool_)
+        return self._selections[constraints.selection]
+
+    def _pending(self, claim: Claim, constraints: Constraints, allowed: Mask, only: str) -> Pending:
+        names = [only] if only else list(self.nodes)
+        candidates = [self.placer.ledger.node(n) for n in names if allowed[self._columns[n]]]
+        refused = (name for name in names if not allowed[self._columns[name]])
+        counts = Counter(self._objections(constraints, refused))
+        reasons = [f"{n} node{'s' * (n > 1)}: {why}" for why, n in counts.most_common()]
+        if candidates or not reasons:
+            reasons.insert(0, self.placer.explain(claim, candidates).text)
+        infeasible = self.placer.bounds(claim.namespace).why_infeasible(claim)
+        return Pending("; ".join(reasons), (str(infeasible),) if infeasible else ())
+
+    def _objections(self, constraints: Constraints, names: Iterator[str]) -> Iterator[str]:
+        is_short = self._left < _amounts(constraints.demand)
+        for name in names:
+            resource = FITTED_RESOURCES[is_short[self._columns[name]].argmax()]
+            yield constraints.why_not_selected(self.nodes[name]) or f"too little {resource}"
+
+
+def _amounts(amounts: Mapping[str, Fraction], unlisted: float = 0) -> tuple[float, ...]:
+    return tuple(
+        float(-(-amount.numerator * _UNITS[resource] // amount.denominator))
+        if (amount := amounts.get(resource)) is not None
+        else unlisted
+        for resource in FITTED_RESOURCES
+    )
