@@ -45,12 +45,17 @@ def test_a_kubelet_that_accepts_the_plugin_and_never_lists_it_is_asked_again(mon
     async def scenario(folder):
         registrations, changes = asyncio.Queue(), asyncio.Queue()
         kubelet = await start_kubelet(folder, registrations)
+        for left_behind in ("aliquot.sock", "aliquot-0123abcd.sock", "other.sock"):
+            (folder / left_behind).touch()
         plugin = DevicePlugin(folder, prepare=None)
         staying = asyncio.create_task(registration.stay_registered(plugin, changes.put_nowait))
-        await registrations.get()
+        first = await registrations.get()
         assert await changes.get() is False
         monkeypatch.setattr(registration, "LISTING_SECONDS", 60)
-        async with grpc.aio.insecure_channel(f"unix:{folder / await registrations.get()}") as agent:
+        second = await registrations.get()
+        assert first != second
+        assert {path.name for path in folder.iterdir()} == {"kubelet.sock", "other.sock", second}
+        async with grpc.aio.insecure_channel(f"unix:{folder / second}") as agent:
             listing = agent.unary_stream(f"/{VERSION}.DevicePlugin/ListAndWatch")(encode("Empty"))
             assert len(decode("DeviceList", await listing.read()).devices) == SEATS
             assert await changes.get() is True

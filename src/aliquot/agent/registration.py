@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import secrets
 from collections.abc import Callable
 from pathlib import Path
 
@@ -13,7 +14,6 @@ from aliquot.model.names import SEAT
 
 log = logging.getLogger(__name__)
 
-SOCKET = "aliquot.sock"
 KUBELET_SOCKET = "kubelet.sock"
 # A restarted kubelet admits its pods again at once, and fails those whose plugin is missing.
 KUBELET_POLL_SECONDS = 0.01
@@ -49,15 +49,17 @@ async def _wait_for_kubelet(socket: Path) -> None:
 
 
 async def _serve_one_kubelet(plugin: DevicePlugin, on_change: Callable[[bool], None]) -> None:
-    socket = plugin.folder / SOCKET
-    socket.unlink(missing_ok=True)
+    for earlier in plugin.folder.glob("aliquot*.sock"):
+        earlier.unlink(missing_ok=True)
+    # Newer kubelets refuse a path that they still know, and then serve none until they restart.
+    socket = plugin.folder / f"aliquot-{secrets.token_hex(4)}.sock"
     plugin.kubelet_came.clear()
     plugin.kubelet_left.clear()
     server = grpc.aio.server(handlers=[plugin.handler()])
     server.add_insecure_port(f"unix:{socket}")
     await server.start()
     try:
-        await _register(plugin.folder / KUBELET_SOCKET)
+        await _register(plugin.folder / KUBELET_SOCKET, socket.name)
         await asyncio.wait_for(plugin.kubelet_came.wait(), LISTING_SECONDS)
         log.info("registered %s with the kubelet", SEAT)
         on_change(True)
@@ -68,11 +70,11 @@ async def _serve_one_kubelet(plugin: DevicePlugin, on_change: Callable[[bool], N
         await server.stop(grace=None)
 
 
-async def _register(kubelet: Path) -> None:
+async def _register(kubelet: Path, endpoint: str) -> None:
     # Go's server refuses the authority that gRPC derives from a socket's path.
     options = [("grpc.default_authority", "localhost"), ("grpc.enable_http_proxy", 0)]
     request = encode(
-        "Registration", version=VERSION, endpoint=SOCKET, resource_name=SEAT, options=OPTIONS
+        "Registration", version=VERSION, endpoint=endpoint, resource_name=SEAT, options=OPTIONS
     )
     async with grpc.aio.insecure_channel(f"unix:{kubelet}", options) as channel:
         await channel.unary_unary(f"/{VERSION}.Registration/Register")(request, timeout=15)
