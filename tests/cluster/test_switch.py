@@ -61,6 +61,19 @@ def test_a_card_of_another_plugin_is_not_sold_until_its_last_pod_has_gone(cluste
     eventually(lambda: cluster.get("pod/next")["status"]["phase"] == "Running")
 
 
+def test_where_a_plugins_ids_only_count_the_card_that_it_gave_is_withheld(cluster):
+    plugin = cluster.start_other_plugin("t4-1", "volcano.sh/vgpu-number", replicas=4)
+    exempt = ("-n", "kube-system")
+    cluster.apply(pod("theirs", vgpus=1), *exempt)
+    cluster.kubectl("wait", "--for=condition=Ready", "pod/theirs", *exempt)
+    plugin.stop(signal.SIGKILL)
+    eventually(lambda: [bool(why) for why in withheld(cluster)] == [False, False, True])
+    seen = cluster.kubectl("exec", "theirs", *exempt, "--", "nvidia-smi", "-L").stdout
+    assert cluster.inspect()["nodes"][0]["gpus"][2]["uuid"] in seen
+    cluster.kubectl("delete", "pod/theirs", *exempt)
+    eventually(lambda: withheld(cluster) == [None] * 3)
+
+
 def test_a_card_of_nvidias_dra_driver_is_not_sold(cluster):
     uuid = cluster.inspect()["nodes"][0]["gpus"][1]["uuid"]
     spec = {

@@ -10,10 +10,15 @@ from google.protobuf.message import DecodeError
 
 from aliquot.agent import plugin_api
 from aliquot.model.errors import FormatError
+from aliquot.model.inventory import Inventory
 from aliquot.model.keys import FAMILIES
 from aliquot.model.names import SEAT
+from aliquot.model.variables import VISIBLE_DEVICES
 
 FILE_NAME = "kubelet_internal_checkpoint"
+REPLICA_MARK = "::"
+_DEVICE_MOUNTS = "/var/run/nvidia-container-devices"
+_CDI_GPU = "/gpu="
 
 
 class Seating(NamedTuple):
@@ -27,6 +32,22 @@ class Given(NamedTuple):
     pod_uid: str
     container: str
     ids: frozenset[str]
+    named: frozenset[str] = frozenset()  # the cards in the plugin's answer, by UUID or index
+
+    def gpus_in(self, inventory: Inventory) -> set[str]:
+        """Empty if that cannot be known.
+
+        Under HAMi, Volcano and gpushare the ids only count: the kubelet picks any, and the plugin
+        answers with the card that its own scheduler chose. NVIDIA's ids are the cards themselves.
+        """
+        by_name: dict[str, set[str]] = {}
+        for gpu in inventory.gpus:
+            by_name[gpu.uuid] = {gpu.uuid}
+            by_name.setdefault(str(gpu.index), set()).add(gpu.uuid)
+        if self.named and self.named <= by_name.keys():
+            return {uuid for name in self.named for uuid in by_name[name]}
+        cards = {each.partition(REPLICA_MARK)[0] for each in self.ids}
+        return cards if cards <= {gpu.uuid for gpu in inventory.gpus} else set()
 
 
 class OtherPlugins(NamedTuple):
@@ -67,12 +88,38 @@ def read_other_plugins(plugin_folder: Path) -> OtherPlugins:
         registered = (data.registered_devices or {}).items()
         return OtherPlugins(
             {name: frozenset(ids) for name, ids in registered if ids and _is_anothers(name)},
-            sorted(
-                Given(entry.pod_uid, entry.container_name, entry.ids)
-                for entry in data.pod_device_entries or ()
-                if _is_anothers(entry.resource_name)
-            ),
+            _given([e for e in data.pod_device_entries or () if _is_anothers(e.resource_name)]),
         )
+
+
+def _given(entries: list[_Entry]) -> list[Given]:
+    """Volcano has an entry for each of a container's keys, and names the cards in one of them."""
+    named = [frozenset(_cards_in_answer(entry)) for entry in entries]
+    by_container = {
+        (entry.pod_uid, entry.container_name): cards
+        for entry, cards in zip(entries, named, strict=True)
+        if cards
+    }
+    return sorted(
+        Given(*who, entry.ids, cards or by_container.get(who, cards))
+        for entry, cards in zip(entries, named, strict=True)
+        for who in [(entry.pod_uid, entry.container_name)]
+    )
+
+
+def _cards_in_answer(entry: _Entry) -> Iterator[str]:
+    """In each of the ways that NVIDIA's plugin has, which the others have taken over."""
+    answer = plugin_api.decode("Allocation", entry.alloc_resp or b"")
+    for variable in answer.variables:
+        if variable.name == VISIBLE_DEVICES and variable.value not in (_DEVICE_MOUNTS, "void", ""):
+            yield from variable.value.split(",")
+    for mount in answer.mounts:
+        folder, _, card = mount.container_path.rpartition("/")
+        if folder == _DEVICE_MOUNTS:
+            yield card
+    devices = [device.name for device in answer.cdi_devices]
+    devices += (name for each in answer.annotations for name in each.value.split(","))
+    yield from (name.partition(_CDI_GPU)[2] for name in devices if _CDI_GPU in name)
 
 
 def _is_anothers(resource: str) -> bool:

@@ -27,7 +27,13 @@ _FIELDS: dict[str, list[tuple[int, str, str | list[str]]]] = {
     "PreferenceRequest": [(1, "containers", ["Preference"])],
     "Variable": [(1, "name", "string"), (2, "value", "string")],
     "CdiDevice": [(1, "name", "string")],
-    "Allocation": [(1, "variables", ["Variable"]), (5, "cdi_devices", ["CdiDevice"])],
+    "Mount": [(1, "container_path", "string")],
+    "Allocation": [
+        (1, "variables", ["Variable"]),
+        (2, "mounts", ["Mount"]),
+        (4, "annotations", ["Variable"]),
+        (5, "cdi_devices", ["CdiDevice"]),
+    ],
     "AllocateResponse": [(1, "containers", ["Allocation"])],
 }
 

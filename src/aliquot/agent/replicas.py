@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from aliquot.agent.checkpoint import OtherPlugins
+from aliquot.agent.checkpoint import REPLICA_MARK, OtherPlugins
 from aliquot.agent.roster import Seat, who_is
 from aliquot.enforce.files import make_folder, write_atomically
 from aliquot.enforce.verdicts import Mode, Tenant
@@ -16,7 +16,6 @@ from aliquot.model.inventory import Inventory
 
 log = logging.getLogger(__name__)
 
-REPLICA_MARK = "::"
 _UUID_LENGTH = 40
 
 
@@ -68,12 +67,13 @@ class Replicas:
                 continue
             are_replicas = all(REPLICA_MARK in each for each in given.ids)
             counts = Counter(map(_card, given.ids))
-            known = [gpu for gpu in inventory.gpus if gpu.uuid in counts]
+            uuids = given.gpus_in(inventory)
+            known = [gpu for gpu in inventory.gpus if gpu.uuid in uuids]
             for gpu in known or inventory.gpus:
                 key = f"{pod.key}/{gpu.uuid}"
                 replicas = earlier.get(key) or offered[gpu.uuid]
                 tenant = Tenant(who_is(pod, given.container), "unguarded", gpu.usable_mib)
-                if known and are_replicas and replicas:
+                if known and are_replicas and replicas and counts[gpu.uuid]:
                     self._remembered[key] = replicas
                     limit_mib = gpu.usable_mib // replicas * counts[gpu.uuid]
                     tenant = tenant._replace(mode=self._mode, limit_mib=limit_mib)

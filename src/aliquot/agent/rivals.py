@@ -83,8 +83,9 @@ class Rivals:
         }
         published = (uuid for found in self._slices.items.values() for uuid in found.uuids)
         offers[OFFERED_BY_DRA] = frozenset(published)
+        every_gpu = {gpu.uuid for gpu in inventory.gpus}
         holders = [
-            (f"{pod.namespace}/{pod.name}", named_gpus(given.ids, inventory))
+            (f"{pod.namespace}/{pod.name}", given.gpus_in(inventory) or every_gpu)
             for given in self.plugins.given
             if (pod := pods.get(given.pod_uid)) and not pod.finished
         ]
@@ -100,7 +101,7 @@ class Rivals:
 
 
 def named_gpus(device_ids: Iterable[str], inventory: Inventory) -> set[str]:
-    """Most plugins' ids begin with a UUID. Any other id may mean any card."""
+    """Those on offer. Most plugins' ids begin with a UUID; any other id may mean any card."""
     ours = {gpu.uuid for gpu in inventory.gpus}
     named = {device_id[:_UUID_LENGTH] for device_id in device_ids}
     return named if named <= ours else ours

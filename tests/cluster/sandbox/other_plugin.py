@@ -1,6 +1,7 @@
 """A device plugin with NVIDIA's replica ids: `other_plugin.py CDI_SPEC RESOURCE REPLICAS`.
 
 It offers the spec's first MIG instance if RESOURCE names one, and otherwise its first card.
+Under a name of Volcano's its ids only count, as that plugin's do, and it gives out the last card.
 """
 
 import asyncio
@@ -16,7 +17,7 @@ from aliquot.agent.plugin_api import decode, encode
 FOLDER = Path("/var/lib/kubelet/device-plugins")
 
 
-def handler(ids):
+def handler(ids, chosen):
     async def options(request, context):
         return encode("Options")
 
@@ -26,7 +27,7 @@ def handler(ids):
 
     async def allocate(request, context):
         cards = (
-            {id.partition("::")[0] for id in c.ids}
+            {chosen or id.partition("::")[0] for id in c.ids}
             for c in decode("DeviceIdsByContainer", request).containers
         )
         answers = [
@@ -46,10 +47,11 @@ async def serve(spec, resource, replicas):
     shutil.copy(spec, "/run/cdi/nvidia.json")
     kind = "MIG" if "mig-" in resource else "GPU"
     uuids = [d["name"] for d in json.loads(Path(spec).read_text())["devices"] if kind in d["name"]]
-    suffixes = [f"::{n}" for n in range(int(replicas))] if replicas != "1" else [""]
+    chosen, mark = (uuids[-1], "-") if resource.startswith("volcano.sh/") else (None, "::")
+    suffixes = [f"{mark}{n}" for n in range(int(replicas))] if replicas != "1" else [""]
     endpoint = f"{resource.partition('/')[2]}.sock"
     (FOLDER / endpoint).unlink(missing_ok=True)
-    server = grpc.aio.server(handlers=[handler([uuids[0] + suffix for suffix in suffixes])])
+    server = grpc.aio.server(handlers=[handler([uuids[0] + suffix for suffix in suffixes], chosen)])
     server.add_insecure_port(f"unix:{FOLDER / endpoint}")
     await server.start()
     request = encode("Registration", version="v1beta1", endpoint=endpoint, resource_name=resource)
