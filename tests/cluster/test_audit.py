@@ -6,6 +6,7 @@ import pytest
 
 from aliquot.checks.smoke.asking import asking_on
 from tests.cluster.sandbox.images import build_python_image
+from tests.support.builders import quota
 from tests.support.commands import eventually
 
 GPUS = {"n1": ["NVIDIA A30:24258"]}
@@ -28,7 +29,9 @@ def audit(cluster, *flags):
     return result.returncode, report, {check["id"]: check for check in report["checks"]}
 
 
-def test_a_slice_and_a_whole_card_are_audited(cluster):
+def test_a_slice_and_a_whole_card_are_audited_also_under_a_quota(cluster):
+    cluster.apply(quota(cpu=1, **{"limits.cpu": 2, "limits.memory": "2Gi"}))
+    eventually(lambda: cluster.get("quota/gpus")["status"].get("used"))
     status, report, checks = audit(cluster)
     assert (status, report["node"], report["simulated"]) == (0, "n1", True)
     assert [check["status"] for check in checks.values()] == [

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from tests.cluster.sandbox.images import build_python_image
-from tests.support.builders import IMAGE
+from tests.support.builders import IMAGE, quota
 from tests.support.commands import assert_one_message, eventually
 
 GPUS = {"n1": ["NVIDIA A30:24258"] * 2}
@@ -38,8 +38,13 @@ def test_the_report_comes_back_from_a_whole_card(cluster):
     assert leftovers(cluster) == []
 
 
-def test_links_measures_every_card_of_the_node(cluster):
+def test_links_measures_every_card_of_the_node_also_under_a_quota(cluster):
+    quotas = [quota("a", cpu=1, **{"requests.memory": "1Gi"}), quota("b", **{"limits.cpu": 2})]
+    cluster.apply(quotas)
+    eventually(lambda: all(q["status"].get("used") for q in cluster.get("quota")["items"]))
     result = cluster.kubectl("aliquot", "links", "--node=n1", f"--image={PYTHON}", "-ojson")
+    cluster.kubectl("delete", "quota", "a", "b")
+    assert "held to cpu: 2000m" in result.stderr
     report = json.loads(result.stdout)
     assert "aliquot.dev/gpus: 2" in result.stderr
     assert (report["node"], report["simulated"]) == ("n1", True)

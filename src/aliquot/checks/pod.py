@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from aliquot.checks.bundle import bundle
 from aliquot.checks.cancelling import until_signal
 from aliquot.checks.pod_log import ERROR, PROGRESS, REPORT, Tell, entries
+from aliquot.checks.quota import create_within_quota
 from aliquot.kube.client import ApiError, Client, Object, object_path
 from aliquot.kube.objects import PRIORITY_CLASSES
 from aliquot.model.errors import UnavailableError
@@ -57,7 +58,7 @@ async def report_of_pod(client: Client, node: Object, job: Job, tell: Tell) -> A
         manifest = pod_manifest(name, node, job)
         manifest["spec"]["priorityClassName"] = await _lowest_priority_class(client)
         job.adjust(manifest)
-        pod = await client.create("pods", job.namespace, manifest)
+        pod = await create_within_quota(client, job.namespace, manifest, tell)
         await client.create("configmaps", job.namespace, _config_map(pod, code))
         asked = ", ".join(f"{key}: {amount}" for key, amount in job.limits.items())
         tell(f"pod {job.namespace}/{name} asks for {asked or 'no GPU'}")

@@ -74,7 +74,7 @@ def lock_down(pod: Object, wants_mig: bool = False) -> None:
     spec["securityContext"] = restricted_context()
     (container,) = spec["containers"]
     container["securityContext"]["readOnlyRootFilesystem"] = True
-    # A quota on CPU or memory refuses a pod that names neither.
+    # Many run at once, so none may take all that a quota has left.
     container["resources"]["limits"] = {"cpu": "1", "memory": "1Gi"} | {
         **container["resources"]["limits"]
     }
