@@ -96,6 +96,20 @@ def test_a_namespace_that_is_not_aliquots_is_refused(cluster):
         assert_one_message(result, f"pass --aliquot-namespace {DEFAULT_NAMESPACE}")
 
 
+def test_a_wrong_kubelet_folder_is_named(cluster):
+    def agents():
+        return doctor(cluster.plane.place, "--node=n1")["agents"]
+
+    usual = cluster.release.values.get("agent", {})
+    cluster.release.upgrade(agent=usual | {"kubeletDir": "/data/kubelet"})
+    cluster.kubectl("delete", "pod", "-n", DEFAULT_NAMESPACE, "-lapp.kubernetes.io/component=agent")
+    try:
+        eventually(lambda: "has no folder /data/kubelet/device-plugins" in agents()["detail"])
+        assert "leave agent.kubeletDir" in agents()["fix"]
+    finally:
+        cluster.upgrade(agent=usual)
+
+
 def test_another_plugin_is_found_and_the_smoke_pod_goes_through_it(cluster):
     cluster.kubectl("delete", "pods", "--all", "--now")
     cluster.start_other_plugin("n1", "nvidia.com/gpu", replicas=4)

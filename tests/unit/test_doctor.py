@@ -29,6 +29,7 @@ from tests.support.commands import ROOT
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 AUTHORITY = trustme.CA()
 FORBIDDEN = ApiError(403, "forbidden; ask for that permission")
+UNCONNECTED = {"withheld": withholding.AGENT_NOT_CONNECTED}
 CALL_FAILED = 'failed calling webhook "gpu.pods.aliquot.dev": '
 
 
@@ -122,6 +123,12 @@ def on(node):
     return replace(SOUND, nodes=[node])
 
 
+def looking_in(folder, is_ready=False, **facts):
+    pod = own_pod("agent", is_ready=is_ready)
+    pod["spec"]["volumes"] = [{"name": "plugins", "hostPath": {"path": f"{folder}/device-plugins"}}]
+    return on(served(agent_pod=pod, **facts))
+
+
 def before(**node):
     return replace(BARE, nodes=[plain_node(**node)])
 
@@ -209,6 +216,19 @@ FAULTS = {
         (but(own_pods=[own_pod("control", "other", is_ready=False)]), "warn", "standby"),
     ],
     "agents": [
+        (
+            looking_in("/k0s", mount_failures=["/k0s/device-plugins is not a"]),
+            "fail",
+            "no folder /k0s",
+        ),
+        (
+            looking_in("/k0s", says=UNCONNECTED),
+            "fail",
+            "leave agent.kubeletDir at /var/lib/kubelet",
+        ),
+        (looking_in("/var/lib/kubelet", says=UNCONNECTED), "fail", "find device-plugins/kubelet"),
+        (looking_in("/k0s", True, usage=usage(guard_only=True)), "warn", "only if /k0s/device"),
+        (looking_in("/k0s", mount_failures=["/other is not a directory"]), "fail", "/other is not"),
         (on(served(raw={"is_ready": False})), "fail", "the node is not ready"),
         (on(served(agent_pod=own_pod("agent", is_ready=False), last_words="oh")), "fail", ": oh"),
         (on(served(says={"withheld": withholding.AGENT_STOPPED})), "fail", "has stopped"),

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from aliquot.checks.doctor.drivers import blames_driver
 from aliquot.checks.doctor.facts import AGENT_ANNOTATIONS, Facts, NodeFacts, is_ready, name_of
+from aliquot.checks.doctor.kubelet import wrong_kubelet_folder
 from aliquot.checks.doctor.verdicts import Verdict, command
 from aliquot.checks.doctor.versions import blames_base_spec
 from aliquot.kube.agents import UPGRADE_REQUIRED
@@ -43,8 +44,11 @@ def _agent_of(node: NodeFacts, facts: Facts, images: set[str]) -> Verdict:
     if not is_ready(node.raw):
         fix = "mend the node, or delete it if it is gone"
         return Verdict("fail", "the node is not ready, so what its agent last said is stale", fix)
+    if verdict := wrong_kubelet_folder(node):
+        return verdict
     if pod and not is_ready(pod):
-        return Verdict("fail", ": ".join(filter(None, (why_not_ready(pod), node.last_words))), look)
+        causes = why_not_ready(pod), node.last_words, *node.mount_failures
+        return Verdict("fail", ": ".join(filter(None, causes)), look)
     if node.complaint and not _has_its_own_check(node.complaint):
         return Verdict("fail", f"the node is withheld: {node.complaint}", look)
     if not (pod or node.usage or node.inventory):

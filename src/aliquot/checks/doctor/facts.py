@@ -24,6 +24,7 @@ class NodeFacts:
     raw: Object
     agent_pod: Object | None = None
     last_words: str = ""  # from the log of an agent that is not ready
+    mount_failures: Sequence[str] = ()  # of an agent that has not started
     usage: Object | None = None  # the agent's own account of its cards
     silence: ApiError | None = None  # why there is none
     has_dra_driver: bool = False

@@ -142,7 +142,9 @@ async def _find_autoscalers(client: Client) -> list[str]:
 
 async def _ask_agent(client: Client, agents: Agents, node: NodeFacts) -> NodeFacts:
     if node.agent_pod and not is_ready(node.agent_pod):
-        return replace(node, last_words=await _last_words(client, node.agent_pod))
+        words = await _last_words(client, node.agent_pod)
+        failures = await _mount_failures(client, node.agent_pod)
+        return replace(node, last_words=words, mount_failures=failures)
     _, endpoint = agent_endpoint(node.raw)
     if endpoint is None:
         return node
@@ -160,3 +162,15 @@ async def _last_words(client: Client, pod: Object) -> str:
             if line := (await client.log(path, tailLines="1", previous=previous)).strip():
                 return line
     return ""
+
+
+async def _mount_failures(client: Client, pod: Object) -> list[str]:
+    """Only an event says why a pod stays in ContainerCreating."""
+    fields = f"involvedObject.uid={pod['metadata']['uid']},reason=FailedMount"
+    if pod["status"].get("phase") == "Pending":
+        with suppress(ApiError):
+            events = await list_all(
+                client, Selection("events", fields, pod["metadata"]["namespace"])
+            )
+            return sorted({event["message"] for event in events})
+    return []
