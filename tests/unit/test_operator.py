@@ -5,6 +5,7 @@ import pytest
 import yaml
 
 from aliquot.checks.operator import profiles
+from aliquot.checks.operator.adopt import losses_under
 from aliquot.checks.operator.change import Change, StalledError
 from aliquot.checks.operator.fips import require_listed_image
 from aliquot.checks.operator.health import health_of
@@ -184,3 +185,16 @@ def test_a_difference_cannot_move_the_cursor():
     difference = {"object": "Node n", "field": "data.x", "old": "\x1b[2J", "new": "a\nb\n"}
     lines = ["Node n", "- data.x: \\x1b[2J", "+ data.x: |", "+   a", "+   b"]
     assert difference_text([difference]) == lines
+
+
+@pytest.mark.parametrize(("value", "warned"), [("true", 1), ("1", 1), ("false", 0), (None, 0)])
+def test_adopt_warns_of_a_validator_that_would_ask_for_a_seat(value, warned):
+    plugin = {"env": [{"name": "WITH_WORKLOAD", "value": value}]}
+    policy = {"spec": {"dcgmExporter": {"enabled": False}, "validator": {"plugin": plugin}}}
+    assert ["WITH_WORKLOAD" in loss for loss in losses_under(policy)] == [True] * warned
+
+
+@pytest.mark.parametrize("policy", [None, {"spec": {}}])
+def test_adopt_names_the_metrics_that_take_dcgm_exporters_place(policy):
+    (loss,) = losses_under(policy)
+    assert "dcgm-exporter" in loss and "aliquot_container_memory_used_bytes" in loss

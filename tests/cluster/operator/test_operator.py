@@ -181,7 +181,8 @@ def test_adopt_leaves_nvidias_plugin_on_until_the_agent_serves(world):
     assert "agent has not reported" in report["reason"] and world.advertised("a-1") == {GPU: "2"}
 
     world.machines["a-1"].has_broken_agent = False
-    assert "count as booked: default/theirs" in world.report("adopt", "a-1")["notes"][0]
+    notes = world.report("adopt", "a-1")["notes"]
+    assert "count as booked: default/theirs" in notes[0] and "dcgm-exporter" in notes[1]
     assert list(world.advertised("a-1")) == [names.SEAT] and "theirs" in world.api.named(TENANTS)
     (node,) = world.report("status", "a-1")["nodes"]
     assert (node["plugin"], node["advertised"]) == ("aliquot", {GPU: 2})

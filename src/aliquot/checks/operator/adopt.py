@@ -1,16 +1,22 @@
 """Moves nodes from NVIDIA's device plugin to ours."""
 
+from collections.abc import Iterator
+
 from aliquot.checks.operator.change import Change, Report, StalledError
 from aliquot.checks.operator.edits import label
 from aliquot.checks.operator.health import STRATEGY_LABEL
 from aliquot.checks.operator.moving import Fields, Move
 from aliquot.checks.operator.nodes import Choice, Node, gpu_pods
-from aliquot.checks.operator.survey import read_policy
+from aliquot.checks.operator.survey import is_enabled, read_policy
+from aliquot.kube.client import Object
 from aliquot.kube.running_config import read_running_config
 from aliquot.model import names
 from aliquot.model.errors import UnavailableError
 from aliquot.model.operator import DEPLOY_PLUGIN, GPU_PRESENT
+from aliquot.model.podspec import field_at
 from aliquot.model.withholding import OFFERED_BY_PLUGIN
+
+_TRUE_IN_GO = ("1", "t", "T", "true", "True", "TRUE")
 
 
 async def adopt(change: Change, choice: Choice, own_namespace: str) -> Report:
@@ -18,9 +24,13 @@ async def adopt(change: Change, choice: Choice, own_namespace: str) -> Report:
     So a node whose agent cannot start is still served."""
     client = change.client
     move = await Move.begin(change, choice)
-    has_operator = await read_policy(client) is not None
+    policy = await read_policy(client)
+    has_operator = policy is not None
     for node in move.nodes:
         await _check_adoption(change, node, has_operator)
+    if any(node.from_other_plugins or names.NODE_LABEL not in node.labels for node in move.nodes):
+        for loss in losses_under(policy):
+            change.note(loss)
     _, is_absent = await read_running_config(client, own_namespace)
     if is_absent:
         change.note(f"aliquot does not seem to run in {own_namespace}, so no agent may come")
@@ -39,6 +49,23 @@ async def adopt(change: Change, choice: Choice, own_namespace: str) -> Report:
     except StalledError as error:
         return change.report("unfinished", f"{error}; run this again, or `release`")
     return change.report()
+
+
+def losses_under(policy: Object | None) -> Iterator[str]:
+    """What of NVIDIA's stops working on an adopted node."""
+    if policy is None or is_enabled(policy, "dcgmExporter"):
+        yield (
+            "dcgm-exporter's series lose their pod, namespace and container labels on an adopted "
+            "node, for whole cards too; by pod, query aliquot_container_memory_used_bytes "
+            "and aliquot_container_compute_used_ratio"
+        )
+    variables = field_at(policy, ("spec", "validator", "plugin", "env")) or ()
+    if any(v["name"] == "WITH_WORKLOAD" and v.get("value") in _TRUE_IN_GO for v in variables):
+        yield (
+            "the ClusterPolicy's validator.plugin.env sets WITH_WORKLOAD, so the validator asks "
+            f"for {names.SEAT} by name, which is refused; set it to false, or validation and "
+            "driver upgrades fail on an adopted node"
+        )
 
 
 async def _check_adoption(change: Change, node: Node, has_operator: bool) -> None:
