@@ -1,4 +1,4 @@
-"""Compiles the limiter and the simulator.
+"""Compiles the limiter, its hook and the simulator.
 
     python native/build.py [--cc COMPILER] [--sanitize] OUTPUT_FOLDER
 
@@ -35,6 +35,7 @@ LIBRARIES = {
     "libcuda.so.1": ["simulator", "simulator/cuda", "common", "fatbin"],
     "libnvidia-ml.so.1": ["simulator", "simulator/nvml", "common"],
 }
+HOOK = "aliquot-preload-hook"
 
 
 def portable_compiler(machine: str = platform.machine()) -> list[str]:
@@ -58,9 +59,15 @@ def build_library(compiler: list[str], output: Path) -> None:
     compile_c(compiler, output, [*LIBRARY_FLAGS, f"-I{folders[0]}", *linking, *sources])
 
 
+def build_hook(compiler: list[str], output: Path) -> None:
+    compile_c(compiler, output, [str(NATIVE / "hook/preload_hook.c")])
+
+
 def build(output: Path, compiler: list[str]) -> None:
     with ThreadPoolExecutor() as pool:
+        hook = pool.submit(build_hook, compiler, output / HOOK)
         list(pool.map(lambda name: build_library(compiler, output / name), LIBRARIES))
+        hook.result()
 
 
 def main() -> None:

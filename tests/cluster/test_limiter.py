@@ -1,9 +1,13 @@
 """The limiter inside containers, and the agent's part in it."""
 
 from aliquot.model.grant import HEADROOM_MIB
+from native import build
+from tests.cluster.sandbox.images import UNTIL_STOPPED, busybox_files
+from tests.cluster.sandbox.oci import layer_of, libraries_of, write_image
+from tests.support import downloads
 from tests.support.builders import container, pod
 from tests.support.commands import eventually
-from tests.support.probe import MIB, OUT_OF_MEMORY
+from tests.support.probe import MIB, OUT_OF_MEMORY, compile_probe
 from tests.support.ways import launch, load_spin
 
 GPUS = {"good": ["NVIDIA A30:24258"], "no-cdi": ["NVIDIA A30:24258"]}
@@ -32,6 +36,25 @@ def test_every_kind_of_program_starts_and_shares_the_one_budget(cluster):
     assert sorted(probe.receive()[0] for probe in probes) == [0, OUT_OF_MEMORY, OUT_OF_MEMORY]
     assert [probe.nvml_mib()[0] for probe in probes] == [4096] * 3
     assert [probe.finish() for probe in probes] == [""] * 3
+
+
+def test_an_images_own_preload_list_takes_effect_behind_the_limiter(cluster, tmp_path):
+    probe, name = compile_probe(tmp_path / "probe", build.portable_compiler()), "localhost/own:1"
+    files = busybox_files() | libraries_of(downloads.nvidia_smi(), probe) | {"bin/probe": probe}
+    files["etc/ld.so.preload"] = b"/usr/lib64/libcuda.so.1\n/opt/absent.so\n"
+    command = ["sh", "-c", f"nvidia-smi -L; {UNTIL_STOPPED[-1]}"]
+    archive = cluster.plane.folder / "own.tar"
+    write_image(archive, name, layer_of(files), {"Cmd": command, "Env": ["PATH=/usr/bin:/bin"]})
+    cluster.nodes["good"].place.run("ctr", "-n", "k8s.io", "images", "import", archive)
+    rights = {"runAsUser": 1000, "readOnlyRootFilesystem": True}
+    own = container(extra={"image": name, "securityContext": rights}, memory="2Gi")
+    cluster.apply(pod("tenant", own, spec=on("good")))
+    cluster.wait_running(1)
+    eventually(lambda: "'/opt/absent.so'" in cluster.kubectl("logs", "tenant").stdout)
+    assert "libcuda.so.1" not in cluster.kubectl("logs", "tenant").stdout
+    probe = cluster.probe("tenant").start()
+    assert probe.allocate(3072 * MIB) == OUT_OF_MEMORY and probe.nvml_mib()[0] == 2048
+    probe.finish()
 
 
 def test_the_agent_corrects_the_charge_for_what_the_limiter_cannot_see(cluster):

@@ -13,11 +13,9 @@ from typing import Any, NamedTuple
 
 from aliquot.agent import cdi
 from aliquot.agent.admitted import Admitted
-from aliquot.agent.host_files import install_by_content, install_bytes
 from aliquot.agent.limiter_files import LimiterFiles
+from aliquot.agent.preload import Preload
 from aliquot.enforce.files import make_folder, write_atomically
-from aliquot.enforce.libraries import LIMITER, library_path
-from aliquot.enforce.slice_folder import CONTAINER_FOLDER
 from aliquot.host.mounts import TMPFS, Tmpfs
 from aliquot.model.grant import MAY_BURST
 
@@ -41,12 +39,7 @@ class Containers:
         cdi_folder.mkdir(parents=True, exist_ok=True)
         self.admitted = Admitted(self._pods)
         self.limiter_files = LimiterFiles(run_folder, tmpfs)
-        limiter = f"{CONTAINER_FOLDER}/{LIMITER}"
-        preload = install_bytes("ld.so.preload", f"{limiter}\n".encode(), state_folder)
-        self._limiter_mounts = [
-            cdi.mount(install_by_content(Path(library_path(LIMITER)), state_folder), limiter),
-            cdi.mount(preload, "/etc/ld.so.preload"),
-        ]
+        self._preload = Preload(state_folder)
 
     @property
     def slice_folders(self) -> frozenset[Path]:
@@ -64,13 +57,19 @@ class Containers:
         """For one container of an admitted pod. The spec comes last: with it, it can start."""
         assignment = self.admitted.assignments[pod_uid]
         slices, mounts = assignment.of(container), list(extras.mounts)
+        hooks = []
         if slices[0].needs_limiter:
             flags = MAY_BURST * extras.may_burst
-            mounts += self._limiter_mounts
             mounts += self.limiter_files.write(pod_uid, assignment, container, flags)
+            preload = self._preload.write(self._pods / pod_uid / "containers" / container)
+            mounts += preload.mounts
+            hooks.append(preload.hook)
         spec = cdi.container_spec(
             base, token, [piece.uuid for piece in slices], mounts, extras.variables
         )
+        if hooks:
+            edits = spec["devices"][0]["containerEdits"]
+            edits["hooks"] = [*edits.get("hooks", ()), *hooks]
         write_atomically(self._spec(pod_uid, token), json.dumps(spec).encode())
 
     def remove(self, pod_uid: str) -> None:
