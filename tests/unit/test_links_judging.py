@@ -12,7 +12,13 @@ from tests.support.link_outputs import checks, machines, nvbandwidth, nvlink, p2
 ONE, TWO = smi_xml({}), smi_xml({}, {})
 MODE = "<virtualization_mode>Pass-Through</virtualization_mode>"
 GUEST = {"more": f"<gpu_virtualization_mode>{MODE}</gpu_virtualization_mode>"}
-SXM = "NVIDIA A100-SXM4-80GB"
+SXM, H100 = "NVIDIA A100-SXM4-80GB", "NVIDIA H100 80GB HBM3"
+UNNAMED = nvbandwidth(55.12, 55.31, 13.42, 55.08).partition("Running")[2].partition("\n")[2]
+OLD_SLOT = smi_xml({"gen": 3}, {}).replace("max_link_gen>4", "max_link_gen>3", 1)
+ALL_DOWN = f"GPU 1: {H100}\nNVML: Unable to retrieve NVLink information as all links are inActive\n"
+MIG = "<mig_mode><current_mig>Enabled</current_mig></mig_mode>"
+IN_MIG_MODE = smi_xml({"model": SXM}, {"model": SXM, "more": MIG})
+CUT_OFF = "\tGPU0\tGPU1\tGPU2\nGPU0\tX\tNV4\tSYS\nGPU1\tNV4\tX\tSYS\nGPU2\tSYS\tSYS\tX\n"
 
 
 def peers_of(model, *figures):
@@ -63,7 +69,30 @@ def test_a_link_passes_at_70_percent_and_fails_under_50(figure, status):
         ([TWO, topo("SYS", "01"), p2p(9)], "peer-bandwidth", "fail", "remote NUMA"),
         ([topo("NV4"), p2p(90)], "peer-bandwidth", "pass", "90% of 100.00 for NV4"),
         ([topo("NV2"), nvlink(*[[50, 50]] * 2), p2p(45)], "peer-bandwidth", "fail", "45% of"),
-        ([p2p(90)], "peer-bandwidth", "not-tested", "more than its PCIe link"),
+        ([p2p(90)], "peer-bandwidth", "pass", "90% of 100.00 for an assumed NV4"),
+        ([topo(), TWO, p2p(90)], "peer-bandwidth", "not-tested", "the figures outrun"),
+        ([ONE, nvbandwidth(55)], "host-to-device", "not-tested", "the figures outrun"),
+        ([UNNAMED], "host-to-device", "warn", "GPU2: 13.42 GB/s"),
+        ([UNNAMED], "host-to-device", "warn", "87% of 63.02 for an assumed Gen5 x16"),
+        ([nvbandwidth(12, 25, model="New")], "host-to-device", "warn", "38% of 31.51"),
+        ([nvbandwidth(12, 12, model="New")], "host-to-device", "pass", "assumed Gen3 x16"),
+        ([nvbandwidth(55, 25)], "host-to-device", "warn", "GPU1: 25.00 GB/s"),
+        ([nvbandwidth(369, 90, model="New")], "host-to-device", "warn", "alike GPUs reach 369"),
+        ([nvbandwidth(200, 90, model="GB200")], "host-to-device", "warn", "alike GPUs reach 200"),
+        ([OLD_SLOT, nvbandwidth(12, 25)], "host-to-device", "warn", "alike GPUs reach 25.00"),
+        ([peers_of("New", 370, 14)], "peer-bandwidth", "warn", "GPU1/GPU0: 14.00 GB/s"),
+        ([peers_of("New", 25, 25)], "peer-bandwidth", "pass", "assumed Gen4 x16"),
+        ([topo(), peers_of("New", 50, 14)], "peer-bandwidth", "warn", "22% of 63.02"),
+        ([topo("NV18"), peers_of("New", 770, 400)], "peer-bandwidth", "fail", "44% of 900.00"),
+        ([peers_of("GeForce RTX 3090", 52, 52)], "peer-bandwidth", "pass", "92% of 56.25"),
+        ([nvlink([25, 25], [0, 0], model=SXM)], "nvlink", "fail", "GPU1: all its NVLinks are"),
+        ([nvlink([0, 0], [0, 0], model="NVIDIA H200")], "nvlink", "fail", "GPU0, GPU1: all its"),
+        ([nvlink([26.562], model=H100) + ALL_DOWN], "nvlink", "fail", "GPU1: all its NVLinks"),
+        ([nvlink([25], [0], model=SXM), IN_MIG_MODE], "nvlink", "warn", "GPU1: all its NVLinks"),
+        ([nvlink([25, 25], [25, 25], [0, 0])], "nvlink", "warn", "GPU2: all its NVLinks"),
+        ([nvlink([0, 0], [0, 0])], "nvlink", "not-tested", "without a bridge"),
+        ([CUT_OFF, smi_xml(*[{"model": SXM}] * 3)], "topology", "fail", "GPU2: no NVLinks"),
+        ([CUT_OFF, smi_xml({}, {}, {})], "topology", "warn", "GPU2: no NVLinks"),
         ([peers_of(SXM, 93, 93)], "peer-bandwidth", "pass", "93% of 100.00 for an assumed NV4"),
         ([peers_of(SXM, 276, 276)], "peer-bandwidth", "pass", "92% of 300.00 for an assumed NV12"),
         ([peers_of(SXM, 276, 25)], "peer-bandwidth", "warn", "NVLinks that are down"),

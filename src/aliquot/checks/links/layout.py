@@ -21,7 +21,7 @@ REMOTE_NUMA_FIX = (
     "Run on the GPU's own NUMA node: `numactl --cpunodebind=N --membind=N`, or the kubelet's "
     "Topology Manager. For a guest, pin its CPUs and memory there on the host."
 )
-_BUILT_FOR_NVLINK = re.compile(r"SXM|HBM3|\bH200$|\bH20$|\bG?B[123]00\b")
+_BUILT_FOR_NVLINK = re.compile(r"SXM|HBM3|\b(H200|H800|H20|H20-3e)$|\bG?B[123]00\b")
 
 
 def topology(survey: Survey) -> Iterator[Verdict]:
@@ -42,7 +42,13 @@ def topology(survey: Survey) -> Iterator[Verdict]:
     for gpu, total in totals:
         if any(other.model == gpu.model and more > total for other, more in totals):
             text = f"{'fewer' if total else 'no'} NVLinks to its peers, where other GPUs have more."
-            yield Verdict("warn", gpu.name, text, NVLINK_FIX)
+            is_cut_off = not total and _needs_nvlink(gpu)
+            yield Verdict("fail" if is_cut_off else "warn", gpu.name, text, NVLINK_FIX)
+
+
+def _needs_nvlink(gpu: Gpu) -> bool:
+    """MIG mode turns a card's NVLinks off."""
+    return bool(_BUILT_FOR_NVLINK.search(gpu.model)) and gpu.mig_instances_mib is None
 
 
 def numa(survey: Survey) -> Iterator[Verdict]:
@@ -78,15 +84,20 @@ def is_numa_hidden(gpu: Gpu, survey: Survey) -> bool:
 def nvlink(survey: Survey) -> Iterator[Verdict]:
     for gpu in survey.gpus:
         if gpu.nvlinks is not None:
-            alike = (other.nvlinks or () for other in survey.gpus if other.model == gpu.model)
-            yield _nvlinks_of(gpu, gpu.nvlinks, max(alike, key=sum))
+            alike = [other.nvlinks or () for other in survey.gpus if other.model == gpu.model]
+            yield _nvlinks_of(gpu, gpu.nvlinks, max(alike, key=sum), has_peers=len(alike) > 1)
 
 
-def _nvlinks_of(gpu: Gpu, links: tuple[float, ...], best: tuple[float, ...]) -> Verdict:
+def _nvlinks_of(
+    gpu: Gpu, links: tuple[float, ...], best: tuple[float, ...], has_peers: bool
+) -> Verdict:
     """`best` has the links of the best card of that model."""
     active = [rate for rate in links if rate]
     if not active:
         seen = "all its NVLinks are inactive" if links else "it has no NVLink"
+        if has_peers and _needs_nvlink(gpu) and (links or any(best)):
+            text = f"{seen}, so it is cut off from its peers."
+            return Verdict("fail", gpu.name, text, NVLINK_FIX)
         if any(best) or (links and _BUILT_FOR_NVLINK.search(gpu.model)):
             return Verdict("warn", gpu.name, f"{seen}.", NVLINK_FIX)
         return Verdict("not-tested", gpu.name, f"{seen}{', as without a bridge' * bool(links)}.")

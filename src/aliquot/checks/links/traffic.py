@@ -1,6 +1,8 @@
 """Judges measured figures against their links, and names the likely cause of a poor one."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from aliquot.checks.links import rates
@@ -24,6 +26,8 @@ _ACCESS_FIX = (
     "ACS and ATS on the host, and the hypervisor's peer-to-peer cliques."
 )
 _UNKNOWN_FIX = "Add the output of `nvidia-smi -q -x`, which says what the link is."
+_LAG_FIX = "Compare its slot and its NUMA node with those of the faster GPUs."
+_BANDWIDTHS: tuple[Role, ...] = "host-to-device", "device-to-host", "peer"
 
 
 class _Cause(NamedTuple):
@@ -38,22 +42,62 @@ class _Finding(NamedTuple):
 
 
 _NO_ACCESS = _Cause("no peer access, so copies pass through host memory", _ACCESS_FIX)
+_NVLINKS_DOWN = _Cause("NVLinks that are down or slow", NVLINK_FIX)
+_NO_NVLINK = _Cause(
+    "NVLinks that are down or slow, or none between these two",
+    f"Add the output of `nvidia-smi topo -m`, which says which pairs have NVLinks. {NVLINK_FIX}",
+)
+
+
+class _Best:
+    """The best figures among alike cards, and among alike pairs on the same kind of path."""
+
+    def __init__(self, survey: Survey) -> None:
+        self._of_link: dict[tuple[str, ...], float] = defaultdict(float)
+        self._in_matrix: dict[tuple[str, ...], float] = defaultdict(float)
+        for reading in chain(*map(survey.readings, _BANDWIDTHS)):
+            for best, key in (
+                (self._of_link, _likeness(reading)),
+                (self._in_matrix, (reading.matrix, *_likeness(reading))),
+            ):
+                best[key] = max(best[key], reading.value)
+
+    def pcie_of(self, gpu: Gpu) -> Link:
+        return rates.pcie_of(gpu, self._of_link[gpu.model,])
+
+    def of_link(self, reading: Reading) -> float:
+        return self._of_link[_likeness(reading)]
+
+    def compared(self, reading: Reading, finding: _Finding) -> _Finding:
+        """A figure that its own link would excuse must still keep up with its peers."""
+        best = self._in_matrix[reading.matrix, *_likeness(reading)]
+        lags = 100 * reading.value < rates.PASS_PERCENT * best
+        if lags and finding.status in ("pass", "not-tested"):
+            text = f"a slower slot or remote memory, since alike GPUs reach {best:.2f} GB/s"
+            return _Finding("warn", finding.link, _Cause(text, _LAG_FIX))
+        return finding
+
+
+def _likeness(reading: Reading) -> tuple[str, ...]:
+    gpu, peer = reading.gpu, reading.peer
+    return (gpu.model,) if gpu is peer else (gpu.model, peer.model, gpu.paths.get(peer.name, ""))
 
 
 def host_bandwidth(survey: Survey, role: Role) -> Iterator[Verdict]:
-    readings = list(survey.readings(role))
-    yield from _summed_up((each, _judge_host(each, survey)) for each in readings)
+    readings, best = list(survey.readings(role)), _Best(survey)
+    yield from _summed_up((r, best.compared(r, _judge_host(r, survey, best))) for r in readings)
     measured = {reading.gpu.index for reading in readings}
     for gpu in survey.gpus:
         if measured and gpu.index not in measured:
             yield Verdict("not-tested", gpu.name, "it was not measured.")
 
 
-def _judge_host(reading: Reading, survey: Survey) -> _Finding:
+def _judge_host(reading: Reading, survey: Survey, best: _Best) -> _Finding:
     gpu = reading.gpu
-    if rates.has_c2c(gpu):
+    link = best.pcie_of(gpu)
+    is_disproved = (best.of_link(reading) if link.is_assumed else reading.value) > link.rate
+    if rates.has_c2c(gpu) or is_disproved:
         return _Finding("not-tested", None)
-    link = rates.pcie_of(gpu)
     status = link.status(reading.value)
     if status == "pass":
         return _passed_unless_narrow(link, gpu)
@@ -62,22 +106,25 @@ def _judge_host(reading: Reading, survey: Survey) -> _Finding:
 
 
 def peer_bandwidth(survey: Survey) -> Iterator[Verdict]:
-    denied = _without_access(survey)
-    readings = survey.readings("peer")
-    return _summed_up((r, _judge_peers(r, _pair(r) in denied, survey)) for r in readings)
+    denied, best = _without_access(survey), _Best(survey)
+    return _summed_up(
+        (each, best.compared(each, _judge_peers(each, _pair(each) in denied, survey, best)))
+        for each in survey.readings("peer")
+    )
 
 
-def _judge_peers(reading: Reading, is_denied: bool, survey: Survey) -> _Finding:
+def _judge_peers(reading: Reading, is_denied: bool, survey: Survey, best: _Best) -> _Finding:
     gpu, peer = reading.gpu, reading.peer
-    link = rates.link_between(gpu, peer, survey)
+    by_pcie = min(map(best.pcie_of, (gpu, peer)), key=lambda link: link.rate)
+    link = rates.link_between(gpu, peer, by_pcie, best.of_link(reading), len(survey.gpus))
     status = link.status(reading.value)
     if is_denied:
         return _Finding("warn", link, _NO_ACCESS)
-    if link.is_nvlink:
-        cause = _Cause("NVLinks that are down or slow", NVLINK_FIX)
-        return _Finding(status, link, _Cause() if status == "pass" else cause)
-    if reading.value > link.rate and not gpu.paths:
+    if reading.value > link.rate:
         return _Finding("not-tested", None)
+    if link.is_nvlink:
+        cause = _NO_NVLINK if link.is_assumed else _NVLINKS_DOWN
+        return _Finding(status, link, _Cause() if status == "pass" else cause)
     if status == "pass":
         return _passed_unless_narrow(link, gpu, peer)
     remote = _Cause("a remote NUMA node", "Give a job GPUs of one NUMA node.")
@@ -130,10 +177,10 @@ def _summed_up(findings: Iterable[tuple[Reading, _Finding]]) -> Iterator[Verdict
 
 
 def _against(link: Link | None, reading: Reading, values: list[float]) -> str:
-    if link is None and reading.gpu is reading.peer:
+    if link is None and reading.gpu is reading.peer and rates.has_c2c(reading.gpu):
         return "over NVLink-C2C, where the CPU's memory sets the rate; compare with --baseline"
     if link is None:
-        return "more than its PCIe link should carry; add `nvidia-smi topo -m` and `-q -x`"
+        return "on a link that the figures outrun; add this machine's `topo -m` and `-q -x`"
     shares = dict.fromkeys(f"{link.percent(value)}%" for value in (min(values), max(values)))
     assumed = "an assumed " if link.is_assumed else ""
     return f"{' to '.join(shares)} of {link.rate:.2f} for {assumed}{link.name}"
