@@ -1,4 +1,5 @@
 import json
+import re
 import zipfile
 from xml.etree import ElementTree
 
@@ -80,6 +81,16 @@ def test_swapped_files_are_one_message(files):
         PODS.replace("12000", '"12,000.00"').replace("9000", "9E+03").encode(),
         PODS.replace("num_gpu", " Num GPU").encode(),
         ("Équipe d\u2019IA\n" + PODS.replace("12000", "12\u00a0000")).encode("cp1252"),
+        f"```csv\n{PODS}```\n".encode(),
+        re.sub(r"(?m)^(.+)$", r"| \1 |", PODS.replace("\n", "\n---,:--,--:\n", 1))
+        .replace(",", " | ")
+        .encode(),
+        (
+            "name, cpu_milli, and more\n" + PODS.replace(",", ";").replace("c\n", "c;A, b\n")
+        ).encode(),
+        PODS.replace(",", ",\t").encode("utf-16-be"),
+        re.sub(r"(?<=,)(\d+)", r"\1.000", PODS).encode(),
+        re.sub(r"(?<=;)(\d+)", r"\1,000", PODS.replace(",", ";")).encode(),
         (PODS + "Grand Total,31000,200,3,2000,\n").encode(),
     ],
 )
@@ -98,6 +109,11 @@ def test_spreadsheets_files_read_the_same(files, saved):
         ("p,12,000,1,1,500,T4", "more cells than the header"),
         ('"p,1,1,1,500,', "check the quotes"),
         ("p,1,1,1,900,\nq,1,1,1,900,\nSumme,2,2,2,1800,", ":4: name: 'Summe' has the sums"),
+        ("p,500.000,512.000,1,500,", ":2: cpu_milli: '500.000' may be 500 or 500000, and no other"),
+        ("p,1.000.000,4000.0,1,5,\nq,5.000,1,1,5,", ":3: cpu_milli: '5.000' may be .* has both"),
+        ("p,4000.000,8.192,1,500,", "'8.192' is no whole number .'4000.000' on line 2 shows"),
+        ("p,1,1,1,5,\n# ask ops, or me", ":3: '# ask ops,or me' has no figures; remove it"),
+        ("p,1,1", ":2: the row ends before num_gpu"),
         ("", "no row below the header"),
     ],
 )
@@ -105,3 +121,26 @@ def test_bad_rows_are_named(files, row, message):
     files[3].write_text(HEADER + row)
     with pytest.raises(BadInputError, match=message):
         read_pods(str(files[3]))
+
+
+@pytest.mark.parametrize(
+    ("rows", "hosts"),
+    [
+        ("a;4000.000;8192.000;1;500\nb;500.000;512.000;1;250", [(4000, 8192), (500, 512)]),
+        ("a;4 000,000;64,000;1;500", [(4000, 64)]),
+        ("a;500,000;512,000;1,000;250", [(500, 512)]),
+        ("a;4.000;8.192;1;500", [(4000, 8192)]),
+        ("a;4,000;1,048,576;1;500", [(4000, 1048576)]),
+        ("a;4.000;16.000;1;500,0", [(4000, 16000)]),
+        ("a;4,000;16,000;1;500\nb;250;0;0;0", [(4000, 16000), (250, 0)]),
+    ],
+)
+def test_a_separator_means_one_thing_in_a_file(files, rows, hosts):
+    files[3].write_text(HEADER.replace(",", ";") + rows)
+    assert [pod.host for pod in read_pods(str(files[3]))] == hosts
+
+
+def test_no_node_is_taken_for_a_thousandth_of_itself(files):
+    expected = read_nodes(str(files[1]))
+    files[1].write_text(NODES.replace("000", ".000"))
+    assert read_nodes(str(files[1])) == expected

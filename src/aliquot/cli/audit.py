@@ -17,7 +17,7 @@ from aliquot.cli.measuring import (
 from aliquot.cli.options import Parser, add_output
 from aliquot.cli.output import print_report
 from aliquot.model.errors import BadInputError
-from aliquot.offline.text import display_name, read_text
+from aliquot.offline.text import display_name, read_json_text
 from aliquot.views.audit import audit_page, audit_text
 
 EXAMPLE = "aliquot audit --node gpu-1 --compare before.json --html audit.html"
@@ -61,7 +61,7 @@ def run(options: Namespace) -> int:
 
 
 def _read(name: str) -> Audit:
-    return parse_audit(read_text(name), display_name(name))
+    return parse_audit(read_json_text(name), display_name(name))
 
 
 def _survey(options: Namespace) -> tuple[Facts, Stranger | None]:

@@ -24,7 +24,7 @@ from aliquot.cli.options import Parser, add_output
 from aliquot.cli.output import print_notes, print_report
 from aliquot.model import codec
 from aliquot.model.errors import BadInputError
-from aliquot.offline.text import display_name, read_text
+from aliquot.offline.text import display_name, read_json_text, read_text
 from aliquot.views.links import links_text
 
 EXAMPLE = "aliquot links --from topo.txt smi.xml nvbandwidth.txt --baseline before.json"
@@ -64,7 +64,7 @@ def add_arguments(parser: Parser) -> None:
 
 def run(options: Namespace) -> int:
     _check(options)
-    before = options.baseline and read_baseline(options.baseline, read_text(options.baseline))
+    before = options.baseline and read_baseline(options.baseline, read_json_text(options.baseline))
     machines, simulated = _survey(options)
     checks = judge(machines, is_live=not options.files)
     if before:

@@ -1,25 +1,24 @@
 """From the bytes of a user's file to its text."""
 
-import codecs
+import math
 import re
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from charset_normalizer import from_bytes
+
 from aliquot.model.errors import BadInputError
+from aliquot.offline.stray_lines import refuse_stray_lines
 
 STANDARD_INPUT = "-"
 LARGEST_FILE_MIB = 64
 _SUFFIXES = (".yaml", ".yml", ".json")
 _WORKBOOKS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"  # .xlsx and .ods, and .xls
-# UTF-32's little-endian mark begins with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+UNICODE = "utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be"
+SPREADSHEETS = *UNICODE, "cp1252"
+# Every file that we read has some ASCII in it, and none begins with a NUL.
+_HAS_OUR_SYNTAX = re.compile(r"(?s)(?!.?\0)(.*?[\n -~]|\Z)")
 
 
 def expand_folders(names: Iterable[str]) -> Iterator[str]:
@@ -37,8 +36,7 @@ def display_name(name: str) -> str:
     return "standard input" if name == STANDARD_INPUT else name
 
 
-def read_text(name: str, fallback: str | None = None) -> str:
-    """`fallback` is the encoding of a file that has no mark and is not UTF-8."""
+def read_text(name: str, encodings: Sequence[str] = UNICODE) -> str:
     most = LARGEST_FILE_MIB << 20
     try:
         if name == STANDARD_INPUT:
@@ -50,25 +48,26 @@ def read_text(name: str, fallback: str | None = None) -> str:
         raise BadInputError(f"{name}: {error.strerror}; check the path") from error
     if len(data) > most:
         raise BadInputError(f"{display_name(name)}: over {LARGEST_FILE_MIB} MiB; split it")
-    return decode_text(data, display_name(name), fallback)
+    return decode_text(data, display_name(name), encodings)
 
 
-def decode_text(data: bytes, name: str, fallback: str | None = None) -> str:
+def decode_text(data: bytes, name: str, encodings: Sequence[str] = UNICODE) -> str:
+    """The first of `encodings` that fits."""
     if data.startswith(_WORKBOOKS):
-        form = "CSV" if fallback else "plain text"
+        form = "CSV" if encodings == SPREADSHEETS else "plain text"
         raise BadInputError(f"{name}: this is a workbook, a document or a ZIP; save it as {form}")
-    encoding = next((known for mark, known in _MARKS if data.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        if fallback and encoding == "utf-8":
-            with suppress(UnicodeDecodeError):
-                return decode_text(data.decode(fallback).encode(), name)
-        line = data.count(b"\n", 0, error.start) + 1
-        raise BadInputError(
-            f"{name}:{line}: this is not {encoding.upper()} text; save the file as UTF-8"
-        ) from error
-    # Files that were joined with `cat` keep a mark at the start of each.
-    return re.sub("(?m)^\ufeff+", "", re.sub("\r\n?", "\n", text))
+    # Its own ranking is for prose, and takes a terminal's colour codes for Chinese.
+    readings = from_bytes(
+        data, cp_isolation=list(encodings), threshold=math.inf, preemptive_behaviour=False
+    )
+    for reading in sorted(readings, key=lambda each: encodings.index(each.encoding)):
+        if _HAS_OUR_SYNTAX.match(text := str(reading)):
+            # Files that were joined with `cat` keep a mark at the start of each.
+            return re.sub("(?m)^\ufeff+", "", re.sub("\r\n?", "\n", text))
+    line = data.decode(errors="replace").partition("\ufffd")[0].count("\n") + 1
+    raise BadInputError(f"{name}:{line}: this is not UTF-8 text; save the file as UTF-8")
+
+
+def read_json_text(name: str) -> str:
+    refuse_stray_lines(text := read_text(name), display_name(name))
+    return text

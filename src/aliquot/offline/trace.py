@@ -11,12 +11,18 @@ from aliquot.model.inventory import Gpu, Inventory
 from aliquot.model.quantity import SMALLEST_SLICE_MIB
 from aliquot.model.request import Ask, Choice, ContainerRequest, Request
 from aliquot.offline.cluster_file import MOST_GPUS_OF_A_KIND
-from aliquot.offline.sheets import Row, read_rows
+from aliquot.offline.sheets import ANY, Row, read_rows
 
 WHOLE = 1000
 # A trace gives no sizes. On a card of this one, no thousandth is rounded.
 _CARD_MIB = WHOLE * SMALLEST_SLICE_MIB
 _HOST = "cpu_milli", "memory_mib"
+# They tell 12.000 from twelve where a file does not. No GPU node has less than a core or a GiB.
+_OF_NODES = dict.fromkeys(_HOST, ANY[1000:]) | {"gpu": range(MOST_GPUS_OF_A_KIND + 1)}
+_OF_PODS = dict.fromkeys(_HOST, ANY) | {
+    "num_gpu": range(MAX_GPUS + 1),
+    "gpu_milli": range(WHOLE + 1),
+}
 
 
 class TraceNode(NamedTuple):
@@ -34,7 +40,7 @@ class TracePod(NamedTuple):
 
 def read_nodes(file: str) -> list[TraceNode]:
     nodes: dict[str, TraceNode] = {}
-    for row in read_rows(file, ("sn", *_HOST, "gpu"), ("model",)):
+    for row in read_rows(file, "sn", _OF_NODES, ("model",)):
         name, model = row.name("sn"), _exactly(row.text("model"))
         if name in nodes:
             raise row.error("sn", "is there twice; give each node a name of its own")
@@ -49,7 +55,7 @@ def read_nodes(file: str) -> list[TraceNode]:
 
 
 def read_pods(file: str) -> list[TracePod]:
-    return list(map(_pod, read_rows(file, ("name", *_HOST, "num_gpu", "gpu_milli"), ("gpu_spec",))))
+    return list(map(_pod, read_rows(file, "name", _OF_PODS, ("gpu_spec",))))
 
 
 def capacity_milli(nodes: list[TraceNode]) -> int:
