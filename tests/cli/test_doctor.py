@@ -47,3 +47,7 @@ def test_it_notices_sums_that_were_left_out():
 def test_bad_input_is_one_line(flags, message, tmp_path):
     (tmp_path / "aliquot-support.tar.gz").write_text("an earlier one")
     assert_one_message(aliquot("doctor", *flags, cwd=tmp_path), message)
+
+
+def test_a_successor_is_named_only_for_leaving():
+    assert_one_message(aliquot("doctor", "--to=hami"), "add --leaving")

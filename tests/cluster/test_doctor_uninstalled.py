@@ -125,6 +125,16 @@ def test_leaving_lists_every_kind_of_tie_and_its_commands_cut_them(plane):
     )
     plane.kubectl("label", "node", "new", f"{names.NODE_LABEL}=true")
 
+    to_hami = doctor(plane.place, "--leaving", "--to=hami")
+    assert "asks for" not in to_hami["statefulset/shop/hami"]["detail"]
+    assert '"nvidia.com/gpumem":"4096"' in to_hami["deployment/default/native"]["fix"]
+    for checks in (
+        to_hami,
+        *(doctor(plane.place, "--leaving", f"--to={to}") for to in ("kai", "volcano")),
+    ):
+        for patch in (fix for fix in commands_in(checks) if fix[1] == "patch"):
+            plane.place.run(*patch, "--dry-run=server")
+
     checks = doctor(plane.place, "--leaving")
     assert list(amiss(checks)) == [
         *("deployment/default/native", "deployment/default/placed", "deployment/shop/tainted"),

@@ -6,6 +6,7 @@ from pathlib import Path
 from aliquot.checks.cancelling import until_signal
 from aliquot.checks.doctor.examination import examine, examine_leaving
 from aliquot.checks.doctor.gathering import Scope
+from aliquot.checks.doctor.leaving.successors import SUCCESSORS
 from aliquot.checks.doctor.support import write_archive
 from aliquot.checks.smoke.nodes import DEFAULT_IMAGE, SmokeSettings
 from aliquot.cli.measuring import new_file, number, tell
@@ -66,6 +67,12 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument(
         "--leaving", action="store_true", help="instead, list what still depends on aliquot"
     )
+    parser.add_argument(
+        "--to",
+        type=str.lower,
+        choices=SUCCESSORS,
+        help="with --leaving, keep what this system serves (default: nvidia)",
+    )
     add_cluster(parser)
     add_namespace(parser, "for the pods that it tries, as for kubectl")
     add_own_namespace(parser)
@@ -76,7 +83,8 @@ def run(options: Namespace) -> int:
     _refuse_idle_flags(options)
     cluster = ClusterChoice(options.kubeconfig, options.context)
     if options.leaving:
-        return _show(asyncio.run(examine_leaving(cluster, options.aliquot_namespace)), options)
+        to = SUCCESSORS[options.to or "nvidia"]
+        return _show(asyncio.run(examine_leaving(cluster, options.aliquot_namespace, to)), options)
     scope = Scope(options.aliquot_namespace, options.namespace, options.node or ())
     work = examine(cluster, scope, _smoke_settings(options), bool(options.bundle), tell)
     findings, files = asyncio.run(until_signal(work))
@@ -98,6 +106,8 @@ def _refuse_idle_flags(options: Namespace) -> None:
 
     if options.leaving and (flag := given(_NOT_FOR_LEAVING)):
         raise BadInputError(f"--leaving only lists, and for the whole cluster; leave out {flag}")
+    if options.to and not options.leaving:
+        raise BadInputError("--to names what takes aliquot's place; add --leaving")
     if not options.smoke and (flag := given(_FOR_SMOKE)):
         raise BadInputError(f"{flag} is for the smoke pod; add --smoke")
 

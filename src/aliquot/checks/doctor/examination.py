@@ -4,6 +4,7 @@ from aliquot.checks.doctor.facts import name_of
 from aliquot.checks.doctor.gathering import Scope, chosen_nodes, gather
 from aliquot.checks.doctor.leaving.reading import read_holdings
 from aliquot.checks.doctor.leaving.report import leaving_report
+from aliquot.checks.doctor.leaving.successors import Successor
 from aliquot.checks.doctor.report import diagnose
 from aliquot.checks.doctor.support import collect
 from aliquot.checks.pod_log import Tell
@@ -33,6 +34,6 @@ async def examine(
         return findings, await collect(client, facts, findings) if for_support else {}
 
 
-async def examine_leaving(cluster: ClusterChoice, own_namespace: str) -> Findings:
+async def examine_leaving(cluster: ClusterChoice, own_namespace: str, to: Successor) -> Findings:
     async with Client(cluster) as client:
-        return leaving_report(await read_holdings(client, own_namespace))
+        return leaving_report(await read_holdings(client, own_namespace), to)

@@ -3,17 +3,9 @@
 from collections.abc import Iterator, Set
 from typing import NamedTuple
 
-from aliquot.admission.forms import is_known_key, known_forms
-from aliquot.admission.forms.fraction import FRACTION
-from aliquot.admission.policy import Namespace, why_out_of_scope
-from aliquot.admission.reading import read_request
 from aliquot.kube.client import Object
-from aliquot.model import keys, names
+from aliquot.model import names
 from aliquot.model.config import Config
-from aliquot.model.errors import FieldError
-from aliquot.model.podspec import Pod
-from aliquot.model.request import Ask
-from aliquot.model.validation import convert
 
 
 class Tie(NamedTuple):
@@ -21,36 +13,8 @@ class Tie(NamedTuple):
     patch: Object  # of the template, as a strategic merge; empty if it takes a person
 
 
-def asks_of(template: Object, namespace: Namespace, config: Config) -> dict[str, Ask]:
-    """By container. One that we would refuse cannot be told, and counts as a whole GPU."""
-    pod = convert(template, Pod)
-    is_in_scope = not why_out_of_scope(pod, namespace, config)
-    try:
-        request = read_request(pod, config)
-    except FieldError:
-        return {
-            container.name: Ask()
-            for container, _, _ in pod.members()
-            if is_in_scope and any(_is_gpu_key(key, config) for key in container.resource_names)
-        }
-    # Only our webhook can have stored a fraction, whatever is in scope today.
-    wanted = request.containers if request else ()
-    return {each.name: each.ask for each in wanted if is_in_scope or each.form == FRACTION.name}
-
-
-def ties_of(
-    template: Object, asks: dict[str, Ask], config: Config, priority_classes: Set[str]
-) -> Iterator[Tie]:
+def ties_to_the_chart(template: Object, priority_classes: Set[str]) -> Iterator[Tie]:
     spec = template["spec"]
-    for section in ("initContainers", "containers"):
-        for container in spec.get(section, ()):
-            ask = asks.get(container["name"])
-            if ask and not ask.offer:  # NVIDIA's plugin serves its own names
-                patch = {"spec": {section: [_with_whole_gpus(container, ask, config)]}}
-                what = f"Container {container['name']} asks for {ask}, which only aliquot gives"
-                yield Tie(what, patch | _without_marks(template, config))
-    if spec.get("schedulerName") == names.SCHEDULER:
-        yield Tie("It names aliquot's scheduler", {"spec": {"schedulerName": None}})
     if (name := spec.get("priorityClassName")) in priority_classes:
         what = f"Its PriorityClass {name} goes with the chart"
         yield Tie(what, {"spec": {"priorityClassName": None}})
@@ -84,27 +48,3 @@ def merged(first: Object, second: Object) -> Object:
         elif isinstance(first[key], list):
             both[key] = first[key] + second[key]
     return both
-
-
-def _is_gpu_key(key: str, config: Config) -> bool:
-    return key.startswith(names.PREFIX) or is_known_key(key, config)
-
-
-def _with_whole_gpus(container: Object, ask: Ask, config: Config) -> Object:
-    resources = container.get("resources", {})
-    limits, requests = (
-        {key: None for key in resources.get(section, {}) if _is_gpu_key(key, config)}
-        for section in ("limits", "requests")
-    )
-    changes = {"limits": limits | {keys.NVIDIA_GPU: str(ask.gpus)}}
-    return {
-        "name": container["name"],
-        "resources": changes | ({"requests": requests} if requests else {}),
-    }
-
-
-def _without_marks(template: Object, config: Config) -> Object:
-    """A form may ask through annotations."""
-    present = template.get("metadata", {}).get("annotations", {})
-    marks = {k: None for form in known_forms(config) for k in form.annotations if k in present}
-    return {"metadata": {"annotations": marks}} if marks else {}

@@ -8,12 +8,13 @@ from aliquot.admission.kinds import KINDS
 from aliquot.admission.policy import Namespace
 from aliquot.checks.doctor.facts import name_of
 from aliquot.checks.doctor.leaving.reading import Holdings
+from aliquot.checks.doctor.leaving.requests import gpu_containers, request_ties
+from aliquot.checks.doctor.leaving.successors import Successor
 from aliquot.checks.doctor.leaving.templates import (
     Tie,
-    asks_of,
     merged,
     missing_tolerations,
-    ties_of,
+    ties_to_the_chart,
 )
 from aliquot.checks.doctor.verdicts import command
 from aliquot.kube.client import Object
@@ -26,7 +27,7 @@ from aliquot.model.podspec import field_at
 _UNINSTALLED = Config(scope="labelled")
 
 
-def dependent_workloads(held: Holdings) -> Iterator[Check]:
+def dependent_workloads(held: Holdings, to: Successor) -> Iterator[Check]:
     config = held.config or _UNINSTALLED
     taints = {t["key"] for node in held.nodes for t in node.raw.get("spec", {}).get("taints", ())}
     # A namespace that has just been taken out of scope still has our pods, and their templates.
@@ -35,12 +36,13 @@ def dependent_workloads(held: Holdings) -> Iterator[Check]:
     for workload in filter(_makes_pods, held.workloads):
         kind, where = KINDS[workload["kind"]], workload["metadata"]["namespace"]
         template = field_at(workload, kind.pod_path)
-        asks = asks_of(template, Namespace(where, labels.get(where, {})), config)
-        ties = list(ties_of(template, asks, config, held.priority_classes))
+        asks = gpu_containers(template, Namespace(where, labels.get(where, {})), config)
+        ties = list(request_ties(template, asks, to, config))
+        ties += ties_to_the_chart(template, held.priority_classes)
         ties += missing_tolerations(template, config, taints) if asks else ()
         if ties:
             id = f"{kind.name.lower()}/{where}/{name_of(workload)}"
-            yield Check(id, "fail", "\n".join(f"{t.what}." for t in ties), _fix(workload, ties))
+            yield Check(id, "fail", "\n".join(f"{t.what}." for t in ties), _fix(workload, ties, to))
 
 
 def owner_of(raw: Object) -> str:
@@ -65,7 +67,7 @@ def _makes_pods(workload: Object) -> bool:
     return not (is_revision and workload["spec"].get("replicas") == 0)
 
 
-def _fix(workload: Object, ties: list[Tie]) -> str:
+def _fix(workload: Object, ties: list[Tie], to: Successor) -> str:
     kind, owner = KINDS[workload["kind"]], owner_of(workload)
     delete = deleting(kind.name, workload)
     if kind.name == "Job":
@@ -73,7 +75,7 @@ def _fix(workload: Object, ties: list[Tie]) -> str:
     if kind.name == "ReplicaSet" and owner:
         return f"change {owner}; if the rollout waits for these pods' cards, end them{delete}"
     if owner:
-        return f"change {owner}, which makes it, to ask for nvidia.com/gpu and nothing of aliquot's"
+        return f"change {owner}, which makes it, to ask for what {to.title} serves"
     patch: Object = reduce(merged, (tie.patch for tie in ties))
     if not patch:
         return "change its manifest"

@@ -1,0 +1,171 @@
+"""The systems that can take aliquot's place, and how a template asks each for a GPU."""
+
+import math
+from collections.abc import Callable, Mapping, Set
+from contextlib import suppress
+from typing import NamedTuple
+
+from aliquot.admission.forms import kai
+from aliquot.admission.forms.fraction import TEMPLATE_OFFSET
+from aliquot.kube.client import Object
+from aliquot.model import keys
+from aliquot.model.errors import BadInputError
+from aliquot.model.quantity import parse_quantity
+from aliquot.model.request import Ask, ContainerRequest
+
+
+class Wording(NamedTuple):
+    limits: Mapping[str, str]
+    annotations: Mapping[str, str] = {}
+    loss: str = ""
+
+
+class Member(NamedTuple):
+    """One GPU container of a template."""
+
+    wanted: ContainerRequest
+    limits: Object  # its GPU keys
+    is_first: bool
+    forms: list[str]  # of all the pod's GPU containers
+
+
+class Successor(NamedTuple):
+    title: str
+    serves: Callable[[Member], bool]  # as it stands, and with the same meaning
+    wording: Callable[[Member], Wording | None]  # None if it has no such thing
+    scheduler: str | None = None  # that a pod in its own form must have
+    is_named_by_webhook: bool = False  # which leaves a pod of any other scheduler alone
+    has_own_plugin: bool = False
+    quota_keys: tuple[str, ...] = ()  # that it holds, beyond those that Kubernetes does
+    quota_fix: str = f"limit requests.{keys.NVIDIA_GPU} in its place"
+
+
+class _PerCardKeys(NamedTuple):
+    cards: str
+    memory: str
+    memory_percent: str
+    compute: str
+
+    def wording(self, ask: Ask) -> Wording:
+        limits, loss = {self.cards: ask.gpus}, ""
+        if _is_slice(ask) and ask.memory_mib:
+            limits[self.memory] = ask.memory_mib
+        elif _is_slice(ask) and ask.share:
+            limits[self.memory_percent] = percent = math.ceil(100 * ask.share)
+            loss = f"It is rounded up to {percent}%" * (percent != 100 * ask.share)
+        if _is_slice(ask) and ask.compute_percent:
+            limits[self.compute] = ask.compute_percent
+        return Wording({key: str(value) for key, value in limits.items()}, loss=loss)
+
+    def read_alike(self, member: Member, others: Set[str] = frozenset()) -> bool:
+        """Neither system has fractions or units: it would take 4Gi for four billion MiB."""
+        ask, limits = member.wanted.ask, member.limits
+        with suppress(BadInputError):
+            memory = parse_quantity(limits.get(self.memory, 0))
+            is_stored_fraction = parse_quantity(limits.get(self.cards, 1)) > TEMPLATE_OFFSET
+            is_theirs = bool(limits) and limits.keys() <= {*self, *others}
+            return is_theirs and not is_stored_fraction and ask.memory_mib in (None, memory)
+        return False
+
+
+_OF_HAMI = _PerCardKeys(
+    keys.NVIDIA_GPU, keys.HAMI_MEMORY, keys.HAMI_MEMORY_PERCENT, keys.HAMI_COMPUTE
+)
+_OF_VOLCANO = _PerCardKeys(
+    keys.VOLCANO_GPUS, keys.VOLCANO_MEMORY, keys.VOLCANO_MEMORY_PERCENT, keys.VOLCANO_COMPUTE
+)
+
+
+def _is_slice(ask: Ask) -> bool:
+    return ask.is_sized and ask.takes_card != "always"
+
+
+def _is_offer(member: Member) -> bool:
+    """NVIDIA's plugin serves its own names, but no key beside them."""
+    return bool(member.wanted.ask.offer) and all(map(keys.is_offer, member.limits))
+
+
+def _whole_gpus(member: Member) -> Wording:
+    ask = member.wanted.ask
+    loss = "It gets whole GPUs in that place" * _is_slice(ask)
+    return Wording({ask.offer or keys.NVIDIA_GPU: str(ask.gpus)}, loss=loss)
+
+
+def _hami_serves(member: Member) -> bool:
+    if member.wanted.ask.offer.startswith(keys.MIG_PREFIX):
+        return _is_offer(member)
+    return member.wanted.form != kai.KAI.name and _OF_HAMI.read_alike(member, {keys.HAMI_PRIORITY})
+
+
+def _for_hami(member: Member) -> Wording | None:
+    """A replica's size is in a node's config, which HAMi does not read."""
+    ask = member.wanted.ask
+    return _OF_HAMI.wording(ask) if ask.offer in ("", keys.NVIDIA_GPU) else None
+
+
+def _volcano_serves(member: Member) -> bool:
+    """Its plugin acts on the count alone, and a percentage outranks a size."""
+    has = member.limits.keys()
+    is_plain = (
+        keys.VOLCANO_GPUS in has and not {_OF_VOLCANO.memory, _OF_VOLCANO.memory_percent} <= has
+    )
+    is_read = member.wanted.role == "main" and is_plain and _OF_VOLCANO.read_alike(member)
+    return is_read or _is_offer(member)
+
+
+def _for_volcano(member: Member) -> Wording | None:
+    if member.wanted.ask.offer:
+        return _whole_gpus(member)
+    return _OF_VOLCANO.wording(member.wanted.ask) if member.wanted.role == "main" else None
+
+
+def _kai_serves(member: Member) -> bool:
+    is_fraction = member.wanted.form == kai.KAI.name and not member.limits
+    return _is_offer(member) or (is_fraction and len(set(member.forms)) == 1)
+
+
+def _for_kai(member: Member) -> Wording | None:
+    """KAI refuses a pod that has both a fraction and whole GPUs, and has one fraction in a pod."""
+    ask = member.wanted.ask
+    if not _is_slice(ask) or ask.share == 1:
+        return _whole_gpus(member)
+    if len(member.forms) > 1:
+        return None
+    size = {kai.FRACTION: f"{float(ask.share):.6f}".rstrip("0")} if ask.share else {}
+    annotations = size or {kai.MEMORY: str(ask.memory_mib)}
+    if ask.gpus > 1:
+        annotations[kai.DEVICES] = str(ask.gpus)
+    if not member.is_first:
+        annotations[kai.CONTAINER] = member.wanted.name
+    return Wording({}, annotations, "It loses its compute share" * bool(ask.compute_percent))
+
+
+NVIDIA = Successor("NVIDIA's plugin", _is_offer, _whole_gpus)
+SUCCESSORS = {
+    "hami": Successor(
+        "HAMi",
+        _hami_serves,
+        _for_hami,
+        scheduler="hami-scheduler",
+        is_named_by_webhook=True,
+        has_own_plugin=True,
+        quota_keys=(f"limits.{keys.HAMI_MEMORY}", f"limits.{keys.HAMI_COMPUTE}"),
+        quota_fix=f"limit limits.{keys.HAMI_MEMORY}, in MiB, in its place",
+    ),
+    "kai": Successor(
+        "KAI",
+        _kai_serves,
+        _for_kai,
+        scheduler="kai-scheduler",
+        quota_fix="give the namespace's pods a KAI queue with a GPU limit in its place",
+    ),
+    "volcano": Successor(
+        "Volcano",
+        _volcano_serves,
+        _for_volcano,
+        scheduler="volcano",
+        has_own_plugin=True,
+        quota_fix=f"limit requests.{keys.VOLCANO_MEMORY}, in MiB, in its place",
+    ),
+    "nvidia": NVIDIA,
+}
