@@ -144,3 +144,16 @@ def test_no_node_is_taken_for_a_thousandth_of_itself(files):
     expected = read_nodes(str(files[1]))
     files[1].write_text(NODES.replace("000", ".000"))
     assert read_nodes(str(files[1])) == expected
+
+
+@pytest.mark.parametrize("delimiter", ",;\t|")
+@pytest.mark.parametrize("quote", ["", '"'])
+def test_the_delimiter_is_found_whichever_column_is_last(files, delimiter, quote):
+    cells = [("sn", "a"), ("gpu", "1"), ("cpu_milli", "4000"), ("Memory MiB", "8192")]
+    for turn in range(len(cells)):
+        rows = zip(*cells[turn:], *cells[:turn], strict=True)
+        files[1].write_text("\n".join(delimiter.join(quote + c + quote for c in r) for r in rows))
+        assert [node.host for node in read_nodes(str(files[1]))] == [(4000, 8192)]
+    files[1].write_text(delimiter.join(["sn", "cpu", "memory", "gpu"]))
+    with pytest.raises(BadInputError, match="no column cpu_milli, memory_mib; the header"):
+        read_nodes(str(files[1]))

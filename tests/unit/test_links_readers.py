@@ -154,3 +154,8 @@ def test_damage_gives_a_report_or_a_message(text, data):
         found = tuple(machines(damaged, OUTPUTS[0]))
         report = LinksReport(simulated=False, checks=judge(found, False), node=None, machines=found)
         assert all(line.isprintable() for line in links_text(report.as_report()))
+
+
+def test_a_comment_in_nvbandwidths_json_is_named():
+    with pytest.raises(BadInputError, match=r":3: JSON has no //"):
+        machines(nvbandwidth_json(25).replace('"GPU Device', '// ours\n"GPU Device'))

@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 from aliquot.model.errors import BadInputError
@@ -125,15 +125,16 @@ def _rows(file: str, required: Sequence[str], optional: Sequence[str]) -> Iterat
 
 
 def _delimiter(text: str, required: Sequence[str]) -> str:
-    """Titles, decimal commas and other columns' names would mislead, so only ours are shown."""
-    names = "|".join(name.replace("_", r"[\s_-]+") for name in required if "_" in name)
+    """Titles, decimal commas and other columns would mislead, so it sees one name of ours alone."""
     top = "".join(islice(io.StringIO(text[: 1 << 20]), 2 * _MOST_ROWS_ABOVE_HEADER))
-    edge = rf'[{_DELIMITERS} "]{{0,99}}'
-    *_, sample = "", *re.findall(rf"(?i){edge}(?:{names}){edge}", top)
+    edge = r"(?:[,;|]|[^\S\n]){0,99}+"
+    names = (name.replace("_", r"[\s_-]+") for name in sorted(required, key=len))
+    found = (re.findall(rf"(?i){edge}\b{name}\b{edge}", top.replace('"', "")) for name in names)
+    *_, sample = "", *chain(*found)  # the most telling name, and below any title that has it too
     sniffer = csv.Sniffer()
     sniffer.preferred = list(_DELIMITERS)
     with suppress(csv.Error):
-        return sniffer.sniff(sample.replace('"', ""), _DELIMITERS).delimiter
+        return sniffer.sniff(sample, _DELIMITERS).delimiter
     return ","
 
 

@@ -71,8 +71,10 @@ def read_json(paste: Paste) -> Iterator[Survey]:
             run = msgspec.convert(document["nvbandwidth"], _Run)
             matrices = [_matrix_of_test(test) for test in run.testcases if test.bandwidth_matrix]
         except json.JSONDecodeError as error:
-            place = error.lineno - 1
-            raise paste.damaged(place, "the JSON is cut short or damaged here") from error
+            problem = "the JSON is cut short or damaged here"
+            if paste.text.startswith(("//", "/*"), error.pos):
+                problem = "JSON has no // or /* */ comments"
+            raise paste.damaged(error.lineno - 1, problem) from error
         except (ValueError, msgspec.ValidationError, RecursionError) as error:
             raise paste.damaged(start, f"this is not nvbandwidth's JSON: {error}") from error
         waived = [test.name for test in run.testcases if test.status == "Waived"]
