@@ -116,6 +116,19 @@ def test_placement_goes_on_beside_an_odd_inventory_and_after_it(cluster):
     place_an_ordinary_pod(cluster)
 
 
+def test_freed_places_go_to_the_pods_in_the_order_of_their_arrival(cluster):
+    def bound():
+        pods = cluster.plane.items("pods", "default")
+        assert all(each["status"].get("conditions") for each in pods)
+        return [each["metadata"]["name"] for each in pods if "nodeName" in each["spec"]]
+
+    with paper_nodes(cluster, [inventory(24258)]):
+        create(cluster, [pod(f"p{n}", memory="20Gi", spec=ON_PAPER) for n in range(40)])
+        for number in range(6):
+            assert eventually(bound) == [f"p{number}"]
+            cluster.kubectl("delete", f"pod/p{number}", "--force")
+
+
 def test_one_freed_place_wakes_only_a_pod_that_can_use_it(cluster):
     def pods():
         return {p["metadata"]["name"]: p for p in cluster.plane.items("pods", "default")}

@@ -42,6 +42,37 @@ def test_each_freed_place_wakes_the_next_pod_and_no_other(control):
         control.end(name)
 
 
+@pytest.mark.parametrize("has_woken", [False, True])
+def test_pods_that_the_scheduler_retries_by_itself_wait_for_their_turn(control, has_woken):
+    wait(control, 5)
+    control.end("on-a")
+    woken = control.woken() if has_woken else []
+    assert [returns(control, name) for name in ("p4", "p2", "p1")] == [None] * 3
+    assert woken + control.woken() == ["p0"] and returns(control, "p0") == "a"
+    assert control.woken() == []
+    control.end("on-b")
+    assert returns(control, "p1") == "b"
+
+
+def test_a_pod_that_gave_way_is_woken_if_those_ahead_cannot_use_the_room(control):
+    wait(control, 1, memory="30Gi", prefix="large")
+    wait(control, 1)
+    control.end("on-a")
+    assert returns(control, "p0") is None
+    assert control.woken() == ["p0"] and returns(control, "p0") == "a"
+
+
+def test_a_pod_that_may_preempt_gives_way_too_and_evicts_only_once_the_room_is_taken(control):
+    control.budgets = [Budget("other", "keep", allowed=0)]
+    wait(control, 2, priority=9)
+    control.end("on-a")
+    control.budgets = []
+    assert returns(control, "p1") is None and control.evicted == []
+    assert returns(control, "p0") == "a"
+    assert control.woken(after=1) == ["p1"]
+    assert returns(control, "p1") is None and control.evicted == ["on-b"]
+
+
 def test_a_refusal_reads_the_same_in_whichever_order_the_nodes_come(control):
     waiting = stored(pod(memory="1Gi"))
     assert control.ask(waiting, ["a", "b"]) == control.ask(waiting, ["b", "a"])

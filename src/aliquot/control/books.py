@@ -27,6 +27,7 @@ from aliquot.placement.placer import Option, Placer
 HOLD_SECONDS = 10.0
 # A bind with no clear answer may yet take effect; the API server gives up on it within a minute.
 DOUBT_SECONDS = 70.0
+OTHERS_GO_FIRST = "free GPU room goes first to more important pods, and then to older ones"
 
 
 class _Promise(NamedTuple):
@@ -128,7 +129,9 @@ class Books:
             if pod.request and not why_too_large(pod.request):
                 self.queue.add_unchecked(pod)
 
-    def offer(self, pod: LivePod, nodes: Sequence[str]) -> list[str] | str:
+    def offer(
+        self, pod: LivePod, nodes: Sequence[str], has_kept_room: bool = False
+    ) -> list[str] | str:
         """The nodes worth the scheduler's scoring, best first, or why none fits."""
         self._unheard_of.discard(pod.key)
         if self._is_taken(pod.key):
@@ -142,6 +145,9 @@ class Books:
                 reason, cause = self.placer.explain(pod.claim, list(map(self.ledger.node, nodes)))
                 self.queue.add_refused(pod, nodes, cause)
                 return reason
+        if not has_kept_room and self.queue.is_out_of_turn(pod):
+            self.queue.add_unchecked(pod, nodes)
+            return OTHERS_GO_FIRST
         self.queue.remove(pod.key)
         ranking = [option.node for option in options]
         until = self._clock() + HOLD_SECONDS

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from aliquot.control.books import Books
+from aliquot.control.books import OTHERS_GO_FIRST, Books
 from aliquot.control.evictions import evict
 from aliquot.control.rooms import BINDING_SECONDS, Rooms
 from aliquot.kube.client import ApiError, Client, object_path
@@ -55,11 +55,15 @@ class Preemptor:
 
     def _offer(self, pod: LivePod, nodes: list[str]) -> tuple[list[str] | str, _Plan]:
         """One decision, so that the room is either taken or, if still good, kept again."""
+        has_kept_room = self._rooms.is_kept_for(pod.key)
         self._rooms.give_up(pod.key)
         with self._books.placer.deciding():
-            offer = self._books.offer(pod, nodes)
+            offer = self._books.offer(pod, nodes, has_kept_room)
             may_preempt = pod.may_preempt and self._books.was_refused(pod.key)
             if isinstance(offer, list) or not (may_preempt and self._rooms.outranks_anyone(pod)):
+                return offer, _Plan()
+            if offer is OTHERS_GO_FIRST:  # If they take it all, it may then have to evict.
+                self._rooms.retry_later(pod, BINDING_SECONDS)
                 return offer, _Plan()
             return offer, self._plan(pod, nodes, None)
 

@@ -1,7 +1,8 @@
 """The pods that were turned down, and which of them to wake when room appears.
 
 Room is shared out in the scheduler's order. What one pod is woken for does not count for the next,
-until that pod has come back or is overdue. It is not booked: whoever asks first still gets it.
+until that pod has come back or is overdue. The scheduler also retries pods by itself, in an order
+of its own, and those are sent back to wait for their turn.
 """
 
 import math
@@ -94,6 +95,17 @@ class Queue:
 
     def is_asleep(self, uid: str) -> bool:
         return uid in self._entries and uid not in self._woken
+
+    def is_out_of_turn(self, pod: LivePod) -> bool:
+        """Whether it comes unwoken, while room may still be due to a pod ahead of it."""
+        if not self.is_asleep(pod.key):
+            return False
+        order, now = self._entries[pod.key].order, self._clock()
+        return any(
+            (uid in self._woken or (entry.checked < self._change and entry.not_before <= now))
+            and entry.order < order
+            for uid, entry in self._entries.items()
+        )
 
     def cause_of(self, uid: str) -> str:
         return entry.cause if (entry := self._entries.get(uid)) else ""
