@@ -112,9 +112,15 @@ def test_a_container_that_is_over_from_its_start_is_named_with_its_own_limit(clu
     eventually(lambda: re.search(told, cluster.events("early")))
 
 
-def test_a_newer_driver_holds_the_cgroup_itself(cluster):
-    cluster.apply(pod(memory="4Gi", spec=on("new")))
-    cluster.wait_running(1)
+def test_a_newer_driver_holds_the_cgroup_itself_even_if_it_refuses_at_first(cluster):
+    cluster.inject("new", "unsupported:nvmlDeviceSetMemoryLimits")
+    try:
+        cluster.apply(pod(memory="4Gi", spec=on("new")))
+        cluster.wait_running(1)
+        eventually(lambda: "the agent tries again" in cluster.agents["new"].logged())
+        assert "driver" not in layers(cluster, "tenant")
+    finally:
+        cluster.inject("new", "recover")
     eventually(lambda: layers(cluster, "tenant") == ["limiter", "driver", "guard"])
     assert "limiter, driver, guard" in cluster.kubectl("aliquot", "inspect", "-d").stdout
     first, second = (cluster.unlimited_probe("tenant").start() for _ in range(2))
