@@ -6,6 +6,7 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 pytest.register_assert_rewrite("tests.support", "tests.cluster.sandbox")
+collect_ignore = ["upgrade"]  # It needs the git history, and runs when it is named.
 
 
 def pytest_addoption(parser):

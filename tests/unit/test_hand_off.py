@@ -154,6 +154,28 @@ def test_a_container_of_format_1_keeps_its_accounts_when_it_starts_again(node):
     assert all(mounts[name].parent == node.folder / "run/writable/a/main" for name in kept)
 
 
+def test_containers_on_a_board_of_format_1_and_newer_ones_see_each_other(node):
+    def inodes_on(board):
+        return {notice.stat().st_ino for notice in board.iterdir() if notice.is_file()}
+
+    plain = node.folder / "run/boards" / uuid(0)
+    plain.mkdir()
+    for name in ("old", "restarts", "new"):
+        node.bind(name, 1000, compute_percent=30)
+    for name in ("old", "restarts"):
+        notice = node.start(name)["notice0"]
+        notice.rename(plain / notice.name)
+    files = node.containers.limiter_files
+    assert len(files.files_that_can_grow()) == 2
+    for name, count in (("new", 3), ("restarts", 3)):
+        mounts = node.start(name)
+        assert mounts["notice0"].parent == mounts["board0"] != plain
+        assert inodes_on(plain) == inodes_on(mounts["board0"]) and len(inodes_on(plain)) == count
+    node.containers.remove("old")
+    assert (len(inodes_on(plain)), len(inodes_on(mounts["board0"]))) == (0, 2)
+    assert files.files_that_can_grow() == {}
+
+
 def test_init_containers_that_were_all_prepared_in_format_1_get_files_that_cannot_grow(node):
     node.bind("a", 1000, inits=3)
     for name in ("i0", "i1", "i2", "main"):

@@ -57,7 +57,7 @@ def device_token(name: str) -> str | None:
 
 
 def mount(host_path: Path, container_path: str, access: str = "ro") -> dict[str, Any]:
-    options = [access, "nosuid", "nodev", "bind"]
+    options = [access, "nosuid", "nodev", "rbind"]
     return {"hostPath": str(host_path), "containerPath": container_path, "options": options}
 
 

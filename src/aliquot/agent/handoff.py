@@ -16,6 +16,7 @@ from aliquot.agent.containers import Containers, Extras
 from aliquot.agent.hardware import Hardware
 from aliquot.agent.mps_cards import MpsCards
 from aliquot.agent.survivors import pods_with_processes
+from aliquot.agent.trimming import keep_trimmed
 from aliquot.kube.client import ApiError, Client
 from aliquot.kube.objects import LivePod, live_pod, pods_on
 from aliquot.model.assignment import Assignment
@@ -26,7 +27,6 @@ from aliquot.serving.lifetime import run_together, wait_at_most
 log = logging.getLogger(__name__)
 
 TIDY_INTERVAL_SECONDS = 2.0
-TRIM_INTERVAL_SECONDS = 5.0
 # containerd learns of a new spec from a file watch. If it misses one, the pod backs off.
 SPEC_NOTICE_SECONDS = 0.05
 # The kubelet gives a call 30 s. After an error it comes back, but only some 10 s later.
@@ -163,12 +163,7 @@ class HandOff:
             self.on_overbooking()
 
     async def keep_tidy(self) -> None:
-        await run_together(self._remove_ended_pods(), self._trim_files())
-
-    async def _trim_files(self) -> None:
-        while True:
-            await asyncio.sleep(TRIM_INTERVAL_SECONDS)
-            await asyncio.to_thread(self._containers.limiter_files.trim)
+        await run_together(self._remove_ended_pods(), keep_trimmed(self._containers.limiter_files))
 
     async def _remove_ended_pods(self) -> None:
         while True:

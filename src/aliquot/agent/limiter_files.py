@@ -57,10 +57,15 @@ class LimiterFiles:
             if not (self._pods / folder.name).exists():
                 self.release(folder.name)
 
+    def files_that_can_grow(self) -> dict[Path, int]:
+        """Those of containers that started in format 1, with their sizes."""
+        sizes = {each / name: len(_EMPTY[name]) for each in self.folders for name in _EMPTY}
+        sizes |= dict.fromkeys(self._boards.notices_that_can_grow(), turns.NOTICE.size)
+        return {file: size for file, size in sizes.items() if writable.is_plain(file)}
+
     def can_grow(self, pod_uid: str, container: str) -> bool:
         """Its files lie in the run folder itself, as in format 1."""
-        file = self._pods / pod_uid / "containers" / container / USAGE_FILE
-        return file.exists() and not file.is_symlink()
+        return writable.is_plain(self._pods / pod_uid / "containers" / container / USAGE_FILE)
 
     def write(
         self, pod_uid: str, assignment: Assignment, container: str, flags: int

@@ -39,6 +39,11 @@ def is_intact(path: Path, size: int) -> bool:
     return False
 
 
+def is_plain(path: Path) -> bool:
+    """Whether it lies where its name is, and not in a tmpfs of its own."""
+    return path.exists() and not path.is_symlink()
+
+
 def provide(tmpfs: Tmpfs, folder: Path, contents: Mapping[str, bytes]) -> None:
     """Makes them anew, and so sheds all else that the container's last run did to them."""
     withdraw(tmpfs, folder)

@@ -2,12 +2,13 @@
 
 import ctypes
 import os
+from itertools import filterfalse
 from pathlib import Path
 
 from aliquot.model.errors import UnavailableError
 
 _NO_SUID_DEVICES_OR_PROGRAMS = 0x2 | 0x4 | 0x8
-_BIND, _RECURSIVE, _SLAVE = 0x1000, 0x4000, 0x80000
+_READ_ONLY, _REMOUNT, _BIND, _RECURSIVE, _SLAVE = 0x1, 0x20, 0x1000, 0x4000, 0x80000
 _DETACH = 0x2
 _NEW_MOUNT_NAMESPACE = 0x20000
 
@@ -23,6 +24,21 @@ class Tmpfs:
         options = f"size={size},nr_inodes={files},mode={mode:o}".encode()
         flags = ctypes.c_ulong(_NO_SUID_DEVICES_OR_PROGRAMS)
         _check(_libc.mount(b"aliquot", bytes(folder), b"tmpfs", flags, options), folder)
+
+    def show(self, file: Path, at: Path, by_way_of: Path) -> None:
+        """Read-only, also in running containers that have the folder of `at`.
+
+        A mount reaches them with its source's flags, and a later change of those does not.
+        """
+        read_only = _REMOUNT | _BIND | _READ_ONLY | _NO_SUID_DEVICES_OR_PROGRAMS
+        for path in filterfalse(Path.exists, (at, by_way_of)):
+            path.touch()
+        _mount(file, by_way_of, _BIND)
+        try:
+            _mount(by_way_of, by_way_of, read_only)
+            _mount(by_way_of, at, _BIND)
+        finally:
+            _check(_libc.umount2(bytes(by_way_of), _DETACH), by_way_of)
 
     def is_mounted(self, folder: Path) -> bool:
         return os.path.ismount(folder)
@@ -44,6 +60,10 @@ def use_as_own_shm(folder: Path) -> None:
         or _libc.mount(bytes(folder), b"/dev/shm", None, ctypes.c_ulong(_BIND), None),
         folder,
     )
+
+
+def _mount(source: Path, target: Path, flags: int) -> None:
+    _check(_libc.mount(bytes(source), bytes(target), None, ctypes.c_ulong(flags), None), target)
 
 
 def _check(status: int, folder: Path) -> None:
