@@ -19,7 +19,7 @@ from benchmarks.hand_off import agent_at_its_limits
 from benchmarks.limiter import Comparison
 from benchmarks.load import largest_pod, long_queue
 from benchmarks.packing import Result, decision_scale, on_the_trace, packing, small_clusters
-from benchmarks.plan import plan_speed
+from benchmarks.plan import plan_memory, plan_speed
 from benchmarks.scheduler import placement_rate, real_replay
 from benchmarks.shares import share_accuracy
 from benchmarks.start_up import start_up
@@ -52,6 +52,7 @@ def main(names: list[str]) -> int:
             "guard": lambda: guard_speed_and_cost(folder),
             "hand-off": lambda: agent_at_its_limits(folder),
             "plan": lambda: plan_speed(folder),
+            "plan-memory": lambda: plan_memory(folder),
             "packing": lambda: on_the_trace(packing),
             "small-clusters": lambda: on_the_trace(small_clusters),
             "decision": decision_scale,

@@ -4,9 +4,12 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from aliquot.admission.policy import OPT_OUT_VARIABLES
+from aliquot.admission.schedulers import GANG_KEYS
 from aliquot.model.errors import BadInputError
+from aliquot.model.variables import BELIEVED_LIMIT, DRIVER_LIMIT, VISIBLE_DEVICES
 from aliquot.offline.documents import parse_documents
-from tests.support.builders import OPT_OUT, container, namespace, pod, workload
+from tests.support.builders import OPT_OUT, container, env, namespace, pod, workload
 from tests.support.planning import Planning, gpu_node
 
 CARD = [{"model": "T4", "memoryMiB": 16000}]
@@ -180,3 +183,34 @@ def test_a_slice_too_small_for_a_card_that_it_may_get_is_warned_of(
     metadata = {"annotations": {"nvidia.com/use-gputype": models}}
     (found,) = planned(pod(metadata=metadata, **limits))
     assert [warning in each for each in found["warnings"]] == [True] * bool(warning)
+
+
+def changed(extra=None, labels=None):
+    return pod("p", container(extra=extra, aliyun=2), metadata={"labels": labels or {}})
+
+
+@pytest.mark.parametrize(
+    "second",
+    [
+        *(
+            changed(env(**{name: "true"}))
+            for name in (*OPT_OUT_VARIABLES, BELIEVED_LIMIT, DRIVER_LIMIT, VISIBLE_DEVICES)
+        ),
+        *(changed(labels={key: "2"}) for key in (*GANG_KEYS, "aliyun.com/gpu-count")),
+        changed(env(A=1)),
+        changed({"env": {}}),
+        changed(labels={"a": 1}),
+    ],
+)
+@pytest.mark.parametrize("kind", ["Pod", "CronJob"])
+def test_an_object_is_not_judged_by_an_earlier_one_that_is_nearly_alike(planned, second, kind):
+    def fate(*pods):
+        objects = (each if kind == "Pod" else workload(kind, each) for each in pods)
+        try:
+            last = planned(*objects)[-1]
+        except BadInputError:
+            return "malformed"
+        warnings = [each for each in last["warnings"] if "both are counted" not in each]
+        return last["status"], len(last["slices"]), warnings
+
+    assert fate(changed(), second) == fate(second) != fate(changed())

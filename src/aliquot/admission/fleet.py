@@ -1,6 +1,7 @@
 """The checks of a Request that depend on which cards the cluster has."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 
 from msgspec import structs
 
@@ -17,6 +18,8 @@ from aliquot.model.request import Ask, Request, is_whole_model
 
 # One card of each kind, since a cluster may have thousands of cards.
 Fleet = Callable[[], Iterable[Gpu]]
+
+_MOST_REMEMBERED = 32
 
 
 def refuse_too_many_slices(pod: Pod, request: Request, fleet: Fleet) -> None:
@@ -57,12 +60,18 @@ def ambiguous_models(request: Request, fleet: Fleet) -> Iterator[str]:
                 )
 
 
-def slices_too_small(request: Request, fleet: Fleet) -> Iterator[str]:
+def slices_too_small(request: Request, fleet: Fleet) -> tuple[str, ...]:
     """For each container, the card with the largest context among those that it may get."""
+    return _too_small(request, tuple(fleet()))
+
+
+@lru_cache(_MOST_REMEMBERED)
+def _too_small(request: Request, kinds: tuple[Gpu, ...]) -> tuple[str, ...]:
+    warnings = []
     accepted = request.choice.of_kinds()
     for wanted in (each for each in request.containers if each.enforced and not each.schedule_only):
         ask, wishes = wanted.ask, list(conditions(wanted.ask, accepted))
-        cards = [gpu for gpu in fleet() if all(wish.holds(gpu) for wish in wishes)]
+        cards = [gpu for gpu in kinds if all(wish.holds(gpu) for wish in wishes)]
         sizes = [
             (gpu.context_mib, gpu.model, piece.memory_mib)
             for gpu in cards
@@ -73,8 +82,9 @@ def slices_too_small(request: Request, fleet: Fleet) -> Iterator[str]:
         for context_mib, model, memory_mib in sorted(sizes, reverse=True):
             card = f"{model} (one of the cards that it may get)" if len(sizes) > 1 else model
             if problem := why_too_small(memory_mib, context_mib, card):
-                yield f"container {wanted.name}: {problem}"
+                warnings.append(f"container {wanted.name}: {problem}")
                 break
+    return tuple(warnings)
 
 
 def _most_replicas(ask: Ask, gpu: Gpu) -> int:

@@ -77,16 +77,16 @@ def keys_left_alone(limits: Limits, config: Config) -> list[str]:
 
 
 def _read_container(
-    limits: Limits, forms: list[Form], recorded: dict[str, ContainerRequest], config: Config
+    limits: Limits, forms: tuple[Form, ...], recorded: dict[str, ContainerRequest], config: Config
 ) -> ContainerRequest | None:
     container = limits.member.container
-    for key in container.resource_names:
+    for key in (names := container.resource_names):
         if key.startswith(PREFIX) and key not in NATIVE.keys:
             fix = suggestion(key, NATIVE.keys)
             raise RefusedError(limits.path(key), f"aliquot has no such resource; {fix}")
 
-    asks = [(form, ask) for form in forms if (ask := form.read(limits))]
-    if SEAT in container.resource_names and not any(form.keys for form, _ in asks):
+    asks = [(form, ask) for form in forms if form.may_apply(names) and (ask := form.read(limits))]
+    if SEAT in names and not any(form.keys for form, _ in asks):
         return _read_rewritten(limits, recorded)
     if not asks:
         return None

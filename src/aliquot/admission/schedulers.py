@@ -19,7 +19,7 @@ from aliquot.model.request import ContainerRequest, Request
 
 DEFAULT_SCHEDULER = "default-scheduler"
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
-_GANG_KEYS = (
+GANG_KEYS = (
     "scheduling.k8s.io/group-name",
     "scheduling.volcano.sh/group-name",
     "scheduling.x-k8s.io/pod-group",
@@ -34,7 +34,7 @@ def why_left_to_its_scheduler(pod: Pod, request: Request, config: Config) -> str
     if scheduler == SCHEDULER:
         return None
     marks = pod.metadata.labels | pod.metadata.annotations
-    if gang_key := next((key for key in _GANG_KEYS if key in marks), None):
+    if gang_key := next((key for key in GANG_KEYS if key in marks), None):
         reason, fix = f"it belongs to a gang ({gang_key})", "take it out of the gang"
     elif not any(fnmatchcase(scheduler, pattern) for pattern in config.adopt_schedulers):
         reason = f"it names the scheduler {scheduler}"

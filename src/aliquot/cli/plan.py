@@ -1,3 +1,4 @@
+import gc
 from argparse import Namespace
 
 from aliquot.cli.options import Parser, add_cluster, add_namespace, add_output, add_own_namespace
@@ -11,6 +12,7 @@ from aliquot.offline.report import has_findings, plan_report
 from aliquot.views.plan import plan_text
 
 EXAMPLE = "aliquot plan examples/fraction.yaml --cluster examples/clusters/a30.yaml"
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 def add_files(parser: Parser, how_many: str, without_cluster: str) -> None:
@@ -36,6 +38,8 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(options: Namespace) -> int:
+    # Nearly all that is read stays in use, and the collector would go through it again and again.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     manifests = read_manifests(options.files)
     if options.cluster is None:
         cluster, namespace = _live_cluster(options)

@@ -67,6 +67,8 @@ def too_many_containers() -> str:
 
 
 def why_too_long(names: tuple[str, ...], most: int, what: str) -> str | None:
+    if not names:
+        return None
     if len(names) > most:
         return (
             f"a list may name at most {most} {what}, and this pod's names {len(names)}; "

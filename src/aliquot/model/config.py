@@ -32,7 +32,7 @@ class Toleration(Settings, frozen=True, kw_only=True):
         return dict(msgspec.to_builtins(self))
 
 
-class Config(Settings, frozen=True, kw_only=True):
+class Config(Settings, frozen=True, kw_only=True, cache_hash=True):
     scope: Literal["all", "labelled"] = "all"
     exempt_namespaces: tuple[str, ...] = ("kube-system", "gpu-operator")
     nvidia_gpu: Literal["isolate", "schedule-only", "ignore"] = "isolate"

@@ -18,8 +18,8 @@ class Host(NamedTuple):
         """From Kubernetes' names and units."""
         cpu, memory = amounts.get("cpu"), amounts.get("memory")
         return cls(
-            unlisted if cpu is None else min(_PLENTY, round(cpu * 1000)),
-            unlisted if memory is None else min(_PLENTY, round(memory / MIB)),
+            unlisted if cpu is None else min(_PLENTY, _rounded(cpu, 1000, 1)),
+            unlisted if memory is None else min(_PLENTY, _rounded(memory, 1, MIB)),
         )
 
     @classmethod
@@ -31,6 +31,12 @@ class Host(NamedTuple):
         return Host(
             self.cpu_milli + times * other.cpu_milli, self.memory_mib + times * other.memory_mib
         )
+
+
+def _rounded(amount: Fraction, times: int, over: int) -> int:
+    """Most amounts come out even, and whole numbers are far quicker than fractions."""
+    whole, rest = divmod(amount.numerator * times, amount.denominator * over)
+    return round(amount * times / over) if rest else whole
 
 
 AMPLE = Host.of_node({})

@@ -1,6 +1,5 @@
 """The fields of a pod, or of a pod template, that admission reads."""
 
-from collections.abc import Iterator
 from fractions import Fraction
 from functools import cached_property
 from typing import Annotated, Any, NamedTuple
@@ -64,6 +63,9 @@ class Container(View, kw_only=True):
     def resource_names(self) -> list[str]:
         return list(self.resources.limits | self.resources.requests)
 
+    def asks_for(self, resource: str) -> bool:
+        return resource in self.resources.requests or resource in self.resources.limits
+
 
 class PodSpec(View, kw_only=True):
     containers: Annotated[list[Container], msgspec.Meta(min_length=1)]
@@ -98,13 +100,19 @@ class Pod(View, kw_only=True, dict=True):
     metadata: Metadata = msgspec.field(default_factory=Metadata)
     spec: PodSpec
 
-    def members(self) -> Iterator[Member]:
+    def members(self) -> list[Member]:
         """Every container, in the order in which they start."""
+        return self._members
+
+    @cached_property
+    def _members(self) -> list[Member]:
+        members = []
         for index, container in enumerate(self.spec.init_containers):
             role: Role = "sidecar" if container.restart_policy == "Always" else "init"
-            yield Member(container, role, ("spec", "initContainers", index))
+            members.append(Member(container, role, ("spec", "initContainers", index)))
         for index, container in enumerate(self.spec.containers):
-            yield Member(container, "main", ("spec", "containers", index))
+            members.append(Member(container, "main", ("spec", "containers", index)))
+        return members
 
     def member(self, name: str) -> Member:
         return self.by_name[name]
@@ -112,7 +120,7 @@ class Pod(View, kw_only=True, dict=True):
     @cached_property
     def by_name(self) -> dict[str, Member]:
         """The webhook sees a pod before Kubernetes has refused a name that is used twice."""
-        return {member.container.name: member for member in reversed([*self.members()])}
+        return {member.container.name: member for member in reversed(self.members())}
 
     def demand(self, resource: str) -> Fraction:
         """What the scheduler sets aside of `cpu` or `memory`.
@@ -120,10 +128,12 @@ class Pod(View, kw_only=True, dict=True):
         The pod's own request stands for its containers'. So does its limit, if they ask for none.
         """
         own = self.spec.resources
-        asking = [each for each in self.members() if resource in each.container.resource_names]
+        asking = [each for each in self.members() if each.container.asks_for(resource)]
         if resource in own.requests or (resource in own.limits and not asking):
             section = "requests" if resource in own.requests else "limits"
             amount = _amount(getattr(own, section), resource, ("spec", "resources", section))
+        elif len(asking) == 1:
+            amount = asking[0].amount(resource)
         else:
             amount = peak((member.role, member.amount(resource)) for member in asking)
         if resource in self.spec.overhead:

@@ -4,6 +4,7 @@ import math
 import re
 from decimal import ROUND_UP, Context, Decimal
 from fractions import Fraction
+from functools import lru_cache
 
 from aliquot.model.errors import BadInputError
 
@@ -22,6 +23,7 @@ _QUANTITY = re.compile(
 )
 # Its exponents have room for any of the API server's, and cost nothing however large they are.
 _ARITHMETIC = Context(prec=100, rounding=ROUND_UP, Emin=-(1 << 40), Emax=1 << 40)
+_LONGEST_REMEMBERED = 32
 _THOUSANDTH = Decimal("0.001")
 _LOOSE_SIZE = re.compile(r"([0-9]{1,40}(?:[.,][0-9]{1,2})?)\s*([MGT])i?B?", re.IGNORECASE)
 
@@ -32,6 +34,10 @@ def parse_quantity(value: object, example: str = "4Gi or 0.5") -> Fraction:
     Any number of digits and any exponent will do. The result is at most LARGEST_QUANTITY.
     """
     text = str(value).strip()
+    return (_remembered if len(text) < _LONGEST_REMEMBERED else _parse)(text, example)
+
+
+def _parse(text: str, example: str) -> Fraction:
     match = _QUANTITY.fullmatch(text)
     if not match or (match["suffix"] or "") not in _SUFFIXES:
         fix = tidy_size(text) or f"one like {example}"
@@ -48,6 +54,9 @@ def parse_quantity(value: object, example: str = "4Gi or 0.5") -> Fraction:
     if amount >= LARGEST_QUANTITY:
         return Fraction(LARGEST_QUANTITY)
     return Fraction(amount.quantize(_THOUSANDTH, context=_ARITHMETIC))
+
+
+_remembered = lru_cache(1024)(_parse)
 
 
 def tidy_size(text: str) -> str | None:

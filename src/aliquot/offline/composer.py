@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, NoReturn
 import yaml
 
 from aliquot.model.errors import BadInputError
-from aliquot.offline.outline import MERGE, Outline, Shape
+from aliquot.offline.outline import MAPPING, MERGE, NULL, SCALAR, SEQUENCE, Outline
 
 DEEPEST_NESTING = 100
 MOST_VALUES = 5_000_000  # 64 MiB of Kubernetes objects have under 4,000,000
@@ -21,6 +21,7 @@ ODD_SPACE_FIX = "replace the non-breaking or invisible spaces here with ordinary
 _LOST_KEY = re.compile(rf"[\w./-]++:{ODD_SPACE.pattern}")
 _SEPARATE = ", or put --- between two objects"
 _MOST_NOTES = 20
+_MOST_REMEMBERED = 4096
 _TAG = "tag:yaml.org,2002:"
 
 
@@ -42,9 +43,7 @@ class _Anchored(NamedTuple):
     levels: int  # 0 for a scalar, whose row does not matter
 
 
-class _Key(NamedTuple):
-    text: object
-    line: int
+_Key = tuple[object, int]  # as it is written, and its line
 
 
 class Composer:
@@ -55,44 +54,46 @@ class Composer:
         self.notes: list[str] = []  # on repeated keys, until the reader takes them
         self._may_repeat = may_repeat
         self._repeats = 0
+        self._is_plain = True  # The document has had no null and no alias.
         self._loader = _Loader(text)
         self._source = source
         self._anchors: dict[str, _Anchored | None] = {}  # None until its value has ended
         self._from_aliases = 0
         self._deepest = 0  # within the value that is being read
         # Most keys and values recur, and are then read once and stored once.
-        self._read_scalar = lru_cache(4096)(self._constructed)
+        self._read_scalar = lru_cache(_MOST_REMEMBERED)(self._constructed)
+        self._plain_keys: dict[str, str] = {}  # those that read as they are written
 
     def documents(self) -> Iterator[tuple[Any, int]]:
-        """Each value, with its row. Aliases share what they name."""
+        """Each value, with its row. Null fields are left out, and aliases share nothing."""
         while event := self._loader.get_event():
             if isinstance(event, yaml.DocumentStartEvent):
                 self._anchors.clear()
-                row = len(self.outline)
-                yield self._value(self._loader.get_event(), None, 0), row
+                row, self._is_plain = len(self.outline), True
+                value = self._value(self._loader.get_event(), None, 0)
+                yield value if self._is_plain else _without_nulls(value), row
 
     def _value(self, event: Any, key: _Key | None, depth: int) -> Any:
-        line = event.start_mark.line
+        line, outline, kind = event.start_mark.line, self.outline, type(event)
         text, key_line = key or (None, line)
-        if len(self.outline) >= MOST_VALUES:
+        if len(outline.keys) >= MOST_VALUES:
             self._refuse(event, f"this file has over {MOST_VALUES:,} values; split it")
-        if isinstance(event, yaml.AliasEvent):
-            named = self._alias(event, depth)
-            if named.levels:
-                self.outline.repeat(named.row, text, key_line)
-            else:
-                self.outline.add(text, key_line, line, _shape_of(named.value))
-            return named.value
-        if isinstance(event, yaml.ScalarEvent):
+        if kind is yaml.ScalarEvent:
             value = self._scalar(event)
-            row, levels = self.outline.add(text, key_line, line, _shape_of(value)), 0
+            row, levels = outline.add(text, key_line, line, _shape_of(value)), 0
+            self._is_plain &= value is not None
+        elif kind is yaml.AliasEvent:
+            named, self._is_plain = self._alias(event, depth), False
+            if named.levels:
+                outline.repeat(named.row, text, key_line)
+            else:
+                outline.add(text, key_line, line, _shape_of(named.value))
+            return named.value
         else:
-            is_mapping = isinstance(event, yaml.MappingStartEvent)
-            row = self.outline.add(
-                text, key_line, line, Shape.MAPPING if is_mapping else Shape.SEQUENCE
-            )
+            is_mapping = kind is yaml.MappingStartEvent
+            row = outline.add(text, key_line, line, MAPPING if is_mapping else SEQUENCE)
             value, levels = self._collection(event, is_mapping, depth)
-            self.outline.close(row)
+            outline.close(row)
         if event.anchor:
             self._anchors[event.anchor] = _Anchored(value, row, levels)
         return value
@@ -119,18 +120,22 @@ class Composer:
         merged: dict[str, Any] = {}
         own: dict[str, Any] = {}
         lines: dict[str, int] = {}
-        while not isinstance(event := self._loader.get_event(), yaml.MappingEndEvent):
-            line = event.start_mark.line
-            if isinstance(event, yaml.ScalarEvent) and event.value == "<<" and event.implicit[0]:
+        get_event, plain_keys = self._loader.get_event, self._plain_keys
+        while type(event := get_event()) is not yaml.MappingEndEvent:
+            line, is_scalar = event.start_mark.line, type(event) is yaml.ScalarEvent
+            if is_scalar and event.value == "<<" and event.implicit[0]:
                 merged |= _merged(
-                    event, self._value(self._loader.get_event(), _Key(MERGE, line), depth)
+                    event, self._value(self._loader.get_event(), (MERGE, line), depth)
                 )
                 continue
-            name, text = self._key(event, depth)
+            if is_scalar and not (event.anchor or event.tag) and event.value in plain_keys:
+                name = text = plain_keys[event.value]
+            else:
+                name, text = self._key(event, depth)
             # Of repeated keys YAML keeps the last, so a forgotten `---` would lose a whole object.
             if text in lines and (depth == 1 or not self._may_repeat):
                 self._refuse(event, f"{_twice(text, lines)}; remove one" + _SEPARATE * (depth == 1))
-            value = self._value(self._loader.get_event(), _Key(text, line), depth)
+            value = self._value(get_event(), (text, line), depth)
             if text in lines and value != own.get(name):
                 self._note_repeat(event, _twice(text, lines), name, own.get(name), value)
             lines[text], own[name] = line, value
@@ -147,18 +152,22 @@ class Composer:
     def _key(self, event: Any, depth: int) -> tuple[str, str]:
         """As JSON would have it, and as it is written."""
         if isinstance(event, yaml.ScalarEvent):
-            if not event.style and ODD_SPACE.search(event.value):
+            if not (event.value.isascii() or event.style) and ODD_SPACE.search(event.value):
                 self._refuse(event, ODD_SPACE_FIX)
             name = str(value := self._scalar(event))
             if event.anchor:
                 self._anchors[event.anchor] = _Anchored(value, 0, 0)
-            return name, name if name == event.value else event.value
+            if name != event.value:
+                return name, event.value
+            if not (event.style or event.tag) and len(self._plain_keys) < _MOST_REMEMBERED:
+                self._plain_keys[name] = name
+            return name, name
         if not isinstance(event, yaml.AliasEvent) or (named := self._alias(event, depth)).levels:
             _invalid(event, "a key must be text")
         return str(named.value), str(named.value)
 
     def _scalar(self, event: Any) -> Any:
-        if not event.style and _LOST_KEY.match(event.value):
+        if not (event.value.isascii() or event.style) and _LOST_KEY.match(event.value):
             self._refuse(event, ODD_SPACE_FIX)
         try:
             return self._read_scalar(event.value, event.tag, event.implicit)
@@ -170,6 +179,8 @@ class Composer:
     def _constructed(self, text: str, tag: str | None, implicit: tuple[bool, bool]) -> Any:
         if tag in (None, "!"):
             tag = self._loader.resolve(yaml.ScalarNode, text, implicit)
+        if tag == _TAG + "str":
+            return text
         if tag in (_TAG + "int", _TAG + "float") and len(text) > LONGEST_NUMBER:
             raise OverflowError
         return self._loader.construct_document(yaml.ScalarNode(str(tag), text))
@@ -201,8 +212,15 @@ def _twice(text: str, lines: dict[str, int]) -> str:
     return f"{text[:80]} is given on line {lines[text] + 1} too"
 
 
-def _shape_of(scalar: object) -> Shape:
-    return Shape.NULL if scalar is None else Shape.SCALAR
+def _shape_of(scalar: object) -> int:
+    return NULL if scalar is None else SCALAR
+
+
+def _without_nulls(value: Any) -> Any:
+    """A copy."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
 
 
 def _merged(event: Any, value: Any) -> dict[str, Any]:

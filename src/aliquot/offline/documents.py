@@ -9,7 +9,7 @@ import yaml
 
 from aliquot.model.errors import BadInputError, FieldError, FieldPath
 from aliquot.offline.composer import ODD_SPACE, ODD_SPACE_FIX, Composer, MayRepeat
-from aliquot.offline.outline import Outline, Shape
+from aliquot.offline.outline import NULL, Outline
 from aliquot.offline.text import display_name, read_text
 
 _STARTS_AS_JSON = re.compile(r'(?:\s|//.*+|/\*(?s:.*?)\*/)*+[{\[]\s*+["{/]')
@@ -37,9 +37,13 @@ class Document(NamedTuple):
     def part(self, path: FieldPath, value: Any) -> "Document":
         return Document(value, self.source, self.outline, self._descend(path)[0])
 
+    @property
+    def has_nulls(self) -> bool:
+        return self.outline.has_nulls(self.row)
+
     def keys_without_value(self, path: FieldPath) -> list[str]:
         entries, shapes = self.outline.entries(self._descend(path)[0]), self.outline.shapes
-        return [k for k, row in entries.items() if isinstance(k, str) and shapes[row] == Shape.NULL]
+        return [k for k, row in entries.items() if isinstance(k, str) and shapes[row] == NULL]
 
     def describe(self, error: FieldError) -> str:
         return (
@@ -82,7 +86,6 @@ def parse_documents(text: str, source: str, may_repeat: MayRepeat | None = None)
         for value, row in composer.documents():
             if value is not None:
                 notes, composer.notes = tuple(composer.notes), []
-                value = _without_nulls(value)
                 documents.append(Document(value, source, composer.outline, row, notes=notes))
     except yaml.YAMLError as error:
         raise BadInputError(_describe_syntax_error(error, text, source)) from error
@@ -112,13 +115,6 @@ def _json_as_yaml(text: str) -> str:
     halves = r"\\\\|\\u([dD][89abAB][0-9a-fA-F]{2})\\u([dD][c-fC-F][0-9a-fA-F]{2})"
     separate = re.sub(r"(\}\s*\n)\{", r"\1--- {", text.replace("\t", " "))
     return re.sub(halves, joined, separate)
-
-
-def _without_nulls(value: Any) -> Any:
-    """A copy, in which aliases share nothing."""
-    if isinstance(value, dict):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
 
 
 def _describe_syntax_error(error: yaml.YAMLError, text: str, source: str) -> str:

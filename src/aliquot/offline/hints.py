@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from aliquot.admission.annotations import is_known_annotation, is_meant_for_a_gpu, known_annotations
@@ -23,6 +23,11 @@ from aliquot.offline.documents import Document
 
 _NEAR_ENOUGH = 0.88
 _NOT_REQUESTS = ("nodeSelector", "matchLabels", "selector", "managedFields", "status")
+_RESOURCE_LISTS = {
+    ("spec", containers, "resources", section)
+    for containers in ("containers", "initContainers")
+    for section in ("limits", "requests")
+}
 _VALID_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
 _VALID_LABEL = re.compile(r"([A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?)?")
 
@@ -40,7 +45,7 @@ def mistaken_domains(document: Document) -> Iterator[str]:
         for key, value in (field_at(document.value, ("metadata", section)) or {}).items():
             place = document.place(("metadata", section, key))
             if (section, key) != ("labels", DOMAIN_LABEL):
-                if _nearest(key, [DOMAIN_LABEL]):
+                if _nearest(key, (DOMAIN_LABEL,)):
                     yield f"{place}: {key} names no trust domain; write the label {DOMAIN_LABEL}"
             elif not _VALID_LABEL.fullmatch(value):
                 yield (
@@ -63,7 +68,7 @@ def idle_limits(document: Document, quota: Quota, config: Config) -> Iterator[st
 
 def refused_by_kubernetes(document: Document, pod_path: FieldPath) -> Iterator[str]:
     """For a pod that aliquot leaves alone."""
-    for path in _key_paths(field_at(document.value, pod_path), pod_path):
+    for path in _suspect_paths(field_at(document.value, pod_path), pod_path, []):
         if path[-2:] == ("limits", NVIDIA_GPU):
             with suppress(BadInputError):
                 if parse_quantity(field_at(document.value, path)).denominator != 1:
@@ -71,9 +76,10 @@ def refused_by_kubernetes(document: Document, pod_path: FieldPath) -> Iterator[s
 
 
 def overlooked_keys(document: Document, pod_path: FieldPath, config: Config) -> Iterator[str]:
-    yield from _empty_limits(document, pod_path, config)
+    if document.has_nulls:
+        yield from _empty_limits(document, pod_path, config)
     said = set()
-    for path in _key_paths(document.value, ()):
+    for path in _suspect_paths(document.value, (), []):
         key = str(path[-1])
         if key not in said and (hint := _hint(document.value, path, pod_path, config)):
             said.add(key)
@@ -89,11 +95,12 @@ def _empty_limits(document: Document, pod_path: FieldPath, config: Config) -> It
 
 def _hint(manifest: Any, path: FieldPath, pod_path: FieldPath, config: Config) -> str | None:
     key = str(path[-1])
-    if "gpu" not in key.lower() and "/" not in key:
-        return None
     if _admission_warns_of(path, pod_path, config):
         return None
     within_pod = path[len(pod_path) :] if path[: len(pod_path)] == pod_path else ()
+    is_resource = len(within_pod) == 6 and (within_pod[:2] + within_pod[3:5]) in _RESOURCE_LISTS
+    if is_resource and (is_known_key(key, config) or key == SEAT):
+        return None
     for section, known in _pod_marks(config).items():
         home = (*pod_path, "metadata", section)
         if key in known or (section == "annotations" and is_known_annotation(key, config)):
@@ -101,13 +108,10 @@ def _hint(manifest: Any, path: FieldPath, pod_path: FieldPath, config: Config) -
             return None if is_there else f"is passed over here; put it under {dotted(home)}"
         if path[:-1] == home and (near := _nearest(key, known)):
             return f"has no effect; did you mean {near}?"
-    match within_pod:
-        case ("spec", "containers" | "initContainers", _, "resources", "limits" | "requests", _):
-            is_settled = is_known_key(key, config) or key == SEAT
-            if near := None if is_settled else _nearest(key, known_keys(config)):
-                kind = "is not served" if is_unserved_gpu_key(key, config) else "is no GPU key"
-                return f"{kind}; did you mean {near}?"
-            return None
+    if is_resource:
+        near = _nearest(key, tuple(known_keys(config)))
+        kind = "is not served" if is_unserved_gpu_key(key, config) else "is no GPU key"
+        return f"{kind}; did you mean {near}?" if near else None
     if is_known_key(key, config) and "labels" not in path:
         return "is passed over here; put it under a container's resources.limits"
     return None
@@ -121,18 +125,29 @@ def _admission_warns_of(path: FieldPath, pod_path: FieldPath, config: Config) ->
 
 
 @cache
-def _pod_marks(config: Config) -> dict[str, list[str]]:
+def _pod_marks(config: Config) -> dict[str, tuple[str, ...]]:
     forms = known_forms(config)
     return {
-        "annotations": known_annotations(config),
-        "labels": [key for form in forms for key in form.labels],
+        "annotations": tuple(known_annotations(config)),
+        "labels": tuple(key for form in forms for key in form.labels),
     }
 
 
-def _nearest(key: str, known: list[str]) -> str | None:
+@lru_cache(4096)
+def _nearest(key: str, known: tuple[str, ...]) -> str | None:
     by_lower = {name.lower(): name for name in known}
     near = difflib.get_close_matches(key.lower(), by_lower, 1, _NEAR_ENOUGH)
     return by_lower[near[0]] if near else None
+
+
+def _suspect_paths(value: Any, path: FieldPath, found: list[FieldPath]) -> list[FieldPath]:
+    """Of the keys that might be meant for a GPU. It adds them to `found`."""
+    for step, item in value.items() if type(value) is dict else enumerate(value):
+        if type(step) is str and ("/" in step or "gpu" in step.lower()):
+            found.append((*path, step))
+        if type(item) in (dict, list) and step not in _NOT_REQUESTS:
+            _suspect_paths(item, (*path, step), found)
+    return found
 
 
 def _key_paths(value: Any, path: FieldPath) -> Iterator[FieldPath]:

@@ -2,16 +2,10 @@
 
 from array import array
 from collections.abc import Iterator
-from enum import IntEnum
 
 MERGE = object()  # the key `<<`
 
-
-class Shape(IntEnum):
-    SCALAR = 0
-    NULL = 1
-    MAPPING = 2
-    SEQUENCE = 3
+SCALAR, NULL, MAPPING, SEQUENCE = range(4)  # the shapes of values
 
 
 class Outline:
@@ -28,7 +22,7 @@ class Outline:
     def __len__(self) -> int:
         return len(self.keys)
 
-    def add(self, key: object, key_line: int, line: int, shape: Shape) -> int:
+    def add(self, key: object, key_line: int, line: int, shape: int) -> int:
         self.keys.append(key)
         self.key_lines.append(key_line)
         self.lines.append(line)
@@ -38,7 +32,7 @@ class Outline:
 
     def close(self, row: int) -> None:
         """The rows that were added since lie within this one."""
-        self.sizes[row] = len(self) - row
+        self.sizes[row] = len(self.keys) - row
 
     def repeat(self, row: int, key: object, key_line: int) -> None:
         """For an alias."""
@@ -50,13 +44,14 @@ class Outline:
         self.sizes += self.sizes[rows]
         self.keys[copy], self.key_lines[copy] = key, key_line
 
+    def has_nulls(self, row: int) -> bool:
+        return self.shapes.find(NULL, row, row + self.sizes[row]) >= 0
+
     def entries(self, row: int) -> dict[object, int]:
         """The row of each key, or of each index."""
         if row not in self._entries:
             self._entries[row] = dict(
-                self._fields(row)
-                if self.shapes[row] == Shape.MAPPING
-                else enumerate(self._children(row))
+                self._fields(row) if self.shapes[row] == MAPPING else enumerate(self._children(row))
             )
         return self._entries[row]
 
@@ -64,7 +59,7 @@ class Outline:
         """Of two with one key, the later counts."""
         children = list(self._children(row))
         for child in (child for child in children if self.keys[child] is MERGE):
-            is_several = self.shapes[child] == Shape.SEQUENCE
+            is_several = self.shapes[child] == SEQUENCE
             for source in reversed([*self._children(child)]) if is_several else [child]:
                 yield from self.entries(source).items()
         yield from (

@@ -2,32 +2,26 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
-from aliquot.admission.admit import Admission, admit, refuse_forgery
 from aliquot.admission.kinds import POD
 from aliquot.admission.policy import Namespace, why_out_of_scope
 from aliquot.admission.reading import read_request
 from aliquot.model.assignment import Assignment
 from aliquot.model.cluster import Booking, Cluster
-from aliquot.model.errors import FieldError, RefusedError
-from aliquot.model.host import Host
 from aliquot.model.node import Node
 from aliquot.model.podspec import Pod, field_at
 from aliquot.model.quota import Claim, parse_quota, traits_of
 from aliquot.model.request import Request
 from aliquot.model.trust import domain_of
 from aliquot.offline import hints
-from aliquot.offline.exports import Ownership, has_finished, is_exported_pod, unbound
+from aliquot.offline.admitter import Admitter, Status, constraints_of
+from aliquot.offline.exports import Ownership, has_finished
 from aliquot.offline.hooks import is_run_before_install, why_not_installed
 from aliquot.offline.manifests import Manifest
-from aliquot.offline.pod_defaults import PodDefaults
 from aliquot.offline.scheduler import Placed, Scheduler
 from aliquot.offline.unplanned import NotPlanned, Unplanned
 from aliquot.offline.workloads import Replicas
-from aliquot.placement.scheduling import Constraints
-
-Status = Literal["placed", "pending", "refused", "ignored"]
 
 _RUNTIME = "plan does not model what its runtime adds"
 
@@ -75,7 +69,7 @@ class _Planner:
                 self._running.setdefault((booking.claim.namespace, *maker), []).append(booking)
         self._scheduler = Scheduler(cluster)
         self._placer = self._scheduler.placer
-        self._defaults = PodDefaults()
+        self._admitter = Admitter(cluster.config, self._placer.fleet)
 
     def plan(self, manifests: list[Manifest]) -> Plan:
         first_seen: dict[tuple[str, str, str], Manifest] = {}
@@ -138,7 +132,7 @@ class _Planner:
             makers += [("Deployment", replicas.name) for replicas in manifest.workload.replicas]
         replaced = [each for maker in makers for each in self._running.pop((namespace, *maker), ())]
         for booking in replaced:
-            self._scheduler.release(booking)
+            self._scheduler.end_running(booking)
         warning = f"it runs already, and is planned in place of its {len(replaced)} there"
         return [warning] * bool(replaced)
 
@@ -146,6 +140,7 @@ class _Planner:
         value = manifest.document.value
         if manifest.kind_name == "Namespace":
             self._label_namespace(manifest)
+            self._admitter.forget()
             self._scheduler.note_change()
         elif manifest.kind_name == "ResourceQuota":
             quota = parse_quota(value, self._default_namespace)
@@ -153,9 +148,11 @@ class _Planner:
             self._plan.notes.extend(hints.idle_limits(manifest.document, quota, self._config))
             self._scheduler.note_change()
         elif manifest.kind_name == "LimitRange":
-            self._defaults.see_limit_range(namespace, value)
+            self._admitter.defaults.see_limit_range(namespace, value)
+            self._admitter.forget()
         elif manifest.kind_name == "RuntimeClass":
-            self._defaults.see_runtime_class(manifest.name, value)
+            self._admitter.defaults.see_runtime_class(manifest.name, value)
+            self._admitter.forget()
 
     def _label_namespace(self, manifest: Manifest) -> None:
         self._plan.notes.extend(hints.mistaken_domains(manifest.document))
@@ -190,7 +187,7 @@ class _Planner:
             pods: list[PlannedPod] = []
             if not why_absent:
                 with replicas.document.locating_errors():
-                    pods = self._plan_replicas(replicas, namespace, list(warnings))
+                    pods = self._plan_replicas(replicas, namespace, warnings)
             if manifest.resource and manifest.resource.has_runtime and pods and not pods[0].request:
                 pods = [pod._replace(warnings=(*pod.warnings, _RUNTIME)) for pod in pods]
             if not pods or (manifest.resource and pods[0].status == "ignored"):
@@ -211,50 +208,19 @@ class _Planner:
                 self._scheduler.book(placed)
         self._plan.pods.extend(pod for pods in turns for pod in pods)
 
-    def _admit(self, replicas: Replicas, namespace: Namespace) -> tuple[Admission, dict[str, Any]]:
-        """What the webhook says of the object, and the pod that comes of it."""
-        kind, value = replicas.kind, replicas.document.value
-        circumstances = namespace, self._config, self._placer.fleet
-        if kind is POD and is_exported_pod(value):
-            value = unbound(value)
-        else:
-            refuse_forgery(kind, value)
-        admission = admit(kind, value, *circumstances)
-        pod = field_at(admission.object, kind.pod_path)
-        return admission, pod if kind is POD else admit(POD, pod, *circumstances).object
-
     def _plan_replicas(
         self, replicas: Replicas, namespace: Namespace, warnings: list[str]
     ) -> list[PlannedPod]:
-        document, pod_path = replicas.document, replicas.kind.pod_path
-        warnings[:0] = hints.overlooked_keys(document, pod_path, self._config)
-        outline = PlannedPod(replicas, namespace.name, replicas.name, "refused")
-        try:
-            admission, template = self._admit(replicas, namespace)
-        except RefusedError as error:
-            place = f"{document.place(error.path)}: {error.path[-1] if error.path else ''} "
-            others = tuple(warning for warning in warnings if not warning.startswith(place))
-            refused = outline._replace(reason=document.describe(error), warnings=others)
-            names = [name for name, _ in self._names(replicas)] or [replicas.name]
-            return [refused._replace(name=name) for name in names]
-
-        constraints = _constraints(replicas, template)
-        if (complete := self._defaults.applied_to(template, namespace.name)) is not template:
-            constraints = _constraints(replicas, complete)
-        warnings += (each for each in admission.warnings if each != admission.ignored_because)
-        if (request := admission.request) is None:
-            warnings += hints.refused_by_kubernetes(document, pod_path)
-            ignored = outline._replace(
-                status="ignored", reason=admission.ignored_because, warnings=tuple(warnings)
-            )
-            return [ignored._replace(name=name) for name, _ in self._names(replicas)]
-
-        warnings += (f"plan does not model {what}" for what in constraints.unmodelled())
-        traits, host = traits_of(complete["spec"]), Host.of(constraints.demand)
-        claim, said, pods = Claim("", namespace.name, request, traits, host), tuple(warnings), []
-        for name, only in self._names(replicas):
-            found = self._scheduler.place(claim, constraints, only)
+        verdict, pods = self._admitter.judge(replicas, namespace), []
+        said = (*warnings, *verdict.warnings)
+        names = self._names(replicas) or [(replicas.name, "")] * (verdict.status == "refused")
+        for name, only in names:
             head = replicas, namespace.name, name
+            if verdict.claim is None or verdict.constraints is None:
+                pods.append(PlannedPod(*head, verdict.status, verdict.reason, said))
+                continue
+            request = verdict.claim.request
+            found = self._scheduler.place(verdict.claim, verdict.constraints, only)
             if isinstance(found, Placed):
                 pods.append(PlannedPod(*head, "placed", "", said, request, found))
             else:
@@ -271,15 +237,8 @@ class _Planner:
             return [(replicas.name, "")]
         # A DaemonSet's controller goes by the template as it is written.
         template = field_at(replicas.document.value, replicas.kind.pod_path)
-        nodes = self._scheduler.selected_nodes(_constraints(replicas, template))
+        nodes = self._scheduler.selected_nodes(constraints_of(replicas, template))
         return [(f"{replicas.name}-{node}", node) for node in nodes]
-
-
-def _constraints(replicas: Replicas, template: dict[str, Any]) -> Constraints:
-    try:
-        return Constraints(template)
-    except FieldError as error:
-        raise error.under(replicas.kind.pod_path) from error
 
 
 def _repeated(manifest: Manifest, first: Manifest) -> Iterator[str]:

@@ -24,7 +24,7 @@ class Placed(NamedTuple):
     claim: Claim
     node: Node
     assignment: Assignment
-    demand: Mapping[str, Fraction]
+    need: tuple[float, ...]  # of FITTED_RESOURCES
 
 
 class Pending(NamedTuple):
@@ -39,9 +39,11 @@ class Scheduler:
         # No node comes or goes, so the columns of the placer's table stay as they are.
         self._names = list(self.placer.survey(Claim("", "", None)).names)
         self._columns = {name: n for n, name in enumerate(self._names) if name in self.nodes}
-        self._left = np.full((len(self._names), len(FITTED_RESOURCES)), np.inf)
+        self._left = [np.full(len(self._names), np.inf) for _ in FITTED_RESOURCES]
         for name, column in self._columns.items():
-            self._left[column] = _amounts(self.nodes[name].capacity, math.inf)
+            capacity = _amounts(self.nodes[name].capacity, math.inf)
+            for left, amount in zip(self._left, capacity, strict=True):
+                left[column] = amount
         self._selections: dict[object, Mask] = {}
         self._refusals: dict[object, Pending] = {}  # They hold until the books change.
         self._tried = 0
@@ -55,26 +57,38 @@ class Scheduler:
         table = self.placer.survey(claim)
         if self._refusals and question in self._refusals:
             return self._refusals[question]
-        allowed = self._selected(constraints) & (self._left >= need).all(axis=1)
+        allowed = self._selected(constraints)
+        for left, amount in zip(self._left, need, strict=True):
+            allowed = allowed & (left >= amount) if amount else allowed
         if only:
-            allowed &= table.among([only])
+            allowed = allowed & table.among([only])
         with self.placer.deciding():
             if not (best := self.placer.best(claim, allowed)):
                 self._refusals[question] = self._pending(claim, constraints, allowed, only)
                 return self._refusals[question]
-        placed = Placed(claim, self.nodes[best.node], best.assignment, constraints.demand)
+        placed = Placed(claim, self.nodes[best.node], best.assignment, need)
         self.book(placed)
         return placed
 
     def book(self, placed: Placed) -> None:
         self.placer.book(placed.claim, placed.node.name, placed.assignment)
-        self._left[self._columns[placed.node.name]] -= _amounts(placed.demand)
+        self._take(placed.node.name, placed.need, 1)
+
+    def release(self, placed: Placed) -> None:
+        self._release(placed.claim, placed.node.name, placed.need)
+
+    def end_running(self, booking: Booking) -> None:
+        self._release(booking.claim, booking.node, _amounts(booking.demand))
+
+    def _release(self, claim: Claim, node: str, need: tuple[float, ...]) -> None:
+        if self.placer.release(claim.key) and node in self._columns:
+            self._take(node, need, -1)
         self.note_change()
 
-    def release(self, pod: Placed | Booking) -> None:
-        node = pod.node if isinstance(pod.node, str) else pod.node.name
-        if self.placer.release(pod.claim.key) and node in self._columns:
-            self._left[self._columns[node]] += _amounts(pod.demand)
+    def _take(self, node: str, need: tuple[float, ...], times: int) -> None:
+        for left, amount in zip(self._left, need, strict=True):
+            if amount:
+                left[self._columns[node]] -= times * amount
         self.note_change()
 
     def note_change(self) -> None:
@@ -105,7 +119,8 @@ class Scheduler:
         return Pending("; ".join(reasons), (str(infeasible),) if infeasible else ())
 
     def _objections(self, constraints: Constraints, names: Iterator[str]) -> Iterator[str]:
-        is_short = self._left < _amounts(constraints.demand)
+        need = np.array(_amounts(constraints.demand))
+        is_short = (np.transpose(self._left) < need) & (need > 0)
         for name in names:
             resource = FITTED_RESOURCES[is_short[self._columns[name]].argmax()]
             yield constraints.why_not_selected(self.nodes[name]) or f"too little {resource}"

@@ -24,7 +24,7 @@ class Demand:
         """A pod counts once, however often it is tried. A claim without a key is no pod."""
         if not claim.key or claim.key in self._pods:
             return
-        if claim.request and why_too_large(claim.request):
+        if claim.request and claim.request not in self.requests and why_too_large(claim.request):
             return  # No more of its like can come.
         self.arrivals += 1
         self._pods[claim.key] = claim.request, claim.host

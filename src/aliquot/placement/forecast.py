@@ -88,8 +88,7 @@ class Forecast:
         # By a node's idle cards: the weight of the pods that want more than that.
         self._shut_out = (whole.sum() - whole.cumsum()) / (total or 1)
         self._weights, self._feeds = _feeding(demand, total)
-        if demand.arrivals < FEWEST_FOR_A_MEAN:
-            self._weights[:] = 0
+        self._minds_hosts = demand.arrivals >= FEWEST_FOR_A_MEAN and self._weights.any()
 
     def prices(self, kind: int, size: int) -> Floats:
         """Of putting a slice into each gap."""
@@ -109,9 +108,11 @@ class Forecast:
 
     def node_costs(self, table: NodeTable, need: Host, taken: Floats, opened: Floats) -> Floats:
         """The growth of the free GPU that lacks CPU or memory, or idle cards beside it."""
-        unfed = table.free - self._feeds @ table.left
-        unfed_after = unfed + (self._feeds @ need)[:, None] - taken
-        costs: Floats = self._weights @ (np.maximum(unfed_after, 0) - np.maximum(unfed, 0))
+        costs: Floats = np.zeros(len(taken))
+        if self._minds_hosts:
+            unfed = table.free - self._feeds @ table.left
+            unfed_after = unfed + (self._feeds @ need)[:, None] - taken
+            costs = self._weights @ (np.maximum(unfed_after, 0) - np.maximum(unfed, 0))
         idle_after = (table.idle - opened).astype(np.intp)
         costs += self._shut_out.take(idle_after, mode="clip") * (table.free - taken)
         costs += (self._emptier_node - self._shut_out.take(table.idle, mode="clip")) * table.free

@@ -57,6 +57,8 @@ class Packer:
 
     def _catch_up(self) -> None:
         ledger = self._ledger
+        if not (ledger.changed or self._hosts.changed) and self._losses == ledger.losses:
+            return
         # The table only grows, so one node's many or odd cards would cost every later pod.
         if self._losses != ledger.losses:
             self._losses = ledger.losses
@@ -103,7 +105,8 @@ class Packer:
     def _on_cards(self, claim: Claim) -> tuple[Floats, Floats, Floats]:
         """The cost, the GPU taken and the idle cards opened. Containers are priced one by one."""
         table = self.table
-        costs, taken, opened = np.zeros((3, len(table.names)))
+        size = len(table.names)
+        costs, taken, opened = np.zeros(size), np.zeros(size), np.zeros(size)
         if claim.request is None:
             return costs, taken, opened
         closed = table.closed_to(claim.request.trust_domain)

@@ -1,7 +1,7 @@
 """The decisions that the extender, `plan` and `why` all make, on the books of cards and quotas."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import compress
 from typing import NamedTuple
 
@@ -103,15 +103,17 @@ class Placer:
         self.hosts.release(key)
         return self.ledger.release(key)
 
-    @contextmanager
-    def deciding(self) -> Iterator[Effort]:
+    def deciding(self) -> AbstractContextManager[Effort]:
         """The calls within make one decision, and share one allowance of steps."""
-        outer = self._effort
-        self._effort = outer or Effort(self.checkpoint)
+        return nullcontext(self._effort) if self._effort else self._new_decision()
+
+    @contextmanager
+    def _new_decision(self) -> Iterator[Effort]:
+        self._effort = Effort(self.checkpoint)
         try:
             yield self._effort
         finally:
-            self._effort = outer
+            self._effort = None
 
     def fit(self, claim: Claim, node: NodeBooks) -> Assignment | None:
         """On the cards that the policy prefers."""

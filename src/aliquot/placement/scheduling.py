@@ -108,7 +108,8 @@ class Constraints:
         return next((f"too little {resource}" for resource in short), None)
 
     def unmodelled(self) -> Iterator[str]:
-        yield from (".".join(path) for path in _UNMODELLED if field_at(self._raw, path))
+        present = (path for path in _UNMODELLED if path[0] in self._raw)
+        yield from (".".join(path) for path in present if field_at(self._raw, path))
         for key in ("persistentVolumeClaim", "ephemeral"):
             if _any_has(self._raw.get("volumes"), key):
                 yield f"{key} volumes"

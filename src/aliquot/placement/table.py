@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from aliquot.model.host import Host
 from aliquot.model.inventory import Gpu
 from aliquot.model.trust import UNLABELLED
-from aliquot.placement.fit import offered_gpus
 from aliquot.placement.ledger import NodeBooks
 
 Floats = NDArray[np.float64]
@@ -57,16 +56,24 @@ class NodeTable:
         if column is None:
             column = self._add(node.name)
         self._stamps[node.name] = node.stamp
-        gpus = [] if node.why_closed() else offered_gpus(node)
-        if len(gpus) > len(self.cards):
-            self._grow(len(gpus) - len(self.cards), 0)
-        gaps = [steps(node.free_mib(gpu), gpu) for gpu in gpus]
-        cards = [1 + GAPS * self.kind(gpu) + gap for gpu, gap in zip(gpus, gaps, strict=True)]
+        offered = [] if node.why_closed() else node.layout.offered
+        if len(offered) > len(self.cards):
+            self._grow(len(offered) - len(self.cards), 0)
+        gpus, gaps, cards, compute, has_memory_only = [], [], [], [], []
+        for gpu, kind in offered:
+            load, usable_mib = node.load(gpu), gpu.usable_mib
+            free_mib = usable_mib - gpu.unsold_mib - load.memory_mib
+            gap = free_mib * STEPS // usable_mib if free_mib > 0 else 0
+            number = self._kind_numbers.get(kind)
+            gpus.append(gpu)
+            gaps.append(gap)
+            cards.append(1 + GAPS * (self.kind(gpu) if number is None else number) + gap)
+            compute.append(min(load.compute_percent, 101))
+            has_memory_only.append(load.has_memory_only)
         padding = [NO_CARD] * (len(self.cards) - len(gpus))
         self.cards[:, column] = cards + padding
-        loads = [node.load(gpu) for gpu in gpus]
-        self.compute[:, column] = [min(load.compute_percent, 101) for load in loads] + padding
-        self.has_memory_only[:, column] = [load.has_memory_only for load in loads] + padding
+        self.compute[:, column] = compute + padding
+        self.has_memory_only[:, column] = has_memory_only + padding
         self._domains_due[column] = node, gpus
         self._has_domains = self._has_domains or node.may_refuse_unlabelled
         self.is_idle[:, column] = [gap == STEPS for gap in gaps] + padding

@@ -8,6 +8,8 @@ BAR_WIDTH = 60
 
 def printable(text: str) -> str:
     """A name from a user's file must not move the cursor or start a line of its own."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 

@@ -1,5 +1,7 @@
 """The table of request forms. The webhook's match conditions are generated from it."""
 
+from functools import cache
+
 from aliquot.admission.forms import aliyun
 from aliquot.admission.forms.form import Form
 from aliquot.admission.forms.fraction import FRACTION
@@ -39,19 +41,26 @@ def known_forms(config: Config) -> tuple[Form, ...]:
     return NATIVE, *NVIDIA_FORMS, aliyun.BY_UNIT[config.aliyun_memory_unit], HUAWEI, VOLCANO, KAI
 
 
-def served_forms(config: Config) -> list[Form]:
+@cache
+def served_forms(config: Config) -> tuple[Form, ...]:
     left_alone = NVIDIA_FORMS if config.nvidia_gpu == "ignore" else ()
-    return [form for form in known_forms(config) if form not in left_alone]
+    return tuple(form for form in known_forms(config) if form not in left_alone)
 
 
 def known_keys(config: Config) -> list[str]:
     return list(dict.fromkeys(key for form in known_forms(config) for key in form.keys))
 
 
+@cache
+def _owned(config: Config) -> tuple[frozenset[str], tuple[str, ...]]:
+    return frozenset(known_keys(config)), tuple(f.prefix for f in known_forms(config) if f.prefix)
+
+
 def is_known_key(key: str, config: Config) -> bool:
-    return any(form.owns(key) for form in known_forms(config))
+    keys, prefixes = _owned(config)
+    return key in keys or key.startswith(prefixes)
 
 
 def is_unserved_gpu_key(key: str, config: Config) -> bool:
-    is_for_gpus = key.startswith(FAMILIES + FOREIGN_PREFIXES)
+    is_for_gpus = key.startswith(FAMILIES) or key.startswith(FOREIGN_PREFIXES)
     return is_for_gpus and key != SEAT and not is_known_key(key, config)

@@ -25,14 +25,18 @@ class Limits(NamedTuple):
 
     def read(self, key: str, parse: Callable[[object], T]) -> T | None:
         resources = self.member.container.resources
+        if key not in resources.limits and key not in resources.requests:
+            return None
         requested_at = (*self.member.path, "resources", "requests", key)
         if key not in resources.limits:
-            if key in resources.requests and self._requested(key, requested_at):
+            if self._requested(key, requested_at):
                 raise RefusedError(requested_at, "a GPU is asked for under limits; add it there")
             return None
-        with refusing_at(self.path(key)):
+        try:
             value = parse(resources.limits[key])
             limit = parse_quantity(resources.limits[key])
+        except BadInputError as error:
+            raise RefusedError(self.path(key), str(error)) from error
         if key in resources.requests and self._requested(key, requested_at) != limit:
             raise RefusedError(requested_at, "differs from the limit; make them equal or remove it")
         return value
@@ -64,6 +68,12 @@ class Form(NamedTuple):
 
     def owns(self, key: str) -> bool:
         return key in self.keys or (self.prefix is not None and key.startswith(self.prefix))
+
+    def may_apply(self, resource_names: list[str]) -> bool:
+        """False only if `read` would find nothing."""
+        return bool(self.annotations or self.prefix) or not set(resource_names).isdisjoint(
+            self.keys
+        )
 
     def owns_annotation(self, key: str) -> bool:
         pattern = self.annotation_pattern
