@@ -13,7 +13,7 @@ spec:
     spec:
       containers:
         - name: server
-          image: example.com/ranker
+          image: example.com/ranker:1
           resources:
             limits:
               aliyun.com/gpu-mem: 3

@@ -6,7 +6,7 @@ metadata:
 spec:
   containers:
     - name: kernel
-      image: example.com/notebook
+      image: example.com/notebook:1
       resources:
         limits:
           aliquot.dev/gpu-memory: 4Gi

@@ -58,7 +58,7 @@ def test_plan_has_the_promised_keys():
 @pytest.mark.parametrize("cluster", sorted(EXAMPLES.glob("clusters/*")), ids=lambda path: path.name)
 def test_every_example_is_placed(cluster):
     result = aliquot("plan", EXAMPLES, "--cluster", cluster)
-    assert (result.returncode, result.stdout.splitlines()[-1]) == (0, "3 placed")
+    assert (result.returncode, result.stdout.splitlines()[-1]) == (0, "4 placed")
 
 
 @pytest.mark.parametrize("value", ["1.5", "-1", "half"])

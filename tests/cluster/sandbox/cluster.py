@@ -83,7 +83,7 @@ def _remove_images(folder):
 
 def with_test_image(manifest):
     """In place of the examples' images, since no registry can be reached."""
-    return re.sub(r"example\.com/\w+|debian:12-slim", IMAGE, manifest)
+    return re.sub(r"example\.com/\w+(:1)?|debian:12-slim", IMAGE, manifest)
 
 
 def skip_unless_possible():

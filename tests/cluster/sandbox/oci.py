@@ -10,7 +10,8 @@ from pathlib import Path
 
 
 def layer_of(entries):
-    """Bytes are a program, text is a link, and a path is a copy that keeps its time."""
+    """Bytes are a program, text is a link, a path is a copy that keeps its time, and None is a
+    folder that all may write."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
         for name, content in entries.items():
@@ -18,7 +19,10 @@ def layer_of(entries):
             member.mode = 0o755
             if isinstance(content, Path):  # Python checks a source's time against its .pyc
                 member.mtime, content = int(content.stat().st_mtime), content.read_bytes()
-            if isinstance(content, str):
+            if content is None:
+                member.type, member.mode = tarfile.DIRTYPE, 0o1777
+                archive.addfile(member)
+            elif isinstance(content, str):
                 member.type, member.linkname = tarfile.SYMTYPE, content
                 archive.addfile(member)
             else:

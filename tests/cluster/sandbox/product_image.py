@@ -45,6 +45,7 @@ class ProductImages:
         key = hashlib.sha256(f"{parts}{Path(__file__).read_text()}".encode()).hexdigest()[:12]
         self._store = downloads.CACHE / f"images-{key}"
         filled_once(self._store, self._fill_store)
+        self.base_layers = json.loads((self._store / "layers.json").read_text())
 
     def seed(self, root):
         """Only containerd's databases change in place, so only they are copied."""
@@ -64,9 +65,8 @@ class ProductImages:
         package = found | {Path(name): content for name, content in (changed or {}).items()}
         files = {self._site / "aliquot" / name: content for name, content in package.items()}
         layer = layer_of(files | {"usr/local/bin/aliquot": _LAUNCHER.encode()})
-        base = json.loads((self._store / "layers.json").read_text())
         archive = self._plane.folder / f"aliquot-{tag}.tar"
-        write_image(archive, f"{REPOSITORY}:{tag}", layer, _dockerfile_settings(), base)
+        write_image(archive, f"{REPOSITORY}:{tag}", layer, _dockerfile_settings(), self.base_layers)
         return archive
 
     def _fill_store(self):
