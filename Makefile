@@ -6,16 +6,29 @@ LIMITER := src/aliquot/_native/libaliquot.so
 NATIVE_SOURCES := $(shell find native -name '*.[ch]' -o -name '*.map') native/build.py
 C_SOURCES := $(shell find native tests benchmarks -name '*.[ch]')
 
-.PHONY: demo test test-cluster test-hardware lint format bench clean
+.PHONY: demo cluster as-root test test-cluster test-image test-hardware lint format bench clean
 
 demo: $(LIMITER)
 	@$(BIN)/aliquot demo
+
+# CMD reaches the shell as it was typed: make expands nothing in it.
+unexport CMD
+cluster: export CLUSTER_COMMAND := $(value CMD)
+cluster: as-root $(VENV)/.test $(LIMITER)
+	@exec $(BIN)/python -m tests.cluster.sandbox.shell
+
+as-root:
+	@[ "$$(id -u)" = 0 ] || \
+		{ echo "A cluster needs root, for its namespaces and containers. make demo does not." >&2; exit 2; }
 
 test: $(VENV)/.test $(LIMITER)
 	$(BIN)/pytest $(ARGS)
 
 test-cluster: $(VENV)/.test $(LIMITER)
 	$(BIN)/pytest --no-skips tests/cluster $(ARGS)
+
+test-image: $(VENV)/.test $(LIMITER)
+	$(BIN)/pytest --no-skips tests/image $(ARGS)
 
 # Offline, with the Python that has PyTorch. It needs nothing that the other targets install.
 test-hardware:
@@ -43,7 +56,7 @@ clean:
 $(VENV)/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
 		{ echo "aliquot needs Python 3.11 or later: make PYTHON=python3.12" >&2; exit 2; }
-	@echo "Setting up $(VENV), which takes a minute the first time..."
+	@echo "Setting up $(VENV), which takes a minute the first time..." >&2
 	@$(PYTHON) -m venv $(VENV)
 	@$(PIP) hatchling editables ziglang
 	@$(PIP) --no-build-isolation --editable .

@@ -8,6 +8,8 @@ settings.load_profile("seeded")
 pytest.register_assert_rewrite("tests.support", "tests.cluster.sandbox")
 collect_ignore = ["upgrade"]  # It needs the git history, and runs when it is named.
 
+collect_ignore = ["image"]  # It takes minutes, and has `make test-image`.
+
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail what would be skipped, as in CI")

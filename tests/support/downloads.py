@@ -8,6 +8,7 @@ import platform
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -86,18 +87,42 @@ def python_with_numba_cuda():
     return _cached(_from_pypi, *pins) / "bin/python"
 
 
-def _cached(fetch, *packages):
-    folder, problem = _fetch_once(fetch, packages)
+def actionlint():
+    return _cached(_from_conda_forge, "actionlint=1.7", "shellcheck") / "bin"
+
+
+def buildah():
+    libraries = ("libgpgme11", "libassuan0", "libsubid4", "libdevmapper1.02.1", "libseccomp2")
+    return _cached(_from_debian, *(f"{name}/bookworm" for name in ("buildah", *libraries)))
+
+
+def debians_python():
+    """With pip, and the C libraries that Python's own slim image has."""
+    python = "python3-minimal python3.11-minimal libpython3.11-minimal libpython3.11-stdlib"
+    libraries = "libc6 libgcc-s1 libstdc++6 zlib1g libbz2-1.0 liblzma5 libexpat1 libffi8 libssl3"
+    names = f"{python} python3-pip python3-distutils {libraries} libsqlite3-0 libuuid1".split()
+    return _cached(_from_debian, *(f"{name}/bookworm" for name in names))
+
+
+def wheels_for_the_image():
+    """Those that building and installing the package takes."""
+    project = tomllib.loads(CONSTRAINTS.with_name("pyproject.toml").read_text())
+    needs = (*project["build-system"]["requires"], *project["project"]["dependencies"])
+    return _cached(_wheels_from_pypi, *needs, version=CONSTRAINTS.read_text())
+
+
+def _cached(fetch, *packages, version=""):
+    folder, problem = _fetch_once(fetch, packages, version)
     if problem:
         pytest.skip(f"tests that need {', '.join(packages)}: {problem}")
     return folder
 
 
 @functools.cache
-def _fetch_once(fetch, packages):
+def _fetch_once(fetch, packages, version):
     if platform.machine() != "x86_64":
         return None, "these packages are fetched for x86-64 only"
-    folder = CACHE / hashlib.sha256(" ".join(packages).encode()).hexdigest()[:12]
+    folder = CACHE / hashlib.sha256((" ".join(packages) + version).encode()).hexdigest()[:12]
     try:
         return filled_once(folder, lambda: fetch(folder, packages)), None
     except Exception as error:
@@ -118,6 +143,11 @@ def _from_conda_forge(folder, packages):
 def _from_pypi(folder, packages):
     _output(sys.executable, "-m", "venv", folder)
     _output(folder / "bin/pip", "install", "--no-compile", "--constraint", CONSTRAINTS, *packages)
+
+
+def _wheels_from_pypi(folder, packages):
+    flags = ("--only-binary=:all:", "--python-version=3.11", f"--constraint={CONSTRAINTS}")
+    _output(sys.executable, "-m", "pip", "download", f"--dest={folder}", *flags, *packages)
 
 
 def _from_debian(folder, packages):
