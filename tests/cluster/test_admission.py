@@ -8,7 +8,7 @@ from aliquot.admission.kinds import KINDS
 from aliquot.model.names import ASSIGNMENT_ANNOTATION, REQUEST_ANNOTATION, SEAT
 from aliquot.model.podspec import field_at
 from aliquot.model.variables import VISIBLE_DEVICES
-from tests.support.builders import IMAGE, SIDECAR, container, env, namespace, pod, workload
+from tests.support.builders import IMAGE, SIDECAR, container, env, namespace, pod, quota, workload
 from tests.support.commands import eventually
 
 GPUS = {"h200-1": ["NVIDIA H200"] * 8}
@@ -140,3 +140,38 @@ def test_the_books_cannot_be_edited_through_a_pod(cluster):
     }
     result = cluster.kubectl("create", "-f-", input=json.dumps(binding), check=False)
     assert "only aliquot's scheduler" in result.stderr
+
+
+def test_manifests_for_kai_and_hami_run_unchanged(cluster):
+    sized = {"annotations": {"nvidia.com/container.main.gpu-memory.request": "6Gi"}}
+    linked = {"annotations": {"hami.io/gpu-scheduler-policy": "topology-aware"}}
+    runai, hami = ({"schedulerName": f"{name}-scheduler"} for name in ("runai", "hami"))
+    cluster.apply(pod("runai", metadata=sized, spec=runai))
+    cluster.apply(pod("hami", metadata=linked, spec=hami, nvidia=2, gpumem=4000))
+    cluster.wait_running(2)
+    cluster.apply(pod("runai", metadata=sized, spec=runai))
+    assert (cluster.total_mib("runai"), cluster.total_mib("hami")) == ([6144], [4000, 4000])
+
+
+def test_what_is_meant_for_a_gpu_and_does_nothing_is_warned_of(cluster):
+    misplaced = workload("Job", pod())
+    misplaced["metadata"]["annotations"] = {"gpu-fraction": "0.5"}
+    cases = {
+        "did you mean gpu-memory?": pod(metadata={"annotations": {"nvidia.com/gpu.memory": "5"}}),
+        "put it under spec.template.metadata.annotations": misplaced,
+        "write requests.nvidia.com/gpumem": quota(**{"nvidia.com/gpumem": 4000}),
+    }
+    for warning, manifest in cases.items():
+        assert warning in cluster.apply(manifest, "--dry-run=server").stderr
+
+
+def test_a_pod_that_can_never_run_is_told_that_waiting_will_not_help(cluster):
+    h20 = pod("h20", metadata={"annotations": {"nvidia.com/use-gputype": "H20"}}, nvidia=1)
+    assert "no card matches use-gputype H20" in cluster.apply(h20).stderr
+    cluster.apply(quota(memory="8Gi"))
+    large = pod("large", memory="9Gi")
+    eventually(lambda: "allows in all" in cluster.apply(large, "--dry-run=server").stderr)
+    cluster.apply(large)
+    for flags in ([], [cluster.viewer_of("default")]):
+        for name in ("h20", "large"):
+            eventually(lambda n=name, f=flags: "waiting will not help" in cluster.why(n, *f))

@@ -6,6 +6,7 @@ It fails closed, so whatever these conditions let through cannot be created whil
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from aliquot.admission import annotations, quotas
 from aliquot.admission.forms import FOREIGN_PREFIXES, served_forms
 from aliquot.admission.forms.native import NATIVE
 from aliquot.admission.kinds import KINDS, POD, Kind
@@ -19,9 +20,10 @@ from aliquot.model.variables import BELIEVED_LIMIT, VISIBLE_DEVICES
 
 Object = dict[str, Any]
 
-_ADVICE_SECONDS = 2
 # AKS would rewrite each namespaceSelector, and Helm's server-side apply then conflicts with it.
 _KEEP_SELECTORS = {"admissions.enforcer/disabled": "true"}
+# An object that only gets a warning must not wait for us.
+_ADVICE = {"failurePolicy": "Ignore", "timeoutSeconds": 2}
 
 
 class _Entry(NamedTuple):
@@ -56,6 +58,9 @@ def webhook_configuration(config: Config, client_config: Callable[[str], Object]
     debug = _Entry("debug", _gains_a_debugger, [_not_exempt(config)])
     rule = _rule(POD) | {"resources": ["pods/ephemeralcontainers"], "operations": ["UPDATE"]}
     webhooks.append(webhook(debug, "pods", [rule], debug.matches(PodText("object"))))
+    advice = _Entry("advice", _has_gpu_limits, namespaces_in_scope(config), settings=_ADVICE)
+    rule = _rule(POD) | {"resources": ["resourcequotas"]}
+    webhooks.append(webhook(advice, "quotas", [rule], advice.matches(PodText("object"))))
     return {
         "apiVersion": "admissionregistration.k8s.io/v1",
         "kind": "MutatingWebhookConfiguration",
@@ -68,12 +73,10 @@ def _entries(config: Config) -> list[_Entry]:
     """In the order of their calls. Only the first is never shown our own rewrite."""
     in_scope = namespaces_in_scope(config)
     once = {"failurePolicy": "Fail", "reinvocationPolicy": "Never"}
-    # A pod that only gets a warning must not wait for us.
-    advice = {"failurePolicy": "Ignore", "timeoutSeconds": _ADVICE_SECONDS}
     entries = [
         _Entry("origin", _has_our_marks, [], FORGERY_PATH, once),
         _Entry("gpu", lambda pod: _wants_a_gpu(pod, config), in_scope, also_on_pod_update=True),
-        _Entry("advice", lambda pod: _needs_advice(pod, config), in_scope, settings=advice),
+        _Entry("advice", lambda pod: _needs_advice(pod, config), in_scope, settings=_ADVICE),
     ]
     if config.scope == "labelled":
         others = [_not_exempt(config), _managed("NotIn")]
@@ -113,6 +116,11 @@ def _wants_a_gpu(pod: PodText, config: Config) -> str:
         _uses_native_form(pod),
         pod.has_key(f"{vendors} && string(m[k]) != '0'"),
         pod.has_annotation(is_one_of(key for form in forms for key in form.annotations)),
+        *(
+            pod.has_annotation(_matches(f.annotation_pattern))
+            for f in forms
+            if f.annotation_pattern
+        ),
         *pod.bypasses().values(),
     )
 
@@ -122,11 +130,24 @@ def _needs_advice(pod: PodText, config: Config) -> str:
     unserved = f"{starts_with(keys.FAMILIES + FOREIGN_PREFIXES)} && string(m[k]) != '0'"
     if config.nvidia_gpu == "ignore":
         unserved += f" && !{starts_with([keys.NVIDIA_PREFIX])}"
+    is_for_a_gpu = _matches(annotations.MEANT_FOR_A_GPU)
+    is_known = is_one_of(annotations.known_annotations(config))
+    on_the_workload = [PodText("object").has_annotation(is_for_a_gpu)] * (pod.root != "object")
     return any_of(
+        pod.has_annotation(f"{is_for_a_gpu} && !{is_known}"),
+        *on_the_workload,
         pod.has_key(f"{unserved} && k != {text(names.SEAT)}"),
         pod.has_variable(f"v.name == {text(BELIEVED_LIMIT)}"),
         f"{pod.root}.?spec.?resourceClaims.orValue([]).size() > 0",
     )
+
+
+def _has_gpu_limits(quota: PodText) -> str:
+    return f"{quota.root}.?spec.?hard.orValue({{}}).exists(k, {_matches(quotas.MEANT_FOR_A_GPU)})"
+
+
+def _matches(pattern: str) -> str:
+    return f"k.matches({text(pattern)})"
 
 
 def _kinds_by_shape() -> dict[str, list[Kind]]:
