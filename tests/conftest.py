@@ -6,9 +6,8 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 pytest.register_assert_rewrite("tests.support", "tests.cluster.sandbox")
-collect_ignore = ["upgrade"]  # It needs the git history, and runs when it is named.
-
-collect_ignore = ["image"]  # It takes minutes, and has `make test-image`.
+# These run only when they are named. One takes minutes, and the other needs the git history.
+collect_ignore = ["image", "upgrade"]
 
 
 def pytest_addoption(parser):
