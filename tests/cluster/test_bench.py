@@ -27,7 +27,18 @@ def leftovers(cluster):
     return [name for name in names if "/aliquot-" in name]
 
 
-def test_the_report_comes_back_from_a_whole_card(cluster):
+@pytest.fixture
+def quotas(cluster):
+    """Between them they refuse a pod without requests, and one without a limit."""
+    cluster.apply(
+        [quota("a", cpu=1, **{"requests.memory": "1Gi"}), quota("b", **{"limits.cpu": 2})]
+    )
+    eventually(lambda: all(q["status"].get("used") for q in cluster.get("quota")["items"]))
+    yield
+    cluster.kubectl("delete", "quota", "a", "b")
+
+
+def test_the_report_comes_back_from_a_whole_card(cluster, quotas):
     result = cluster.kubectl(*BENCH, f"--image={PYTHON}", "--workloads=compute", "--seconds=0.2")
     report = json.loads(result.stdout)
     assert "aliquot.dev/gpus: 1" in result.stderr and "pushing memory" in result.stderr
@@ -38,12 +49,8 @@ def test_the_report_comes_back_from_a_whole_card(cluster):
     assert leftovers(cluster) == []
 
 
-def test_links_measures_every_card_of_the_node_also_under_a_quota(cluster):
-    quotas = [quota("a", cpu=1, **{"requests.memory": "1Gi"}), quota("b", **{"limits.cpu": 2})]
-    cluster.apply(quotas)
-    eventually(lambda: all(q["status"].get("used") for q in cluster.get("quota")["items"]))
+def test_links_measures_every_card_of_the_node(cluster, quotas):
     result = cluster.kubectl("aliquot", "links", "--node=n1", f"--image={PYTHON}", "-ojson")
-    cluster.kubectl("delete", "quota", "a", "b")
     assert "held to cpu: 2000m" in result.stderr
     report = json.loads(result.stdout)
     assert "aliquot.dev/gpus: 2" in result.stderr

@@ -101,11 +101,15 @@ def test_a_wrong_kubelet_folder_is_named(cluster):
         return doctor(cluster.plane.place, "--node=n1")["agents"]
 
     usual = cluster.release.values.get("agent", {})
-    cluster.release.upgrade(agent=usual | {"kubeletDir": "/data/kubelet"})
+    cluster.release.upgrade(agent=usual | {"kubeletDir": "/run/kubelet-elsewhere"})
     cluster.kubectl("delete", "pod", "-n", DEFAULT_NAMESPACE, "-lapp.kubernetes.io/component=agent")
     try:
-        eventually(lambda: "has no folder /data/kubelet/device-plugins" in agents()["detail"])
+        eventually(lambda: "has no folder /run/kubelet-elsewhere/" in agents()["detail"])
         assert "leave agent.kubeletDir" in agents()["fix"]
+        cluster.nodes["n1"].place.run("mkdir", "-p", "/run/kubelet-elsewhere/device-plugins")
+        eventually(
+            lambda: "no kubelet answers its agent in /run/" in agents()["detail"], seconds=90
+        )
     finally:
         cluster.upgrade(agent=usual)
 

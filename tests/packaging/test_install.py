@@ -8,6 +8,7 @@ import zipfile
 
 import pytest
 
+from aliquot.enforce.libraries import PRELOAD_HOOK
 from tests.support import downloads
 from tests.support.commands import ROOT
 
@@ -64,3 +65,7 @@ def test_the_wheels_limiter_loads_under_glibc_2_17(wheel, tmp_path):
     command = (glibc / "ld-2.17.so", "--library-path", glibc, glibc.parent / "usr/bin/getconf")
     result = run(*command, "GNU_LIBC_VERSION", env={"PATH": os.defpath} | variables)
     assert "glibc 2.17" in result.stdout and f"binding file {limiter} " in result.stderr
+
+
+def test_the_wheel_has_the_hook_that_the_agent_needs(wheel):
+    assert zipfile.ZipFile(wheel).read(f"aliquot/_native/{PRELOAD_HOOK}").startswith(b"\x7fELF")
