@@ -62,6 +62,34 @@ def test_nvidias_daemon_starts_takes_its_limits_and_stops(short_folder, monkeypa
     assert daemon.thread_percent() is None
 
 
+def test_nvidias_daemon_starts_under_a_driver_root_with_another_glibc(short_folder):
+    root = short_folder / "root"
+    shutil.copytree(downloads.mps_control() / "usr", root / "usr", symlinks=True)
+    (root / "usr/lib64").mkdir()
+    for name in ("libc.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1"):
+        shutil.copy(downloads.old_glibc() / name, root / "usr/lib64")
+    for name in ("libnvidia-ml.so.1", "libcuda.so.1"):
+        (root / "usr/lib64" / name).touch()
+    program, whole_folder = root / "usr/bin/nvidia-cuda-mps-control", root / "usr/lib64"
+    assert subprocess.run([program, "-h"], env={"LD_LIBRARY_PATH": whole_folder}).returncode
+    daemon = MpsDaemon(short_folder, "GPU-00000000-0000-0000-0000-000000000000", root)
+    try:
+        daemon.start(4000, 25)
+        assert daemon.thread_percent() == 25
+    finally:
+        daemon.stop()
+    linked = {path.name for path in short_folder.glob("lib-*/*")}
+    assert linked == {"libnvidia-ml.so.1", "libcuda.so.1"}
+
+
+def test_a_daemon_that_does_not_start_is_quoted(short_folder, monkeypatch):
+    monkeypatch.setenv("PATH", str(short_folder))
+    (program := short_folder / "nvidia-cuda-mps-control").touch(0o755)
+    program.write_text("#!/bin/sh\necho undefined symbol >&2; exit 127")
+    with pytest.raises(UnavailableError, match=r"does not start \(undefined symbol\)"):
+        MpsDaemon(short_folder, "GPU-0").start(4000, 25)
+
+
 def test_a_missing_program_is_named(short_folder, monkeypatch):
     monkeypatch.setenv("PATH", str(short_folder))
     with pytest.raises(UnavailableError, match="nvidia-cuda-mps-control was not found"):

@@ -1,3 +1,4 @@
+import os
 import time
 
 import pytest
@@ -61,3 +62,14 @@ def test_a_container_starts_only_under_the_daemon_that_it_was_placed_for(folder)
     for stale in (piece(4000, False), piece(8000, True)):
         with pytest.raises(UnavailableError, match="delete the pod"):
             cards.mounts_for([stale])
+
+
+def test_a_clients_mounts_are_labelled_for_selinux_and_no_link_is_followed(folder, monkeypatch):
+    cards, pipes, labelled = settled_on(folder), folder.daemon(uuid(0)).pipes, {}
+    folder.write(Daemons(cards={uuid(0): DaemonState(earlier_compute_mode=0, limits=LIMITS)}))
+    pipes.mkdir(parents=True)
+    (pipes / "control").touch()
+    monkeypatch.setattr(os, "setxattr", lambda path, *_, **how: labelled.update({path: how}))
+    cards.mounts_for([piece(4000, True)])
+    paths = (pipes, pipes / "control", folder.shm)
+    assert labelled == {path: {"follow_symlinks": False} for path in paths}

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from aliquot.enforce.files import make_folder, write_atomically
 
-_SELINUX_SHARED_LABEL = b"system_u:object_r:container_file_t:s0"
+_SELINUX_SHARED_LABEL = "security.selinux", b"system_u:object_r:container_file_t:s0"
 
 
 def install_by_content(source: Path, state_folder: Path) -> Path:
@@ -26,6 +26,6 @@ def install_bytes(name: str, content: bytes, state_folder: Path) -> Path:
 
 def label_for_containers(*paths: Path) -> None:
     for path in paths:
-        # Where SELinux is off, files have no label to replace.
+        # Where SELinux is off, files have no label to replace. A link may be a tenant's.
         with suppress(OSError):
-            os.setxattr(path, "security.selinux", _SELINUX_SHARED_LABEL, os.XATTR_REPLACE)
+            os.setxattr(path, *_SELINUX_SHARED_LABEL, os.XATTR_REPLACE, follow_symlinks=False)

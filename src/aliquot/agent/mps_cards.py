@@ -2,15 +2,18 @@
 
 import asyncio
 import logging
+import os
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Mapping, Set
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from itertools import islice
 from typing import Any
 
 from msgspec import structs
 
 from aliquot.agent import cdi
+from aliquot.agent.host_files import label_for_containers
 from aliquot.agent.mps_folder import MpsFolder
 from aliquot.kube.objects import LivePod
 from aliquot.model.assignment import Slice
@@ -26,6 +29,7 @@ POLL_SECONDS = 1.0
 SETTLING_SECONDS = 2.0
 TERMINATE_SECONDS = 1.0
 PAUSING_SECONDS = 30.0
+MOST_LABELLED = 256  # in a folder that tenants can fill. Later files take the folder's label.
 CLIENT_PIPES = "/tmp/nvidia-mps"  # where CUDA looks by default
 ONE_USER = "this driver's MPS serves one Unix user at a time, so pods on a card need one runAsUser"
 
@@ -124,9 +128,14 @@ class MpsCards:
                 raise UnavailableError("the card's MPS daemon is starting or stopping")
         if not slices[0].mps:
             return []
+        pipes, shm = self._folder.daemon(slices[0].uuid).pipes, self._folder.shm
+        for folder in (pipes, shm):
+            with suppress(OSError), os.scandir(folder) as entries:
+                files = [folder / entry.name for entry in islice(entries, MOST_LABELLED)]
+                label_for_containers(folder, *files)
         return [
-            cdi.mount(self._folder.daemon(slices[0].uuid).pipes, CLIENT_PIPES, access="rw"),
-            cdi.mount(self._folder.shm, "/dev/shm", access="rw"),
+            cdi.mount(pipes, CLIENT_PIPES, access="rw"),
+            cdi.mount(shm, "/dev/shm", access="rw"),
         ]
 
     def end_client(self, uuid: str, pid: int) -> bool:

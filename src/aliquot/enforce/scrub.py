@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from aliquot.gpu.mps import PIPE_VARIABLE
-from aliquot.gpu.nvml import find_library
+from aliquot.gpu.nvml import link_libraries
 from aliquot.model.codec import decode
 from aliquot.model.errors import FormatError, UnavailableError
 from aliquot.model.inventory import Gpu
@@ -44,7 +44,7 @@ async def scrub(gpu: Gpu, driver_root: Path, seconds: float = TIME_LIMIT_SECONDS
 def _start(gpu: Gpu, driver_root: Path, folder: Path) -> subprocess.Popen[bytes]:
     """It ends when its input closes. The event loop's own way to start a process would run gRPC's
     fork handlers."""
-    _link_nvidias_libraries(driver_root, folder)
+    link_libraries(str(driver_root), str(folder))  # CUDA loads its compiler by name.
     own = {
         "CUDA_VISIBLE_DEVICES": gpu.uuid,
         "CUDA_CACHE_DISABLE": "1",
@@ -59,12 +59,6 @@ def _start(gpu: Gpu, driver_root: Path, folder: Path) -> subprocess.Popen[bytes]
             stdout=output,
             stderr=errors,
         )
-
-
-def _link_nvidias_libraries(driver_root: Path, folder: Path) -> None:
-    """CUDA loads its compiler by name. The driver's own folder may also hold a foreign libc."""
-    for library in Path(find_library(str(driver_root))).parent.glob("libnvidia-*.so*"):
-        (folder / library.name).symlink_to(library)
 
 
 async def _ends_within(child: subprocess.Popen[bytes], seconds: float) -> bool:

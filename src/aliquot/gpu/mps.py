@@ -3,11 +3,13 @@
 import os
 import shutil
 import subprocess
+import zlib
 from pathlib import Path
+from typing import BinaryIO
 
 import pynvml
 
-from aliquot.gpu.nvml import LIBRARY, find_library, session
+from aliquot.gpu.nvml import find_library, link_libraries, session
 from aliquot.model.errors import UnavailableError
 from aliquot.model.names import MPS_CONTROL
 
@@ -25,6 +27,7 @@ class MpsDaemon:
     def __init__(self, folder: Path, uuid: str, driver_root: Path | None = None) -> None:
         self.pipes = folder / "pipe"
         self._logs = folder / "log"
+        self._said = self._logs / "start.log"
         self._uuid = uuid
         self._driver_root = driver_root
 
@@ -36,9 +39,11 @@ class MpsDaemon:
             folder.mkdir(parents=True, exist_ok=True)
             folder.chmod(0o755)
         # Older drivers refuse that flag.
-        serves_several = self._run("-d", "-multiuser-server").returncode == 0
-        if not serves_several and self._run("-d").returncode:
-            raise UnavailableError(f"{MPS_CONTROL} does not start; see {self._logs}")
+        serves_several = self._launch("-multiuser-server") == 0
+        if not serves_several and (status := self._launch()):
+            said = self._said.read_text(errors="replace").strip().rpartition("\n")[2]
+            why = said or f"status {status}"
+            raise UnavailableError(f"{MPS_CONTROL} does not start ({why}); see {self._logs}")
         self.ask(f"set_default_device_pinned_mem_limit 0 {memory_mib}M")
         self.ask(f"set_default_active_thread_percentage {thread_percent}")
         if self.thread_percent() != thread_percent:
@@ -69,17 +74,25 @@ class MpsDaemon:
             raise UnavailableError(f"no MPS daemon answers in {self.pipes}")
         return result.stdout
 
+    def _launch(self, *flags: str) -> int:
+        """A daemon would keep a pipe open, so it gets a file."""
+        with open(self._said, "wb") as said:
+            return self._run("-d", *flags, output=said).returncode
+
     def _run(
-        self, *flags: str, text: str = "", timeout: float = _TIMEOUT_SECONDS
+        self,
+        *flags: str,
+        text: str = "",
+        timeout: float = _TIMEOUT_SECONDS,
+        output: BinaryIO | None = None,
     ) -> subprocess.CompletedProcess[str]:
-        """A daemon would keep a pipe open, so it gets none."""
         try:
             return subprocess.run(
                 [self._program(), *flags],
                 input=text,
                 text=True,
-                stdout=subprocess.DEVNULL if flags else subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
+                stdout=output or subprocess.PIPE,
+                stderr=output or subprocess.DEVNULL,
                 env=self._environment(),
                 timeout=timeout,
                 start_new_session=True,
@@ -104,9 +117,16 @@ class MpsDaemon:
             "CUDA_VISIBLE_DEVICES": self._uuid,
             "PATH": self._search_path(),
         }
-        if self._driver_root and self._driver_root != Path("/"):
-            own["LD_LIBRARY_PATH"] = find_library(str(self._driver_root)).removesuffix(LIBRARY)
+        if self._driver_root and self._driver_root != Path("/") and self.pipes.exists():
+            own["LD_LIBRARY_PATH"] = self._libraries(str(self._driver_root))
         return dict(os.environ) | own
+
+    def _libraries(self, root: str) -> str:
+        """The agent and the supervisor may see the driver in different places."""
+        folder = self.pipes.with_name(f"lib-{zlib.crc32(os.fsencode(find_library(root))):08x}")
+        folder.mkdir(exist_ok=True)
+        link_libraries(root, str(folder))
+        return str(folder)
 
 
 def compute_mode(uuid: str, driver_root: Path) -> int:

@@ -92,6 +92,7 @@ class Card(NamedTuple):
     is_vgpu: bool = False
     chip: Chip | None = None
     has_unified_memory: bool = False  # Its total is then the host's.
+    minor: int | None = None  # as in /dev/nvidia0
 
     @property
     def context_mib(self) -> int:
@@ -149,6 +150,15 @@ def find_library(driver_root: str, name: str = LIBRARY) -> str:
     raise UnavailableError(f"no NVIDIA driver was found: there is no {name} under {driver_root}")
 
 
+def link_libraries(driver_root: str, folder: str) -> None:
+    """For LD_LIBRARY_PATH. The driver's own folder may also hold a foreign libc."""
+    source = os.path.dirname(find_library(driver_root))
+    for name in set(os.listdir(source)) - set(os.listdir(folder)):
+        if name.startswith(("libcuda", "libnvidia-")):
+            with suppress(FileExistsError):
+                os.symlink(os.path.join(source, name), os.path.join(folder, name))
+
+
 def _read_card(number: int) -> Card:
     handle = pynvml.nvmlDeviceGetHandleByIndex(number)
     mig_modes = if_supported(pynvml.nvmlDeviceGetMigMode, handle)
@@ -183,6 +193,7 @@ def _read_card(number: int) -> Card:
         is_vgpu=virtualization == pynvml.NVML_GPU_VIRTUALIZATION_MODE_VGPU,
         chip=Chip.with_cores(cores, tuple(capability)) if cores and capability else None,
         has_unified_memory=has_unified_memory,
+        minor=if_supported(pynvml.nvmlDeviceGetMinorNumber, handle),
     )
 
 
