@@ -74,7 +74,8 @@ _SCHEMAS: dict[str, Schema] = {
     "issuerRef": _only("name", "kind", "group"),
     "tenants": {"type": "object", "additionalProperties": {"type": "integer"}},
     **dict.fromkeys(("nodeSelector", "labels"), _TEXTS),
-    **dict.fromkeys(("driverRoot", "kubeletDir", "cdiDir", "stateDir", "runDir"), _FOLDER),
+    "driverRoot": {"type": "string", "pattern": "^(/|$)"},
+    **dict.fromkeys(("kubeletDir", "cdiDir", "stateDir", "runDir"), _FOLDER),
 }
 _TYPES = {str: "string", bool: "boolean"}
 # Helm takes a key with no value for the removal of its default. These can do without theirs.

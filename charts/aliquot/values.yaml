@@ -39,9 +39,9 @@ scheduler:
 
 # It runs on the nodes with the label aliquot.dev/node=true.
 agent:
-  # /run/nvidia/driver under the GPU Operator, /home/kubernetes/bin/nvidia on GKE.
-  driverRoot: /
-  # A ready-made base CDI spec, as a path below driverRoot. By default, nvidia-ctk makes one.
+  # By default each agent finds its node's: the host's, the GPU Operator's or GKE's.
+  driverRoot: ""
+  # A ready-made base CDI spec, as a path below the driver root. By default, nvidia-ctk makes one.
   cdiSpec: ""
   kubeletDir: /var/lib/kubelet
   cdiDir: /var/run/cdi

@@ -90,6 +90,27 @@ def test_admission_is_what_the_product_would_register(scope, settings):
         assert objects[f"{each['kind']}/{each['metadata']['name']}"] == each
 
 
+@pytest.mark.parametrize(
+    ("root", "folders"),
+    [
+        ("", ["/"]),
+        (None, ["/"]),
+        ("/", ["/"]),
+        ("/run/nvidia/driver/", ["/run/nvidia", "/dev"]),
+        ("/home/kubernetes/bin/nvidia", ["/home/kubernetes/bin/nvidia", "/dev"]),
+    ],
+)
+def test_the_agent_sees_the_driver_and_the_hosts_devices_at_their_own_paths(root, folders):
+    spec = pod_of(rendered({"agent": {"driverRoot": root}})["DaemonSet/aliquot-agent"])
+    sources = {volume["name"]: volume.get("hostPath") for volume in spec["volumes"]}
+    (container,) = spec["containers"]
+    seen = {each["mountPath"]: sources[each["name"]] for each in container["volumeMounts"]}
+    on_host = {path: source["path"] for path, source in seen.items() if path.startswith("/host")}
+    assert on_host == {f"/host{folder}".rstrip("/"): folder for folder in folders}
+    named = [flag for flag in container["args"] if flag.startswith("--driver-root")]
+    assert named == [f"--driver-root=/host{root}".rstrip("/")] * bool(root)
+
+
 @pytest.mark.parametrize("values", [EVERYTHING, CERT_MANAGER, {"guardOnly": True}])
 def test_each_server_takes_the_arguments_that_it_is_given(values):
     commands = {"control": control, "agent": agent, "mps": mps}

@@ -6,11 +6,11 @@ import pytest
 
 from aliquot.agent import cdi, plugin_api
 from aliquot.agent.checkpoint import FILE_NAME, read_seatings
-from aliquot.agent.hardware import Hardware, inventory_of, withholding_those_not_in
-from aliquot.agent.toolkit import generate_base_spec
+from aliquot.agent.driver_root import DriverSearch
+from aliquot.agent.hardware import Hardware, inventory_of
 from aliquot.agent.witness import sight_containers
 from aliquot.gpu.nvml import Card, Driver
-from aliquot.model.errors import FormatError, UnavailableError
+from aliquot.model.errors import FormatError
 from aliquot.model.names import SEAT
 from aliquot.model.validation import convert
 from tests.support.builders import uuid
@@ -54,36 +54,22 @@ def test_the_checkpoint_gives_our_entries_or_a_message(tmp_path):
 
 
 def test_cards_that_cannot_be_served_are_withheld():
-    cards = [Card(n, uuid(n), "A100", 40960, 500, in_mig_mode=n == 1) for n in range(3)]
-    gpus = withholding_those_not_in(BASE_SPEC, inventory_of(Driver("580", False, cards, {}))).gpus
+    cards = [Card(n, uuid(n), "A100", 40960, 500, in_mig_mode=n == 1) for n in range(2)]
+    gpus = inventory_of(Driver("580", False, cards, {})).gpus
     assert (gpus[0].usable_mib, gpus[0].withheld) == (40460, None)
-    assert "MIG mode, and has no instances" in gpus[1].withheld and "CDI" in gpus[2].withheld
+    assert "MIG mode, and has no instances" in gpus[1].withheld
 
 
 def test_with_no_driver_the_agent_says_so_and_waits(tmp_path, caplog):
     async def wait_briefly():
-        waiting = asyncio.create_task(Hardware(tmp_path, lambda: BASE_SPEC).wait_for_driver())
+        hardware = Hardware(DriverSearch(tmp_path), None, tmp_path, lambda: None)
+        waiting = asyncio.create_task(hardware.wait_for_driver())
         while not caplog.records:
             await asyncio.sleep(0)
         return waiting.done()
 
     assert asyncio.run(wait_briefly()) is False
-    assert f"no libnvidia-ml.so.1 under {tmp_path}; waiting" in caplog.text
-
-
-def test_the_toolkits_hook_is_copied_to_the_host_and_its_failure_is_quoted(tmp_path, monkeypatch):
-    def generate(script):
-        for program in ("nvidia-ctk", "nvidia-cdi-hook"):
-            (tmp_path / program).write_text(f"#!/bin/sh\n{script}\n")
-            (tmp_path / program).chmod(0o755)
-        return generate_base_spec(tmp_path, tmp_path, tmp_path, tmp_path / "state")
-
-    monkeypatch.setenv("PATH", str(tmp_path))
-    spec = generate(f"for last; do :; done; echo '{json.dumps(BASE)}' > ${{last#--output=}}")
-    (hook,) = (tmp_path / "state").glob("*/nvidia-cdi-hook")
-    assert spec.container_edits["hooks"] == [{"path": str(hook)}]
-    with pytest.raises(UnavailableError, match=r"failed \(no libcuda\); check --driver-root"):
-        generate("echo no libcuda >&2; exit 1")
+    assert "under /, /run/nvidia/driver, /home/kubernetes/bin/nvidia; waiting" in caplog.text
 
 
 @pytest.mark.parametrize(

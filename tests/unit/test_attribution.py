@@ -5,10 +5,13 @@ import json
 import threading
 
 import pytest
+from msgspec import structs
 
 from aliquot.agent import hardware
-from aliquot.agent.cdi import BaseSpec
+from aliquot.agent.base_spec import CONTROL_NODES, Source
+from aliquot.agent.cdi import BaseSpec, _Device
 from aliquot.agent.checkpoint import Given, OtherPlugins
+from aliquot.agent.driver_root import DriverRoot, DriverSearch
 from aliquot.agent.replicas import Replicas
 from aliquot.agent.roster import MPS_SERVER, SCRUB, NodeRoster, Owner, assigned_seats
 from aliquot.gpu.cgroups import Membership, container_by_mounts, parse_membership
@@ -143,22 +146,33 @@ def test_when_a_card_returns(fault, afterwards, seconds):
     assert trouble_after(trouble, Signs(needs_reset=True), 10_000).reason == trouble.reason
 
 
+def hardware_in(folder, source):
+    search = DriverSearch(folder, DriverRoot(folder, folder, folder))
+    return hardware.Hardware(search, source, folder, lambda: None)
+
+
 def test_an_agent_that_starts_while_cards_are_lost_remembers_them(tmp_path, monkeypatch):
     cards = [Card(n, uuid(n), "A30", 24576, 318, False, compute_capability=(8, 0)) for n in (0, 1)]
 
+    common = {"deviceNodes": [{"path": path} for path in CONTROL_NODES]}
+    common["mounts"] = [{"containerPath": "/lib/libcuda.so.1"}]
+    for path in CONTROL_NODES:
+        (tmp_path / path[1:]).mkdir(parents=True)
+
     def start(*lost):
-        def toolkit():
+        def toolkit(order):
             if lost:
                 raise UnavailableError("nvidia-ctk failed")
-            return BaseSpec("0.5.0", [])
+            return BaseSpec("0.5.0", [_Device(card.uuid, {}) for card in cards], common)
 
         answering = [card for card in cards if card.number not in lost]
         driver = Driver("580", False, answering, dict.fromkeys(lost, "lost"))
         monkeypatch.setattr(hardware, "read_driver", lambda root: driver)
-        node = hardware.Hardware(tmp_path, toolkit, tmp_path)
+        node = hardware_in(tmp_path, Source(toolkit))
         asyncio.run(node.wait_for_driver())
         assert node.unreadable == set(lost)
-        return node.inventory
+        assert not any(gpu.withheld for gpu in node.inventory.gpus)
+        return structs.replace(node.inventory, notes=())
 
     (tmp_path / "cards.json").write_text("damaged")
     assert start() == start(0) == start(0, 1)
@@ -174,7 +188,7 @@ def test_an_agent_says_that_it_waits_for_nvml(tmp_path, monkeypatch, caplog):
     answers = threading.Event()
 
     async def start():
-        waiting = asyncio.create_task(hardware.Hardware(tmp_path, None).wait_for_driver())
+        waiting = asyncio.create_task(hardware_in(tmp_path, None).wait_for_driver())
         while not caplog.records:
             await asyncio.sleep(0)
         answers.set()

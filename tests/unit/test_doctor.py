@@ -10,7 +10,7 @@ import trustme
 from msgspec import structs
 
 from aliquot.agent.cdi import read_base_spec
-from aliquot.agent.toolkit import generate_base_spec
+from aliquot.agent.toolkit import Order, Toolkit
 from aliquot.checks.doctor.facts import Facts, NodeFacts
 from aliquot.checks.doctor.report import CHECKS, diagnose
 from aliquot.gpu.nvml import find_library
@@ -78,6 +78,9 @@ def served(gpu=(), says=(), seats="9", raw=(), **facts):
     marks = {names.NODE_LABEL: "true"}, {names.INVENTORY_ANNOTATION: encode(cards)}
     node = plain_node("n1", *marks, {names.SEAT: seats}, **dict(raw))
     return replace(node, **{"agent_pod": own_pod("agent"), "usage": usage(tenant())} | facts)
+
+
+INCOMPLETE = f"{withholding.INCOMPLETE_BASE_SPEC}: the node has no /dev/nvidia-uvm"
 
 
 def unable_to_start(attempt):
@@ -163,8 +166,13 @@ FAULTS = {
         (on(served(says={"withheld": withholding.IGNORES_CDI})), "fail", "enable_cdi = true"),
     ],
     "base-cdi-spec": [
-        (on(served({"withheld": withholding.NOT_IN_BASE_SPEC})), "fail", "no device for GPU 0"),
-        (on(unable_to_start(lambda: generate_base_spec(*[NOWHERE] * 4))), "fail", "nvidia-ctk"),
+        (on(served({"withheld": withholding.NOT_IN_BASE_SPEC})), "fail", "GPU 0: the base"),
+        (on(served({"withheld": INCOMPLETE}, says={"withheld": INCOMPLETE})), "fail", "nvidia-uvm"),
+        (
+            on(unable_to_start(lambda: Toolkit(NOWHERE).generate(Order(None, NOWHERE)))),
+            "fail",
+            "nvidia-ctk",
+        ),
         (on(unable_to_start(lambda: read_base_spec(NOWHERE))), "fail", "No such file"),
     ],
     "driver": [

@@ -51,25 +51,30 @@ nodeSelector: {{ toJson $selector }}
 {{- end }}
 
 {{/*
-The GPU Operator unmounts its driver and mounts the next in the same place. A volume of that very
-folder would keep the old driver, so the pods get the folder above it.
+The part of the node that the pods see, at its own path below /host. The GPU Operator unmounts its
+driver and mounts the next in the same place. A volume of that very folder would keep the old
+driver, so the pods get the folder above it.
 */}}
-{{- define "aliquot.operatorsDriver" -}}
-{{ if eq (clean .Values.agent.driverRoot) "/run/nvidia/driver" }}/driver{{ end }}
+{{- define "aliquot.driverFolder" -}}
+{{- $root := .Values.agent.driverRoot | default "/" | clean -}}
+{{ if eq $root "/run/nvidia/driver" }}/run/nvidia{{ else }}{{ $root }}{{ end }}
 {{- end }}
 
-{{- define "aliquot.driverRoot" -}}
-/driver-root{{ include "aliquot.operatorsDriver" . }}
+{{- define "aliquot.driverArguments" -}}
+- --host-root=/host
+{{- with .Values.agent.driverRoot }}
+- {{ print "--driver-root=" (print "/host" . | clean) | quote }}
+{{- end }}
 {{- end }}
 
 {{- define "aliquot.driverVolume" -}}
-{{- $folder := clean .Values.agent.driverRoot | trimSuffix (include "aliquot.operatorsDriver" .) -}}
-{{ include "aliquot.hostFolder" (list "driver" $folder) }}
+{{ include "aliquot.hostFolder" (list "driver" (include "aliquot.driverFolder" .)) }}
 {{- end }}
 
 {{/* A driver that is mounted later, as the GPU Operator's is, appears in the running pod. */}}
 {{- define "aliquot.driverMount" -}}
-{name: driver, mountPath: /driver-root, readOnly: true, mountPropagation: HostToContainer}
+{{- $path := print "/host" (include "aliquot.driverFolder" .) | clean -}}
+{name: driver, mountPath: {{ quote $path }}, readOnly: true, mountPropagation: HostToContainer}
 {{- end }}
 
 {{/* Takes a list: the volume's name, and the folder. */}}

@@ -1,6 +1,8 @@
 {{- /* docs/install.md gives the reason for each privilege. */}}
 {{- $agent := .Values.agent }}
 {{- $plugins := printf "%s/device-plugins" $agent.kubeletDir | clean }}
+{{- /* A container's own /dev is a copy from its start, and never gets a later device node. */}}
+{{- $needsDevices := and (not .Values.guardOnly) (ne (include "aliquot.driverFolder" .) "/") }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -31,8 +33,7 @@ spec:
           args:
             - agent
             - --namespace={{ .Release.Namespace }}
-            - --driver-root={{ include "aliquot.driverRoot" . }}
-            - {{ print "--host-driver-root=" $agent.driverRoot | quote }}
+            {{- include "aliquot.driverArguments" . | nindent 12 }}
             - {{ print "--kubelet-dir=" $agent.kubeletDir | quote }}
             - {{ print "--run-dir=" $agent.runDir | quote }}
             {{- if .Values.guardOnly }}
@@ -42,7 +43,7 @@ spec:
             - {{ print "--cdi-dir=" $agent.cdiDir | quote }}
             - {{ print "--state-dir=" $agent.stateDir | quote }}
             {{- with $agent.cdiSpec }}
-            - {{ print "--cdi-spec=" (print (include "aliquot.driverRoot" $) "/" . | clean) | quote }}
+            - {{ print "--driver-cdi-spec=" . | quote }}
             {{- end }}
             {{- with $agent.devicePluginConfig.configMap }}
             - --device-plugin-configmap={{ . }}
@@ -75,6 +76,9 @@ spec:
           # The runtime mounts the files that the agent names, so their paths are the host's.
           volumeMounts:
             - {{ include "aliquot.driverMount" . }}
+            {{- if $needsDevices }}
+            - {name: devices, mountPath: /host/dev, readOnly: true}
+            {{- end }}
             - {name: plugins, mountPath: {{ quote $plugins }}, readOnly: {{ .Values.guardOnly }}}
             - name: run
               mountPath: {{ quote $agent.runDir }}
@@ -91,6 +95,9 @@ spec:
             {{- end }}
       volumes:
         - {{ include "aliquot.driverVolume" . }}
+        {{- if $needsDevices }}
+        - {name: devices, hostPath: {path: /dev, type: Directory}}
+        {{- end }}
         - {name: plugins, hostPath: {path: {{ quote $plugins }}, type: Directory}}
         - {{ include "aliquot.hostFolder" (list "run" $agent.runDir) }}
         - {name: cgroups, hostPath: {path: /sys/fs/cgroup, type: Directory}}

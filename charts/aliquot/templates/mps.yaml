@@ -24,7 +24,10 @@ spec:
       containers:
         - name: mps
           {{- include "aliquot.image" . | nindent 10 }}
-          args: [mps, --driver-root={{ include "aliquot.driverRoot" . }}, {{ print "--run-dir=" $agent.runDir | quote }}]
+          args:
+            - mps
+            {{- include "aliquot.driverArguments" . | nindent 12 }}
+            - {{ print "--run-dir=" $agent.runDir | quote }}
           securityContext: {privileged: true, runAsUser: 0, readOnlyRootFilesystem: true}
           resources: {{ toJson (.Values.mps.resources | default dict) }}
           volumeMounts:

@@ -2,7 +2,7 @@
 
 import re
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -33,8 +33,25 @@ class BaseSpec(msgspec.Struct, rename="camel"):
     devices: list[_Device]
     container_edits: Edits = {}
 
-    def has(self, uuid: str) -> bool:
-        return any(device.name == uuid for device in self.devices)
+    @property
+    def all_edits(self) -> list[Edits]:
+        return [self.container_edits, *(device.container_edits for device in self.devices)]
+
+    def with_only(self, names: Container[str]) -> "BaseSpec":
+        devices = [device for device in self.devices if device.name in names]
+        return BaseSpec(self.cdi_version, devices, self.container_edits)
+
+    def with_all_of(self, other: "BaseSpec") -> "BaseSpec":
+        """Every container then gets the other's devices."""
+        versions = self.cdi_version, other.cdi_version
+        newer = max(versions, key=lambda version: list(map(int, re.findall("[0-9]+", version))))
+        return BaseSpec(newer, self.devices, _merged([self.container_edits, *other.all_edits]))
+
+
+class NoDeviceError(UnavailableError):
+    def __init__(self, uuid: str) -> None:
+        super().__init__(f"the base CDI spec has no device {uuid}")
+        self.uuid = uuid
 
 
 def read_base_spec(path: Path) -> BaseSpec:
@@ -71,7 +88,7 @@ def container_spec(
     """Fields of NVIDIA's that we do not know are carried over, and so is its `cdiVersion`."""
     by_name = {device.name: device.container_edits for device in base.devices}
     if missing := [uuid for uuid in uuids if uuid not in by_name]:
-        raise UnavailableError(f"the base CDI spec has no device {missing[0]}; make it anew")
+        raise NoDeviceError(missing[0])
     ours = {**variables, VISIBLE_DEVICES: NO_DEVICES}
     edits = _merged([base.container_edits, *(by_name[uuid] for uuid in uuids), {"mounts": mounts}])
     theirs = [entry for entry in edits.get("env", ()) if entry.partition("=")[0] not in ours]

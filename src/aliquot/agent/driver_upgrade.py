@@ -1,4 +1,4 @@
-"""Keeps the agent off the driver while the GPU Operator replaces it."""
+"""Keeps the agent off the driver while the GPU Operator replaces it, or changes MIG."""
 
 import asyncio
 import logging
@@ -9,17 +9,15 @@ from aliquot.kube.client import Client, Object, Selection, field_value
 from aliquot.kube.informer import Informer
 from aliquot.kube.objects import live_pod, pods_on
 from aliquot.model.mps import Wishes
-from aliquot.model.operator import is_replacing_driver
+from aliquot.model.operator import why_to_let_go
 from aliquot.serving.lifetime import StartAfresh, run_together, wait_at_most
 
 log = logging.getLogger(__name__)
 
-REPLACING = "the GPU Operator is replacing the driver"
-
 
 class _Node(NamedTuple):
     key: str
-    is_replacing_driver: bool
+    why_to_let_go: str
 
 
 class DriverUpgrade:
@@ -29,35 +27,36 @@ class DriverUpgrade:
         self._node = Informer(client, selection, _node, lambda *_: self._changed.set())
         self._pods = Informer(client, pods_on(node), live_pod, lambda *_: self._changed.set())
 
-    async def is_under_way(self) -> bool:
+    async def under_way(self) -> str:
+        """What is, if anything."""
         await self._node.sync()
-        return self._is_replacing
+        return self._reason
 
     async def let_go_at_the_next(self) -> None:
         await run_together(self._node.run(), self._wait_for_start())
 
     async def sit_out(self, mps: MpsFolder) -> None:
         """Ends with StartAfresh too. MPS daemons hold the driver, so the idle ones are stopped."""
-        log.info("%s; keeping off it meanwhile", REPLACING)
+        log.info("%s; keeping off it meanwhile", self._reason)
         await self._pods.sync()
         await run_together(self._node.run(), self._pods.run(), self._wait_for_end(mps))
 
     @property
-    def _is_replacing(self) -> bool:
-        return any(node.is_replacing_driver for node in self._node.items.values())
+    def _reason(self) -> str:
+        return next((node.why_to_let_go for node in self._node.items.values()), "")
 
     async def _wait_for_start(self) -> None:
-        while not self._is_replacing:
+        while not self._reason:
             await wait_at_most(None, self._changed)
-        raise StartAfresh(REPLACING)
+        raise StartAfresh(self._reason)
 
     async def _wait_for_end(self, mps: MpsFolder) -> None:
-        while self._is_replacing:
+        while self._reason:
             if not any(pod.holds_gpus for pod in self._pods.items.values()):
                 mps.write(Wishes())
             await wait_at_most(None, self._changed)
-        raise StartAfresh("the GPU Operator has replaced the driver")
+        raise StartAfresh("the driver may be used again")
 
 
 def _node(raw: Object) -> _Node:
-    return _Node(raw["metadata"]["name"], is_replacing_driver(raw["metadata"].get("labels", {})))
+    return _Node(raw["metadata"]["name"], why_to_let_go(raw["metadata"].get("labels", {})))

@@ -3,27 +3,37 @@
 import asyncio
 import logging
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
 
 from msgspec import structs
 
-from aliquot.agent.cdi import BaseSpec
+from aliquot.agent.base_spec import Served, Source, SpecKeeper
+from aliquot.agent.cdi import BaseSpec, NoDeviceError
+from aliquot.agent.driver_root import DriverRoot, DriverSearch, record
 from aliquot.enforce.files import make_folder, write_atomically
 from aliquot.gpu.inventory import gpus_of
 from aliquot.gpu.nvml import GIVE_UP_SECONDS, HANGS, HUNG_SECONDS, Card, Driver, read_driver
 from aliquot.model.codec import Value, decode, encode
 from aliquot.model.errors import AliquotError, FormatError, UnavailableError
 from aliquot.model.inventory import Gpu, Inventory
-from aliquot.model.withholding import NOT_IN_BASE_SPEC
+from aliquot.serving.lifetime import StartAfresh, run_together
 
 log = logging.getLogger(__name__)
 
 WAIT_FOR_DRIVER_SECONDS = 1.0
 REFRESH_SECONDS = 30.0
 RETRY_SECONDS = 2.0
+FILES_SECONDS = 2.0
+MISSING_FILES_SECONDS = 0.25
+# The kubelet gives a call 30 s. After an error it comes back, but only some 10 s later.
+SPEC_WAIT_SECONDS = 28.0
+
+_MEMORY = "cards.json"
+_NAME_ROOT = "set the chart's agent.driverRoot, or --driver-root"
 
 
 class LastKnown(Value, frozen=True, kw_only=True):
@@ -34,24 +44,42 @@ class LastKnown(Value, frozen=True, kw_only=True):
 
 
 class Hardware:
+    root: DriverRoot
     inventory: Inventory
-    base_spec: BaseSpec
 
     def __init__(
         self,
-        driver_root: Path,
-        make_base_spec: Callable[[], BaseSpec] | None,
-        run_folder: Path | None = None,
+        search: DriverSearch,
+        source: Source | None,
+        run_folder: Path,
+        on_change: Callable[[], None],
     ) -> None:
-        """Without `make_base_spec`, the cards are only watched."""
-        self._is_complete = True
+        """Without `source`, the cards are only watched."""
         self.unreadable: frozenset[int] = frozenset()
-        self._memory = run_folder / "cards.json" if run_folder else None
-        self._last = _recall(self._memory)
-        self._driver_root = driver_root
-        self._make_base_spec = make_base_spec
-        self._described: Driver | None = None
+        self._search = search
+        self._source = source
+        self._run_folder = run_folder
+        self._on_change = on_change
+        self._last = _recall(run_folder / _MEMORY)
+        self._driver = self._last.driver
+        self._silence = ""  # why the driver could not be read
+        self._keeper: SpecKeeper | None = None
+        self._served = Served(BaseSpec("", []), {})
+        self._turn = asyncio.Lock()
         self._reading: Future[Driver] | None = None
+        self._gpus: tuple[Gpu, ...] = ()
+        self._described: object = None
+
+    @property
+    def base_spec(self) -> BaseSpec:
+        return self._served.spec
+
+    @property
+    def why_no_spec(self) -> str:
+        """Empty while any card has a complete one."""
+        gaps = self._served.gaps
+        is_any_served = any(gpu.uuid not in gaps and not gpu.withheld for gpu in self._gpus)
+        return "" if is_any_served else next(iter(gaps.values()), "")
 
     @property
     def layout(self) -> dict[str, list[str]]:
@@ -64,66 +92,109 @@ class Hardware:
         said = ""
         while True:
             try:
-                driver = await self._read_driver()
+                self._libraries = self._search.libraries()
+                self.root = await self._search.first()
+                self._see(await self._read_driver())
                 break
             except UnavailableError as error:
                 if said != (said := str(error)):
-                    log.warning("%s; waiting for it (is --driver-root right?)", error)
+                    log.warning("%s; waiting for it (if it is elsewhere, %s)", error, _NAME_ROOT)
                 await asyncio.sleep(WAIT_FOR_DRIVER_SECONDS)
-        await self._describe(driver)
+        log.info("the driver is in %s", self.root.on_host)
+        record(self.root, self._run_folder)
+        if self._source:
+            self._keeper = SpecKeeper(
+                self._source, self.root, self._last.base_spec, self._last.driver
+            )
+        await self._describe()
 
-    async def keep_current(self, on_change: Callable[[], None]) -> None:
+    async def keep_current(self) -> None:
+        await run_together(self._follow_cards(), self._follow_files(), self._follow_library())
+
+    async def with_current_spec(self, prepare: Callable[[], Awaitable[None]]) -> None:
+        """Holds a container's start while its card's spec is incomplete."""
+        deadline = time.monotonic() + SPEC_WAIT_SECONDS
+        await asyncio.shield(self._describe())
         while True:
-            await asyncio.sleep(REFRESH_SECONDS if self._is_complete else RETRY_SECONDS)
             try:
-                await self._describe(await self._read_driver())
+                return await prepare()
+            except NoDeviceError as error:
+                if error.uuid not in self._served.gaps:
+                    raise
+                log.info("a container waits for its GPU: %s", self._served.gaps[error.uuid])
+                while why := self._served.gaps.get(error.uuid):
+                    if time.monotonic() > deadline:
+                        raise UnavailableError(f"{why}; it starts after that is mended") from error
+                    await asyncio.sleep(MISSING_FILES_SECONDS)
+
+    async def _follow_cards(self) -> None:
+        while True:
+            is_well = not (self._silence or self.unreadable)
+            await asyncio.sleep(REFRESH_SECONDS if is_well else RETRY_SECONDS)
+            try:
+                self._see(await self._read_driver())
             except AliquotError as error:
-                if self._described:
+                if not self._silence:
                     log.warning("%s", error)
-                self._described, self._is_complete = None, False
-                self.inventory = structs.replace(self.inventory, withheld=str(error))
-            on_change()
+                self._silence = str(error)
+            await self._describe()
 
-    async def _describe(self, driver: Driver) -> None:
-        """A card that has stopped answering keeps its place, and health withdraws it. So the
-        toolkit, which fails while a card is lost, does not run for that."""
-        self._is_complete = not driver.unreadable
-        self.unreadable = frozenset(driver.unreadable)
-        cards = _with_the_silent(driver, self._last.driver.cards)
-        numbers = {card.number for card in cards}
-        unknown = [why for number, why in driver.unreadable.items() if number not in numbers]
-        driver = driver._replace(cards=cards, unreadable={})
-        if driver == self._described:
-            return
-        inventory, spec = inventory_of(driver), None
-        if self._make_base_spec:
-            self.base_spec = spec = await self._spec_for(driver, self._make_base_spec)
-            inventory = withholding_those_not_in(self.base_spec, inventory)
-        self.inventory, self._described = structs.replace(inventory, notes=tuple(unknown)), driver
-        self._remember(LastKnown(driver=driver, base_spec=spec))
-        for problem in unknown:
-            log.warning("%s", problem)
-        for gpu in self.inventory.gpus:
-            state = f"not offered: {gpu.withheld}" if gpu.withheld else f"{gpu.usable_mib} MiB"
-            mark = " (simulated)" if driver.simulated else ""
-            log.info("GPU %s, %s%s: %s", gpu.label, gpu.model, mark, state)
+    async def _follow_files(self) -> None:
+        while self._keeper:
+            await asyncio.sleep(MISSING_FILES_SECONDS if self._served.gaps else FILES_SECONDS)
+            await self._describe()
 
-    async def _spec_for(self, driver: Driver, make: Callable[[], BaseSpec]) -> BaseSpec:
-        try:
-            return await asyncio.to_thread(make)
-        except UnavailableError:
-            if self.unreadable and self._last.base_spec and _are_alike(self._last.driver, driver):
-                return self._last.base_spec
-            raise
+    async def _follow_library(self) -> None:
+        """After a package upgrade the new NVML fails until the kernel's module is replaced too. The
+        one that is loaded still works, so the guard goes on with that."""
+        tried, tried_at = self._libraries, 0.0
+        while True:
+            await asyncio.sleep(FILES_SECONDS)
+            now = await asyncio.to_thread(self._search.libraries)
+            is_due = now != tried or time.monotonic() > tried_at + REFRESH_SECONDS
+            if is_due and now.get(self.root) != self._libraries.get(self.root):
+                tried, tried_at = now, time.monotonic()
+                with suppress(UnavailableError):
+                    root = await self._search.working()
+                    raise StartAfresh(f"there is a new driver in {root.on_host}")
+
+    def _see(self, driver: Driver) -> None:
+        """A card that has stopped answering keeps its place, and health withdraws it."""
+        self._driver = driver._replace(cards=_with_the_silent(driver, self._driver.cards))
+        self.unreadable, self._silence = frozenset(driver.unreadable), ""
+
+    async def _describe(self) -> None:
+        async with self._turn:
+            driver, keeper = self._driver, self._keeper
+            if keeper:
+                self._served = await asyncio.to_thread(keeper.look, driver)
+            plain = inventory_of(driver)
+            self._gpus, gaps = plain.gpus, self._served.gaps
+            numbers = {card.number for card in driver.cards}
+            notes = [why for number, why in driver.unreadable.items() if number not in numbers]
+            if keeper and keeper.failure and not gaps:
+                notes.append(f"the last good base CDI spec is in force: {keeper.failure}")
+            gpus = (structs.replace(g, withheld=g.withheld or gaps.get(g.uuid)) for g in plain.gpus)
+            withheld = self._silence or self.why_no_spec or None
+            now = structs.replace(plain, gpus=tuple(gpus), notes=tuple(notes), withheld=withheld)
+            spec = keeper.made_for(driver) if keeper else None
+            self._remember(LastKnown(driver=driver._replace(unreadable={}), base_spec=spec))
+            if (now, self.unreadable) != self._described:
+                self.inventory, self._described = now, (now, self.unreadable)
+                _log(now)
+                self._on_change()
 
     def _remember(self, known: LastKnown) -> None:
+        if known == self._last:
+            return
+        if known.base_spec and self._last.base_spec not in (None, known.base_spec):
+            log.info("the base CDI spec is renewed, for containers that start from now on")
         self._last = known
         try:
-            if self._memory:
-                make_folder(self._memory.parent)
-                write_atomically(self._memory, encode(known).encode())
+            make_folder(self._run_folder)
+            write_atomically(self._run_folder / _MEMORY, encode(known).encode())
         except OSError as error:
-            log.warning("cannot remember the cards in %s: %s", self._memory, error.strerror)
+            log.warning("cannot remember the cards in %s: %s", self._run_folder, error.strerror)
 
     async def _read_driver(self) -> Driver:
         """NVML can hang for good. Its thread then blocks neither our exit nor more of its kind."""
@@ -140,22 +211,24 @@ class Hardware:
 
     def _read_into(self, result: Future[Driver]) -> None:
         try:
-            result.set_result(read_driver(str(self._driver_root)))
+            result.set_result(read_driver(str(self.root.path)))
         except Exception as error:
             result.set_exception(error)
 
 
-def _recall(path: Path | None) -> LastKnown:
+def _recall(path: Path) -> LastKnown:
     with suppress(OSError, UnicodeError, FormatError):
-        if path:
-            return decode(path.read_text(), LastKnown)
+        return decode(path.read_text(), LastKnown)
     return LastKnown()
 
 
-def _are_alike(one: Driver, other: Driver) -> bool:
-    """In what a base spec depends on."""
-    first, second = ([(card.uuid, card.instances) for card in each.cards] for each in (one, other))
-    return one.version == other.version and first == second
+def _log(inventory: Inventory) -> None:
+    for note in inventory.notes:
+        log.warning("%s", note)
+    for gpu in inventory.gpus:
+        state = f"not offered: {gpu.withheld}" if gpu.withheld else f"{gpu.usable_mib} MiB"
+        mark = " (simulated)" if inventory.simulated else ""
+        log.info("GPU %s, %s%s: %s", gpu.label, gpu.model, mark, state)
 
 
 def _with_the_silent(driver: Driver, earlier: list[Card]) -> list[Card]:
@@ -173,12 +246,3 @@ def inventory_of(driver: Driver) -> Inventory:
         mig_capable=any(card.mig_capable for card in driver.cards),
         vgpu_guest=any(card.is_vgpu for card in driver.cards),
     )
-
-
-def withholding_those_not_in(base_spec: BaseSpec, inventory: Inventory) -> Inventory:
-    gpus = (gpu if base_spec.has(gpu.uuid) else _without_spec(gpu) for gpu in inventory.gpus)
-    return structs.replace(inventory, gpus=tuple(gpus))
-
-
-def _without_spec(gpu: Gpu) -> Gpu:
-    return structs.replace(gpu, withheld=gpu.withheld or NOT_IN_BASE_SPEC)

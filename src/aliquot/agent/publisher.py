@@ -45,6 +45,12 @@ class Publisher:
         selection = Selection("nodes", f"metadata.name={field_value(node)}")
         self.node = Informer(client, selection, _own_node, lambda *_: self.recheck())
 
+    @property
+    def why_not_serving(self) -> str:
+        if self._stopping:
+            return "it is stopping"
+        return "" if self._registered else "the kubelet is not connected"
+
     def recheck(self) -> None:
         self._changed.set()
 

@@ -10,11 +10,12 @@ from typing import NamedTuple
 from aiohttp import web
 from msgspec import structs
 
-from aliquot.agent.cdi import BaseSpec, read_base_spec
+from aliquot.agent.base_spec import Source
 from aliquot.agent.changeover import Changeover
 from aliquot.agent.containers import Containers
 from aliquot.agent.draining import wait_until_seated
-from aliquot.agent.driver_upgrade import REPLACING, DriverUpgrade
+from aliquot.agent.driver_root import DriverRoot, DriverSearch, below
+from aliquot.agent.driver_upgrade import DriverUpgrade
 from aliquot.agent.handoff import HandOff, Means
 from aliquot.agent.hardware import Hardware
 from aliquot.agent.history import History
@@ -30,7 +31,7 @@ from aliquot.agent.rivals import Rivals
 from aliquot.agent.scrub_metrics import ScrubCollector
 from aliquot.agent.scrubber import Outcome, Scrubber
 from aliquot.agent.sharing import Sharing, SharingSettings
-from aliquot.agent.toolkit import generate_base_spec
+from aliquot.agent.toolkit import Toolkit
 from aliquot.agent.usage_routes import OtherAgents, UsageRoutes
 from aliquot.agent.witness import Witness
 from aliquot.enforce.census import Report
@@ -47,6 +48,7 @@ from aliquot.model.endpoint import Endpoint
 from aliquot.model.errors import BadInputError
 from aliquot.model.inventory import Inventory
 from aliquot.model.names import RELEASING_LABEL
+from aliquot.model.podspec import field_at
 from aliquot.model.withholding import RELEASING
 from aliquot.serving.access import Access
 from aliquot.serving.lifetime import Job, Listeners, end_if_stuck, run_together
@@ -66,9 +68,10 @@ class AgentSettings(NamedTuple):
     config: Config | None  # None follows that of the running `control`
     guard_only: bool
     address: Address
-    driver_root: Path
-    host_driver_root: Path
+    host_root: Path
+    driver_root: DriverRoot | None  # None searches for it
     cdi_spec: Path | None
+    driver_cdi_spec: str | None  # the same, below the driver root
     kubelet_folder: Path
     cdi_folder: Path
     state_folder: Path
@@ -79,49 +82,48 @@ class AgentSettings(NamedTuple):
     def plugin_folder(self) -> Path:
         return self.kubelet_folder / "device-plugins"
 
-    def base_spec(self) -> BaseSpec:
-        if self.cdi_spec:
-            return read_base_spec(self.cdi_spec)
-        # The GPU Operator's driver root has its own device nodes. GKE's has none.
-        has_devices = (self.driver_root / "dev/nvidiactl").exists()
-        dev_root = self.driver_root if has_devices else Path("/")
-        return generate_base_spec(
-            self.driver_root, self.host_driver_root, dev_root, self.state_folder
-        )
+    def ready_made_spec(self, root: DriverRoot) -> Path | None:
+        return below(root.path, self.driver_cdi_spec) if self.driver_cdi_spec else self.cdi_spec
 
 
 async def run_agent(settings: AgentSettings) -> None:
     async with Client(settings.cluster) as client:
-        await until_served(partial(_check_surroundings, client, settings))
-        await _Agent(client, settings).run()
+        runtime = await until_served(partial(_check_surroundings, client, settings))
+        await _Agent(client, settings, runtime).run()
 
 
-async def _check_surroundings(client: Client, settings: AgentSettings) -> None:
+async def _check_surroundings(client: Client, settings: AgentSettings) -> str:
+    """Returns the node's container runtime."""
     selection = Selection("nodes", f"metadata.name={field_value(settings.node)}")
-    if not (await client.list(selection, bool))[0]:
+    nodes, _ = await client.list(selection, dict)
+    if not nodes:
         raise BadInputError(f"there is no node {settings.node}; give its name with --node")
     if not settings.plugin_folder.is_dir():
         raise BadInputError(
             f"{settings.plugin_folder} is missing; give the kubelet's --kubelet-dir"
         )
+    return str(field_at(nodes[0], ("status", "nodeInfo", "containerRuntimeVersion")) or "")
 
 
 class _Agent:
-    def __init__(self, client: Client, settings: AgentSettings) -> None:
+    def __init__(self, client: Client, settings: AgentSettings, runtime: str) -> None:
         self._client = client
         self._settings = settings
         self._changed = Listeners()
         self._status = Status("it waits for the NVIDIA driver")
-        self._hardware = Hardware(
-            settings.driver_root,
-            None if settings.guard_only else settings.base_spec,
-            settings.run_folder,
-        )
         folders = settings.run_folder, settings.state_folder, settings.cdi_folder
         self._containers = None if settings.guard_only else Containers(*folders)
         self._pods = Informer(client, pods_on(settings.node), self._pod, self._changed.notify)
         self._rivals = Rivals(client, settings.node, settings.plugin_folder, self._changed.notify)
         self._sharing = Sharing(client, settings.sharing, self._changed.notify)
+        toolkit = Toolkit(settings.state_folder, runtime)
+        source = Source(toolkit.generate, settings.ready_made_spec, self._sharing.flags)
+        self._hardware = Hardware(
+            DriverSearch(settings.host_root, settings.driver_root),
+            None if settings.guard_only else source,
+            settings.run_folder,
+            self._changed.notify,
+        )
         self._oversight: Oversight | None = None
 
     def _pod(self, raw: Object) -> LivePod:
@@ -135,9 +137,9 @@ class _Agent:
         usage = UsageRoutes(access, settings.node, self._usage, others)
         async with self._status.serving(settings.address, access, usage.routes()) as port:
             upgrade = DriverUpgrade(self._client, settings.node)
-            if await upgrade.is_under_way():
-                self._status.why_not_ready = REPLACING
-                await upgrade.sit_out(MpsFolder(settings.run_folder, settings.driver_root))
+            if reason := await upgrade.under_way():
+                self._status.why_not_ready = reason
+                await upgrade.sit_out(MpsFolder(settings.run_folder, settings.host_root))
             await run_together(self._work(port), upgrade.let_go_at_the_next())
 
     async def _work(self, port: int) -> None:
@@ -152,7 +154,7 @@ class _Agent:
         jobs = [
             self._pods.run(),
             self._rivals.follow_kubelet(),
-            self._hardware.keep_current(self._changed.notify),
+            self._hardware.keep_current(),
             keep_announcing(self._client, settings.node, endpoint),
         ]
         try:
@@ -175,7 +177,7 @@ class _Agent:
             client=self._client,
             node=settings.node,
             own_namespace=settings.own_namespace,
-            driver_root=settings.driver_root,
+            driver_root=self._hardware.root.path,
             run_folder=settings.run_folder,
             hardware=self._hardware,
             pods=self._pods,
@@ -205,7 +207,7 @@ class _Agent:
             client, settings.own_namespace, settings.config, self._changed.notify
         )
         await config.sync()
-        folder = MpsFolder(settings.run_folder, settings.driver_root)
+        folder = MpsFolder(settings.run_folder, self._hardware.root.path)
         mps = MpsCards(folder, self._pods.items, self._changed.notify)
 
         def may_burst() -> bool:
@@ -242,10 +244,17 @@ class _Agent:
         oversight.on_change = handoff.on_overbooking = publisher.recheck
         self._changed.add(publisher.recheck, handoff.recheck, witness.recheck)
 
-        def see_registration(is_registered: bool) -> None:
-            self._status.why_not_ready = "" if is_registered else "the kubelet is not connected"
-            publisher.set_registered(is_registered)
+        def judge_readiness() -> None:
+            """A rollout must not go on from a node that can start no slice."""
+            self._status.why_not_ready = publisher.why_not_serving or self._hardware.why_no_spec
 
+        def see_registration(is_registered: bool) -> None:
+            publisher.set_registered(is_registered)
+            judge_readiness()
+            if is_registered and self._status.why_not_ready:  # `doctor` quotes the last line.
+                log.warning("not ready: %s", self._status.why_not_ready)
+
+        self._changed.add(judge_readiness)
         see_registration(False)
         running = asyncio.create_task(
             run_together(
@@ -281,7 +290,7 @@ class _Agent:
                 self._changed.notify()
 
         history = History(settings.state_folder, hardware.layout)
-        scrubber = Scrubber(history, partial(scrub, driver_root=settings.driver_root), report)
+        scrubber = Scrubber(history, partial(scrub, driver_root=hardware.root.path), report)
         changeover = Changeover(history, scrubber, hardware, containers, mps)
         self._status.registry.register(metrics)
         return changeover
@@ -289,7 +298,7 @@ class _Agent:
     def _timed(self, handoff: HandOff) -> Callable[[set[str]], Job]:
         async def prepare(seats: set[str]) -> None:
             with self._status.timing("prepare"):
-                await handoff.prepare(seats)
+                await self._hardware.with_current_spec(partial(handoff.prepare, seats))
 
         return prepare
 

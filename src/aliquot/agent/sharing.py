@@ -66,6 +66,10 @@ class Sharing:
             if repr(self._profiles) != before:
                 self._on_change()
 
+    def flags(self) -> Mapping[str, object]:
+        """Of the config that is in force."""
+        return self._last_good.flags if self._last_good else {}
+
     def applied_to(self, inventory: Inventory, node_labels: Mapping[str, str]) -> Inventory:
         """A mistake leaves the last good config in force. With none, nothing is offered: a name
         that was meant for slices would otherwise hand out whole cards."""

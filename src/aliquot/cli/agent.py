@@ -3,6 +3,7 @@ from argparse import Namespace
 from functools import partial
 from pathlib import Path
 
+from aliquot.agent.driver_root import DriverRoot
 from aliquot.agent.server import AgentSettings, run_agent
 from aliquot.agent.sharing import SharingSettings
 from aliquot.cli.options import (
@@ -21,11 +22,12 @@ from aliquot.offline.plugin_config import profiles_of_config_map, read_profiles
 from aliquot.serving.lifetime import serve
 from aliquot.serving.status import Address
 
-EXAMPLE = "aliquot agent --node gpu-1 --driver-root /run/nvidia/driver"
+EXAMPLE = "aliquot agent --node gpu-1"
 
 _PATHS = (
-    ("--driver-root", "/", "where the agent sees the driver's files"),
-    ("--host-driver-root", None, "where the host has them (default: the same place)"),
+    ("--host-root", "/", "where the agent sees the node's root, or at least its dev/"),
+    ("--driver-root", None, "where it sees the driver's files (default: it looks for them)"),
+    ("--host-driver-root", None, "where the host has those (default: by --host-root)"),
     ("--cdi-spec", None, "a ready-made base spec, in place of running nvidia-ctk"),
     ("--kubelet-dir", "/var/lib/kubelet", "holds device-plugins/"),
     ("--cdi-dir", "/var/run/cdi", "where the container runtime looks for specs"),
@@ -58,6 +60,9 @@ def add_arguments(parser: Parser) -> None:
     for flag, default, meaning in _PATHS:
         told = f"{meaning} (default: {default})" if default else meaning
         parser.add_argument(flag, type=_absolute, default=default, metavar="PATH", help=told)
+    parser.add_argument(
+        "--driver-cdi-spec", metavar="PATH", help="as --cdi-spec, but below the driver root"
+    )
     source = parser.add_mutually_exclusive_group()
     source.add_argument(
         "--device-plugin-config",
@@ -71,6 +76,14 @@ def add_arguments(parser: Parser) -> None:
     add_cluster(parser)
 
 
+def _driver_root(options: Namespace) -> DriverRoot | None:
+    seen, on_host, host = options.driver_root, options.host_driver_root, options.host_root
+    if seen is None:
+        return DriverRoot(host, on_host, host) if on_host else None
+    usual = Path("/", seen.relative_to(host)) if seen.is_relative_to(host) else seen
+    return DriverRoot(seen, on_host or usual, host)
+
+
 def run(options: Namespace) -> int:
     settings = AgentSettings(
         cluster=ClusterChoice(options.kubeconfig, options.context),
@@ -82,9 +95,10 @@ def run(options: Namespace) -> int:
         address=Address(
             options.http_host, options.http_port or AGENT_PORT, bool(options.http_port)
         ),
-        driver_root=options.driver_root,
-        host_driver_root=options.host_driver_root or options.driver_root,
+        host_root=options.host_root,
+        driver_root=_driver_root(options),
         cdi_spec=options.cdi_spec,
+        driver_cdi_spec=options.driver_cdi_spec,
         kubelet_folder=options.kubelet_dir,
         cdi_folder=options.cdi_dir,
         state_folder=options.state_dir,

@@ -6,6 +6,7 @@ RELEASING = "it is being released; `aliquot operator adopt` opens it again"
 IGNORES_CDI = "the container runtime ignores CDI; enable that, and restart the agent"
 
 NOT_IN_BASE_SPEC = "the base CDI spec has no device with its UUID"
+INCOMPLETE_BASE_SPEC = "the base CDI spec is incomplete"
 UNIFIED_MEMORY = (
     "NVML gives no figure for its memory, as on a card that shares the host's, which aliquot "
     "cannot book; "

@@ -6,17 +6,22 @@ from aliquot.checks.doctor.facts import NodeFacts
 from aliquot.checks.doctor.plugins import RIVALRIES
 from aliquot.checks.doctor.verdicts import Verdict
 from aliquot.checks.doctor.versions import release
-from aliquot.model.withholding import HELD_BY_PLUGINS_POD, NO_XIDS, NOT_IN_BASE_SPEC
+from aliquot.model.withholding import (
+    HELD_BY_PLUGINS_POD,
+    INCOMPLETE_BASE_SPEC,
+    NO_XIDS,
+    NOT_IN_BASE_SPEC,
+)
 
 OLDEST_TESTED_DRIVER = 535
 FIRST_DRIVER_WITH_LIMITS = 615
 VERSION_LABEL = "nvidia.com/cuda.driver-version.full"
 VGPU_LABEL = "nvidia.com/vgpu.present"
 
-_JUDGED_ELSEWHERE = (*RIVALRIES, HELD_BY_PLUGINS_POD, NOT_IN_BASE_SPEC)
+_JUDGED_ELSEWHERE = (*RIVALRIES, HELD_BY_PLUGINS_POD, NOT_IN_BASE_SPEC, INCOMPLETE_BASE_SPEC)
 _MEND_DRIVER = (
-    "see that nvidia-smi works on the node, and set the agent's driver root: /run/nvidia/driver "
-    "under the GPU Operator, /home/kubernetes/bin/nvidia on GKE, and / elsewhere"
+    "see that nvidia-smi works on the node. The agent finds the host's, the GPU Operator's and "
+    "GKE's driver by itself, so set agent.driverRoot only for a driver root elsewhere"
 )
 _MEND_CARD = (
     "after a loss or an Xid, drain the node and reset the card or reboot, and it returns by "

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from aliquot.checks.doctor.facts import Facts, NodeFacts
 from aliquot.checks.doctor.verdicts import Verdict
-from aliquot.model.withholding import IGNORES_CDI, NOT_IN_BASE_SPEC
+from aliquot.model.withholding import IGNORES_CDI, INCOMPLETE_BASE_SPEC, NOT_IN_BASE_SPEC
 
 TESTED_KUBERNETES = (1, 34)
 OLDEST_KUBERNETES = (1, 30)  # for v1 of ValidatingAdmissionPolicy, and match conditions
@@ -16,8 +16,9 @@ _ENABLE_CDI = (
     "(containerd 2 and CRI-O have it on), and restart the runtime and then the agent"
 )
 _MEND_SPEC = (
-    "set the agent's driver root to where the node has the driver; a spec given with --cdi-spec "
-    "must come from `nvidia-ctk cdi generate --device-name-strategy uuid`, with today's cards"
+    "the agent serves by itself once the driver's files are there: `nvidia-smi` on the node makes "
+    "its device nodes; a spec given with agent.cdiSpec must come from `nvidia-ctk cdi generate "
+    "--device-name-strategy uuid`, after that and with today's cards"
 )
 
 
@@ -71,18 +72,23 @@ def runtime_cdi(node: NodeFacts) -> Iterator[Verdict]:
 
 
 def blames_base_spec(complaint: str) -> bool:
-    """Each of the agent's errors about the spec names the toolkit, or the flag that replaces it."""
-    return "nvidia-ctk" in complaint or "--cdi-spec" in complaint
+    """Each of the agent's errors about the spec names it, the toolkit, or the flag for it."""
+    return any(word in complaint for word in ("base CDI spec", "nvidia-ctk", "--cdi-spec"))
 
 
 def base_cdi_spec(node: NodeFacts) -> Iterator[Verdict]:
-    if blames_base_spec(node.complaint):
+    gaps: dict[str, list[str]] = {}
+    for gpu in node.gpus:
+        if gpu.withheld and gpu.withheld.startswith((INCOMPLETE_BASE_SPEC, NOT_IN_BASE_SPEC)):
+            gaps.setdefault(gpu.withheld, []).append(gpu.label)
+    if gaps:
+        for why, labels in gaps.items():
+            yield Verdict("fail", f"GPU {', '.join(labels)}: {why}", _MEND_SPEC)
+    elif blames_base_spec(node.complaint):
         yield Verdict("fail", node.complaint, _MEND_SPEC)
-    elif missing := [gpu.label for gpu in node.gpus if gpu.withheld == NOT_IN_BASE_SPEC]:
-        yield Verdict("fail", f"the spec has no device for GPU {', '.join(missing)}", _MEND_SPEC)
     elif node.is_guard_only:
         yield Verdict("pass", "the guard alone needs no spec")
     elif node.inventory:
-        yield Verdict("pass", "the agent has a spec for its cards")
+        yield Verdict("pass", "the agent has a complete spec for its cards")
     elif node.is_ours:
         yield Verdict("not-tested", "its agent has not yet made the spec")
