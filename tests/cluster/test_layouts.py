@@ -175,8 +175,8 @@ def test_a_renewed_spec_serves_new_containers_and_leaves_running_ones_held(clust
     (driver.dev / "nvidia-uvm").unlink()
     cluster.execute("later", "kill", "1", check=False)
     eventually(lambda: "nvidia-uvm" in (withheld(cluster, "operator") or ""))
-    eventually(lambda: "waits for its GPU" in cluster.agents["operator"].logged())
-    assert not container_of(cluster, "later")
+    eventually(lambda: "cannot start yet" in cluster.agents["operator"].logged())
+    assert not container_of(cluster, "later")  # and the kubelet now backs off
     assert_held(probe)
     waited = seconds_until_started(cluster, "later", "operator", "nvidia-uvm")
     assert waited <= LONGEST_WAIT_SECONDS and has_node(cluster, "later", "nvidia-uvm")

@@ -19,6 +19,7 @@ from aliquot.control.metrics import PendingCollector
 from aliquot.control.overbooked import Overbooked
 from aliquot.control.preemptor import Preemptor
 from aliquot.control.rooms import Rooms
+from aliquot.control.stalled import Stalled
 from aliquot.control.waking import wake_waiting_pods
 from aliquot.control.webhook import Webhook
 from aliquot.kube.client import Client
@@ -82,11 +83,13 @@ async def run_control(settings: ControlSettings) -> None:
         books = Books(settings.config, time.monotonic)
         rooms = Rooms(books, time.time)
         overbooked = Overbooked(client, rooms.pods)
+        stalled = Stalled(client, rooms.pods)
         marks = AutoscalerMarks(client)
 
         def see_node(name: str, node: LiveNode | None) -> None:
             books.see_node(name, node)
             overbooked.see_node(name, node)
+            stalled.see_node(name, node)
 
         def see_pod(uid: str, pod: LivePod | None) -> None:
             books.see_pod(uid, pod)
@@ -130,6 +133,7 @@ async def run_control(settings: ControlSettings) -> None:
                     marks.run(lambda: leadership.is_leading),
                     _while_leading(leadership, partial(wake_waiting_pods, client, books, rooms)),
                     _while_leading(leadership, overbooked.evict_reported),
+                    _while_leading(leadership, stalled.wake),
                 )
             finally:
                 status.why_not_ready = "it is stopping"
