@@ -28,11 +28,16 @@ LEFT_RUNNING = "sleep 86399"
 def environment(tmp_path):
     """Afterwards nothing may be left of the cluster."""
     skip_unless_possible()
-    before = set(CGROUPS.glob("**/aliquot-test-*-aliquot-cluster-*"))
+    before = its_cgroups()
     yield os.environ | {"TMPDIR": str(tmp_path), "KUBECONFIG": "/nonexistent", "TERM": "dumb"}
     assert list(tmp_path.iterdir()) == []
-    assert set(CGROUPS.glob("**/aliquot-test-*-aliquot-cluster-*")) <= before
+    assert its_cgroups() <= before
     assert [line for line in command_lines() if LEFT_RUNNING in line or str(tmp_path) in line] == []
+
+
+def its_cgroups():
+    """Other tests' cgroups come and go meanwhile, which `os.walk` puts up with."""
+    return {folder for folder, _, _ in os.walk(CGROUPS) if "-aliquot-cluster-" in folder}
 
 
 def command_lines():
