@@ -214,6 +214,8 @@ def test_a_ready_made_spec_is_judged_too_and_read_again(node):
     assert gap_with("nvidia0", "nvidiactl").endswith("it lacks /dev/nvidia-uvm")
     assert gap_with(*node.needed_nodes, "gdrdrv").endswith("the node has no /dev/gdrdrv")
     assert gap_with(*node.needed_nodes) is None
+    file.unlink()
+    assert "No such file" in node.look().gaps[node.uuids[0]]
 
 
 @pytest.mark.parametrize(

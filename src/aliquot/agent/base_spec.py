@@ -81,6 +81,7 @@ class SpecKeeper:
     ) -> BaseSpec | None:
         """One card without its node, or one that is lost, would make the toolkit fail for all."""
         if self._file:
+            self._spec = _NO_SPEC  # A wrong path must show now, and not after the next reboot.
             return read_base_spec(self._file)
         parts = list(_parts(driver))
         ready = [u for u, card in parts if not (absent[u] or card.number in driver.unreadable)]

@@ -81,7 +81,9 @@ def base_cdi_spec(node: NodeFacts) -> Iterator[Verdict]:
     for gpu in node.gpus:
         if gpu.withheld and gpu.withheld.startswith((INCOMPLETE_BASE_SPEC, NOT_IN_BASE_SPEC)):
             gaps.setdefault(gpu.withheld, []).append(gpu.label)
-    if gaps:
+    if "no NVIDIA driver" in node.last_words:  # What an earlier agent has published is stale.
+        yield Verdict("not-tested", "its agent makes the spec once it has found the driver")
+    elif gaps:
         for why, labels in gaps.items():
             yield Verdict("fail", f"GPU {', '.join(labels)}: {why}", _MEND_SPEC)
     elif blames_base_spec(node.complaint):
