@@ -4,15 +4,18 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
 
+from aliquot.offline.composer import MOST_VALUES
+from aliquot.offline.manifests import MOST_OBJECTS
 from aliquot.offline.text import LARGEST_FILE_MIB
 from benchmarks.start_up import ALIQUOT
 
-ROUNDS = 3
+ROUNDS = 5  # The least counts, since other work on the machine only ever adds to CPU time.
 FEW, MANY = 1_000, 10_000
 MOST_TIMES_AS_LONG = 12  # for ten times the pods
 MOST_TIMES_PARSING = 5
@@ -58,7 +61,7 @@ def _usual_pod(number: int) -> dict[str, Any]:
 
 
 def _unalike_pod(number: int) -> dict[str, Any]:
-    """Each must be admitted on its own, since no two ask for the same."""
+    """No two ask for the same host memory."""
     pod = _usual_pod(number)
     pod["spec"]["containers"][0]["resources"]["requests"]["memory"] = f"{1000 + number}Mi"
     return pod
@@ -72,22 +75,17 @@ def _list(pods: list[dict[str, Any]]) -> str:
     return _documents([{"apiVersion": "v1", "kind": "List", "items": pods}])
 
 
-def _largest_files() -> dict[str, tuple[str, int]]:
-    """Each fills the limit on size or on values. With the exit status that it should give."""
-    size = LARGEST_FILE_MIB << 20
-    padded = _usual_pod(0)
-    padded["spec"]["containers"][0]["args"] = [f"--option-{n}=a-value" for n in range(13)]
-    one = _documents([padded]) + "---\n"
-    head = "apiVersion: v1\nkind: ConfigMap\ndata: "
-    return {
-        "pods": (one * min(size // len(one), 100_000), 1),
-        "empty mappings": (f"{head}[{'{},' * (size // 3 - 20)}]", 2),
-        "small objects": ("{apiVersion: a/v, kind: A}\n---\n" * (size // 31 - 1), 2),
-        "different keys": (
-            head + "\n" + "".join(f" {n:09x}: {{}}\n" for n in range(size // 15 - 9)),
-            0,
-        ),
-    }
+def _largest_files() -> Iterator[tuple[str, str, int]]:
+    """Each has a name, and the exit status that it should give. Each is at one of the limits."""
+    pod = _usual_pod(0)
+    pod["spec"]["containers"][0]["args"] = [f"--option-{n}=a-value" for n in range(13)]
+    yield "100,000 pods", (_documents([pod]) + "---\n") * 100_000, 1
+    yield "small objects", "{apiVersion: a/v, kind: A}\n---\n" * MOST_OBJECTS, 0
+    # One wide character makes each take four bytes.
+    head = "apiVersion: v1\nkind: ConfigMap\nnote: \U0001f600\nnothing:\ndata:\n"
+    values = MOST_VALUES - 100
+    yield "nested mappings", head + f"- {'{a: ' * 50}1{'}' * 50}\n" * (values // 51), 0
+    yield "different keys", head + "".join(f" k{n:07x}: []\n" for n in range(values)), 0
 
 
 def _cost(command: list[str], folder: Path, expected_status: int = 0) -> _Cost:
@@ -112,7 +110,7 @@ def plan_speed(folder: Path) -> tuple[list[list[str]], bool]:
     for name, pod, form in (
         ("usual pods, as documents", _usual_pod, _documents),
         ("usual pods, in a List", _usual_pod, _list),
-        ("pods, each of another size", _unalike_pod, _documents),
+        ("pods, each with its own memory", _unalike_pod, _documents),
         ("bare pods, as documents", _bare_pod, _documents),
     ):
         texts = [form(list(map(pod, range(count)))) for count in (FEW, MANY)]
@@ -123,7 +121,7 @@ def plan_speed(folder: Path) -> tuple[list[list[str]], bool]:
             )
             for _ in range(ROUNDS)
         ]
-        few, many, parsing = (sorted(each)[ROUNDS // 2] for each in zip(*rounds, strict=True))
+        few, many, parsing = map(min, zip(*rounds, strict=True))
         is_met &= many <= MOST_TIMES_PARSING * parsing and many <= MOST_TIMES_AS_LONG * few
         against_parsing = f"{many / parsing:.1f}", str(MOST_TIMES_PARSING)
         against_few = f"{many / few:.1f}", str(MOST_TIMES_AS_LONG)
@@ -138,7 +136,9 @@ def plan_speed(folder: Path) -> tuple[list[list[str]], bool]:
 
 
 def plan_memory(folder: Path) -> tuple[list[list[str]], bool]:
-    costs = {name: _planning(folder, *file) for name, file in _largest_files().items()}
+    size, costs = LARGEST_FILE_MIB << 20, {}
+    for name, text, status in _largest_files():
+        costs[name] = _planning(folder, text + "#" * (size - len(text.encode())), status)
     rows = [
         [f"{LARGEST_FILE_MIB} MiB of {name}", f"{seconds:.0f} s", f"{mib} MiB", f"{MOST_MIB} MiB"]
         for name, (seconds, mib) in costs.items()

@@ -198,6 +198,10 @@ def changed(extra=None, labels=None):
         ),
         *(changed(labels={key: "2"}) for key in (*GANG_KEYS, "aliyun.com/gpu-count")),
         changed(env(A=1)),
+        *(
+            changed({"resources": {"limits": {"aliyun.com/gpu-mem": 2, "cpu": n}}})
+            for n in (3, "?")
+        ),
         changed({"env": {}}),
         changed(labels={"a": 1}),
     ],
@@ -211,6 +215,6 @@ def test_an_object_is_not_judged_by_an_earlier_one_that_is_nearly_alike(planned,
         except BadInputError:
             return "malformed"
         warnings = [each for each in last["warnings"] if "both are counted" not in each]
-        return last["status"], len(last["slices"]), warnings
+        return last["status"], last["node"], len(last["slices"]), warnings
 
     assert fate(changed(), second) == fate(second) != fate(changed())

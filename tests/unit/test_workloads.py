@@ -466,3 +466,14 @@ def test_replicas_that_count_mib_are_told_what_to_write(tmp_path, planned):
     with pytest.raises(BadInputError, match="If replicas stand for MiB, drop this sharing config"):
         Planning(tmp_path, [gpu_node(plugin=time_slicing(16000, method="mps"))])
     assert "aliquot.dev/gpu-memory: 6144Mi" in planned(pod(shared=6144))[0]["reason"]
+
+
+@pytest.mark.parametrize("kind", ["raycluster", "RayCluster.", "Ray Cluster", "\uff32ayCluster"])
+def test_a_slip_in_a_custom_kind_is_named(planned, kind):
+    with pytest.raises(BadInputError, match="did you mean RayCluster"):
+        planned(custom(f"ray.io/v1/{kind}", RAY))
+
+
+def test_a_slip_in_a_lists_kind_is_named(planned):
+    with pytest.raises(BadInputError, match="did you mean List"):
+        planned({"apiVersion": "v1", "kind": "LIST", "items": [pod(nvidia=1)]})

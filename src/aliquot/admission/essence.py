@@ -9,6 +9,7 @@ from aliquot.admission.policy import OPT_OUT_VARIABLES
 from aliquot.admission.schedulers import GANG_KEYS, QUEUE_LABEL
 from aliquot.model.config import Config
 from aliquot.model.errors import FieldPath
+from aliquot.model.node import FITTED_RESOURCES
 from aliquot.model.variables import BELIEVED_LIMIT, DRIVER_LIMIT, VISIBLE_DEVICES
 
 Object = dict[str, Any]
@@ -54,7 +55,17 @@ def _of_container(container: Object) -> Object:
     if type(variables) is not list:
         raise TypeError
     kept = [each for each in variables if not _is_unread(each)]
-    return container | {"env": kept, "image": None, "command": None, "args": None}
+    resources = {
+        section: {key: amount for key, amount in amounts.items() if key not in FITTED_RESOURCES}
+        for section, amounts in container.get("resources", {}).items()
+    }
+    return container | {
+        "resources": resources,
+        "env": kept,
+        "image": None,
+        "command": None,
+        "args": None,
+    }
 
 
 def _is_unread(variable: Object) -> bool:

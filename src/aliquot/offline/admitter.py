@@ -38,7 +38,7 @@ class Admitter:
         self.defaults = PodDefaults()
         self._config = config
         self._fleet = fleet
-        self._known: dict[object, Verdict] = {}
+        self._known: dict[object, tuple[Verdict, object]] = {}  # with its pod's resources
 
     def forget(self) -> None:
         """For when a namespace or the defaults have changed."""
@@ -52,14 +52,29 @@ class Admitter:
             return self._judged(replicas, namespace, remarks)
         # The bytes of later versions depend on which values are shared.
         key = namespace.name, marshal.dumps(read, 2)
-        if verdict := self._known.get(key):
-            return verdict
+        pod = field_at(document.value, kind.pod_path)
+        sizes = [container.get("resources") for container in pod["spec"]["containers"]]
+        if known := self._known.get(key):
+            return known[0] if known[1] == sizes else self._resized(known[0], replicas, pod)
         verdict = self._judged(replicas, namespace, remarks)
         if verdict.claim:
             if len(self._known) >= _MOST_REMEMBERED:
                 self.forget()
-            self._known[key] = verdict
+            self._known[key] = verdict, sizes
         return verdict
+
+    def _resized(self, verdict: Verdict, replicas: Replicas, pod: dict[str, Any]) -> Verdict:
+        """For a pod that differs only in its CPU and memory."""
+        assert verdict.claim and verdict.constraints
+        pod = self.defaults.applied_to(pod, verdict.claim.namespace)
+        try:
+            constraints = verdict.constraints.with_demand_of(pod)
+        except FieldError as error:
+            raise error.under(replicas.kind.pod_path) from error
+        claim = verdict.claim._replace(
+            traits=traits_of(pod["spec"]), host=Host.of(constraints.demand)
+        )
+        return Verdict(verdict.status, verdict.reason, verdict.warnings, claim, constraints)
 
     def _judged(self, replicas: Replicas, namespace: Namespace, remarks: list[str]) -> Verdict:
         document = replicas.document

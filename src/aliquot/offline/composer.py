@@ -54,7 +54,6 @@ class Composer:
         self.notes: list[str] = []  # on repeated keys, until the reader takes them
         self._may_repeat = may_repeat
         self._repeats = 0
-        self._is_plain = True  # The document has had no null and no alias.
         self._loader = _Loader(text)
         self._source = source
         self._anchors: dict[str, _Anchored | None] = {}  # None until its value has ended
@@ -65,13 +64,15 @@ class Composer:
         self._plain_keys: dict[str, str] = {}  # those that read as they are written
 
     def documents(self) -> Iterator[tuple[Any, int]]:
-        """Each value, with its row. Null fields are left out, and aliases share nothing."""
+        """Each value, with its row. Null fields are left out. Aliases share what they name."""
         while event := self._loader.get_event():
             if isinstance(event, yaml.DocumentStartEvent):
                 self._anchors.clear()
-                row, self._is_plain = len(self.outline), True
+                row = len(self.outline)
                 value = self._value(self._loader.get_event(), None, 0)
-                yield value if self._is_plain else _without_nulls(value), row
+                if self.outline.has_nulls(row):
+                    _drop_nulls(value)
+                yield value, row
 
     def _value(self, event: Any, key: _Key | None, depth: int) -> Any:
         line, outline, kind = event.start_mark.line, self.outline, type(event)
@@ -81,9 +82,8 @@ class Composer:
         if kind is yaml.ScalarEvent:
             value = self._scalar(event)
             row, levels = outline.add(text, key_line, line, _shape_of(value)), 0
-            self._is_plain &= value is not None
         elif kind is yaml.AliasEvent:
-            named, self._is_plain = self._alias(event, depth), False
+            named = self._alias(event, depth)
             if named.levels:
                 outline.repeat(named.row, text, key_line)
             else:
@@ -216,11 +216,16 @@ def _shape_of(scalar: object) -> int:
     return NULL if scalar is None else SCALAR
 
 
-def _without_nulls(value: Any) -> Any:
-    """A copy."""
+def _drop_nulls(value: Any) -> None:
+    """Only once the document has ended, since a null may hide a merged field."""
     if isinstance(value, dict):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
+        for key in [key for key, item in value.items() if item is None]:
+            del value[key]
+        value = value.values()
+    elif not isinstance(value, list):
+        return
+    for item in value:
+        _drop_nulls(item)
 
 
 def _merged(event: Any, value: Any) -> dict[str, Any]:

@@ -10,12 +10,8 @@ import yaml
 from aliquot.model.errors import BadInputError, FieldError, FieldPath
 from aliquot.offline.composer import ODD_SPACE, ODD_SPACE_FIX, Composer, MayRepeat
 from aliquot.offline.outline import NULL, Outline
+from aliquot.offline.stray_lines import refuse_json_comments
 from aliquot.offline.text import display_name, read_text
-
-_STARTS_AS_JSON = re.compile(r'(?:\s|//.*+|/\*(?s:.*?)\*/)*+[{\[]\s*+["{/]')
-_TEXT_OR_COMMENT = re.compile(
-    r""""(?:[^"\\\n]|\\.)*+"|'[^'\n]*'|\s#.*|(?<![^\s,{\["])(//|/\*)|\n---"""
-)
 
 
 class Document(NamedTuple):
@@ -79,7 +75,7 @@ def read_documents(name: str) -> list[Document]:
 
 def parse_documents(text: str, source: str, may_repeat: MayRepeat | None = None) -> list[Document]:
     """Empty documents and null fields are left out, as the API server leaves them out."""
-    _refuse_json_comments(text, source)
+    refuse_json_comments(text, source)
     text, documents = _json_as_yaml(text), []
     try:
         composer = Composer(text, source, may_repeat)
@@ -90,18 +86,6 @@ def parse_documents(text: str, source: str, may_repeat: MayRepeat | None = None)
     except yaml.YAMLError as error:
         raise BadInputError(_describe_syntax_error(error, text, source)) from error
     return documents
-
-
-def _refuse_json_comments(text: str, source: str) -> None:
-    """YAML would take one for part of the next key, which may then pass without an error."""
-    if not _STARTS_AS_JSON.match(text) or not re.search(r'(?<![^\s,{\["])/[/*]', text):
-        return
-    for match in _TEXT_OR_COMMENT.finditer(text):
-        if match[0] == "\n---":
-            return
-        if match[1]:
-            line, form = text.count("\n", 0, match.start()) + 1, match[1].replace("*", "* */")
-            raise BadInputError(f"{source}:{line}: JSON has no {form} comments; remove this one")
 
 
 def _json_as_yaml(text: str) -> str:

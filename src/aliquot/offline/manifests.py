@@ -21,6 +21,8 @@ from aliquot.offline.plugin_config import is_plugin_config
 from aliquot.offline.text import STANDARD_INPUT, display_name, expand_folders, read_text
 from aliquot.offline.workloads import MOST_REPLICAS, Workload, built_in_workload, custom_workload
 
+MOST_OBJECTS = 500_000  # in all the files
+
 _BUILT_IN_GROUPS = ("", "apps", "batch", "extensions")
 _SETTINGS = ("Namespace", "ResourceQuota")
 _NEAR_ENOUGH = 0.85
@@ -58,9 +60,13 @@ def read_manifests(names: list[str]) -> list[Manifest]:
         pods += sum(
             1 if each.how_many is None else each.how_many for each in manifest.workload.replicas
         )
-        if pods > MOST_REPLICAS:
-            problem = f"this makes over {MOST_REPLICAS:,} pods in all; plan fewer"
-            raise BadInputError(f"{manifest.document.place()}: {problem}")
+        for count, most, what in (
+            (pods, MOST_REPLICAS, "pods"),
+            (len(manifests), MOST_OBJECTS, "objects"),
+        ):
+            if count > most:
+                problem = f"this makes over {most:,} {what} in all; plan fewer"
+                raise BadInputError(f"{manifest.document.place()}: {problem}")
     return manifests
 
 
@@ -142,13 +148,17 @@ def _manifest(document: Document, head: _Head) -> Manifest:
 def _pod_kind(api_version: str, written: str) -> Kind | None:
     if len(written) > _LONGEST_KIND:
         raise FieldError(("kind",), f"no kind has over {_LONGEST_KIND} characters; check this line")
-    if api_version.rpartition("/")[0] not in _BUILT_IN_GROUPS:
+    group, plain = api_version.rpartition("/")[0], unicodedata.normalize("NFKC", written).lower()
+    if group not in _BUILT_IN_GROUPS:
+        # Their projects have further kinds with names much like these, so only a slip is named.
+        for name in (name for its_group, name in RESOURCES if its_group == group):
+            if name != written and name.lower() == "".join(filter(str.isalnum, plain)):
+                raise FieldError(("kind",), f"{written} is no kind; did you mean {name}?")
         return None
     kind = KINDS.get(written)
     if kind is None and written not in _SETTINGS and not written.endswith("List"):
-        plain = unicodedata.normalize("NFKC", written).strip().lower()
-        for name in (*KINDS, *_SETTINGS):
-            if difflib.SequenceMatcher(a=plain, b=name.lower()).ratio() >= _NEAR_ENOUGH:
+        for name in (*KINDS, *_SETTINGS, "List"):
+            if difflib.SequenceMatcher(a=plain.strip(), b=name.lower()).ratio() >= _NEAR_ENOUGH:
                 raise FieldError(("kind",), f"{written} is no kind; did you mean {name}?")
     if kind and api_version != kind.api_version:
         raise FieldError(

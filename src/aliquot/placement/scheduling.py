@@ -1,6 +1,7 @@
 """Stands in for kube-scheduler: taints, node selectors, required node affinity, CPU and memory."""
 
 from collections.abc import Iterator
+from copy import copy
 from fractions import Fraction
 from typing import Any, Literal
 
@@ -79,8 +80,13 @@ class Constraints:
         self._raw = pod["spec"]
         self._spec = convert(pod, _Template).spec
         self._pod = convert(pod, Pod)
-        self.demand = {resource: self._pod.demand(resource) for resource in FITTED_RESOURCES}
+        self.demand = _demand_of(self._pod)
         self.selection = json.encode(self._spec)  # Pods that are alike in this select alike.
+
+    def with_demand_of(self, pod: dict[str, Any]) -> "Constraints":
+        other = copy(self)
+        other.demand = _demand_of(convert(pod, Pod))
+        return other
 
     def why_not_selected(self, node: Node) -> str | None:
         """Completes the sentence "N nodes: ..."."""
@@ -125,6 +131,10 @@ class Constraints:
             and (toleration.operator == "Exists" or toleration.value == taint.value)
             for toleration in self._spec.tolerations
         )
+
+
+def _demand_of(pod: Pod) -> dict[str, Fraction]:
+    return {resource: pod.demand(resource) for resource in FITTED_RESOURCES}
 
 
 def _any_has(entries: object, key: str) -> bool:
