@@ -85,7 +85,7 @@ def _largest_files() -> Iterator[tuple[str, str, int]]:
     head = "apiVersion: v1\nkind: ConfigMap\nnote: \U0001f600\nnothing:\ndata:\n"
     values = MOST_VALUES - 100
     yield "nested mappings", head + f"- {'{a: ' * 50}1{'}' * 50}\n" * (values // 51), 0
-    yield "different keys", head + "".join(f" k{n:07x}: []\n" for n in range(values)), 0
+    yield "different keys", head + "".join(f" k{n:06x}: []\n" for n in range(values)), 0
 
 
 def _cost(command: list[str], folder: Path, expected_status: int = 0) -> _Cost:

@@ -175,3 +175,16 @@ def test_a_pod_that_can_never_run_is_told_that_waiting_will_not_help(cluster):
     for flags in ([], [cluster.viewer_of("default")]):
         for name in ("h20", "large"):
             eventually(lambda n=name, f=flags: "waiting will not help" in cluster.why(n, *f))
+    cluster.kubectl("delete", "quota", "--all")
+
+
+def test_an_export_of_a_full_cluster_is_planned_as_it_runs(cluster):
+    kinds = ("Deployment", "StatefulSet")
+    cluster.apply([workload(kind, pod(kind.lower(), nvidia=3)) for kind in kinds])
+    cluster.apply(pod("bare", nvidia=2))
+    cluster.wait_running(3)
+    for what in ("all", "pods", "deployments,statefulsets,pods"):
+        export = cluster.kubectl("get", what, "-oyaml").stdout
+        report = json.loads(cluster.kubectl("aliquot", "plan", "-", "-ojson", input=export).stdout)
+        assert sorted(len(each["slices"]) for each in report["pods"]) == [2, 3, 3]
+        assert report["notPlanned"] == []

@@ -1,12 +1,15 @@
 """Placement through the real kube-scheduler, among more nodes than this machine could run."""
 
+import json
 from collections import Counter
 
 import pytest
 
+from aliquot.kube.objects import live_pod
 from aliquot.offline.replay import replay
 from tests.cluster.sandbox.paper import paper_cluster, paper_node
 from tests.support.builders import inventory, pod
+from tests.support.planning import Planning, gpu_node
 from tests.support.traces import small_trace
 
 
@@ -62,3 +65,28 @@ def test_alike_pods_share_a_node_unless_they_prefer_to_be_apart(cluster):
             cluster.clear()
     cluster.clear("nodes")
     assert counts == [[6], [2, 2, 2]]
+
+
+def test_cpu_is_counted_as_the_real_scheduler_counts_it(cluster, tmp_path):
+    node = paper_node("n1", inventory(16000))
+    node["status"]["allocatable"]["cpu"] = node["status"]["capacity"]["cpu"] = "8"
+    boxed = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "boxed"}}
+    boxed |= {"handler": "runc", "overhead": {"podFixed": {"cpu": "500m"}}}
+    pods = [
+        pod("own-request", gpumem=500, spec={"resources": {"requests": {"cpu": 16}}}),
+        pod("own-limit", gpumem=500, spec={"resources": {"limits": {"cpu": 16}}}),
+        pod("overhead", gpumem=500, cpu=8, spec={"runtimeClassName": "boxed"}),
+        pod("fits", gpumem=500, cpu=1, spec={"resources": {"limits": {"cpu": 16}}}),
+    ]
+    cluster.create([node])
+    cluster.plane.kubectl("create", "-f-", input=json.dumps(boxed))
+    with cluster.control(), cluster.our_scheduler():
+        cluster.create(pods)
+        placed = cluster.nodes_by_pod()
+        counted = {p["metadata"]["name"]: live_pod(p).host[0] for p in cluster.plane.items("pods")}
+        cluster.clear()
+    cluster.clear("nodes")
+    planned = Planning(tmp_path, [gpu_node() | {"cpu": 8}])(boxed, *pods)
+    assert placed == {each["name"]: each["node"] for each in planned}
+    assert [name for name in placed if placed[name]] == ["fits"]
+    assert counted == {"own-request": 16000, "own-limit": 16000, "overhead": 8500, "fits": 1000}
