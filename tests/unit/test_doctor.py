@@ -144,6 +144,10 @@ def checks(facts):
     return {check.id: check for check in diagnose(facts).checks}
 
 
+HELD = {
+    "karpenter.sh/do-not-disrupt": "true",
+    "aliquot.dev/autoscaler-marks": "karpenter.sh/do-not-disrupt",
+}
 NOWHERE = Path("/nonexistent")
 OLD_CONTAINERD = {"containerRuntimeVersion": "containerd://1.7.27-k3s1"}
 UNLIMITED = {"web/main": Sighting(limiter=False, problem="the loader did not load it")}
@@ -199,6 +203,7 @@ FAULTS = {
     "autoscaler": [
         (but(autoscalers=["Deployment a/b"]), "warn", "scale-down-disabled=true"),
         (before(labels={"karpenter.sh/nodepool": "gpu"}), "warn", "do-not-disrupt=true"),
+        (before(labels={"karpenter.sh/nodepool": "gpu"}, annotations=HELD), "warn", "no slice"),
     ],
     "webhook": [
         (but(webhooks=None), "fail", "is missing"),

@@ -6,12 +6,15 @@ from aliquot.checks.doctor.facts import Facts, NodeFacts
 from aliquot.checks.doctor.verdicts import Verdict, command
 from aliquot.checks.smoke.asking import offered_by_others
 from aliquot.model import names
+from aliquot.model.autoscalers import (
+    KARPENTER_HANDS_OFF,
+    KARPENTER_POOL,
+    MARKS_ANNOTATION,
+    NO_SCALE_DOWN,
+)
 from aliquot.model.withholding import OFFERED_BY_DRA, OFFERED_BY_PLUGIN
 
 RIVALRIES = (OFFERED_BY_PLUGIN, OFFERED_BY_DRA)
-KARPENTER_POOL = "karpenter.sh/nodepool"
-KARPENTER_HANDS_OFF = "karpenter.sh/do-not-disrupt"
-NO_SCALE_DOWN = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 
 _GPU_LABELS = (
     names.NODE_LABEL,
@@ -67,7 +70,7 @@ def _other_plugins_on(node: NodeFacts, is_in_use: bool) -> Verdict:
 
 
 def autoscaler(facts: Facts) -> Iterator[Verdict]:
-    """It adds no node for a pod that waits for a slice, and thinks that slices fit anywhere."""
+    """It removes a node whose slices have ended, and adds none for a pod that waits for one."""
     found = [
         verdict._replace(about=node.name)
         for node in facts.nodes
@@ -85,9 +88,12 @@ def _autoscalers_of(node: NodeFacts, facts: Facts) -> Iterator[Verdict]:
         name, opt_out = f"the cluster autoscaler ({facts.autoscalers[0]})", NO_SCALE_DOWN
     else:
         return
-    if node.annotations.get(opt_out) == "true":
+    is_only_for_its_slices = opt_out in node.annotations.get(MARKS_ANNOTATION, "")
+    if node.annotations.get(opt_out) == "true" and not is_only_for_its_slices:
         yield Verdict("pass", f"{name} is told to leave it alone")
     else:
-        seen = f"{name} cannot see slices: it may remove a node in use, and adds none for them"
-        fix = f"give the GPU pool a fixed size, and annotate its nodes with {opt_out}=true"
+        seen = f"{name} may remove it while it has no slice, and adds no node for a waiting one"
+        fix = (
+            f"give the GPU pool a fixed size, or have it create its nodes with {opt_out}=true"
+        )
         yield Verdict("warn", seen, fix)
