@@ -93,7 +93,5 @@ def _autoscalers_of(node: NodeFacts, facts: Facts) -> Iterator[Verdict]:
         yield Verdict("pass", f"{name} is told to leave it alone")
     else:
         seen = f"{name} may remove it while it has no slice, and adds no node for a waiting one"
-        fix = (
-            f"give the GPU pool a fixed size, or have it create its nodes with {opt_out}=true"
-        )
+        fix = f"give the GPU pool a fixed size, or have it create its nodes with {opt_out}=true"
         yield Verdict("warn", seen, fix)
