@@ -265,6 +265,11 @@ LATE = {"name": "a", "container": {}, "podSpecPatch": json.dumps(template("{{ite
     [
         (workload("Job", pod(nvidia=9), suspend=True), "nvidia.com/gpu", None),
         (workload("Deployment", pod(nvidia=1), replicas=0), "nvidia.com/gpu", None),
+        (
+            custom("a.io/v1/App", {"resources": sized(64)}) | {"status": {"phase": "Failed"}},
+            "nvidia.com/gpumem",
+            None,
+        ),
         (idle_ray(900), "nvidia.com/gpumem", None),
         (idle_ray(40000), "nvidia.com/gpumem", "no node could take it"),
         (custom("a.io/v1/App", {"template": template(40000)}), "nvidia.com/gpumem", "no node"),
@@ -477,3 +482,9 @@ def test_a_slip_in_a_custom_kind_is_named(planned, kind):
 def test_a_slip_in_a_lists_kind_is_named(planned):
     with pytest.raises(BadInputError, match="did you mean List"):
         planned({"apiVersion": "v1", "kind": "LIST", "items": [pod(nvidia=1)]})
+
+
+def test_what_many_templates_share_cannot_grow_without_bound(planned):
+    spec = {"volumes": [{"name": "v"}] * 1000, "templates": [{"container": {}}] * 1000}
+    with pytest.raises(BadInputError, match=r"spec\.volumes: .* over 100 times the size"):
+        planned(custom("argoproj.io/v1alpha1/Workflow", spec))

@@ -11,6 +11,8 @@ from aliquot.offline.custom_resources import Part, Resource, Role
 from aliquot.offline.documents import Document, parse_documents
 from aliquot.offline.parameters import Parameters, UnknownRequest
 
+MOST_GROWTH = 100
+
 _MERGED_BY_NAME = ("containers", "initContainers", "env")
 
 
@@ -24,19 +26,33 @@ class Assembled(NamedTuple):
 def assemble(document: Document, resource: Resource) -> Iterator[Assembled]:
     spec = _steps(resource.spec)
     parameters = Parameters(document.value) if resource.has_parameters else None
+    budget = _Budget(document.value)
     for role in resource.roles:
         for at in _entries(document.value, (*spec, *_steps(role.at))):
             entry = _Entry(document, spec, at)
             if role.needs and all(entry.read(key) is None for key in role.needs):
                 continue
             try:
-                pod, sources = _pod(entry, role, resource, parameters)
+                pod, sources = _pod(entry, role, resource, parameters, budget)
             except UnknownRequest:
                 continue
             # Without containers, all of it comes from another object, such as KServe's runtime.
             if field_at(pod.value, ("spec", "containers")):
                 name = role.name or entry.read("name") or entry.read("groupName") or at[-1]
                 yield Assembled(str(name).lower(), pod, role.how_many(entry.number), sources)
+
+
+class _Budget:
+    """A part that all templates share is copied into each, as an alias is."""
+
+    def __init__(self, resource: Any) -> None:
+        self._left = MOST_GROWTH * len(repr(resource))
+
+    def spend(self, part: Any, path: FieldPath) -> None:
+        self._left -= len(repr(part))
+        if self._left < 0:
+            problem = f"its templates together are over {MOST_GROWTH} times the size of the object"
+            raise FieldError(path, f"with this in each, {problem}; plan fewer at a time")
 
 
 class _Entry(NamedTuple):
@@ -80,7 +96,7 @@ def _entries(top: Any, path: FieldPath) -> list[FieldPath]:
 
 
 def _pod(
-    entry: _Entry, role: Role, resource: Resource, parameters: Parameters | None
+    entry: _Entry, role: Role, resource: Resource, parameters: Parameters | None, budget: _Budget
 ) -> tuple[Document, list[FieldPath]]:
     merger, sources = _Merger(entry.at), []
     pod = msgspec.to_builtins(resource.defaults)
@@ -88,6 +104,7 @@ def _pod(
         value = entry.read(part.source)
         if value is None or (part.beside and entry.read(part.beside) is None):
             continue
+        budget.spend(value, entry.path(part.source))
         if parameters:
             value = parameters.filled_in(value)
         if part.is_text and (value := _parsed(value)) is None:

@@ -16,12 +16,13 @@ _NOT_REQUESTS = (
     "kubectl.kubernetes.io/last-applied-configuration",
 )
 _AMOUNTS = ("limits", "requests", "resources")
-# A key with a value, or the end of a path as Helm's `--set` takes it.
+# The last part of a key that has a value, or that ends a path as Helm's `--set` takes it.
 _IN_TEXT = re.compile(
-    r"""(?P<key>[\w.\\-]{0,80}/(?:v?gpu|mig-|container\.)[\w.-]{0,80}|\bgpu-(?:fraction|memory))"""
-    r"""(?:\\?["']?\s*[:=]\s*(?!\s|\\?["']?0\\?["']?\s*(?:[,}\n]|\Z))|["']?\Z(?P<end>))"""
+    r"""(?P<name>/(?:v?gpu|mig-|container\.)[\w.-]{0,80}+|gpu-(?:fraction|memory))"""
+    r"""(?:\\?["']?\s*+[:=]\s*+(?!\\?["']?0\\?["']?[ \t]*+(?:[,}\n]|\Z))|(?P<end>["']?\Z))"""
 )
-_WORDS = re.compile("gpu|/mig-")
+_BACKWARDS = re.compile(r"[\w.\\-]*")
+_LONGEST_PREFIX = 80
 
 
 class Mention(NamedTuple):
@@ -40,7 +41,8 @@ def requests_in(value: Any, path: FieldPath = ()) -> Iterator[Mention]:
         for index, item in enumerate(value):
             yield from requests_in(item, (*path, index))
     elif isinstance(value, str):
-        yield from (Mention(path, key) for key in _keys_in_text(value))
+        if named := _key_in_text(value):
+            yield Mention(path, named)
     elif isinstance(value, dict):
         for key, item in value.items():
             if _asks(path, key, item, value):
@@ -67,14 +69,12 @@ def _named(key: str, item: Any) -> str:
     return str(item) if key in ("name", "deviceClassName") else key
 
 
-def _keys_in_text(text: str) -> Iterator[str]:
-    """Only the first."""
-    for word in _WORDS.finditer(text):
-        window = text[max(0, word.start() - 80) : word.end() + 120]
-        for match in _IN_TEXT.finditer(window):
-            before, _, key = match["key"].replace("\\", "").rpartition("limits.")
-            is_path = bool(before) or match["key"].startswith("limits.")
-            is_cut = match["end"] is not None and (not is_path or len(text) > word.end() + 120)
-            if is_request_key(key) and not is_cut:
-                yield key
-                return
+def _key_in_text(text: str) -> str | None:
+    """The first."""
+    for match in _IN_TEXT.finditer(text):
+        before = text[max(0, match.start() - _LONGEST_PREFIX) : match.start()]
+        prefix: str = _BACKWARDS.findall(before[::-1])[0][::-1].replace("\\", "")
+        _, is_path, key = (prefix + match["name"]).rpartition("limits.")
+        if is_request_key(key) and (is_path or match["end"] is None):
+            return key
+    return None

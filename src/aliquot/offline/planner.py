@@ -23,6 +23,7 @@ from aliquot.offline.scheduler import Placed, Scheduler
 from aliquot.offline.unplanned import NotPlanned, Unplanned
 from aliquot.offline.workloads import Replicas
 
+_FINISHED = "it has finished"
 _RUNTIME = "plan does not model what its runtime adds"
 
 
@@ -103,11 +104,7 @@ class _Planner:
                 owned += 1
                 self._replace_running(manifest)
             elif has_finished(manifest):
-                unplanned = Unplanned(manifest, self._namespace_of(manifest).name, None)
-                for replicas in makes_pods:
-                    self._plan.not_planned.extend(
-                        unplanned.of_replicas(replicas, "it has finished")
-                    )
+                self._note_finished(manifest)
             else:
                 kept.append(manifest)
                 stood_for.update(map(id, controllers))
@@ -119,6 +116,12 @@ class _Planner:
         kept = [manifest for manifest in kept if id(manifest) not in stood_for]
         start = next((n for n, each in enumerate(kept) if each.workload.replicas), 0)
         return kept[:start] + sorted(kept[start:], key=lambda each: not is_run_before_install(each))
+
+    def _note_finished(self, manifest: Manifest) -> None:
+        unplanned = Unplanned(manifest, self._namespace_of(manifest).name, None)
+        for replicas in manifest.workload.replicas:
+            self._plan.not_planned.extend(unplanned.of_replicas(replicas, _FINISHED))
+        self._plan.not_planned.extend(unplanned.of_the_rest(_FINISHED))
 
     def _namespace_of(self, manifest: Manifest) -> Namespace:
         name = manifest.metadata.namespace or self._default_namespace
