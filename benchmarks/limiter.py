@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from aliquot.enforce.libraries import SIMULATOR, library_path
+from aliquot.enforce.limiter.libraries import SIMULATOR, library_path
 from aliquot.local.preload import prepare_slice
 from aliquot.model.grant import GrantedGpu
 from native import build

@@ -9,7 +9,7 @@ from html.parser import HTMLParser
 import pytest
 
 from aliquot.checks.pod_log import REPORT, entries
-from aliquot.gpu.cgroups import own_unified_folder
+from aliquot.host.cgroups import own_unified_folder
 from tests.support.commands import ALIQUOT, aliquot, assert_one_message
 
 IDS = [
@@ -28,7 +28,7 @@ with FreeMemory(1 << 30) as memory:
 """
 LIMITING = """
 import os, sys
-from aliquot.gpu.cgroups import own_unified_folder
+from aliquot.host.cgroups import own_unified_folder
 from aliquot.gpu.nvml import read_driver
 from aliquot.gpu.observer import Observer
 Observer().set_limit(read_driver().cards[0].uuid, own_unified_folder(), 2048)

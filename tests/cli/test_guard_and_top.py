@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from aliquot.enforce.slice_folder import GRANT_FILE
+from aliquot.enforce.limiter.slice_folder import GRANT_FILE
 from tests.support.a30 import CONTEXT_MIB
 from tests.support.commands import ALIQUOT, ROOT, aliquot, assert_one_message, eventually
 

@@ -14,7 +14,7 @@ import httpx2
 import pytest
 
 from aliquot.cli.options import EXTENDER_PORT, WEBHOOK_PORT
-from aliquot.enforce.libraries import LIMITER, library_path
+from aliquot.enforce.limiter.libraries import LIMITER, library_path
 from aliquot.model.installation import WEBHOOK_SECRET
 from aliquot.model.names import DEFAULT_NAMESPACE, INVENTORY_ANNOTATION
 from aliquot.serving.http import LARGEST_BODY_BYTES

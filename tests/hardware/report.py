@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 
-from aliquot.enforce.files import write_atomically
+from aliquot.host.files import write_atomically
 
 
 class Report:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import pytest
 
-from aliquot.enforce.libraries import LIMITER, library_path
+from aliquot.enforce.limiter.libraries import LIMITER, library_path
 from aliquot.local.preload import prepare_slice
 from aliquot.local.sim import create_driver_root, using_driver
 from aliquot.local.sim_cards import parse_card

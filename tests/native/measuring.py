@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from pathlib import Path
 
-from aliquot.enforce.correction import Corrector
-from aliquot.enforce.slice_folder import MEASURED_FILE, read_holdings
+from aliquot.enforce.limiter.correction import Corrector
+from aliquot.enforce.limiter.slice_folder import MEASURED_FILE, read_holdings
 from aliquot.model.grant import HEADROOM_MIB
 from aliquot.model.usage import ROUND_BEGAN_OFFSET
 from tests.support.probe import MIB

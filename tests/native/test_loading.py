@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from elftools.elf.elffile import ELFFile
 
-from aliquot.enforce.libraries import LIMITER, library_path
+from aliquot.enforce.limiter.libraries import LIMITER, library_path
 from native import build
 from tests.support import downloads
 from tests.support.probe import MIB, OUT_OF_MEMORY, ROUTES, wrapped_names

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from aliquot.enforce.correction import MANY_SLICES, QUIET_READS, ROUNDS_BETWEEN_QUIET_READS
+from aliquot.enforce.limiter.correction import MANY_SLICES, QUIET_READS, ROUNDS_BETWEEN_QUIET_READS
 from aliquot.model.grant import HEADROOM_MIB
 from tests.native.measuring import Measured
 from tests.support import code, ways

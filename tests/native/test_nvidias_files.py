@@ -10,7 +10,7 @@ from importlib.metadata import files
 
 import pytest
 
-from aliquot.enforce.libraries import LIMITER, library_path
+from aliquot.enforce.limiter.libraries import LIMITER, library_path
 from tests.support import downloads
 from tests.support.probe import wrapped_names
 

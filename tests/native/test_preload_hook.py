@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from aliquot.enforce.libraries import PRELOAD_HOOK, library_path
+from aliquot.enforce.limiter.libraries import PRELOAD_HOOK, library_path
 
 OURS, THEIRS = b"/.aliquot/libaliquot.so\n", b"/usr/lib/libjemalloc.so.2 # fast\n/opt/trace.so"
 # A pod's own text, and other keys of the same names, come before the one that counts.

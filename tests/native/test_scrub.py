@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from aliquot.enforce.scrub import scrub
+from aliquot.enforce.scrub.runner import scrub
 from aliquot.local.sim import inject_while_running
 from aliquot.local.sim_cards import parse_card
 from aliquot.local.sim_faults import parse_fault
@@ -59,6 +59,6 @@ def test_the_childs_own_reason_is_passed_on(machine):
 
 def test_the_child_ends_when_the_agent_does(machine):
     inject(machine, "nvml-hangs")
-    program = [sys.executable, "-m", "aliquot.enforce.scrub_child"]
+    program = [sys.executable, "-m", "aliquot.enforce.scrub.child"]
     child = subprocess.run([*program, *machine.uuids, machine.folder], input=b"", timeout=60)
     assert child.returncode == 1

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from aliquot.enforce.boards import TIME_FILE
+from aliquot.enforce.limiter.share_status import TIME_FILE
 from aliquot.local.sim_faults import create_state
 from aliquot.model import turns
 from native import build

@@ -12,7 +12,12 @@ from pathlib import Path
 
 import pytest
 
-from aliquot.enforce.slice_folder import GRANT_FILE, MEASURED_FILE, USAGE_FILE, read_holdings
+from aliquot.enforce.limiter.slice_folder import (
+    GRANT_FILE,
+    MEASURED_FILE,
+    USAGE_FILE,
+    read_holdings,
+)
 from aliquot.model.grant import HEADROOM_MIB
 from tests.support.a30 import ESTIMATE_MIB, IDLE_MIB
 from tests.support.probe import MIB, NOT_PERMITTED, OUT_OF_MEMORY

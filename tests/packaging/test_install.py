@@ -8,7 +8,7 @@ import zipfile
 
 import pytest
 
-from aliquot.enforce.libraries import PRELOAD_HOOK
+from aliquot.enforce.limiter.libraries import PRELOAD_HOOK
 from tests.support import downloads
 from tests.support.commands import ROOT
 

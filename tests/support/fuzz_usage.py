@@ -13,8 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from aliquot.agent.limiter_files import LimiterFiles
-from aliquot.enforce import slice_folder
-from aliquot.enforce.correction import Corrector
+from aliquot.enforce.limiter import slice_folder
+from aliquot.enforce.limiter.correction import Corrector
 from aliquot.host.proc import innermost_identity
 from aliquot.model import usage
 from aliquot.model.assignment import Assignment, Slice

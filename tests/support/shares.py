@@ -9,8 +9,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from aliquot.local.boards import join_board
 from aliquot.local.preload import prepare_slice
+from aliquot.local.status_folders import join_board
 from aliquot.model.grant import MAY_BURST, GrantedGpu
 from aliquot.model.turns import NOTICE, NOTICE_MAGIC, VERSION
 from native import build

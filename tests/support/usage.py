@@ -1,8 +1,8 @@
 """An agent's report, in which namespace `mine` shares one card with `other`, and not the second."""
 
-from aliquot.enforce.census import Census
-from aliquot.enforce.guard import CardState
-from aliquot.enforce.verdicts import Tenant, Who
+from aliquot.enforce.guard.guard import CardState
+from aliquot.enforce.guard.history import Census
+from aliquot.enforce.guard.verdicts import Tenant, Who
 from aliquot.gpu.observer import Reading
 from tests.support.builders import inventory
 

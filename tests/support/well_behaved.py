@@ -17,11 +17,11 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 from aliquot.agent.watching import PAUSE_SECONDS, ROUNDS_BETWEEN_LOOKS
-from aliquot.enforce.correction import Corrector
-from aliquot.enforce.guard import UNDOING_SECONDS, Guard, Rules
-from aliquot.enforce.processes import Processes
-from aliquot.enforce.slice_folder import read_refusals
-from aliquot.enforce.verdicts import Tenant, Who
+from aliquot.enforce.guard.guard import UNDOING_SECONDS, Guard, Rules
+from aliquot.enforce.guard.processes import Processes
+from aliquot.enforce.guard.verdicts import Tenant, Who
+from aliquot.enforce.limiter.correction import Corrector
+from aliquot.enforce.limiter.slice_folder import read_refusals
 from aliquot.gpu.nvml import read_driver
 from aliquot.gpu.observer import Observer
 from aliquot.local.preload import prepare_slice

@@ -3,9 +3,9 @@
 import itertools
 from dataclasses import dataclass
 
-from aliquot.enforce.guard import Guard, Rules
-from aliquot.enforce.processes import Process
-from aliquot.enforce.verdicts import Tenant, Who
+from aliquot.enforce.guard.guard import Guard, Rules
+from aliquot.enforce.guard.processes import Process
+from aliquot.enforce.guard.verdicts import Tenant, Who
 from aliquot.gpu.observer import Reading
 
 TOLERANCE = 256

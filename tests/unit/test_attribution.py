@@ -14,8 +14,8 @@ from aliquot.agent.checkpoint import Given, OtherPlugins
 from aliquot.agent.driver_root import DriverRoot, DriverSearch
 from aliquot.agent.replicas import Replicas
 from aliquot.agent.roster import MPS_SERVER, SCRUB, NodeRoster, Owner, assigned_seats
-from aliquot.gpu.cgroups import Membership, container_by_mounts, parse_membership
 from aliquot.gpu.nvml import Card, Driver
+from aliquot.host.cgroups import Membership, container_by_mounts, parse_membership
 from aliquot.kube.objects import LivePod
 from aliquot.model.assignment import Assignment, Slice
 from aliquot.model.chips import Chip

@@ -13,7 +13,7 @@ from aliquot.agent.history import INTERRUPTED, History
 from aliquot.agent.mps_cards import MpsCards
 from aliquot.agent.mps_folder import MpsFolder
 from aliquot.agent.scrubber import FIRST_PAUSE_SECONDS, Scrubber
-from aliquot.enforce.scrub_child import why_not_covered, why_not_empty
+from aliquot.enforce.scrub.child import why_not_covered, why_not_empty
 from aliquot.gpu.observer import Reading
 from aliquot.kube.objects import LivePod
 from aliquot.model.assignment import Assignment, Slice

@@ -1,6 +1,6 @@
 import pytest
 
-from aliquot.enforce.correction import corrected_mib
+from aliquot.enforce.limiter.correction import corrected_mib
 from aliquot.model.usage import Account
 
 HOLDING = Account(*[0] * 10)._replace(held_mib=1320, context_mib=320)

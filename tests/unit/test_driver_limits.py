@@ -4,7 +4,7 @@ import pytest
 
 from aliquot.agent import driver_limits
 from aliquot.agent.roster import Seat
-from aliquot.enforce.verdicts import Tenant, Who
+from aliquot.enforce.guard.verdicts import Tenant, Who
 from aliquot.model.errors import UnavailableError
 
 WHO = Who(pod="a", container="main")

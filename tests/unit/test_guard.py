@@ -6,10 +6,10 @@ import random
 
 import pytest
 
-from aliquot.enforce.census import ADVICE_AFTER_SECONDS, Census
-from aliquot.enforce.guard import HIDDEN_SECONDS, CardState, Finding, Guard
-from aliquot.enforce.processes import Process
-from aliquot.enforce.verdicts import Tenant, Who, judge, unsold_mib
+from aliquot.enforce.guard.guard import HIDDEN_SECONDS, CardState, Finding, Guard
+from aliquot.enforce.guard.history import ADVICE_AFTER_SECONDS, Census
+from aliquot.enforce.guard.processes import Process
+from aliquot.enforce.guard.verdicts import Tenant, Who, judge, unsold_mib
 from aliquot.gpu.observer import Reading
 from aliquot.model.inventory import Gpu
 from tests.support.world import OBSERVING, TOLERANCE, World

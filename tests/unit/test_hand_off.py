@@ -21,7 +21,7 @@ from aliquot.agent.history import History
 from aliquot.agent.mps_cards import MpsCards
 from aliquot.agent.mps_folder import MpsFolder
 from aliquot.agent.scrubber import Scrubber
-from aliquot.enforce.slice_folder import read_refusals
+from aliquot.enforce.limiter.slice_folder import read_refusals
 from aliquot.kube.objects import LivePod
 from aliquot.model.assignment import Assignment, Slice
 from aliquot.model.errors import UnavailableError

@@ -2,9 +2,9 @@
 
 import pytest
 
-from aliquot.enforce.guard import UNDOING_SECONDS
-from aliquot.enforce.residents import LOOK_AGAIN_SECONDS
-from aliquot.enforce.verdicts import Tenant, Who, crowding_mib
+from aliquot.enforce.guard.guard import UNDOING_SECONDS
+from aliquot.enforce.guard.process_cache import LOOK_AGAIN_SECONDS
+from aliquot.enforce.guard.verdicts import Tenant, Who, crowding_mib
 from tests.support.world import World
 
 

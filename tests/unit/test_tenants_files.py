@@ -9,8 +9,8 @@ import sys
 
 import pytest
 
-from aliquot.enforce import correction, slice_folder
-from aliquot.enforce.correction import ACCOUNTS_PER_ROUND, Corrector
+from aliquot.enforce.limiter import correction, slice_folder
+from aliquot.enforce.limiter.correction import ACCOUNTS_PER_ROUND, Corrector
 from aliquot.model import usage
 from aliquot.model.grant import GrantedGpu
 from tests.support import fuzz_usage

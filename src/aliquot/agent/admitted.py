@@ -7,7 +7,7 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
-from aliquot.enforce.files import make_folder, write_atomically
+from aliquot.host.files import make_folder, write_atomically
 from aliquot.kube.objects import LivePod
 from aliquot.model.assignment import Assignment
 from aliquot.model.codec import decode, encode

@@ -14,8 +14,8 @@ import os
 from pathlib import Path
 
 from aliquot.agent import writable
-from aliquot.enforce.boards import new_notice
-from aliquot.enforce.files import make_folder, write_atomically
+from aliquot.enforce.limiter.share_status import new_notice
+from aliquot.host.files import make_folder, write_atomically
 from aliquot.host.mounts import Tmpfs
 from aliquot.model import turns
 

@@ -15,7 +15,7 @@ from aliquot.agent import cdi
 from aliquot.agent.admitted import Admitted
 from aliquot.agent.limiter_files import LimiterFiles
 from aliquot.agent.preload import Preload
-from aliquot.enforce.files import make_folder, write_atomically
+from aliquot.host.files import make_folder, write_atomically
 from aliquot.host.mounts import TMPFS, Tmpfs
 from aliquot.model.grant import MAY_BURST
 

@@ -4,9 +4,9 @@ import logging
 from typing import NamedTuple
 
 from aliquot.agent.roster import NodeRoster
-from aliquot.enforce.verdicts import Who
-from aliquot.gpu.cgroups import unified_folders, unified_root
+from aliquot.enforce.guard.verdicts import Who
 from aliquot.gpu.observer import Observer
+from aliquot.host.cgroups import unified_folders, unified_root
 from aliquot.model.errors import UnavailableError
 
 log = logging.getLogger(__name__)

@@ -12,8 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from aliquot.enforce.files import make_folder, write_atomically
 from aliquot.gpu.nvml import GIVE_UP_SECONDS, HANGS, LIBRARY, find_library
+from aliquot.host.files import make_folder, write_atomically
 from aliquot.model.errors import UnavailableError
 
 log = logging.getLogger(__name__)

@@ -14,9 +14,9 @@ from msgspec import structs
 from aliquot.agent.base_spec import Served, Source, SpecKeeper
 from aliquot.agent.cdi import BaseSpec, NoDeviceError
 from aliquot.agent.driver_root import DriverRoot, DriverSearch, record
-from aliquot.enforce.files import make_folder, write_atomically
 from aliquot.gpu.inventory import gpus_of
 from aliquot.gpu.nvml import GIVE_UP_SECONDS, HANGS, HUNG_SECONDS, Card, Driver, read_driver
+from aliquot.host.files import make_folder, write_atomically
 from aliquot.model.codec import Value, decode, encode
 from aliquot.model.errors import AliquotError, FormatError, UnavailableError
 from aliquot.model.inventory import Gpu, Inventory

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from aliquot.enforce.files import make_folder, sync_folder, write_atomically
+from aliquot.host.files import make_folder, sync_folder, write_atomically
 from aliquot.model.codec import Value, decode, encode
 from aliquot.model.errors import FormatError
 from aliquot.model.trust import UNKNOWN, Unscrubbed, one_of

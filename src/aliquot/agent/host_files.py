@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from aliquot.enforce.files import make_folder, write_atomically
+from aliquot.host.files import make_folder, write_atomically
 
 _SELINUX_SHARED_LABEL = "security.selinux", b"system_u:object_r:container_file_t:s0"
 

@@ -17,16 +17,16 @@ from typing import Any
 from aliquot.agent import cdi, writable
 from aliquot.agent.boards import Boards
 from aliquot.agent.host_files import label_for_containers
-from aliquot.enforce import slice_folder
-from aliquot.enforce.boards import BOARD, NOTICE, TIME_FILE
-from aliquot.enforce.files import make_folder
-from aliquot.enforce.slice_folder import (
+from aliquot.enforce.limiter import slice_folder
+from aliquot.enforce.limiter.share_status import BOARD, NOTICE, TIME_FILE
+from aliquot.enforce.limiter.slice_folder import (
     CONTAINER_FOLDER,
     GRANT_FILE,
     GRANT_FOLDER,
     MEASURED_FILE,
     USAGE_FILE,
 )
+from aliquot.host.files import make_folder
 from aliquot.host.mounts import Tmpfs
 from aliquot.model import turns, usage
 from aliquot.model.assignment import Assignment

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from aliquot.enforce.census import Report
+from aliquot.enforce.guard.history import Report
 from aliquot.model.quantity import MIB
 
 # As dcgm-exporter spells them, but for its `modelName`, which promtool refuses.

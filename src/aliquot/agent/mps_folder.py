@@ -12,8 +12,8 @@ import os
 import shutil
 from pathlib import Path
 
-from aliquot.enforce.files import make_folder, write_atomically
 from aliquot.gpu.mps import MpsDaemon
+from aliquot.host.files import make_folder, write_atomically
 from aliquot.model.codec import V, decode, encode
 from aliquot.model.errors import FormatError, UnavailableError
 from aliquot.model.mps import Daemons, Wishes

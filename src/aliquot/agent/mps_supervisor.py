@@ -8,9 +8,9 @@ from pathlib import Path
 from msgspec import structs
 
 from aliquot.agent.mps_folder import MpsFolder
-from aliquot.enforce.files import make_folder
 from aliquot.gpu.mps import EXCLUSIVE_PROCESS, compute_mode, set_compute_mode
 from aliquot.gpu.observer import Observer
+from aliquot.host.files import make_folder
 from aliquot.host.mounts import TMPFS, Tmpfs, use_as_own_shm
 from aliquot.model.errors import AliquotError, FormatError, UnavailableError
 from aliquot.model.mps import Daemons, DaemonState, Limits, Wishes

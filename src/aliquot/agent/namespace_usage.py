@@ -1,6 +1,6 @@
 """A node's usage as one namespace may see it. Of the others, it shows only the room they take."""
 
-from aliquot.enforce.census import Report
+from aliquot.enforce.guard.history import Report
 
 # Lists of what passes, so that a key that is added to the report does not.
 _OF_THE_NODE = ("name", "simulated", "guard", "guardOnly")

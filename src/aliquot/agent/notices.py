@@ -9,9 +9,9 @@ from typing import NamedTuple
 from aliquot.agent.roster import who_is
 from aliquot.agent.scrubber import Outcome
 from aliquot.agent.watching import Condition, Orders
-from aliquot.enforce.advice import enough_mib, framework_caps, what_happened
-from aliquot.enforce.guard import Finding
-from aliquot.enforce.verdicts import Who
+from aliquot.enforce.guard.advice import enough_mib, framework_caps, what_happened
+from aliquot.enforce.guard.guard import Finding
+from aliquot.enforce.guard.verdicts import Who
 from aliquot.kube.client import ApiError, Client
 from aliquot.kube.events import Subject, record_event
 from aliquot.model import reasons

@@ -16,10 +16,10 @@ from aliquot.agent.replicas import Replicas
 from aliquot.agent.rivals import Rivals
 from aliquot.agent.roster import NodeRoster, assigned_seats
 from aliquot.agent.watching import Condition, Hooks, Orders, Watch
-from aliquot.enforce.advice import BYPASSED
-from aliquot.enforce.census import Report
-from aliquot.enforce.guard import EndMpsClient, Finding, Rules
-from aliquot.enforce.slice_folder import read_refusals
+from aliquot.enforce.guard.advice import BYPASSED
+from aliquot.enforce.guard.guard import EndMpsClient, Finding, Rules
+from aliquot.enforce.guard.history import Report
+from aliquot.enforce.limiter.slice_folder import read_refusals
 from aliquot.kube.client import Client
 from aliquot.kube.informer import Informer
 from aliquot.kube.objects import LivePod

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from aliquot.agent import cdi
 from aliquot.agent.host_files import install_by_content, label_for_containers
-from aliquot.enforce.files import write_atomically
-from aliquot.enforce.libraries import LIMITER, PRELOAD_HOOK, library_path
-from aliquot.enforce.slice_folder import CONTAINER_FOLDER
+from aliquot.enforce.limiter.libraries import LIMITER, PRELOAD_HOOK, library_path
+from aliquot.enforce.limiter.slice_folder import CONTAINER_FOLDER
+from aliquot.host.files import write_atomically
 
 _LIMITER_PATH = f"{CONTAINER_FOLDER}/{LIMITER}"
 _FIRST_LINE = f"{_LIMITER_PATH}\n".encode()

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from aliquot.agent.checkpoint import REPLICA_MARK, OtherPlugins
 from aliquot.agent.roster import Seat, who_is
-from aliquot.enforce.files import make_folder, write_atomically
-from aliquot.enforce.verdicts import Mode, Tenant
+from aliquot.enforce.guard.verdicts import Mode, Tenant
+from aliquot.host.files import make_folder, write_atomically
 from aliquot.kube.objects import LivePod
 from aliquot.model.codec import Value, decode, encode
 from aliquot.model.errors import FormatError

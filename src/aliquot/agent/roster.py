@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from aliquot.enforce.guard import Groups
-from aliquot.enforce.scrub import PROCESS_NAME as SCRUB
-from aliquot.enforce.verdicts import Mode, Tenant, Who
-from aliquot.gpu.cgroups import (
+from aliquot.enforce.guard.guard import Groups
+from aliquot.enforce.guard.verdicts import Mode, Tenant, Who
+from aliquot.enforce.scrub.runner import PROCESS_NAME as SCRUB
+from aliquot.host.cgroups import (
     Membership,
     container_by_mounts,
     parse_membership,

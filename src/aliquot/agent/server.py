@@ -34,9 +34,9 @@ from aliquot.agent.sharing import Sharing, SharingSettings
 from aliquot.agent.toolkit import Toolkit
 from aliquot.agent.usage_routes import OtherAgents, UsageRoutes
 from aliquot.agent.witness import Witness
-from aliquot.enforce.census import Report
-from aliquot.enforce.guard import EndMpsClient, spare_mps_client
-from aliquot.enforce.scrub import scrub
+from aliquot.enforce.guard.guard import EndMpsClient, spare_mps_client
+from aliquot.enforce.guard.history import Report
+from aliquot.enforce.scrub.runner import scrub
 from aliquot.kube.client import Client, Object, Selection, field_value
 from aliquot.kube.informer import Informer
 from aliquot.kube.kubeconfig import ClusterChoice

@@ -3,7 +3,7 @@
 from collections.abc import Set
 from contextlib import suppress
 
-from aliquot.gpu.cgroups import container_by_mounts, parse_membership, read_cgroups, read_mounts
+from aliquot.host.cgroups import container_by_mounts, parse_membership, read_cgroups, read_mounts
 from aliquot.host.proc import PROC, Root, pids
 
 

@@ -13,7 +13,7 @@ import aiohttp
 from aiohttp import web
 
 from aliquot.agent.namespace_usage import seen_by
-from aliquot.enforce.census import Report
+from aliquot.enforce.guard.history import Report
 from aliquot.kube.client import ApiError, Client, Object, Selection
 from aliquot.model.endpoint import USAGE_PATH, USAGE_SERVICE
 from aliquot.model.tokens import USAGE_TOKEN_HEADER

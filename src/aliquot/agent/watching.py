@@ -9,12 +9,19 @@ from typing import NamedTuple
 
 from aliquot.agent.driver_limits import DriverLimits
 from aliquot.agent.roster import NodeRoster, owner_of
-from aliquot.enforce.census import Census
-from aliquot.enforce.correction import Corrector
-from aliquot.enforce.guard import UNEXPLAINED_MIB, CardState, EndMpsClient, Finding, Guard, Rules
-from aliquot.enforce.pace import Pace
-from aliquot.enforce.processes import Processes
-from aliquot.enforce.verdicts import Who, crowding_mib, unsold_mib
+from aliquot.enforce.guard.guard import (
+    UNEXPLAINED_MIB,
+    CardState,
+    EndMpsClient,
+    Finding,
+    Guard,
+    Rules,
+)
+from aliquot.enforce.guard.history import Census
+from aliquot.enforce.guard.pace import Pace
+from aliquot.enforce.guard.processes import Processes
+from aliquot.enforce.guard.verdicts import Who, crowding_mib, unsold_mib
+from aliquot.enforce.limiter.correction import Corrector
 from aliquot.gpu.nvml import HANGS, HUNG_SECONDS
 from aliquot.gpu.observer import Observer
 from aliquot.model.health import PROGRAM_FAULTS, Signs, Trouble, trouble_after

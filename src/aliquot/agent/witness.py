@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from aliquot.enforce.libraries import LIMITER
-from aliquot.enforce.slice_folder import CONTAINER_FOLDER
+from aliquot.enforce.limiter.libraries import LIMITER
+from aliquot.enforce.limiter.slice_folder import CONTAINER_FOLDER
 from aliquot.host.proc import PROC, Root, folder_of, pids
 from aliquot.kube.client import ApiError, Client
 from aliquot.kube.events import Subject, record_event

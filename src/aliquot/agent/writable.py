@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from aliquot.enforce.files import make_folder, opened_without_waiting, write_atomically
+from aliquot.host.files import make_folder, opened_without_waiting, write_atomically
 from aliquot.host.mounts import Tmpfs
 
 MODE = 0o666

@@ -5,7 +5,7 @@ import io
 import zipfile
 
 from aliquot.checks.children import PACKAGE
-from aliquot.enforce.libraries import LIMITER, library_path
+from aliquot.enforce.limiter.libraries import LIMITER, library_path
 
 _PARTS = ("checks", "cli", "enforce", "gpu", "host", "local", "model", "views")
 _SOURCES = ("*.py", *(f"{part}/**/*.{kind}" for part in _PARTS for kind in ("py", "ptx")))

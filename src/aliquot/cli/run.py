@@ -1,7 +1,7 @@
 from argparse import Namespace
 
 from aliquot.cli.options import Parser, explained
-from aliquot.enforce.guard import Rules
+from aliquot.enforce.guard.guard import Rules
 from aliquot.local.slices import Wish, run_in_slice
 from aliquot.model.errors import BadInputError
 from aliquot.model.grant import GUARD_TOLERANCE_MIB

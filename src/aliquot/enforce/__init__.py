@@ -1,1 +1,1 @@
-"""The files through which the limiter is given its limits, for the agent and for `run`."""
+"""What holds a tenant to its slice, for the agent and for `run`."""

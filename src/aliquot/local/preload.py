@@ -2,8 +2,8 @@
 
 import os
 
-from aliquot.enforce.libraries import LIMITER, library_path
-from aliquot.enforce.slice_folder import (
+from aliquot.enforce.limiter.libraries import LIMITER, library_path
+from aliquot.enforce.limiter.slice_folder import (
     USAGE_FILE,
     write_empty_measured,
     write_empty_usage,

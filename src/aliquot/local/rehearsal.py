@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from aliquot.enforce.libraries import LIMITER
+from aliquot.enforce.limiter.libraries import LIMITER
 from aliquot.local.preload import prepare_slice, showing_only
 from aliquot.local.scratch import Scratch
 from aliquot.local.sim import create_driver_root, using_driver

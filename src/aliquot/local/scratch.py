@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 
-from aliquot.enforce.files import make_folder
+from aliquot.host.files import make_folder
 
 _LOADER_SEPARATORS = frozenset(" :;$\t\n")
 

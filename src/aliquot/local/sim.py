@@ -10,11 +10,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from aliquot.enforce.files import make_folder, write_atomically
-from aliquot.enforce.libraries import SIMULATOR, library_path
-from aliquot.enforce.slice_folder import write_empty_usage
-from aliquot.gpu.kernel_module import FOLDER_VARIABLE
-from aliquot.local.boards import BOARDS_VARIABLE
+from aliquot.enforce.limiter.libraries import SIMULATOR, library_path
+from aliquot.enforce.limiter.slice_folder import write_empty_usage
+from aliquot.host.files import make_folder, write_atomically
+from aliquot.host.kernel_module import FOLDER_VARIABLE
 from aliquot.local.scratch import Scratch, prepended
 from aliquot.local.sim_cards import LONGEST_NAME_BYTES, SimulatedCard
 from aliquot.local.sim_faults import (
@@ -27,6 +26,7 @@ from aliquot.local.sim_faults import (
     inject,
 )
 from aliquot.local.sim_links import Group, nvlink_masks
+from aliquot.local.status_folders import BOARDS_VARIABLE
 from aliquot.local.tree import run_tree
 from aliquot.model.chips import COMPUTE_SLICES, Chip, chip_of
 from aliquot.model.errors import BadInputError

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from aliquot.enforce.files import write_atomically
-from aliquot.enforce.libraries import SIMULATOR, library_path
+from aliquot.enforce.limiter.libraries import SIMULATOR, library_path
+from aliquot.host.files import write_atomically
 from aliquot.model.errors import BadInputError
 from aliquot.model.grant import MAX_GPUS
 from aliquot.model.health import APPLICATION_XIDS

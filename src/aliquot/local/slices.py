@@ -5,14 +5,14 @@ import sys
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from aliquot.enforce.guard import Rules
-from aliquot.enforce.libraries import LIMITER
-from aliquot.enforce.slice_folder import CONTAINER_FOLDER
+from aliquot.enforce.guard.guard import Rules
+from aliquot.enforce.limiter.libraries import LIMITER
+from aliquot.enforce.limiter.slice_folder import CONTAINER_FOLDER
 from aliquot.gpu.nvml import Card, Driver, DriverFaultError, Question, read_driver
-from aliquot.local.boards import join_board
 from aliquot.local.ordinals import showing_by_number
 from aliquot.local.preload import prepare_slice
 from aliquot.local.scratch import Scratch
+from aliquot.local.status_folders import join_board
 from aliquot.local.tree import run_tree
 from aliquot.local.watching import TreeWatch
 from aliquot.model.chips import why_too_small

@@ -6,12 +6,12 @@ from collections.abc import Hashable
 from contextlib import suppress
 from typing import NamedTuple
 
-from aliquot.enforce.census import Census, History, Report
-from aliquot.enforce.guard import Groups, Guard, Rules
-from aliquot.enforce.libraries import LIMITER
-from aliquot.enforce.processes import Processes
-from aliquot.enforce.slice_folder import GRANT_FILE, read_grant
-from aliquot.enforce.verdicts import Mode, Tenant, Who
+from aliquot.enforce.guard.guard import Groups, Guard, Rules
+from aliquot.enforce.guard.history import Census, History, Report
+from aliquot.enforce.guard.processes import Processes
+from aliquot.enforce.guard.verdicts import Mode, Tenant, Who
+from aliquot.enforce.limiter.libraries import LIMITER
+from aliquot.enforce.limiter.slice_folder import GRANT_FILE, read_grant
 from aliquot.gpu.inventory import gpus_of
 from aliquot.gpu.nvml import read_driver
 from aliquot.gpu.observer import Observer

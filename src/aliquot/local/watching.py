@@ -6,15 +6,15 @@ import time
 from contextlib import suppress
 from itertools import count
 
-from aliquot.enforce.advice import enough_mib, framework_caps, what_happened
-from aliquot.enforce.correction import Corrector
-from aliquot.enforce.files import write_atomically
-from aliquot.enforce.guard import Finding, Groups, Guard, Rules
-from aliquot.enforce.pace import Pace
-from aliquot.enforce.processes import Processes
-from aliquot.enforce.verdicts import Tenant, Who
+from aliquot.enforce.guard.advice import enough_mib, framework_caps, what_happened
+from aliquot.enforce.guard.guard import Finding, Groups, Guard, Rules
+from aliquot.enforce.guard.pace import Pace
+from aliquot.enforce.guard.processes import Processes
+from aliquot.enforce.guard.verdicts import Tenant, Who
+from aliquot.enforce.limiter.correction import Corrector
 from aliquot.gpu.nvml import HANGS, HUNG_SECONDS, Card
 from aliquot.gpu.observer import Observer
+from aliquot.host.files import write_atomically
 from aliquot.host.proc import ancestors_of
 
 PAUSE_SECONDS = 0.05

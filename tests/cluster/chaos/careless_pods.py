@@ -1,7 +1,7 @@
 """What the careless tenant sends to the API server."""
 
 from aliquot.admission import choice
-from aliquot.enforce.slice_folder import CONTAINER_FOLDER
+from aliquot.enforce.limiter.slice_folder import CONTAINER_FOLDER
 from aliquot.model import bounds, usage
 from tests.support.builders import annotated, container, pod, quota, uuid
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from aliquot.enforce.slice_folder import CONTAINER_FOLDER, GRANT_FILE
+from aliquot.enforce.limiter.slice_folder import CONTAINER_FOLDER, GRANT_FILE
 from aliquot.local.sim import DEVICES
 from aliquot.model.grant import Grant, decode_grant, uuid_text
 from tests.cluster.chaos.tenants import CARD_MIB, MARK

@@ -7,7 +7,7 @@ import sysconfig
 from importlib.util import cache_from_source
 from pathlib import Path
 
-from aliquot.enforce.libraries import LIMITER, SIMULATOR, library_path
+from aliquot.enforce.limiter.libraries import LIMITER, SIMULATOR, library_path
 from native import build
 from tests.cluster.sandbox.oci import layer_of, libraries_of, write_image
 from tests.support import downloads

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from aliquot.checks.audit.facts import Parameters, Sight, Surface
 from aliquot.checks.audit.limits import OwnSlice
-from aliquot.gpu.kernel_module import parameters_path, read_parameters
 from aliquot.gpu.nvml import Driver
+from aliquot.host.kernel_module import parameters_path, read_parameters
 from aliquot.model.variables import VISIBLE_DEVICES
 
 _DEVICE_NODES = ("dev/nvidia*", "dev/nvidia-caps*/*", "dev/dri/*")

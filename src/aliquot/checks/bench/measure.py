@@ -11,8 +11,8 @@ from aliquot.checks.bench.memory import push_memory
 from aliquot.checks.bench.modes import Arrangement, arranged
 from aliquot.checks.bench.settings import ALONE, COMMAND, Report, Settings
 from aliquot.checks.pod_log import Tell
-from aliquot.enforce.libraries import LIMITER
-from aliquot.enforce.slice_folder import CONTAINER_FOLDER
+from aliquot.enforce.limiter.libraries import LIMITER
+from aliquot.enforce.limiter.slice_folder import CONTAINER_FOLDER
 from aliquot.gpu.nvml import Card, read_driver
 from aliquot.gpu.observer import Observer
 from aliquot.local.slices import choose_card

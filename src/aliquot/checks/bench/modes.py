@@ -9,7 +9,7 @@ from typing import NamedTuple
 from aliquot.checks.bench.settings import MPS, SLICES, Share, share_of
 from aliquot.checks.children import ending_what_starts, own_program
 from aliquot.checks.interrupts import uninterrupted
-from aliquot.enforce.libraries import LIMITER, library_path
+from aliquot.enforce.limiter.libraries import LIMITER, library_path
 from aliquot.gpu.mps import PIPE_VARIABLE, MpsDaemon
 from aliquot.gpu.nvml import Card
 from aliquot.gpu.observer import Observer

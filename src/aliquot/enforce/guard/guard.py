@@ -4,9 +4,9 @@ from collections.abc import Callable, Hashable, Mapping
 from contextlib import ExitStack
 from typing import Literal, NamedTuple, Protocol
 
-from aliquot.enforce.processes import Process, Processes
-from aliquot.enforce.residents import Residents
-from aliquot.enforce.verdicts import Tenant, Verdict, Who, judge
+from aliquot.enforce.guard.process_cache import Residents
+from aliquot.enforce.guard.processes import Process, Processes
+from aliquot.enforce.guard.verdicts import Tenant, Verdict, Who, judge
 from aliquot.gpu.observer import Reading
 
 WARNING_PERCENT = 90

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack, suppress
 
-from aliquot.enforce.slice_folder import MEASURED_FILE, Folder, UsageReader, read_grant
+from aliquot.enforce.limiter.slice_folder import MEASURED_FILE, Folder, UsageReader, read_grant
 from aliquot.host.proc import innermost_identity
 from aliquot.model import usage
 from aliquot.model.errors import FormatError, UnavailableError

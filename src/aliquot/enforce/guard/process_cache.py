@@ -2,7 +2,7 @@
 
 import math
 
-from aliquot.enforce.processes import Process, Processes
+from aliquot.enforce.guard.processes import Process, Processes
 from aliquot.gpu.observer import Reading
 
 # A process that has grown is looked into again, since it may have found a way around the limiter.

@@ -4,7 +4,7 @@ import fcntl
 import os
 import struct
 
-from aliquot.enforce.files import make_folder, write_atomically
+from aliquot.host.files import make_folder, write_atomically
 from aliquot.model import usage
 from aliquot.model.errors import FormatError
 from aliquot.model.grant import MAX_GPUS, Grant, decode_grant, encode_grant

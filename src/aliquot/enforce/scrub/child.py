@@ -7,7 +7,7 @@ import threading
 import time
 from pathlib import Path
 
-from aliquot.enforce.scrub import PROCESS_NAME
+from aliquot.enforce.scrub.runner import PROCESS_NAME
 from aliquot.gpu import libcuda
 from aliquot.gpu.free_memory import FreeMemory
 from aliquot.gpu.nvml import find_library

@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Mapping, Set
 from typing import Any, NamedTuple
 
-from aliquot.enforce.advice import enough_mib
-from aliquot.enforce.guard import CardState, Finding
-from aliquot.enforce.verdicts import Tenant, Who
+from aliquot.enforce.guard.advice import enough_mib
+from aliquot.enforce.guard.guard import CardState, Finding
+from aliquot.enforce.guard.verdicts import Tenant, Who
 from aliquot.gpu.nvml import HANGS
 from aliquot.gpu.observer import Reading
 from aliquot.model.inventory import Gpu

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from typing import NamedTuple
 
-from aliquot.enforce.libraries import LIMITER
+from aliquot.enforce.limiter.libraries import LIMITER
 from aliquot.host import proc
 
 _DRIVER_FILES = (b"/dev/nvidia", b"/libcuda.so")

@@ -8,7 +8,7 @@ LIMITER = "libaliquot.so"
 PRELOAD_HOOK = "aliquot-preload-hook"
 SIMULATOR = ("libcuda.so.1", "libnvidia-ml.so.1")
 
-_PACKAGED = os.path.join(os.path.dirname(os.path.dirname(__file__)), "_native")
+_PACKAGED = os.path.normpath(os.path.join(__file__, "../../../_native"))
 
 
 def library_path(name: str) -> str:

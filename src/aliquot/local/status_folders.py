@@ -8,8 +8,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from aliquot.enforce.boards import BOARD, NOTICE, TIME_FILE, new_notice
-from aliquot.enforce.files import write_atomically
+from aliquot.enforce.limiter.share_status import BOARD, NOTICE, TIME_FILE, new_notice
+from aliquot.host.files import write_atomically
 from aliquot.model import turns
 from aliquot.model.errors import UnavailableError
 

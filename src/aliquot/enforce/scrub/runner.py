@@ -20,7 +20,7 @@ PROCESS_NAME = "aliquot-scrub"
 # Generous, because without persistence mode both NVML and CUDA take long to start.
 TIME_LIMIT_SECONDS = 120.0
 
-_PROGRAM = (sys.executable, "-P", "-m", "aliquot.enforce.scrub_child")
+_PROGRAM = (sys.executable, "-P", "-m", "aliquot.enforce.scrub.child")
 _DYING_SECONDS = 5.0
 _POLL_SECONDS = 0.1
 

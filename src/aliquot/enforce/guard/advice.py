@@ -1,6 +1,6 @@
 """What the guard tells a tenant's owner."""
 
-from aliquot.enforce.guard import Finding
+from aliquot.enforce.guard.guard import Finding
 from aliquot.model.grant import HEADROOM_MIB, SMALLEST_USEFUL_MIB
 
 _STEP_MIB = 256

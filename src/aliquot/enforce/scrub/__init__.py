@@ -1,0 +1,1 @@
+"""Overwrites a card's free memory between trust domains."""
