@@ -89,7 +89,7 @@ def _rows(what: str, usual: tuple[float, float], most: tuple[float, float]) -> l
 
 def _start(cluster: Any, pods: list[Any]) -> tuple[float, float]:
     """The agent's own figure for a hand-off, less its fixed pause, and its peak memory."""
-    from aliquot.agent.handoff import SPEC_NOTICE_SECONDS
+    from aliquot.agent.kubelet.handoff import SPEC_NOTICE_SECONDS
     from tests.support.commands import eventually
 
     def totals() -> list[float]:

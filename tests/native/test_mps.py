@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from aliquot.agent.mps_folder import MpsFolder
+from aliquot.agent.mps.folder import MpsFolder
 from aliquot.gpu.mps import PIPE_VARIABLE, MpsDaemon
 from aliquot.model.errors import UnavailableError
 from aliquot.model.mps import Daemons, Limits, Wishes
@@ -20,8 +20,8 @@ from tests.support.probe import MIB, OUT_OF_MEMORY
 # NVML is loaded once for each process, and each round is also a new supervisor.
 ROUND = """
 import pathlib, sys
-from aliquot.agent.mps_folder import MpsFolder
-from aliquot.agent.mps_supervisor import Supervisor
+from aliquot.agent.mps.folder import MpsFolder
+from aliquot.agent.mps.supervisor import Supervisor
 from aliquot.gpu.mps import compute_mode
 from tests.support.folders import PlainFolders
 run, root = map(pathlib.Path, sys.argv[1:3])
@@ -31,8 +31,8 @@ print(compute_mode(sys.argv[3], root))
 # As `aliquot mps`, less the mounts, which need root.
 SUPERVISOR = """
 import pathlib, sys
-from aliquot.agent.mps_folder import MpsFolder
-from aliquot.agent.mps_supervisor import Supervisor
+from aliquot.agent.mps.folder import MpsFolder
+from aliquot.agent.mps.supervisor import Supervisor
 from aliquot.serving.lifetime import serve
 from tests.support.folders import PlainFolders
 serve(Supervisor(MpsFolder(*map(pathlib.Path, sys.argv[1:])), PlainFolders()).run)

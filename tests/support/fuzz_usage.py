@@ -12,7 +12,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from aliquot.agent.limiter_files import LimiterFiles
+from aliquot.agent.state.limiter_files import LimiterFiles
 from aliquot.enforce.limiter import slice_folder
 from aliquot.enforce.limiter.correction import Corrector
 from aliquot.host.proc import innermost_identity

@@ -16,7 +16,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
-from aliquot.agent.watching import PAUSE_SECONDS, ROUNDS_BETWEEN_LOOKS
+from aliquot.agent.monitor.guard_thread import PAUSE_SECONDS, ROUNDS_BETWEEN_LOOKS
 from aliquot.enforce.guard.guard import UNDOING_SECONDS, Guard, Rules
 from aliquot.enforce.guard.processes import Processes
 from aliquot.enforce.guard.verdicts import Tenant, Who

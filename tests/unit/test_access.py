@@ -10,7 +10,7 @@ import pytest
 import uvloop
 from prometheus_client import Gauge
 
-from aliquot.agent.usage_routes import OtherAgents, UsageRoutes
+from aliquot.agent.publish.usage_routes import OtherAgents, UsageRoutes
 from aliquot.kube.client import ApiError
 from aliquot.model.tokens import METRICS_AUDIENCE, USAGE_ACCOUNT, USAGE_AUDIENCE, USAGE_TOKEN_HEADER
 from aliquot.serving import access, optional_tls
@@ -157,7 +157,7 @@ def test_a_usage_token_shows_what_its_audience_names(api):
 
 
 def test_an_agent_relays_for_another_and_lists_them_once(api, monkeypatch):
-    monkeypatch.setattr("aliquot.agent.usage_routes.ADDRESS_SECONDS", 3600)
+    monkeypatch.setattr("aliquot.agent.publish.usage_routes.ADDRESS_SECONDS", 3600)
 
     async def run():
         token = api.token(READER, f"{USAGE_AUDIENCE}/mine")

@@ -4,11 +4,12 @@ import json
 
 import pytest
 
-from aliquot.agent import cdi, plugin_api
-from aliquot.agent.checkpoint import FILE_NAME, read_seatings
-from aliquot.agent.driver_root import DriverSearch
-from aliquot.agent.hardware import Hardware, inventory_of
-from aliquot.agent.witness import sight_containers
+from aliquot.agent.devices import cdi
+from aliquot.agent.devices.driver_root import DriverSearch
+from aliquot.agent.devices.hardware import Hardware, inventory_of
+from aliquot.agent.kubelet import api as plugin_api
+from aliquot.agent.kubelet.checkpoint import FILE_NAME, read_seatings
+from aliquot.agent.monitor.limiter_check import sight_containers
 from aliquot.gpu.nvml import Card, Driver
 from aliquot.model.errors import FormatError
 from aliquot.model.names import SEAT

@@ -7,13 +7,13 @@ import threading
 import pytest
 from msgspec import structs
 
-from aliquot.agent import hardware
-from aliquot.agent.base_spec import CONTROL_NODES, Source
-from aliquot.agent.cdi import BaseSpec, _Device
-from aliquot.agent.checkpoint import Given, OtherPlugins
-from aliquot.agent.driver_root import DriverRoot, DriverSearch
-from aliquot.agent.replicas import Replicas
-from aliquot.agent.roster import MPS_SERVER, SCRUB, NodeRoster, Owner, assigned_seats
+from aliquot.agent.devices import hardware
+from aliquot.agent.devices.base_spec import CONTROL_NODES, Source
+from aliquot.agent.devices.cdi import BaseSpec, _Device
+from aliquot.agent.devices.driver_root import DriverRoot, DriverSearch
+from aliquot.agent.kubelet.checkpoint import Given, OtherPlugins
+from aliquot.agent.kubelet.replicas import Replicas
+from aliquot.agent.monitor.tenants import MPS_SERVER, SCRUB, NodeRoster, Owner, assigned_seats
 from aliquot.gpu.nvml import Card, Driver
 from aliquot.host.cgroups import Membership, container_by_mounts, parse_membership
 from aliquot.kube.objects import LivePod

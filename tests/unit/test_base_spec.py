@@ -10,10 +10,10 @@ import sys
 
 import pytest
 
-from aliquot.agent import base_spec, cdi, hardware
-from aliquot.agent.base_spec import Source, SpecKeeper
-from aliquot.agent.driver_root import DriverRoot, DriverSearch, record, recorded
-from aliquot.agent.toolkit import Order, Toolkit
+from aliquot.agent.devices import base_spec, cdi, hardware
+from aliquot.agent.devices.base_spec import Source, SpecKeeper
+from aliquot.agent.devices.driver_root import DriverRoot, DriverSearch, record, recorded
+from aliquot.agent.devices.toolkit import Order, Toolkit
 from aliquot.gpu.nvml import Card, Driver, MigInstance
 from aliquot.local.sim import HEALTHY, install_driver
 from aliquot.local.sim_cards import parse_card

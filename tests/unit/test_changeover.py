@@ -6,13 +6,13 @@ import json
 
 import pytest
 
-from aliquot.agent.admitted import ConflictError
-from aliquot.agent.changeover import Changeover, ScrubRunsError
-from aliquot.agent.containers import Containers
-from aliquot.agent.history import INTERRUPTED, History
-from aliquot.agent.mps_cards import MpsCards
-from aliquot.agent.mps_folder import MpsFolder
-from aliquot.agent.scrubber import FIRST_PAUSE_SECONDS, Scrubber
+from aliquot.agent.mps.cards import MpsCards
+from aliquot.agent.mps.folder import MpsFolder
+from aliquot.agent.state.checkpoint import ConflictError
+from aliquot.agent.state.node_state import Containers
+from aliquot.agent.trust.gate import Changeover, ScrubRunsError
+from aliquot.agent.trust.history import INTERRUPTED, History
+from aliquot.agent.trust.scrubber import FIRST_PAUSE_SECONDS, Scrubber
 from aliquot.enforce.scrub.child import why_not_covered, why_not_empty
 from aliquot.gpu.observer import Reading
 from aliquot.kube.objects import LivePod

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from aliquot.agent.namespace_usage import seen_by
+from aliquot.agent.publish.namespace_usage import seen_by
 from aliquot.kube.client import ApiError
 from aliquot.model.names import ENDPOINT_ANNOTATION, SEAT
 from aliquot.model.tokens import USAGE_AUDIENCE, USAGE_TOKEN_HEADER

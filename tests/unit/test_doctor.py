@@ -9,8 +9,8 @@ import pytest
 import trustme
 from msgspec import structs
 
-from aliquot.agent.cdi import read_base_spec
-from aliquot.agent.toolkit import Order, Toolkit
+from aliquot.agent.devices.cdi import read_base_spec
+from aliquot.agent.devices.toolkit import Order, Toolkit
 from aliquot.checks.doctor.facts import Facts, NodeFacts
 from aliquot.checks.doctor.report import CHECKS, diagnose
 from aliquot.gpu.nvml import find_library

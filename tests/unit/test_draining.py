@@ -3,8 +3,8 @@ import json
 
 import pytest
 
-from aliquot.agent import draining
-from aliquot.agent.checkpoint import FILE_NAME
+from aliquot.agent.kubelet import draining
+from aliquot.agent.kubelet.checkpoint import FILE_NAME
 from aliquot.kube.objects import LivePod
 from aliquot.model.names import SEAT
 

@@ -2,8 +2,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from aliquot.agent import driver_limits
-from aliquot.agent.roster import Seat
+from aliquot.agent.monitor import driver_limits
+from aliquot.agent.monitor.tenants import Seat
 from aliquot.enforce.guard.verdicts import Tenant, Who
 from aliquot.model.errors import UnavailableError
 

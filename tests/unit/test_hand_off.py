@@ -11,16 +11,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aliquot.agent import cdi, handoff, plugin_api
-from aliquot.agent.admitted import ConflictError
-from aliquot.agent.changeover import Changeover
-from aliquot.agent.checkpoint import FILE_NAME
-from aliquot.agent.containers import Containers
-from aliquot.agent.handoff import HandOff, Means, may_be_starting
-from aliquot.agent.history import History
-from aliquot.agent.mps_cards import MpsCards
-from aliquot.agent.mps_folder import MpsFolder
-from aliquot.agent.scrubber import Scrubber
+from aliquot.agent.devices import cdi
+from aliquot.agent.kubelet import api as plugin_api
+from aliquot.agent.kubelet import handoff
+from aliquot.agent.kubelet.checkpoint import FILE_NAME
+from aliquot.agent.kubelet.handoff import HandOff, Means, may_be_starting
+from aliquot.agent.mps.cards import MpsCards
+from aliquot.agent.mps.folder import MpsFolder
+from aliquot.agent.state.checkpoint import ConflictError
+from aliquot.agent.state.node_state import Containers
+from aliquot.agent.trust.gate import Changeover
+from aliquot.agent.trust.history import History
+from aliquot.agent.trust.scrubber import Scrubber
 from aliquot.enforce.limiter.slice_folder import read_refusals
 from aliquot.kube.objects import LivePod
 from aliquot.model.assignment import Assignment, Slice

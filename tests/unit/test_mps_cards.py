@@ -4,8 +4,8 @@ import time
 import pytest
 from msgspec import structs
 
-from aliquot.agent.mps_cards import SETTLING_SECONDS, MpsCards
-from aliquot.agent.mps_folder import MpsFolder
+from aliquot.agent.mps.cards import SETTLING_SECONDS, MpsCards
+from aliquot.agent.mps.folder import MpsFolder
 from aliquot.model.assignment import Slice
 from aliquot.model.errors import UnavailableError
 from aliquot.model.inventory import Offer

@@ -5,10 +5,10 @@ import json
 
 import pytest
 
-from aliquot.agent import plugin_api
-from aliquot.agent.checkpoint import FILE_NAME
-from aliquot.agent.replicas import Replicas
-from aliquot.agent.rivals import Rivals
+from aliquot.agent.kubelet import api as plugin_api
+from aliquot.agent.kubelet.checkpoint import FILE_NAME
+from aliquot.agent.kubelet.other_plugins import Rivals
+from aliquot.agent.kubelet.replicas import Replicas
 from aliquot.kube.objects import LivePod
 from tests.support.builders import inventory, uuid
 

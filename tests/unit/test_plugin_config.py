@@ -4,9 +4,9 @@ import re
 import pytest
 import yaml
 
-from aliquot.agent.publisher import settle_labels
-from aliquot.agent.rivals import named_gpus
-from aliquot.agent.sharing import Sharing, SharingSettings
+from aliquot.agent.devices.sharing import Sharing, SharingSettings
+from aliquot.agent.kubelet.other_plugins import named_gpus
+from aliquot.agent.publish.publisher import settle_labels
 from aliquot.model.errors import BadInputError
 from aliquot.model.features import FEATURE_KEYS, feature_labels
 from aliquot.model.sharing import PROFILE_LABEL

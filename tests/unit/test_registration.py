@@ -9,9 +9,9 @@ from pathlib import Path
 import grpc
 import pytest
 
-from aliquot.agent import registration
-from aliquot.agent.plugin import SEATS, DevicePlugin
-from aliquot.agent.plugin_api import VERSION, decode, encode
+from aliquot.agent.kubelet import registration
+from aliquot.agent.kubelet.api import VERSION, decode, encode
+from aliquot.agent.kubelet.plugin import SEATS, DevicePlugin
 
 WATCHED = """
 import asyncio, time

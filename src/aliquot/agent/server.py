@@ -10,30 +10,30 @@ from typing import NamedTuple
 from aiohttp import web
 from msgspec import structs
 
-from aliquot.agent.base_spec import Source
-from aliquot.agent.changeover import Changeover
-from aliquot.agent.containers import Containers
-from aliquot.agent.draining import wait_until_seated
-from aliquot.agent.driver_root import DriverRoot, DriverSearch, below
-from aliquot.agent.driver_upgrade import DriverUpgrade
-from aliquot.agent.handoff import HandOff, Means
-from aliquot.agent.hardware import Hardware
-from aliquot.agent.history import History
-from aliquot.agent.metrics import UsageCollector
-from aliquot.agent.mps_cards import MpsCards
-from aliquot.agent.mps_folder import MpsFolder
-from aliquot.agent.notices import Notices
-from aliquot.agent.oversight import Oversight, Surroundings
-from aliquot.agent.plugin import DevicePlugin
-from aliquot.agent.publisher import OwnNode, Publisher, keep_announcing
-from aliquot.agent.registration import stay_registered
-from aliquot.agent.rivals import Rivals
-from aliquot.agent.scrub_metrics import ScrubCollector
-from aliquot.agent.scrubber import Outcome, Scrubber
-from aliquot.agent.sharing import Sharing, SharingSettings
-from aliquot.agent.toolkit import Toolkit
-from aliquot.agent.usage_routes import OtherAgents, UsageRoutes
-from aliquot.agent.witness import Witness
+from aliquot.agent.devices.base_spec import Source
+from aliquot.agent.devices.driver_root import DriverRoot, DriverSearch, below
+from aliquot.agent.devices.driver_upgrade import DriverUpgrade
+from aliquot.agent.devices.hardware import Hardware
+from aliquot.agent.devices.sharing import Sharing, SharingSettings
+from aliquot.agent.devices.toolkit import Toolkit
+from aliquot.agent.kubelet.draining import wait_until_seated
+from aliquot.agent.kubelet.handoff import HandOff, Means
+from aliquot.agent.kubelet.other_plugins import Rivals
+from aliquot.agent.kubelet.plugin import DevicePlugin
+from aliquot.agent.kubelet.registration import stay_registered
+from aliquot.agent.monitor.limiter_check import Witness
+from aliquot.agent.monitor.monitor import Oversight, Surroundings
+from aliquot.agent.mps.cards import MpsCards
+from aliquot.agent.mps.folder import MpsFolder
+from aliquot.agent.publish.events import Notices
+from aliquot.agent.publish.metrics import UsageCollector
+from aliquot.agent.publish.publisher import OwnNode, Publisher, keep_announcing
+from aliquot.agent.publish.usage_routes import OtherAgents, UsageRoutes
+from aliquot.agent.state.node_state import Containers
+from aliquot.agent.trust.gate import Changeover
+from aliquot.agent.trust.history import History
+from aliquot.agent.trust.metrics import ScrubCollector
+from aliquot.agent.trust.scrubber import Outcome, Scrubber
 from aliquot.enforce.guard.guard import EndMpsClient, spare_mps_client
 from aliquot.enforce.guard.history import Report
 from aliquot.enforce.scrub.runner import scrub

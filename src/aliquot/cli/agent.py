@@ -3,9 +3,9 @@ from argparse import Namespace
 from functools import partial
 from pathlib import Path
 
-from aliquot.agent.driver_root import DriverRoot
+from aliquot.agent.devices.driver_root import DriverRoot
+from aliquot.agent.devices.sharing import SharingSettings
 from aliquot.agent.server import AgentSettings, run_agent
-from aliquot.agent.sharing import SharingSettings
 from aliquot.cli.options import (
     AGENT_PORT,
     Parser,

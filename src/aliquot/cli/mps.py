@@ -2,9 +2,9 @@ import asyncio
 from argparse import Namespace
 from pathlib import Path
 
-from aliquot.agent.driver_root import recorded
-from aliquot.agent.mps_folder import MpsFolder
-from aliquot.agent.mps_supervisor import ROUND_SECONDS, Supervisor, share_memory_through
+from aliquot.agent.devices.driver_root import recorded
+from aliquot.agent.mps.folder import MpsFolder
+from aliquot.agent.mps.supervisor import ROUND_SECONDS, Supervisor, share_memory_through
 from aliquot.cli.options import Parser
 from aliquot.serving.lifetime import StartAfresh, run_together, serve
 

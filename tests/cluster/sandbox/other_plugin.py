@@ -12,7 +12,7 @@ from pathlib import Path
 
 import grpc
 
-from aliquot.agent.plugin_api import decode, encode
+from aliquot.agent.kubelet.api import decode, encode
 
 FOLDER = Path("/var/lib/kubelet/device-plugins")
 

@@ -1,0 +1,1 @@
+"""The node's driver and cards, their CDI specs, and NVIDIA's config for sharing them."""

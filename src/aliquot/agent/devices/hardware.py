@@ -1,0 +1,248 @@
+"""This node's Inventory and base CDI spec, kept current."""
+
+import asyncio
+import logging
+import threading
+import time
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import structs
+
+from aliquot.agent.devices.base_spec import Served, Source, SpecKeeper
+from aliquot.agent.devices.cdi import BaseSpec, NoDeviceError
+from aliquot.agent.devices.driver_root import DriverRoot, DriverSearch, record
+from aliquot.gpu.inventory import gpus_of
+from aliquot.gpu.nvml import GIVE_UP_SECONDS, HANGS, HUNG_SECONDS, Card, Driver, read_driver
+from aliquot.host.files import make_folder, write_atomically
+from aliquot.model.codec import Value, decode, encode
+from aliquot.model.errors import AliquotError, FormatError, UnavailableError
+from aliquot.model.inventory import Gpu, Inventory
+from aliquot.serving.lifetime import StartAfresh, run_together
+
+log = logging.getLogger(__name__)
+
+WAIT_FOR_DRIVER_SECONDS = 1.0
+REFRESH_SECONDS = 30.0
+RETRY_SECONDS = 2.0
+FILES_SECONDS = 2.0
+MISSING_FILES_SECONDS = 0.25
+# The kubelet gives a call 30 s. After an error it comes back, but only some 10 s later.
+SPEC_WAIT_SECONDS = 28.0
+
+_MEMORY = "cards.json"
+_NAME_ROOT = "set the chart's agent.driverRoot, or --driver-root"
+
+
+class LastKnown(Value, frozen=True, kw_only=True):
+    """For an agent that starts while a card is lost: NVML then does not even give its UUID."""
+
+    driver: Driver = Driver("", False, [], {})
+    base_spec: BaseSpec | None = None
+
+
+class Hardware:
+    root: DriverRoot
+    inventory: Inventory
+
+    def __init__(
+        self,
+        search: DriverSearch,
+        source: Source | None,
+        run_folder: Path,
+        on_change: Callable[[], None],
+    ) -> None:
+        """Without `source`, the cards are only watched."""
+        self.unreadable: frozenset[int] = frozenset()
+        self._search = search
+        self._source = source
+        self._run_folder = run_folder
+        self._on_change = on_change
+        self._last = _recall(run_folder / _MEMORY)
+        self._driver = self._last.driver
+        self._silence = ""  # why the driver could not be read
+        self._keeper: SpecKeeper | None = None
+        self._served = Served(BaseSpec("", []), {})
+        self._turn = asyncio.Lock()
+        self._reading: Future[Driver] | None = None
+        self._gpus: tuple[Gpu, ...] = ()
+        self._described: object = None
+
+    @property
+    def base_spec(self) -> BaseSpec:
+        return self._served.spec
+
+    @property
+    def why_no_spec(self) -> str:
+        """Empty while any card has a complete one."""
+        gaps = self._served.gaps
+        is_any_served = any(gpu.uuid not in gaps and not gpu.withheld for gpu in self._gpus)
+        return "" if is_any_served else next(iter(gaps.values()), "")
+
+    @property
+    def layout(self) -> dict[str, list[str]]:
+        """The UUIDs of each card's MIG instances, or else its own."""
+        cards = self._last.driver.cards
+        return {card.uuid: [part.uuid for part in card.instances] or [card.uuid] for card in cards}
+
+    async def wait_for_driver(self) -> None:
+        """On a new node the driver is often installed after the agent has started."""
+        said = ""
+        while True:
+            try:
+                self._libraries = self._search.libraries()
+                self.root = await self._search.first()
+                self._see(await self._read_driver())
+                break
+            except UnavailableError as error:
+                if said != (said := str(error)):
+                    log.warning("%s; waiting for it (if it is elsewhere, %s)", error, _NAME_ROOT)
+                await asyncio.sleep(WAIT_FOR_DRIVER_SECONDS)
+        log.info("the driver is in %s", self.root.on_host)
+        record(self.root, self._run_folder)
+        if self._source:
+            self._keeper = SpecKeeper(
+                self._source, self.root, self._last.base_spec, self._last.driver
+            )
+        await self._describe()
+
+    async def keep_current(self) -> None:
+        await run_together(self._follow_cards(), self._follow_files(), self._follow_library())
+
+    async def with_current_spec(self, prepare: Callable[[], Awaitable[None]]) -> None:
+        """Holds a container's start while its card's spec is incomplete."""
+        deadline = time.monotonic() + SPEC_WAIT_SECONDS
+        await asyncio.shield(self._describe())
+        while True:
+            try:
+                return await prepare()
+            except NoDeviceError as error:
+                if error.uuid not in self._served.gaps:
+                    raise
+                log.info("a container waits for its GPU: %s", self._served.gaps[error.uuid])
+                while why := self._served.gaps.get(error.uuid):
+                    if time.monotonic() > deadline:
+                        raise UnavailableError(f"{why}; it starts after that is mended") from error
+                    await asyncio.sleep(MISSING_FILES_SECONDS)
+
+    async def _follow_cards(self) -> None:
+        while True:
+            is_well = not (self._silence or self.unreadable)
+            await asyncio.sleep(REFRESH_SECONDS if is_well else RETRY_SECONDS)
+            try:
+                self._see(await self._read_driver())
+            except AliquotError as error:
+                if not self._silence:
+                    log.warning("%s", error)
+                self._silence = str(error)
+            await self._describe()
+
+    async def _follow_files(self) -> None:
+        while self._keeper:
+            await asyncio.sleep(MISSING_FILES_SECONDS if self._served.gaps else FILES_SECONDS)
+            await self._describe()
+
+    async def _follow_library(self) -> None:
+        """After a package upgrade the new NVML fails until the kernel's module is replaced too. The
+        one that is loaded still works, so the guard goes on with that."""
+        tried, tried_at = self._libraries, 0.0
+        while True:
+            await asyncio.sleep(FILES_SECONDS)
+            now = await asyncio.to_thread(self._search.libraries)
+            is_due = now != tried or time.monotonic() > tried_at + REFRESH_SECONDS
+            if is_due and now.get(self.root) != self._libraries.get(self.root):
+                tried, tried_at = now, time.monotonic()
+                with suppress(UnavailableError):
+                    root = await self._search.working()
+                    raise StartAfresh(f"there is a new driver in {root.on_host}")
+
+    def _see(self, driver: Driver) -> None:
+        """A card that has stopped answering keeps its place, and health withdraws it."""
+        self._driver = driver._replace(cards=_with_the_silent(driver, self._driver.cards))
+        self.unreadable, self._silence = frozenset(driver.unreadable), ""
+
+    async def _describe(self) -> None:
+        async with self._turn:
+            driver, keeper = self._driver, self._keeper
+            if keeper:
+                self._served = await asyncio.to_thread(keeper.look, driver)
+            plain = inventory_of(driver)
+            self._gpus, gaps = plain.gpus, self._served.gaps
+            numbers = {card.number for card in driver.cards}
+            notes = [why for number, why in driver.unreadable.items() if number not in numbers]
+            if keeper and keeper.failure and not gaps:
+                notes.append(f"the last good base CDI spec is in force: {keeper.failure}")
+            gpus = (structs.replace(g, withheld=g.withheld or gaps.get(g.uuid)) for g in plain.gpus)
+            withheld = self._silence or self.why_no_spec or None
+            now = structs.replace(plain, gpus=tuple(gpus), notes=tuple(notes), withheld=withheld)
+            spec = keeper.made_for(driver) if keeper else None
+            self._remember(LastKnown(driver=driver._replace(unreadable={}), base_spec=spec))
+            if (now, self.unreadable) != self._described:
+                self.inventory, self._described = now, (now, self.unreadable)
+                _log(now)
+                self._on_change()
+
+    def _remember(self, known: LastKnown) -> None:
+        if known == self._last:
+            return
+        if known.base_spec and self._last.base_spec not in (None, known.base_spec):
+            log.info("the base CDI spec is renewed, for containers that start from now on")
+        self._last = known
+        try:
+            make_folder(self._run_folder)
+            write_atomically(self._run_folder / _MEMORY, encode(known).encode())
+        except OSError as error:
+            log.warning("cannot remember the cards in %s: %s", self._run_folder, error.strerror)
+
+    async def _read_driver(self) -> Driver:
+        """NVML can hang for good. Its thread then blocks neither our exit nor more of its kind."""
+        if self._reading is None or self._reading.done():
+            self._reading = Future()
+            threading.Thread(target=self._read_into, args=[self._reading], daemon=True).start()
+        answer = asyncio.shield(asyncio.wrap_future(self._reading))
+        if not (await asyncio.wait([answer], timeout=HUNG_SECONDS))[0]:
+            log.warning("%s; waiting for it", HANGS)
+        try:
+            return await asyncio.wait_for(answer, GIVE_UP_SECONDS - HUNG_SECONDS)
+        except TimeoutError as error:
+            raise UnavailableError("the NVIDIA driver does not answer") from error
+
+    def _read_into(self, result: Future[Driver]) -> None:
+        try:
+            result.set_result(read_driver(str(self.root.path)))
+        except Exception as error:
+            result.set_exception(error)
+
+
+def _recall(path: Path) -> LastKnown:
+    with suppress(OSError, UnicodeError, FormatError):
+        return decode(path.read_text(), LastKnown)
+    return LastKnown()
+
+
+def _log(inventory: Inventory) -> None:
+    for note in inventory.notes:
+        log.warning("%s", note)
+    for gpu in inventory.gpus:
+        state = f"not offered: {gpu.withheld}" if gpu.withheld else f"{gpu.usable_mib} MiB"
+        mark = " (simulated)" if inventory.simulated else ""
+        log.info("GPU %s, %s%s: %s", gpu.label, gpu.model, mark, state)
+
+
+def _with_the_silent(driver: Driver, earlier: list[Card]) -> list[Card]:
+    answering = {card.uuid for card in driver.cards}
+    silent = [c for c in earlier if c.number in driver.unreadable and c.uuid not in answering]
+    return sorted(driver.cards + silent)
+
+
+def inventory_of(driver: Driver) -> Inventory:
+    return Inventory(
+        gpus=tuple(gpus_of(driver)),
+        driver_version=driver.version,
+        simulated=driver.simulated,
+        compute_capability=next((card.compute_capability for card in driver.cards), None),
+        mig_capable=any(card.mig_capable for card in driver.cards),
+        vgpu_guest=any(card.is_vgpu for card in driver.cards),
+    )

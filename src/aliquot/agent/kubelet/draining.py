@@ -1,0 +1,28 @@
+"""When a stopping agent may go. A pod that the kubelet meets without it fails for good."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from aliquot.agent.kubelet.checkpoint import read_seatings
+from aliquot.kube.objects import LivePod
+from aliquot.model.errors import FormatError
+
+# For binds that were under way when the node was withdrawn.
+BIND_SECONDS = 1.0
+LONGEST_SECONDS = 15.0  # half of the pod's grace period
+_POLL_SECONDS = 0.1
+
+
+async def wait_until_seated(pods: Mapping[str, LivePod], plugin_folder: Path) -> None:
+    """Until the kubelet has admitted every pod that is bound here, which a busy one does late."""
+    with suppress(TimeoutError, FormatError, OSError):
+        async with asyncio.timeout(LONGEST_SECONDS):
+            await asyncio.sleep(BIND_SECONDS)
+            while _arriving(pods) - {seating.pod_uid for seating in read_seatings(plugin_folder)}:
+                await asyncio.sleep(_POLL_SECONDS)
+
+
+def _arriving(pods: Mapping[str, LivePod]) -> set[str]:
+    return {p.key for p in pods.values() if p.holds_gpus and p.is_staying and not p.running}

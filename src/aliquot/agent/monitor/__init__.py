@@ -1,0 +1,1 @@
+"""Watches running containers and the cards' health, and runs the guard."""

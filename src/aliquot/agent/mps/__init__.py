@@ -1,0 +1,1 @@
+"""The MPS daemons of this node's cards."""

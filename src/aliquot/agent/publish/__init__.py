@@ -1,0 +1,1 @@
+"""What the agent tells others: the Inventory, events, metrics and usage."""

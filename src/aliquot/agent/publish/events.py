@@ -1,0 +1,170 @@
+"""Tells pods' owners and the node's administrator what the guard and the scrub have found."""
+
+import asyncio
+import logging
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+from aliquot.agent.monitor.guard_thread import Condition, Orders
+from aliquot.agent.monitor.tenants import who_is
+from aliquot.agent.trust.scrubber import Outcome
+from aliquot.enforce.guard.advice import enough_mib, framework_caps, what_happened
+from aliquot.enforce.guard.guard import Finding
+from aliquot.enforce.guard.verdicts import Who
+from aliquot.kube.client import ApiError, Client
+from aliquot.kube.events import Subject, record_event
+from aliquot.model import reasons
+from aliquot.model.inventory import Gpu
+from aliquot.model.keys import MEMORY
+from aliquot.model.quantity import MIB
+from aliquot.model.trust import Scrubbed
+
+log = logging.getLogger(__name__)
+
+MOST_WAITING = 1000
+ATTEMPTS = 5
+_MOVE = " Delete this pod to have it placed on another card."
+_STILL_OFFERED = " Whether new pods get this card is up to the node's device plugin."
+_REASONS = {
+    "ended": reasons.ENDED,
+    "would-end": reasons.WOULD_END,
+    "near-limit": reasons.NEAR_LIMIT,
+    "unbooked": reasons.UNBOOKED,
+    "spared": reasons.SPARED,
+    "bypassed": reasons.LIMITER_MISSING,
+}
+
+
+class _Notice(NamedTuple):
+    subject: Subject
+    reason: str
+    message: str
+
+
+class Notices:
+    def __init__(self, client: Client, node: str, serves_requests: bool) -> None:
+        """`serves_requests` is false beside another plugin, where our keys would get nothing."""
+        self._client = client
+        self._node = Subject("Node", "", node, node)
+        self._serves_requests = serves_requests
+        self._queue: asyncio.Queue[_Notice] = asyncio.Queue(MOST_WAITING)
+
+    async def send(self) -> None:
+        while True:
+            notice = await self._queue.get()
+            for attempt in range(ATTEMPTS):
+                try:
+                    await record_event(self._client, *notice, self._node.name)
+                    break
+                except ApiError as error:
+                    log.warning("cannot record an event: %s", error)
+                    if error.had_no_effect and error.status != 429:
+                        break
+                    await asyncio.sleep(2**attempt)
+
+    def about(self, finding: Finding, gpu: Gpu, has_driver_limit: bool) -> None:
+        tenant = finding.tenant
+        subject = f"Container {tenant.who.container}" if tenant.who.container else "A container"
+        sentences = [what_happened(finding, subject, f"GPU {gpu.label}")]
+        if finding.kind != "bypassed":
+            sentences.append(self._how_to_ask(finding, gpu))
+        if finding.kind not in ("bypassed", "unbooked"):
+            sees_slice = tenant.sees_slice or has_driver_limit
+            total_mib = tenant.limit_mib if sees_slice else gpu.usable_mib
+            sentences.append(framework_caps(tenant.limit_mib, total_mib, gpu.context_mib))
+        self._tell(tenant.who, _REASONS[finding.kind], " ".join(sentences), gpu)
+
+    def about_changes(
+        self, before: Mapping[str, Condition], now: Mapping[str, Condition], orders: Orders
+    ) -> None:
+        for gpu in (gpu for gpu in orders.gpus if gpu.uuid in now):
+            old, new = before.get(gpu.uuid, Condition()), now[gpu.uuid]
+            card = f"GPU {gpu.label} of node {self._node.name}"
+            if new.blind != old.blind:
+                blind = f"The guard is blind on {card}, and ends nothing: {new.blind}."
+                news = (
+                    (reasons.BLIND, blind)
+                    if new.blind
+                    else (reasons.SEEING, f"The guard sees {card}.")
+                )
+                self._tell(None, *news, gpu)
+            if bool(new.trouble) != bool(old.trouble):
+                self._tell_everyone_on(gpu, card, new.trouble, orders)
+            if new.crowding_mib and not old.crowding_mib:
+                self._tell_of_crowding(gpu, card, new.crowding_mib, orders)
+            if new.last_program_fault and new.last_program_fault != old.last_program_fault:
+                self._tell_mps_tenants(gpu, card, new.last_program_fault[0], orders)
+
+    def about_scrub(self, outcome: Outcome) -> None:
+        """No domain is named, since tenants read this."""
+        gpu, result = outcome.gpu, outcome.result
+        card = f"GPU {gpu.label} of node {self._node.name}"
+        if isinstance(result, Scrubbed):
+            covered_mib = result.covered_bytes // MIB
+            reason = reasons.SCRUBBED
+            message = (
+                f"{card} was scrubbed between trust domains. Found: {result.found_bytes} non-zero "
+                f"bytes. Covered and overwritten: {covered_mib} MiB. Not covered: "
+                f"{gpu.memory_mib - covered_mib} MiB that the driver and the scrub's own context "
+                "hold, and registers, shared memory and caches."
+            )
+        else:
+            reason = reasons.SCRUB_FAILED
+            message = (
+                f"The scrub of {card} did not succeed: {result.problem}. The card stays closed to "
+                "other trust domains, and the agent tries again."
+            )
+        self._tell(None, reason, message, gpu)
+        if outcome.pod:
+            self._tell(who_is(outcome.pod, ""), reason, message, gpu)
+
+    def _tell_mps_tenants(self, gpu: Gpu, card: str, xid: int, orders: Orders) -> None:
+        message = (
+            f"A program on {card} had a fault (Xid {xid}). MPS passes that on to every client of "
+            "the card, so this pod's CUDA calls may fail until its processes are started again."
+        )
+        for who in _pods_on(gpu, orders):
+            assignment = orders.roster.pods[who.uid].assignment
+            if assignment and any(s.mps and s.uuid == gpu.uuid for s in assignment.slices):
+                self._tell(who, reasons.MPS_FAULT, message, gpu)
+
+    def _tell_of_crowding(self, gpu: Gpu, card: str, mib: int, orders: Orders) -> None:
+        message = (
+            f"Memory that no process explains, such as managed memory, takes {mib} MiB of {card} "
+            "that its containers have booked. They may be slowed or refused memory inside their "
+            "slices. Nobody is ended for it; look for a process that runs without the limiter."
+        )
+        for who in (None, *_pods_on(gpu, orders)):
+            self._tell(who, reasons.CROWDED, message, gpu)
+
+    def _tell_everyone_on(self, gpu: Gpu, card: str, trouble: str, orders: Orders) -> None:
+        reason, message = reasons.RECOVERED, f"{card} has recovered."
+        if trouble:
+            reason, message = reasons.UNHEALTHY, f"{card} is unhealthy: {trouble}."
+        self._tell(None, reason, message, gpu)
+        advice = (_MOVE if self._serves_requests else _STILL_OFFERED) * bool(trouble)
+        for who in _pods_on(gpu, orders):
+            self._tell(who, reason, message + advice, gpu)
+
+    def _how_to_ask(self, finding: Finding, gpu: Gpu) -> str:
+        wanted_mib = enough_mib(max(finding.tenant.used_mib, finding.tenant.limit_mib))
+        request = f"{MEMORY}: {min(wanted_mib, gpu.usable_mib)}Mi"
+        if finding.kind == "unbooked":
+            return f"Ask for {request if self._serves_requests else 'one'} under resources.limits."
+        more = request if self._serves_requests else "more replicas or a whole GPU"
+        return f"For more, ask for {more} under resources.limits."
+
+    def _tell(self, who: Who | None, reason: str, message: str, gpu: Gpu) -> None:
+        fields = {"reason": reason, "gpu": gpu.uuid}
+        fields |= (
+            {"namespace": who.namespace, "pod": who.pod, "container": who.container} if who else {}
+        )
+        log.warning("%s", message, extra={"fields": fields})
+        subject = Subject("Pod", who.namespace, who.pod, who.uid) if who else self._node
+        with suppress(asyncio.QueueFull):  # The log has it.
+            self._queue.put_nowait(_Notice(subject, reason, message))
+
+
+def _pods_on(gpu: Gpu, orders: Orders) -> set[Who]:
+    return {who._replace(container="") for who in orders.roster.seats.get(gpu.uuid, ())}

@@ -1,0 +1,145 @@
+"""The limiter's files for each container.
+
+RUN_FOLDER/pods/UID/containers/NAME/     its Grant and Measured files, and links to the others
+RUN_FOLDER/writable/UID/NAME/            a tmpfs with its Usage and time files
+
+The mounts lie apart, so that a pod's folder can always be deleted.
+
+Init containers run one at a time, so those on the same cards use the files of the first of them,
+and have only a Grant of their own.
+"""
+
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+from aliquot.agent.devices import cdi
+from aliquot.agent.devices.host_files import label_for_containers
+from aliquot.agent.state import writable
+from aliquot.agent.state.activity_files import Boards
+from aliquot.enforce.limiter import slice_folder
+from aliquot.enforce.limiter.share_status import BOARD, NOTICE, TIME_FILE
+from aliquot.enforce.limiter.slice_folder import (
+    CONTAINER_FOLDER,
+    GRANT_FILE,
+    GRANT_FOLDER,
+    MEASURED_FILE,
+    USAGE_FILE,
+)
+from aliquot.host.files import make_folder
+from aliquot.host.mounts import Tmpfs
+from aliquot.model import turns, usage
+from aliquot.model.assignment import Assignment
+from aliquot.model.grant import Grant, GrantedGpu
+
+_EMPTY = {
+    USAGE_FILE: usage.empty_header(usage.MAGIC).ljust(usage.SIZE, b"\0"),
+    TIME_FILE: turns.empty_time_file(),
+}
+
+
+class LimiterFiles:
+    def __init__(self, run_folder: Path, tmpfs: Tmpfs) -> None:
+        self._pods = run_folder / "pods"
+        self._writable = run_folder / "writable"
+        self._boards = Boards(run_folder / "boards", tmpfs)
+        self._tmpfs = tmpfs
+        make_folder(self._writable, mode=0o700)
+        # Another thread reads this, so it is replaced and never changed.
+        self.folders = frozenset(
+            file.parent
+            for file in self._pods.glob(f"*/containers/*/{USAGE_FILE}")
+            if file.resolve().parent.name == file.parent.name
+        )
+        for folder in self.folders:
+            writable.fill_holes(folder / USAGE_FILE, usage.SIZE)
+        for folder in self._writable.iterdir():
+            if not (self._pods / folder.name).exists():
+                self.release(folder.name)
+
+    def files_that_can_grow(self) -> dict[Path, int]:
+        """Those of containers that started in format 1, with their sizes."""
+        sizes = {each / name: len(_EMPTY[name]) for each in self.folders for name in _EMPTY}
+        sizes |= dict.fromkeys(self._boards.notices_that_can_grow(), turns.NOTICE.size)
+        return {file: size for file, size in sizes.items() if writable.is_plain(file)}
+
+    def can_grow(self, pod_uid: str, container: str) -> bool:
+        """Its files lie in the run folder itself, as in format 1."""
+        return writable.is_plain(self._pods / pod_uid / "containers" / container / USAGE_FILE)
+
+    def write(
+        self, pod_uid: str, assignment: Assignment, container: str, flags: int
+    ) -> list[dict[str, Any]]:
+        """Returns the mounts. Can be repeated: sound files are kept."""
+        first = _first_with_the_same_files(assignment, container)
+        own, shared = (self._pods / pod_uid / "containers" / name for name in (container, first))
+        accounts, grant = self._writable / pod_uid / first, _grant(assignment, container, flags)
+        slice_folder.write_grant(own, grant)
+        if own != shared:
+            slice_folder.write_grant(shared, _grant(assignment, first, flags))
+        self._write_accounts(shared, accounts)
+        if own != shared:
+            _link_accounts(own, accounts)
+            (own / MEASURED_FILE).unlink(missing_ok=True)
+            os.link(shared / MEASURED_FILE, own / MEASURED_FILE)
+        self.folders = self.folders - {own} | {shared}
+
+        # A mounted file would not follow the rename that replaces a Grant.
+        files = {GRANT_FOLDER: (own / GRANT_FOLDER, "ro")}
+        files[USAGE_FILE] = accounts / USAGE_FILE, "rw"
+        for number, gpu in enumerate(grant):
+            if gpu.compute_percent:
+                notice = self._boards.join(pod_uid, first, gpu.uuid)
+                files[TIME_FILE] = accounts / TIME_FILE, "rw"
+                files[BOARD.format(number)] = notice.parent, "ro"
+                files[NOTICE.format(number)] = notice, "rw"
+        label_for_containers(own / GRANT_FILE, own / MEASURED_FILE, *(f for f, _ in files.values()))
+        return [
+            cdi.mount(path, f"{CONTAINER_FOLDER}/{name}", access)
+            for name, (path, access) in files.items()
+        ]
+
+    def release(self, pod_uid: str) -> None:
+        self._boards.leave(pod_uid)
+        self.folders -= set((self._pods / pod_uid).glob("containers/*"))
+        for folder in (self._writable / pod_uid).glob("*"):
+            writable.withdraw(self._tmpfs, folder)
+        shutil.rmtree(self._writable / pod_uid, ignore_errors=True)
+
+    def trim(self) -> None:
+        """It can block, for as long as a tenant is inside a write."""
+        for folder in self.folders:
+            for name, empty in _EMPTY.items():
+                writable.trim(f"{folder}/{name}", len(empty))
+        self._boards.trim()
+
+    def _write_accounts(self, folder: Path, accounts: Path) -> None:
+        found = {name: writable.sound_contents(folder / name, _EMPTY[name]) for name in _EMPTY}
+        if not (found[USAGE_FILE] and (folder / MEASURED_FILE).exists()):
+            slice_folder.write_empty_measured(folder)
+        for name, empty in _EMPTY.items():
+            is_ours = found[name] and (folder / name).is_symlink()
+            if not (is_ours and writable.is_intact(accounts / name, len(empty))):
+                writable.provide(self._tmpfs, accounts, {n: found[n] or _EMPTY[n] for n in _EMPTY})
+                _link_accounts(folder, accounts)
+                return
+
+
+def _link_accounts(folder: Path, accounts: Path) -> None:
+    for name in _EMPTY:
+        (folder / name).unlink(missing_ok=True)
+        (folder / name).symlink_to(accounts / name)
+
+
+def _grant(assignment: Assignment, container: str, flags: int) -> Grant:
+    slices = assignment.of(container)
+    return tuple(GrantedGpu(s.uuid, s.memory_mib, s.time_percent, flags=flags) for s in slices)
+
+
+def _first_with_the_same_files(assignment: Assignment, container: str) -> str:
+    cards: dict[str, list[str]] = {}
+    for piece in assignment.slices:
+        if piece.role == "init" and piece.needs_limiter:
+            cards.setdefault(piece.container, []).append(piece.uuid)
+    return next((name for name in cards if cards[name] == cards.get(container)), container)
