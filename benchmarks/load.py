@@ -11,7 +11,7 @@ from itertools import count
 from pathlib import Path
 
 from aliquot.admission import choice
-from aliquot.control.webhook import PATH
+from aliquot.control.webhook.handlers import PATH
 from aliquot.model import bounds
 from aliquot.model.assignment import Assignment, Slice
 from aliquot.model.codec import encode

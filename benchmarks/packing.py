@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from aliquot.control.books import Books
+from aliquot.control.scheduler.cache import Books
 from aliquot.kube.objects import LiveNode, LivePod
 from aliquot.model.config import Config
 from aliquot.model.inventory import Gpu, Inventory

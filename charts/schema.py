@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from aliquot.control.certificates import LONGEST_TURN
+from aliquot.control.certificates.secret import LONGEST_TURN
 from aliquot.model.config import Config
 
 Schema = dict[str, Any]

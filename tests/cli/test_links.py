@@ -10,7 +10,7 @@ from aliquot.checks.links.joining import machines_measured
 from aliquot.checks.pod_log import REPORT, entries
 from aliquot.model import codec
 from aliquot.model.inventory import Inventory
-from aliquot.placement.ledger import NodeBooks
+from aliquot.placement.state.ledger import NodeBooks
 from tests.support import downloads
 from tests.support.builders import place, request
 from tests.support.commands import ALIQUOT, aliquot, assert_one_message

@@ -6,9 +6,9 @@ from aliquot.admission.policy import Namespace
 from aliquot.model.config import Config
 from aliquot.model.inventory import Gpu, Inventory
 from aliquot.model.quota import Claim
-from aliquot.placement.fit import fit
-from aliquot.placement.ledger import NodeBooks
+from aliquot.placement.filter.fit import fit
 from aliquot.placement.placer import Placer
+from aliquot.placement.state.ledger import NodeBooks
 
 IMAGE = "localhost/tenant:1"
 KEYS = {

@@ -4,13 +4,13 @@ import asyncio
 import json
 from types import SimpleNamespace
 
-from aliquot.control.books import Books
-from aliquot.control.decisions import Decisions
-from aliquot.control.extender import Extender
-from aliquot.control.preemptor import Preemptor
-from aliquot.control.rooms import Rooms
-from aliquot.control.waking import wake_waiting_pods
-from aliquot.control.webhook import PATH, Webhook
+from aliquot.control.scheduler.cache import Books
+from aliquot.control.scheduler.decisions import Decisions
+from aliquot.control.scheduler.extender import Extender
+from aliquot.control.scheduler.nominations import Rooms
+from aliquot.control.scheduler.preemption import Preemptor
+from aliquot.control.scheduler.waking import wake_waiting_pods
+from aliquot.control.webhook.handlers import PATH, Webhook
 from aliquot.kube.client import ApiError
 from aliquot.kube.objects import LiveNode, LivePod, live_pod
 from aliquot.model.assignment import Assignment, Slice

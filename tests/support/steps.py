@@ -2,7 +2,7 @@
 
 import sys
 
-from aliquot.placement.profile import profile_of
+from aliquot.placement.filter.profile import profile_of
 
 
 def steps(work):

@@ -12,11 +12,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from aliquot.admission.kinds import KINDS
-from aliquot.control.books import Books
-from aliquot.control.extender import Extender
-from aliquot.control.preemptor import Preemptor
-from aliquot.control.rooms import Rooms
-from aliquot.control.webhook import FORGERY_PATH, PATH, Webhook
+from aliquot.control.scheduler.cache import Books
+from aliquot.control.scheduler.extender import Extender
+from aliquot.control.scheduler.nominations import Rooms
+from aliquot.control.scheduler.preemption import Preemptor
+from aliquot.control.webhook.handlers import FORGERY_PATH, PATH, Webhook
 from aliquot.kube.objects import LiveNode
 from aliquot.model.assignment import Assignment
 from aliquot.model.codec import decode

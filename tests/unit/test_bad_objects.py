@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from aliquot.checks.operator.node_profiles import RECORD, Profiled
 from aliquot.checks.operator.nodes import Node
-from aliquot.control.books import Books
+from aliquot.control.scheduler.cache import Books
 from aliquot.kube.informer import Informer
 from aliquot.kube.objects import QUOTAS, live_node, live_pod, live_quota
 from aliquot.kube.running_config import CONFIG_MAP, RunningConfig, read_running_config

@@ -1,6 +1,6 @@
 import pytest
 
-from aliquot.control.books import DOUBT_SECONDS, HOLD_SECONDS, Books
+from aliquot.control.scheduler.cache import DOUBT_SECONDS, HOLD_SECONDS, Books
 from aliquot.kube.objects import LiveNode, LivePod, OtherPod, live_node, live_pod, other_pod
 from aliquot.model.config import Config
 from aliquot.model.host import Host

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pytest
 from aiohttp import web
 
-from aliquot.control.leadership import Leadership
+from aliquot.control.scheduler.leadership import Leadership
 from aliquot.kube import informer, throttling
 from aliquot.kube.client import ApiError, Client, Selection
 from aliquot.kube.decoding import decode_object

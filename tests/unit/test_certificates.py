@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from aliquot.control.certificates import (
+from aliquot.control.certificates.secret import (
     LIFETIME,
     LONGEST_TURN,
     NEXT_CERTIFICATE,

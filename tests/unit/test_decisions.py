@@ -6,15 +6,16 @@ import threading
 import pytest
 from msgspec import structs
 
-from aliquot.control import webhook, workers
-from aliquot.control.decisions import LONGEST_SECONDS, Decisions
-from aliquot.control.extender import SET_ASIDE_SECONDS
+from aliquot.control import webhook
+from aliquot.control.scheduler.decisions import LONGEST_SECONDS, Decisions
+from aliquot.control.scheduler.extender import SET_ASIDE_SECONDS
+from aliquot.control.webhook import workers
 from aliquot.kube.objects import live_pod
 from aliquot.model.codec import encode
 from aliquot.model.names import REQUEST_ANNOTATION
 from aliquot.placement import filter as node_filter
 from aliquot.placement import placer
-from aliquot.placement.effort import OutOfTime
+from aliquot.placement.filter.effort import OutOfTime
 from tests.support.builders import container, inventory, pod, request
 from tests.support.control import Control, stored
 

@@ -1,6 +1,6 @@
 import asyncio
 
-from aliquot.control.leadership import TRUST_SECONDS, Leadership
+from aliquot.control.scheduler.leadership import TRUST_SECONDS, Leadership
 from aliquot.kube.client import ApiError
 from aliquot.kube.lease import Term
 

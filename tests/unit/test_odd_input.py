@@ -158,7 +158,7 @@ def life_of_a_pod(seed, size, is_counted=True):
 
 @pytest.fixture(autouse=True)
 def on_this_thread(monkeypatch):
-    monkeypatch.setattr("aliquot.control.workers.SIZE_CLASSES", (1 << 30,))
+    monkeypatch.setattr("aliquot.control.webhook.workers.SIZE_CLASSES", (1 << 30,))
 
 
 def test_nothing_raises_and_nothing_stays_booked():
@@ -182,7 +182,7 @@ def test_nothing_raises_and_nothing_stays_booked():
 def test_no_cost_grows_faster_than_the_input(part, monkeypatch):
     """Under a square, each item of the second stretch would cost four times one of the first."""
     # This fixed allowance is used at some sizes and not at others, which would hide the trend.
-    monkeypatch.setattr("aliquot.placement.effort.MOST_BACKTRACKING_STEPS", 0)
+    monkeypatch.setattr("aliquot.placement.filter.effort.MOST_BACKTRACKING_STEPS", 0)
     compared, counts = 0, [LARGEST[part] // 16, LARGEST[part] // 4, LARGEST[part]]
     for seed in range(SEEDS if part in ("GPU containers", "cards", "nodes") else 4):
         lives = (life_of_a_pod(seed, USUAL | {part: count}) for count in counts)

@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 from aliquot.model.config import Config
-from aliquot.placement.misfit import explain
+from aliquot.placement.filter.reasons import explain
 from aliquot.placement.placer import Placer
 from aliquot.views.offers import offers_markdown, offers_report
 from tests.support.builders import (

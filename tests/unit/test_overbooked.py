@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from aliquot.control.overbooked import Overbooked
+from aliquot.control.scheduler.overbooked import Overbooked
 from aliquot.kube.objects import LiveNode, LivePod
 from aliquot.model.assignment import Assignment, Slice
 from tests.support.builders import inventory, uuid

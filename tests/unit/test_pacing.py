@@ -1,6 +1,6 @@
 import asyncio
 
-from aliquot.control.pacing import Bunches
+from aliquot.control.scheduler.pacing import Bunches
 
 AN_HOUR = 3600
 

@@ -2,7 +2,7 @@ import pynvml
 import pytest
 from msgspec import structs
 
-from aliquot.control.books import Books
+from aliquot.control.scheduler.cache import Books
 from aliquot.gpu import nvml
 from aliquot.kube.objects import LiveNode, LivePod, live_node, live_pod
 from aliquot.model.config import Config
@@ -10,8 +10,8 @@ from aliquot.model.host import Host
 from aliquot.model.inventory import Inventory
 from aliquot.model.quota import Claim
 from aliquot.offline.replay import replay
-from aliquot.placement import demand
-from aliquot.placement.ledger import NodeBooks
+from aliquot.placement.score import demand
+from aliquot.placement.state.ledger import NodeBooks
 from tests.support.builders import inventory, node, place, pod, rank, request
 from tests.support.traces import small_trace
 

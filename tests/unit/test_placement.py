@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aliquot.model.config import Config
-from aliquot.placement.fit import fit
-from aliquot.placement.ledger import Ledger, NodeBooks
-from aliquot.placement.misfit import explain
+from aliquot.placement.filter.fit import fit
+from aliquot.placement.filter.reasons import explain
+from aliquot.placement.state.ledger import Ledger, NodeBooks
 from tests.support.builders import SIDECAR, container, inventory, node, place, rank, request, uuid
 
 

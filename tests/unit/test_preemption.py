@@ -5,15 +5,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aliquot.control.books import Books
-from aliquot.control.preemptor import Preemptor
-from aliquot.control.rooms import (
+from aliquot.control.scheduler.cache import Books
+from aliquot.control.scheduler.nominations import (
     BINDING_SECONDS,
     COLLECT_SECONDS,
     OVERDUE_SECONDS,
     RETRY_SECONDS,
     Rooms,
 )
+from aliquot.control.scheduler.preemption import Preemptor
 from aliquot.kube.client import ApiError
 from aliquot.kube.objects import LiveNode, LivePod
 from aliquot.model.assignment import Assignment, Slice
@@ -22,7 +22,7 @@ from aliquot.model.codec import encode
 from aliquot.model.config import Config
 from aliquot.model.names import REQUEST_ANNOTATION
 from aliquot.model.quota import parse_quota
-from aliquot.placement import preemption
+from aliquot.placement.preemption import candidates as preemption
 from tests.support.builders import inventory, quota, request, uuid
 
 

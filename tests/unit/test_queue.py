@@ -2,8 +2,8 @@
 
 import pytest
 
-from aliquot.control.queue import FAILED_WAKE_SECONDS, MOST_WOKEN, RETURN_SECONDS
-from aliquot.control.rooms import RETRY_SECONDS
+from aliquot.control.scheduler.nominations import RETRY_SECONDS
+from aliquot.control.scheduler.queue import FAILED_WAKE_SECONDS, MOST_WOKEN, RETURN_SECONDS
 from aliquot.kube.objects import LiveNamespace, LiveNode, live_pod
 from aliquot.model.budget import Budget
 from aliquot.model.quota import parse_quota

@@ -1,6 +1,6 @@
 import pytest
 
-from aliquot.control.books import Books
+from aliquot.control.scheduler.cache import Books
 from aliquot.kube.objects import LiveNode, LivePod
 from aliquot.model.config import Config
 from aliquot.model.quota import parse_quota

@@ -13,9 +13,9 @@ from aliquot.model.config import Config
 from aliquot.model.inventory import Inventory, Offer
 from aliquot.model.request import Ask, ContainerRequest, Request
 from aliquot.placement import filter as node_filter
-from aliquot.placement.fit import fit
-from aliquot.placement.layout import MOST_KINDS
-from aliquot.placement.load import pod_load
+from aliquot.placement.filter.fit import fit
+from aliquot.placement.state.layout import MOST_KINDS
+from aliquot.placement.state.load import pod_load
 from tests.support.builders import container, inventory, node, place, pod, request
 from tests.support.control import Control, h100s, stored
 from tests.support.steps import steps

@@ -10,8 +10,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from msgspec import structs
 
-from aliquot.control.extender import Extender
-from aliquot.control.rooms import RETRY_SECONDS
+from aliquot.control.scheduler.extender import Extender
+from aliquot.control.scheduler.nominations import RETRY_SECONDS
 from aliquot.kube.objects import LiveNamespace, LiveNode, LivePod
 from aliquot.model.assignment import Assignment, Slice
 from aliquot.model.budget import parse_budget
@@ -23,7 +23,7 @@ from aliquot.model.inventory import Inventory, Offer
 from aliquot.model.names import REQUEST_ANNOTATION
 from aliquot.model.node import Node
 from aliquot.model.trust import DOMAIN_LABEL, Unscrubbed
-from aliquot.placement.overbooking import overbooked_gpu
+from aliquot.placement.filter.overbooking import overbooked_gpu
 from aliquot.views.bookings import bookings_report
 from aliquot.views.inspect import inspect_text
 from aliquot.views.why.waiting import Surveyor

@@ -12,7 +12,7 @@ from aliquot.cli.options import (
     add_status_address,
     port,
 )
-from aliquot.control.certificates import LONGEST_TURN
+from aliquot.control.certificates.secret import LONGEST_TURN
 from aliquot.control.server import ControlSettings, run_control
 from aliquot.kube.kubeconfig import ClusterChoice
 from aliquot.model.installation import WEBHOOK_SECRET

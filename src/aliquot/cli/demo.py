@@ -18,7 +18,7 @@ from aliquot.offline.cluster_file import read_cluster
 from aliquot.offline.manifests import read_manifests
 from aliquot.offline.planner import PlannedPod, plan
 from aliquot.offline.report import has_findings, plan_report
-from aliquot.placement.ledger import NodeBooks
+from aliquot.placement.state.ledger import NodeBooks
 from aliquot.views.demo import demo_text
 
 EXAMPLE = "aliquot demo"

@@ -11,17 +11,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from aliquot.control.autoscalers import AutoscalerMarks
-from aliquot.control.books import Books
-from aliquot.control.certificate_keeper import CertificateKeeper
-from aliquot.control.extender import Extender
-from aliquot.control.leadership import Leadership
-from aliquot.control.metrics import PendingCollector
-from aliquot.control.overbooked import Overbooked
-from aliquot.control.preemptor import Preemptor
-from aliquot.control.rooms import Rooms
+from aliquot.control.certificates.keeper import CertificateKeeper
+from aliquot.control.scheduler.cache import Books
+from aliquot.control.scheduler.extender import Extender
+from aliquot.control.scheduler.leadership import Leadership
+from aliquot.control.scheduler.metrics import PendingCollector
+from aliquot.control.scheduler.nominations import Rooms
+from aliquot.control.scheduler.overbooked import Overbooked
+from aliquot.control.scheduler.preemption import Preemptor
+from aliquot.control.scheduler.waking import wake_waiting_pods
 from aliquot.control.stalled import Stalled
-from aliquot.control.waking import wake_waiting_pods
-from aliquot.control.webhook import Webhook
+from aliquot.control.webhook.handlers import Webhook
 from aliquot.kube.client import Client
 from aliquot.kube.informer import Informer
 from aliquot.kube.kubeconfig import ClusterChoice

@@ -17,7 +17,7 @@ from aliquot.offline import hints
 from aliquot.offline.exports import is_exported_pod, unbound
 from aliquot.offline.pod_defaults import PodDefaults
 from aliquot.offline.workloads import Replicas
-from aliquot.placement.scheduling import Constraints
+from aliquot.placement.filter.scheduling import Constraints
 
 Status = Literal["placed", "pending", "refused", "ignored"]
 

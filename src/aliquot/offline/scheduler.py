@@ -12,9 +12,9 @@ from aliquot.model.assignment import Assignment
 from aliquot.model.cluster import Booking, Cluster
 from aliquot.model.node import FITTED_RESOURCES, Node
 from aliquot.model.quota import Claim
+from aliquot.placement.filter.scheduling import Constraints
 from aliquot.placement.placer import Placer
-from aliquot.placement.scheduling import Constraints
-from aliquot.placement.table import Mask
+from aliquot.placement.score.table import Mask
 
 _MOST_SELECTIONS = 1024
 _UNITS = {"cpu": 1000, "memory": 1}  # as the scheduler counts: in whole millicores and bytes

@@ -14,17 +14,17 @@ from aliquot.model.host import AMPLE, Host
 from aliquot.model.inventory import Gpu
 from aliquot.model.quota import Claim
 from aliquot.model.request import Request
-from aliquot.placement.domains import Domains
-from aliquot.placement.effort import Checkpoint, Effort, no_deadline
-from aliquot.placement.feasibility import Bounds
-from aliquot.placement.filter import NodeFilter
-from aliquot.placement.fit import fit
-from aliquot.placement.hosts import Hosts
-from aliquot.placement.ledger import Ledger, NodeBooks
-from aliquot.placement.misfit import Explanation, explain
-from aliquot.placement.packing import Packer
-from aliquot.placement.quota import Quotas
-from aliquot.placement.table import Floats, Mask, NodeTable
+from aliquot.placement.filter.effort import Checkpoint, Effort, no_deadline
+from aliquot.placement.filter.feasibility import Bounds
+from aliquot.placement.filter.fit import fit
+from aliquot.placement.filter.nodes import NodeFilter
+from aliquot.placement.filter.reasons import Explanation, explain
+from aliquot.placement.score.packing import Packer
+from aliquot.placement.score.table import Floats, Mask, NodeTable
+from aliquot.placement.state.domains import Domains
+from aliquot.placement.state.hosts import Hosts
+from aliquot.placement.state.ledger import Ledger, NodeBooks
+from aliquot.placement.state.quota import Quotas
 
 SEARCH_WAS_CUT_SHORT = (
     "; the search for a way to divide the cards was cut short, and fewer or smaller containers "

@@ -12,9 +12,9 @@ from aliquot.model.errors import BadInputError
 from aliquot.model.health import LOST
 from aliquot.model.inventory import Gpu, sighting_key
 from aliquot.model.validation import suggestion
-from aliquot.placement.domains import Domains
-from aliquot.placement.ledger import Ledger, NodeBooks
-from aliquot.placement.load import pod_load
+from aliquot.placement.state.domains import Domains
+from aliquot.placement.state.ledger import Ledger, NodeBooks
+from aliquot.placement.state.load import pod_load
 
 Report = dict[str, Any]
 

@@ -8,8 +8,8 @@ from aliquot.model.config import Config
 from aliquot.model.inventory import Gpu
 from aliquot.model.keys import MEMORY
 from aliquot.model.request import Ask, ContainerRequest
-from aliquot.placement.fit import mixes_modes
-from aliquot.placement.ledger import NodeBooks
+from aliquot.placement.filter.fit import mixes_modes
+from aliquot.placement.state.ledger import NodeBooks
 from aliquot.views.text import markdown_table, table
 
 Report = dict[str, Any]

@@ -13,7 +13,7 @@ from aliquot.model.assignment import Assignment
 from aliquot.model.codec import decode, encode
 from aliquot.model.errors import FormatError, UnavailableError
 from aliquot.model.inventory import Inventory
-from aliquot.placement.ledger import NodeBooks
+from aliquot.placement.state.ledger import NodeBooks
 
 log = logging.getLogger(__name__)
 

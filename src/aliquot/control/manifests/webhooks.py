@@ -11,7 +11,7 @@ from aliquot.admission.forms import FOREIGN_PREFIXES, served_forms
 from aliquot.admission.forms.native import NATIVE
 from aliquot.admission.kinds import KINDS, POD, Kind
 from aliquot.control.manifests.cel import PodText, any_of, is_one_of, starts_with, text
-from aliquot.control.webhook import FORGERY_PATH, PATH
+from aliquot.control.webhook.handlers import FORGERY_PATH, PATH
 from aliquot.model import keys, names
 from aliquot.model.bounds import SAFE_ANNOTATION_BYTES
 from aliquot.model.config import Config

@@ -10,10 +10,10 @@ from aliquot.model.node import Node
 from aliquot.model.quantity import SMALLEST_SLICE_MIB
 from aliquot.model.quota import Claim
 from aliquot.model.request import Ask, ContainerRequest
-from aliquot.placement.ledger import NodeBooks
-from aliquot.placement.misfit import on_node
+from aliquot.placement.filter.reasons import on_node
+from aliquot.placement.filter.scheduling import Constraints
 from aliquot.placement.placer import Placer
-from aliquot.placement.scheduling import Constraints
+from aliquot.placement.state.ledger import NodeBooks
 from aliquot.views.offers import free_slices
 
 Report = dict[str, Any]

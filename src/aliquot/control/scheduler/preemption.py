@@ -1,0 +1,111 @@
+"""Evicts pods for an urgent one. The scheduler does not, when only an extender refuses a node."""
+
+import logging
+from collections.abc import Collection, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from aliquot.control.scheduler.cache import OTHERS_GO_FIRST, Books
+from aliquot.control.scheduler.evictions import evict
+from aliquot.control.scheduler.nominations import BINDING_SECONDS, Rooms
+from aliquot.kube.client import ApiError, Client, object_path
+from aliquot.kube.objects import BUDGETS, LivePod, live_pod
+from aliquot.model.budget import Budget, parse_budget
+from aliquot.model.reasons import BUDGETS_PROTECT, PREEMPTED, ROOM_IS_KEPT, VICTIM_IS_BEING_PLACED
+
+log = logging.getLogger(__name__)
+
+
+class _Plan(NamedTuple):
+    remark: str = ""  # to add to the reason for which the pod waits
+    victims: Sequence[LivePod] = ()
+    needs_budgets: bool = False
+
+
+class Preemptor:
+    def __init__(self, client: Client, books: Books, rooms: Rooms) -> None:
+        self._client = client
+        self._books = books
+        self._rooms = rooms
+
+    async def offer(self, pod: LivePod, nodes: list[str]) -> list[str] | str:
+        """As `Books.offer`. `nodes` have passed the scheduler's own rules with nobody evicted."""
+        decide = self._books.decisions.make
+        offer, plan = await decide(partial(self._offer, pod, nodes))
+        if isinstance(offer, list):
+            return offer
+        try:
+            if plan.needs_budgets:
+                budgets, _ = await self._client.list(BUDGETS, parse_budget)
+                if not await self._still_needs_room(pod):
+                    return offer
+                plan = await decide(partial(self._plan, pod, nodes, budgets))
+            await self._evict_all(pod, plan.victims)
+        except ApiError as error:
+            log.warning("cannot make room for %s/%s: %s", pod.namespace, pod.name, error)
+            self._rooms.retry_later(pod)
+            return offer
+        return offer + plan.remark
+
+    def approves(self, pod: LivePod, node: str, victims: Collection[str]) -> bool:
+        """Whether the scheduler's own preemption, for CPU for instance, would let the pod run."""
+        if pod.request is None or self._rooms.is_kept_for(pod.key):
+            return False
+        return self._rooms.fits_without(pod, node, victims)
+
+    def _offer(self, pod: LivePod, nodes: list[str]) -> tuple[list[str] | str, _Plan]:
+        """One decision, so that the room is either taken or, if still good, kept again."""
+        has_kept_room = self._rooms.is_kept_for(pod.key)
+        self._rooms.give_up(pod.key)
+        with self._books.placer.deciding():
+            offer = self._books.offer(pod, nodes, has_kept_room)
+            may_preempt = pod.may_preempt and self._books.was_refused(pod.key)
+            if isinstance(offer, list) or not (may_preempt and self._rooms.outranks_anyone(pod)):
+                return offer, _Plan()
+            if offer is OTHERS_GO_FIRST:  # If they take it all, it may then have to evict.
+                self._rooms.retry_later(pod, BINDING_SECONDS)
+                return offer, _Plan()
+            return offer, self._plan(pod, nodes, None)
+
+    def _plan(self, pod: LivePod, nodes: list[str], budgets: Sequence[Budget] | None) -> _Plan:
+        """The budgets are listed only once it is known that somebody has to go."""
+        room = self._rooms.find(pod, nodes, budgets or ())
+        if budgets is None and (room is None or room.victims):
+            return _Plan(needs_budgets=bool(room))
+        if room is None:
+            self._rooms.retry_later(pod)
+            return _Plan(f"; {BUDGETS_PROTECT}")
+        if not all(map(self._rooms.is_bound, room.victims)):
+            self._rooms.retry_later(pod, BINDING_SECONDS)
+            return _Plan(f"; {VICTIM_IS_BEING_PLACED}")
+        self._rooms.keep(pod, room)
+        victims = [self._rooms.pods[uid] for uid in room.victims]
+        return _Plan(f"; {ROOM_IS_KEPT} on node {room.node}, where pods are ending", victims)
+
+    async def _still_needs_room(self, pod: LivePod) -> bool:
+        raw = await self._client.get(object_path("pods", pod.name, pod.namespace))
+        now = live_pod(raw)
+        if now.key != pod.key or not now.is_waiting or now.ends_by is not None:
+            return False
+        if raw.get("status", {}).get("nominatedNodeName"):  # The scheduler has evicted for it.
+            self._rooms.retry_later(pod)
+            return False
+        return True
+
+    async def _evict_all(self, pod: LivePod, victims: Sequence[LivePod]) -> None:
+        """Half of them would be of no use, so each eviction is rehearsed before the first."""
+        left = {victim.key for victim in victims}
+        try:
+            for victim in victims:
+                await self._client.evict(victim.namespace, victim.name, victim.key, dry_run=True)
+            for victim in victims:
+                # The urgent pod may be another tenant's, so it is not named.
+                message = (
+                    f"Evicted from node {victim.node}, to make room on its GPU for a pod of "
+                    f"priority {pod.priority}. This pod has priority {victim.priority}."
+                )
+                await evict(self._client, victim, PREEMPTED, message)
+                left.remove(victim.key)
+        except ApiError:
+            self._rooms.eviction_failed(pod, victim.key, left)
+            raise

@@ -1,0 +1,276 @@
+"""The pods that were turned down, and which of them to wake when room appears.
+
+Room is shared out in the scheduler's order. What one pod is woken for does not count for the next,
+until that pod has come back or is overdue. The scheduler also retries pods by itself, in an order
+of its own, and those are sent back to wait for their turn.
+"""
+
+import math
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import compress, count, takewhile
+from typing import NamedTuple
+
+from aliquot.kube.objects import LivePod
+from aliquot.model.quota import Claim
+from aliquot.placement.placer import Option, Placer
+from aliquot.placement.state.ledger import NodeBooks
+
+# The scheduler tries every waiting pod again within five minutes, which renews its entry.
+REFUSAL_SECONDS = 600.0
+RETURN_SECONDS = 15.0  # The scheduler's longest back-off is 10 s.
+FAILED_WAKE_SECONDS = 5.0
+MOST_WOKEN = 256  # at one time, so that the scheduler gets to them all before they are overdue
+
+_NEVER = -1
+
+
+@dataclass(slots=True)
+class _Entry:
+    pod: LivePod
+    arrival: int
+    offered: bytes | None = None  # a flag for each node's number. None stands for every node.
+    cause: str = ""
+    is_over_quota: bool = False
+    checked: int = _NEVER  # the last change that is known not to help it
+    not_before: float = -math.inf
+    expires_at: float = math.inf
+
+    @property
+    def order(self) -> tuple[int, str, int]:
+        return -self.pod.priority, self.pod.created_at, self.arrival
+
+
+class _Woken(NamedTuple):
+    claim: Claim
+    place: Option | None
+    due_at: float
+
+
+class Queue:
+    def __init__(self, placer: Placer, clock: Callable[[], float]) -> None:
+        self._placer = placer
+        self._clock = clock
+        self._entries: dict[str, _Entry] = {}
+        self._woken: dict[str, _Woken] = {}
+        self._untold: list[LivePod] = []
+        self._arrivals = count()
+        self._numbers: dict[str, int] = {}  # of the nodes that have been offered
+        self._change = 0
+        self._freed: dict[str, int] = {}  # by node, its last change. The latest comes last.
+        self._quota_freed: dict[str, int] = {}  # by namespace
+        self._overdue = 0  # in a row
+        self._spare_wakes = 0
+        self._in_hand: _Entry | None = None
+        self._first_in_hand: _Entry | None = None
+
+    def add_refused(self, pod: LivePod, nodes: Sequence[str], cause: str) -> None:
+        """For a pod that fits none of `nodes` now."""
+        self._has_returned(pod.key)
+        entry = self._renewed(pod)
+        entry.offered, entry.checked = self._flags(nodes), self._change
+        entry.cause, entry.is_over_quota = cause, cause == "quota"
+
+    def add_unchecked(self, pod: LivePod, nodes: Sequence[str] | None = None) -> None:
+        """For one that may fit already."""
+        entry = self._renewed(pod)
+        entry.checked = _NEVER
+        if nodes is not None:
+            entry.offered = self._flags(nodes)
+
+    def wake_later(self, pod: LivePod) -> None:
+        """For one that could not be told. Meanwhile its place goes to the next."""
+        self._end_turn(pod.key)
+        entry = self._entries.get(pod.key) or self._renewed(pod)
+        entry.checked, entry.not_before = _NEVER, self._clock() + FAILED_WAKE_SECONDS
+
+    def remove(self, uid: str) -> None:
+        self._has_returned(uid)
+        self._entries.pop(uid, None)
+        if not self._entries:
+            self._numbers.clear()
+            self._freed.clear()
+            self._quota_freed.clear()
+
+    def is_asleep(self, uid: str) -> bool:
+        return uid in self._entries and uid not in self._woken
+
+    def is_out_of_turn(self, pod: LivePod) -> bool:
+        """Whether it comes unwoken, while room may still be due to a pod ahead of it."""
+        if not self.is_asleep(pod.key):
+            return False
+        order, now = self._entries[pod.key].order, self._clock()
+        return any(
+            (uid in self._woken or (entry.checked < self._change and entry.not_before <= now))
+            and entry.order < order
+            for uid, entry in self._entries.items()
+        )
+
+    def cause_of(self, uid: str) -> str:
+        return entry.cause if (entry := self._entries.get(uid)) else ""
+
+    def likeness(self, uid: str) -> Hashable:
+        """The same for pods that fit the same places."""
+        if (entry := self._entries.get(uid)) is None:
+            return uid
+        return entry.pod.request, entry.pod.namespace, entry.pod.traits, entry.offered
+
+    def note_room(self, node: str) -> None:
+        if self._entries:
+            self._change += 1
+            self._freed.pop(node, None)
+            self._freed[node] = self._change
+
+    def note_quota(self, namespace: str) -> None:
+        if self._entries:
+            self._change += 1
+            self._quota_freed[namespace] = self._change
+
+    def note_new_domain(self, namespace: str) -> None:
+        for claim, _ in self._placer.quotas.bookings_in(namespace):
+            self.note_room(self._placer.ledger.node_of(claim.key))
+        for entry in self._entries.values():
+            if entry.pod.namespace == namespace:
+                entry.checked = _NEVER
+
+    def share_out_room(self, promised: Container[str]) -> None:
+        """If it runs out of time, the next call goes on from there."""
+        now = self._clock()
+        self._expire(now)
+        behind = [
+            entry
+            for uid, entry in self._entries.items()
+            if entry.checked < self._change and entry.not_before <= now
+            if uid not in self._woken and uid not in promised
+        ]
+        if not behind:
+            self._spare_wakes = 0
+            return
+        behind.sort(key=lambda entry: entry.order)
+        # Room only shrinks from here on, so what fails for one pod fails for those like it.
+        failed: dict[Hashable, bool] = {}
+        self._first_in_hand = behind[0]
+        with self._counting_the_woken():
+            for entry in behind:
+                if len(self._woken) >= MOST_WOKEN:
+                    return
+                self._in_hand = entry
+                self._placer.checkpoint()
+                self._try(entry, failed, now)
+        self._spare_wakes = 0
+
+    def take_woken(self) -> list[LivePod]:
+        woken, self._untold = self._untold, []
+        return woken
+
+    def take_woken_so_far(self) -> list[LivePod]:
+        """After `share_out_room` has run out of time. A pod that took all of it must not again."""
+        entry = self._in_hand
+        if entry and entry is self._first_in_hand and self.is_asleep(entry.pod.key):
+            self._wake(entry, None, self._clock())
+        return self.take_woken()
+
+    def _try(self, entry: _Entry, failed: dict[Hashable, bool], now: float) -> None:
+        has_quota_now = entry.is_over_quota and (
+            self._quota_freed.get(entry.pod.namespace, _NEVER) > entry.checked
+        )
+        since = _NEVER if has_quota_now else entry.checked
+        if (likeness := (self.likeness(entry.pod.key), since)) not in failed:
+            placer, nodes = self._placer, self._nodes_for(entry, since)
+            claim = placer.domains.brought_up_to_date(entry.pod.claim)
+            with placer.deciding():
+                if nodes and (place := placer.first_option(claim, nodes)):
+                    is_spare = self._spare_wakes > 0
+                    self._spare_wakes -= is_spare
+                    self._count(self._wake(entry, None if is_spare else place, now))
+                    return
+                failed[likeness] = bool(nodes and placer.why_over_quota(claim, *nodes))
+        entry.is_over_quota |= failed[likeness]
+        entry.checked = self._change
+
+    def _nodes_for(self, entry: _Entry, since: int) -> list[NodeBooks]:
+        nodes, offered = self._placer.ledger.nodes, entry.offered
+        names: Iterator[str]
+        if since == _NEVER:
+            names = iter(nodes) if offered is None else compress(self._numbers, offered)
+        else:
+            names = takewhile(lambda name: self._freed[name] > since, reversed(self._freed))
+            if offered is not None:
+                names = (name for name in names if self._is_among(name, offered))
+        return [nodes[name] for name in names if name in nodes]
+
+    def _is_among(self, node: str, flags: bytes) -> bool:
+        number = self._numbers.get(node, len(flags))
+        return number < len(flags) and bool(flags[number])
+
+    def _flags(self, nodes: Sequence[str]) -> bytes:
+        """A set of names for each pod would take 50 times the memory."""
+        if len(self._numbers) > 2 * max(len(self._placer.ledger.nodes), len(nodes)):
+            self._forget_lost_nodes()
+        numbers = [self._numbers.setdefault(name, len(self._numbers)) for name in nodes]
+        flags = bytearray(max(numbers, default=-1) + 1)
+        for number in numbers:
+            flags[number] = 1
+        return bytes(flags)
+
+    def _forget_lost_nodes(self) -> None:
+        """The scheduler tries its waiting pods again by itself when a node is added."""
+        nodes = self._placer.ledger.nodes
+        is_left = [name in nodes for name in self._numbers]
+        self._numbers = dict(zip(compress(self._numbers, is_left), count()))
+        self._freed = {name: change for name, change in self._freed.items() if name in nodes}
+        for entry in self._entries.values():
+            entry.offered = entry.offered and bytes(compress(entry.offered, is_left))
+
+    def _renewed(self, pod: LivePod) -> _Entry:
+        entry = self._entries.setdefault(pod.key, _Entry(pod, next(self._arrivals)))
+        entry.pod, entry.expires_at = pod, self._clock() + REFUSAL_SECONDS
+        return entry
+
+    def _wake(self, entry: _Entry, place: Option | None, now: float) -> _Woken:
+        claim = entry.pod.claim._replace(key=f"woken-{entry.pod.key}")
+        woken = self._woken[entry.pod.key] = _Woken(claim, place, now + RETURN_SECONDS)
+        self._untold.append(entry.pod)
+        return woken
+
+    def _has_returned(self, uid: str) -> None:
+        if self._end_turn(uid):
+            self._overdue = 0
+
+    def _end_turn(self, uid: str) -> bool:
+        woken = self._woken.pop(uid, None)
+        if woken and woken.place:
+            self.note_room(woken.place.node)
+            self.note_quota(woken.claim.namespace)
+        return woken is not None
+
+    def _expire(self, now: float) -> None:
+        """An overdue pod fails one of the scheduler's own rules, and the scheduler will wake it.
+
+        Many may, so each time twice as many are woken. Otherwise a pod far back would wait long.
+        """
+        overdue = [uid for uid, woken in self._woken.items() if woken.due_at <= now]
+        for uid in overdue:
+            self._end_turn(uid)
+            del self._entries[uid]
+        if overdue:
+            self._overdue += len(overdue)
+            self._spare_wakes = self._overdue - 1
+        for uid in [uid for uid, entry in self._entries.items() if entry.expires_at <= now]:
+            self.remove(uid)
+
+    @contextmanager
+    def _counting_the_woken(self) -> Iterator[None]:
+        try:
+            for woken in self._woken.values():
+                self._count(woken)
+            yield
+        finally:
+            for woken in self._woken.values():
+                self._placer.release(woken.claim.key)
+
+    def _count(self, woken: _Woken) -> None:
+        if woken.place:
+            self._placer.ledger.book(woken.claim.key, *woken.place)
+            self._placer.quotas.book(woken.claim, woken.place.assignment)

@@ -1,0 +1,35 @@
+"""Makes the scheduler try a waiting pod again."""
+
+import logging
+import time
+
+from aliquot.control.scheduler.cache import Books
+from aliquot.control.scheduler.nominations import Rooms
+from aliquot.kube.client import ApiError, Client, object_path
+from aliquot.model.names import RETRY_ANNOTATION
+from aliquot.placement.filter.effort import OutOfTime
+
+log = logging.getLogger(__name__)
+
+SEARCH_SECONDS = 0.5  # The scheduler waits meanwhile, and the next round goes on from there.
+
+
+async def wake_waiting_pods(client: Client, books: Books, rooms: Rooms) -> None:
+    """The scheduler may retry before we have seen the room, and then not for five minutes.
+
+    A changed annotation makes it try again.
+    """
+    decide = books.decisions.make
+    urgent = await decide(rooms.take_pods_to_wake)
+    try:
+        others = await decide(books.take_pods_to_wake, SEARCH_SECONDS)
+    except OutOfTime:
+        others = await decide(books.queue.take_woken_so_far)
+    for pod in {pod.key: pod for pod in (*urgent, *others)}.values():
+        path = object_path("pods", pod.name, pod.namespace)
+        try:
+            await client.annotate(path, {RETRY_ANNOTATION: f"{time.time():.3f}"})
+        except ApiError as error:
+            if error.status != 404:
+                log.warning("cannot wake %s/%s: %s", pod.namespace, pod.name, error)
+            books.wake_failed(pod)

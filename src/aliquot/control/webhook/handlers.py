@@ -1,0 +1,123 @@
+"""The mutating webhook: `admission`, in the API server's words."""
+
+import base64
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import msgspec
+from aiohttp import web
+
+from aliquot.admission.admit import Admission, Object, admit, admit_pod_update, refuse_forgery
+from aliquot.admission.kinds import KINDS, POD, Kind
+from aliquot.admission.patch import json_patch
+from aliquot.admission.policy import Namespace
+from aliquot.admission.quotas import idle_quota_keys
+from aliquot.control.webhook.workers import Workers
+from aliquot.kube.client import ApiError, Client, object_path
+from aliquot.model.errors import AliquotError, BadInputError, UnavailableError
+from aliquot.model.podspec import field_at
+from aliquot.model.quota import Claim, traits_of
+from aliquot.placement.filter.feasibility import Bounds
+from aliquot.placement.placer import Placer
+from aliquot.serving.http import json_response, read_json
+
+log = logging.getLogger(__name__)
+
+PATH = "/admit"
+FORGERY_PATH = "/check-origin"
+
+
+class Question(msgspec.Struct, rename="camel"):
+    uid: str
+    kind: dict[str, str]
+    operation: str
+    namespace: str
+    object: Object
+    old_object: Object | None = None
+
+
+class Review(msgspec.Struct):
+    request: Question
+
+
+class Webhook:
+    def __init__(self, client: Client, placer: Placer) -> None:
+        self._placer = placer
+        self._client = client
+        self._config = placer.config
+        self._workers = Workers()
+
+    def routes(self) -> list[web.RouteDef]:
+        return [web.post(path, self._review) for path in (PATH, FORGERY_PATH)]
+
+    async def _review(self, request: web.Request) -> web.Response:
+        question = (await read_json(request, Review)).request
+        try:
+            decide = await self._rule_for(question, request.path)
+            answer = await self._workers.run(
+                lambda: _allowing(question.object, decide()), len(await request.read())
+            )
+        except AliquotError as error:
+            code = 503 if isinstance(error, UnavailableError) else 403
+            answer = {"allowed": False, "status": {"code": code, "message": str(error)}}
+        review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
+        return json_response(review | {"response": {"uid": question.uid, **answer}})
+
+    async def _rule_for(self, question: Question, path: str) -> Callable[[], Admission | None]:
+        """It reads nothing that the event loop changes."""
+        kind, manifest = KINDS.get(question.kind.get("kind", "")), question.object
+        if question.kind.get("kind") == "ResourceQuota":
+            return partial(self._admit_quota, manifest)
+        if kind is None:
+            return lambda: None
+        if path == FORGERY_PATH:
+            return partial(refuse_forgery, kind, manifest)
+        if kind is POD and question.operation == "UPDATE":
+            return partial(admit_pod_update, manifest, question.old_object or {}, self._config)
+        namespace = Namespace(question.namespace, await self._labels_of(question.namespace))
+        return partial(_admit, kind, manifest, namespace, self._placer.bounds(namespace.name))
+
+    def _admit_quota(self, quota: Object) -> Admission:
+        """It only warns. What cannot be read is for the API server to refuse."""
+        with suppress(BadInputError):
+            idle = idle_quota_keys(quota, self._config)
+            return Admission(quota, warnings=tuple(warning for _, warning in idle))
+        return Admission(quota)
+
+    async def _labels_of(self, namespace: str) -> dict[str, str]:
+        """Not from a cache: one `kubectl apply` often labels a namespace and then fills it.
+
+        Any pod can call us, so neither the API server's words nor which names exist are passed on.
+        """
+        try:
+            found = await self._client.get(object_path("namespaces", namespace))
+        except ApiError as error:
+            if error.status == 404:
+                return {}
+            log.warning("cannot read the namespace %r: %s", namespace, error)
+            raise UnavailableError("aliquot cannot read the namespace; try again") from error
+        return dict(found.get("metadata", {}).get("labels", {}))
+
+
+def _admit(kind: Kind, manifest: Object, namespace: Namespace, bounds: Bounds) -> Admission:
+    """A pod that can never fit is still admitted, since a node may be added or a quota raised."""
+    admission = admit(kind, manifest, namespace, bounds.config, lambda: bounds.kinds)
+    if admission.request:
+        traits = traits_of(field_at(manifest, (*kind.pod_path, "spec")))
+        if infeasible := bounds.why_infeasible(
+            Claim("", namespace.name, admission.request, traits)
+        ):
+            return admission._replace(warnings=(*admission.warnings, str(infeasible)))
+    return admission
+
+
+def _allowing(original: Object, admission: Admission | None) -> dict[str, Any]:
+    admission = admission or Admission(original)
+    answer: dict[str, Any] = {"allowed": True, "warnings": admission.warnings}
+    if patch := list(json_patch(original, admission.object)):
+        answer["patchType"] = "JSONPatch"
+        answer["patch"] = base64.b64encode(msgspec.json.encode(patch)).decode()
+    return answer

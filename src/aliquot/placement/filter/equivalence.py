@@ -1,0 +1,66 @@
+"""What is known of a Request on alike nodes, so that only one of them is judged.
+
+An answer is filed under its node's signature, so no change to the books can make it wrong.
+"""
+
+from collections import OrderedDict
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from msgspec import structs
+
+from aliquot.model.assignment import Assignment
+from aliquot.model.inventory import Gpu
+from aliquot.model.request import Request
+from aliquot.placement.state.ledger import NodeBooks
+
+MOST_REQUESTS = 32
+SPARE_ANSWERS = 1024  # for each Request, beyond one for each node
+SLICES_IN_AN_ANSWER = 4  # A larger one counts as several.
+
+
+class Fit(NamedTuple):
+    """A place on any of some alike nodes."""
+
+    rank: tuple[float, ...]  # The smaller is the better.
+    sample: Assignment
+    gpus: tuple[Gpu, ...]  # of the node that `sample` is for
+
+    def on(self, node: NodeBooks) -> Assignment:
+        if node.gpus is self.gpus:
+            return self.sample
+        uuids = {old.uuid: new.uuid for old, new in zip(self.gpus, node.gpus, strict=True)}
+        slices = (structs.replace(piece, uuid=uuids[piece.uuid]) for piece in self.sample.slices)
+        return structs.replace(self.sample, slices=tuple(slices))
+
+
+class Answers:
+    """By `Profile.signature`, and regardless of quotas."""
+
+    def __init__(self) -> None:
+        self.fits: dict[Hashable, Fit | None] = {}
+        self.given_up: set[Hashable] = set()  # where a whole search did not come to an end
+        self.nearness: dict[Hashable, tuple[int, int]] = {}
+        self._slices = 0
+
+    def add(self, signature: Hashable, found: Fit | None) -> None:
+        self.fits[signature] = found
+        self._slices += len(found.sample.slices) if found else 0
+
+    @property
+    def size(self) -> int:
+        return max(len(self.fits), len(self.nearness), self._slices // SLICES_IN_AN_ANSWER)
+
+
+class EquivalenceCache:
+    def __init__(self) -> None:
+        self._answers: OrderedDict[Request, Answers] = OrderedDict()
+
+    def answers(self, request: Request, nodes: int) -> Answers:
+        known = self._answers.pop(request, None)
+        if known is None or known.size > nodes + SPARE_ANSWERS:
+            known = Answers()
+        self._answers[request] = known
+        if len(self._answers) > MOST_REQUESTS:
+            self._answers.popitem(last=False)
+        return known

@@ -1,0 +1,123 @@
+"""Which nodes a pod fits. Of alike nodes, one is judged for all."""
+
+from collections.abc import Hashable, Iterable, Iterator
+
+from aliquot.model.assignment import Assignment
+from aliquot.model.config import Config
+from aliquot.model.quota import Claim
+from aliquot.model.request import Request
+from aliquot.placement.filter.effort import Effort
+from aliquot.placement.filter.equivalence import Answers, EquivalenceCache, Fit
+from aliquot.placement.filter.fit import Affordable, fit
+from aliquot.placement.filter.profile import profile_of
+from aliquot.placement.filter.topology import distance
+from aliquot.placement.score.policies import node_key
+from aliquot.placement.state.ledger import Ledger, NodeBooks
+from aliquot.placement.state.quota import Quotas
+
+
+class NodeFilter:
+    def __init__(self, ledger: Ledger, quotas: Quotas, config: Config) -> None:
+        self._ledger = ledger
+        self._quotas = quotas
+        self._config = config
+        self._cache = EquivalenceCache()
+
+    def answers(self, request: Request) -> Answers:
+        return self._cache.answers(request, len(self._ledger.nodes))
+
+    def fitting(
+        self, claim: Claim, nodes: Iterable[NodeBooks], effort: Effort
+    ) -> Iterator[tuple[NodeBooks, Fit]]:
+        assert claim.request
+        is_affordable = self._quotas.affordable_to(claim)
+        within: dict[Hashable, Fit | None] = {}
+        for node, signature, found in self.regardless_of_quota(claim.request, nodes, effort):
+            if is_affordable is None:
+                yield node, found
+                continue
+            if signature not in within:
+                effort.checkpoint()
+                within[signature] = self._within(is_affordable, claim.request, node, found, effort)
+            if affordable := within[signature]:
+                yield node, affordable
+
+    def regardless_of_quota(
+        self, request: Request, nodes: Iterable[NodeBooks], effort: Effort
+    ) -> Iterator[tuple[NodeBooks, Hashable, Fit]]:
+        profile, answers = profile_of(request), self.answers(request)
+        known = answers.fits
+        if len(request.containers) > 1:
+            # The steps may run out, so the nodes where a fit is easiest to find come first.
+            nodes = sorted(nodes, key=lambda node: (-node.all_free_mib, node.name))
+        has_found = False
+        for node in nodes:
+            signature = profile.signature(node)
+            if signature not in known:
+                if signature in effort.undecided or (has_found and effort.has_compared_enough):
+                    continue
+                self._judge(request, node, signature, answers, effort)
+            if found := known.get(signature):
+                has_found = True
+                yield node, signature, found
+            elif answers.given_up:
+                effort.abandoned += signature in answers.given_up
+
+    def _judge(
+        self,
+        request: Request,
+        node: NodeBooks,
+        signature: Hashable,
+        answers: Answers,
+        effort: Effort,
+    ) -> None:
+        effort.checkpoint()
+        abandoned, has_its_turn = effort.abandoned, effort.is_fresh(len(request.containers))
+        found = self._rated(request, node, fit(request, node, self._config, effort=effort))
+        if effort.abandoned == abandoned:
+            answers.add(signature, found)
+        elif has_its_turn:
+            answers.add(signature, None)
+            answers.given_up.add(signature)
+        else:  # Other nodes took the steps. At the pod's next attempt they will need none.
+            effort.undecided.add(signature)
+
+    def large_enough(
+        self, claim: Claim, nodes: Iterable[NodeBooks], effort: Effort
+    ) -> list[NodeBooks]:
+        assert claim.request
+        profile = profile_of(claim.request)
+        known: dict[Hashable, bool] = {}
+
+        def might_take_it(node: NodeBooks) -> bool:
+            if (key := (node.layout.digest, profile.accepted(node.layout))) not in known:
+                abandoned = effort.abandoned
+                fits = any(self.fitting(claim, [node.without(node.pods)], effort))
+                known[key] = fits or effort.abandoned > abandoned
+            return known[key]
+
+        return list(filter(might_take_it, nodes))
+
+    def _within(
+        self,
+        is_affordable: Affordable,
+        request: Request,
+        node: NodeBooks,
+        found: Fit,
+        effort: Effort,
+    ) -> Fit | None:
+        if is_affordable(found.sample):
+            return found
+        # Only another kind of card can cost less.
+        if len({(gpu.usable_mib, gpu.offer) for gpu in node.gpus}) == 1:
+            return None
+        cheaper = fit(request, node, self._config, is_affordable, effort=effort)
+        return self._rated(request, node, cheaper)
+
+    def _rated(self, request: Request, node: NodeBooks, given: Assignment | None) -> Fit | None:
+        if given is None:
+            return None
+        size = sum(piece.memory_mib for piece in given.slices) if request.choice.mig else 0
+        policy = request.choice.node_policy or self._config.placement
+        apart = distance(given, node.gpus) if len(given.slices) > 1 else 0
+        return Fit((apart, size, *node_key(policy, node, given)), given, node.gpus)

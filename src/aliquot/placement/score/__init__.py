@@ -1,0 +1,1 @@
+"""Which node and which card a pod should get."""

@@ -1,0 +1,152 @@
+"""Prices every node for a pod. A price only orders nodes: `fit` decides what a node can give.
+
+An infinite price means that the pod cannot fit. A finite one promises nothing.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from aliquot.model.config import Config
+from aliquot.model.inventory import Gpu
+from aliquot.model.quota import Claim
+from aliquot.model.request import Ask, Choice
+from aliquot.placement.filter.effort import Checkpoint, no_deadline
+from aliquot.placement.filter.needs import Needs
+from aliquot.placement.filter.profile import profile_of
+from aliquot.placement.score.demand import Demand
+from aliquot.placement.score.forecast import Forecast
+from aliquot.placement.score.table import GAPS, STEPS, Floats, NodeTable, steps
+from aliquot.placement.state.hosts import Hosts
+from aliquot.placement.state.ledger import Ledger, NodeBooks
+
+MOST_PODS_PER_FORECAST = 256
+MOST_PRICES = 4_000_000  # in all the price lists that are kept
+
+
+class Packer:
+    def __init__(
+        self, ledger: Ledger, hosts: Hosts, config: Config, checkpoint: Checkpoint = no_deadline
+    ) -> None:
+        self.demand = Demand()
+        self._ledger = ledger
+        self._hosts = hosts
+        self._may_mix = config.mix_isolation_modes
+        self._checkpoint = checkpoint
+        self._losses = ledger.losses
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self.table = NodeTable()
+        self._needs = Needs(self.table.kinds)
+        self._forecast = Forecast(Demand(), self.table, self._needs)
+        self._due = 0
+        self._price_lists: dict[object, tuple[Floats, Floats]] = {}
+        self._ledger.changed.update(self._ledger.nodes)
+
+    def prepare(self, nodes: Iterable[NodeBooks] = ()) -> list[int]:
+        """Comes before any pricing. Returns the columns of `nodes`, in the ledger or not."""
+        self._catch_up()
+        columns = list(map(self._column, nodes))
+        arrivals = self.demand.arrivals
+        if arrivals >= self._due or self._forecast.kinds < len(self.table.kinds):
+            self._forecast = Forecast(self.demand, self.table, self._needs, self._checkpoint)
+            self._due = arrivals + min(MOST_PODS_PER_FORECAST, 1 + arrivals // 4)
+            self._price_lists.clear()
+        return columns
+
+    def _catch_up(self) -> None:
+        ledger = self._ledger
+        if not (ledger.changed or self._hosts.changed) and self._losses == ledger.losses:
+            return
+        # The table only grows, so one node's many or odd cards would cost every later pod.
+        if self._losses != ledger.losses:
+            self._losses = ledger.losses
+            if self.table.is_oversized_for(ledger.nodes.values()):
+                self._start_afresh()
+        for name in sorted(ledger.changed | self._hosts.changed):
+            self._checkpoint()
+            if node := ledger.nodes.get(name):
+                self.table.write(node, self._hosts.left(name))
+            else:
+                self.table.drop(name)
+            ledger.changed.discard(name)
+            self._hosts.changed.discard(name)
+
+    def _column(self, node: NodeBooks) -> int:
+        if (column := self.table.column(node)) is not None:
+            return column
+        self._checkpoint()
+        if node.name in self._ledger.nodes:  # It is a what-if, so the real one must come back.
+            self._ledger.changed.add(node.name)
+        return self.table.write(node, self._hosts.left(node.name))
+
+    def costs(self, claim: Claim) -> Floats:
+        """For each column of the table, how much GPU the pod is expected to strand there."""
+        costs, taken, opened = self._on_cards(claim)
+        costs += self._forecast.node_costs(self.table, claim.host, taken, opened)
+        return costs + self.table.ties()
+
+    def emptiness(self) -> Floats:
+        """The GPU and the CPU that are left, each as a share of the largest node's."""
+        table = self.table
+        left: Floats = table.free / len(table.cards) + table.left[0] / self._hosts.most_cpu_milli
+        return left
+
+    def may_fit(self, claim: Claim) -> Floats:
+        """Zero or infinite, for each column."""
+        return np.where(np.isfinite(self._on_cards(claim)[0]), 0, np.inf)
+
+    def card_cost(self, ask: Ask, choice: Choice, gpu: Gpu, free_mib: int) -> float:
+        kind = self.table.kind(gpu)
+        size = self._needs.of(ask, choice)[kind]
+        return float(self._forecast.prices(kind, size)[steps(max(0, free_mib), gpu)])
+
+    def _on_cards(self, claim: Claim) -> tuple[Floats, Floats, Floats]:
+        """The cost, the GPU taken and the idle cards opened. Containers are priced one by one."""
+        table = self.table
+        size = len(table.names)
+        costs, taken, opened = np.zeros(size), np.zeros(size), np.zeros(size)
+        if claim.request is None:
+            return costs, taken, opened
+        closed = table.closed_to(claim.request.trust_domain)
+        profile = profile_of(claim.request)
+        for ask, times in profile.asks.items():
+            self._checkpoint()
+            prices, shares = self._price_list(ask, profile.choice_of_kinds)
+            each = prices.take(table.cards)
+            if closed is not None:
+                each[closed] = np.inf
+            if ask.compute_percent:
+                each[table.compute > 100 - ask.compute_percent] = np.inf
+            if not (self._may_mix or ask.offer):
+                each[table.has_memory_only if ask.compute_percent else table.compute > 0] = np.inf
+            last = cheapest = each.min(axis=0)
+            if ask.gpus == 1:
+                costs += times * cheapest
+            else:
+                chosen = np.sort(each, axis=0)[: ask.gpus]
+                if ask.offer:  # Replicas may share a card.
+                    chosen = np.where(np.isinf(chosen), cheapest, chosen)
+                elif ask.gpus > len(chosen):
+                    costs += np.inf
+                costs += times * chosen.sum(axis=0)
+                last = chosen.max(axis=0)
+            taken += times * ask.gpus * shares.take(table.cards[0])
+            opened += times * ask.gpus * ((each <= last) & table.is_idle).any(axis=0)
+        return costs, taken, opened
+
+    def _price_list(self, ask: Ask, choice: Choice) -> tuple[Floats, Floats]:
+        """For each value in the table's `cards`: the price, and the share of the card taken."""
+        if (ask, choice) not in self._price_lists:
+            prices = np.full(1 + GAPS * len(self.table.kinds), np.inf)
+            if len(self._price_lists) * len(prices) > MOST_PRICES:
+                self._price_lists.clear()
+            need = self._needs.of(ask, choice)
+            shares = np.full(len(prices), max(need.values(), default=0) / STEPS)
+            for kind, size in need.items():
+                self._checkpoint()
+                gaps = slice(1 + GAPS * kind, 1 + GAPS * (kind + 1))
+                prices[gaps], shares[gaps] = self._forecast.prices(kind, size), size / STEPS
+            self._price_lists[ask, choice] = prices, shares
+        return self._price_lists[ask, choice]

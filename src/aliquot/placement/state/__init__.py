@@ -1,0 +1,1 @@
+"""What is booked on each node and against each quota."""

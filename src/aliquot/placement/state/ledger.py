@@ -1,0 +1,250 @@
+"""Who has booked what. Nothing here is stored: it is rebuilt from Inventories and Assignments."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Set
+from operator import attrgetter
+
+import msgspec
+
+from aliquot.model.assignment import Assignment, Slice
+from aliquot.model.inventory import Gpu, Inventory
+from aliquot.placement.state.card_domains import card_domains
+from aliquot.placement.state.layout import Kind, Layout
+from aliquot.placement.state.load import IDLE, Load, pod_load
+
+_UNSCRUBBED = attrgetter("unscrubbed")
+_NO_INVENTORY = Layout(None)
+
+
+class Signature(msgspec.Struct, frozen=True, cache_hash=True):
+    """All that decides whether a Request fits a node, and how well. It has no name or UUID."""
+
+    layout: bytes
+    loads: tuple[Load, ...]
+    domains: tuple[str | None, ...]
+    pods: tuple[int, ...]  # how many there are of each sort that matters
+
+
+class NodeBooks:
+    def __init__(self, name: str, inventory: Inventory | None = None) -> None:
+        self.name = name
+        self.layout = Layout(inventory) if inventory else _NO_INVENTORY
+        self.stamp = object()  # replaced at each change
+        # None stands for an Assignment that could not be read: that pod may hold anything.
+        self.pods: dict[str, Assignment | None] = {}
+        self._loads: dict[str, Load] = {}
+        self._unreadable: set[str] = set()
+        self._limited: set[str] = set()
+        self._schedule_only: set[str] = set()
+        self._under_mps: set[str] = set()
+        self._in_named_domains: set[str] = set()
+        self._spans: dict[str, int] = {}  # how many cards a pod is on, if on several
+        self._domains: Mapping[str, str] | None = None
+        self._signature: Signature | None = None
+        self._all_free_mib: int | None = None
+
+    @property
+    def inventory(self) -> Inventory | None:
+        return self.layout.inventory
+
+    @property
+    def gpus(self) -> tuple[Gpu, ...]:
+        return self.layout.gpus
+
+    @property
+    def signature(self) -> Signature:
+        if self._signature is None:
+            # While all pods are unlabelled, the loads show which cards are theirs.
+            named = self.gpus if self.may_refuse_unlabelled else ()
+            sorts = self._unreadable, self._limited, self._schedule_only, self._under_mps
+            self._signature = Signature(
+                self.layout.digest,
+                tuple(map(self.load, self.gpus)),
+                tuple(self.domains.get(gpu.uuid) for gpu in named),
+                (len(self.pods), *map(len, sorts)),
+            )
+        return self._signature
+
+    def without(self, gone: Collection[str]) -> "NodeBooks":
+        """The node as it would be. Only for reading: if nobody goes, it is this very one."""
+        staying = [(key, given) for key, given in self.pods.items() if key not in gone]
+        if len(staying) == len(self.pods):
+            return self
+        after = NodeBooks(self.name)
+        after.layout = self.layout
+        for key, given in staying:
+            after.book(key, given)
+        return after
+
+    def load(self, gpu: Gpu) -> Load:
+        return self._loads.get(gpu.uuid, IDLE)
+
+    def free_mib(self, gpu: Gpu) -> int:
+        return max(0, gpu.usable_mib - gpu.unsold_mib - self.load(gpu).memory_mib)
+
+    @property
+    def all_free_mib(self) -> int:
+        if self._all_free_mib is None:
+            self._all_free_mib = sum(self.free_mib(gpu) for gpu, _ in self.layout.offered)
+        return self._all_free_mib
+
+    def opponents_of(self, piece: Slice) -> Set[str]:
+        """The pods here with which this slice may not share a node."""
+        if piece.schedule_only:
+            return self._limited
+        return self._schedule_only if piece.needs_limiter else frozenset()
+
+    @property
+    def domains(self) -> Mapping[str, str]:
+        """By UUID, the one trust domain that may use a card. Any may use those not listed."""
+        if self._domains is None:
+            self._domains = card_domains(self.gpus, self._assignments)
+        return self._domains
+
+    @property
+    def may_refuse_unlabelled(self) -> bool:
+        """Far cheaper than `domains`, which a cluster without labels never needs."""
+        return bool(self._in_named_domains) or any(map(_UNSCRUBBED, self.gpus))
+
+    def is_open(self, gpu: Gpu, domain: str) -> bool:
+        return self.domains.get(gpu.uuid, domain) == domain
+
+    def strangers(self, gpus: Iterable[Gpu], domain: str) -> tuple[str, ...]:
+        """The pods that keep a trust domain off these cards."""
+        uuids = {gpu.uuid for gpu in (self.gpus if self.has_mps else gpus)}
+        return tuple(
+            pod
+            for pod, assignment in self.pods.items()
+            if assignment and assignment.trust_domain != domain and assignment.uuids & uuids
+        )
+
+    @property
+    def has_mps(self) -> bool:
+        return bool(self._under_mps) or self.layout.offers_mps
+
+    @property
+    def widest_reach(self) -> int:
+        """At most on how many cards the pods of any one card are."""
+        alone, together = 1, 1
+        for pod, cards in self._spans.items():
+            if (given := self.pods[pod]) and all(piece.whole for piece in given.slices):
+                alone = max(alone, cards)
+            else:
+                together += cards - 1
+        return max(alone, together)
+
+    def holders_of_whole(self, gpus: Iterable[Gpu]) -> tuple[str, ...]:
+        uuids = {gpu.uuid for gpu in gpus}
+        return tuple(
+            pod
+            for pod, assignment in self.pods.items()
+            if assignment and any(s.whole and s.uuid in uuids for s in assignment.slices)
+        )
+
+    def why_closed(self) -> str | None:
+        if self.inventory and self._unreadable:
+            return "a pod there has an Assignment that this release cannot read"
+        return self.layout.why_closed
+
+    def book(self, pod: str, assignment: Assignment | None) -> None:
+        self.release(pod)
+        self.note_change()
+        self.pods[pod] = assignment
+        self._count(assignment, 1)
+        if assignment is None:
+            self._unreadable.add(pod)
+        slices = assignment.slices if assignment else ()
+        if any(piece.needs_limiter for piece in slices):
+            self._limited.add(pod)
+        if any(piece.schedule_only for piece in slices):
+            self._schedule_only.add(pod)
+        if any(piece.mps for piece in slices):
+            self._under_mps.add(pod)
+        if assignment and len(assignment.uuids) > 1:
+            self._spans[pod] = len(assignment.uuids)
+        if assignment and assignment.trust_domain:
+            self._in_named_domains.add(pod)
+
+    def release(self, pod: str) -> None:
+        if pod not in self.pods:
+            return
+        self.note_change()
+        self._count(self.pods.pop(pod), -1)
+        self._unreadable.discard(pod)
+        self._limited.discard(pod)
+        self._schedule_only.discard(pod)
+        self._under_mps.discard(pod)
+        self._in_named_domains.discard(pod)
+        self._spans.pop(pod, None)
+
+    def note_change(self) -> None:
+        self.stamp = object()
+        self._domains = self._signature = self._all_free_mib = None
+
+    def _count(self, assignment: Assignment | None, times: int) -> None:
+        for uuid, load in pod_load(assignment.slices if assignment else ()).items():
+            self._loads[uuid] = self._loads.get(uuid, IDLE).beside(load, times)
+            if self._loads[uuid] == IDLE:
+                del self._loads[uuid]
+
+    @property
+    def _assignments(self) -> list[Assignment]:
+        return list(filter(None, self.pods.values()))
+
+
+class Ledger:
+    """Pods and nodes may be heard of in any order, and more than once."""
+
+    def __init__(self) -> None:
+        self.nodes: dict[str, NodeBooks] = {}
+        self.changed: set[str] = set()  # nodes, until the reader clears it
+        self._node_of: dict[str, str] = {}
+        self.kinds: dict[Kind, Gpu] = {}  # one card of each
+        self.losses = 0  # counts the Inventories that have shrunk, changed their kinds or gone
+        self._nodes_with: Counter[Kind] = Counter()
+
+    def node(self, name: str) -> NodeBooks:
+        return self.nodes.get(name) or NodeBooks(name)
+
+    def node_of(self, pod: str) -> str:
+        """Empty if the pod has no booking."""
+        return self._node_of.get(pod, "")
+
+    def set_inventory(self, node: str, inventory: Inventory | None) -> None:
+        books = self.nodes[node] = self.node(node)
+        old, books.layout = books.layout, Layout(inventory)
+        self._count_kinds(old.samples, books.layout.samples)
+        self.losses += len(books.layout.offered) < len(old.offered) or not (
+            old.kinds <= books.layout.kinds
+        )
+        books.note_change()
+        self.changed.add(node)
+        self._drop_if_empty(node)
+
+    def _count_kinds(self, old: Mapping[Kind, Gpu], new: Mapping[Kind, Gpu]) -> None:
+        self._nodes_with.update(new.keys())
+        self._nodes_with.subtract(old.keys())
+        self.kinds.update(new)
+        for kind in old:
+            if not self._nodes_with[kind]:
+                del self._nodes_with[kind], self.kinds[kind]
+
+    def book(self, pod: str, node: str, assignment: Assignment | None) -> None:
+        self.release(pod)
+        self.nodes[node] = self.node(node)
+        self.nodes[node].book(pod, assignment)
+        self._node_of[pod] = node
+        self.changed.add(node)
+
+    def release(self, pod: str) -> bool:
+        """Whether the pod had a booking."""
+        node = self._node_of.pop(pod, None)
+        if node is not None:
+            self.nodes[node].release(pod)
+            self.changed.add(node)
+            self._drop_if_empty(node)
+        return node is not None
+
+    def _drop_if_empty(self, node: str) -> None:
+        if self.nodes[node].inventory is None and not self.nodes[node].pods:
+            del self.nodes[node]
