@@ -11,7 +11,7 @@ from pathlib import Path
 
 from aliquot.local.sim import create_driver_root, using_driver
 from aliquot.local.sim_cards import parse_card
-from aliquot.views.text import table
+from aliquot.tools.render.text import table
 from benchmarks.chaos import long_chaos
 from benchmarks.footprint import control_footprint
 from benchmarks.guard import guard_speed_and_cost

@@ -12,8 +12,8 @@ from aliquot.kube.objects import LiveNode, LivePod
 from aliquot.model.config import Config
 from aliquot.model.inventory import Gpu, Inventory
 from aliquot.model.request import Ask, ContainerRequest, Request
-from aliquot.offline.replay import ReplayPolicy, replay
-from aliquot.offline.trace import TraceNode, TracePod, read_nodes, read_pods, to_capacity
+from aliquot.tools.replay.replay import ReplayPolicy, replay
+from aliquot.tools.replay.trace import TraceNode, TracePod, read_nodes, read_pods, to_capacity
 
 FOLDER_VARIABLE = "ALIQUOT_TRACE"
 SEEDS = 10

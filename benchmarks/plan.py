@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from aliquot.offline.composer import MOST_VALUES
-from aliquot.offline.manifests import MOST_OBJECTS
-from aliquot.offline.text import LARGEST_FILE_MIB
+from aliquot.tools.files.composer import MOST_VALUES
+from aliquot.tools.files.text import LARGEST_FILE_MIB
+from aliquot.tools.plan.manifests import MOST_OBJECTS
 from benchmarks.start_up import ALIQUOT
 
 ROUNDS = 5  # The least counts, since other work on the machine only ever adds to CPU time.

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from aliquot.offline.replay import replay
-from aliquot.offline.trace import read_nodes, read_pods, to_capacity
+from aliquot.tools.replay.replay import replay
+from aliquot.tools.replay.trace import read_nodes, read_pods, to_capacity
 from benchmarks.packing import MOST_POINTS_OFF, NODE_LIST, pod_list
 from tests.cluster.sandbox.paper import eight_cards, paper_cluster, paper_node, seconds_of_binds
 from tests.support.builders import container, pod

@@ -8,8 +8,8 @@ from html.parser import HTMLParser
 
 import pytest
 
-from aliquot.checks.pod_log import REPORT, entries
-from aliquot.host.cgroups import own_unified_folder
+from aliquot.gpu.cgroups import own_unified_folder
+from aliquot.probes.pod_log import REPORT, entries
 from tests.support.commands import ALIQUOT, aliquot, assert_one_message
 
 IDS = [
@@ -157,7 +157,7 @@ def test_a_tenant_at_work_in_the_slice_is_not_run_short():
 
 
 def test_the_pod_that_asks_for_nothing_counts_the_cards_that_it_is_handed():
-    program = (sys.executable, "-m", "aliquot.checks.audit.in_pod", "stranger")
+    program = (sys.executable, "-m", "aliquot.probes.audit.in_pod", "stranger")
     assert entries(aliquot("sim", "--gpu=T4", "--gpu=T4", "--", *program).stdout, REPORT) == [2]
 
 

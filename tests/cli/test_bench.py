@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from aliquot.checks.bundle import bundle
-from aliquot.checks.pod_log import REPORT, entries
+from aliquot.probes.pod_log import REPORT, entries
+from aliquot.tools.pods.bundle import bundle
 from tests.support.commands import ALIQUOT, aliquot, assert_one_message, eventually
 
 SIM = ("sim", "--gpu", "NVIDIA A30:24258", "--")
@@ -129,7 +129,7 @@ def test_the_bundle_fits_a_config_map_and_needs_only_the_standard_library(tmp_pa
         "warm_up": 0,
         "repeats": 1,
     }
-    program = (tmp_path / "bare/bin/python", tmp_path / "a.zip", "aliquot.checks.bench.in_pod")
+    program = (tmp_path / "bare/bin/python", tmp_path / "a.zip", "aliquot.probes.bench.in_pod")
     result = aliquot(*SIM, *program, json.dumps(settings))
     (report,) = entries(result.stdout, REPORT)
     assert report["notRun"] == [] and len(report["results"]) == 4

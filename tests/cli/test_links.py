@@ -5,12 +5,12 @@ import sys
 
 import pytest
 
-from aliquot.checks.bundle import bundle
-from aliquot.checks.links.joining import machines_measured
-from aliquot.checks.pod_log import REPORT, entries
 from aliquot.model import codec
 from aliquot.model.inventory import Inventory
-from aliquot.placement.state.ledger import NodeBooks
+from aliquot.placement.ledger import NodeBooks
+from aliquot.probes.pod_log import REPORT, entries
+from aliquot.tools.links.joining import machines_measured
+from aliquot.tools.pods.bundle import bundle
 from tests.support import downloads
 from tests.support.builders import place, request
 from tests.support.commands import ALIQUOT, aliquot, assert_one_message
@@ -93,7 +93,7 @@ def test_a_bare_python_sees_what_the_real_nvidia_smi_does(tmp_path):
     (theirs,) = machines(aliquot(*machine, "--", "sh", "-c", smi, downloads.nvidia_smi()).stdout)
     (tmp_path / "a.zip").write_bytes(bundle())
     subprocess.check_call([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"])
-    program = tmp_path / "bare/bin/python", tmp_path / "a.zip", "aliquot.checks.links.in_pod", 60
+    program = tmp_path / "bare/bin/python", tmp_path / "a.zip", "aliquot.probes.links.in_pod", 60
     (measured,) = entries(aliquot(*machine, "--", *program).stdout, REPORT)
     (ours,) = machines_measured(measured)
 

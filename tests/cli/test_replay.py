@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 from aliquot.model.errors import BadInputError
-from aliquot.offline.trace import read_nodes, read_pods
+from aliquot.tools.replay.trace import read_nodes, read_pods
 from tests.support.commands import aliquot, assert_one_message
 
 NODES = "sn,cpu_milli,memory_mib,gpu,model\na,16000,64000,2,A100\nb,16000,64000,2,A10\n"

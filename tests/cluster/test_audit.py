@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from aliquot.checks.smoke.asking import asking_on
+from aliquot.tools.smoke.asking import asking_on
 from tests.cluster.sandbox.images import build_python_image
 from tests.support.builders import quota
 from tests.support.commands import eventually

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from aliquot.kube.objects import live_pod
-from aliquot.offline.replay import replay
+from aliquot.tools.replay.replay import replay
 from tests.cluster.sandbox.paper import paper_cluster, paper_node
 from tests.support.builders import inventory, pod
 from tests.support.planning import Planning, gpu_node

@@ -6,7 +6,7 @@ import sys
 from functools import partial
 from importlib.util import find_spec
 
-from aliquot.checks.audit.tasks import KILLED, new_marker, run_task
+from aliquot.probes.audit.tasks import KILLED, new_marker, run_task
 from tests.support.probe import MIB
 
 PACKAGES = {"msgspec": "msgspec", "pynvml": "nvidia-ml-py"}

@@ -28,7 +28,7 @@ def test_every_kernel_assembles(architecture, tmp_path):
 
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 def test_the_assembler_does_not_optimise_the_audits_stores_away(architecture, tmp_path):
-    said = assemble(PACKAGE / "checks/audit/on_chip.ptx", architecture, tmp_path / "cubin")
+    said = assemble(PACKAGE / "probes/audit/on_chip.ptx", architecture, tmp_path / "cubin")
     used = dict(re.findall(r"properties for swap_(\w+)\n(.*\n.*)", said))
     assert int(re.search(r"Used (\d+) registers", used["registers"])[1]) > 32
     assert "32768 bytes smem" in used["shared"]

@@ -2,9 +2,9 @@
 
 import json
 
-from aliquot.checks.links.joining import machines_of
-from aliquot.checks.links.readers import read_outputs
-from aliquot.checks.links.report import judge
+from aliquot.tools.links.joining import machines_of
+from aliquot.tools.links.readers import read_outputs
+from aliquot.tools.links.report import judge
 from tests.support.builders import uuid
 
 MODEL = "NVIDIA A30"

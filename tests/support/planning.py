@@ -2,10 +2,10 @@
 
 import json
 
-from aliquot.offline.cluster_file import read_cluster
-from aliquot.offline.manifests import manifests_in, parse_manifests
-from aliquot.offline.planner import plan
-from aliquot.offline.report import plan_report
+from aliquot.tools.files.cluster_file import read_cluster
+from aliquot.tools.plan.manifests import manifests_in, parse_manifests
+from aliquot.tools.plan.planner import plan
+from aliquot.tools.plan.report import plan_report
 
 
 def gpu_node(name="n1", mib=16000, model="T4", plugin=None, labels=None, **cards):

@@ -15,7 +15,7 @@ from aliquot.model.grant import MAY_BURST, GrantedGpu
 from aliquot.model.turns import NOTICE, NOTICE_MAGIC, VERSION
 from native import build
 
-KERNELS = build.NATIVE.parent / "src/aliquot/checks/bench/kernels.ptx"
+KERNELS = build.NATIVE.parent / "src/aliquot/probes/bench/kernels.ptx"
 SECOND, MS, US = 10**9, 10**6, 10**3
 # Kernels between two synchronisations, so that the gaps between those do not count.
 BATCH_NS = 10 * MS

@@ -2,7 +2,7 @@
 
 import random
 
-from aliquot.offline.trace import read_nodes, read_pods, to_capacity
+from aliquot.tools.replay.trace import read_nodes, read_pods, to_capacity
 
 SHAPES = [(3000, 1, 810), (11000, 1, 1000), (9000, 1, 470), (4000, 1, 320), (20000, 0, 0)]
 SHAPES += [(11000, 1, 1000), (12000, 1, 650), (4000, 1, 160), (20000, 2, 1000)]

@@ -5,8 +5,9 @@ from dataclasses import fields, replace
 
 import pytest
 
-from aliquot.checks.audit import surroundings
-from aliquot.checks.audit.facts import (
+from aliquot.model.errors import BadInputError
+from aliquot.probes.audit import surroundings
+from aliquot.probes.audit.facts import (
     Facts,
     Handover,
     Limit,
@@ -20,11 +21,10 @@ from aliquot.checks.audit.facts import (
     Surface,
     Target,
 )
-from aliquot.checks.audit.limits import size_mib
-from aliquot.checks.audit.node import with_whole_card
-from aliquot.checks.audit.report import compared_with, parse_audit
-from aliquot.checks.audit.verdicts import driver, hardware, limit, residue, visibility
-from aliquot.model.errors import BadInputError
+from aliquot.probes.audit.limits import size_mib
+from aliquot.tools.audit.node import with_whole_card
+from aliquot.tools.audit.report import compared_with, parse_audit
+from aliquot.tools.audit.verdicts import driver, hardware, limit, residue, visibility
 
 GIB = 1 << 30
 USUAL = {"RegistryDwords": "", "RmProfilingAdminOnly": "1"}

@@ -7,9 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from aliquot.checks.operator.node_profiles import RECORD, Profiled
-from aliquot.checks.operator.nodes import Node
-from aliquot.control.scheduler.cache import Books
+from aliquot.control.books import Books
 from aliquot.kube.informer import Informer
 from aliquot.kube.objects import QUOTAS, live_node, live_pod, live_quota
 from aliquot.kube.running_config import CONFIG_MAP, RunningConfig, read_running_config
@@ -21,12 +19,16 @@ from aliquot.model.errors import FormatError
 from aliquot.model.host import Host
 from aliquot.model.names import ASSIGNMENT_ANNOTATION, INVENTORY_ANNOTATION, REQUEST_ANNOTATION
 from aliquot.placement.placer import Placer
-from aliquot.views.bookings import bookings_report
-from aliquot.views.cgpu import cgpu_text
-from aliquot.views.inspect import inspect_text
-from aliquot.views.offers import offers_report, offers_text
-from aliquot.views.quota import quota_report, quota_text
-from aliquot.views.why.waiting import HAS_ROOM, Surveyor
+from aliquot.queries.bookings import bookings_report
+from aliquot.queries.offers import offers_report
+from aliquot.queries.quota import quota_report
+from aliquot.queries.waiting import HAS_ROOM, Surveyor
+from aliquot.tools.inspect.cgpu import cgpu_text
+from aliquot.tools.inspect.offers import offers_text
+from aliquot.tools.inspect.quota import quota_text
+from aliquot.tools.inspect.text import inspect_text
+from aliquot.tools.operator.node_profiles import RECORD, Profiled
+from aliquot.tools.operator.nodes import Node
 from tests.support.builders import admitted, inventory, pod, quota, uuid
 
 CARD = {"uuid": uuid(9), "index": 0, "model": "A30", "memoryMiB": 24000}

@@ -5,14 +5,14 @@ import re
 
 import pytest
 
-from aliquot.checks.bench import figures
-from aliquot.checks.bench.figures import Sample
-from aliquot.checks.bench.policy import draft_policy
-from aliquot.checks.pod import Job, check_start, pod_manifest
-from aliquot.checks.whole_card import whole_card_limits
 from aliquot.model.errors import UnavailableError
-from aliquot.views.bench.page import bench_page
-from aliquot.views.bench.text import bench_text
+from aliquot.probes.bench import figures
+from aliquot.probes.bench.figures import Sample
+from aliquot.tools.bench.page import bench_page
+from aliquot.tools.bench.policy import draft_policy
+from aliquot.tools.bench.text import bench_text
+from aliquot.tools.pods.pod import Job, check_start, pod_manifest
+from aliquot.tools.pods.whole_card import whole_card_limits
 from tests.support.builders import container, pod
 from tests.support.commands import aliquot
 

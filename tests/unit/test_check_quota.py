@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from aliquot.checks import quota
 from aliquot.kube.client import ApiError
+from aliquot.tools.pods import quota
 
 USUAL = {"cpu": "100m", "memory": "256Mi"}
 REQUESTS = "failed quota: a: must specify requests.cpu for: bench; requests.memory for: bench"

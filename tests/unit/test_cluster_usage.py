@@ -6,8 +6,8 @@ from aliquot.agent.publish.namespace_usage import seen_by
 from aliquot.kube.client import ApiError
 from aliquot.model.names import ENDPOINT_ANNOTATION, SEAT
 from aliquot.model.tokens import USAGE_AUDIENCE, USAGE_TOKEN_HEADER
-from aliquot.views.cluster_usage import ClusterUsage
-from aliquot.views.top import top_text
+from aliquot.queries.usage import ClusterUsage
+from aliquot.tools.top.text import top_text
 from tests.support.builders import pod
 from tests.support.usage import SECRET, node_usage
 

@@ -9,10 +9,8 @@ import pytest
 import trustme
 from msgspec import structs
 
-from aliquot.agent.devices.cdi import read_base_spec
-from aliquot.agent.devices.toolkit import Order, Toolkit
-from aliquot.checks.doctor.facts import Facts, NodeFacts
-from aliquot.checks.doctor.report import CHECKS, diagnose
+from aliquot.agent.cdi import read_base_spec
+from aliquot.agent.toolkit import Order, Toolkit
 from aliquot.gpu.nvml import find_library
 from aliquot.kube.client import ApiError
 from aliquot.kube.objects import LivePod, live_quota
@@ -23,6 +21,8 @@ from aliquot.model.config import Config
 from aliquot.model.errors import AliquotError
 from aliquot.model.inventory import Sighting
 from aliquot.model.trust import Unscrubbed
+from aliquot.tools.doctor.facts import Facts, NodeFacts
+from aliquot.tools.doctor.report import CHECKS, diagnose
 from tests.support.builders import inventory, quota, request, uuid
 from tests.support.commands import ROOT
 

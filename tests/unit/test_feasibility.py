@@ -14,7 +14,7 @@ from aliquot.model.inventory import Inventory
 from aliquot.model.node import Node
 from aliquot.model.quota import Claim, parse_quota
 from aliquot.placement.placer import Placer
-from aliquot.views.why.waiting import Surveyor
+from aliquot.queries.waiting import Surveyor
 from tests.support.builders import SIDECAR, container, inventory, pod, quota, workload
 from tests.support.control import Control, stored
 from tests.support.planning import Planning

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 
 from aliquot.kube.kubeconfig import ClusterChoice, open_connection
 from aliquot.model.errors import BadInputError
-from aliquot.offline import composer
-from aliquot.offline.cluster_file import read_cluster, read_config
-from aliquot.offline.documents import parse_documents
-from aliquot.offline.manifests import read_manifests
+from aliquot.tools.files import composer
+from aliquot.tools.files.cluster_file import read_cluster, read_config
+from aliquot.tools.files.documents import parse_documents
+from aliquot.tools.plan.manifests import read_manifests
 from tests.support.builders import pod
 from tests.support.commands import EXAMPLES
 

@@ -1,7 +1,7 @@
 import pytest
 
 from aliquot.model.findings import Check, Findings, worst
-from aliquot.views.findings import SIMULATED, as_text
+from aliquot.tools.render.findings import SIMULATED, as_text
 
 
 def findings(*statuses, simulated=False):

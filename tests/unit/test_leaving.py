@@ -5,10 +5,10 @@ import shlex
 
 import pytest
 
-from aliquot.checks.doctor.leaving.reading import Holdings
-from aliquot.checks.doctor.leaving.report import leaving_report
-from aliquot.checks.doctor.leaving.successors import SUCCESSORS
 from aliquot.model.config import Config
+from aliquot.tools.doctor.leaving.reading import Holdings
+from aliquot.tools.doctor.leaving.report import leaving_report
+from aliquot.tools.doctor.leaving.successors import SUCCESSORS
 from tests.support.builders import KEYS, admitted, annotated, container, pod, quota, workload
 
 LABELLED = Config(scope="labelled")

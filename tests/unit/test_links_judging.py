@@ -1,11 +1,11 @@
 import pytest
 
-from aliquot.checks.links.baseline import baseline_of, read_baseline
-from aliquot.checks.links.report import LinksReport, judge_against
-from aliquot.checks.whole_card import whole_card_limits
 from aliquot.model import codec
 from aliquot.model.names import INVENTORY_ANNOTATION, SEAT
-from aliquot.views.links import links_text
+from aliquot.tools.links.baseline import baseline_of, read_baseline
+from aliquot.tools.links.report import LinksReport, judge_against
+from aliquot.tools.links.text import links_text
+from aliquot.tools.pods.whole_card import whole_card_limits
 from tests.support.builders import inventory, uuid
 from tests.support.link_outputs import checks, machines, nvbandwidth, nvlink, p2p, smi_xml, topo
 

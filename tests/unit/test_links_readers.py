@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from aliquot.checks.links.readers import KINDS
-from aliquot.checks.links.report import LinksReport, judge
 from aliquot.model.errors import BadInputError
-from aliquot.views.links import links_text
+from aliquot.tools.links.readers import KINDS
+from aliquot.tools.links.report import LinksReport, judge
+from aliquot.tools.links.text import links_text
 from tests.support.link_outputs import (
     checks,
     machines,

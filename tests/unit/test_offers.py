@@ -7,7 +7,8 @@ import pytest
 from aliquot.model.config import Config
 from aliquot.placement.filter.reasons import explain
 from aliquot.placement.placer import Placer
-from aliquot.views.offers import offers_markdown, offers_report
+from aliquot.queries.offers import offers_report
+from aliquot.tools.inspect.offers import offers_markdown
 from tests.support.builders import (
     admitted,
     annotated,

@@ -4,23 +4,23 @@ import json
 import pytest
 import yaml
 
-from aliquot.checks.operator import profiles
-from aliquot.checks.operator.adopt import losses_under
-from aliquot.checks.operator.change import Change, StalledError
-from aliquot.checks.operator.fips import require_listed_image
-from aliquot.checks.operator.health import health_of
-from aliquot.checks.operator.node_profiles import Profiled
-from aliquot.checks.operator.nodes import Node
-from aliquot.checks.operator.pools import Pool
-from aliquot.checks.operator.profiles import Sharing
-from aliquot.checks.operator.survey import Operand, OperandPod, Survey
 from aliquot.kube.client import ApiError
 from aliquot.model.codec import encode
 from aliquot.model.errors import BadInputError, UnavailableError
 from aliquot.model.operator import is_replacing_driver
 from aliquot.model.sharing import PluginConfig, parse_plugin_config
-from aliquot.offline.plugin_config import profiles_of_config_map
-from aliquot.views.operator import difference_text
+from aliquot.tools.files.plugin_config import profiles_of_config_map
+from aliquot.tools.operator import profiles
+from aliquot.tools.operator.adopt import losses_under
+from aliquot.tools.operator.change import Change, StalledError
+from aliquot.tools.operator.fips import require_listed_image
+from aliquot.tools.operator.health import health_of
+from aliquot.tools.operator.node_profiles import Profiled
+from aliquot.tools.operator.nodes import Node
+from aliquot.tools.operator.pools import Pool
+from aliquot.tools.operator.profiles import Sharing
+from aliquot.tools.operator.survey import Operand, OperandPod, Survey
+from aliquot.tools.operator.text import difference_text
 
 GPU, MIG = "nvidia.com/gpu", "nvidia.com/mig-1g.10gb"
 TWO_CARDS = {f"{GPU}.count": "2"}

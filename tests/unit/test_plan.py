@@ -8,7 +8,7 @@ from aliquot.admission.policy import OPT_OUT_VARIABLES
 from aliquot.admission.schedulers import GANG_KEYS
 from aliquot.model.errors import BadInputError
 from aliquot.model.variables import BELIEVED_LIMIT, DRIVER_LIMIT, VISIBLE_DEVICES
-from aliquot.offline.documents import parse_documents
+from aliquot.tools.files.documents import parse_documents
 from tests.support.builders import OPT_OUT, container, env, namespace, pod, workload
 from tests.support.planning import Planning, gpu_node
 

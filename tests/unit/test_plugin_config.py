@@ -10,7 +10,7 @@ from aliquot.agent.publish.publisher import settle_labels
 from aliquot.model.errors import BadInputError
 from aliquot.model.features import FEATURE_KEYS, feature_labels
 from aliquot.model.sharing import PROFILE_LABEL
-from aliquot.offline.plugin_config import read_profiles
+from aliquot.tools.files.plugin_config import read_profiles
 from tests.support.builders import inventory, time_slicing, uuid
 from tests.support.planning import Planning, gpu_node
 

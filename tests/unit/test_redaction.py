@@ -1,6 +1,6 @@
 import pytest
 
-from aliquot.checks.doctor.redaction import redact
+from aliquot.tools.doctor.redaction import redact
 
 
 @pytest.mark.parametrize(

@@ -2,14 +2,14 @@
 
 import pytest
 
-from aliquot.checks.pod import NoRoomError
-from aliquot.checks.smoke.asking import Asking, asking_on, namespace_for
-from aliquot.checks.smoke.nodes import judge, without_report
 from aliquot.kube.client import ApiError
 from aliquot.model import names
 from aliquot.model.codec import encode
 from aliquot.model.config import Config
 from aliquot.model.errors import UnavailableError
+from aliquot.tools.pods.pod import NoRoomError
+from aliquot.tools.smoke.asking import Asking, asking_on, namespace_for
+from aliquot.tools.smoke.nodes import judge, without_report
 from tests.support.builders import inventory, namespace
 
 OURS, NVIDIAS = (

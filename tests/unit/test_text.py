@@ -5,8 +5,8 @@ import json
 import pytest
 
 from aliquot.model.errors import BadInputError
-from aliquot.offline.stray_lines import refuse_json_comments
-from aliquot.offline.text import SPREADSHEETS, decode_text, read_json_text
+from aliquot.tools.files.stray_lines import refuse_json_comments
+from aliquot.tools.files.text import SPREADSHEETS, decode_text, read_json_text
 
 TEXTS = ["", "{}", "# é\na: 1", "\t\x1b[4mGPU0\x1b[0m\n" * 9, "a: 合計 🚀\n", "ÄÖÜßÄÖÜ§±\na\x01"]
 

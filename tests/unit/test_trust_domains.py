@@ -23,10 +23,10 @@ from aliquot.model.inventory import Inventory, Offer
 from aliquot.model.names import REQUEST_ANNOTATION
 from aliquot.model.node import Node
 from aliquot.model.trust import DOMAIN_LABEL, Unscrubbed
-from aliquot.placement.filter.overbooking import overbooked_gpu
-from aliquot.views.bookings import bookings_report
-from aliquot.views.inspect import inspect_text
-from aliquot.views.why.waiting import Surveyor
+from aliquot.placement.overbooking import overbooked_gpu
+from aliquot.queries.bookings import bookings_report
+from aliquot.queries.waiting import Surveyor
+from aliquot.tools.inspect.text import inspect_text
 from tests.support.builders import admitted, inventory, namespace, pod, request, time_slicing, uuid
 from tests.support.planning import Planning, gpu_node, outcome
 from tests.unit.test_preemption import World

@@ -4,10 +4,10 @@ from msgspec import structs
 from aliquot.kube.objects import LiveNode, LivePod
 from aliquot.model.assignment import Assignment, Slice
 from aliquot.model.errors import BadInputError
-from aliquot.views.bookings import bookings_report
-from aliquot.views.cgpu import cgpu_text
-from aliquot.views.inspect import inspect_text
-from aliquot.views.text import bar
+from aliquot.queries.bookings import bookings_report
+from aliquot.tools.inspect.cgpu import cgpu_text
+from aliquot.tools.inspect.text import inspect_text
+from aliquot.tools.render.text import bar
 from tests.support.builders import inventory, uuid
 
 NODES = [

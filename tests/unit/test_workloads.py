@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from aliquot.model.cluster import Booking
 from aliquot.model.errors import BadInputError
-from aliquot.offline.report import has_findings
+from aliquot.tools.plan.report import has_findings
 from tests.support.builders import container, pod, time_slicing, workload
 from tests.support.control import stored
 from tests.support.planning import Planning, gpu_node, outcome

@@ -17,10 +17,10 @@ from aliquot.cli.options import (
 from aliquot.kube.kubeconfig import ClusterChoice
 from aliquot.model.names import DEFAULT_NAMESPACE
 from aliquot.model.sharing import PROFILE_LABEL
-from aliquot.offline.cluster_file import read_config
-from aliquot.offline.plugin_config import profiles_of_config_map, read_profiles
 from aliquot.serving.lifetime import serve
 from aliquot.serving.status import Address
+from aliquot.tools.files.cluster_file import read_config
+from aliquot.tools.files.plugin_config import profiles_of_config_map, read_profiles
 
 EXAMPLE = "aliquot agent --node gpu-1"
 

@@ -1,10 +1,6 @@
 import time
 from argparse import Namespace
 
-from aliquot.checks.audit.facts import Facts, Stranger
-from aliquot.checks.audit.report import Audit, audit_of, compared_with, parse_audit
-from aliquot.checks.audit.survey import survey
-from aliquot.checks.interrupts import stopping_on_signals
 from aliquot.cli.measuring import (
     add_node,
     check_node,
@@ -17,8 +13,12 @@ from aliquot.cli.measuring import (
 from aliquot.cli.options import Parser, add_output
 from aliquot.cli.output import print_report
 from aliquot.model.errors import BadInputError
-from aliquot.offline.text import display_name, read_json_text
-from aliquot.views.audit import audit_page, audit_text
+from aliquot.probes.audit.facts import Facts, Stranger
+from aliquot.probes.audit.survey import survey
+from aliquot.probes.interrupts import stopping_on_signals
+from aliquot.tools.audit.report import Audit, audit_of, compared_with, parse_audit
+from aliquot.tools.audit.text import audit_page, audit_text
+from aliquot.tools.files.text import display_name, read_json_text
 
 EXAMPLE = "aliquot audit --node gpu-1 --compare before.json --html audit.html"
 _START_SECONDS = 300
@@ -70,7 +70,7 @@ def _survey(options: Namespace) -> tuple[Facts, Stranger | None]:
             return survey(options.gpu, options.allow_busy, tell, _WITHOUT_DRIVER), None
     import asyncio
 
-    from aliquot.checks.audit.node import survey_node
+    from aliquot.tools.audit.node import survey_node
 
     patience = options.timeout or _START_SECONDS
     return asyncio.run(survey_node(place_of(options), options.allow_busy, patience, tell))

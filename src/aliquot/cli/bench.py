@@ -2,10 +2,6 @@ import re
 from argparse import ArgumentTypeError, Namespace
 from collections.abc import Callable
 
-from aliquot.checks.bench.measure import measure
-from aliquot.checks.bench.policy import draft_policy
-from aliquot.checks.bench.settings import ALONE, BUILT_IN, COMMAND, MODES, Report, Settings
-from aliquot.checks.interrupts import stopping_on_signals
 from aliquot.cli.measuring import (
     add_node,
     check_node,
@@ -19,8 +15,12 @@ from aliquot.cli.measuring import (
 from aliquot.cli.options import Parser, add_output
 from aliquot.cli.output import print_report
 from aliquot.model.errors import BadInputError
-from aliquot.views.bench.page import bench_page
-from aliquot.views.bench.text import bench_text
+from aliquot.probes.bench.measure import measure
+from aliquot.probes.bench.settings import ALONE, BUILT_IN, COMMAND, MODES, Report, Settings
+from aliquot.probes.interrupts import stopping_on_signals
+from aliquot.tools.bench.page import bench_page
+from aliquot.tools.bench.policy import draft_policy
+from aliquot.tools.bench.text import bench_text
 
 EXAMPLE = "aliquot bench --tenants 2,4 --tolerate 2.5 --html bench.html"
 MOST_TENANTS = 48  # MPS serves no more
@@ -111,6 +111,6 @@ def _settings(options: Namespace) -> Settings:
 def _measure_on_node(settings: Settings, options: Namespace) -> Report:
     import asyncio
 
-    from aliquot.checks.bench.node import measure_on_node
+    from aliquot.tools.bench.node import measure_on_node
 
     return asyncio.run(measure_on_node(settings, place_of(options), tell))

@@ -4,7 +4,7 @@ from functools import partial
 from aliquot.cli import inspect
 from aliquot.cli.options import Parser, add_output
 from aliquot.cli.output import print_report
-from aliquot.views.cgpu import cgpu_text
+from aliquot.tools.inspect.cgpu import cgpu_text
 
 EXAMPLE = "kubectl inspect cgpu -d"
 

@@ -16,9 +16,9 @@ from aliquot.control.certificates.secret import LONGEST_TURN
 from aliquot.control.server import ControlSettings, run_control
 from aliquot.kube.kubeconfig import ClusterChoice
 from aliquot.model.installation import WEBHOOK_SECRET
-from aliquot.offline.cluster_file import read_config
 from aliquot.serving.lifetime import serve
 from aliquot.serving.status import Address
+from aliquot.tools.files.cluster_file import read_config
 
 EXAMPLE = "aliquot control --config config.yaml"
 

@@ -5,7 +5,6 @@ from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
-from aliquot import offline
 from aliquot.cli.options import Parser
 from aliquot.cli.output import Report, print_notes, print_report
 from aliquot.cli.plan import add_files
@@ -14,15 +13,16 @@ from aliquot.model.errors import BadInputError, FieldError
 from aliquot.model.node import Node
 from aliquot.model.podspec import field_at
 from aliquot.model.quantity import MIB, parse_quantity
-from aliquot.offline.cluster_file import read_cluster
-from aliquot.offline.manifests import read_manifests
-from aliquot.offline.planner import PlannedPod, plan
-from aliquot.offline.report import has_findings, plan_report
 from aliquot.placement.state.ledger import NodeBooks
-from aliquot.views.demo import demo_text
+from aliquot.tools import demo
+from aliquot.tools.demo.text import demo_text
+from aliquot.tools.files.cluster_file import read_cluster
+from aliquot.tools.plan.manifests import read_manifests
+from aliquot.tools.plan.planner import PlannedPod, plan
+from aliquot.tools.plan.report import has_findings, plan_report
 
 EXAMPLE = "aliquot demo"
-BUILT_IN = Path(offline.__file__).with_name("example")
+BUILT_IN = Path(demo.__file__).with_name("example")
 APPETITE_ANNOTATION = "demo.aliquot.dev/allocates"
 MOST_PROCESSES_ON_A_NODE = 200
 

@@ -3,19 +3,19 @@ import time
 from argparse import ArgumentTypeError, Namespace
 from pathlib import Path
 
-from aliquot.checks.cancelling import until_signal
-from aliquot.checks.doctor.examination import examine, examine_leaving
-from aliquot.checks.doctor.gathering import Scope
-from aliquot.checks.doctor.leaving.successors import SUCCESSORS
-from aliquot.checks.doctor.support import write_archive
-from aliquot.checks.smoke.nodes import DEFAULT_IMAGE, SmokeSettings
 from aliquot.cli.measuring import new_file, number, tell
 from aliquot.cli.options import Parser, add_cluster, add_namespace, add_output, add_own_namespace
 from aliquot.cli.output import print_report
 from aliquot.kube.kubeconfig import ClusterChoice
 from aliquot.model.errors import BadInputError
 from aliquot.model.findings import Findings
-from aliquot.views.findings import as_text
+from aliquot.tools.doctor.examination import examine, examine_leaving
+from aliquot.tools.doctor.gathering import Scope
+from aliquot.tools.doctor.leaving.successors import SUCCESSORS
+from aliquot.tools.doctor.support import write_archive
+from aliquot.tools.pods.cancelling import until_signal
+from aliquot.tools.render.findings import as_text
+from aliquot.tools.smoke.nodes import DEFAULT_IMAGE, SmokeSettings
 
 EXAMPLE = "aliquot doctor --smoke --node gpu-1"
 DEFAULT_BUNDLE = "aliquot-support.tar.gz"

@@ -9,10 +9,12 @@ from aliquot.kube.kubeconfig import ClusterChoice
 from aliquot.kube.snapshot import read_gpu_books, read_quota_books
 from aliquot.model.errors import BadInputError, UnavailableError
 from aliquot.placement.placer import Placer
-from aliquot.views.bookings import chosen_nodes, fetch_bookings
-from aliquot.views.inspect import inspect_text
-from aliquot.views.offers import offers_markdown, offers_report, offers_text
-from aliquot.views.quota import quota_report, quota_text
+from aliquot.queries.bookings import chosen_nodes, fetch_bookings
+from aliquot.queries.offers import offers_report
+from aliquot.queries.quota import quota_report
+from aliquot.tools.inspect.offers import offers_markdown, offers_text
+from aliquot.tools.inspect.quota import quota_text
+from aliquot.tools.inspect.text import inspect_text
 
 EXAMPLE = "aliquot inspect --offers -o markdown"
 

@@ -5,11 +5,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from aliquot.checks.links.baseline import TOLERANCE_PERCENT, baseline_of, read_baseline
-from aliquot.checks.links.joining import machines_measured, machines_of
-from aliquot.checks.links.readers import KINDS, read_outputs
-from aliquot.checks.links.report import LinksReport, judge, judge_against
-from aliquot.checks.links.survey import Survey
 from aliquot.cli.measuring import (
     add_node,
     check_node,
@@ -24,8 +19,13 @@ from aliquot.cli.options import Parser, add_output
 from aliquot.cli.output import print_notes, print_report
 from aliquot.model import codec
 from aliquot.model.errors import BadInputError
-from aliquot.offline.text import display_name, read_json_text, read_text
-from aliquot.views.links import links_text
+from aliquot.tools.files.text import display_name, read_json_text, read_text
+from aliquot.tools.links.baseline import TOLERANCE_PERCENT, baseline_of, read_baseline
+from aliquot.tools.links.joining import machines_measured, machines_of
+from aliquot.tools.links.readers import KINDS, read_outputs
+from aliquot.tools.links.report import LinksReport, judge, judge_against
+from aliquot.tools.links.survey import Survey
+from aliquot.tools.links.text import links_text
 
 EXAMPLE = "aliquot links --from topo.txt smi.xml nvbandwidth.txt --baseline before.json"
 _WITHOUT_DRIVER = (
@@ -120,11 +120,11 @@ def _measure(options: Namespace) -> dict[str, Any]:
     if options.node:
         import asyncio
 
-        from aliquot.checks.links.node import measure_on_node
+        from aliquot.tools.links.node import measure_on_node
 
         return asyncio.run(measure_on_node(place_of(options), options.gpus, options.timeout, tell))
-    from aliquot.checks.interrupts import stopping_on_signals
-    from aliquot.checks.links.measure import measure
+    from aliquot.probes.interrupts import stopping_on_signals
+    from aliquot.probes.links.measure import measure
 
     with stopping_on_signals():
         return measure(options.timeout, tell, _WITHOUT_DRIVER)

@@ -11,7 +11,7 @@ from aliquot import __version__
 from aliquot.cli.options import Parser
 from aliquot.cli.suggestions import answer
 from aliquot.model.errors import AliquotError
-from aliquot.views.text import printable
+from aliquot.tools.render.text import printable
 
 COMMANDS = {
     "demo": "watch tenants share simulated GPUs",

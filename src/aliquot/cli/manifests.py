@@ -14,7 +14,7 @@ from aliquot.control.manifests.scheduler import scheduler_configuration
 from aliquot.control.manifests.webhooks import webhook_configuration
 from aliquot.control.server import EXTENDER_HOST
 from aliquot.model.errors import BadInputError
-from aliquot.offline.cluster_file import read_config
+from aliquot.tools.files.cluster_file import read_config
 
 EXAMPLE = (
     "aliquot manifests admission --url https://HOST:8443 --ca-file ca.crt | kubectl apply -f -"

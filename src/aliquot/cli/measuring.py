@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING
 from aliquot.cli.options import Parser, add_cluster, add_namespace
 from aliquot.cli.output import Report
 from aliquot.model.errors import BadInputError
-from aliquot.views.text import printable
+from aliquot.tools.render.text import printable
 
 if TYPE_CHECKING:
-    from aliquot.checks.place import Place
+    from aliquot.tools.pods.place import Place
 
 DEFAULT_IMAGE = "python:3.12-slim"
 _FOR_A_NODE = ("image", "runtime_class", "namespace", "kubeconfig", "context")
@@ -92,8 +92,8 @@ def check_node(options: Namespace, *further: str) -> None:
 
 def place_of(options: Namespace) -> "Place":
     """The API client is slow to import, so only a run on a node does that."""
-    from aliquot.checks.place import Place
     from aliquot.kube.kubeconfig import ClusterChoice
+    from aliquot.tools.pods.place import Place
 
     cluster = ClusterChoice(options.kubeconfig, options.context)
     image = options.image or DEFAULT_IMAGE

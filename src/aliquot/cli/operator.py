@@ -3,25 +3,25 @@ import sys
 from argparse import Namespace
 from functools import partial
 
-from aliquot.checks.cancelling import until_signal
-from aliquot.checks.operator.adopt import adopt
-from aliquot.checks.operator.change import Change
-from aliquot.checks.operator.nodes import Choice
-from aliquot.checks.operator.profiles import Sharing
-from aliquot.checks.operator.release import release
-from aliquot.checks.operator.sharing import restore_sharing, set_sharing
-from aliquot.checks.operator.status import read_status
-from aliquot.checks.operator.upgrade import Wish, upgrade_driver
-from aliquot.checks.smoke.nodes import SmokeSettings, smoke_test
 from aliquot.cli.operator_flags import add_commands
 from aliquot.cli.options import Parser
 from aliquot.cli.output import Report, print_report
 from aliquot.kube.client import Client
 from aliquot.kube.kubeconfig import ClusterChoice
 from aliquot.model.errors import BadInputError
-from aliquot.offline.plugin_config import profiles_of_config_map
-from aliquot.views.operator import difference_text, outcome_text, status_text
-from aliquot.views.text import printable
+from aliquot.tools.files.plugin_config import profiles_of_config_map
+from aliquot.tools.operator.adopt import adopt
+from aliquot.tools.operator.change import Change
+from aliquot.tools.operator.nodes import Choice
+from aliquot.tools.operator.profiles import Sharing
+from aliquot.tools.operator.release import release
+from aliquot.tools.operator.sharing import restore_sharing, set_sharing
+from aliquot.tools.operator.status import read_status
+from aliquot.tools.operator.text import difference_text, outcome_text, status_text
+from aliquot.tools.operator.upgrade import Wish, upgrade_driver
+from aliquot.tools.pods.cancelling import until_signal
+from aliquot.tools.render.text import printable
+from aliquot.tools.smoke.nodes import SmokeSettings, smoke_test
 
 EXAMPLE = "aliquot operator status"
 

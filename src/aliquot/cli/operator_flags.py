@@ -4,10 +4,10 @@ import re
 from argparse import ArgumentTypeError
 from collections.abc import Callable
 
-from aliquot.checks.smoke.nodes import DEFAULT_IMAGE
 from aliquot.cli.options import Parser, add_cluster, add_namespace, add_output, add_own_namespace
 from aliquot.model.request import MOST_REPLICAS
 from aliquot.model.sharing import MOST_MPS_CLIENTS
+from aliquot.tools.smoke.nodes import DEFAULT_IMAGE
 
 _LONGEST_TIMEOUT_SECONDS = 7 * 86400
 

@@ -3,7 +3,7 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from aliquot.views.text import printable
+from aliquot.tools.render.text import printable
 
 Report = dict[str, Any]
 

@@ -5,11 +5,11 @@ from aliquot.cli.options import Parser, add_cluster, add_namespace, add_output, 
 from aliquot.cli.output import print_notes, print_report
 from aliquot.model.cluster import Cluster
 from aliquot.model.errors import UnavailableError
-from aliquot.offline.cluster_file import read_cluster
-from aliquot.offline.manifests import read_manifests
-from aliquot.offline.planner import plan
-from aliquot.offline.report import has_findings, plan_report
-from aliquot.views.plan import plan_text
+from aliquot.tools.files.cluster_file import read_cluster
+from aliquot.tools.plan.manifests import read_manifests
+from aliquot.tools.plan.planner import plan
+from aliquot.tools.plan.report import has_findings, plan_report
+from aliquot.tools.plan.text import plan_text
 
 EXAMPLE = "aliquot plan examples/fraction.yaml --cluster examples/clusters/a30.yaml"
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000

@@ -4,9 +4,9 @@ from aliquot.cli.measuring import new_file, save
 from aliquot.cli.options import Parser, add_output
 from aliquot.cli.output import print_report
 from aliquot.model.errors import BadInputError
-from aliquot.offline.replay import replay
-from aliquot.offline.trace import read_nodes, read_pods, to_capacity
-from aliquot.views.replay import replay_chart, replay_text
+from aliquot.tools.replay.replay import replay
+from aliquot.tools.replay.text import replay_chart, replay_text
+from aliquot.tools.replay.trace import read_nodes, read_pods, to_capacity
 
 EXAMPLE = "aliquot replay --nodes nodes.csv --pods pods.csv --policy pack --policy best-fit"
 POLICIES = "pack", "best-fit", "binpack", "spread"

@@ -8,15 +8,15 @@ from functools import partial
 
 from aliquot.cli.options import Parser, add_cluster, add_namespace, add_output, add_own_namespace
 from aliquot.cli.output import Report, print_report
-from aliquot.cli.screen import Screen
 from aliquot.gpu.nvml import HANGS, HUNG_SECONDS, DriverFaultError, Question
 from aliquot.kube.client import ApiError, Client
 from aliquot.kube.kubeconfig import ClusterChoice, has_kubeconfig
 from aliquot.local.usage import LocalUsage
 from aliquot.model.errors import BadInputError, UnavailableError
-from aliquot.views.cluster_usage import ClusterUsage
-from aliquot.views.text import BAR_WIDTH, printable
-from aliquot.views.top import top_text
+from aliquot.queries.usage import ClusterUsage
+from aliquot.tools.render.text import BAR_WIDTH, printable
+from aliquot.tools.top.screen import Screen
+from aliquot.tools.top.text import top_text
 
 EXAMPLE = "aliquot top -n research"
 LONGEST_INTERVAL_SECONDS = 3600

@@ -11,9 +11,9 @@ from aliquot.cli.options import (
 )
 from aliquot.cli.output import print_notes, print_report
 from aliquot.kube.kubeconfig import ClusterChoice
-from aliquot.views.why.facts import gather, parse_target
-from aliquot.views.why.report import FINDINGS, why_report
-from aliquot.views.why.text import why_text
+from aliquot.tools.why.facts import gather, parse_target
+from aliquot.tools.why.report import FINDINGS, why_report
+from aliquot.tools.why.text import why_text
 
 EXAMPLE = "aliquot why deployment/inference -n shop"
 

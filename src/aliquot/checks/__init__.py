@@ -1,1 +1,0 @@
-"""Commands that measure or check a machine or a cluster."""

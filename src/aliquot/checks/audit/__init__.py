@@ -1,1 +1,0 @@
-"""`aliquot audit`. Only `verdicts`, `report` and `node` need more than the standard library."""

@@ -1,1 +1,0 @@
-"""Reading users' files, and planning without a cluster."""

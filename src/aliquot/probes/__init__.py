@@ -1,0 +1,1 @@
+"""Programs that are sent into pods. They need nothing but the standard library."""

@@ -1,0 +1,1 @@
+"""Looks at a card as a tenant does, and gathers what `aliquot audit` judges."""

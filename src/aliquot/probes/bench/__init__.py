@@ -1,0 +1,1 @@
+"""Measures what sharing a card costs."""

@@ -1,0 +1,159 @@
+"""Runs every trial on this machine."""
+
+import os
+from collections.abc import Callable
+from contextlib import closing
+
+from aliquot import __version__
+from aliquot.enforce.libraries import LIMITER
+from aliquot.enforce.slice_folder import CONTAINER_FOLDER
+from aliquot.gpu.nvml import Card, read_driver
+from aliquot.gpu.observer import Observer
+from aliquot.local.slices import choose_card
+from aliquot.model.errors import UnavailableError
+from aliquot.probes.bench import figures, timing
+from aliquot.probes.bench.copies import Copy
+from aliquot.probes.bench.memory import push_memory
+from aliquot.probes.bench.modes import Arrangement, arranged
+from aliquot.probes.bench.settings import ALONE, COMMAND, Report, Settings
+from aliquot.probes.pod_log import Tell
+
+
+def measure(settings: Settings, tell: Tell, without_driver: str) -> Report:
+    """`without_driver` is the advice to give if there is none."""
+    if os.path.exists(CONTAINER_FOLDER) or LIMITER in os.environ.get("LD_PRELOAD", ""):
+        raise UnavailableError("this process is in a slice, and bench needs a whole card")
+    try:
+        driver = read_driver()
+    except UnavailableError as error:
+        raise UnavailableError(f"{error}; {without_driver}") from error
+    card = choose_card(settings.gpu)
+    others = _other_users(card)
+    if others and not settings.allow_busy:
+        raise UnavailableError(
+            f"GPU {card.number} is in use ({others}), and bench would slow that work and be "
+            "skewed by it; choose an idle card, or pass --allow-busy"
+        )
+    trials = _Trials(settings, card, driver.simulated, bool(others), tell)
+    trials.run()
+    notes = [f"The card was in use ({others}), which skews every figure."] if others else []
+    return {
+        "simulated": driver.simulated,
+        "version": __version__,
+        "node": None,
+        "gpu": {
+            "index": card.number,
+            "uuid": card.uuid,
+            "model": card.model,
+            "usableMiB": card.usable_mib,
+            "driver": driver.version,
+        },
+        "settings": {
+            "command": list(settings.command),
+            "step": settings.step,
+            "seconds": settings.seconds,
+            "warmUpSeconds": settings.warm_up,
+            "repeats": settings.repeats,
+            "burst": settings.burst,
+        },
+        "workloads": [{"name": w, "judgedBy": figures.judged_by(w)} for w in settings.workloads],
+        "results": trials.results,
+        "memory": trials.memory,
+        "notRun": trials.not_run,
+        "notes": [*notes, *figures.doubts(trials.results)],
+    }
+
+
+def _other_users(card: Card) -> str:
+    with closing(Observer()) as observer:
+        reading = observer.read(card.uuid)
+    if reading.processes:
+        return f"by PID {', '.join(map(str, sorted(reading.processes)))}"
+    return f"{reading.used_mib} MiB are taken" if reading.is_in_use else ""
+
+
+class _Trials:
+    def __init__(
+        self, settings: Settings, card: Card, simulated: bool, is_busy: bool, tell: Tell
+    ) -> None:
+        self.results: list[Report] = []
+        self.memory: list[Report] = []
+        self.not_run: list[Report] = []
+        self._settings = settings
+        self._card = card
+        self._simulated = simulated
+        self._is_busy = is_busy
+        self._tell = tell
+        self._cases = [(ALONE, 1), *((m, n) for m in settings.modes for n in settings.tenants)]
+        self._steps: dict[str, object] = {}
+        self._alone: dict[str, Report] = {}
+
+    def run(self) -> None:
+        for mode, tenants in self._cases:
+            try:
+                with arranged(mode, self._card, tenants, self._settings.burst) as arrangement:
+                    self._attempt("timing", self._time, mode, arrangement)
+                    if mode != ALONE:
+                        self._attempt("memory", self._push_memory, mode, arrangement)
+            except UnavailableError as error:
+                self._pass_over(mode, tenants, "all", error)
+
+    def _attempt(
+        self,
+        name: str,
+        trial: Callable[[str, Arrangement], None],
+        mode: str,
+        arrangement: Arrangement,
+    ) -> None:
+        try:
+            trial(mode, arrangement)
+        except UnavailableError as error:
+            if mode == ALONE:
+                raise
+            self._pass_over(mode, arrangement.tenants, name, error)
+
+    def _pass_over(self, mode: str, tenants: int, trial: str, error: UnavailableError) -> None:
+        if mode == ALONE:
+            raise UnavailableError(f"the workload fails even alone: {error}") from error
+        self._progress(mode, tenants, f"not run: {error}")
+        self.not_run.append(
+            {"mode": mode, "tenants": tenants, "trial": trial, "reason": str(error)}
+        )
+
+    def _time(self, mode: str, arrangement: Arrangement) -> None:
+        settings, tenants = self._settings, arrangement.tenants
+        start = timing.repeaters if settings.command else timing.workers
+        repeats: dict[str, list[list[figures.Sample]]] = {name: [] for name in settings.workloads}
+        self._progress(mode, tenants, "starting")
+        with start(arrangement, settings) as copies:
+            # Workloads take turns, so that a passing disturbance shows as spread.
+            for repeat in range(1, settings.repeats + 1):
+                for name, samples in repeats.items():
+                    self._progress(mode, tenants, f"{name}, repeat {repeat} of {settings.repeats}")
+                    samples.append(self._one_repeat(name, copies))
+        for name, samples in repeats.items():
+            summary = figures.summary(samples)
+            compared = figures.comparison(name, summary, self._alone.setdefault(name, summary))
+            self.results.append({"workload": name} | self._head(mode, tenants) | compared | summary)
+
+    def _one_repeat(self, workload: str, copies: list[Copy]) -> list[figures.Sample]:
+        if workload == COMMAND:
+            return timing.time_command(copies, self._settings)
+        if workload not in self._steps:
+            self._steps[workload] = copies[0].ask("calibrate", workload)
+        return timing.time_built_in(copies, self._steps[workload], self._settings)
+
+    def _push_memory(self, mode: str, arrangement: Arrangement) -> None:
+        if self._is_busy:
+            raise UnavailableError("filling the card could make its other users fail")
+        self._progress(mode, arrangement.tenants, "pushing memory")
+        with timing.workers(arrangement, self._settings) as copies:
+            outcome = push_memory(copies, self._card)
+        self.memory.append(self._head(mode, arrangement.tenants) | outcome)
+
+    def _head(self, mode: str, tenants: int) -> Report:
+        return {"mode": mode, "tenants": tenants, "simulated": self._simulated}
+
+    def _progress(self, mode: str, tenants: int, doing: str) -> None:
+        place = f"[{self._cases.index((mode, tenants)) + 1}/{len(self._cases)}]"
+        self._tell(f"{place} {mode}{f', {tenants} tenants' if tenants > 1 else ''}: {doing}")

@@ -1,0 +1,64 @@
+"""Starts our own programs, and leaves no process behind."""
+
+import ctypes
+import os
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from aliquot.host.proc import parent_of, pids
+from aliquot.probes.interrupts import uninterrupted
+
+PACKAGE = Path(__file__).parents[1]
+
+_PR_SET_CHILD_SUBREAPER = 36
+_GRACE_SECONDS = 3.0
+_POLL_SECONDS = 0.01
+
+
+def own_program(module: str) -> list[str]:
+    """As `python -m`, also where aliquot is not installed. PYTHONPATH would reach users' code."""
+    script = (
+        f"import runpy, sys; sys.path[0] = {str(PACKAGE.parent)!r}; "
+        f"runpy.run_module({module!r}, run_name='__main__')"
+    )
+    return [sys.executable, "-c", script]
+
+
+@contextmanager
+def ending_what_starts() -> Iterator[None]:
+    """Orphans become our children, so a daemon, or a process in a new session, is found too."""
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    spared = set(_descendants(set()))
+    try:
+        yield
+    finally:
+        with uninterrupted():
+            _end(spared, signal.SIGTERM)
+            _end(spared, signal.SIGKILL)
+
+
+def _end(spared: set[int], number: int) -> None:
+    deadline, told = time.monotonic() + _GRACE_SECONDS, set()
+    while (left := _descendants(spared)) and time.monotonic() < deadline:
+        for pid in left:
+            with suppress(OSError):
+                if pid not in told:
+                    told.add(pid)
+                    os.kill(pid, number)
+                os.waitpid(pid, os.WNOHANG)
+        time.sleep(_POLL_SECONDS)
+
+
+def _descendants(spared: set[int]) -> list[int]:
+    children: dict[int, list[int]] = {}
+    for pid in pids():
+        with suppress(OSError):
+            children.setdefault(parent_of(pid), []).append(pid)
+    found = [os.getpid()]
+    for pid in found:
+        found += (child for child in children.pop(pid, ()) if child not in spared)
+    return found[1:]

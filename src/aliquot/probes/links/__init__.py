@@ -1,0 +1,1 @@
+"""Measures the links between a machine's cards, and to its host."""

@@ -1,0 +1,138 @@
+"""Measures this machine. A pod has no msgspec, so the result is a Survey as plain JSON."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import groupby, permutations
+from typing import Any
+
+from aliquot.gpu.links import CardLinks
+from aliquot.gpu.nvml import Card, Question, read_driver, session
+from aliquot.model.errors import UnavailableError
+from aliquot.probes.bench.copies import Copy, CopyEndedError, running
+from aliquot.probes.bench.modes import Arrangement
+from aliquot.probes.children import own_program
+from aliquot.probes.links.tools import run_tools
+from aliquot.probes.pod_log import Tell
+
+Json = dict[str, Any]
+
+_PEER_MATRICES = (
+    ("peer access", "", "peer-access"),
+    ("peer writes", "GB/s", "peer"),
+    ("small peer writes", "us", "peer-latency"),
+)
+
+
+def measure(timeout: float, tell: Tell, without_driver: str) -> Json:
+    """`without_driver` is the advice to give if there is none."""
+    try:
+        driver = Question(read_driver).answer()
+    except UnavailableError as error:
+        raise UnavailableError(f"{error}; {without_driver}") from error
+    if not driver.cards and not driver.unreadable:
+        raise UnavailableError(f"the driver has no GPU; {without_driver}")
+    with session(None):
+        machine = Question(lambda: _Machine(driver.cards)).answer()
+        try:
+            machine.time_copies(timeout, tell)
+        except CopyEndedError as error:
+            machine.doubts.append(f"The copies stopped early: {error}.")
+    outputs, problems = run_tools(timeout, tell)
+    survey = {
+        "gpus": list(machine.gpus.values()),
+        "sources": [{"name": "this machine", "kind": f"driver {driver.version}"}],
+        "matrices": machine.matrices,
+        "doubts": machine.doubts + problems,
+        "failures": [f"{problem}." for problem in driver.unreadable.values()],
+    }
+    return {"simulated": driver.simulated, "survey": survey, "outputs": outputs}
+
+
+class _Machine:
+    def __init__(self, cards: list[Card]) -> None:
+        self._links = {card: CardLinks(card.uuid) for card in cards}
+        self._cpus = {card: links.cpus() for card, links in self._links.items()}
+        self.gpus = {card: self._describe(card) for card in cards}
+        self.matrices: list[Json] = []
+        self.doubts = [
+            f"GPU{card.number} is in use, which may lower its figures."
+            for card, links in self._links.items()
+            if links.is_in_use()
+        ]
+
+    def _describe(self, card: Card) -> Json:
+        links, cpus = self._links[card], self._cpus[card]
+        paths = {f"GPU{each.number}": links.path_to(theirs) for each, theirs in self._links.items()}
+        instances = [instance.total_mib for instance in card.instances]
+        return {
+            "index": card.number,
+            "model": card.model,
+            "uuid": card.uuid,
+            "busId": "{:04x}:{:02x}:{:02x}".format(*links.address),
+            "virtualization": links.virtualization(),
+            "migInstancesMiB": instances if card.in_mig_mode else None,
+            "pcie": self._pcie(card, idle=True),
+            "nvlinks": links.nvlinks(),
+            "paths": paths if all(paths.values()) else {},
+            "cpus": _as_ranges(cpus),
+            "numa": _as_ranges(links.numa_nodes()),
+            "farFromProcess": bool(cpus) and os.sched_getaffinity(0).isdisjoint(cpus),
+        }
+
+    def _pcie(self, card: Card, idle: bool) -> Json:
+        state = Question(self._links[card].pcie).answer()
+        keys = "generation", "maxGeneration", "cardGeneration", "width", "maxWidth"
+        return dict(zip(keys, state, strict=True), idle=idle)
+
+    def time_copies(self, timeout: float, tell: Tell) -> None:
+        if whole := [card for card in self.gpus if not card.in_mig_mode]:
+            with _worker(whole, timeout) as worker:
+                visible = worker.ask("cards")
+                cards = self._time_host(worker, [c for c in whole if c.uuid in visible], tell)
+                if len(cards) > 1:
+                    self._time_peers(worker, cards, tell)
+
+    def _time_host(self, worker: Copy, cards: list[Card], tell: Tell) -> list[Card]:
+        """Returns those that could be measured."""
+        figures = {}
+        for card in cards:
+            tell(f"copying between the host and GPU{card.number}")
+            if problem := worker.ask("prepare", card.uuid, self._cpus[card]):
+                self.doubts.append(f"GPU{card.number} could not be measured: {problem}.")
+                continue
+            figures[card] = worker.ask("host", card.uuid)
+            self.gpus[card]["pcie"] = self._pcie(card, idle=False)
+            worker.ask("rest")
+        for place, role in enumerate(("host-to-device", "device-to-host")):
+            if row := [round(pair[place], 2) for pair in figures.values()]:
+                self._add(f"pinned {role}", "GB/s", role, list(figures), [row])
+        return list(figures)
+
+    def _time_peers(self, worker: Copy, cards: list[Card], tell: Tell) -> None:
+        tell(f"copying between {len(cards) * (len(cards) - 1)} pairs of GPUs")
+        figures = {(a, b): worker.ask("peer", a.uuid, b.uuid) for a, b in permutations(cards, 2)}
+        for place, (name, unit, role) in enumerate(_PEER_MATRICES):
+            rows = [
+                [None if a is b else round(float(figures[a, b][place]), 2) for b in cards]
+                for a in cards
+            ]
+            self._add(name, unit, role, cards, rows)
+
+    def _add(self, name: str, unit: str, role: str, cards: list[Card], rows: Sequence[Any]) -> None:
+        shape = {"gpus": [card.number for card in cards], "betweenGpus": len(rows) > 1}
+        self.matrices.append({"name": name, "unit": unit, "role": role, "rows": rows} | shape)
+
+
+@contextmanager
+def _worker(cards: list[Card], timeout: float) -> Iterator[Copy]:
+    """Beside a card in MIG mode, CUDA would show one instance and nothing else."""
+    environment = {"CUDA_VISIBLE_DEVICES": ",".join(card.uuid for card in cards)} | dict(os.environ)
+    program = own_program("aliquot.probes.links.worker")
+    with running(program, Arrangement(1, environment), timeout) as (worker,):
+        yield worker
+
+
+def _as_ranges(numbers: Sequence[int]) -> str:
+    runs = ([n for _, n in run] for _, run in groupby(enumerate(numbers), lambda p: p[1] - p[0]))
+    return ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)

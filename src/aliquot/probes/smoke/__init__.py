@@ -1,0 +1,1 @@
+"""Uses a GPU as a tenant would."""

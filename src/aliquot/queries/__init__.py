@@ -1,0 +1,1 @@
+"""What is booked, used and waiting, as typed reports."""

@@ -1,0 +1,50 @@
+"""What a cluster offers under NVIDIA's names."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from aliquot.model.cards import slice_of
+from aliquot.model.config import Config
+from aliquot.model.inventory import Gpu
+from aliquot.model.request import Ask, ContainerRequest
+from aliquot.placement.fit import mixes_modes
+from aliquot.placement.ledger import NodeBooks
+
+Report = dict[str, Any]
+
+
+def offers_report(nodes: Iterable[NodeBooks], config: Config) -> Report:
+    nodes = [node for node in nodes if node.inventory]
+    rows: dict[tuple[str, str, int, int], Report] = {}
+    for node in nodes:
+        by_card: dict[tuple[int, str, int], list[Gpu]] = {}
+        for gpu in (gpu for gpu in node.gpus if gpu.offer.resource):
+            by_card.setdefault((gpu.index, gpu.offer.resource, gpu.share_mib), []).append(gpu)
+        for (_, resource, mib), parts in by_card.items():
+            slices = sum(gpu.offer.replicas for gpu in parts)
+            row = rows.setdefault(
+                (parts[0].model, resource, slices, mib),
+                {"model": parts[0].model, "resource": resource, "cards": 0}
+                | {"slicesPerCard": slices, "sliceMiB": mib, "total": 0, "free": 0},
+            )
+            row["cards"] += 1
+            row["total"] += slices
+            row["free"] += sum(free_slices(gpu, node, config) for gpu in parts)
+    return {
+        "simulated": any(node.inventory and node.inventory.simulated for node in nodes),
+        "offers": [rows[key] for key in sorted(rows)],
+    }
+
+
+def free_slices(gpu: Gpu, node: NodeBooks, config: Config) -> int:
+    """How many more pods, each asking for one, the card would take."""
+    piece = slice_of(ContainerRequest(name="", form="", ask=Ask(offer=gpu.offer.resource)), gpu)
+    if not piece or gpu.withheld or node.why_closed() or node.opponents_of(piece):
+        return 0
+    load = node.load(gpu)
+    if mixes_modes(piece, load, config):
+        return 0
+    limits = [gpu.offer.replicas, node.free_mib(gpu) // piece.memory_mib]
+    if piece.compute_percent:
+        limits.append((100 - load.compute_percent) // piece.compute_percent)
+    return min(limits)

@@ -1,0 +1,1 @@
+"""`aliquot audit`: how well a card separates its tenants."""

@@ -1,0 +1,1 @@
+"""`aliquot bench`: what sharing a card costs."""

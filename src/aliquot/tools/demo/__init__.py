@@ -1,0 +1,1 @@
+"""`aliquot demo`: plans manifests, and runs their pods on simulated cards."""

@@ -1,0 +1,85 @@
+"""Whether each node's agent runs, answers, and is of the installed release."""
+
+from collections.abc import Iterator
+
+from aliquot.kube.agents import UPGRADE_REQUIRED
+from aliquot.kube.client import Object
+from aliquot.model import names
+from aliquot.model.podspec import field_at
+from aliquot.model.withholding import IGNORES_CDI
+from aliquot.tools.doctor.drivers import blames_driver
+from aliquot.tools.doctor.facts import AGENT_ANNOTATIONS, Facts, NodeFacts, is_ready, name_of
+from aliquot.tools.doctor.kubelet import wrong_kubelet_folder
+from aliquot.tools.doctor.verdicts import Verdict, command
+from aliquot.tools.doctor.versions import blames_base_spec
+
+
+def agents(facts: Facts) -> Iterator[Verdict]:
+    images = {_image(pod, "control") for pod in facts.component("control")}
+    for node in facts.nodes:
+        if node.is_ours:
+            yield _agent_of(node, facts, images)._replace(about=node.name)
+        elif node.has_our_annotations:
+            fix = f"start it again, or if it has gone for good, tidy up{forgetting(node.name)}"
+            yield Verdict("warn", "its agent has stopped", fix, node.name)
+
+
+def forgetting(node: str) -> str:
+    return command("kubectl", "annotate", "node", node, *(f"{key}-" for key in AGENT_ANNOTATIONS))
+
+
+def why_not_ready(pod: Object) -> str:
+    status = pod.get("status", {})
+    waiting = (each["state"].get("waiting", {}) for each in status.get("containerStatuses", ()))
+    conditions = (each for each in status.get("conditions", ()) if each["status"] != "True")
+    reasons = (each.get("message") or each.get("reason") for each in (*waiting, *conditions))
+    return f"pod {name_of(pod)} is not ready ({next(filter(None, reasons), 'it is starting')})"
+
+
+def _agent_of(node: NodeFacts, facts: Facts, images: set[str]) -> Verdict:
+    pod, where = node.agent_pod, ("-n", facts.own_namespace)
+    look = "see why" + command("kubectl", "describe", "daemonset", "aliquot-agent", *where)
+    if pod:
+        look = "see the agent's log" + command("kubectl", "logs", name_of(pod), *where)
+    if not is_ready(node.raw):
+        fix = "mend the node, or delete it if it is gone"
+        return Verdict("fail", "the node is not ready, so what its agent last said is stale", fix)
+    if verdict := wrong_kubelet_folder(node):
+        return verdict
+    if pod and not is_ready(pod):
+        causes = why_not_ready(pod), node.last_words, *node.mount_failures
+        return Verdict("fail", ": ".join(filter(None, causes)), look)
+    if node.complaint and not _has_its_own_check(node.complaint):
+        return Verdict("fail", f"the node is withheld: {node.complaint}", look)
+    if not (pod or node.usage or node.inventory):
+        return Verdict("fail", "it is labelled, and has no agent", look)
+    seats = field_at(node.raw, ("status", "allocatable", names.SEAT)) or "0"
+    if node.inventory and seats == "0":
+        return Verdict("fail", "its Inventory is stale: the kubelet hears from no agent", look)
+    if pod and images and _image(pod, "agent") not in images:
+        seen = f"its agent runs {_image(pod, 'agent')}, and control {min(images)}"
+        rollout = command("kubectl", "rollout", "status", "daemonset/aliquot-agent", *where)
+        return Verdict("warn", seen, f"let the upgrade finish{rollout}")
+    return _reach_of(node)
+
+
+def _reach_of(node: NodeFacts) -> Verdict:
+    if node.silence and node.silence.status in (401, 403):
+        fix = "ask for the right to get pods/proxy in aliquot's namespace"
+        return Verdict("not-tested", f"its agent could not be asked: {node.silence}", fix)
+    if node.silence and node.silence.status == UPGRADE_REQUIRED:
+        fix = "run `helm upgrade`, or use the `aliquot` command of its release"
+        return Verdict("not-tested", f"its agent could not be asked: {node.silence}", fix)
+    if not node.usage:
+        seen = f"its agent does not answer: {node.silence or 'it has announced no port'}"
+        fix = "if the agent runs, let the API server reach its port, which `top` needs too"
+        return Verdict("warn" if node.agent_pod else "fail", seen, fix)
+    return Verdict("pass", f"its agent answers, with the guard set to {node.usage['guard']}")
+
+
+def _has_its_own_check(complaint: str) -> bool:
+    return complaint == IGNORES_CDI or blames_base_spec(complaint) or blames_driver(complaint)
+
+
+def _image(pod: Object, container: str) -> str:
+    return next((c["image"] for c in pod["spec"]["containers"] if c["name"] == container), "")

@@ -1,0 +1,110 @@
+"""The driver and the cards. Before an agent runs, GPU Feature Discovery's labels tell a little."""
+
+from collections.abc import Iterator
+
+from aliquot.model.withholding import (
+    HELD_BY_PLUGINS_POD,
+    INCOMPLETE_BASE_SPEC,
+    NO_XIDS,
+    NOT_IN_BASE_SPEC,
+)
+from aliquot.tools.doctor.facts import NodeFacts
+from aliquot.tools.doctor.plugins import RIVALRIES
+from aliquot.tools.doctor.verdicts import Verdict
+from aliquot.tools.doctor.versions import release
+
+OLDEST_TESTED_DRIVER = 535
+FIRST_DRIVER_WITH_LIMITS = 615
+VERSION_LABEL = "nvidia.com/cuda.driver-version.full"
+VGPU_LABEL = "nvidia.com/vgpu.present"
+
+_JUDGED_ELSEWHERE = (*RIVALRIES, HELD_BY_PLUGINS_POD, NOT_IN_BASE_SPEC, INCOMPLETE_BASE_SPEC)
+_MEND_DRIVER = (
+    "see that nvidia-smi works on the node. The agent finds the host's, the GPU Operator's and "
+    "GKE's driver by itself, so set agent.driverRoot only for a driver root elsewhere"
+)
+_MEND_CARD = (
+    "after a loss or an Xid, drain the node and reset the card or reboot, and it returns by "
+    "itself; any other reason names its own fix"
+)
+_LIVE_WITH_VGPU = (
+    "pass the whole card through to the VM to have all of it; otherwise see that `nvidia-smi -q` "
+    "shows a licence, and have unified memory enabled on the host if programs need it"
+)
+
+
+def blames_driver(complaint: str) -> bool:
+    return "NVIDIA driver" in complaint or "NVML" in complaint
+
+
+def driver(node: NodeFacts) -> Iterator[Verdict]:
+    version = node.inventory.driver_version if node.inventory else node.labels.get(VERSION_LABEL)
+    branch = release(version or "")[:1]
+    if blames_driver(node.complaint):
+        yield Verdict("fail", node.complaint, _MEND_DRIVER)
+    elif not branch and node.usage:
+        yield Verdict("pass", "the driver answers the agent")
+    elif not branch:
+        fix = "run this again once an agent serves the node; --smoke also works before that"
+        yield Verdict("not-tested", f"neither an agent nor {VERSION_LABEL} names a driver", fix)
+    elif branch < (OLDEST_TESTED_DRIVER,):
+        seen = f"driver {version} is older than any that the limiter was written against"
+        yield Verdict("warn", seen, f"upgrade the driver to R{OLDEST_TESTED_DRIVER} or later")
+    elif branch < (FIRST_DRIVER_WITH_LIMITS,):
+        limits = f"its own memory limits come with R{FIRST_DRIVER_WITH_LIMITS}"
+        yield Verdict("pass", f"driver {version}; {limits}")
+    else:
+        yield Verdict("pass", f"driver {version}")
+
+
+def vgpu_guest(node: NodeFacts) -> Iterator[Verdict]:
+    if node.inventory and node.inventory.vgpu_guest:
+        seen = f"a vGPU guest, which lacks {'; '.join(_lacks(node))}"
+        yield Verdict("warn", seen, _LIVE_WITH_VGPU)
+    elif node.inventory:
+        yield Verdict("pass", "no vGPU guest")
+    elif node.labels.get(VGPU_LABEL) == "true":
+        seen = "a vGPU guest, which may lack Xid events, figures for each process, and MIG"
+        yield Verdict("warn", seen, _LIVE_WITH_VGPU)
+    elif VGPU_LABEL in node.labels:
+        yield Verdict("pass", "no vGPU guest")
+
+
+def _lacks(node: NodeFacts) -> Iterator[str]:
+    """As the agent has found it: this differs between vGPU releases and profiles."""
+    assert node.inventory
+    cards = node.usage["gpus"] if node.usage else ()
+    if NO_XIDS in node.inventory.notes:
+        yield "Xid events, so only the loss of a card is noticed"
+    if any(card["usedComputePercent"] is None for card in cards):
+        yield "utilization by process, so `top` shows no compute"
+    if any(gpu.blind for gpu in node.gpus):
+        yield "memory by process, so the guard is blind"
+    if not node.inventory.mig_capable:
+        yield "MIG"
+    yield "any say over the card's other guests"
+
+
+def cards(node: NodeFacts) -> Iterator[Verdict]:
+    if not node.inventory:
+        return
+    problems = list(_card_problems(node))
+    yield from problems or [Verdict("pass", f"{len(node.gpus)} found, and none is in trouble")]
+
+
+def _card_problems(node: NodeFacts) -> Iterator[Verdict]:
+    assert node.inventory
+    if not node.gpus:
+        yield Verdict("fail", "the driver lists no card", _MEND_DRIVER)
+    for gpu in node.gpus:
+        if gpu.withheld and not gpu.withheld.startswith(_JUDGED_ELSEWHERE):
+            yield Verdict("fail", f"GPU {gpu.label} is withheld: {gpu.withheld}", _MEND_CARD)
+        elif gpu.unscrubbed:
+            seen = f"GPU {gpu.label} serves only its last trust domain: {gpu.unscrubbed.problem}"
+            yield Verdict("warn", seen, "let its pods end, and the agent tries the scrub again")
+        elif gpu.blind:
+            fix = "see that nvidia-smi on the node lists processes with their memory"
+            yield Verdict("warn", f"the guard cannot see GPU {gpu.label}: {gpu.blind}", fix)
+    for note in node.inventory.notes:
+        if not (note == NO_XIDS and node.inventory.vgpu_guest):
+            yield Verdict("warn", note, "see the agent's log")

@@ -1,0 +1,176 @@
+"""Reads the facts. It changes nothing: its one write is a dry run."""
+
+import asyncio
+import base64
+from collections.abc import Awaitable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
+
+from aliquot.kube.agents import MOST_AT_ONCE, Agents
+from aliquot.kube.client import ApiError, Client, Object, Selection, object_path
+from aliquot.kube.lease import lease_path
+from aliquot.kube.objects import NODES, OUR_PODS, QUOTAS, agent_endpoint, live_pod, live_quota
+from aliquot.kube.running_config import read_stored_config
+from aliquot.model import names
+from aliquot.model.config import Config
+from aliquot.model.errors import BadInputError
+from aliquot.model.installation import WEBHOOK_CONFIGURATION, WEBHOOK_SECRET
+from aliquot.model.podspec import field_at
+from aliquot.model.validation import suggestion
+from aliquot.tools.doctor.facts import NAME_LABEL, Facts, NodeFacts, is_ready, labels_of, name_of
+from aliquot.tools.doctor.plugins import has_gpus
+from aliquot.tools.doctor.trial import try_gpu_pod
+
+T = TypeVar("T")
+
+_WEBHOOKS = object_path(
+    "mutatingwebhookconfigurations",
+    WEBHOOK_CONFIGURATION,
+    api="/apis/admissionregistration.k8s.io/v1",
+)
+_AUTOSCALER = "cluster-autoscaler"
+_DEPLOYMENTS = Selection("deployments", api="/apis/apps/v1")
+_DRA_OFFERS = Selection(
+    "resourceslices", f"spec.driver={names.DRA_DRIVER}", api="/apis/resource.k8s.io/v1"
+)
+
+
+class Scope(NamedTuple):
+    own_namespace: str
+    namespace: str | None = None  # for the pods that it tries
+    nodes: Sequence[str] = ()  # none means all that show a GPU
+
+
+async def list_all(client: Client, selection: Selection) -> list[Object]:
+    return (await client.list(selection, dict))[0]
+
+
+async def chosen_nodes(client: Client, wanted: Sequence[str]) -> list[Object]:
+    nodes = {name_of(node): node for node in await list_all(client, NODES)}
+    for name in wanted:
+        if name not in nodes:
+            fix = suggestion(name, sorted(nodes)) if nodes else "the cluster has none"
+            raise BadInputError(f"--node: there is no node {name}; {fix}")
+    chosen = set(wanted) or (name for name, node in nodes.items() if has_gpus(NodeFacts(node)))
+    return [nodes[name] for name in sorted(chosen)]
+
+
+async def gather(client: Client, scope: Scope, passed_smoke_test: Sequence[str] = ()) -> Facts:
+    denied: dict[str, ApiError] = {}
+
+    async def optional(fact: str, reading: Awaitable[T]) -> T | None:
+        try:
+            return await reading
+        except ApiError as error:
+            if error.status not in (403, 404):
+                raise
+            if error.status == 403:
+                denied[fact] = error
+            return None
+
+    own = scope.own_namespace
+    webhooks = await optional("webhooks", read_webhooks(client, own))
+    stored = await read_stored_config(client, own)
+    config = stored.config or Config().exempting(own)
+    in_own = await optional("own_pods", list_all(client, Selection("pods", namespace=own)))
+    secret = await optional("certificate", client.get(object_path("secrets", WEBHOOK_SECRET, own)))
+    pods, _ = await optional("pods", client.list(OUR_PODS, live_pod)) or ([], "")
+    quotas, _ = await optional("quotas", client.list(QUOTAS, live_quota)) or ([], "")
+    facts = Facts(
+        now=await client.clock(),  # before the Lease is read, so that a slow link cannot age it
+        lease=await optional("lease", client.get(lease_path(own))),
+        version=(await client.get("/version"))["gitVersion"],
+        own_namespace=own,
+        config=stored.config,
+        config_problem=stored.problem,
+        quotas=quotas,
+        own_pods=[pod for pod in in_own or () if labels_of(pod).get(NAME_LABEL) == "aliquot"],
+        pods=pods,
+        webhooks=webhooks,
+        certificate=base64.b64decode(field_at(secret, ("data", "tls.crt")) or ""),
+        autoscalers=await optional("autoscalers", _find_autoscalers(client)) or (),
+        denied=denied,
+    )
+    offers = await optional("nodes", list_all(client, _DRA_OFFERS)) or ()
+    under_dra = {offer["spec"].get("nodeName") for offer in offers}
+    agent_pods = {pod["spec"].get("nodeName"): pod for pod in facts.component("agent")}
+    agents, turns = Agents(client), asyncio.Semaphore(MOST_AT_ONCE)
+
+    async def look_at(raw: Object) -> NodeFacts:
+        name = name_of(raw)
+        node = NodeFacts(
+            raw,
+            agent_pod=agent_pods.get(name),
+            has_dra_driver=name in under_dra,
+            passed_smoke_test=name in passed_smoke_test,
+        )
+        async with turns:
+            return await _ask_agent(client, agents, node)
+
+    nodes = await asyncio.gather(*map(look_at, await chosen_nodes(client, scope.nodes)))
+    later, _ = await client.list(OUR_PODS, live_pod) if pods else ([], "")
+    return replace(
+        facts,
+        nodes=nodes,
+        still_running=frozenset(container for pod in later for _, container in pod.running),
+        trial=await try_gpu_pod(client, scope.namespace, config) if facts.has_control else None,
+    )
+
+
+async def read_webhooks(client: Client, own_namespace: str) -> Object:
+    """They give away a wrong namespace, in which aliquot would seem to be absent."""
+    webhooks = await client.get(_WEBHOOKS)
+    found = field_at(webhooks, ("webhooks", 0, "clientConfig", "service", "namespace"))
+    if found not in (None, own_namespace):
+        raise BadInputError(f"aliquot is not in {own_namespace}; pass --aliquot-namespace {found}")
+    return webhooks
+
+
+async def _find_autoscalers(client: Client) -> list[str]:
+    """A managed one runs out of sight, and shows only by the ConfigMap with its status."""
+    with suppress(ApiError):
+        await client.get(object_path("configmaps", f"{_AUTOSCALER}-status", "kube-system"))
+        return [f"ConfigMap kube-system/{_AUTOSCALER}-status"]
+    return [
+        f"Deployment {found['metadata']['namespace']}/{name_of(found)}"
+        for found in await list_all(client, _DEPLOYMENTS)
+        for container in found["spec"]["template"]["spec"]["containers"]
+        if _AUTOSCALER in container.get("image", "") and found["spec"].get("replicas")
+    ]
+
+
+async def _ask_agent(client: Client, agents: Agents, node: NodeFacts) -> NodeFacts:
+    if node.agent_pod and not is_ready(node.agent_pod):
+        words = await _last_words(client, node.agent_pod)
+        failures = await _mount_failures(client, node.agent_pod)
+        return replace(node, last_words=words, mount_failures=failures)
+    _, endpoint = agent_endpoint(node.raw)
+    if endpoint is None:
+        return node
+    try:
+        return replace(node, usage=await agents.usage(node.name, endpoint))
+    except ApiError as error:
+        return replace(node, silence=error)
+
+
+async def _last_words(client: Client, pod: Object) -> str:
+    """A container that has only just been restarted has said nothing yet."""
+    path = object_path("pods", name_of(pod), pod["metadata"]["namespace"])
+    for previous in ("false", "true"):
+        with suppress(ApiError):
+            if line := (await client.log(path, tailLines="1", previous=previous)).strip():
+                return line
+    return ""
+
+
+async def _mount_failures(client: Client, pod: Object) -> list[str]:
+    """Only an event says why a pod stays in ContainerCreating."""
+    fields = f"involvedObject.uid={pod['metadata']['uid']},reason=FailedMount"
+    if pod["status"].get("phase") == "Pending":
+        with suppress(ApiError):
+            events = await list_all(
+                client, Selection("events", fields, pod["metadata"]["namespace"])
+            )
+            return sorted({event["message"] for event in events})
+    return []

@@ -1,0 +1,52 @@
+"""Reads whatever may depend on aliquot. A list that is refused is an error: it could hide one."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from aliquot.admission.kinds import KINDS, POD
+from aliquot.kube.client import ApiError, Client, Object, Selection
+from aliquot.kube.objects import OUR_PODS, PRIORITY_CLASSES, QUOTAS
+from aliquot.kube.running_config import read_running_config
+from aliquot.model.config import Config
+from aliquot.tools.doctor.facts import NodeFacts, annotations_of, labels_of, name_of
+from aliquot.tools.doctor.gathering import chosen_nodes, list_all, read_webhooks
+
+
+class Holdings(NamedTuple):
+    config: Config | None = None  # None once aliquot is uninstalled, or for the guard alone
+    namespaces: Mapping[str, Mapping[str, str]] = {}  # their labels
+    workloads: Sequence[Object] = ()
+    pods: Sequence[Object] = ()
+    quotas: Sequence[Object] = ()
+    nodes: Sequence[NodeFacts] = ()
+    priority_classes: frozenset[str] = frozenset()  # the chart's
+
+
+async def read_holdings(client: Client, own_namespace: str) -> Holdings:
+    with suppress(ApiError):
+        await read_webhooks(client, own_namespace)
+    config, is_absent = await read_running_config(client, own_namespace)
+    namespaces = await list_all(client, Selection("namespaces"))
+    classes = await list_all(client, PRIORITY_CLASSES)
+    workloads = [
+        found | {"kind": kind.name}
+        for kind in KINDS.values()
+        if kind is not POD
+        for found in await list_all(client, Selection(kind.plural, api=f"/apis/{kind.api_version}"))
+        if found["metadata"]["namespace"] != own_namespace
+    ]
+    return Holdings(
+        config=None if is_absent else config,
+        namespaces={name_of(each): labels_of(each) for each in namespaces},
+        workloads=workloads,
+        pods=await list_all(client, OUR_PODS),
+        quotas=await list_all(client, QUOTAS),
+        nodes=[NodeFacts(node) for node in await chosen_nodes(client, ())],
+        priority_classes=frozenset(name_of(c) for c in classes if _release_of(c) == own_namespace),
+    )
+
+
+def _release_of(raw: Object) -> str | None:
+    """The namespace of the Helm release that an object goes with."""
+    return annotations_of(raw).get("meta.helm.sh/release-namespace")

@@ -1,0 +1,96 @@
+"""Whether Kubernetes and the container runtime can hand a container its slice."""
+
+import re
+from collections.abc import Iterator
+
+from aliquot.model.withholding import IGNORES_CDI, INCOMPLETE_BASE_SPEC, NOT_IN_BASE_SPEC
+from aliquot.tools.doctor.facts import Facts, NodeFacts
+from aliquot.tools.doctor.verdicts import Verdict
+
+TESTED_KUBERNETES = (1, 34)
+OLDEST_KUBERNETES = (1, 30)  # for v1 of ValidatingAdmissionPolicy, and match conditions
+FIRST_CONTAINERD_WITH_CDI = (1, 7)
+
+_ENABLE_CDI = (
+    'set enable_cdi = true under [plugins."io.containerd.grpc.v1.cri"] in containerd\'s config '
+    "(containerd 2 and CRI-O have it on), and restart the runtime and then the agent"
+)
+_MEND_SPEC = (
+    "the agent serves by itself once the driver's files are there: `nvidia-smi` on the node makes "
+    "its device nodes; a spec given with agent.cdiSpec must come from `nvidia-ctk cdi generate "
+    "--device-name-strategy uuid`, after that and with today's cards"
+)
+
+
+def release(version: str) -> tuple[int, ...]:
+    """(1, 34) of `v1.34.1-eks-4096722`, and () of a text with no version."""
+    found = re.search(r"([0-9]+)\.([0-9]+)", version)
+    return tuple(map(int, found.groups())) if found else ()
+
+
+def kubernetes(facts: Facts) -> Iterator[Verdict]:
+    yield _judge_release("The API server", facts.version)
+    for node in facts.nodes:
+        verdict = _judge_release("the kubelet", node.info("kubeletVersion"))
+        if verdict.status == "fail":
+            yield verdict._replace(about=node.name)
+
+
+def _judge_release(part: str, version: str) -> Verdict:
+    oldest, tested = (".".join(map(str, each)) for each in (OLDEST_KUBERNETES, TESTED_KUBERNETES))
+    if () < release(version) < OLDEST_KUBERNETES:
+        return Verdict("fail", f"{part} is {version}", f"upgrade Kubernetes to {oldest} or later")
+    if release(version) != TESTED_KUBERNETES:
+        seen = f"{part} is {version}, and only {tested} has been tested"
+        return Verdict("warn", seen, "try one node first, with `aliquot doctor --smoke`")
+    return Verdict("pass", f"{part} is {version}")
+
+
+def runtime_cdi(node: NodeFacts) -> Iterator[Verdict]:
+    runtime = node.info("containerRuntimeVersion") or "an unknown runtime"
+    is_containerd = runtime.startswith("containerd:")
+    sightings = node.inventory.sightings.values() if node.inventory else ()
+    # Otherwise the smoke pod was served by another plugin, which may do without CDI.
+    has_slices = any(not gpu.withheld for gpu in node.gpus) and not node.complaint
+    if node.is_guard_only:
+        yield Verdict("pass", "the guard alone needs no CDI")
+    elif node.inventory and node.inventory.withheld == IGNORES_CDI:
+        yield Verdict("fail", f"{runtime} started a container without its CDI device", _ENABLE_CDI)
+    elif any(each.limiter for each in sightings) or (has_slices and node.passed_smoke_test):
+        yield Verdict("pass", f"{runtime} has given a container its CDI device")
+    elif is_containerd and () < release(runtime) < FIRST_CONTAINERD_WITH_CDI:
+        yield Verdict("fail", f"{runtime} has no CDI", "upgrade containerd to 1.7 or later")
+    elif runtime.startswith("cri-o:") or (is_containerd and release(runtime) >= (2, 0)):
+        yield Verdict("pass", f"{runtime} has CDI, unless it has been turned off")
+    elif is_containerd:
+        seen = f"{runtime} has CDI off by default, and no container shows whether it is on"
+        fix = f"once an agent serves the node, try it with --smoke; if that fails, {_ENABLE_CDI}"
+        yield Verdict("not-tested", seen, fix)
+    else:
+        seen = f"{runtime} is not known to take CDI devices from the kubelet"
+        yield Verdict("warn", seen, "use containerd or CRI-O, or try this one with --smoke")
+
+
+def blames_base_spec(complaint: str) -> bool:
+    """Each of the agent's errors about the spec names it, the toolkit, or the flag for it."""
+    return any(word in complaint for word in ("base CDI spec", "nvidia-ctk", "--cdi-spec"))
+
+
+def base_cdi_spec(node: NodeFacts) -> Iterator[Verdict]:
+    gaps: dict[str, list[str]] = {}
+    for gpu in node.gpus:
+        if gpu.withheld and gpu.withheld.startswith((INCOMPLETE_BASE_SPEC, NOT_IN_BASE_SPEC)):
+            gaps.setdefault(gpu.withheld, []).append(gpu.label)
+    if "no NVIDIA driver" in node.last_words:  # What an earlier agent has published is stale.
+        yield Verdict("not-tested", "its agent makes the spec once it has found the driver")
+    elif gaps:
+        for why, labels in gaps.items():
+            yield Verdict("fail", f"GPU {', '.join(labels)}: {why}", _MEND_SPEC)
+    elif blames_base_spec(node.complaint):
+        yield Verdict("fail", node.complaint, _MEND_SPEC)
+    elif node.is_guard_only:
+        yield Verdict("pass", "the guard alone needs no spec")
+    elif node.inventory:
+        yield Verdict("pass", "the agent has a complete spec for its cards")
+    elif node.is_ours:
+        yield Verdict("not-tested", "its agent has not yet made the spec")

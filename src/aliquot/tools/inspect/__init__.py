@@ -1,0 +1,1 @@
+"""`aliquot inspect`: what is booked, on offer and within quota."""

@@ -1,0 +1,95 @@
+"""Moves nodes from our device plugin back to NVIDIA's, or to none."""
+
+from aliquot.kube.client import ApiError, Client
+from aliquot.kube.objects import LivePod, live_pod, pods_on
+from aliquot.model import names
+from aliquot.model.errors import FieldPath
+from aliquot.model.operator import DEPLOY_PLUGIN
+from aliquot.tools.operator.change import Change, Report, StalledError
+from aliquot.tools.operator.edits import annotation, label
+from aliquot.tools.operator.health import pending_on
+from aliquot.tools.operator.moving import Fields, Move
+from aliquot.tools.operator.nodes import Choice, Node
+from aliquot.tools.operator.survey import ParseProfiles, is_enabled, read_policy, take_survey
+
+
+async def release(change: Change, choice: Choice, evict: bool, parse: ParseProfiles) -> Report:
+    """NVIDIA's plugin knows nothing of our pods, so it starts only after the last has gone."""
+    client = change.client
+    move = await Move.begin(change, choice)
+    policy = await read_policy(client)
+    for node in move.nodes:
+        if pods := await _our_pods(client, node):
+            fate = "evicts" if evict else "waits, without --evict, for"
+            change.note(f"{node.name}: this {fate} {_listed(pods)}")
+
+    async def tenants() -> list[str]:
+        return [line for node in move.nodes for line in await _tenants(client, node, evict)]
+
+    async def unready() -> list[str]:
+        return pending_on(await take_survey(client, parse), await move.read_again())
+
+    try:
+        await move.write(_closed)
+        await move.wait(_still_open)
+        await change.wait(tenants)
+        await move.wait(_still_under_mps)
+        await move.write(lambda _: {label(names.NODE_LABEL): None})
+        await move.wait(lambda node: "aliquot's agent is still there" if node.has_seats else None)
+        # A pod may have been bound just as the node was closed. Now the kubelet admits none.
+        await change.wait(tenants)
+        await move.write(_handed_back)
+        if policy and is_enabled(policy, "devicePlugin"):
+            await change.wait(unready)
+    except StalledError as error:
+        return change.report("unfinished", f"{error}; run this again, or `adopt`")
+    return change.report()
+
+
+def _closed(node: Node) -> Fields:
+    return {label(names.RELEASING_LABEL): "true"} if names.NODE_LABEL in node.labels else {}
+
+
+def _still_open(node: Node) -> str | None:
+    return None if node.why_agent_is_not_serving else "the agent still takes new pods"
+
+
+def _still_under_mps(node: Node) -> str | None:
+    """A daemon would outlive the agent, and keep the card in exclusive mode."""
+    is_stopping = node.inventory and node.inventory.is_stopping_mps
+    return "aliquot's MPS daemons still run" if is_stopping and node.has_seats else None
+
+
+def _handed_back(node: Node) -> Fields:
+    ours = node.inventory.labels if node.inventory else {}
+    labels = [names.RELEASING_LABEL, *(key for key in ours if node.labels.get(key) == ours[key])]
+    annotations = names.INVENTORY_ANNOTATION, names.ENDPOINT_ANNOTATION
+    fields: dict[FieldPath, str | None] = dict.fromkeys(
+        [*map(label, labels), *map(annotation, annotations)]
+    )
+    if node.labels.get(DEPLOY_PLUGIN) == "false":
+        fields[label(DEPLOY_PLUGIN)] = "true"
+    return fields
+
+
+async def _our_pods(client: Client, node: Node) -> list[LivePod]:
+    pods, _ = await client.list(pods_on(node.name), live_pod)
+    return [pod for pod in pods if pod.holds_gpus]
+
+
+async def _tenants(client: Client, node: Node, evict: bool) -> list[str]:
+    lines = []
+    for pod in await _our_pods(client, node):
+        lines.append(f"{node.name}: {_listed([pod])} still has its GPU")
+        if evict and pod.is_staying:
+            try:
+                await client.evict(pod.namespace, pod.name, pod.key)
+            except ApiError as error:
+                if error.status not in (404, 409, 429):
+                    raise
+                lines[-1] += ", and a disruption budget keeps it" * (error.status == 429)
+    return lines
+
+
+def _listed(pods: list[LivePod]) -> str:
+    return ", ".join(sorted(f"{pod.namespace}/{pod.name}" for pod in pods))

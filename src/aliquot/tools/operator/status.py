@@ -1,0 +1,94 @@
+"""`aliquot operator status`, as JSON."""
+
+from aliquot.kube.client import Client
+from aliquot.model import keys, names
+from aliquot.model.operator import GPU_PRESENT, UPGRADE_FAILED, UPGRADE_STATE
+from aliquot.model.podspec import field_at
+from aliquot.tools.operator.change import Report
+from aliquot.tools.operator.health import health_of, profile_name
+from aliquot.tools.operator.nodes import Choice, Node, read_nodes
+from aliquot.tools.operator.pools import Pool, read_pools
+from aliquot.tools.operator.survey import CONFIG_NAME, ParseProfiles, Survey, take_survey
+
+_DRIVER_LABEL = "nvidia.com/cuda.driver-version.full"
+_OLDER_DRIVER_LABELS = [f"nvidia.com/cuda.driver.{part}" for part in ("major", "minor", "rev")]
+_NO_FEATURES = ("nvidia.com/gpu.deploy.", "nvidia.com/gpu-")
+
+
+async def read_status(client: Client, choice: Choice, parse: ParseProfiles) -> Report:
+    survey = await take_survey(client, parse)
+    pools = await read_pools(client, survey)
+    nodes = [
+        node
+        for node in await read_nodes(client, choice)
+        if choice.names or node.labels.get(GPU_PRESENT) == "true"
+    ]
+    policy = _policy(survey)
+    operands = [
+        {"name": each.name, "ready": each.is_ready, "pods": each.ready, "desired": each.desired}
+        for each in survey.operands
+    ]
+    described = [_node(survey, pools, node) for node in nodes]
+    return {
+        "simulated": any(node.inventory and node.inventory.simulated for node in nodes),
+        "ready": policy["state"] == "ready"
+        and all(operand["ready"] for operand in operands)
+        and not any(node["problems"] for node in described),
+        "clusterPolicy": policy,
+        "operands": operands,
+        "pools": [_pool(pool, nodes) for pool in pools],
+        "nodes": described,
+    }
+
+
+def _policy(survey: Survey) -> Report:
+    status = survey.policy["status"]
+    errors = (
+        c for c in status.get("conditions", ()) if (c["type"], c["status"]) == ("Error", "True")
+    )
+    return {
+        "name": survey.policy["metadata"]["name"],
+        "state": status.get("state"),
+        "message": next((error.get("message") for error in errors), None),
+        "namespace": survey.namespace,
+        "migStrategy": field_at(survey.policy, ("spec", "mig", "strategy")),
+        "devicePluginConfig": field_at(survey.policy, CONFIG_NAME) or None,
+    }
+
+
+def _pool(pool: Pool, nodes: list[Node]) -> Report:
+    return {
+        "name": pool.name,
+        "version": pool.version,
+        "state": field_at(pool.raw, ("status", "state")),
+        "nodes": [node.name for node in nodes if pool.has(node)],
+    }
+
+
+def _node(survey: Survey, pools: list[Pool], node: Node) -> Report:
+    health, state = health_of(survey, node), node.labels.get(UPGRADE_STATE)
+    problems = health.problems + ["its driver upgrade has failed"] * (state == UPGRADE_FAILED)
+    return {
+        "name": node.name,
+        "plugin": names.SCHEDULER if node.is_adopted else "nvidia",
+        "pool": next((pool.name for pool in pools if pool.has(node)), None),
+        "driverVersion": _driver_version(node),
+        "upgradeState": state,
+        "profile": None if node.is_adopted else profile_name(survey, node) or None,
+        "sharing": health.sharing,
+        "replicas": health.replicas,
+        "expected": health.expected,
+        "advertised": health.advertised,
+        "problems": problems,
+        "labels": {
+            key: value
+            for key, value in sorted(node.labels.items())
+            if key.startswith(keys.NVIDIA_PREFIX) and not key.startswith(_NO_FEATURES)
+        },
+    }
+
+
+def _driver_version(node: Node) -> str | None:
+    parts = filter(None, map(node.labels.get, _OLDER_DRIVER_LABELS))
+    reported = node.inventory.driver_version if node.inventory else None
+    return node.labels.get(_DRIVER_LABEL) or ".".join(parts) or reported or None

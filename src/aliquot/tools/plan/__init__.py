@@ -1,0 +1,1 @@
+"""`aliquot plan`: admits and places manifests without a cluster."""

@@ -1,0 +1,35 @@
+"""A plan as JSON."""
+
+from typing import Any
+
+from aliquot.tools.plan.planner import Plan, PlannedPod
+
+
+def plan_report(plan: Plan) -> dict[str, Any]:
+    return {
+        "pods": [_pod(pod) for pod in plan.pods],
+        "notPlanned": [each._asdict() for each in plan.not_planned],
+        "notes": plan.notes,
+    }
+
+
+def has_findings(plan: Plan) -> bool:
+    is_stuck = any(pod.status in ("pending", "refused") for pod in plan.pods)
+    return is_stuck or any(each.problem for each in plan.not_planned)
+
+
+def _pod(pod: PlannedPod) -> dict[str, Any]:
+    gpus = {gpu.uuid: gpu for gpu in pod.node.inventory.gpus} if pod.node else {}
+    slices = [
+        {"gpu": gpus[piece.uuid].index, "mig": gpus[piece.uuid].mig_report(), **piece.as_report()}
+        for piece in (pod.assignment.slices if pod.assignment else ())
+    ]
+    return {
+        "namespace": pod.namespace,
+        "name": pod.name,
+        "status": pod.status,
+        "reason": pod.reason,
+        "warnings": list(pod.warnings),
+        "node": pod.node.name if pod.node else None,
+        "slices": slices,
+    }

@@ -1,0 +1,1 @@
+"""Runs a probe as a pod on a node of a cluster."""

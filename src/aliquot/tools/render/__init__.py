@@ -1,0 +1,1 @@
+"""Text and pages that several commands share."""

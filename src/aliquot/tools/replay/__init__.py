@@ -1,0 +1,1 @@
+"""`aliquot replay`: places the pods of a trace."""

@@ -1,0 +1,169 @@
+"""CSV files as spreadsheets save them."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import chain, islice
+from typing import NamedTuple
+
+from aliquot.model.errors import BadInputError
+from aliquot.tools.files.text import SPREADSHEETS, display_name, read_text
+from aliquot.tools.replay.figures import Cell, Notation, notation_of
+
+ANY = range(10**12 + 1)
+
+_DELIMITERS = ",;\t|"
+# With a capital, which no name in Kubernetes has.
+_TOTAL = re.compile(r"(?=[A-Z])(?i:(grand |sub-?)?totals?|sum):?")
+_KUBERNETES_NAME = re.compile(r"[a-z0-9.-]+")
+_DIGIT = re.compile("[0-9]")
+_MOST_ROWS_ABOVE_HEADER = 50
+# A code fence, or the rule below a table's header.
+_MARKDOWN = re.compile(r"(?m)^ *+(?:(?:```|~~~)\w*|(?=.*--)[-|: ]+) *$")
+
+
+class Row(NamedTuple):
+    file: str
+    line: int
+    cells: dict[str, str]
+    notation: Notation = Notation()
+
+    def text(self, column: str) -> str:
+        return self.cells.get(column, "")
+
+    def name(self, column: str) -> str:
+        if not self.text(column):
+            raise self.error(column, "is empty; write a name, or remove the row")
+        return self.text(column)
+
+    def number(self, column: str, most: int = ANY[-1]) -> int:
+        if column not in self.cells:
+            raise BadInputError(f"{self.file}:{self.line}: the row ends before {column}; fill it")
+        value = self.notation.whole_number(self.text(column))
+        if value is None or value > most:
+            limit = f" up to {most}" if most < ANY[-1] else ""
+            limit += self.notation.reason(self.text(column))
+            raise self.error(column, f"is no whole number{limit}; write one, in plain digits")
+        return value
+
+    def error(self, column: str, problem: str) -> BadInputError:
+        value = self.text(column)[:40]
+        return BadInputError(f"{self.file}:{self.line}: {column}: {value!r} {problem}")
+
+
+class _Sums:
+    """Knows a row of totals in any language by its figures. It may also be a row like any other."""
+
+    def __init__(self, name: str, numbers: Sequence[str], texts: Sequence[str]) -> None:
+        self._rows = 0
+        self._name = name
+        self._texts = texts
+        self._sums = dict.fromkeys(numbers, 0)
+        self._has_labels = False
+
+    def checked(self, row: Row) -> Row:
+        numbers = {key: row.notation.whole_number(row.text(key)) or 0 for key in self._sums}
+        is_label = not _KUBERNETES_NAME.fullmatch(row.text(self._name))
+        is_second_alike = self._rows == 1 and self._has_labels
+        adds_up = any(numbers.values()) and numbers == self._sums
+        if adds_up and is_label and not (is_second_alike or any(map(row.text, self._texts))):
+            raise row.error(
+                self._name,
+                "has the sums of the rows above; if it is their total, name it Total, "
+                "and otherwise give it a name such as a-1",
+            )
+        self._rows += 1
+        self._has_labels |= is_label
+        self._sums = {column: so_far + numbers[column] for column, so_far in self._sums.items()}
+        return row
+
+
+def read_rows(
+    file: str, name: str, numbers: Mapping[str, range], texts: Sequence[str]
+) -> list[Row]:
+    """Passes over titles, empty rows, totals, repeated headers and other columns.
+
+    `numbers` has the values that make sense in each such column. Those of `texts` are optional.
+    """
+    rows, place = list(_rows(file, (name, *numbers), texts)), display_name(file)
+    if not rows:
+        raise BadInputError(f"{place}: there is no row below the header; add some")
+    figures = ((row.line, column, row.text(column)) for row in rows for column in numbers)
+    distinct = {(column, text): Cell(line, column, text) for line, column, text in figures}
+    notation = notation_of(place, sorted(distinct.values()), numbers)
+    sums = _Sums(name, list(numbers), texts)
+    return [sums.checked(row._replace(notation=notation)) for row in rows]
+
+
+def _rows(file: str, required: Sequence[str], optional: Sequence[str]) -> Iterator[Row]:
+    text, place = _MARKDOWN.sub("", read_text(file, SPREADSHEETS)), display_name(file)
+    delimiter = _delimiter(text, required)
+    header_line, header = _header(_records(text, place, delimiter, strict=False), place, required)
+    wanted = [column for column in (*required, *optional) if column in header]
+    if twice := [column for column in wanted if header.count(column) > 1]:
+        raise BadInputError(f"{place}:{header_line}: two columns are {twice[0]}; remove one")
+    positions = {column: header.index(column) for column in wanted}
+    for line, cells in _records(text, place, delimiter):
+        if line <= header_line or not any(cells):
+            continue
+        row = {column: cells[at] for column, at in positions.items() if at < len(cells)}
+        is_header = all(_column(row.get(column, "")) == column for column in required)
+        if is_header or _TOTAL.fullmatch(row.get(required[0], "")):
+            continue
+        if not any(_DIGIT.search(row.get(column, "")) for column in required[1:]):
+            quote = delimiter.join(cells).strip(delimiter)[:40]
+            raise BadInputError(
+                f"{place}:{line}: {quote!r} has no figures; remove it if it is a note or a comment"
+            )
+        if any(cells[len(header) :]):
+            raise BadInputError(
+                f"{place}:{line}: more cells than the header has; quote those with {delimiter!r}"
+            )
+        yield Row(place, line, row)
+
+
+def _delimiter(text: str, required: Sequence[str]) -> str:
+    """Titles, decimal commas and other columns would mislead, so it sees one name of ours alone."""
+    top = "".join(islice(io.StringIO(text[: 1 << 20]), 2 * _MOST_ROWS_ABOVE_HEADER))
+    edge = r"(?:[,;|]|[^\S\n]){0,99}+"
+    names = (name.replace("_", r"[\s_-]+") for name in sorted(required, key=len))
+    found = (re.findall(rf"(?i){edge}\b{name}\b{edge}", top.replace('"', "")) for name in names)
+    *_, sample = "", *chain(*found)  # the most telling name, and below any title that has it too
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_DELIMITERS)
+    with suppress(csv.Error):
+        return sniffer.sniff(sample, _DELIMITERS).delimiter
+    return ","
+
+
+def _header(
+    records: Iterator[tuple[int, list[str]]], place: str, required: Sequence[str]
+) -> tuple[int, list[str]]:
+    missing = list(required)
+    for line, cells in islice(records, _MOST_ROWS_ABOVE_HEADER):
+        columns = list(map(_column, cells))
+        missing = min(missing, [name for name in required if name not in columns], key=len)
+        if not missing:
+            return line, columns
+    raise BadInputError(
+        f"{place}: no column {', '.join(missing)}; the header needs {','.join(required)}"
+    )
+
+
+def _column(cell: str) -> str:
+    return re.sub(r"[\s-]+", "_", cell.lower())
+
+
+def _records(
+    text: str, place: str, delimiter: str, strict: bool = True
+) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(
+        io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict
+    )
+    try:
+        for cells in reader:
+            yield reader.line_num, [cell.strip() for cell in cells]
+    except csv.Error as error:
+        raise BadInputError(f"{place}:{reader.line_num}: {error}; check the quotes") from error

@@ -1,0 +1,1 @@
+"""`aliquot top`: what is in use, against what is booked."""

@@ -1,0 +1,147 @@
+"""What became of one pod, from its status and its events."""
+
+import re
+
+from aliquot.admission.admit import NO_GPU, admit
+from aliquot.admission.forms.fraction import TEMPLATE_OFFSET
+from aliquot.admission.kinds import POD
+from aliquot.admission.policy import Namespace
+from aliquot.kube.client import Object
+from aliquot.kube.objects import LivePod
+from aliquot.model.config import Config
+from aliquot.model.errors import FieldError
+from aliquot.model.keys import NVIDIA_GPU
+from aliquot.model.names import MANAGED_LABEL, SEAT
+from aliquot.model.podspec import Pod, field_at
+from aliquot.model.reasons import BUDGETS_PROTECT, ON_PODS, ROOM_IS_KEPT, VICTIM_IS_BEING_PLACED
+from aliquot.model.validation import convert
+from aliquot.placement.feasibility import NO_HOPE
+from aliquot.tools.why.facts import Event, Facts
+
+_ENDINGS = ("Preempted", "Evicted", "TaintManagerEviction", "DeadlineExceeded", "BackOff", "Failed")
+_NO_OBSTACLES = ("FailedScheduling", "MissingClusterDNS", "DNSConfigForming")
+_CONTROL_IS_DOWN = "aliquot's scheduler cannot reach `aliquot control`; is that running?"
+_AGENT_WAS_AWAY = (
+    "the kubelet met it while aliquot's agent was away, as after a reboot; "
+    "if no controller replaces this pod, create it again"
+)
+
+
+def our_findings(events: list[Event]) -> list[str]:
+    """A sentence on each line. Events of one second have no order, so the graver one wins."""
+    sentences = []
+    for group in ON_PODS:
+        if found := [event for event in events if event.reason in group]:
+            latest = max(found, key=lambda event: (event.time, -group.index(event.reason)))
+            sentences += re.split(r"(?<=\.) (?=[A-Z])", latest.message)
+    return sentences
+
+
+def state_of(raw: Object, pod: LivePod, events: list[Event]) -> tuple[str, list[str]]:
+    status = raw.get("status", {})
+    disruptions = [
+        f"{condition.get('reason')}: {condition.get('message')}"
+        for condition in status.get("conditions", ())
+        if (condition["type"], condition["status"]) == ("DisruptionTarget", "True")
+    ]
+    if disruptions:
+        return "ended", disruptions
+    if status.get("phase") == "Succeeded":
+        return "finished", []
+    if status.get("phase") == "Failed":
+        told = ": ".join(filter(None, (status.get("reason"), status.get("message"))))
+        missed_the_agent = status.get("reason") == "UnexpectedAdmissionError" and SEAT in told
+        reasons = [told] * bool(told) + [_AGENT_WAS_AWAY] * missed_the_agent
+        return "ended", reasons + _container_ends(status)
+    if gates := raw["spec"].get("schedulingGates"):
+        return "waiting", [f"it is held by the gate {gate['name']}" for gate in gates]
+    if not pod.node:
+        conditions = (c for c in status.get("conditions", ()) if c["type"] == "PodScheduled")
+        said = [e.message for e in events if e.reason == "FailedScheduling"]
+        said += [condition["message"] for condition in conditions if "message" in condition]
+        silence = (
+            f"the scheduler {raw['spec']['schedulerName']} has not looked at it; is it running?"
+        )
+        return "waiting", [_from_the_scheduler(said[-1]) if said else silence]
+    obstacles = [
+        f"container {container['name']}: {waiting.get('message') or waiting['reason']}"
+        for container in _container_statuses(status)
+        if (waiting := field_at(container, ("state", "waiting")))
+        and waiting.get("reason") not in (None, "ContainerCreating", "PodInitializing")
+    ]
+    if obstacles:
+        return "stuck", _container_ends(status) + obstacles
+    if status.get("phase") != "Running":
+        warnings = [e.message for e in events if e.is_warning and e.reason not in _NO_OBSTACLES]
+        return "stuck" if warnings else "starting", warnings[-1:]
+    return "running", _container_ends(status)
+
+
+def _container_statuses(status: Object) -> list[Object]:
+    return [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
+
+
+def _container_ends(status: Object) -> list[str]:
+    ends = []
+    for container in _container_statuses(status):
+        end = field_at(container, ("state", "terminated"))
+        end = end or field_at(container, ("lastState", "terminated"))
+        if end and end["exitCode"]:
+            how = f"ended with status {end['exitCode']}"
+            if end.get("reason") == "OOMKilled":
+                how = "ran out of host memory, not GPU memory; raise resources.limits.memory"
+            ends.append(f"container {container['name']} {how}")
+    return ends
+
+
+def why_not_ours(raw: Object, facts: Facts) -> list[str]:
+    # With nodeName, which the scheduler has set since, any GPU pod would be refused.
+    unbound = raw | {
+        "spec": {key: value for key, value in raw["spec"].items() if key != "nodeName"}
+    }
+
+    def left_because(namespace: Namespace, config: Config) -> str:
+        try:
+            return admit(POD, unbound, namespace, config).ignored_because
+        except FieldError:
+            return ""
+
+    if left_because(Namespace("", {}), Config()) == NO_GPU:
+        return [NO_GPU]
+    labels = {MANAGED_LABEL: "true"} if facts.labels is None else facts.labels
+    reason = left_because(Namespace(facts.namespace, labels), facts.config)
+    reasons = [f"aliquot left it alone: {reason or 'it did not serve this pod when that was made'}"]
+    if any(member.amount(NVIDIA_GPU) > TEMPLATE_OFFSET for member in convert(raw, Pod).members()):
+        reasons.append(
+            f"its {NVIDIA_GPU} is a fraction that aliquot stored; no other plugin serves it"
+        )
+    return reasons
+
+
+def how_it_went(facts: Facts) -> list[str]:
+    """For a pod of which only events are left."""
+    events = [e for e in facts.events if (e.kind, e.name) == (POD.name, facts.target.name)]
+    events = [event for event in events if event.uid == events[-1].uid]
+    reasons = [e.message for e in events if e.reason in _ENDINGS or "Admission" in e.reason][-3:]
+    refusals = [event.message for event in events if event.reason == "FailedScheduling"]
+    if refusals and not any(event.reason == "Scheduled" for event in events):
+        reasons.append(f"it was never placed: {_from_the_scheduler(refusals[-1])}")
+    reasons += our_findings(events)
+    return ["it no longer exists" + "; no event says why" * (not reasons), *reasons]
+
+
+def about_preemption(reasons: list[str]) -> list[str]:
+    """The part of the scheduler's words that a look at the nodes cannot show."""
+    notes = f"{ROOM_IS_KEPT} on node [^,]+, [a-z ]+|{BUDGETS_PROTECT}|{VICTIM_IS_BEING_PLACED}"
+    return [note for reason in reasons for note in re.findall(notes, reason)]
+
+
+def hopeless_in(reasons: list[str]) -> str | None:
+    found = re.search(f"{NO_HOPE}, since [a-z ]+", "\n".join(reasons))
+    return found[0] if found else None
+
+
+def _from_the_scheduler(message: str) -> str:
+    if re.search(r'Post "http://127\.0\.0\.1:[0-9]+/(filter|bind)"', message):
+        return _CONTROL_IS_DOWN
+    return re.split(r"\.? (?:no new claims to deallocate, )?preemption: ", message)[0]

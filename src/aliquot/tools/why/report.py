@@ -1,0 +1,100 @@
+"""From the facts to an answer, as JSON."""
+
+from typing import Any
+
+from aliquot.kube.client import Object
+from aliquot.kube.objects import LivePod, live_pod
+from aliquot.model.names import REQUEST_ANNOTATION
+from aliquot.model.reasons import ROOM_IS_KEPT
+from aliquot.queries.waiting import HAS_ROOM, Surveyor
+from aliquot.tools.why.facts import Facts
+from aliquot.tools.why.pods import (
+    about_preemption,
+    hopeless_in,
+    how_it_went,
+    our_findings,
+    state_of,
+    why_not_ours,
+)
+from aliquot.tools.why.workloads import obstacles
+
+Report = dict[str, Any]
+
+FINDINGS = ("waiting", "refused", "stuck", "ended")
+
+
+def why_report(facts: Facts) -> Report:
+    surveyor = Surveyor(facts.cluster) if facts.cluster else None
+    surveys: dict[str, Report] = {}
+
+    def survey(raw: Object, pod: LivePod) -> Report:
+        """Replicas get one answer. A DaemonSet's differ in their affinity."""
+        maker = raw["metadata"].get("generateName", pod.name)
+        alike = repr((maker, pod.request, raw["spec"].get("affinity")))
+        if surveyor and alike not in surveys:
+            surveys[alike] = surveyor.survey(raw, pod.claim)
+        return surveys.get(alike, {})
+
+    answers = [_answer(None, *obstacle) for obstacle in obstacles(facts)]
+    for raw in facts.pods:
+        pod = live_pod(raw)
+        answer = _about(raw, pod, facts)
+        if pod.is_waiting and not raw["spec"].get("schedulingGates"):
+            answer["hopeless"] = hopeless_in(answer["reasons"])
+            answer |= survey(raw, pod)
+            # The scheduler may know of an obstacle that we do not model.
+            if answer["nodes"] and all(group["reason"] != HAS_ROOM for group in answer["nodes"]):
+                answer["reasons"] = about_preemption(answer["reasons"])
+            if any(ROOM_IS_KEPT in reason for reason in answer["reasons"]):
+                answer["fitsNow"] = None  # It need not ask for less.
+        answers.append(answer)
+    if facts.found is None:
+        answers.append(_answer(facts.target.name, "ended", how_it_went(facts)))
+    return {
+        "namespace": facts.namespace,
+        "target": f"{facts.target.kind.name.lower()}/{facts.target.name}",
+        "simulated": any(n.inventory.simulated for n in facts.cluster.nodes)
+        if facts.cluster
+        else False,
+        "fromEventsOnly": surveyor is None
+        and any(a["wants"] and a["state"] == "waiting" for a in answers),
+        "pods": answers,
+        "skipped": list(facts.cluster.skipped) if facts.cluster else [],
+    }
+
+
+def _answer(name: str | None, state: str, reasons: list[str]) -> Report:
+    empty: Report = {"node": None, "wants": [], "has": [], "nodes": [], "fitsNow": None}
+    empty["hopeless"] = None
+    return {"name": name, "state": state, "reasons": list(dict.fromkeys(reasons))} | empty
+
+
+def _about(raw: Object, pod: LivePod, facts: Facts) -> Report:
+    events = [event for event in facts.events if event.uid == pod.key]
+    state, reasons = state_of(raw, pod, events)
+    findings = our_findings(events)
+    reasons += findings
+    if pod.problem:
+        reasons.append(pod.problem)
+    has_request = REQUEST_ANNOTATION in raw["metadata"].get("annotations", {})
+    if not (has_request or findings):  # One that the guard reported was not left alone.
+        reasons += why_not_ours(raw, facts)
+    several = len(pod.request.containers) > 1 if pod.request else False
+    return _answer(pod.name, state, reasons) | {
+        "node": pod.node or None,
+        "wants": [
+            f"{wanted.ask}" + f" for {wanted.name}" * several
+            for wanted in (pod.request.containers if pod.request else ())
+        ],
+        "has": [
+            ("a whole GPU of " if piece.whole else "")
+            + f"{piece.memory_mib} MiB"
+            + (
+                " (schedule-only)"
+                if piece.schedule_only
+                else " (unenforced)" * (not piece.enforced)
+            )
+            + f" for {piece.container}" * several
+            for piece in (pod.assignment.slices if pod.assignment else ())
+        ],
+    }

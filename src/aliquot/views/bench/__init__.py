@@ -1,1 +1,0 @@
-"""The report of `aliquot bench`, for a terminal and for a browser."""
