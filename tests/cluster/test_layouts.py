@@ -5,6 +5,7 @@ Here the agents make their own specs. The tests go on from one another.
 
 import json
 import random
+import shutil
 import time
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from tests.cluster.sandbox.node import DRIVER
 from tests.support.builders import namespace, pod
 from tests.support.commands import eventually
 from tests.support.doctor import doctor
-from tests.support.layouts import LAYOUTS, Installation, toolkit_programs
+from tests.support.layouts import LAYOUTS, VERSION, Installation, toolkit_programs
 from tests.support.probe import MIB, OUT_OF_MEMORY
 from tests.support.toolkit_stand_in import SIMULATOR
 
@@ -183,6 +184,21 @@ def test_a_renewed_spec_serves_new_containers_and_leaves_running_ones_held(clust
     assert_held(probe)
     probe.finish()
     assert container_of(cluster, "operator") == first
+
+
+def test_the_agent_takes_up_new_libraries_and_their_tenants_stay_held(cluster):
+    agent, first = cluster.agents["debian"], container_of(cluster, "debian")
+    probe = cluster.probe("debian").start()
+    for library in installation(cluster, "debian").libraries.glob(f"*.{VERSION}"):
+        shutil.copy(library, new := library.with_name("unpacked"))
+        new.replace(library)
+    eventually(lambda: "starting afresh: there is a new driver in /" in agent.logged())
+    cluster.apply(tenant("next", "debian"))
+    eventually(lambda: container_of(cluster, "next"))
+    assert_held(probe)
+    probe.finish()
+    assert cluster.total_mib("next") == [2304]
+    assert (container_of(cluster, "debian"), agent.restarts) == (first, 0)
 
 
 def test_the_agent_lets_go_of_the_driver_for_the_mig_manager(cluster):
