@@ -8,7 +8,7 @@ from html.parser import HTMLParser
 
 import pytest
 
-from aliquot.gpu.cgroups import own_unified_folder
+from aliquot.host.cgroups import own_unified_folder
 from aliquot.probes.pod_log import REPORT, entries
 from tests.support.commands import ALIQUOT, aliquot, assert_one_message
 

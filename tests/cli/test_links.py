@@ -7,7 +7,7 @@ import pytest
 
 from aliquot.model import codec
 from aliquot.model.inventory import Inventory
-from aliquot.placement.ledger import NodeBooks
+from aliquot.placement.state.ledger import NodeBooks
 from aliquot.probes.pod_log import REPORT, entries
 from aliquot.tools.links.joining import machines_measured
 from aliquot.tools.pods.bundle import bundle

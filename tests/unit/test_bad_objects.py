@@ -4,10 +4,10 @@ import asyncio
 import json
 
 import pytest
+from aliquot.control.books import Books
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from aliquot.control.books import Books
 from aliquot.kube.informer import Informer
 from aliquot.kube.objects import QUOTAS, live_node, live_pod, live_quota
 from aliquot.kube.running_config import CONFIG_MAP, RunningConfig, read_running_config

@@ -10,7 +10,7 @@ from aliquot.model.host import Host
 from aliquot.model.inventory import Inventory
 from aliquot.model.quota import Claim
 from aliquot.placement import demand
-from aliquot.placement.ledger import NodeBooks
+from aliquot.placement.state.ledger import NodeBooks
 from aliquot.tools.replay.replay import replay
 from tests.support.builders import inventory, node, place, pod, rank, request
 from tests.support.traces import small_trace

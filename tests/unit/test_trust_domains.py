@@ -23,7 +23,7 @@ from aliquot.model.inventory import Inventory, Offer
 from aliquot.model.names import REQUEST_ANNOTATION
 from aliquot.model.node import Node
 from aliquot.model.trust import DOMAIN_LABEL, Unscrubbed
-from aliquot.placement.overbooking import overbooked_gpu
+from aliquot.placement.filter.overbooking import overbooked_gpu
 from aliquot.queries.bookings import bookings_report
 from aliquot.queries.waiting import Surveyor
 from aliquot.tools.inspect.text import inspect_text

@@ -7,8 +7,8 @@ from aliquot.model.cards import slice_of
 from aliquot.model.config import Config
 from aliquot.model.inventory import Gpu
 from aliquot.model.request import Ask, ContainerRequest
-from aliquot.placement.fit import mixes_modes
-from aliquot.placement.ledger import NodeBooks
+from aliquot.placement.filter.fit import mixes_modes
+from aliquot.placement.state.ledger import NodeBooks
 
 Report = dict[str, Any]
 

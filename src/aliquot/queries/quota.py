@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from fractions import Fraction
 from typing import Any
 
-from aliquot.placement.metering import unit_of
-from aliquot.placement.quota import Standing
+from aliquot.placement.state.metering import unit_of
+from aliquot.placement.state.quota import Standing
 
 Report = dict[str, Any]
 

@@ -13,7 +13,7 @@ from aliquot.model.request import Ask, ContainerRequest
 from aliquot.placement.filter.reasons import on_node
 from aliquot.placement.filter.scheduling import Constraints
 from aliquot.placement.placer import Placer
-from aliquot.placement.scheduling import Constraints
+from aliquot.placement.state.ledger import NodeBooks
 from aliquot.queries.offers import free_slices
 
 Report = dict[str, Any]

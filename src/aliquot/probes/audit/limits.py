@@ -8,9 +8,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from aliquot.enforce.libraries import LIMITER
-from aliquot.enforce.slice_folder import CONTAINER_FOLDER, MEASURED_FILE, read_grant
-from aliquot.gpu.cgroups import own_unified_folder
+from aliquot.enforce.limiter.libraries import LIMITER
+from aliquot.enforce.limiter.slice_folder import CONTAINER_FOLDER, MEASURED_FILE, read_grant
 from aliquot.gpu.observer import Observer
 from aliquot.host.cgroups import own_unified_folder
 from aliquot.model import usage

@@ -7,7 +7,6 @@ import tomllib
 from contextlib import suppress
 from pathlib import Path
 
-from aliquot.gpu.kernel_module import parameters_path, read_parameters
 from aliquot.gpu.nvml import Driver
 from aliquot.host.kernel_module import parameters_path, read_parameters
 from aliquot.model.variables import VISIBLE_DEVICES

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from contextlib import closing
 
 from aliquot import __version__
-from aliquot.enforce.libraries import LIMITER
-from aliquot.enforce.slice_folder import CONTAINER_FOLDER
+from aliquot.enforce.limiter.libraries import LIMITER
+from aliquot.enforce.limiter.slice_folder import CONTAINER_FOLDER
 from aliquot.gpu.nvml import Card, read_driver
 from aliquot.gpu.observer import Observer
 from aliquot.local.slices import choose_card

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from aliquot.enforce.libraries import LIMITER, library_path
+from aliquot.enforce.limiter.libraries import LIMITER, library_path
 from aliquot.gpu.mps import PIPE_VARIABLE, MpsDaemon
 from aliquot.gpu.nvml import Card
 from aliquot.gpu.observer import Observer

@@ -13,7 +13,7 @@ from aliquot.model.errors import FieldError, RefusedError
 from aliquot.model.host import Host
 from aliquot.model.podspec import field_at
 from aliquot.model.quota import Claim, traits_of
-from aliquot.placement.scheduling import Constraints
+from aliquot.placement.filter.scheduling import Constraints
 from aliquot.tools.plan import hints
 from aliquot.tools.plan.exports import is_exported_pod, unbound
 from aliquot.tools.plan.pod_defaults import PodDefaults

@@ -4,7 +4,7 @@ import importlib.util
 import io
 import zipfile
 
-from aliquot.enforce.libraries import LIMITER, library_path
+from aliquot.enforce.limiter.libraries import LIMITER, library_path
 from aliquot.probes.children import PACKAGE
 
 _PARTS = ("cli", "enforce", "gpu", "host", "local", "model", "probes", "tools/render")

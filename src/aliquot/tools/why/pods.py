@@ -15,7 +15,7 @@ from aliquot.model.names import MANAGED_LABEL, SEAT
 from aliquot.model.podspec import Pod, field_at
 from aliquot.model.reasons import BUDGETS_PROTECT, ON_PODS, ROOM_IS_KEPT, VICTIM_IS_BEING_PLACED
 from aliquot.model.validation import convert
-from aliquot.placement.feasibility import NO_HOPE
+from aliquot.placement.filter.feasibility import NO_HOPE
 from aliquot.tools.why.facts import Event, Facts
 
 _ENDINGS = ("Preempted", "Evicted", "TaintManagerEviction", "DeadlineExceeded", "BackOff", "Failed")
