@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from aliquot.control.scheduler.cache import Books
+from aliquot.control.scheduler.cache import Cache
 from aliquot.kube.objects import LiveNode, LivePod
 from aliquot.model.config import Config
 from aliquot.model.inventory import Gpu, Inventory
@@ -126,17 +126,17 @@ def decision_scale() -> Result:
 
 def _seconds_to_decide(count: int) -> float:
     """The extender's filter and bind without HTTP, with every node a candidate."""
-    books = Books(Config(), time.monotonic)
+    cache = Cache(Config(), time.monotonic)
     names = [f"n{number}" for number in range(count)]
     for name in names:
         gpus = (Gpu(uuid=f"{name}/{n}", index=n, model="H100", memory_mib=81559) for n in range(8))
-        books.see_node(name, LiveNode(name, "", Inventory(gpus=tuple(gpus))))
+        cache.see_node(name, LiveNode(name, "", Inventory(gpus=tuple(gpus))))
     samples = []
     for number in range(DECISIONS):
         wanted = ContainerRequest(name="a", form="native", ask=Ask(memory_mib=8000 << number % 4))
         request = Request(containers=(wanted,))
         pod = LivePod(str(number), "default", "a", "", False, request, False, None)
         start = time.perf_counter()
-        books.commit(pod.key, books.offer(pod, names)[0])
+        cache.commit(pod.key, cache.offer(pod, names)[0])
         samples.append(time.perf_counter() - start)
     return statistics.median(samples)

@@ -7,7 +7,7 @@ import pytest
 
 from aliquot.model import codec
 from aliquot.model.inventory import Inventory
-from aliquot.placement.state.ledger import NodeBooks
+from aliquot.placement.state.ledger import NodeInfo
 from aliquot.probes.pod_log import REPORT, entries
 from aliquot.tools.links.joining import machines_measured
 from aliquot.tools.pods.bundle import bundle
@@ -125,14 +125,14 @@ def test_placement_follows_the_topology_that_the_agent_reads():
     one = inventory.gpus[1]
     assert (one.nvlink_peers, one.switch_peers, one.numa_node) == ((5,), (0,), 0)
 
-    def cards_given(books, count):
-        slices = place(books, request(gpus=count)).slices
+    def cards_given(node_info, count):
+        slices = place(node_info, request(gpus=count)).slices
         return sorted(inventory.gpu(each.uuid).index for each in slices)
 
-    books = NodeBooks("n1", inventory)
-    assert [cards_given(books, 2) for _ in range(4)] == [[1, 5], [2, 3], [6, 7], [0, 4]]
-    books = NodeBooks("n1", inventory)
-    assert [cards_given(books, 3) for _ in range(2)] == [[0, 1, 2], [4, 5, 6]]
+    node_info = NodeInfo("n1", inventory)
+    assert [cards_given(node_info, 2) for _ in range(4)] == [[1, 5], [2, 3], [6, 7], [0, 4]]
+    node_info = NodeInfo("n1", inventory)
+    assert [cards_given(node_info, 3) for _ in range(2)] == [[0, 1, 2], [4, 5, 6]]
 
 
 def test_files_are_judged_and_a_failed_comparison_keeps_its_baseline(tmp_path):

@@ -5,10 +5,10 @@ from aliquot.admission.kinds import KINDS
 from aliquot.admission.policy import Namespace
 from aliquot.model.config import Config
 from aliquot.model.inventory import Gpu, Inventory
-from aliquot.model.quota import Claim
+from aliquot.model.quota import PodInfo
 from aliquot.placement.filter.fit import fit
 from aliquot.placement.placer import Placer
-from aliquot.placement.state.ledger import NodeBooks
+from aliquot.placement.state.ledger import NodeInfo
 
 IMAGE = "localhost/tenant:1"
 KEYS = {
@@ -113,15 +113,15 @@ def inventory(*sizes, **settings):
 
 
 def node(*sizes, name="n1", **settings):
-    return NodeBooks(name, inventory(*sizes, **settings))
+    return NodeInfo(name, inventory(*sizes, **settings))
 
 
-def place(books, wanted, **settings):
-    assignment = fit(wanted, books, Config(**settings))
+def place(node_info, wanted, **settings):
+    assignment = fit(wanted, node_info, Config(**settings)) or None
     if assignment:
-        books.book(f"pod-{len(books.pods)}", assignment)
+        node_info.book(f"pod-{len(node_info.pods)}", assignment)
     return assignment
 
 
 def rank(wanted, nodes, config):
-    return Placer(config).rank(Claim("", "default", wanted), nodes)
+    return Placer(config).rank(PodInfo("", "default", wanted), nodes)

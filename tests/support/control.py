@@ -4,10 +4,10 @@ import asyncio
 import json
 from types import SimpleNamespace
 
-from aliquot.control.scheduler.cache import Books
+from aliquot.control.scheduler.cache import Cache
 from aliquot.control.scheduler.decisions import Decisions
 from aliquot.control.scheduler.extender import Extender
-from aliquot.control.scheduler.nominations import Rooms
+from aliquot.control.scheduler.nominations import Nominations
 from aliquot.control.scheduler.preemption import Preemptor
 from aliquot.control.scheduler.waking import wake_waiting_pods
 from aliquot.control.webhook.handlers import PATH, Webhook
@@ -46,10 +46,12 @@ class Control:
         self.now = self.cpu_seconds = 0.0
         self.pods, self.nodes, self.patched, self.evicted = {}, [], [], []
         self.budgets, self.unpatchable = [], set()
-        self.books = Books(Config(**config), self._clock, Decisions(lambda: self.cpu_seconds))
-        self.rooms = Rooms(self.books, self._clock)
-        extender = Extender(self, self.books, Preemptor(self, self.books, self.rooms), self._clock)
-        webhook = Webhook(self, self.books.placer)
+        self.cache = Cache(Config(**config), self._clock, Decisions(lambda: self.cpu_seconds))
+        self.nominations = Nominations(self.cache, self._clock)
+        extender = Extender(
+            self, self.cache, Preemptor(self, self.cache, self.nominations), self._clock
+        )
+        webhook = Webhook(self, self.cache.placer)
         self._handlers = {r.path: r.handler for r in (*extender.routes(), *webhook.routes())}
         self._tenants = request(memory="1Gi")
         for name, inventory in dict(nodes).items():
@@ -60,14 +62,14 @@ class Control:
 
     def add_node(self, name, inventory):
         self.nodes.append(name)
-        self.books.see_node(name, LiveNode(name, "", inventory))
+        self.cache.see_node(name, LiveNode(name, "", inventory))
 
     def see(self, uid, pod):
-        self.books.see_pod(uid, pod)
-        self.rooms.see_pod(uid, pod)
+        self.cache.see_pod(uid, pod)
+        self.nominations.see_pod(uid, pod)
 
     def run(self, name, node, card, mib, priority=0, in_namespace="other"):
-        uuid = self.books.ledger.node(node).gpus[card].uuid
+        uuid = self.cache.ledger.node(node).gpus[card].uuid
         given = Assignment(slices=(Slice(container="main", uuid=uuid, memory_mib=mib),))
         pod = LivePod(name, in_namespace, name, node, False, self._tenants, True, given)
         self.see(name, pod._replace(priority=priority))
@@ -112,7 +114,7 @@ class Control:
     def woken(self, after=0):
         self.now += after
         self.patched = []
-        asyncio.run(wake_waiting_pods(self, self.books, self.rooms))
+        asyncio.run(wake_waiting_pods(self, self.cache, self.nominations))
         return self.patched
 
     # The API server's part

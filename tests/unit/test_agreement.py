@@ -12,9 +12,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from aliquot.admission.kinds import KINDS
-from aliquot.control.scheduler.cache import Books
+from aliquot.control.scheduler.cache import Cache
 from aliquot.control.scheduler.extender import Extender
-from aliquot.control.scheduler.nominations import Rooms
+from aliquot.control.scheduler.nominations import Nominations
 from aliquot.control.scheduler.preemption import Preemptor
 from aliquot.control.webhook.handlers import FORGERY_PATH, PATH, Webhook
 from aliquot.kube.objects import LiveNode
@@ -108,14 +108,14 @@ async def fate(http, api, manifest, uid):
 
 
 async def fates(cluster, limit, objects):
-    api, books = Api(), Books(cluster.config, lambda: 0.0)
+    api, cache = Api(), Cache(cluster.config, lambda: 0.0)
     for node in cluster.nodes:
-        books.see_node(node.name, LiveNode(node.name, "", node.inventory))
-    books.see_quota("default/gpus", parse_quota(limit))
+        cache.see_node(node.name, LiveNode(node.name, "", node.inventory))
+    cache.see_quota("default/gpus", parse_quota(limit))
     application = web.Application()
-    application.add_routes(Webhook(api, books.placer).routes())
+    application.add_routes(Webhook(api, cache.placer).routes())
     application.add_routes(
-        Extender(api, books, Preemptor(api, books, Rooms(books, lambda: 0.0))).routes()
+        Extender(api, cache, Preemptor(api, cache, Nominations(cache, lambda: 0.0))).routes()
     )
     async with TestClient(TestServer(application)) as http:
         return [await fate(http, api, each, str(n)) for n, each in enumerate(objects)]

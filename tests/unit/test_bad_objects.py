@@ -4,10 +4,10 @@ import asyncio
 import json
 
 import pytest
-from aliquot.control.books import Books
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from aliquot.control.scheduler.cache import Cache
 from aliquot.kube.informer import Informer
 from aliquot.kube.objects import QUOTAS, live_node, live_pod, live_quota
 from aliquot.kube.running_config import CONFIG_MAP, RunningConfig, read_running_config
@@ -73,22 +73,22 @@ class Cluster:
 
 
 @pytest.fixture
-def books():
-    books = Books(Config(), lambda: 0)
+def cache():
+    cache = Cache(Config(), lambda: 0)
     for name in ("n1", "n2"):
-        books.see_node(name, live_node(raw_node(name)))
-    return books
+        cache.see_node(name, live_node(raw_node(name)))
+    return cache
 
 
-def offer(books, namespace="default", nodes=("n1", "n2"), **settings):
+def offer(cache, namespace="default", nodes=("n1", "n2"), **settings):
     """Where a new pod would go, or why it waits."""
-    answer = books.offer(live_pod(raw_pod("new", namespace, **settings)), nodes)
-    books.see_pod("uid-new", None)
+    answer = cache.offer(live_pod(raw_pod("new", namespace, **settings)), nodes)
+    cache.see_pod("uid-new", None)
     return answer
 
 
-def see_quota(books, raw):
-    books.see_quota(live_quota(raw).key, live_quota(raw))
+def see_quota(cache, raw):
+    cache.see_quota(live_quota(raw).key, live_quota(raw))
 
 
 @pytest.mark.parametrize(
@@ -100,28 +100,28 @@ def see_quota(books, raw):
         quota(memory="4Gi", spec={"scopeSelector": {"matchExpressions": [{"operator": "Near"}]}}),
     ],
 )
-def test_an_unreadable_quota_holds_its_own_namespace_until_it_is_mended_or_deleted(books, raw):
+def test_an_unreadable_quota_holds_its_own_namespace_until_it_is_mended_or_deleted(cache, raw):
     for remedy in (live_quota(quota(memory="4Gi")), None):
-        see_quota(books, raw)
-        assert offer(books).startswith("quota default/gpus: ")
-        assert offer(books, "other") == ["n1"]
-        books.see_quota("default/gpus", remedy)
-        assert offer(books) == ["n1"]
+        see_quota(cache, raw)
+        assert offer(cache).startswith("quota default/gpus: ")
+        assert offer(cache, "other") == ["n1"]
+        cache.see_quota("default/gpus", remedy)
+        assert offer(cache) == ["n1"]
 
 
-def test_an_unreadable_quota_holds_no_pod_that_it_says_nothing_about(books):
-    see_quota(books, quota("batch", memory="lots", spec={"scopes": ["Terminating"]}))
-    see_quota(books, quota("cpus", cpu="lots", spec={"scopes": 7}))
-    assert offer(books) == ["n1"]
-    assert "default/batch" in offer(books, memory="1Gi", spec={"activeDeadlineSeconds": 9})
+def test_an_unreadable_quota_holds_no_pod_that_it_says_nothing_about(cache):
+    see_quota(cache, quota("batch", memory="lots", spec={"scopes": ["Terminating"]}))
+    see_quota(cache, quota("cpus", cpu="lots", spec={"scopes": 7}))
+    assert offer(cache) == ["n1"]
+    assert "default/batch" in offer(cache, memory="1Gi", spec={"activeDeadlineSeconds": 9})
 
 
-def test_an_odd_quantity_in_a_quota_means_what_it_does_to_kubernetes(books):
-    see_quota(books, quota(memory="1e1002", gpus="1e4294967296"))
-    assert offer(books) == ["n1"]
-    books.see_pod("uid-a", live_pod(raw_pod("a", node="n1")))
-    assert "allows 1 of requests.aliquot.dev/gpus; 1 is in use" in offer(books)
-    assert len(quota_text(quota_report(books.placer.quotas.standings()))) == 3
+def test_an_odd_quantity_in_a_quota_means_what_it_does_to_kubernetes(cache):
+    see_quota(cache, quota(memory="1e1002", gpus="1e4294967296"))
+    assert offer(cache) == ["n1"]
+    cache.see_pod("uid-a", live_pod(raw_pod("a", node="n1")))
+    assert "allows 1 of requests.aliquot.dev/gpus; 1 is in use" in offer(cache)
+    assert len(quota_text(quota_report(cache.placer.quotas.standings()))) == 3
 
 
 @pytest.mark.parametrize(
@@ -132,24 +132,24 @@ def test_an_odd_quantity_in_a_quota_means_what_it_does_to_kubernetes(books):
         '{"version":1,"slices":[{"container":"a","uuid":"u","memoryMiB":1,"cardMiB":-1}]}',
     ],
 )
-def test_an_unreadable_booking_is_sold_again_neither_on_its_node_nor_in_its_quota(books, text):
-    see_quota(books, quota(memory="99Gi"))
+def test_an_unreadable_booking_is_sold_again_neither_on_its_node_nor_in_its_quota(cache, text):
+    see_quota(cache, quota(memory="99Gi"))
     broken = live_pod(raw_pod("a", node="n1", damaged={ASSIGNMENT_ANNOTATION: text}))
     assert broken.problem.startswith("pod default/a: annotation aliquot.dev/assignment: ")
     for remedy in (live_pod(raw_pod("a", node="n1")), None):
-        books.see_pod("uid-a", broken)
-        assert "cannot count the pod with UID uid-a" in offer(books)
-        assert offer(books, "other") == ["n2"]
-        books.see_pod("uid-a", remedy)
-        assert offer(books, nodes=["n1"]) == ["n1"]
+        cache.see_pod("uid-a", broken)
+        assert "cannot count the pod with UID uid-a" in offer(cache)
+        assert offer(cache, "other") == ["n2"]
+        cache.see_pod("uid-a", remedy)
+        assert offer(cache, nodes=["n1"]) == ["n1"]
 
 
-def test_a_pod_with_an_unreadable_request_still_counts(books):
-    books.see_pod("uid-a", live_pod(raw_pod("a", node="n1", damaged={REQUEST_ANNOTATION: "{"})))
-    see_quota(books, quota(memory="2Gi"))
-    assert offer(books) == ["n1"] and "1024 MiB is in use" in offer(books, memory="2Gi")
-    see_quota(books, quota(nvidia=9))  # This counts what the pod wrote.
-    assert "cannot count" in offer(books)
+def test_a_pod_with_an_unreadable_request_still_counts(cache):
+    cache.see_pod("uid-a", live_pod(raw_pod("a", node="n1", damaged={REQUEST_ANNOTATION: "{"})))
+    see_quota(cache, quota(memory="2Gi"))
+    assert offer(cache) == ["n1"] and "1024 MiB is in use" in offer(cache, memory="2Gi")
+    see_quota(cache, quota(nvidia=9))  # This counts what the pod wrote.
+    assert "cannot count" in offer(cache)
 
 
 @pytest.mark.parametrize(
@@ -169,14 +169,14 @@ def test_a_pod_with_an_unreadable_request_still_counts(books):
     ],
     ids=range(11),
 )
-def test_an_unreadable_inventory_withholds_its_own_node_until_it_is_mended(books, text):
+def test_an_unreadable_inventory_withholds_its_own_node_until_it_is_mended(cache, text):
     broken = live_node(raw_node("n1", text))
-    books.see_node("n1", broken)
+    cache.see_node("n1", broken)
     assert broken.problem.startswith("node n1: annotation aliquot.dev/inventory: ")
-    assert offer(books) == offer(books, nvidia=1) == ["n2"]
-    assert "annotation aliquot.dev/inventory" in offer(books, nodes=["n1"])
-    books.see_node("n1", live_node(raw_node("n1")))
-    assert offer(books, nodes=["n1"]) == ["n1"]
+    assert offer(cache) == offer(cache, nvidia=1) == ["n2"]
+    assert "annotation aliquot.dev/inventory" in offer(cache, nodes=["n1"])
+    cache.see_node("n1", live_node(raw_node("n1")))
+    assert offer(cache, nodes=["n1"]) == ["n1"]
 
 
 NUMBERS = st.sampled_from([0, 1, 2, 100, 127, 1000, 24000, 1 << 24, -1, 1 << 63, 10**400])
@@ -201,18 +201,18 @@ ODD_CARDS = st.fixed_dictionaries(
 @settings(deadline=None, derandomize=True)
 @given(st.lists(ODD_CARDS, max_size=3), st.sampled_from(["pack", "binpack", "spread"]))
 def test_no_inventory_that_is_accepted_troubles_placement_or_a_report(cards, policy):
-    books = Books(Config(placement=policy), lambda: 0)
+    cache = Cache(Config(placement=policy), lambda: 0)
     nodes = [live_node(raw_node("odd", with_cards(*cards))), live_node(raw_node("n1"))]
     for node in nodes:
-        books.see_node(node.key, node)
-    see_quota(books, quota(nvidia=99, memory="1e1002"))
+        cache.see_node(node.key, node)
+    see_quota(cache, quota(nvidia=99, memory="1e1002"))
     for limits in ({"memory": "1Gi"}, {"nvidia": 1}, {"nvidia": 0.5}, {"gpumem_percent": 10}):
-        assert isinstance(offer(books, nodes=["odd", "n1"], **limits), list)
-    offer(books, nodes=["odd"], gpus=2)
+        assert isinstance(offer(cache, nodes=["odd", "n1"], **limits), list)
+    offer(cache, nodes=["odd"], gpus=2)
     for shown in (nodes, nodes[:1]):
         report = bookings_report(shown, [], None, None)
         assert inspect_text(report, details=True) and cgpu_text(report, details=True)
-    assert offers_text(offers_report(books.ledger.nodes.values(), Config()))
+    assert offers_text(offers_report(cache.ledger.nodes.values(), Config()))
 
 
 @pytest.mark.parametrize("cpu", ["1e1002", "1e400", "10P"])
@@ -224,7 +224,7 @@ def test_a_pods_uncountable_cpu_is_left_out_as_the_scheduler_leaves_it_out(cpu):
     (note,) = cluster.skipped
     assert note.startswith("pod default/odd: its cpu is left out")
     waiting = raw_pod("waits")
-    (group,) = Surveyor(cluster).survey(waiting, live_pod(waiting).claim)["nodes"]
+    (group,) = Surveyor(cluster).survey(waiting, live_pod(waiting).info)["nodes"]
     assert group["reason"] == HAS_ROOM
 
 

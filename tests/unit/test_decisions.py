@@ -59,20 +59,20 @@ def test_the_webhook_answers_during_a_decision_whose_books_stand_still(control, 
         assert await asyncio.to_thread(slow.has_begun.wait, PATIENCE)
         assert (await control.review(pod(memory="1Gi")))["allowed"]
         control.run("late", "a", 0, 6000)
-        assert not decision.done() and not control.books.ledger.node("a").pods
+        assert not decision.done() and not control.cache.ledger.node("a").pods
         slow.may_go_on.set()
         return await decision
 
     assert asyncio.run(meanwhile()) == ["a"]
-    assert "late" in control.books.ledger.node("a").pods
-    assert "the most that is free" in control.books.commit("slow", "a")
+    assert "late" in control.cache.ledger.node("a").pods
+    assert "the most that is free" in control.cache.commit("slow", "a")
 
 
 def test_a_decision_that_runs_too_long_is_given_up_for_that_pod_alone(control, monkeypatch):
     slow = Slow(control, monkeypatch, seconds=LONGEST_SECONDS + 1)
     slow.may_go_on.set()
     assert "was given up" in control.ask(slow_pod())
-    assert not control.books.ledger.node("a").pods
+    assert not control.cache.ledger.node("a").pods
     assert control.schedule(stored(pod("usual", memory="1Gi"))) == "a"
     searches = slow.searches
     assert "was given up" in control.ask(slow_pod())
@@ -89,7 +89,7 @@ def test_a_slow_pod_at_the_head_of_the_queue_keeps_nobody_asleep(control, monkey
     Slow(control, monkeypatch, seconds=1).may_go_on.set()
     control.end("tenant")
     assert (control.woken(), control.woken()) == (["slow"], ["usual"])
-    assert not control.books.ledger.node("a").pods
+    assert not control.cache.ledger.node("a").pods
 
 
 def test_the_turn_is_passed_on_only_when_a_cancelled_decision_has_ended():
@@ -169,7 +169,7 @@ def test_a_waiting_pod_that_an_earlier_release_admitted_past_a_limit_is_told(con
         monkeypatch.setattr(module, "fit", lambda *_, **__: pytest.fail("searched"))
     for each in pods.values():
         control.see(each["metadata"]["uid"], live_pod(each))
-    control.books.see_full_list(asked_at=0)
+    control.cache.see_full_list(asked_at=0)
     assert control.woken() == []
     for reason, each in (pods | {"shorten them by": padded}).items():
         assert reason in control.ask(each)

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 import trustme
-from aliquot.agent.cdi import read_base_spec
-from aliquot.agent.toolkit import Order, Toolkit
 from msgspec import structs
 
+from aliquot.agent.devices.cdi import read_base_spec
+from aliquot.agent.devices.toolkit import Order, Toolkit
 from aliquot.gpu.nvml import find_library
 from aliquot.kube.client import ApiError
 from aliquot.kube.objects import LivePod, live_quota

@@ -12,7 +12,7 @@ from aliquot.model.cluster import Cluster
 from aliquot.model.config import Config
 from aliquot.model.inventory import Inventory
 from aliquot.model.node import Node
-from aliquot.model.quota import Claim, parse_quota
+from aliquot.model.quota import PodInfo, parse_quota
 from aliquot.placement.placer import Placer
 from aliquot.queries.waiting import Surveyor
 from tests.support.builders import SIDECAR, container, inventory, pod, quota, workload
@@ -90,7 +90,7 @@ def test_a_card_that_is_away_for_now_gives_hope():
 )
 def test_a_pod_that_is_larger_than_a_whole_quota_is_told_so(full, limit, limits, least):
     parsed = parse_quota(limit)
-    full.books.see_quota(parsed.key, parsed)
+    full.cache.see_quota(parsed.key, parsed)
     said = warnings(full, pod(**limits))
     assert [f"{NO_QUOTA}: at least {least} of" in each for each in said] == [True] * bool(least)
     assert not least or full.ask(stored(pod(**limits))).endswith(NO_QUOTA)
@@ -103,7 +103,7 @@ def test_why_looks_only_at_the_nodes_that_the_pod_selects():
 
     def hopeless(**selector):
         waiting = stored(pod(gpumem=40000, spec={"nodeSelector": selector}))
-        return surveyor.survey(waiting, live_pod(waiting).claim)["hopeless"]
+        return surveyor.survey(waiting, live_pod(waiting).info)["hopeless"]
 
     assert hopeless(size="small").startswith(NO_NODE)
     assert hopeless() is hopeless(size="to-come") is None
@@ -121,7 +121,7 @@ def test_no_pod_that_fits_an_empty_cluster_is_called_hopeless(tmp_path, manifest
     (found,) = planned.pods
     if found.status == "placed":
         placer = Placer.of(planned.cluster._replace(quotas=[parse_quota(limit)]))
-        assert not placer.bounds("default").why_infeasible(Claim("", "default", found.request))
+        assert not placer.bounds("default").why_infeasible(PodInfo("", "default", found.request))
 
 
 def resources(**sections):

@@ -136,7 +136,7 @@ def life_of_a_pod(seed, size, is_counted=True):
         control.add_node(f"n{n}", cards)
         control.run(f"tenant{n}", f"n{n}", 0, 128 + n)
     for n in range(size["quotas"] * has_quotas):
-        control.books.see_quota(f"default/q{n}", odd_quota(random.Random(seed), f"q{n}"))
+        control.cache.see_quota(f"default/q{n}", odd_quota(random.Random(seed), f"q{n}"))
     outcome = []
 
     def live():
@@ -168,7 +168,7 @@ def test_nothing_raises_and_nothing_stays_booked():
         size = USUAL | {"GPU containers": draw.choice([1, 2, 9, 17]), "cards": draw.randint(1, 9)}
         _, outcome, control = life_of_a_pod(seed, size, is_counted=False)
         outcomes.add(outcome)
-        booked = {key for node in control.books.ledger.nodes.values() for key in node.pods}
+        booked = {key for node in control.cache.ledger.nodes.values() for key in node.pods}
         assert booked == {"tenant1", "tenant2"} or outcome == "refused", seed
         control.add_node(
             "usual", Inventory(gpus=(Gpu(uuid="u", index=0, model="", memory_mib=999),))

@@ -226,15 +226,15 @@ def test_schedule_only_fractions_and_enforced_slices_never_share_a_node():
     old = request(nvidia=0.25)
     new = admitted(pod(nvidia=0.25), nvidia_gpu="schedule-only").request
     for first, second in ((old, new), (new, old)):
-        books = node(16000, 16000, 16000)
-        (piece,) = place(books, first).slices
+        node_info = node(16000, 16000, 16000)
+        (piece,) = place(node_info, first).slices
         assert (piece.memory_mib, piece.needs_limiter) == (3968, first is old)
-        assert place(books, second) is None
-        assert "never share a node" in explain(second, [books], Config()).text
-        assert place(books, request(nvidia=1)) and place(books, first)
+        assert place(node_info, second) is None
+        assert "never share a node" in explain(second, [node_info], Config()).text
+        assert place(node_info, request(nvidia=1)) and place(node_info, first)
         for name in ("pod-0", "pod-2"):
-            books.release(name)
-        assert place(books, second)
+            node_info.release(name)
+        assert place(node_info, second)
 
 
 def test_one_pod_cannot_be_both(on):

@@ -1,6 +1,6 @@
 import asyncio
 
-from aliquot.control.scheduler.pacing import Bunches
+from aliquot.control.scheduler.pacing import Batches
 
 AN_HOUR = 3600
 
@@ -20,7 +20,7 @@ def _run_with_own_clock(story):
             now[0] += seconds
             await _turn()
 
-        await story(Bunches(AN_HOUR), pass_time)
+        await story(Batches(AN_HOUR), pass_time)
 
     asyncio.run(main())
 

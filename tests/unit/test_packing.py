@@ -2,15 +2,15 @@ import pynvml
 import pytest
 from msgspec import structs
 
-from aliquot.control.scheduler.cache import Books
+from aliquot.control.scheduler.cache import Cache
 from aliquot.gpu import nvml
 from aliquot.kube.objects import LiveNode, LivePod, live_node, live_pod
 from aliquot.model.config import Config
 from aliquot.model.host import Host
 from aliquot.model.inventory import Inventory
-from aliquot.model.quota import Claim
+from aliquot.model.quota import PodInfo
 from aliquot.placement import demand
-from aliquot.placement.state.ledger import NodeBooks
+from aliquot.placement.state.ledger import NodeInfo
 from aliquot.tools.replay.replay import replay
 from tests.support.builders import inventory, node, place, pod, rank, request
 from tests.support.traces import small_trace
@@ -25,11 +25,11 @@ def live(name, wanted, host, on=""):
     return LivePod(name, "default", name, on, False, wanted, False, None, host=host)
 
 
-def books_of(**hosts):
-    books = Books(Config(), lambda: 0.0)
+def cache_of(**hosts):
+    cache = Cache(Config(), lambda: 0.0)
     for name, host in hosts.items():
-        books.see_node(name, LiveNode(name, "", inventory(16000, 16000), host))
-    return books
+        cache.see_node(name, LiveNode(name, "", inventory(16000, 16000), host))
+    return cache
 
 
 def test_pack_allocates_more_than_best_fit_and_never_looks_ahead(trace):
@@ -43,30 +43,30 @@ def test_pack_allocates_more_than_best_fit_and_never_looks_ahead(trace):
 @pytest.mark.parametrize("policy", ["pack", "binpack", "spread"])
 def test_replay_places_pods_as_the_extender_does(trace, policy):
     nodes, pods = trace[0], [each for each in trace[1] if each.request]
-    books, placements = Books(Config(placement=policy), lambda: 0.0), []
+    cache, placements = Cache(Config(placement=policy), lambda: 0.0), []
     left = {each.name: each.host for each in nodes}
     for each in nodes:
-        books.see_node(each.name, LiveNode(each.name, "", each.inventory, each.host))
+        cache.see_node(each.name, LiveNode(each.name, "", each.inventory, each.host))
     for each in pods:
         allowed = [name for name, host in left.items() if min(host.plus(each.host, -1)) >= 0]
-        offer = books.offer(live(each.name, each.request, each.host), allowed)
+        offer = cache.offer(live(each.name, each.request, each.host), allowed)
         if isinstance(offer, list):
-            gpus = sorted(int(s.uuid[-1]) for s in books.commit(each.name, offer[0]).slices)
+            gpus = sorted(int(s.uuid[-1]) for s in cache.commit(each.name, offer[0]).slices)
             left[offer[0]] = left[offer[0]].plus(each.host, -1)
             placements.append({"pod": each.name, "node": offer[0], "gpus": gpus})
     assert replay(nodes, pods, policy)["placements"] == placements
 
 
 def test_a_pod_goes_where_it_leaves_cpu_for_the_other_gpu():
-    books = books_of(a=Host(16000, 99000), b=Host(16000, 99000))
+    cache = cache_of(a=Host(16000, 99000), b=Host(16000, 99000))
     hungry = live("hungry", request(gpus=1), Host(8000, 0))
     for earlier in "xyz":
-        books.offer(hungry._replace(key=earlier), [])
-    books.see_pod("plain", live("plain", None, Host(7000, 0), on="a"))
-    assert books.offer(hungry, "ab") == ["b"]
+        cache.offer(hungry._replace(key=earlier), [])
+    cache.see_pod("plain", live("plain", None, Host(7000, 0), on="a"))
+    assert cache.offer(hungry, "ab") == ["b"]
     for uid in ("plain", "hungry"):
-        books.see_pod(uid, None)
-    assert books.offer(hungry, "ab") == ["a"]
+        cache.see_pod(uid, None)
+    assert cache.offer(hungry, "ab") == ["a"]
 
 
 def test_a_gap_that_the_slice_may_not_share_does_not_attract_it():
@@ -87,7 +87,7 @@ def test_demand_counts_each_pod_once_and_forgets_the_oldest(monkeypatch):
     monkeypatch.setattr(demand, "MOST_REMEMBERED", 2)
     seen, small, large = demand.Demand(), request(memory="1Gi"), request(memory="9Gi")
     for key, wanted in (("a", small), ("b", large), ("b", large), ("c", large)):
-        seen.see(Claim(key, "default", wanted, host=Host(1, 2)))
+        seen.see(PodInfo(key, "default", wanted, host=Host(1, 2)))
     assert (seen.arrivals, seen.requests, seen.host_of_all_pods) == (3, {large: 2}, Host(2, 4))
 
 
@@ -97,16 +97,16 @@ def wired(name="n1", **links):
         structs.replace(gpu, **{field: values[gpu.index] for field, values in links.items()})
         for gpu in inventory(*[16000] * 6).gpus
     )
-    return NodeBooks(name, Inventory(gpus=tuple(gpus)))
+    return NodeInfo(name, Inventory(gpus=tuple(gpus)))
 
 
 def test_several_gpus_take_nvlink_then_a_switch_then_a_numa_node():
-    books = wired(
+    cache = wired(
         nvlink_peers=[(), (), (), (), (5,), (4,)],
         switch_peers=[(), (3,), (), (1,), (), ()],
         numa_node=[0, 1, 0, 1, 1, 1],
     )
-    chosen = [place(books, request(gpus=2)).slices for _ in range(3)]
+    chosen = [place(cache, request(gpus=2)).slices for _ in range(3)]
     assert [[int(s.uuid[4:12]) for s in each] for each in chosen] == [[4, 5], [1, 3], [0, 2]]
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from aliquot.model.config import Config
 from aliquot.placement.filter.fit import fit
 from aliquot.placement.filter.reasons import explain
-from aliquot.placement.state.ledger import Ledger, NodeBooks
+from aliquot.placement.state.ledger import Ledger, NodeInfo
 from tests.support.builders import SIDECAR, container, inventory, node, place, rank, request, uuid
 
 
@@ -25,8 +25,8 @@ def test_a_fraction_is_rounded_down_to_128_mib(fraction, usable, mib):
     [("pack", [0, 0, 0, 1]), ("binpack", [0, 0, 0, 1]), ("spread", [0, 1, 0, 1])],
 )
 def test_policies_choose_cards_and_nodes(policy, chosen):
-    wanted, books = request(memory="5000Mi"), node(16000, 16000)
-    assert [cards(place(books, wanted, placement=policy))[0] for _ in chosen] == chosen
+    wanted, node_info = request(memory="5000Mi"), node(16000, 16000)
+    assert [cards(place(node_info, wanted, placement=policy))[0] for _ in chosen] == chosen
     nodes = [node(16000, name=str(number)) for number in range(2)]
     for step, expected in enumerate(chosen):
         best = rank(wanted, reversed(nodes), Config(placement=policy))[0]
@@ -35,34 +35,34 @@ def test_policies_choose_cards_and_nodes(policy, chosen):
 
 
 def test_a_whole_card_is_never_shared():
-    books = node(16000, 16000)
-    assert cards(place(books, request(memory="128Mi"))) == [0]
-    assert place(books, request(gpus=2)) is None
-    assert cards(place(books, request(nvidia=1))) == [1]
-    assert books.free_mib(books.gpus[1]) == 0
+    node_info = node(16000, 16000)
+    assert cards(place(node_info, request(memory="128Mi"))) == [0]
+    assert place(node_info, request(gpus=2)) is None
+    assert cards(place(node_info, request(nvidia=1))) == [1]
+    assert node_info.free_mib(node_info.gpus[1]) == 0
 
 
 @pytest.mark.parametrize("placement", ["pack", "binpack", "spread"])
 def test_slices_on_several_gpus_get_distinct_cards_or_wait(placement):
-    books = node(16000, 16000, 2000)
-    pair = place(books, request(memory="3000Mi", gpus=2), placement=placement)
+    node_info = node(16000, 16000, 2000)
+    pair = place(node_info, request(memory="3000Mi", gpus=2), placement=placement)
     assert sorted(cards(pair)) == [0, 1]
-    assert place(books, request(memory="3000Mi", gpus=3), placement=placement) is None
+    assert place(node_info, request(memory="3000Mi", gpus=3), placement=placement) is None
 
 
 def test_init_containers_count_as_they_do_for_cpu():
     inits = [container(f"i{n}", memory="10000Mi") for n in range(3)]
-    books = node(16000, 16000)
+    node_info = node(16000, 16000)
     assignment = place(
-        books, request(memory="4000Mi", spec={"initContainers": inits}), placement="spread"
+        node_info, request(memory="4000Mi", spec={"initContainers": inits}), placement="spread"
     )
     assert cards(assignment) == [0] * 4
-    assert [books.load(gpu).memory_mib for gpu in books.gpus] == [10000, 0]
+    assert [node_info.load(gpu).memory_mib for gpu in node_info.gpus] == [10000, 0]
 
     inits.insert(1, container("side", SIDECAR, memory="1000Mi"))
-    books = node(16000)
-    place(books, request(memory="4000Mi", spec={"initContainers": inits}))
-    assert books.load(books.gpus[0]).memory_mib == 11000
+    node_info = node(16000)
+    place(node_info, request(memory="4000Mi", spec={"initContainers": inits}))
+    assert node_info.load(node_info.gpus[0]).memory_mib == 11000
 
 
 def test_containers_fit_where_the_first_guess_does_not():
@@ -88,17 +88,17 @@ def test_a_hopeless_pod_is_given_up_on():
     ],
 )
 def test_reasons_describe_the_node_that_came_nearest(limits, reason):
-    books = node(16000)
-    place(books, request(memory="8000Mi", compute=60))
-    nodes = [NodeBooks("bare"), node(90000, name="closed", withheld="away"), books]
+    node_info = node(16000)
+    place(node_info, request(memory="8000Mi", compute=60))
+    nodes = [NodeInfo("bare"), node(90000, name="closed", withheld="away"), node_info]
     assert rank(request(**limits), nodes, Config()) == []
     assert reason in explain(request(**limits), nodes, Config()).text
 
 
 def test_modes_mix_when_allowed():
-    books = node(16000)
-    place(books, request(memory="1Gi", compute=60))
-    assert place(books, request(memory="1Gi"), mix_isolation_modes=True)
+    node_info = node(16000)
+    place(node_info, request(memory="1Gi", compute=60))
+    assert place(node_info, request(memory="1Gi"), mix_isolation_modes=True)
 
 
 def test_a_pod_that_cannot_be_read_closes_its_node_until_it_goes():
@@ -125,12 +125,12 @@ ASKS = st.one_of(
 )
 def test_no_card_is_ever_overbooked(pods, policy):
     sizes = {uuid(n): mib for n, mib in enumerate((8000, 16000, 16000))}
-    books, memory, compute = node(*sizes.values()), Counter(), Counter()
+    node_info, memory, compute = node(*sizes.values()), Counter(), Counter()
     for asks in pods:
         wanted = request(*(container(f"c{n}", **limits) for n, limits in enumerate(asks)))
-        assignment = place(books, wanted, placement=policy)
+        assignment = place(node_info, wanted, placement=policy)
         if assignment is None:
-            assert "want" in explain(wanted, [books], Config()).text
+            assert "want" in explain(wanted, [node_info], Config()).text
             continue
         for asked in wanted.containers:
             assert len({piece.uuid for piece in assignment.of(asked.name)}) == asked.ask.gpus

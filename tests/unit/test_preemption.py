@@ -5,13 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aliquot.control.scheduler.cache import Books
+from aliquot.control.scheduler.cache import Cache
 from aliquot.control.scheduler.nominations import (
     BINDING_SECONDS,
     COLLECT_SECONDS,
     OVERDUE_SECONDS,
     RETRY_SECONDS,
-    Rooms,
+    Nominations,
 )
 from aliquot.control.scheduler.preemption import Preemptor
 from aliquot.kube.client import ApiError
@@ -31,16 +31,16 @@ class World:
 
     def __init__(self, cards=1):
         self.now = 0.0
-        self.books = Books(Config(), lambda: self.now)
-        self.rooms = Rooms(self.books, lambda: self.now)
-        self.preemptor = Preemptor(self, self.books, self.rooms)
-        self.books.see_node("n1", LiveNode("n1", "", inventory(*[10000] * cards)))
+        self.cache = Cache(Config(), lambda: self.now)
+        self.nominations = Nominations(self.cache, lambda: self.now)
+        self.preemptor = Preemptor(self, self.cache, self.nominations)
+        self.cache.see_node("n1", LiveNode("n1", "", inventory(*[10000] * cards)))
         self.budgets, self.evicted, self.told, self.unevictable = [], [], [], set()
         self.status = {}
 
     def see(self, name, pod):
-        self.books.see_pod(name, pod)
-        self.rooms.see_pod(name, pod)
+        self.cache.see_pod(name, pod)
+        self.nominations.see_pod(name, pod)
         return pod
 
     def run(self, name, mib, priority=0, card=0, compute=None, team="default", **fields):
@@ -58,7 +58,7 @@ class World:
 
     def woken(self, after=0):
         self.now += after
-        return [pod.key for pod in self.rooms.take_pods_to_wake()]
+        return [pod.key for pod in self.nominations.take_pods_to_wake()]
 
     async def list(self, selection, keep):
         return self.budgets, ""
@@ -110,9 +110,9 @@ def test_a_better_victim_that_is_being_bound_is_waited_for(watch_has_shown_it, o
     world = World(cards=2)
     world.run("old", 8000, old_priority)
     assert world.ask("new", 8000, priority=0) == ["n1"]
-    world.books.commit("new", "n1")
+    world.cache.commit("new", "n1")
     if not watch_has_shown_it:
-        world.rooms.see_pod("new", None)
+        world.nominations.see_pod("new", None)
     assert "only now being placed" in world.ask("urgent", 8000)
     assert (world.evicted, world.woken(after=BINDING_SECONDS)) == ([], ["urgent"])
     world.run("new", 8000, card=1)
@@ -159,7 +159,7 @@ def test_the_best_card_is_found_among_more_than_are_compared(usual, last, monkey
 def test_no_fit_is_spent_on_a_card_where_evictions_cannot_suffice(world, monkeypatch):
     world.run("lesser", 3000)
     world.run("equal", 6000, priority=100)
-    monkeypatch.setattr(world.books.placer, "fit", lambda *_: pytest.fail("tried a fit"))
+    monkeypatch.setattr(world.cache.placer, "fit", lambda *_: pytest.fail("tried a fit"))
     assert isinstance(world.ask("urgent", 5000), str)
 
 
@@ -184,7 +184,7 @@ def test_nobody_is_evicted_for_an_equal_a_polite_pod_or_another_mode(world, how)
 
 
 def test_nobody_is_evicted_for_a_pod_over_its_quota(world):
-    world.books.see_quota("default/gpus", parse_quota(quota(memory="1Gi")))
+    world.cache.see_quota("default/gpus", parse_quota(quota(memory="1Gi")))
     world.run("tenant", 6000, team="other")
     world.ask("urgent", 6000)
     assert world.evicted == []
@@ -250,7 +250,7 @@ def test_the_room_is_kept_and_asking_again_evicts_no_more(world):
         assert isinstance(world.ask("replacement", 3000, priority=0), str)
     assert world.woken() == ["urgent"]
     assert world.ask("urgent", 7000) == ["n1"]
-    assert set(world.books.ledger.node("n1").pods) == {"c", "urgent"}
+    assert set(world.cache.ledger.node("n1").pods) == {"c", "urgent"}
 
 
 @pytest.mark.parametrize("is_deleted", [True, False])
@@ -263,7 +263,7 @@ def test_room_that_is_not_taken_is_given_up(world, is_deleted):
         world.see("urgent", None)
     else:
         world.woken(after=COLLECT_SECONDS)
-    assert world.books.ledger.node("n1").pods == {}
+    assert world.cache.ledger.node("n1").pods == {}
 
 
 def test_a_pod_that_is_ending_is_waited_for_unless_it_is_stuck(world):
@@ -280,4 +280,6 @@ def test_a_more_urgent_pod_takes_over_the_room(world):
     world.ask("urgent", 6000)
     world.ask("more-urgent", 6000, priority=200)
     assert (world.evicted, world.woken()) == (["tenant"], ["urgent"])
-    assert world.rooms.is_kept_for("more-urgent") and not world.rooms.is_kept_for("urgent")
+    assert world.nominations.is_kept_for("more-urgent") and not world.nominations.is_kept_for(
+        "urgent"
+    )

@@ -113,11 +113,11 @@ def test_the_offer_is_remembered_while_other_nodes_come_and_go(control):
     control.add_node("first", inventory(1000))
     wait(control, 1, ["first"], prefix="lost")
     wait(control, 1, ["b"], prefix="pinned")
-    control.books.see_node("first", None)
+    control.cache.see_node("first", None)
     for number in range(20):
         control.add_node(f"brief{number}", inventory(1000))
         wait(control, 1, [f"brief{number}"])
-        control.books.see_node(f"brief{number}", None)
+        control.cache.see_node(f"brief{number}", None)
     control.end("on-a")
     assert control.woken() == []
     control.end("on-b")
@@ -171,21 +171,21 @@ def test_a_pod_that_cannot_be_told_holds_up_nobody_and_is_tried_again(control):
 
 def test_freed_quota_wakes_as_many_as_it_covers_on_any_node():
     control = Control({name: inventory(24000) for name in "abc"})
-    control.books.see_quota("default/gpus", parse_quota(quota(memory="20Gi")))
+    control.cache.see_quota("default/gpus", parse_quota(quota(memory="20Gi")))
     control.run("own", "a", 0, 20480, in_namespace="default")
     wait(control, 10, ["b", "c"])
     control.end("own")
     assert control.woken() == ["p0"]
-    control.books.see_quota("default/gpus", parse_quota(quota(memory="99Gi")))
+    control.cache.see_quota("default/gpus", parse_quota(quota(memory="99Gi")))
     assert control.woken() == ["p1"]
 
 
 def test_a_pod_that_waited_for_room_and_then_for_quota_is_woken(control):
-    control.books.see_quota("default/gpus", parse_quota(quota(memory="1Gi")))
+    control.cache.see_quota("default/gpus", parse_quota(quota(memory="1Gi")))
     wait(control, 1)
     control.end("on-a")
     assert control.woken() == []
-    control.books.see_quota("default/gpus", None)
+    control.cache.see_quota("default/gpus", None)
     assert control.woken() == ["p0"]
 
 
@@ -193,17 +193,17 @@ def test_a_pod_that_waited_for_room_and_then_for_quota_is_woken(control):
 def test_a_change_of_trust_domain_wakes_those_it_lets_in(relabelled):
     control = Control({"a": inventory(24000)})
     control.run("tenant", "a", 0, 1000)
-    control.books.see_namespace(relabelled, LiveNamespace(relabelled, "red"))
+    control.cache.see_namespace(relabelled, LiveNamespace(relabelled, "red"))
     waiting = live_pod(stored(pod("p", memory="1Gi")))
-    now = control.books.placer.domains.brought_up_to_date(waiting.claim)
-    assert isinstance(control.books.offer(waiting._replace(request=now.request), ["a"]), str)
-    control.books.see_namespace(relabelled, LiveNamespace(relabelled, ""))
+    now = control.cache.placer.domains.brought_up_to_date(waiting.info)
+    assert isinstance(control.cache.offer(waiting._replace(request=now.request), ["a"]), str)
+    control.cache.see_namespace(relabelled, LiveNamespace(relabelled, ""))
     assert control.woken() == ["p"]
 
 
 def test_room_for_very_many_wakes_them_as_the_scheduler_gets_through_them(control):
     wait(control, MOST_WOKEN + 2, memory="128Mi")
-    control.books.see_node("a", LiveNode("a", "", inventory(90000)))
+    control.cache.see_node("a", LiveNode("a", "", inventory(90000)))
     assert len(control.woken()) == MOST_WOKEN
     returns(control, "p0")
     assert control.woken() == [f"p{MOST_WOKEN}"]
@@ -240,5 +240,5 @@ def test_a_queue_that_outranks_only_pods_elsewhere_is_not_retried_for_each_bind(
     assert control.ask(stored(pod("being-bound", memory="20Gi"), priority=9)) == ["a"]
     for number in range(5):
         wait(control, 1, ["a"], memory=f"{10 + number}Gi", prefix=f"p{number}-", priority=9)
-    control.books.commit("being-bound", "a")
+    control.cache.commit("being-bound", "a")
     assert control.woken(after=RETRY_SECONDS) == []

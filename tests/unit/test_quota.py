@@ -1,6 +1,6 @@
 import pytest
 
-from aliquot.control.scheduler.cache import Books
+from aliquot.control.scheduler.cache import Cache
 from aliquot.kube.objects import LiveNode, LivePod
 from aliquot.model.config import Config
 from aliquot.model.quota import parse_quota
@@ -148,18 +148,18 @@ def test_a_quota_that_cannot_be_meant_gets_a_note(planned, hard, note):
 
 
 def test_a_burst_stays_within_the_quota_and_raising_it_wakes_who_waits():
-    books = Books(Config(), lambda: 0.0)
-    books.see_node("n1", LiveNode("n1", "", inventory(*[16000] * 8)))
+    cache = Cache(Config(), lambda: 0.0)
+    cache.see_node("n1", LiveNode("n1", "", inventory(*[16000] * 8)))
 
     def limit_to(gpus, used_by_others=0):
         raw = quota(nvidia=gpus) | {"status": {"used": {"requests.nvidia.com/gpu": used_by_others}}}
-        books.see_quota("default/gpus", parse_quota(raw))
+        cache.see_quota("default/gpus", parse_quota(raw))
 
     limit_to(3, used_by_others=1)
     pods = [LivePod(n, "default", n, "", False, request(nvidia=1), False, None) for n in "abc"]
-    assert [books.offer(pod, ["n1"]) == ["n1"] for pod in pods] == [True, True, False]
-    assert books.take_pods_to_wake() == []
+    assert [cache.offer(pod, ["n1"]) == ["n1"] for pod in pods] == [True, True, False]
+    assert cache.take_pods_to_wake() == []
     limit_to(1)
-    assert "allows 1 of requests.nvidia.com/gpu" in books.commit("a", "n1")
-    books.see_quota("default/gpus", None)
-    assert books.take_pods_to_wake() == [pods[2]]
+    assert "allows 1 of requests.nvidia.com/gpu" in cache.commit("a", "n1")
+    cache.see_quota("default/gpus", None)
+    assert cache.take_pods_to_wake() == [pods[2]]

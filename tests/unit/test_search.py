@@ -27,19 +27,21 @@ def sized(*sizes_mib):
     return [container(f"c{n}", memory=f"{mib}Mi") for n, mib in enumerate(sizes_mib)]
 
 
-def has_room(books, slices):
+def has_room(node_info, slices):
     loads = pod_load(slices)
-    return all(books.load(g).beside(loads[g.uuid]).fits(g) for g in books.gpus if g.uuid in loads)
+    return all(
+        node_info.load(g).beside(loads[g.uuid]).fits(g) for g in node_info.gpus if g.uuid in loads
+    )
 
 
 def test_the_search_agrees_with_trying_every_way():
     outcomes = set()
     for seed in range(600):
         draw = random.Random(seed)
-        books = node(*draw.choices([8000, 10000, 10000], k=draw.randint(2, 3)))
+        node_info = node(*draw.choices([8000, 10000, 10000], k=draw.randint(2, 3)))
         config = Config(placement=draw.choice(["binpack", "spread"]), mix_isolation_modes=True)
         for _ in range(draw.randrange(3)):
-            place(books, request(memory=f"{draw.randint(1, 4)}000Mi"), placement="spread")
+            place(node_info, request(memory=f"{draw.randint(1, 4)}000Mi"), placement="spread")
         roles = draw.choices(["init", "sidecar"], k=draw.randrange(3))
         roles += ["main"] * draw.randint(1, 4)
         asks = (
@@ -54,11 +56,11 @@ def test_the_search_agrees_with_trying_every_way():
             ContainerRequest(name=str(n), role=role, form="native", ask=ask)
             for n, (role, ask) in enumerate(zip(roles, asks, strict=True))
         )
-        ways = (combinations([slice_of(c, g) for g in books.gpus], c.ask.gpus) for c in wanted)
-        is_possible = any(has_room(books, sum(way, ())) for way in product(*ways))
-        given = fit(Request(containers=wanted), books, config)
+        ways = (combinations([slice_of(c, g) for g in node_info.gpus], c.ask.gpus) for c in wanted)
+        is_possible = any(has_room(node_info, sum(way, ())) for way in product(*ways))
+        given = fit(Request(containers=wanted), node_info, config)
         assert bool(given) == is_possible, seed
-        assert not given or has_room(books, given.slices), seed
+        assert not given or has_room(node_info, given.slices), seed
         outcomes.add(is_possible)
     assert outcomes == {True, False}
 
@@ -117,9 +119,9 @@ def searched(monkeypatch):
     """The nodes that are judged."""
     names = []
 
-    def noting(wanted, books, *arguments, **settings):
-        names.append(books.name)
-        return fit(wanted, books, *arguments, **settings)
+    def noting(wanted, node_info, *arguments, **settings):
+        names.append(node_info.name)
+        return fit(wanted, node_info, *arguments, **settings)
 
     monkeypatch.setattr(node_filter, "fit", noting)
     return names
@@ -131,7 +133,7 @@ def test_alike_nodes_are_judged_once_and_each_gives_its_own_cards(searched):
     spread = {"topologySpreadConstraints": [{"whenUnsatisfiable": "ScheduleAnyway"}]}
     assert len(control.ask(stored(pod("p", *sized(50000, 50000), spec=spread)))) == NODES
     assert len(searched) == 2
-    assert control.books.commit("p", "n42").uuids == {"GPU-42-0", "GPU-42-1"}
+    assert control.node_info.commit("p", "n42").uuids == {"GPU-42-0", "GPU-42-1"}
     assert len(searched) == 2
 
 
@@ -145,8 +147,8 @@ def test_a_list_of_uuids_tells_alike_nodes_apart(key):
 
 def test_alike_cards_are_not_exchanged_for_each_other():
     def cost(cards):
-        books, wanted = node(*[10000] * cards), request(memory="1Gi", gpus=cards // 2)
-        return steps(lambda: fit(wanted, books, Config(), is_affordable=lambda given: False))
+        node_info, wanted = node(*[10000] * cards), request(memory="1Gi", gpus=cards // 2)
+        return steps(lambda: fit(wanted, node_info, Config(), is_affordable=lambda given: False))
 
     assert cost(16) < 4 * cost(8)
 
@@ -156,8 +158,8 @@ def test_alike_nodes_are_compared_once_for_victims():
         control = Control({f"n{n}": h100s(n) for n in range(nodes)})
         for name, card, half in product(control.nodes, range(8), "ab"):
             control.run(f"{name}-{card}{half}", name, card, 40000)
-        fits, real = [], control.books.placer.fit
-        control.books.placer.fit = lambda *arguments: fits.append(1) or real(*arguments)
+        fits, real = [], control.node_info.placer.fit
+        control.node_info.placer.fit = lambda *arguments: fits.append(1) or real(*arguments)
         assert "room is kept" in control.ask(stored(pod(memory="70Gi"), priority=9))
         assert control.evicted == ["n0-0a", "n0-0b"]
         return len(fits)
@@ -192,7 +194,9 @@ def test_nodes_share_one_allowance_of_steps_and_a_search_that_is_cut_short_says_
 def test_a_card_that_is_overbooked_many_times_harms_no_other():
     control = Control({"odd": inventory(10000), "usual": inventory(10000)})
     given = place(node(10000), request(memory="1Gi", compute=100))
-    control.books.ledger.book("forged", "odd", structs.replace(given, slices=given.slices * 400))
+    control.node_info.ledger.book(
+        "forged", "odd", structs.replace(given, slices=given.slices * 400)
+    )
     assert control.schedule(stored(pod(memory="1Gi"))) == "usual"
 
 
@@ -219,9 +223,9 @@ def test_an_odd_inventory_harms_no_other_node_and_leaves_nothing_behind(oddity, 
     control.ask(stored(pod("anywhere", nvidia=2)))
     control.end("anywhere")
     assert control.schedule(stored(pod("before", nvidia=1)), ["usual"]) == "usual"
-    assert len(control.books.placer.packer.table.kinds) <= MOST_KINDS
-    control.books.see_node("odd", None if is_deleted else LiveNode("odd", "", inventory(10000)))
+    assert len(control.node_info.placer.packer.table.kinds) <= MOST_KINDS
+    control.node_info.see_node("odd", None if is_deleted else LiveNode("odd", "", inventory(10000)))
     assert control.schedule(stored(pod("after", nvidia=1)), ["usual"]) == "usual"
-    table = control.books.placer.packer.table
-    assert (len(table.kinds), len(table.cards), len(control.books.placer.fleet())) == (1, 2, 1)
+    table = control.node_info.placer.packer.table
+    assert (len(table.kinds), len(table.cards), len(control.node_info.placer.fleet())) == (1, 2, 1)
     assert asyncio.run(control.review(pod(memory="1Gi")))["allowed"]

@@ -23,7 +23,7 @@ from aliquot.model.inventory import Inventory, Offer
 from aliquot.model.names import REQUEST_ANNOTATION
 from aliquot.model.node import Node
 from aliquot.model.trust import DOMAIN_LABEL, Unscrubbed
-from aliquot.placement.filter.overbooking import overbooked_gpu
+from aliquot.placement.filter.fit import overbooked_gpu
 from aliquot.queries.bookings import bookings_report
 from aliquot.queries.waiting import Surveyor
 from aliquot.tools.inspect.text import inspect_text
@@ -60,14 +60,14 @@ class Tenants(World):
         super().__init__()
         plain = inventory(*[10000] * cards)
         gpus = tuple(structs.replace(gpu, **changes) for gpu in plain.gpus)
-        self.books.see_node("n1", LiveNode("n1", "", structs.replace(plain, gpus=gpus)))
+        self.cache.see_node("n1", LiveNode("n1", "", structs.replace(plain, gpus=gpus)))
         for name, domain in DOMAIN_OF.items():
             self.label(name, domain)
         for each in pods:
             self.see(each.key, each)
 
     def label(self, name, domain):
-        self.books.see_namespace(name, LiveNamespace(name, domain))
+        self.cache.see_namespace(name, LiveNamespace(name, domain))
 
     def offer(self, pod):
         self.asking = self.see(pod.key, pod)
@@ -164,23 +164,23 @@ def test_no_policy_mixes_domains_or_leaves_a_pod_out_needlessly(tmp_path, tenant
 
 def test_packing_prices_only_the_cards_that_a_domain_may_use():
     world = Tenants(running("tight", "red", mib=9000))
-    world.books.see_node("n2", LiveNode("n2", "", inventory(10000)))
-    placer = world.books.placer
+    world.cache.see_node("n2", LiveNode("n2", "", inventory(10000)))
+    placer = world.cache.placer
     for where, can_use_n1 in (("pink", True), ("blue", False), ("plain", False)):
-        claim = waiting(where, where).claim
-        column = placer.survey(claim).names.index("n1")
-        assert (placer.packer.costs(claim)[column] < float("inf")) == can_use_n1
+        pod = waiting(where, where).info
+        column = placer.survey(pod).names.index("n1")
+        assert (placer.packer.costs(pod)[column] < float("inf")) == can_use_n1
 
 
 def test_a_card_opens_when_its_last_pod_has_gone():
     world = Tenants(running("a", "red"), running("b", "pink"))
     assert "another trust domain" in world.offer(waiting("next", "blue"))
-    assert world.books.pending_by_cause() == {("blue", "isolation"): 1}
+    assert world.cache.pending_by_cause() == {("blue", "isolation"): 1}
     world.see("a", None)
-    assert world.books.take_pods_to_wake() == []
+    assert world.cache.take_pods_to_wake() == []
     world.see("b", None)
-    assert [each.key for each in world.books.take_pods_to_wake()] == ["next"]
-    assert world.books.commit("next", "n1").trust_domain == "blue"
+    assert [each.key for each in world.cache.take_pods_to_wake()] == ["next"]
+    assert world.cache.commit("next", "n1").trust_domain == "blue"
 
 
 def test_after_a_failed_scrub_a_card_serves_only_its_last_domain():
@@ -195,14 +195,14 @@ def test_a_new_label_closes_its_pods_cards_to_both_domains_until_it_is_taken_bac
     for where in ("pink", "blue"):
         assert "namespace changed its trust domain" in world.offer(waiting(where, where))
     world.label("red", "red")
-    assert [each.key for each in world.books.take_pods_to_wake()] == ["pink"]
+    assert [each.key for each in world.cache.take_pods_to_wake()] == ["pink"]
 
 
 def test_a_place_is_not_confirmed_under_a_label_that_has_just_changed():
     world = Tenants(running("neighbour", "pink"))
     assert world.offer(waiting("moved", "red")) == ["n1"]
     world.label("red", "blue")
-    assert "has just changed" in world.books.commit("moved", "n1")
+    assert "has just changed" in world.cache.commit("moved", "n1")
 
 
 @pytest.mark.parametrize(("in_request", "in_our_copy"), [("red", "blue"), ("blue", "red")])
@@ -218,7 +218,7 @@ def test_the_extender_asks_the_api_when_a_request_and_its_copy_disagree(in_reque
 
     async def ask():
         application = web.Application()
-        application.add_routes(Extender(Api(), world.books, world.preemptor).routes())
+        application.add_routes(Extender(Api(), world.cache, world.preemptor).routes())
         async with TestClient(TestServer(application)) as http:
             answer = await http.post("/filter", json={"Pod": made, "NodeNames": ["n1"]})
             return await answer.json()
@@ -260,9 +260,9 @@ def test_on_an_mps_node_the_strangers_on_every_card_go():
 
 def test_on_an_mps_node_a_stranger_goes_from_a_card_that_is_itself_too_small():
     world = Tenants(running("a", "red"), cards=2, offer=Offer(replicas=4, mps=True))
-    small, large = world.books.ledger.node("n1").gpus
+    small, large = world.cache.ledger.node("n1").gpus
     cards = Inventory(gpus=(structs.replace(small, memory_mib=400), large))
-    world.books.see_node("n1", LiveNode("n1", "", cards))
+    world.cache.see_node("n1", LiveNode("n1", "", cards))
     world.offer(waiting("urgent", "blue", priority=9, nvidia=1))
     assert world.evicted == ["a"]
 
@@ -275,11 +275,11 @@ def test_a_stale_bind_beside_another_domain_counts_as_overbooking():
 
 def test_why_names_the_strangers_and_suggests_only_what_the_domain_could_have():
     pods = running("theirs", "red"), running("ours", "blue", mib=7000, card=1)
-    bookings = [Booking(each.claim, each.name, "n1", each.assignment) for each in pods]
+    bookings = [Booking(each.info, each.name, "n1", each.assignment) for each in pods]
     nodes = [Node("n1", {}, (), {}, inventory(10000, 10000))]
     labels = {"late": {DOMAIN_LABEL: "blue"}}
     surveyor = Surveyor(Cluster(Config(), nodes, (), bookings, (), labels))
-    survey = surveyor.survey(pod(), waiting("p", "late", "red", memory="5000Mi").claim)
+    survey = surveyor.survey(pod(), waiting("p", "late", "red", memory="5000Mi").info)
     assert survey["nodes"][0]["blockedBy"] == ["red/theirs"]
     assert survey["fitsNow"] == ["aliquot.dev/gpu-memory: 3000Mi"]
 

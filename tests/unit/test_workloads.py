@@ -392,9 +392,9 @@ def test_an_export_counts_each_pod_once(planned):
 def test_an_exported_pod_takes_the_place_of_itself_in_a_live_cluster(planned):
     whole = pod("web-5d-a", nvidia=2)
     planned(whole)
-    claim, node, given, _ = planned.pods[0].placed
+    pod_info, node, given, _ = planned.pods[0].placed
     booking = Booking(
-        claim._replace(key="uid"), "web-5d-a", node.name, given, ("Deployment", "web")
+        pod_info._replace(key="uid"), "web-5d-a", node.name, given, ("Deployment", "web")
     )
     planned.cluster = planned.cluster._replace(bookings=[booking])
     assert [each["status"] for each in planned(running(whole), pod(nvidia=1))] == [

@@ -13,7 +13,7 @@ from aliquot.model.errors import BadInputError, FieldError
 from aliquot.model.node import Node
 from aliquot.model.podspec import field_at
 from aliquot.model.quantity import MIB, parse_quantity
-from aliquot.placement.state.ledger import NodeBooks
+from aliquot.placement.state.ledger import NodeInfo
 from aliquot.tools import demo
 from aliquot.tools.demo.text import demo_text
 from aliquot.tools.files.cluster_file import read_cluster
@@ -54,12 +54,12 @@ def _rehearse(node: Node, pods: list[PlannedPod]) -> list[Report]:
         raise BadInputError(
             f"node {node.name} would run over {MOST_PROCESSES_ON_A_NODE} processes; use plan"
         )
-    books = NodeBooks(node.name, node.inventory)
-    tenants: dict[str, list[Report]] = {gpu.uuid: [] for gpu in books.gpus}
+    node_info = NodeInfo(node.name, node.inventory)
+    tenants: dict[str, list[Report]] = {gpu.uuid: [] for gpu in node_info.gpus}
     used = {piece.uuid for pod in pods if pod.assignment for piece in pod.assignment.slices}
-    with SimulatedNode([gpu for gpu in books.gpus if gpu.uuid in used]) as machine:
+    with SimulatedNode([gpu for gpu in node_info.gpus if gpu.uuid in used]) as machine:
         for number, pod in enumerate(pods):
-            books.book(str(number), pod.assignment)
+            node_info.book(str(number), pod.assignment)
             for uuid, tenant in _run_pod(machine, pod):
                 tenants[uuid].append(tenant)
     return [
@@ -69,10 +69,10 @@ def _rehearse(node: Node, pods: list[PlannedPod]) -> list[Report]:
             "mig": gpu.mig_report(),
             "model": gpu.model,
             "usableMiB": gpu.usable_mib,
-            "bookedMiB": books.load(gpu).memory_mib,
+            "bookedMiB": node_info.load(gpu).memory_mib,
             "tenants": tenants[gpu.uuid],
         }
-        for gpu in books.gpus
+        for gpu in node_info.gpus
     ]
 
 

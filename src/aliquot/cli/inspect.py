@@ -6,7 +6,7 @@ from aliquot.cli.options import Parser, add_cluster, add_namespace, add_output, 
 from aliquot.cli.output import Report, print_notes, print_report
 from aliquot.kube.client import ApiError
 from aliquot.kube.kubeconfig import ClusterChoice
-from aliquot.kube.snapshot import read_gpu_books, read_quota_books
+from aliquot.kube.snapshot import read_bookings, read_quota_bookings
 from aliquot.model.errors import BadInputError, UnavailableError
 from aliquot.placement.placer import Placer
 from aliquot.queries.bookings import chosen_nodes, fetch_bookings
@@ -65,7 +65,7 @@ def run(options: Namespace) -> int:
 
 def _offers(options: Namespace) -> Report:
     choice = ClusterChoice(options.kubeconfig, options.context)
-    cluster = asyncio.run(read_gpu_books(choice, options.aliquot_namespace))
+    cluster = asyncio.run(read_bookings(choice, options.aliquot_namespace))
     ledger = Placer.of(cluster).ledger
     names = chosen_nodes([node.name for node in cluster.nodes], options.node)
     if cluster.config.nvidia_gpu == "ignore":
@@ -78,7 +78,7 @@ def _quotas(options: Namespace) -> Report:
     choice = ClusterChoice(options.kubeconfig, options.context)
     try:
         cluster = asyncio.run(
-            read_quota_books(choice, options.aliquot_namespace, options.namespace)
+            read_quota_bookings(choice, options.aliquot_namespace, options.namespace)
         )
     except ApiError as error:
         if error.status != 403 or options.namespace:

@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 from aliquot.control.autoscalers import AutoscalerMarks
 from aliquot.control.certificates.keeper import CertificateKeeper
-from aliquot.control.scheduler.cache import Books
+from aliquot.control.scheduler.cache import Cache
 from aliquot.control.scheduler.extender import Extender
 from aliquot.control.scheduler.leadership import Leadership
 from aliquot.control.scheduler.metrics import PendingCollector
-from aliquot.control.scheduler.nominations import Rooms
+from aliquot.control.scheduler.nominations import Nominations
 from aliquot.control.scheduler.overbooked import Overbooked
 from aliquot.control.scheduler.preemption import Preemptor
 from aliquot.control.scheduler.waking import wake_waiting_pods
@@ -80,28 +80,28 @@ async def run_control(settings: ControlSettings) -> None:
         Client(settings.cluster, AiohttpTransport) as webhook_client,
         status.serving(settings.address, Access(client, settings.own_namespace)),
     ):
-        books = Books(settings.config, time.monotonic)
-        rooms = Rooms(books, time.time)
-        overbooked = Overbooked(client, rooms.pods)
-        stalled = Stalled(client, rooms.pods)
+        cache = Cache(settings.config, time.monotonic)
+        nominations = Nominations(cache, time.time)
+        overbooked = Overbooked(client, nominations.pods)
+        stalled = Stalled(client, nominations.pods)
         marks = AutoscalerMarks(client)
 
         def see_node(name: str, node: LiveNode | None) -> None:
-            books.see_node(name, node)
+            cache.see_node(name, node)
             overbooked.see_node(name, node)
             stalled.see_node(name, node)
 
         def see_pod(uid: str, pod: LivePod | None) -> None:
-            books.see_pod(uid, pod)
-            rooms.see_pod(uid, pod)
+            cache.see_pod(uid, pod)
+            nominations.see_pod(uid, pod)
             marks.see_pod(uid, pod)
 
         nodes = Informer(client, NODES, live_node, see_node)
-        pods = Informer(client, OUR_PODS, live_pod, see_pod, books.see_full_list)
-        quotas = Informer(client, QUOTAS, live_quota, books.see_quota)
-        namespaces = Informer(client, NAMESPACES, live_namespace, books.see_namespace)
+        pods = Informer(client, OUR_PODS, live_pod, see_pod, cache.see_full_list)
+        quotas = Informer(client, QUOTAS, live_quota, cache.see_quota)
+        namespaces = Informer(client, NAMESPACES, live_namespace, cache.see_namespace)
         # These only steer packing, so no decision waits for them.
-        others = Informer(client, OTHER_PODS, other_pod, books.see_other_pod)
+        others = Informer(client, OTHER_PODS, other_pod, cache.see_other_pod)
         term = partial(read_term, lease_client, settings.own_namespace)
         sources = nodes, quotas, namespaces, pods
         leadership = Leadership(socket.gethostname(), term, sources, time.monotonic)
@@ -109,9 +109,9 @@ async def run_control(settings: ControlSettings) -> None:
         certificate = _certificate(client, settings)
         await until_served(certificate.sync)
         await publish_config(client, settings.own_namespace, settings.config)
-        status.registry.register(PendingCollector(books, lambda: leadership.is_leading))
-        webhook = status.timed(Webhook(webhook_client, books.placer).routes())
-        verbs = Extender(client, books, Preemptor(client, books, rooms)).routes()
+        status.registry.register(PendingCollector(cache, lambda: leadership.is_leading))
+        webhook = status.timed(Webhook(webhook_client, cache.placer).routes())
+        verbs = Extender(client, cache, Preemptor(client, cache, nominations)).routes()
         extender = status.timed(leadership.guarding(verbs))
         async with (
             listening(
@@ -123,7 +123,7 @@ async def run_control(settings: ControlSettings) -> None:
             ),
             listening(extender, EXTENDER_HOST, settings.extender_port),
         ):
-            log.info("serving %d nodes and %d pods", len(books.ledger.nodes), len(pods.items))
+            log.info("serving %d nodes and %d pods", len(cache.ledger.nodes), len(pods.items))
             status.why_not_ready = ""
             try:
                 await run_together(
@@ -131,7 +131,9 @@ async def run_control(settings: ControlSettings) -> None:
                     certificate.run(),
                     others.run(),
                     marks.run(lambda: leadership.is_leading),
-                    _while_leading(leadership, partial(wake_waiting_pods, client, books, rooms)),
+                    _while_leading(
+                        leadership, partial(wake_waiting_pods, client, cache, nominations)
+                    ),
                     _while_leading(leadership, overbooked.evict_reported),
                     _while_leading(leadership, stalled.wake),
                 )

@@ -23,7 +23,7 @@ from aliquot.model.host import AMPLE, Host
 from aliquot.model.inventory import Inventory
 from aliquot.model.podspec import field_at
 from aliquot.model.preferences import is_avoided, prefers_some_nodes, steered_namespaces
-from aliquot.model.quota import Claim, Quota, Traits, gpu_resource_of, parse_quota, traits_of
+from aliquot.model.quota import PodInfo, Quota, Traits, gpu_resource_of, parse_quota, traits_of
 from aliquot.model.request import Request
 from aliquot.model.trust import domain_of
 
@@ -73,8 +73,8 @@ class LivePod(NamedTuple):
     completed: frozenset[str] = frozenset()  # init containers that have ended well
 
     @property
-    def claim(self) -> Claim:
-        return Claim(self.key, self.namespace, self.request, self.traits, self.host)
+    def info(self) -> PodInfo:
+        return PodInfo(self.key, self.namespace, self.request, self.traits, self.host)
 
     @property
     def holds_gpus(self) -> bool:

@@ -75,7 +75,7 @@ class _Reader:
         if not pod.holds_gpus:
             return None
         demand = demand_of(raw).known
-        return Booking(pod.claim, pod.name, pod.node, pod.assignment, _maker(raw), demand)
+        return Booking(pod.info, pod.name, pod.node, pod.assignment, _maker(raw), demand)
 
     def _node(self, raw: Object) -> Node | None:
         live = live_node(raw)
@@ -86,7 +86,7 @@ class _Reader:
         return Node(live.key, labels, _taints(raw), capacity_of(raw).known, live.inventory)
 
 
-async def read_gpu_books(choice: ClusterChoice, own_namespace: str) -> Cluster:
+async def read_bookings(choice: ClusterChoice, own_namespace: str) -> Cluster:
     """Cards and who has booked them, without quotas and namespaces."""
     async with Client(choice) as client:
         reader = _Reader(client)
@@ -95,7 +95,9 @@ async def read_gpu_books(choice: ClusterChoice, own_namespace: str) -> Cluster:
         return Cluster(config, nodes, notes, await reader.bookings(), skipped=reader.skipped)
 
 
-async def read_quota_books(choice: ClusterChoice, own_namespace: str, only: str | None) -> Cluster:
+async def read_quota_bookings(
+    choice: ClusterChoice, own_namespace: str, only: str | None
+) -> Cluster:
     """For one namespace, this needs no right beyond it."""
     async with Client(choice) as client:
         reader = _Reader(client)

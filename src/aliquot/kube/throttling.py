@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 # The API server asks for up to 32 s.
 PATIENCE_SECONDS = 40.0
-# A bind or an eviction that goes out later rests on books, or on a Lease, that may have changed.
+# A bind or an eviction that goes out later rests on a cache, or on a Lease, that may have changed.
 DECISION_PATIENCE_SECONDS = 3.0
 
 

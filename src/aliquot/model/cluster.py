@@ -7,11 +7,11 @@ from typing import NamedTuple
 from aliquot.model.assignment import Assignment
 from aliquot.model.config import Config
 from aliquot.model.node import Node
-from aliquot.model.quota import Claim, Quota
+from aliquot.model.quota import PodInfo, Quota
 
 
 class Booking(NamedTuple):
-    claim: Claim
+    info: PodInfo
     name: str
     node: str
     assignment: Assignment | None

@@ -33,7 +33,7 @@ class Traits(NamedTuple):
     priority_class: str = ""
 
 
-class Claim(NamedTuple):
+class PodInfo(NamedTuple):
     """A pod, as far as placing it is concerned."""
 
     key: str

@@ -1,7 +1,8 @@
-"""The decisions that the extender, `plan` and `why` all make, on the books of cards and quotas."""
+"""The decisions that the extender, `plan` and `why` all make, on booked cards and quotas."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from itertools import compress
 from typing import NamedTuple
 
@@ -12,18 +13,25 @@ from aliquot.model.cluster import Cluster
 from aliquot.model.config import Config
 from aliquot.model.host import AMPLE, Host
 from aliquot.model.inventory import Gpu
-from aliquot.model.quota import Claim
+from aliquot.model.quota import PodInfo
 from aliquot.model.request import Request
 from aliquot.placement.filter.effort import Checkpoint, Effort, no_deadline
 from aliquot.placement.filter.feasibility import Bounds
-from aliquot.placement.filter.fit import fit
+from aliquot.placement.filter.fit import Unschedulable, fit
 from aliquot.placement.filter.nodes import NodeFilter
-from aliquot.placement.filter.reasons import Explanation, explain
+from aliquot.placement.filter.reasons import (
+    Cause,
+    Check,
+    Explanation,
+    Reason,
+    explain,
+    first_obstacle,
+)
 from aliquot.placement.score.packing import Packer
 from aliquot.placement.score.table import Floats, Mask, NodeTable
 from aliquot.placement.state.domains import Domains
 from aliquot.placement.state.hosts import Hosts
-from aliquot.placement.state.ledger import Ledger, NodeBooks
+from aliquot.placement.state.ledger import Ledger, NodeInfo
 from aliquot.placement.state.quota import Quotas
 
 SEARCH_WAS_CUT_SHORT = (
@@ -60,7 +68,7 @@ class Placer:
         for quota in cluster.quotas:
             placer.quotas.set(quota)
         for booking in cluster.bookings:
-            placer.book(booking.claim, booking.node, booking.assignment)
+            placer.book(booking.info, booking.node, booking.assignment)
         for node in cluster.nodes:
             # A Cluster's capacities are what is left, so the bookings must not count again.
             booked = AMPLE.plus(placer.hosts.left(node.name), -1)
@@ -74,28 +82,28 @@ class Placer:
         nodes, kinds = list(self.ledger.nodes.values()), list(self.ledger.kinds.values())
         return Bounds(nodes, kinds, self.quotas.of(namespace), self.config)
 
-    def book(self, claim: Claim, node: str, assignment: Assignment | None) -> None:
-        if not self.has_booked(claim, node, assignment):
-            self.ledger.book(claim.key, node, self.domains.as_booked(claim.namespace, assignment))
-        self.quotas.book(claim, assignment or Assignment(slices=()))
-        self.book_host(claim, node)
+    def book(self, pod: PodInfo, node: str, assignment: Assignment | None) -> None:
+        if not self.has_booked(pod, node, assignment):
+            self.ledger.book(pod.key, node, self.domains.as_booked(pod.namespace, assignment))
+        self.quotas.book(pod, assignment or Assignment(slices=()))
+        self.book_host(pod, node)
 
-    def has_booked(self, claim: Claim, node: str, assignment: Assignment | None) -> bool:
-        booked = self.domains.as_booked(claim.namespace, assignment)
-        return (claim.key, booked) in self.ledger.node(node).pods.items()
+    def has_booked(self, pod: PodInfo, node: str, assignment: Assignment | None) -> bool:
+        booked = self.domains.as_booked(pod.namespace, assignment)
+        return (pod.key, booked) in self.ledger.node(node).pods.items()
 
     def set_domain(self, namespace: str, domain: str | None) -> None:
         """None for a namespace that is gone."""
         self.domains.set(namespace, domain)
-        for claim, given in self.quotas.bookings_in(namespace):
+        for pod, given in self.quotas.bookings_in(namespace):
             if given.slices:
                 booked = self.domains.as_booked(namespace, given)
-                self.ledger.book(claim.key, self.ledger.node_of(claim.key), booked)
+                self.ledger.book(pod.key, self.ledger.node_of(pod.key), booked)
 
-    def book_host(self, claim: Claim, node: str) -> None:
+    def book_host(self, pod: PodInfo, node: str) -> None:
         """All that there is to book of a pod without GPUs."""
-        self.hosts.book(claim.key, node, claim.host)
-        self.packer.demand.see(claim)
+        self.hosts.book(pod.key, node, pod.host)
+        self.packer.demand.see(pod)
 
     def release(self, key: str) -> bool:
         """Whether the pod had a booking."""
@@ -115,73 +123,82 @@ class Placer:
         finally:
             self._effort = None
 
-    def fit(self, claim: Claim, node: NodeBooks) -> Assignment | None:
-        """On the cards that the policy prefers."""
-        assert claim.request
+    def fit(self, pod: PodInfo, node: NodeInfo) -> Assignment | Unschedulable:
+        """`fit`, within the pod's quotas and on the cards that the policy prefers."""
+        return self._preferred(pod, node) or Unschedulable(partial(self._reason, pod, node))
+
+    def _reason(self, pod: PodInfo, node: NodeInfo) -> Reason:
+        assert pod.request
+        if over := self.why_over_quota(pod, node):
+            return Reason(Check.QUOTA, 0, over)
+        return first_obstacle(pod.request, node, self.config)
+
+    def _preferred(self, pod: PodInfo, node: NodeInfo) -> Assignment | None:
+        assert pod.request
         if self.config.placement != "pack":
-            return self.first_fit(claim, [node])
+            return self.first_fit(pod, [node])
         with self.deciding() as effort:
-            if len(claim.request.containers) > 1 and not self.has_room(claim, [node]):
+            if len(pod.request.containers) > 1 and not self.has_room(pod, [node]):
                 return None
             self.packer.prepare([node])
-            is_affordable, cost = self.quotas.affordable_to(claim), self.packer.card_cost
-            given = fit(claim.request, node, self.config, is_affordable, cost, effort)
+            is_affordable, cost = self.quotas.affordable_to(pod), self.packer.card_cost
+            given = fit(pod.request, node, self.config, is_affordable, cost, effort)
             # The search is bounded, so in another order it may miss what `rank` has offered.
-            return given or self.first_fit(claim, [node])
+            return given or self.first_fit(pod, [node])
 
-    def first_fit(self, claim: Claim, nodes: Iterable[NodeBooks]) -> Assignment | None:
-        option = self.first_option(claim, nodes)
+    def first_fit(self, pod: PodInfo, nodes: Iterable[NodeInfo]) -> Assignment | None:
+        option = self.first_option(pod, nodes)
         return option.assignment if option else None
 
-    def first_option(self, claim: Claim, nodes: Iterable[NodeBooks]) -> Option | None:
+    def first_option(self, pod: PodInfo, nodes: Iterable[NodeInfo]) -> Option | None:
         with self.deciding() as effort:
-            fitting = self._filter.fitting(claim, nodes, effort)
+            fitting = self._filter.fitting(pod, nodes, effort)
             return next((Option(node.name, found.on(node)) for node, found in fitting), None)
 
-    def has_room(self, claim: Claim, nodes: Iterable[NodeBooks]) -> bool:
+    def has_room(self, pod: PodInfo, nodes: Iterable[NodeInfo]) -> bool:
         with self.deciding() as effort:
-            return any(self._filter.fitting(claim, nodes, effort))
+            return any(self._filter.fitting(pod, nodes, effort))
 
-    def large_enough(self, claim: Claim, nodes: Iterable[NodeBooks]) -> list[NodeBooks]:
+    def large_enough(self, pod: PodInfo, nodes: Iterable[NodeInfo]) -> list[NodeInfo]:
         """Those that might take the pod if they were empty."""
         with self.deciding() as effort:
-            return self._filter.large_enough(claim, nodes, effort)
+            return self._filter.large_enough(pod, nodes, effort)
 
-    def survey(self, claim: Claim) -> NodeTable:
+    def survey(self, pod: PodInfo) -> NodeTable:
         """Comes before `best`, whose columns are this table's."""
-        self.packer.demand.see(claim)
+        self.packer.demand.see(pod)
         self.packer.prepare()
         return self.packer.table
 
-    def best(self, claim: Claim, allowed: Mask) -> Option | None:
+    def best(self, pod: PodInfo, allowed: Mask) -> Option | None:
         """The first of `rank`, mostly without trying another node. A pod may have no GPUs."""
         with self.deciding():
             # Pricing takes a pass for each size of container, so it waits until there is a place.
-            has_several = claim.request and len(claim.request.containers) > 1
-            if has_several and not self.has_room(claim, self._nodes_at(allowed)):
+            has_several = pod.request and len(pod.request.containers) > 1
+            if has_several and not self.has_room(pod, self._nodes_at(allowed)):
                 return None
-            costs = np.where(allowed, self._costs(claim), np.inf)
+            costs = np.where(allowed, self._costs(pod), np.inf)
             if not costs.size or costs[column := costs.argmin()] == np.inf:
                 return None
             name = self.packer.table.names[column]
-            if claim.request is None:
+            if pod.request is None:
                 return Option(name, _NO_CARDS)
-            if self._goes_by_price(claim.request) and (
-                given := self.fit(claim, self.ledger.node(name))
+            if self._goes_by_price(pod.request) and (
+                given := self.fit(pod, self.ledger.node(name))
             ):
                 return Option(name, given)
-            return next(iter(self.rank(claim, self._nodes_at(costs < np.inf))), None)
+            return next(iter(self.rank(pod, self._nodes_at(costs < np.inf))), None)
 
-    def _nodes_at(self, columns: Mask) -> list[NodeBooks]:
+    def _nodes_at(self, columns: Mask) -> list[NodeInfo]:
         names = compress(self.packer.table.names, columns.tolist())
         return list(map(self.ledger.node, names))
 
-    def _costs(self, claim: Claim) -> Floats:
+    def _costs(self, pod: PodInfo) -> Floats:
         packer = self.packer
         if self.config.placement == "pack":
-            return packer.costs(claim)
+            return packer.costs(pod)
         sign = -1 if self.config.placement == "spread" else 1
-        return packer.may_fit(claim) + packer.table.ties() + sign * packer.emptiness()
+        return packer.may_fit(pod) + packer.table.ties() + sign * packer.emptiness()
 
     def _goes_by_price(self, request: Request) -> bool:
         """For several cards, their links come first."""
@@ -189,49 +206,49 @@ class Placer:
         has_several = any(wanted.ask.gpus > 1 for wanted in request.containers)
         return self.config.placement == "pack" and not (has_own_order or has_several)
 
-    def rank(self, claim: Claim, nodes: Iterable[NodeBooks]) -> list[Option]:
+    def rank(self, pod: PodInfo, nodes: Iterable[NodeInfo]) -> list[Option]:
         """Best first. Ties go by name, so the order of `nodes` never matters.
 
         Only the first has its cards.
         """
-        assert claim.request
-        self.packer.demand.see(claim)
+        assert pod.request
+        self.packer.demand.see(pod)
         with self.deciding() as effort:
-            found = list(self._filter.fitting(claim, nodes, effort))
+            found = list(self._filter.fitting(pod, nodes, effort))
             if not found:
                 return []
-            choice, packs = claim.request.choice, self.config.placement == "pack"
+            choice, packs = pod.request.choice, self.config.placement == "pack"
             if packs and not (choice.mig or choice.node_policy):
                 columns = self.packer.prepare(node for node, _ in found)
                 apart = np.array([each.rank[0] for _, each in found])
-                order = np.lexsort((self.packer.costs(claim)[columns], apart)).tolist()
+                order = np.lexsort((self.packer.costs(pod)[columns], apart)).tolist()
                 found = [found[position] for position in order]
             else:
                 found.sort(key=lambda pair: (pair[1].rank, pair[0].name))
             (node, best), *others = found
-            given = (self.fit(claim, node) if packs else None) or best.on(node)
+            given = (self.fit(pod, node) if packs else None) or best.on(node)
         return [Option(node.name, given), *(Option(other.name, _NO_CARDS) for other, _ in others)]
 
-    def why_over_quota(self, claim: Claim, *nodes: NodeBooks) -> str | None:
+    def why_over_quota(self, pod: PodInfo, *nodes: NodeInfo) -> str | None:
         """For a pod that fits none of `nodes`: None if it would not fit without quotas either."""
-        assert claim.request
-        if not self.quotas.limits(claim.namespace):
+        assert pod.request
+        if not self.quotas.limits(pod.namespace):
             return None
         with self.deciding() as effort:
-            fitting = self._filter.regardless_of_quota(claim.request, nodes, effort)
-            reasons = (self.quotas.why_over(claim, found.sample) for _, _, found in fitting)
+            fitting = self._filter.regardless_of_quota(pod.request, nodes, effort)
+            reasons = (self.quotas.why_over(pod, found.sample) for _, _, found in fitting)
             return next(filter(None, reasons), None)
 
-    def explain(self, claim: Claim, nodes: list[NodeBooks]) -> Explanation:
+    def explain(self, pod: PodInfo, nodes: list[NodeInfo]) -> Explanation:
         """For a pod that fits none of `nodes`."""
-        assert claim.request
+        assert pod.request
         with self.deciding() as effort:
-            if text := self.why_over_quota(claim, *nodes):
-                cause = "quota"
+            if text := self.why_over_quota(pod, *nodes):
+                cause: Cause = "quota"
             else:
-                known = self._filter.answers(claim.request).nearness
-                text, cause = explain(claim.request, nodes, self.config, known, self.checkpoint)
+                known = self._filter.answers(pod.request).nearness
+                text, cause = explain(pod.request, nodes, self.config, known, self.checkpoint)
                 text += SEARCH_WAS_CUT_SHORT * bool(effort.abandoned)
         # A tenant who may not list nodes learns this only from the scheduler's event.
-        infeasible = self.bounds(claim.namespace).why_infeasible(claim)
+        infeasible = self.bounds(pod.namespace).why_infeasible(pod)
         return Explanation(f"{text}; {infeasible.verdict}" if infeasible else text, cause)

@@ -13,7 +13,7 @@ from aliquot.model.health import LOST
 from aliquot.model.inventory import Gpu, sighting_key
 from aliquot.model.validation import suggestion
 from aliquot.placement.state.domains import Domains
-from aliquot.placement.state.ledger import Ledger, NodeBooks
+from aliquot.placement.state.ledger import Ledger, NodeInfo
 from aliquot.placement.state.load import pod_load
 
 Report = dict[str, Any]
@@ -69,36 +69,36 @@ def _by_name(pods: Iterable[LivePod]) -> list[LivePod]:
     return sorted(pods, key=lambda pod: (pod.namespace, pod.name))
 
 
-def _node(node: LiveNode, books: NodeBooks, shown: dict[str, LivePod]) -> Report:
-    pods = _by_name(shown[uid] for uid in books.pods if uid in shown)
+def _node(node: LiveNode, node_info: NodeInfo, shown: dict[str, LivePod]) -> Report:
+    pods = _by_name(shown[uid] for uid in node_info.pods if uid in shown)
     return {
         "name": node.key,
         "address": node.address,
         "simulated": bool(node.inventory and node.inventory.simulated),
-        "withheld": books.why_closed(),
+        "withheld": node_info.why_closed(),
         "notes": list(node.inventory.notes) if node.inventory else [],
-        "gpus": [_gpu(gpu, books, pods) for gpu in books.gpus],
+        "gpus": [_gpu(gpu, node_info, pods) for gpu in node_info.gpus],
     }
 
 
-def _gpu(gpu: Gpu, books: NodeBooks, pods: list[LivePod]) -> Report:
+def _gpu(gpu: Gpu, node: NodeInfo, pods: list[LivePod]) -> Report:
     return {
         **gpu.identity_report(),
         # Nothing holds another plugin's pod to a part of its card.
-        "bookedMiB": gpu.usable_mib if gpu.held_by else books.load(gpu).memory_mib,
-        "bookedComputePercent": books.load(gpu).compute_percent,
+        "bookedMiB": gpu.usable_mib if gpu.held_by else node.load(gpu).memory_mib,
+        "bookedComputePercent": node.load(gpu).compute_percent,
         "withheld": gpu.withheld,
         "unsoldMiB": gpu.unsold_mib,
         "blind": gpu.blind,
         "heldBy": list(gpu.held_by),
-        "trustDomain": books.domains.get(gpu.uuid),
+        "trustDomain": node.domains.get(gpu.uuid),
         "scrubProblem": gpu.unscrubbed.problem if gpu.unscrubbed else None,
-        "pods": [tenant for pod in pods if (tenant := _tenant(pod, gpu, books))],
+        "pods": [tenant for pod in pods if (tenant := _tenant(pod, gpu, node))],
     }
 
 
-def _tenant(pod: LivePod, gpu: Gpu, books: NodeBooks) -> Report | None:
-    given = books.pods[pod.key]
+def _tenant(pod: LivePod, gpu: Gpu, node: NodeInfo) -> Report | None:
+    given = node.pods[pod.key]
     slices = [piece for piece in (given.slices if given else ()) if piece.uuid == gpu.uuid]
     if not (given and slices):
         return None
@@ -107,16 +107,16 @@ def _tenant(pod: LivePod, gpu: Gpu, books: NodeBooks) -> Report | None:
         "name": pod.name,
         "trustDomain": given.trust_domain,
         "bookedMiB": pod_load(slices)[gpu.uuid].memory_mib,
-        "slices": [piece.as_report() | _seen(pod, piece, gpu, books) for piece in slices],
+        "slices": [piece.as_report() | _seen(pod, piece, gpu, node) for piece in slices],
     }
 
 
-def _seen(pod: LivePod, piece: Slice, gpu: Gpu, books: NodeBooks) -> Report:
+def _seen(pod: LivePod, piece: Slice, gpu: Gpu, node: NodeInfo) -> Report:
     """`limiter` is null until the agent has looked into the running container."""
-    sightings = books.inventory.sightings if books.inventory else {}
+    sightings = node.inventory.sightings if node.inventory else {}
     sighting = sightings.get(sighting_key(pod.key, piece.container))
     is_guarded = bool(
-        books.inventory and books.inventory.guard == "enforce" and not books.inventory.withheld
+        node.inventory and node.inventory.guard == "enforce" and not node.inventory.withheld
     )
     is_lost = (gpu.withheld or "").startswith(LOST)
     layers = {

@@ -7,13 +7,13 @@ from aliquot.model.cards import slice_of
 from aliquot.model.config import Config
 from aliquot.model.inventory import Gpu
 from aliquot.model.request import Ask, ContainerRequest
-from aliquot.placement.filter.fit import mixes_modes
-from aliquot.placement.state.ledger import NodeBooks
+from aliquot.placement.filter.search import mixes_modes
+from aliquot.placement.state.ledger import NodeInfo
 
 Report = dict[str, Any]
 
 
-def offers_report(nodes: Iterable[NodeBooks], config: Config) -> Report:
+def offers_report(nodes: Iterable[NodeInfo], config: Config) -> Report:
     nodes = [node for node in nodes if node.inventory]
     rows: dict[tuple[str, str, int, int], Report] = {}
     for node in nodes:
@@ -36,7 +36,7 @@ def offers_report(nodes: Iterable[NodeBooks], config: Config) -> Report:
     }
 
 
-def free_slices(gpu: Gpu, node: NodeBooks, config: Config) -> int:
+def free_slices(gpu: Gpu, node: NodeInfo, config: Config) -> int:
     """How many more pods, each asking for one, the card would take."""
     piece = slice_of(ContainerRequest(name="", form="", ask=Ask(offer=gpu.offer.resource)), gpu)
     if not piece or gpu.withheld or node.why_closed() or node.opponents_of(piece):

@@ -21,7 +21,7 @@ from aliquot.kube.client import ApiError, Client
 from aliquot.kube.objects import LivePod, live_pod, pods_on
 from aliquot.model.assignment import Assignment
 from aliquot.model.errors import UnavailableError
-from aliquot.placement.filter.overbooking import overbooked_gpu
+from aliquot.placement.filter.fit import overbooked_gpu
 from aliquot.serving.lifetime import run_together, wait_at_most
 
 log = logging.getLogger(__name__)

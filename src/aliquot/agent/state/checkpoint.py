@@ -13,7 +13,8 @@ from aliquot.model.assignment import Assignment
 from aliquot.model.codec import decode, encode
 from aliquot.model.errors import FormatError, UnavailableError
 from aliquot.model.inventory import Inventory
-from aliquot.placement.state.ledger import NodeBooks
+from aliquot.placement.filter.fit import Unschedulable, fit
+from aliquot.placement.state.ledger import NodeInfo
 
 log = logging.getLogger(__name__)
 
@@ -49,8 +50,7 @@ class Admitted:
 
     def check(self, pod_uid: str, assignment: Assignment, inventory: Inventory) -> None:
         """The last word on overbooking and trust domains. An admitted pod passes again."""
-        books = NodeBooks("", inventory)
-        books.book(pod_uid, assignment)
+        node = NodeInfo("", inventory)
         if pod_uid not in self.assignments:
             for problem in self.unreadable.values():
                 raise UnavailableError(
@@ -58,24 +58,12 @@ class Admitted:
                     "the file is mended or that pod has ended"
                 )
             for uid, other in self.assignments.items():
-                books.book(uid, other)
-        for uuid in sorted(assignment.uuids):
-            gpu = inventory.gpu(uuid)
-            if gpu is None:
-                raise UnavailableError(
-                    f"{uuid} is not on this node; delete the pod, so that it is placed anew"
-                )
-            if not books.load(gpu).fits(gpu):
-                raise ConflictError(
-                    f"GPU {gpu.label} would be overbooked ({books.load(gpu).memory_mib} of "
-                    f"{gpu.usable_mib} MiB); the container starts once earlier ones have ended"
-                )
-            if books.strangers([gpu], assignment.trust_domain):
-                place = "this MPS node" if books.has_mps else f"GPU {gpu.label}"
-                raise ConflictError(
-                    f"another trust domain is still using {place}; the container "
-                    "starts once those pods have ended"
-                )
+                node.book(uid, other)
+        if isinstance(answer := fit(assignment, node), Unschedulable):
+            message = answer.reason.message
+            if answer.reason.gpu is None:
+                raise UnavailableError(f"{message}; delete the pod, so that it is placed anew")
+            raise ConflictError(f"{message}; the container starts once earlier ones have ended")
 
     def add(self, pod_uid: str, assignment: Assignment) -> None:
         if self.assignments.get(pod_uid) != assignment:

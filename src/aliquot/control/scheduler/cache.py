@@ -40,7 +40,7 @@ class _Promise(NamedTuple):
     bound_at: float = math.inf
 
 
-class Books:
+class Cache:
     def __init__(
         self, config: Config, clock: Callable[[], float], decisions: Decisions | None = None
     ) -> None:
@@ -98,23 +98,23 @@ class Books:
         self._waiting.pop(uid, None)
         self.queue.remove(uid)
         if pod and pod.holds_gpus:
-            if not self.placer.has_booked(pod.claim, pod.node, pod.assignment):
+            if not self.placer.has_booked(pod.info, pod.node, pod.assignment):
                 self._news += 1
                 self._release(uid)  # What we held for it may be elsewhere.
             self._promises.pop(uid, None)
-            self.placer.book(pod.claim, pod.node, pod.assignment)
+            self.placer.book(pod.info, pod.node, pod.assignment)
             self._booked_by_api[uid] = pod.namespace
         else:
             self._release(uid)
             self._booked_by_api.pop(uid, None)
             if pod and pod.node and not pod.finished:
-                self.placer.book_host(pod.claim, pod.node)
+                self.placer.book_host(pod.info, pod.node)
 
     @between_decisions
     def see_full_list(self, asked_at: float) -> None:
         """A pod that we bound before a list was asked for, and that is not in it, is gone.
 
-        Whoever waits may have been refused by an earlier process, or on stale books.
+        Whoever waits may have been refused by an earlier process, or on a stale cache.
         """
         for uid, promise in list(self._promises.items()):
             if promise.bound_at < asked_at:
@@ -142,7 +142,7 @@ class Books:
         with self.placer.deciding():
             options = self._options(pod, nodes)
             if not options:
-                reason, cause = self.placer.explain(pod.claim, list(map(self.ledger.node, nodes)))
+                reason, cause = self.placer.explain(pod.info, list(map(self.ledger.node, nodes)))
                 self.queue.add_refused(pod, nodes, cause)
                 return reason
         if not has_kept_room and self.queue.is_out_of_turn(pod):
@@ -152,7 +152,7 @@ class Books:
         ranking = [option.node for option in options]
         until = self._clock() + HOLD_SECONDS
         self._promises[pod.key] = _Promise(pod, ranking, until, options[0], self._news)
-        self.placer.book(pod.claim, *options[0])
+        self.placer.book(pod.info, *options[0])
         return ranking
 
     @between_decisions
@@ -163,11 +163,11 @@ class Books:
 
     def _options(self, pod: LivePod, nodes: Sequence[str]) -> list[Option]:
         if self._preferences.bear_on(pod, nodes):
-            return self.placer.rank(pod.claim, map(self.ledger.node, nodes))
+            return self.placer.rank(pod.info, map(self.ledger.node, nodes))
         return [best] if (best := self._best(pod, nodes)) else []
 
     def _best(self, pod: LivePod, nodes: Sequence[str]) -> Option | None:
-        return self.placer.best(pod.claim, self.placer.survey(pod.claim).among(nodes))
+        return self.placer.best(pod.info, self.placer.survey(pod.info).among(nodes))
 
     def suggest(self, pod: LivePod, nodes: Sequence[str]) -> list[str]:
         """For a pod without GPUs: the nodes where it strands the least of them, all as good."""
@@ -177,7 +177,7 @@ class Books:
         if (best := self._best(pod, nodes)) is None:
             return []
         self._promises[pod.key] = _Promise(pod, [], self._clock() + HOLD_SECONDS)
-        self.placer.book_host(pod.claim, best.node)
+        self.placer.book_host(pod.info, best.node)
         return [best.node]
 
     def pending_by_cause(self) -> Counter[tuple[str, str]]:
@@ -188,7 +188,7 @@ class Books:
         )
 
     def promised_pods(self) -> dict[str, LivePod]:
-        """Those that have a place in the books, but that our watch does not show as bound."""
+        """Those that are booked, but that our watch does not show as bound."""
         return {uid: each.pod for uid, each in self._promises.items() if each.pod.request}
 
     def ranking(self, uid: str) -> list[str]:
@@ -199,7 +199,7 @@ class Books:
         pod = self._promises[uid].pod if uid in self._promises else self._waiting.get(uid)
         if pod is None or pod.request is None or self._is_taken(uid):
             return "the pod is not waiting for a place"
-        if not self.placer.domains.is_current(pod.claim):
+        if not self.placer.domains.is_current(pod.info):
             self._release(uid)
             return "its namespace's trust domain has just changed"
         given = self._still_held(uid, node) or self._book_afresh(pod, node)
@@ -217,13 +217,13 @@ class Books:
         self._release(pod.key)
         try:
             with self.placer.deciding():
-                assignment = self.placer.fit(pod.claim, self.ledger.node(node))
-                if assignment is None:
-                    return self.placer.explain(pod.claim, [self.ledger.node(node)]).text
+                assignment = self.placer.fit(pod.info, self.ledger.node(node))
+                if not assignment:
+                    return self.placer.explain(pod.info, [self.ledger.node(node)]).text
         except OutOfTime:  # The next try must still know the pod, which our watch may not yet.
             self._promises[pod.key] = _Promise(pod, [], self._clock() + HOLD_SECONDS)
             raise
-        self.placer.book(pod.claim, node, assignment)
+        self.placer.book(pod.info, node, assignment)
         return assignment
 
     @between_decisions

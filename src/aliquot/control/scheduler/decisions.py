@@ -1,4 +1,4 @@
-"""Makes decisions one at a time, on books that stand still, without holding up the event loop.
+"""Makes decisions one at a time, on a cache that stands still, and keeps the event loop free.
 
 Nearly all are over in a millisecond or two, and are made on the loop. One that is not starts again
 in a thread. The loop then goes on serving the webhook and the health checks, and what the watches

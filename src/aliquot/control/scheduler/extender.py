@@ -1,4 +1,4 @@
-"""The scheduler extender: `Books`, in kube-scheduler's words."""
+"""The scheduler extender: `Cache`, in kube-scheduler's words."""
 
 import logging
 import math
@@ -10,9 +10,9 @@ from functools import partial
 import msgspec
 from aiohttp import web
 
-from aliquot.control.scheduler.cache import Books
+from aliquot.control.scheduler.cache import Cache
 from aliquot.control.scheduler.decisions import LONGEST_SECONDS
-from aliquot.control.scheduler.pacing import Bunches
+from aliquot.control.scheduler.pacing import Batches
 from aliquot.control.scheduler.preemption import Preemptor
 from aliquot.kube.client import ApiError, Client, Object, object_path
 from aliquot.kube.objects import LivePod, live_namespace, live_pod
@@ -60,17 +60,17 @@ class Extender:
     def __init__(
         self,
         client: Client,
-        books: Books,
+        cache: Cache,
         preemptor: Preemptor,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._clock = clock
-        self._decide = books.decisions.make
+        self._decide = cache.decisions.make
         self._too_slow: dict[str, float] = {}  # by UID: until when
         self._client = client
-        self._books = books
+        self._cache = cache
         self._preemptor = preemptor
-        self._binds = Bunches(SECONDS_BETWEEN_BINDS)
+        self._binds = Batches(SECONDS_BETWEEN_BINDS)
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -79,7 +79,7 @@ class Extender:
             web.post("/prioritize-host", self._prioritize_host),
             web.post("/preempt", self._preempt),
             web.post("/bind", self._bind),
-            web.get("/books", self._show_books),
+            web.get("/books", self._show_bookings),
         ]
 
     async def _filter(self, request: web.Request) -> web.Response:
@@ -103,7 +103,7 @@ class Extender:
                 return await self._preemptor.offer(pod, candidates.node_names)
             except OutOfTime:
                 problem = self._give_up(pod)
-        self._books.set_aside(pod.key)
+        self._cache.set_aside(pod.key)
         return problem
 
     def _why_not_placeable(self, pod: LivePod, raw: Object) -> str | None:
@@ -126,14 +126,14 @@ class Extender:
 
     async def _in_its_namespaces_domain(self, pod: LivePod) -> LivePod:
         """Either the label has changed since the pod was made, or our watch is behind."""
-        if pod.request is None or self._books.placer.domains.is_current(pod.claim):
+        if pod.request is None or self._cache.placer.domains.is_current(pod.info):
             return pod
         now = live_namespace(await self._client.get(object_path("namespaces", pod.namespace)))
         return pod._replace(request=pod.request.in_domain(now.trust_domain))
 
     async def _prioritize(self, request: web.Request) -> web.Response:
         candidates = await read_json(request, Candidates)
-        ranking = self._books.ranking(candidates.pod["metadata"]["uid"])
+        ranking = self._cache.ranking(candidates.pod["metadata"]["uid"])
         scores = [TOP_SCORE, *range(RUNNER_UP_SCORE, 0, -1)]
         offered = set(candidates.node_names)
         best = (node for node in ranking if node in offered)
@@ -145,7 +145,7 @@ class Extender:
         best: list[str] = []
         with suppress(OutOfTime):  # The pod is placed without our advice.
             if not pod.request:
-                best = await self._decide(partial(self._books.suggest, pod, candidates.node_names))
+                best = await self._decide(partial(self._cache.suggest, pod, candidates.node_names))
         return json_response([{"Host": node, "Score": TOP_SCORE} for node in best])
 
     async def _preempt(self, request: web.Request) -> web.Response:
@@ -160,7 +160,7 @@ class Extender:
         return json_response({"NodeNameToMetaVictims": useful})
 
     def _useful(self, pod: LivePod, proposal: Proposal) -> dict[str, Object]:
-        with self._books.placer.deciding():
+        with self._cache.placer.deciding():
             return {
                 node: victims
                 for node, victims in proposal.node_name_to_meta_victims.items()
@@ -174,7 +174,7 @@ class Extender:
     async def _place(self, choice: Choice) -> str | None:
         try:
             assignment = await self._decide(
-                partial(self._books.commit, choice.pod_uid, choice.node)
+                partial(self._cache.commit, choice.pod_uid, choice.node)
             )
         except OutOfTime:
             return TOO_SLOW
@@ -191,14 +191,14 @@ class Extender:
             await self._client.bind(pod, choice.node)
         except ApiError as error:
             if error.had_no_effect:
-                self._books.bind_failed(choice.pod_uid)
+                self._cache.bind_failed(choice.pod_uid)
             return str(error)
-        self._books.bind_succeeded(choice.pod_uid)
+        self._cache.bind_succeeded(choice.pod_uid)
         fields = {"namespace": choice.pod_namespace, "pod": choice.pod_name, "node": choice.node}
         log.info("placed a pod", extra={"fields": fields})
         return None
 
-    async def _show_books(self, request: web.Request) -> web.Response:
+    async def _show_bookings(self, request: web.Request) -> web.Response:
         """For each node, each pod's Assignment by UID."""
-        nodes = self._books.ledger.nodes
+        nodes = self._cache.ledger.nodes
         return await self._decide(lambda: json_response({name: nodes[name].pods for name in nodes}))

@@ -9,13 +9,14 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
-from aliquot.control.scheduler.cache import Books
+from aliquot.control.scheduler.cache import Cache
 from aliquot.control.scheduler.decisions import between_decisions
 from aliquot.kube.objects import LivePod
 from aliquot.model.budget import Budget
-from aliquot.placement.preemption.candidates import Room, find_room, harm, promising_nodes
+from aliquot.placement.filter.fit import fit
+from aliquot.placement.preemption.candidates import Nomination, find_room, harm, promising_nodes
 from aliquot.placement.preemption.victims import Candidate
-from aliquot.placement.state.ledger import NodeBooks
+from aliquot.placement.state.ledger import NodeInfo
 
 # A pod that outstays its grace period by this much is stuck, and no longer waited for.
 OVERDUE_SECONDS = 60.0
@@ -29,7 +30,7 @@ MEMORY_SECONDS = 60.0
 
 class _Kept(NamedTuple):
     pod: LivePod
-    room: Room
+    room: Nomination
     free_since: float | None = None
 
 
@@ -44,12 +45,12 @@ def _key(uid: str) -> str:
     return f"kept-for-{uid}"
 
 
-class Rooms:
-    def __init__(self, books: Books, clock: Callable[[], float]) -> None:
+class Nominations:
+    def __init__(self, cache: Cache, clock: Callable[[], float]) -> None:
         """`clock` tells the time of day, as the API server's deadlines do."""
         self.pods: dict[str, LivePod] = {}
-        self.decisions = books.decisions
-        self._books = books
+        self.decisions = cache.decisions
+        self._cache = cache
         self._clock = clock
         self._priorities: Counter[int] = Counter()
         self._kept: dict[str, _Kept] = {}
@@ -73,21 +74,23 @@ class Rooms:
             self.give_up(uid)
 
     def outranks_anyone(self, pod: LivePod) -> bool:
-        promised = (other.priority for other in self._books.promised_pods().values())
+        promised = (other.priority for other in self._cache.promised_pods().values())
         return any(other < pod.priority for other in (*+self._priorities, *promised))
 
-    def find(self, pod: LivePod, nodes: Iterable[str], budgets: Sequence[Budget]) -> Room | None:
+    def find(
+        self, pod: LivePod, nodes: Iterable[str], budgets: Sequence[Budget]
+    ) -> Nomination | None:
         """A pod that is only now being bound is a victim only if that does less harm."""
-        placer, leaving = self._books.placer, self._leaving(pod)
+        placer, leaving = self._cache.placer, self._leaving(pod)
         with placer.deciding():
-            books = promising_nodes(placer, pod.claim, map(self._books.ledger.node, nodes), leaving)
-            lesser, is_settled = self._candidates(pod, books, budgets)
+            cache = promising_nodes(placer, pod.info, map(self._cache.ledger.node, nodes), leaving)
+            lesser, is_settled = self._candidates(pod, cache, budgets)
             bound = {key: other for key, other in lesser.items() if self.is_bound(key)}
-            rooms = (
-                find_room(placer, pod.claim, books, candidates, leaving)
+            nominations = (
+                find_room(placer, pod.info, cache, candidates, leaving)
                 for candidates in ([bound] if len(bound) == len(lesser) else [bound, lesser])
             )
-            room = min(filter(None, rooms), key=partial(harm, lesser), default=None)
+            room = min(filter(None, nominations), key=partial(harm, lesser), default=None)
         if not (room or is_settled):
             self.retry_later(pod)
         elif not (room or budgets):
@@ -95,18 +98,18 @@ class Rooms:
         return room
 
     def _candidates(
-        self, pod: LivePod, nodes: list[NodeBooks], budgets: Sequence[Budget]
+        self, pod: LivePod, nodes: list[NodeInfo], budgets: Sequence[Budget]
     ) -> tuple[dict[str, Candidate], bool]:
         """Those that may be evicted for it, and whether the nodes that have some are at rest."""
         by_namespace: dict[str, list[Budget]] = {}
         for budget in budgets:
             by_namespace.setdefault(budget.namespace, []).append(budget)
-        promised, candidates, is_settled = self._books.promised_pods(), {}, True
+        promised, candidates, is_settled = self._cache.promised_pods(), {}, True
         for node in nodes:
             holders = [self.pods.get(key) or promised.get(key) for key in node.pods]
             lesser = [other for other in holders if other and other.priority < pod.priority]
             if lesser:
-                self._books.placer.checkpoint()
+                self._cache.placer.checkpoint()
                 is_settled &= all(h and h.holds_gpus and h.key not in self._spared for h in holders)
             for other in lesser:
                 if other.ends_by is None and other.key not in self._spared:
@@ -117,15 +120,15 @@ class Rooms:
         return uid in self.pods and self.pods[uid].holds_gpus
 
     def fits_without(self, pod: LivePod, node: str, victims: Collection[str]) -> bool:
-        after = self._books.ledger.node(node).without({*victims, *self._ending()})
-        placer = self._books.placer
-        return placer.fit(placer.domains.brought_up_to_date(pod.claim), after) is not None
+        after = self._cache.ledger.node(node).without({*victims, *self._ending()})
+        placer = self._cache.placer
+        return bool(placer.fit(placer.domains.brought_up_to_date(pod.info), after))
 
-    def keep(self, pod: LivePod, room: Room) -> None:
+    def keep(self, pod: LivePod, room: Nomination) -> None:
         self._kept[pod.key] = _Kept(pod, room)
         self._retried.pop(self._likeness(pod), None)  # The next like it may succeed too.
         self._evicted |= dict.fromkeys(room.victims, self._clock() + MEMORY_SECONDS)
-        self._books.placer.book(pod.claim._replace(key=_key(pod.key)), room.node, room.assignment)
+        self._cache.placer.book(pod.info._replace(key=_key(pod.key)), room.node, room.assignment)
 
     def is_kept_for(self, uid: str) -> bool:
         return uid in self._kept
@@ -133,7 +136,7 @@ class Rooms:
     def give_up(self, uid: str) -> None:
         self._retries.pop(uid, None)
         if kept := self._kept.pop(uid, None):
-            self._books.unbook(_key(uid), kept.pod.namespace)
+            self._cache.unbook(_key(uid), kept.pod.namespace)
 
     @between_decisions
     def eviction_failed(self, pod: LivePod, culprit: str, not_evicted: Iterable[str]) -> None:
@@ -148,7 +151,7 @@ class Rooms:
         self._retries[pod.key] = _Retry(pod, self._likeness(pod), self._clock() + seconds, seconds)
 
     def _likeness(self, pod: LivePod) -> Hashable:
-        return pod.priority, self._books.queue.likeness(pod.key)
+        return pod.priority, self._cache.queue.likeness(pod.key)
 
     def _take_retries(self, now: float) -> list[LivePod]:
         """Of alike pods one tries at a time, since what stops it stops them all."""
@@ -181,10 +184,8 @@ class Rooms:
         return due
 
     def _is_free(self, kept: _Kept, gone: Collection[str]) -> bool:
-        node = self._books.ledger.node(kept.room.node).without(gone)
-        given = kept.room.assignment
-        gpus = (gpu for gpu in node.gpus if gpu.uuid in given.uuids)
-        return all(node.load(g).fits(g) and node.is_open(g, given.trust_domain) for g in gpus)
+        node = self._cache.ledger.node(kept.room.node)
+        return bool(fit(kept.room.assignment, node.without({*gone, _key(kept.pod.key)})))
 
     def _leaving(self, pod: LivePod) -> set[str]:
         """What is kept for a less important pod gives way, too."""

@@ -8,7 +8,7 @@ from aliquot.kube.client import ApiError, Client
 from aliquot.kube.objects import LiveNode, LivePod
 from aliquot.model.inventory import Gpu, Inventory
 from aliquot.model.reasons import OVERBOOKED
-from aliquot.placement.filter.overbooking import overbooked_gpu
+from aliquot.placement.filter.fit import overbooked_gpu
 
 log = logging.getLogger(__name__)
 

@@ -1,10 +1,10 @@
-"""Lets calls go out in bunches while there are many."""
+"""Lets calls go out in batches while there are many."""
 
 import asyncio
 import math
 
 
-class Bunches:
+class Batches:
     """A lone call goes at once. One that follows closely waits, and goes with those after it."""
 
     def __init__(self, seconds_apart: float) -> None:
@@ -23,6 +23,6 @@ class Bunches:
             loop.call_at(due, self._let_go, self._next)
         await self._next.wait()
 
-    def _let_go(self, bunch: asyncio.Event) -> None:
+    def _let_go(self, batch: asyncio.Event) -> None:
         self._next = None
-        bunch.set()
+        batch.set()

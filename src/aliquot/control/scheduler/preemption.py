@@ -5,9 +5,9 @@ from collections.abc import Collection, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from aliquot.control.scheduler.cache import OTHERS_GO_FIRST, Books
+from aliquot.control.scheduler.cache import OTHERS_GO_FIRST, Cache
 from aliquot.control.scheduler.evictions import evict
-from aliquot.control.scheduler.nominations import BINDING_SECONDS, Rooms
+from aliquot.control.scheduler.nominations import BINDING_SECONDS, Nominations
 from aliquot.kube.client import ApiError, Client, object_path
 from aliquot.kube.objects import BUDGETS, LivePod, live_pod
 from aliquot.model.budget import Budget, parse_budget
@@ -23,14 +23,14 @@ class _Plan(NamedTuple):
 
 
 class Preemptor:
-    def __init__(self, client: Client, books: Books, rooms: Rooms) -> None:
+    def __init__(self, client: Client, cache: Cache, nominations: Nominations) -> None:
         self._client = client
-        self._books = books
-        self._rooms = rooms
+        self._cache = cache
+        self._nominations = nominations
 
     async def offer(self, pod: LivePod, nodes: list[str]) -> list[str] | str:
-        """As `Books.offer`. `nodes` have passed the scheduler's own rules with nobody evicted."""
-        decide = self._books.decisions.make
+        """As `Cache.offer`. `nodes` have passed the scheduler's own rules with nobody evicted."""
+        decide = self._cache.decisions.make
         offer, plan = await decide(partial(self._offer, pod, nodes))
         if isinstance(offer, list):
             return offer
@@ -43,43 +43,45 @@ class Preemptor:
             await self._evict_all(pod, plan.victims)
         except ApiError as error:
             log.warning("cannot make room for %s/%s: %s", pod.namespace, pod.name, error)
-            self._rooms.retry_later(pod)
+            self._nominations.retry_later(pod)
             return offer
         return offer + plan.remark
 
     def approves(self, pod: LivePod, node: str, victims: Collection[str]) -> bool:
         """Whether the scheduler's own preemption, for CPU for instance, would let the pod run."""
-        if pod.request is None or self._rooms.is_kept_for(pod.key):
+        if pod.request is None or self._nominations.is_kept_for(pod.key):
             return False
-        return self._rooms.fits_without(pod, node, victims)
+        return self._nominations.fits_without(pod, node, victims)
 
     def _offer(self, pod: LivePod, nodes: list[str]) -> tuple[list[str] | str, _Plan]:
         """One decision, so that the room is either taken or, if still good, kept again."""
-        has_kept_room = self._rooms.is_kept_for(pod.key)
-        self._rooms.give_up(pod.key)
-        with self._books.placer.deciding():
-            offer = self._books.offer(pod, nodes, has_kept_room)
-            may_preempt = pod.may_preempt and self._books.was_refused(pod.key)
-            if isinstance(offer, list) or not (may_preempt and self._rooms.outranks_anyone(pod)):
+        has_kept_room = self._nominations.is_kept_for(pod.key)
+        self._nominations.give_up(pod.key)
+        with self._cache.placer.deciding():
+            offer = self._cache.offer(pod, nodes, has_kept_room)
+            may_preempt = pod.may_preempt and self._cache.was_refused(pod.key)
+            if isinstance(offer, list) or not (
+                may_preempt and self._nominations.outranks_anyone(pod)
+            ):
                 return offer, _Plan()
             if offer is OTHERS_GO_FIRST:  # If they take it all, it may then have to evict.
-                self._rooms.retry_later(pod, BINDING_SECONDS)
+                self._nominations.retry_later(pod, BINDING_SECONDS)
                 return offer, _Plan()
             return offer, self._plan(pod, nodes, None)
 
     def _plan(self, pod: LivePod, nodes: list[str], budgets: Sequence[Budget] | None) -> _Plan:
         """The budgets are listed only once it is known that somebody has to go."""
-        room = self._rooms.find(pod, nodes, budgets or ())
+        room = self._nominations.find(pod, nodes, budgets or ())
         if budgets is None and (room is None or room.victims):
             return _Plan(needs_budgets=bool(room))
         if room is None:
-            self._rooms.retry_later(pod)
+            self._nominations.retry_later(pod)
             return _Plan(f"; {BUDGETS_PROTECT}")
-        if not all(map(self._rooms.is_bound, room.victims)):
-            self._rooms.retry_later(pod, BINDING_SECONDS)
+        if not all(map(self._nominations.is_bound, room.victims)):
+            self._nominations.retry_later(pod, BINDING_SECONDS)
             return _Plan(f"; {VICTIM_IS_BEING_PLACED}")
-        self._rooms.keep(pod, room)
-        victims = [self._rooms.pods[uid] for uid in room.victims]
+        self._nominations.keep(pod, room)
+        victims = [self._nominations.pods[uid] for uid in room.victims]
         return _Plan(f"; {ROOM_IS_KEPT} on node {room.node}, where pods are ending", victims)
 
     async def _still_needs_room(self, pod: LivePod) -> bool:
@@ -88,7 +90,7 @@ class Preemptor:
         if now.key != pod.key or not now.is_waiting or now.ends_by is not None:
             return False
         if raw.get("status", {}).get("nominatedNodeName"):  # The scheduler has evicted for it.
-            self._rooms.retry_later(pod)
+            self._nominations.retry_later(pod)
             return False
         return True
 
@@ -107,5 +109,5 @@ class Preemptor:
                 await evict(self._client, victim, PREEMPTED, message)
                 left.remove(victim.key)
         except ApiError:
-            self._rooms.eviction_failed(pod, victim.key, left)
+            self._nominations.eviction_failed(pod, victim.key, left)
             raise

@@ -13,9 +13,9 @@ from itertools import compress, count, takewhile
 from typing import NamedTuple
 
 from aliquot.kube.objects import LivePod
-from aliquot.model.quota import Claim
+from aliquot.model.quota import PodInfo
 from aliquot.placement.placer import Option, Placer
-from aliquot.placement.state.ledger import NodeBooks
+from aliquot.placement.state.ledger import NodeInfo
 
 # The scheduler tries every waiting pod again within five minutes, which renews its entry.
 REFUSAL_SECONDS = 600.0
@@ -43,7 +43,7 @@ class _Entry:
 
 
 class _Woken(NamedTuple):
-    claim: Claim
+    info: PodInfo
     place: Option | None
     due_at: float
 
@@ -128,8 +128,8 @@ class Queue:
             self._quota_freed[namespace] = self._change
 
     def note_new_domain(self, namespace: str) -> None:
-        for claim, _ in self._placer.quotas.bookings_in(namespace):
-            self.note_room(self._placer.ledger.node_of(claim.key))
+        for pod, _ in self._placer.quotas.bookings_in(namespace):
+            self.note_room(self._placer.ledger.node_of(pod.key))
         for entry in self._entries.values():
             if entry.pod.namespace == namespace:
                 entry.checked = _NEVER
@@ -178,18 +178,18 @@ class Queue:
         since = _NEVER if has_quota_now else entry.checked
         if (likeness := (self.likeness(entry.pod.key), since)) not in failed:
             placer, nodes = self._placer, self._nodes_for(entry, since)
-            claim = placer.domains.brought_up_to_date(entry.pod.claim)
+            pod = placer.domains.brought_up_to_date(entry.pod.info)
             with placer.deciding():
-                if nodes and (place := placer.first_option(claim, nodes)):
+                if nodes and (place := placer.first_option(pod, nodes)):
                     is_spare = self._spare_wakes > 0
                     self._spare_wakes -= is_spare
                     self._count(self._wake(entry, None if is_spare else place, now))
                     return
-                failed[likeness] = bool(nodes and placer.why_over_quota(claim, *nodes))
+                failed[likeness] = bool(nodes and placer.why_over_quota(pod, *nodes))
         entry.is_over_quota |= failed[likeness]
         entry.checked = self._change
 
-    def _nodes_for(self, entry: _Entry, since: int) -> list[NodeBooks]:
+    def _nodes_for(self, entry: _Entry, since: int) -> list[NodeInfo]:
         nodes, offered = self._placer.ledger.nodes, entry.offered
         names: Iterator[str]
         if since == _NEVER:
@@ -229,8 +229,8 @@ class Queue:
         return entry
 
     def _wake(self, entry: _Entry, place: Option | None, now: float) -> _Woken:
-        claim = entry.pod.claim._replace(key=f"woken-{entry.pod.key}")
-        woken = self._woken[entry.pod.key] = _Woken(claim, place, now + RETURN_SECONDS)
+        pod = entry.pod.info._replace(key=f"woken-{entry.pod.key}")
+        woken = self._woken[entry.pod.key] = _Woken(pod, place, now + RETURN_SECONDS)
         self._untold.append(entry.pod)
         return woken
 
@@ -242,7 +242,7 @@ class Queue:
         woken = self._woken.pop(uid, None)
         if woken and woken.place:
             self.note_room(woken.place.node)
-            self.note_quota(woken.claim.namespace)
+            self.note_quota(woken.info.namespace)
         return woken is not None
 
     def _expire(self, now: float) -> None:
@@ -268,9 +268,9 @@ class Queue:
             yield
         finally:
             for woken in self._woken.values():
-                self._placer.release(woken.claim.key)
+                self._placer.release(woken.info.key)
 
     def _count(self, woken: _Woken) -> None:
         if woken.place:
-            self._placer.ledger.book(woken.claim.key, *woken.place)
-            self._placer.quotas.book(woken.claim, woken.place.assignment)
+            self._placer.ledger.book(woken.info.key, *woken.place)
+            self._placer.quotas.book(woken.info, woken.place.assignment)

@@ -3,8 +3,8 @@
 import logging
 import time
 
-from aliquot.control.scheduler.cache import Books
-from aliquot.control.scheduler.nominations import Rooms
+from aliquot.control.scheduler.cache import Cache
+from aliquot.control.scheduler.nominations import Nominations
 from aliquot.kube.client import ApiError, Client, object_path
 from aliquot.model.names import RETRY_ANNOTATION
 from aliquot.placement.filter.effort import OutOfTime
@@ -14,17 +14,17 @@ log = logging.getLogger(__name__)
 SEARCH_SECONDS = 0.5  # The scheduler waits meanwhile, and the next round goes on from there.
 
 
-async def wake_waiting_pods(client: Client, books: Books, rooms: Rooms) -> None:
+async def wake_waiting_pods(client: Client, cache: Cache, nominations: Nominations) -> None:
     """The scheduler may retry before we have seen the room, and then not for five minutes.
 
     A changed annotation makes it try again.
     """
-    decide = books.decisions.make
-    urgent = await decide(rooms.take_pods_to_wake)
+    decide = cache.decisions.make
+    urgent = await decide(nominations.take_pods_to_wake)
     try:
-        others = await decide(books.take_pods_to_wake, SEARCH_SECONDS)
+        others = await decide(cache.take_pods_to_wake, SEARCH_SECONDS)
     except OutOfTime:
-        others = await decide(books.queue.take_woken_so_far)
+        others = await decide(cache.queue.take_woken_so_far)
     for pod in {pod.key: pod for pod in (*urgent, *others)}.values():
         path = object_path("pods", pod.name, pod.namespace)
         try:
@@ -32,4 +32,4 @@ async def wake_waiting_pods(client: Client, books: Books, rooms: Rooms) -> None:
         except ApiError as error:
             if error.status != 404:
                 log.warning("cannot wake %s/%s: %s", pod.namespace, pod.name, error)
-            books.wake_failed(pod)
+            cache.wake_failed(pod)

@@ -19,7 +19,7 @@ from aliquot.control.webhook.workers import Workers
 from aliquot.kube.client import ApiError, Client, object_path
 from aliquot.model.errors import AliquotError, BadInputError, UnavailableError
 from aliquot.model.podspec import field_at
-from aliquot.model.quota import Claim, traits_of
+from aliquot.model.quota import PodInfo, traits_of
 from aliquot.placement.filter.feasibility import Bounds
 from aliquot.placement.placer import Placer
 from aliquot.serving.http import json_response, read_json
@@ -108,7 +108,7 @@ def _admit(kind: Kind, manifest: Object, namespace: Namespace, bounds: Bounds) -
     if admission.request:
         traits = traits_of(field_at(manifest, (*kind.pod_path, "spec")))
         if infeasible := bounds.why_infeasible(
-            Claim("", namespace.name, admission.request, traits)
+            PodInfo("", namespace.name, admission.request, traits)
         ):
             return admission._replace(warnings=(*admission.warnings, str(infeasible)))
     return admission

@@ -1,6 +1,6 @@
 """What is known of a Request on alike nodes, so that only one of them is judged.
 
-An answer is filed under its node's signature, so no change to the books can make it wrong.
+An answer is filed under its node's signature, so no later booking can make it wrong.
 """
 
 from collections import OrderedDict
@@ -12,7 +12,7 @@ from msgspec import structs
 from aliquot.model.assignment import Assignment
 from aliquot.model.inventory import Gpu
 from aliquot.model.request import Request
-from aliquot.placement.state.ledger import NodeBooks
+from aliquot.placement.state.ledger import NodeInfo
 
 MOST_REQUESTS = 32
 SPARE_ANSWERS = 1024  # for each Request, beyond one for each node
@@ -26,7 +26,7 @@ class Fit(NamedTuple):
     sample: Assignment
     gpus: tuple[Gpu, ...]  # of the node that `sample` is for
 
-    def on(self, node: NodeBooks) -> Assignment:
+    def on(self, node: NodeInfo) -> Assignment:
         if node.gpus is self.gpus:
             return self.sample
         uuids = {old.uuid: new.uuid for old, new in zip(self.gpus, node.gpus, strict=True)}

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from aliquot.model.config import Config
 from aliquot.model.inventory import Gpu
-from aliquot.model.quota import Claim, Quota
+from aliquot.model.quota import PodInfo, Quota
 from aliquot.model.request import Request
 from aliquot.placement.filter.profile import profile_of
-from aliquot.placement.filter.reasons import Misfit, on_node
-from aliquot.placement.state.ledger import NodeBooks
+from aliquot.placement.filter.reasons import Check, Reason, first_obstacle
+from aliquot.placement.state.ledger import NodeInfo
 from aliquot.placement.state.metering import amount_text, in_our_unit, is_metered, least_charge
 
 NO_HOPE = "waiting will not help"
@@ -36,23 +36,23 @@ class Infeasible(NamedTuple):
 class Bounds(NamedTuple):
     """What a cluster could give one namespace. Another thread may read it."""
 
-    nodes: Collection[NodeBooks]  # Only their layouts are read, which never change in place.
+    nodes: Collection[NodeInfo]  # Only their layouts are read, which never change in place.
     kinds: Collection[Gpu]
     quotas: Collection[Quota]
     config: Config
 
-    def why_infeasible(self, claim: Claim) -> Infeasible | None:
-        assert claim.request
-        return _no_node(claim.request, self.nodes, self.config) or self._no_quota(claim)
+    def why_infeasible(self, pod: PodInfo) -> Infeasible | None:
+        assert pod.request
+        return _no_node(pod.request, self.nodes, self.config) or self._no_quota(pod)
 
-    def _no_quota(self, claim: Claim) -> Infeasible | None:
-        assert claim.request
-        quotas = [quota for quota in self.quotas if quota.covers(claim.traits)]
-        if not quotas or not (options := profile_of(claim.request).options(self.kinds)):
+    def _no_quota(self, pod: PodInfo) -> Infeasible | None:
+        assert pod.request
+        quotas = [quota for quota in self.quotas if quota.covers(pod.traits)]
+        if not quotas or not (options := profile_of(pod.request).options(self.kinds)):
             return None
         for quota in quotas:
             for limit in (limit for limit in quota.limits if is_metered(limit.resource)):
-                least = least_charge(limit.resource, quota, claim.request, options)
+                least = least_charge(limit.resource, quota, pod.request, options)
                 if least > in_our_unit(limit.resource, limit.hard, self.config):
                     return Infeasible(
                         "it takes more than a quota of its namespace allows in all",
@@ -62,27 +62,26 @@ class Bounds(NamedTuple):
         return None
 
 
-def _no_node(request: Request, nodes: Iterable[NodeBooks], config: Config) -> Infeasible | None:
+def _no_node(request: Request, nodes: Iterable[NodeInfo], config: Config) -> Infeasible | None:
     profile = profile_of(request)
-    misfits: dict[object, Misfit] = {}
+    reasons: dict[object, Reason] = {}
     for layout in (node.layout for node in nodes):
         if layout.inventory and layout.inventory.withheld and not layout.gpus:
             return None  # Nobody knows which cards it has.
         key = layout.at_best.digest, profile.accepted(layout)
-        if not layout.gpus or key in misfits:
+        if not layout.gpus or key in reasons:
             continue
-        empty = NodeBooks("")
-        empty.layout = layout.at_best
-        misfit = misfits[key] = on_node(request, empty, config)
+        empty = NodeInfo.holding(layout.at_best, ())
+        reason = reasons[key] = first_obstacle(request, empty, config)
         sizes = [gpu.usable_mib for gpu, _ in empty.layout.offered]
         outline = profile.outline(empty.layout)
-        if misfit.each_fits_alone and (
+        if reason.failed == Check.TOGETHER and (
             len(request.containers) == 1
             or (outline.may_fit(sizes) and outline.compute.may_fit([100] * len(sizes)))
         ):
             return None
-    if not misfits:
+    if not reasons:
         return None
-    nearest = max(misfits.values(), key=lambda misfit: (misfit.nearness, misfit.reason))
+    nearest = max(reasons.values(), key=lambda reason: (reason.nearness, reason.message))
     cause = "no node could take it even if it were empty"
     return Infeasible(cause, nearest.as_text(request))

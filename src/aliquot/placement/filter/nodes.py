@@ -4,15 +4,16 @@ from collections.abc import Hashable, Iterable, Iterator
 
 from aliquot.model.assignment import Assignment
 from aliquot.model.config import Config
-from aliquot.model.quota import Claim
+from aliquot.model.quota import PodInfo
 from aliquot.model.request import Request
 from aliquot.placement.filter.effort import Effort
 from aliquot.placement.filter.equivalence import Answers, EquivalenceCache, Fit
-from aliquot.placement.filter.fit import Affordable, fit
+from aliquot.placement.filter.fit import Unschedulable, fit
 from aliquot.placement.filter.profile import profile_of
+from aliquot.placement.filter.search import Affordable
 from aliquot.placement.filter.topology import distance
 from aliquot.placement.score.policies import node_key
-from aliquot.placement.state.ledger import Ledger, NodeBooks
+from aliquot.placement.state.ledger import Ledger, NodeInfo
 from aliquot.placement.state.quota import Quotas
 
 
@@ -27,24 +28,24 @@ class NodeFilter:
         return self._cache.answers(request, len(self._ledger.nodes))
 
     def fitting(
-        self, claim: Claim, nodes: Iterable[NodeBooks], effort: Effort
-    ) -> Iterator[tuple[NodeBooks, Fit]]:
-        assert claim.request
-        is_affordable = self._quotas.affordable_to(claim)
+        self, pod: PodInfo, nodes: Iterable[NodeInfo], effort: Effort
+    ) -> Iterator[tuple[NodeInfo, Fit]]:
+        assert pod.request
+        is_affordable = self._quotas.affordable_to(pod)
         within: dict[Hashable, Fit | None] = {}
-        for node, signature, found in self.regardless_of_quota(claim.request, nodes, effort):
+        for node, signature, found in self.regardless_of_quota(pod.request, nodes, effort):
             if is_affordable is None:
                 yield node, found
                 continue
             if signature not in within:
                 effort.checkpoint()
-                within[signature] = self._within(is_affordable, claim.request, node, found, effort)
+                within[signature] = self._within(is_affordable, pod.request, node, found, effort)
             if affordable := within[signature]:
                 yield node, affordable
 
     def regardless_of_quota(
-        self, request: Request, nodes: Iterable[NodeBooks], effort: Effort
-    ) -> Iterator[tuple[NodeBooks, Hashable, Fit]]:
+        self, request: Request, nodes: Iterable[NodeInfo], effort: Effort
+    ) -> Iterator[tuple[NodeInfo, Hashable, Fit]]:
         profile, answers = profile_of(request), self.answers(request)
         known = answers.fits
         if len(request.containers) > 1:
@@ -66,7 +67,7 @@ class NodeFilter:
     def _judge(
         self,
         request: Request,
-        node: NodeBooks,
+        node: NodeInfo,
         signature: Hashable,
         answers: Answers,
         effort: Effort,
@@ -83,16 +84,16 @@ class NodeFilter:
             effort.undecided.add(signature)
 
     def large_enough(
-        self, claim: Claim, nodes: Iterable[NodeBooks], effort: Effort
-    ) -> list[NodeBooks]:
-        assert claim.request
-        profile = profile_of(claim.request)
+        self, pod: PodInfo, nodes: Iterable[NodeInfo], effort: Effort
+    ) -> list[NodeInfo]:
+        assert pod.request
+        profile = profile_of(pod.request)
         known: dict[Hashable, bool] = {}
 
-        def might_take_it(node: NodeBooks) -> bool:
+        def might_take_it(node: NodeInfo) -> bool:
             if (key := (node.layout.digest, profile.accepted(node.layout))) not in known:
                 abandoned = effort.abandoned
-                fits = any(self.fitting(claim, [node.without(node.pods)], effort))
+                fits = any(self.fitting(pod, [node.without(node.pods)], effort))
                 known[key] = fits or effort.abandoned > abandoned
             return known[key]
 
@@ -102,7 +103,7 @@ class NodeFilter:
         self,
         is_affordable: Affordable,
         request: Request,
-        node: NodeBooks,
+        node: NodeInfo,
         found: Fit,
         effort: Effort,
     ) -> Fit | None:
@@ -114,8 +115,10 @@ class NodeFilter:
         cheaper = fit(request, node, self._config, is_affordable, effort=effort)
         return self._rated(request, node, cheaper)
 
-    def _rated(self, request: Request, node: NodeBooks, given: Assignment | None) -> Fit | None:
-        if given is None:
+    def _rated(
+        self, request: Request, node: NodeInfo, given: Assignment | Unschedulable
+    ) -> Fit | None:
+        if not given:
             return None
         size = sum(piece.memory_mib for piece in given.slices) if request.choice.mig else 0
         policy = request.choice.node_policy or self._config.placement

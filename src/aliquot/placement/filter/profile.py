@@ -12,7 +12,7 @@ from aliquot.model.inventory import Gpu
 from aliquot.model.request import Ask, ContainerRequest, Request
 from aliquot.placement.filter.capacity import Sizes
 from aliquot.placement.state.layout import Kind, Layout
-from aliquot.placement.state.ledger import NodeBooks
+from aliquot.placement.state.ledger import NodeInfo
 from aliquot.placement.state.load import Load, load_of
 
 _MOST_PROFILES = 128
@@ -45,7 +45,7 @@ class Profile:
     def accepts_uuid(self, gpu: Gpu) -> bool:
         return gpu.uuid not in self._not_uuids and (not self._uuids or gpu.uuid in self._uuids)
 
-    def signature(self, node: NodeBooks) -> Hashable:
+    def signature(self, node: NodeInfo) -> Hashable:
         """Nodes that are alike in this give the Request the same answer."""
         return (node.signature, self.accepted(node.layout)) if self._listed else node.signature
 

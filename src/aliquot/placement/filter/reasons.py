@@ -1,11 +1,12 @@
-"""Why a Request does not fit, in the words that events, `why` and `plan` all use."""
+"""Why a pod does not fit, in the words that events, `why` and `plan` all use."""
 
 from collections.abc import Hashable, Iterable
+from enum import IntEnum, auto
 from itertools import islice
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from aliquot.model.assignment import Slice
+from aliquot.model.assignment import Assignment, Slice
 from aliquot.model.cards import conditions, needed_mib, slice_of
 from aliquot.model.config import Config
 from aliquot.model.inventory import Gpu
@@ -14,49 +15,72 @@ from aliquot.model.quantity import SMALLEST_SLICE_MIB
 from aliquot.model.request import Ask, ContainerRequest, Request
 from aliquot.model.trust import is_between
 from aliquot.placement.filter.effort import Checkpoint, no_deadline
-from aliquot.placement.filter.fit import mixes_modes, numa_groups, offered_gpus
 from aliquot.placement.filter.profile import profile_of
-from aliquot.placement.state.ledger import NodeBooks
+from aliquot.placement.filter.search import mixes_modes, numa_groups, offered_gpus
+from aliquot.placement.state.ledger import NodeInfo
+from aliquot.placement.state.load import pod_load
+
+Cause = Literal["unavailable", "no-such-gpu", "memory", "compute", "isolation", "quota"]
 
 
-class Misfit(NamedTuple):
-    nearness: tuple[int, int]  # how many tests the node passed, and how well it failed the next
-    reason: str
+class Check(IntEnum):
+    """What a node is asked, in order. The later it fails, the nearer it came."""
+
+    OPEN = auto()
+    OFFERED = auto()
+    KIND = auto()
+    COUNT = auto()
+    MEMORY = auto()
+    COMPUTE = auto()
+    ISOLATION = auto()
+    ENFORCEMENT = auto()
+    TOGETHER = auto()
+    QUOTA = auto()
+
+
+_CAUSES: dict[Check, Cause] = {
+    Check.OPEN: "unavailable",
+    Check.OFFERED: "unavailable",
+    Check.KIND: "no-such-gpu",
+    Check.COUNT: "no-such-gpu",
+    Check.MEMORY: "memory",
+    Check.COMPUTE: "compute",
+    Check.ISOLATION: "isolation",
+    Check.ENFORCEMENT: "isolation",
+    Check.TOGETHER: "memory",
+    Check.QUOTA: "quota",
+}
+
+
+class Reason(NamedTuple):
+    failed: Check
+    closeness: int  # among the nodes that fail the same check
+    message: str
     container: str = ""  # empty if the reason holds for any pod
     blockers: tuple[str, ...] = ()  # pods, by their keys in the ledger
-    outsiders: tuple[str, ...] = ()  # pods of another plugin, by name
+    gpu: Gpu | None = None  # for an Assignment: the card that has no room for it
 
     @property
-    def each_fits_alone(self) -> bool:
-        return self.nearness[0] == _TOGETHER
+    def nearness(self) -> tuple[int, int]:
+        return self.failed, self.closeness
 
     def as_text(self, request: Request) -> str:
         ask = next((each.ask for each in request.containers if each.name == self.container), None)
-        return f"container {self.container} wants {ask}; {self.reason}" if ask else self.reason
+        return f"container {self.container} wants {ask}; {self.message}" if ask else self.message
 
 
 class Explanation(NamedTuple):
     text: str
-    cause: str  # one word, for the metrics
+    cause: Cause  # for the metrics
 
 
-# By the number of tests passed.
-_CAUSES = (
-    *["unavailable"] * 2,
-    *["no-such-gpu"] * 3,
-    "memory",
-    "compute",
-    *["isolation"] * 2,
-    "memory",
-)
-_TOGETHER = len(_CAUSES) - 1
 _MOST_ASKS_SHOWN = 4
 _MOST_CARDS_SHOWN = 16
 
 
 def explain(
     request: Request,
-    nodes: Iterable[NodeBooks],
+    nodes: Iterable[NodeInfo],
     config: Config,
     known: dict[Hashable, tuple[int, int]] | None = None,
     checkpoint: Checkpoint = no_deadline,
@@ -66,56 +90,73 @@ def explain(
     `known` keeps the nearness of each sort of node for the next time.
     """
     profile = profile_of(request)
-    unalike: dict[Hashable, NodeBooks] = {}
+    unalike: dict[Hashable, NodeInfo] = {}
     # The scheduler lists nodes in any order, and patches the pod whenever the text changes.
     for node in sorted(nodes, key=attrgetter("name")):
         unalike.setdefault(profile.signature(node), node)
     if not unalike:
-        return Explanation("no node has GPUs", _CAUSES[0])
+        return Explanation("no node has GPUs", "unavailable")
     order, known = list(unalike), {} if known is None else known
     if len(request.containers) > 1:
         order.sort(key=lambda signature: -_all_free_mib(request, unalike[signature]))
-    suspects, misfits, tried = list(profile.hardest), {}, []
+    suspects, reasons, tried = list(profile.hardest), {}, []
     for signature in order:
         if signature not in known:
             checkpoint()
-            misfits[signature] = _first_obstacle(request, suspects, unalike[signature], config)
-            known[signature] = misfits[signature].nearness
+            reasons[signature] = first_obstacle(request, unalike[signature], config, suspects)
+            known[signature] = reasons[signature].nearness
         tried.append(signature)
-        if known[signature][0] == _TOGETHER and len(request.containers) > 1:
+        if known[signature][0] == Check.TOGETHER and len(request.containers) > 1:
             break  # The others have less that is free.
     nearest = max(tried, key=known.__getitem__)
     node = unalike[nearest]
-    misfit = misfits.get(nearest) or _first_obstacle(request, suspects, node, config)
-    return Explanation(
-        f"{misfit.as_text(request)}, on node {node.name}", _CAUSES[misfit.nearness[0]]
-    )
+    reason = reasons.get(nearest) or first_obstacle(request, node, config, suspects)
+    return Explanation(f"{reason.as_text(request)}, on node {node.name}", _CAUSES[reason.failed])
 
 
-def on_node(request: Request, node: NodeBooks, config: Config) -> Misfit:
-    """For a Request that `fit` has turned down."""
-    misfit = _first_obstacle(request, list(profile_of(request).hardest), node, config)
-    outsiders = tuple(dict.fromkeys(pod for gpu in node.gpus for pod in gpu.held_by))
-    return misfit._replace(outsiders=outsiders)
+def first_conflict(assignment: Assignment, node: NodeInfo) -> Reason | None:
+    gpus = {gpu.uuid: gpu for gpu in node.gpus}
+    for uuid, load in sorted(pod_load(assignment.slices).items()):
+        if (gpu := gpus.get(uuid)) is None:
+            return Reason(Check.KIND, 0, f"{uuid} is not on this node")
+        if not (total := node.load(gpu).beside(load)).fits(gpu):
+            failed, amount = Check.MEMORY, f"{total.memory_mib} of {gpu.usable_mib} MiB"
+            if total.compute_percent > 100:
+                failed, amount = Check.COMPUTE, f"{total.compute_percent}% of its compute"
+            return Reason(failed, 0, f"GPU {gpu.label} would be overbooked ({amount})", gpu=gpu)
+        under_mps = node.has_mps or any(piece.mps for piece in assignment.slices)
+        if node.strangers(node.gpus if under_mps else [gpu], assignment.trust_domain):
+            place = "this MPS node" if under_mps else f"GPU {gpu.label}"
+            message = f"another trust domain is still using {place}"
+            return Reason(Check.ISOLATION, 0, message, gpu=gpu)
+    return None
 
 
-def _first_obstacle(
-    request: Request, suspects: list[ContainerRequest], node: NodeBooks, config: Config
-) -> Misfit:
-    """A container that fails moves to the front of `suspects`, as it may on the next node too."""
+def first_obstacle(
+    request: Request,
+    node: NodeInfo,
+    config: Config,
+    suspects: list[ContainerRequest] | None = None,
+) -> Reason:
+    """For a Request for which no cards were found.
+
+    A container that fails moves to the front of `suspects`, as it may on the next node too.
+    """
+    suspects = suspects or list(profile_of(request).hardest)
     if closed := node.why_closed():
-        return Misfit((0, len(node.gpus)), f"no GPU pod is placed, because {closed}")
+        return Reason(Check.OPEN, len(node.gpus), f"no GPU pod is placed, because {closed}")
     gpus = offered_gpus(node)
     if not gpus:
         why = next((f" ({gpu.withheld})" for gpu in node.gpus if gpu.withheld), "")
-        return Misfit((1, len(node.gpus)), f"no GPU is on offer{why}")
+        return Reason(Check.OFFERED, len(node.gpus), f"no GPU is on offer{why}")
     for position, wanted in enumerate(suspects):
-        if misfit := _alone(wanted, request, node, config):
+        if reason := _alone(wanted, request, node, config):
             suspects.insert(0, suspects.pop(position))
-            return misfit._replace(container=wanted.name)
+            return reason._replace(container=wanted.name)
     free = sorted(_free_mib(request, node), reverse=True)
-    return Misfit(
-        (_TOGETHER, sum(free)),
+    return Reason(
+        Check.TOGETHER,
+        sum(free),
         f"the containers want {_all_asks(request)}, which do not fit together; the most that is "
         f"free is {_some(list(map(str, free)), ' + ', _MOST_CARDS_SHOWN)} MiB"
         + " on cards open to its trust domain"
@@ -123,14 +164,14 @@ def _first_obstacle(
     )
 
 
-def _free_mib(request: Request, node: NodeBooks) -> list[int]:
+def _free_mib(request: Request, node: NodeInfo) -> list[int]:
     domain, gpus = request.trust_domain, offered_gpus(node)
     if domain or node.may_refuse_unlabelled:
         gpus = [gpu for gpu in gpus if node.is_open(gpu, domain)]
     return list(map(node.free_mib, gpus))
 
 
-def _all_free_mib(request: Request, node: NodeBooks) -> int:
+def _all_free_mib(request: Request, node: NodeInfo) -> int:
     minds_domains = request.trust_domain or node.may_refuse_unlabelled
     return sum(_free_mib(request, node)) if minds_domains else node.all_free_mib
 
@@ -150,8 +191,8 @@ def _some(texts: list[str], joint: str, most: int) -> str:
 
 
 def _alone(
-    wanted: ContainerRequest, request: Request, node: NodeBooks, config: Config
-) -> Misfit | None:
+    wanted: ContainerRequest, request: Request, node: NodeInfo, config: Config
+) -> Reason | None:
     ask, choice, gpus = wanted.ask, request.choice, offered_gpus(node)
     for passed, condition in enumerate(conditions(ask, choice)):
         before, gpus = gpus, list(filter(condition.holds, gpus))
@@ -159,15 +200,15 @@ def _alone(
             has_instead = ask.offer and not any(g.offer.resource == ask.offer for g in before)
             instead = _on_offer_instead(ask, before) if has_instead else ""
             kinship = ask.offer.startswith(MIG_PREFIX) and any(gpu.mig for gpu in before)
-            return Misfit((2, 2 * passed + kinship), condition.lack + instead)
-    misfits = []
+            return Reason(Check.KIND, 2 * passed + kinship, condition.lack + instead)
+    reasons = []
     for group in numa_groups(gpus, choice):
-        if not (misfit := _among(wanted, request.trust_domain, group, node, config)):
+        if not (reason := _among(wanted, request.trust_domain, group, node, config)):
             return None
-        misfits.append(misfit)
-    best = max(misfits, key=lambda misfit: misfit.nearness)
-    if len(misfits) > 1:
-        return best._replace(reason=f"within one NUMA node, {best.reason}")
+        reasons.append(reason)
+    best = max(reasons, key=lambda reason: reason.nearness)
+    if len(reasons) > 1:
+        return best._replace(message=f"within one NUMA node, {best.message}")
     return best
 
 
@@ -180,8 +221,8 @@ def _on_offer_instead(ask: Ask, gpus: list[Gpu]) -> str:
 
 
 def _among(
-    wanted: ContainerRequest, domain: str, gpus: list[Gpu], node: NodeBooks, config: Config
-) -> Misfit | None:
+    wanted: ContainerRequest, domain: str, gpus: list[Gpu], node: NodeInfo, config: Config
+) -> Reason | None:
     ask = wanted.ask
     pieces = {gpu: piece for gpu in gpus if (piece := slice_of(wanted, gpu))}
 
@@ -192,22 +233,25 @@ def _among(
         return min(places(gpu), node.free_mib(gpu) // pieces[gpu].memory_mib)
 
     if (most := sum(map(places, gpus))) < ask.gpus:
-        return Misfit((3, most), f"there {'is' if most == 1 else 'are'} only {most} to choose from")
+        return Reason(
+            Check.COUNT, most, f"there {'is' if most == 1 else 'are'} only {most} to choose from"
+        )
     if all(needed_mib(ask, gpu) < SMALLEST_SLICE_MIB for gpu in gpus):
         largest = max(gpu.usable_mib for gpu in gpus)
-        return Misfit(
-            (3, largest),
+        return Reason(
+            Check.COUNT,
+            largest,
             f"on a card of {largest} MiB that is under the smallest slice of "
             f"{SMALLEST_SLICE_MIB} MiB",
         )
     roomy = [gpu for gpu in pieces if free_places(gpu)]
     if (free := sum(map(free_places, roomy))) < ask.gpus:
-        misfit = _short_of_memory(ask, gpus, node, free)
+        reason = _short_of_memory(ask, gpus, node, free)
         if unsold_mib := sum(gpu.unsold_mib for gpu in gpus):
-            misfit = misfit._replace(
-                reason=f"{misfit.reason} ({unsold_mib} MiB is in use unbooked)"
+            reason = reason._replace(
+                message=f"{reason.message} ({unsold_mib} MiB is in use unbooked)"
             )
-        return misfit._replace(blockers=node.holders_of_whole(gpus))
+        return reason._replace(blockers=node.holders_of_whole(gpus))
 
     def count(cards: Iterable[Gpu]) -> int:
         return sum(map(free_places, cards))
@@ -219,22 +263,25 @@ def _among(
     idle = {gpu: max(0, 100 - node.load(gpu).compute_percent) for gpu in roomy}
     if count(gpu for gpu in roomy if idle[gpu] >= (pieces[gpu].compute_percent or 0)) < ask.gpus:
         most = sorted(idle.values())[-min(ask.gpus, len(idle))]
-        return Misfit(
-            (6, most), f"where that memory is free, the most compute that is free is {most}%"
+        return Reason(
+            Check.COMPUTE,
+            most,
+            f"where that memory is free, the most compute that is free is {most}%",
         )
     if count(g for g in roomy if not mixes_modes(pieces[g], node.load(g), config)) < ask.gpus:
-        return Misfit(
-            (7, 0),
+        return Reason(
+            Check.ISOLATION,
+            0,
             "there is room, but slices with and without a compute share do not share a card "
             "unless mixIsolationModes is on",
         )
     return _kept_apart(pieces[roomy[0]], node)
 
 
-def _short_of_memory(ask: Ask, gpus: list[Gpu], node: NodeBooks, free_places: int) -> Misfit:
+def _short_of_memory(ask: Ask, gpus: list[Gpu], node: NodeInfo, free_places: int) -> Reason:
     if ask.offer and any(gpu.offer.replicas > 1 or gpu.mig for gpu in gpus):
         total = sum(gpu.offer.replicas for gpu in gpus)
-        return Misfit((5, free_places), f"{free_places} of {total} are free")
+        return Reason(Check.MEMORY, free_places, f"{free_places} of {total} are free")
     if gpus[0].mig:
         sizes = sorted(gpu.usable_mib for gpu in gpus if not node.load(gpu).memory_mib)
         free = (
@@ -242,41 +289,45 @@ def _short_of_memory(ask: Ask, gpus: list[Gpu], node: NodeBooks, free_places: in
             if sizes
             else "are none"
         )
-        return Misfit(
-            (5, free_places), f"the free MIG instances {free}, and aliquot does not reconfigure MIG"
+        return Reason(
+            Check.MEMORY,
+            free_places,
+            f"the free MIG instances {free}, and aliquot does not reconfigure MIG",
         )
     gpu = sorted(gpus, key=node.free_mib)[-ask.gpus]
     where = "one card" if ask.gpus == 1 else f"each of {ask.gpus} cards"
     size = "" if ask.memory_mib else f"that is {needed_mib(ask, gpu)} MiB, and "
     if ask.takes_card == "always":
         size = "that takes a whole card, and "
-    return Misfit(
-        (5, node.free_mib(gpu)),
+    return Reason(
+        Check.MEMORY,
+        node.free_mib(gpu),
         f"{size}the most that is free on {where} is {node.free_mib(gpu)} MiB",
     )
 
 
-def _of_another_domain(closed: list[Gpu], domain: str, node: NodeBooks) -> Misfit:
+def _of_another_domain(closed: list[Gpu], domain: str, node: NodeInfo) -> Reason:
     """Which domain is not said, since other tenants read this."""
     strangers = node.strangers(closed, domain)
     if not strangers:
-        reason = "a card must be scrubbed for this trust domain, and its last scrub did not succeed"
+        why = "a card must be scrubbed for this trust domain, and its last scrub did not succeed"
     elif any(is_between(given.trust_domain) for pod in strangers if (given := node.pods[pod])):
-        reason = "it is closed until the pods have ended whose namespace changed its trust domain"
+        why = "it is closed until the pods have ended whose namespace changed its trust domain"
     elif node.has_mps:
-        reason = "another trust domain is on the node, and an MPS node serves one at a time"
+        why = "another trust domain is on the node, and an MPS node serves one at a time"
     else:
-        reason = "only on cards that another trust domain is using"
-    return Misfit((7, -len(strangers)), f"there is room, but {reason}", blockers=strangers)
+        why = "only on cards that another trust domain is using"
+    return Reason(Check.ISOLATION, -len(strangers), f"there is room, but {why}", blockers=strangers)
 
 
-def _kept_apart(piece: Slice, node: NodeBooks) -> Misfit | None:
+def _kept_apart(piece: Slice, node: NodeInfo) -> Reason | None:
     opponents = tuple(sorted(node.opponents_of(piece)))
     if not opponents:
         return None
     theirs = "enforced slices" if piece.schedule_only else "schedule-only fractions"
-    return Misfit(
-        (8, -len(opponents)),
+    return Reason(
+        Check.ENFORCEMENT,
+        -len(opponents),
         f"there is room, but {len(opponents)} of the pods there have {theirs}, and schedule-only "
         "fractions never share a node with enforced slices",
         blockers=opponents,

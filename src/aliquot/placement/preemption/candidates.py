@@ -7,31 +7,31 @@ from typing import NamedTuple
 
 from aliquot.model.assignment import Assignment
 from aliquot.model.inventory import Gpu
-from aliquot.model.quota import Claim
+from aliquot.model.quota import PodInfo
 from aliquot.placement.filter.profile import Profile, profile_of
 from aliquot.placement.placer import Placer
 from aliquot.placement.preemption.victims import Candidate, Holder, Search, is_allowed, least_harm
-from aliquot.placement.state.ledger import NodeBooks
+from aliquot.placement.state.ledger import NodeInfo
 from aliquot.placement.state.load import Load, pod_load
 
 MOST_CARDS = 200  # The scheduler waits for the answer.
 
 
-class Room(NamedTuple):
+class Nomination(NamedTuple):
     node: str
     assignment: Assignment
     victims: tuple[str, ...] = ()
 
 
 def promising_nodes(
-    placer: Placer, claim: Claim, nodes: Iterable[NodeBooks], leaving: Set[str]
-) -> list[NodeBooks]:
+    placer: Placer, pod: PodInfo, nodes: Iterable[NodeInfo], leaving: Set[str]
+) -> list[NodeInfo]:
     """Leaves out nodes where no eviction could help, without looking at their pods."""
-    assert claim.request
-    profile = profile_of(claim.request)
+    assert pod.request
+    profile = profile_of(pod.request)
     known: dict[object, bool] = {}
 
-    def is_promising(node: NodeBooks) -> bool:
+    def is_promising(node: NodeInfo) -> bool:
         if not leaving.isdisjoint(node.pods):
             return True
         if (key := (node.signature, reach := node.widest_reach)) not in known:
@@ -41,35 +41,35 @@ def promising_nodes(
             known[key] = profile.outline(node.layout).may_fit(at_best) or node.has_mps
         return known[key]
 
-    return list(filter(is_promising, placer.large_enough(claim, nodes)))
+    return list(filter(is_promising, placer.large_enough(pod, nodes)))
 
 
 def find_room(
     placer: Placer,
-    claim: Claim,
-    nodes: Iterable[NodeBooks],
+    pod: PodInfo,
+    nodes: Iterable[NodeInfo],
     candidates: Mapping[str, Candidate],
     leaving: Collection[str],
-) -> Room | None:
+) -> Nomination | None:
     """The fewest victims, all for one card, and of such sets the least important.
 
     There are none if it is enough to wait for those `leaving`. Quotas count as they stand.
     """
-    assert claim.request
+    assert pod.request
     later = []
     with placer.deciding() as effort:
         for node in nodes:
             placer.checkpoint()
             later.append(node.without(leaving))
-        if options := placer.rank(claim, later):
-            return Room(options[0].node, options[0].assignment)
+        if options := placer.rank(pod, later):
+            return Nomination(options[0].node, options[0].assignment)
 
-        profile = profile_of(claim.request)
+        profile = profile_of(pod.request)
         prospects = sorted(_prospects(placer, profile, later, candidates))
         best, compared, seen = None, 0, set[object]()
 
         @cache
-        def looked_into(node: NodeBooks) -> tuple[dict[str, list[Holder]], dict[str, object]]:
+        def looked_into(node: NodeInfo) -> tuple[dict[str, list[Holder]], dict[str, object]]:
             by_card = _holders(node, candidates)
             return by_card, _likenesses(profile, node, by_card)
 
@@ -84,18 +84,18 @@ def find_room(
             seen.add(likenesses[uuid])
             free_mib = _free_without(node, by_card[uuid])
             may_fit = node.has_mps or profile.outline(node.layout).may_fit(free_mib)
-            if may_fit and (room := _on_card(placer, claim, node, gpu, candidates)):
+            if may_fit and (room := _on_card(placer, pod, node, gpu, candidates)):
                 compared += 1
                 best = min(best or room, room, key=partial(harm, candidates))
         return best
 
 
-def harm(candidates: Mapping[str, Candidate], room: Room) -> tuple[int, ...]:
+def harm(candidates: Mapping[str, Candidate], room: Nomination) -> tuple[int, ...]:
     priorities = sorted((candidates[key].priority for key in room.victims), reverse=True)
     return len(priorities), *priorities
 
 
-def _holders(node: NodeBooks, candidates: Mapping[str, Candidate]) -> dict[str, list[Holder]]:
+def _holders(node: NodeInfo, candidates: Mapping[str, Candidate]) -> dict[str, list[Holder]]:
     """By UUID, those who may be evicted."""
     holders: dict[str, list[Holder]] = {}
     for key, given in node.pods.items():
@@ -106,15 +106,15 @@ def _holders(node: NodeBooks, candidates: Mapping[str, Candidate]) -> dict[str, 
     return holders
 
 
-def _lack(node: NodeBooks, gpu: Gpu, wanted: Load) -> Load:
+def _lack(node: NodeInfo, gpu: Gpu, wanted: Load) -> Load:
     booked = node.load(gpu)
     memory_mib = booked.memory_mib + wanted.memory_mib - gpu.usable_mib + gpu.unsold_mib
     return Load(memory_mib, booked.compute_percent + wanted.compute_percent - 100)
 
 
 def _prospects(
-    placer: Placer, profile: Profile, nodes: list[NodeBooks], candidates: Mapping[str, Candidate]
-) -> Iterator[tuple[tuple[int, int], str, str, NodeBooks, Gpu]]:
+    placer: Placer, profile: Profile, nodes: list[NodeInfo], candidates: Mapping[str, Candidate]
+) -> Iterator[tuple[tuple[int, int], str, str, NodeInfo, Gpu]]:
     """The cards worth a look, each with how few victims might do, and their highest priority."""
     for node in nodes:
         placer.checkpoint()
@@ -131,7 +131,7 @@ def _prospects(
 
 
 def _likenesses(
-    profile: Profile, node: NodeBooks, by_card: Mapping[str, list[Holder]]
+    profile: Profile, node: NodeInfo, by_card: Mapping[str, list[Holder]]
 ) -> dict[str, object]:
     """By UUID. It is the same for alike cards of alike nodes, with alike pods on them."""
     positions: dict[str, list[int]] = {}
@@ -160,7 +160,7 @@ def _likenesses(
     return {uuid: (whole_node, mark) for uuid, mark in marks.items()}
 
 
-def _free_without(node: NodeBooks, holders: list[Holder]) -> list[int]:
+def _free_without(node: NodeInfo, holders: list[Holder]) -> list[int]:
     freed: Counter[str] = Counter()
     for holder in holders:
         for uuid, load in holder.loads.items():
@@ -169,29 +169,31 @@ def _free_without(node: NodeBooks, holders: list[Holder]) -> list[int]:
 
 
 def _on_card(
-    placer: Placer, claim: Claim, node: NodeBooks, gpu: Gpu, candidates: Mapping[str, Candidate]
-) -> Room | None:
+    placer: Placer, pod: PodInfo, node: NodeInfo, gpu: Gpu, candidates: Mapping[str, Candidate]
+) -> Nomination | None:
     """Every pod of another trust domain must go, however little it holds."""
-    assert claim.request
-    strangers = node.strangers([gpu], claim.request.trust_domain)
+    assert pod.request
+    strangers = node.strangers([gpu], pod.request.trust_domain)
     if not strangers:
-        return _among_own(placer, claim, node, gpu, candidates)
+        return _among_own(placer, pod, node, gpu, candidates)
     if not all(key in candidates for key in strangers):
         return None
     after = node.without(strangers)
-    given = placer.fit(claim, after)
-    room = Room(node.name, given) if given else _among_own(placer, claim, after, gpu, candidates)
+    given = placer.fit(pod, after)
+    room = (
+        Nomination(node.name, given) if given else _among_own(placer, pod, after, gpu, candidates)
+    )
     victims = (*strangers, *(room.victims if room else ()))
     may_go = is_allowed([candidates[key] for key in victims])
     return room._replace(victims=victims) if room and may_go else None
 
 
 def _among_own(
-    placer: Placer, claim: Claim, node: NodeBooks, gpu: Gpu, candidates: Mapping[str, Candidate]
-) -> Room | None:
+    placer: Placer, pod: PodInfo, node: NodeInfo, gpu: Gpu, candidates: Mapping[str, Candidate]
+) -> Nomination | None:
     def fit_without(victims: Collection[str]) -> Assignment | None:
         placer.checkpoint()
-        return placer.fit(claim, node.without(set(victims)))
+        return placer.fit(pod, node.without(set(victims))) or None
 
     holders = _holders(node, candidates).get(gpu.uuid, [])
     at_best = fit_without({holder.pod.key for holder in holders}) if holders else None
@@ -205,5 +207,5 @@ def _among_own(
                 rest = tuple(key for key in victims if key != spared)
                 if found := fit_without(rest):
                     victims, assignment = rest, found
-            return Room(node.name, assignment, victims)
+            return Nomination(node.name, assignment, victims)
     return None

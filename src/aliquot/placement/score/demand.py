@@ -4,7 +4,7 @@ from collections import Counter, OrderedDict
 
 from aliquot.model.bounds import why_too_large
 from aliquot.model.host import Host
-from aliquot.model.quota import Claim
+from aliquot.model.quota import PodInfo
 from aliquot.model.request import Request
 
 MOST_REMEMBERED = 10_000  # pods
@@ -20,15 +20,15 @@ class Demand:
         self._pods: OrderedDict[str, tuple[Request | None, Host]] = OrderedDict()
         self._entries = 0
 
-    def see(self, claim: Claim) -> None:
+    def see(self, pod: PodInfo) -> None:
         """A pod counts once, however often it is tried. A claim without a key is no pod."""
-        if not claim.key or claim.key in self._pods:
+        if not pod.key or pod.key in self._pods:
             return
-        if claim.request and claim.request not in self.requests and why_too_large(claim.request):
+        if pod.request and pod.request not in self.requests and why_too_large(pod.request):
             return  # No more of its like can come.
         self.arrivals += 1
-        self._pods[claim.key] = claim.request, claim.host
-        self._count(claim.request, claim.host, 1)
+        self._pods[pod.key] = pod.request, pod.host
+        self._count(pod.request, pod.host, 1)
         while len(self._pods) > MOST_REMEMBERED or self._entries > MOST_ENTRIES:
             self._count(*self._pods.popitem(last=False)[1], -1)
 

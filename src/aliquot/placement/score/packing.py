@@ -9,7 +9,7 @@ import numpy as np
 
 from aliquot.model.config import Config
 from aliquot.model.inventory import Gpu
-from aliquot.model.quota import Claim
+from aliquot.model.quota import PodInfo
 from aliquot.model.request import Ask, Choice
 from aliquot.placement.filter.effort import Checkpoint, no_deadline
 from aliquot.placement.filter.needs import Needs
@@ -18,7 +18,7 @@ from aliquot.placement.score.demand import Demand
 from aliquot.placement.score.forecast import Forecast
 from aliquot.placement.score.table import GAPS, STEPS, Floats, NodeTable, steps
 from aliquot.placement.state.hosts import Hosts
-from aliquot.placement.state.ledger import Ledger, NodeBooks
+from aliquot.placement.state.ledger import Ledger, NodeInfo
 
 MOST_PODS_PER_FORECAST = 256
 MOST_PRICES = 4_000_000  # in all the price lists that are kept
@@ -44,7 +44,7 @@ class Packer:
         self._price_lists: dict[object, tuple[Floats, Floats]] = {}
         self._ledger.changed.update(self._ledger.nodes)
 
-    def prepare(self, nodes: Iterable[NodeBooks] = ()) -> list[int]:
+    def prepare(self, nodes: Iterable[NodeInfo] = ()) -> list[int]:
         """Comes before any pricing. Returns the columns of `nodes`, in the ledger or not."""
         self._catch_up()
         columns = list(map(self._column, nodes))
@@ -73,7 +73,7 @@ class Packer:
             ledger.changed.discard(name)
             self._hosts.changed.discard(name)
 
-    def _column(self, node: NodeBooks) -> int:
+    def _column(self, node: NodeInfo) -> int:
         if (column := self.table.column(node)) is not None:
             return column
         self._checkpoint()
@@ -81,10 +81,10 @@ class Packer:
             self._ledger.changed.add(node.name)
         return self.table.write(node, self._hosts.left(node.name))
 
-    def costs(self, claim: Claim) -> Floats:
+    def costs(self, pod: PodInfo) -> Floats:
         """For each column of the table, how much GPU the pod is expected to strand there."""
-        costs, taken, opened = self._on_cards(claim)
-        costs += self._forecast.node_costs(self.table, claim.host, taken, opened)
+        costs, taken, opened = self._on_cards(pod)
+        costs += self._forecast.node_costs(self.table, pod.host, taken, opened)
         return costs + self.table.ties()
 
     def emptiness(self) -> Floats:
@@ -93,24 +93,24 @@ class Packer:
         left: Floats = table.free / len(table.cards) + table.left[0] / self._hosts.most_cpu_milli
         return left
 
-    def may_fit(self, claim: Claim) -> Floats:
+    def may_fit(self, pod: PodInfo) -> Floats:
         """Zero or infinite, for each column."""
-        return np.where(np.isfinite(self._on_cards(claim)[0]), 0, np.inf)
+        return np.where(np.isfinite(self._on_cards(pod)[0]), 0, np.inf)
 
     def card_cost(self, ask: Ask, choice: Choice, gpu: Gpu, free_mib: int) -> float:
         kind = self.table.kind(gpu)
         size = self._needs.of(ask, choice)[kind]
         return float(self._forecast.prices(kind, size)[steps(max(0, free_mib), gpu)])
 
-    def _on_cards(self, claim: Claim) -> tuple[Floats, Floats, Floats]:
+    def _on_cards(self, pod: PodInfo) -> tuple[Floats, Floats, Floats]:
         """The cost, the GPU taken and the idle cards opened. Containers are priced one by one."""
         table = self.table
         size = len(table.names)
         costs, taken, opened = np.zeros(size), np.zeros(size), np.zeros(size)
-        if claim.request is None:
+        if pod.request is None:
             return costs, taken, opened
-        closed = table.closed_to(claim.request.trust_domain)
-        profile = profile_of(claim.request)
+        closed = table.closed_to(pod.request.trust_domain)
+        profile = profile_of(pod.request)
         for ask, times in profile.asks.items():
             self._checkpoint()
             prices, shares = self._price_list(ask, profile.choice_of_kinds)

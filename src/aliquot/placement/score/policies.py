@@ -3,7 +3,7 @@
 from aliquot.model.assignment import Assignment
 from aliquot.model.config import Policy
 from aliquot.model.inventory import Gpu
-from aliquot.placement.state.ledger import NodeBooks
+from aliquot.placement.state.ledger import NodeInfo
 from aliquot.placement.state.load import pod_load
 
 
@@ -16,7 +16,7 @@ def card_key(policy: Policy, gpu: Gpu, booked_mib: int) -> tuple[float, float]:
     return booked_mib == 0, free_mib
 
 
-def node_key(policy: Policy, node: NodeBooks, assignment: Assignment) -> tuple[float, ...]:
+def node_key(policy: Policy, node: NodeInfo, assignment: Assignment) -> tuple[float, ...]:
     loads = pod_load(assignment.slices)
     chosen = [gpu for gpu in node.gpus if gpu.uuid in loads]
     keys = [card_key(policy, gpu, node.load(gpu).memory_mib) for gpu in chosen]

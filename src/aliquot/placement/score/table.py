@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from aliquot.model.host import Host
 from aliquot.model.inventory import Gpu
 from aliquot.model.trust import UNLABELLED
-from aliquot.placement.state.ledger import NodeBooks
+from aliquot.placement.state.ledger import NodeInfo
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
@@ -39,7 +39,7 @@ class NodeTable:
         self.left = np.zeros((len(Host._fields), 0))
         self._domains = np.zeros((1, 0), np.intp)
         self._domain_numbers: dict[str | None, int] = {None: _ANY_DOMAIN}
-        self._domains_due: dict[int, tuple[NodeBooks, list[Gpu]]] = {}  # by column
+        self._domains_due: dict[int, tuple[NodeInfo, list[Gpu]]] = {}  # by column
         self._has_domains = False
         self._columns: dict[str, int] = {}
         self._spare: list[int] = []
@@ -47,11 +47,11 @@ class NodeTable:
         self._kind_numbers: dict[object, int] = {}
         self._ties: Floats | None = None
 
-    def column(self, node: NodeBooks) -> int | None:
+    def column(self, node: NodeInfo) -> int | None:
         """None if the column is missing or out of date."""
         return self._columns[node.name] if self._stamps.get(node.name) is node.stamp else None
 
-    def write(self, node: NodeBooks, left: Host) -> int:
+    def write(self, node: NodeInfo, left: Host) -> int:
         column = self._columns.get(node.name)
         if column is None:
             column = self._add(node.name)
@@ -84,10 +84,10 @@ class NodeTable:
 
     def drop(self, name: str) -> None:
         if name in self._columns:
-            self._spare.append(self.write(NodeBooks(name), Host(-1, -1)))
+            self._spare.append(self.write(NodeInfo(name), Host(-1, -1)))
             del self._columns[name], self._stamps[name]
 
-    def is_oversized_for(self, nodes: Collection[NodeBooks]) -> bool:
+    def is_oversized_for(self, nodes: Collection[NodeInfo]) -> bool:
         """Whether it has rows or kinds for cards that are no longer on offer."""
         kinds = set().union(*(node.layout.kinds for node in nodes))
         rows = max((len(node.layout.offered) for node in nodes), default=0)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from msgspec import structs
 
 from aliquot.model.assignment import Assignment
-from aliquot.model.quota import Claim
+from aliquot.model.quota import PodInfo
 from aliquot.model.trust import between, domain_of
 
 
@@ -21,15 +21,15 @@ class Domains:
         else:
             self._now[namespace] = domain
 
-    def is_current(self, claim: Claim) -> bool:
-        now = self._now.get(claim.namespace)
-        return claim.request is None or now is None or now == claim.request.trust_domain
+    def is_current(self, pod: PodInfo) -> bool:
+        now = self._now.get(pod.namespace)
+        return pod.request is None or now is None or now == pod.request.trust_domain
 
-    def brought_up_to_date(self, claim: Claim) -> Claim:
+    def brought_up_to_date(self, pod: PodInfo) -> PodInfo:
         """A pod that still waits has left nothing on a card, so it follows its namespace."""
-        if claim.request is None or self.is_current(claim):
-            return claim
-        return claim._replace(request=claim.request.in_domain(self._now[claim.namespace]))
+        if pod.request is None or self.is_current(pod):
+            return pod
+        return pod._replace(request=pod.request.in_domain(self._now[pod.namespace]))
 
     def as_booked(self, namespace: str, assignment: Assignment | None) -> Assignment | None:
         """A pod that was placed in another domain closes its cards to both."""

@@ -25,7 +25,7 @@ class Signature(msgspec.Struct, frozen=True, cache_hash=True):
     pods: tuple[int, ...]  # how many there are of each sort that matters
 
 
-class NodeBooks:
+class NodeInfo:
     def __init__(self, name: str, inventory: Inventory | None = None) -> None:
         self.name = name
         self.layout = Layout(inventory) if inventory else _NO_INVENTORY
@@ -42,6 +42,15 @@ class NodeBooks:
         self._domains: Mapping[str, str] | None = None
         self._signature: Signature | None = None
         self._all_free_mib: int | None = None
+
+    @classmethod
+    def holding(cls, layout: Layout, assignments: Iterable[Assignment]) -> "NodeInfo":
+        """For a question about cards, in which no node or pod needs a name."""
+        node = cls("")
+        node.layout = layout
+        for number, assignment in enumerate(assignments):
+            node.book(str(number), assignment)
+        return node
 
     @property
     def inventory(self) -> Inventory | None:
@@ -65,12 +74,12 @@ class NodeBooks:
             )
         return self._signature
 
-    def without(self, gone: Collection[str]) -> "NodeBooks":
+    def without(self, gone: Collection[str]) -> "NodeInfo":
         """The node as it would be. Only for reading: if nobody goes, it is this very one."""
         staying = [(key, given) for key, given in self.pods.items() if key not in gone]
         if len(staying) == len(self.pods):
             return self
-        after = NodeBooks(self.name)
+        after = NodeInfo(self.name)
         after.layout = self.layout
         for key, given in staying:
             after.book(key, given)
@@ -196,28 +205,28 @@ class Ledger:
     """Pods and nodes may be heard of in any order, and more than once."""
 
     def __init__(self) -> None:
-        self.nodes: dict[str, NodeBooks] = {}
+        self.nodes: dict[str, NodeInfo] = {}
         self.changed: set[str] = set()  # nodes, until the reader clears it
         self._node_of: dict[str, str] = {}
         self.kinds: dict[Kind, Gpu] = {}  # one card of each
         self.losses = 0  # counts the Inventories that have shrunk, changed their kinds or gone
         self._nodes_with: Counter[Kind] = Counter()
 
-    def node(self, name: str) -> NodeBooks:
-        return self.nodes.get(name) or NodeBooks(name)
+    def node(self, name: str) -> NodeInfo:
+        return self.nodes.get(name) or NodeInfo(name)
 
     def node_of(self, pod: str) -> str:
         """Empty if the pod has no booking."""
         return self._node_of.get(pod, "")
 
     def set_inventory(self, node: str, inventory: Inventory | None) -> None:
-        books = self.nodes[node] = self.node(node)
-        old, books.layout = books.layout, Layout(inventory)
-        self._count_kinds(old.samples, books.layout.samples)
-        self.losses += len(books.layout.offered) < len(old.offered) or not (
-            old.kinds <= books.layout.kinds
+        node_info = self.nodes[node] = self.node(node)
+        old, node_info.layout = node_info.layout, Layout(inventory)
+        self._count_kinds(old.samples, node_info.layout.samples)
+        self.losses += len(node_info.layout.offered) < len(old.offered) or not (
+            old.kinds <= node_info.layout.kinds
         )
-        books.note_change()
+        node_info.note_change()
         self.changed.add(node)
         self._drop_if_empty(node)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from aliquot.model.assignment import Assignment
 from aliquot.model.config import Config
-from aliquot.model.quota import Claim, Limit, Quota
+from aliquot.model.quota import Limit, PodInfo, Quota
 from aliquot.placement.state.metering import amount_text, charge, in_our_unit, is_metered
 
 
@@ -24,19 +24,19 @@ class Standing(NamedTuple):
 
 class _Namespace:
     def __init__(self) -> None:
-        self.pods: dict[str, tuple[Claim, Assignment]] = {}
+        self.pods: dict[str, tuple[PodInfo, Assignment]] = {}
         self.quotas: dict[str, Quota] = {}
         self.used: dict[str, dict[str, Fraction]] = {}  # by quota and resource
         # By quota and resource too: the pods that take an amount that is not known.
         self.uncounted: dict[str, dict[str, set[str]]] = {}
 
-    def count(self, quota: Quota, claim: Claim, given: Assignment, sign: int) -> None:
+    def count(self, quota: Quota, pod: PodInfo, given: Assignment, sign: int) -> None:
         used = self.used[quota.name]
-        for resource in used if quota.covers(claim.traits) else ():
-            amount = charge(resource, quota, claim.request, given)
+        for resource in used if quota.covers(pod.traits) else ():
+            amount = charge(resource, quota, pod.request, given)
             if amount is None:
                 pods = self.uncounted[quota.name][resource]
-                (pods.add if sign > 0 else pods.remove)(claim.key)
+                (pods.add if sign > 0 else pods.remove)(pod.key)
             else:
                 used[resource] += sign * amount
 
@@ -57,30 +57,30 @@ class Quotas:
         if not old or _counting(old) != _counting(quota):
             space.used[quota.name] = {limit.resource: Fraction(0) for limit in quota.limits}
             space.uncounted[quota.name] = {limit.resource: set() for limit in quota.limits}
-            for claim, given in space.pods.values():
-                space.count(quota, claim, given, 1)
+            for pod, given in space.pods.values():
+                space.count(quota, pod, given, 1)
         if not holds:
             del space.used[quota.name], space.uncounted[quota.name]
             self._drop_if_empty(quota.namespace)
 
-    def book(self, claim: Claim, given: Assignment) -> None:
-        self.release(claim.key)
-        space = self._namespaces.setdefault(claim.namespace, _Namespace())
-        self._namespace_of[claim.key] = claim.namespace
-        space.pods[claim.key] = claim, given
+    def book(self, pod: PodInfo, given: Assignment) -> None:
+        self.release(pod.key)
+        space = self._namespaces.setdefault(pod.namespace, _Namespace())
+        self._namespace_of[pod.key] = pod.namespace
+        space.pods[pod.key] = pod, given
         for quota in space.quotas.values():
-            space.count(quota, claim, given, 1)
+            space.count(quota, pod, given, 1)
 
-    def bookings_in(self, namespace: str) -> list[tuple[Claim, Assignment]]:
+    def bookings_in(self, namespace: str) -> list[tuple[PodInfo, Assignment]]:
         space = self._namespaces.get(namespace)
         return list(space.pods.values()) if space else []
 
     def release(self, key: str) -> None:
         if (namespace := self._namespace_of.pop(key, None)) is not None:
             space = self._namespaces[namespace]
-            claim, given = space.pods.pop(key)
+            pod, given = space.pods.pop(key)
             for quota in space.quotas.values():
-                space.count(quota, claim, given, -1)
+                space.count(quota, pod, given, -1)
             self._drop_if_empty(namespace)
 
     def of(self, namespace: str) -> list[Quota]:
@@ -103,8 +103,8 @@ class Quotas:
                     used = space.used[quota.name][limit.resource] + others
                     yield Standing(quota, limit, used, hard)
 
-    def affordable_to(self, claim: Claim) -> Callable[[Assignment], bool] | None:
-        """None if no quota applies. The test holds until the books next change."""
+    def affordable_to(self, pod: PodInfo) -> Callable[[Assignment], bool] | None:
+        """None if no quota applies. The test holds until a booking next changes."""
         answers: dict[object, bool] = {}
 
         def is_affordable(given: Assignment) -> bool:
@@ -121,23 +121,21 @@ class Quotas:
                 for s in given.slices
             )
             if cost not in answers:
-                answers[cost] = not self.why_over(claim, given)
+                answers[cost] = not self.why_over(pod, given)
             return answers[cost]
 
-        return is_affordable if self.limits(claim.namespace) else None
+        return is_affordable if self.limits(pod.namespace) else None
 
-    def why_over(self, claim: Claim, given: Assignment) -> str | None:
-        space = self._namespaces.get(claim.namespace)
+    def why_over(self, pod: PodInfo, given: Assignment) -> str | None:
+        space = self._namespaces.get(pod.namespace)
         if space is None:
             return None
         for quota in space.quotas.values():
-            if quota.problem and quota.covers(claim.traits):
+            if quota.problem and quota.covers(pod.traits):
                 return quota.problem
-        for standing in self.standings(claim.namespace):
+        for standing in self.standings(pod.namespace):
             quota, limit, used, hard = standing
-            more = quota.covers(claim.traits) and charge(
-                limit.resource, quota, claim.request, given
-            )
+            more = quota.covers(pod.traits) and charge(limit.resource, quota, pod.request, given)
             if more and (uncounted := space.uncounted[quota.name][limit.resource]):
                 return (
                     f"quota {quota.name} of namespace {quota.namespace} cannot count the pod with "

@@ -7,7 +7,7 @@ from aliquot.kube.client import Object
 from aliquot.kube.objects import LivePod, live_node
 from aliquot.model.config import Config
 from aliquot.model.inventory import Inventory, sighting_key
-from aliquot.placement.filter.overbooking import overbooked_gpu
+from aliquot.placement.filter.fit import overbooked_gpu
 from aliquot.tools.doctor.facts import Facts, NodeFacts
 from aliquot.tools.doctor.verdicts import Verdict, command
 

@@ -12,7 +12,7 @@ from aliquot.model.config import Config
 from aliquot.model.errors import FieldError, RefusedError
 from aliquot.model.host import Host
 from aliquot.model.podspec import field_at
-from aliquot.model.quota import Claim, traits_of
+from aliquot.model.quota import PodInfo, traits_of
 from aliquot.placement.filter.scheduling import Constraints
 from aliquot.tools.plan import hints
 from aliquot.tools.plan.exports import is_exported_pod, unbound
@@ -29,7 +29,7 @@ class Verdict(NamedTuple):
     reason: str
     warnings: tuple[str, ...]
     # Only a pod that is pending has these.
-    claim: Claim | None = None
+    info: PodInfo | None = None
     constraints: Constraints | None = None
 
 
@@ -57,7 +57,7 @@ class Admitter:
         if known := self._known.get(key):
             return known[0] if known[1] == sizes else self._resized(known[0], replicas, pod)
         verdict = self._judged(replicas, namespace, remarks)
-        if verdict.claim:
+        if verdict.info:
             if len(self._known) >= _MOST_REMEMBERED:
                 self.forget()
             self._known[key] = verdict, sizes
@@ -65,16 +65,16 @@ class Admitter:
 
     def _resized(self, verdict: Verdict, replicas: Replicas, pod: dict[str, Any]) -> Verdict:
         """For a pod that differs only in its CPU and memory."""
-        assert verdict.claim and verdict.constraints
-        pod = self.defaults.applied_to(pod, verdict.claim.namespace)
+        assert verdict.info and verdict.constraints
+        pod = self.defaults.applied_to(pod, verdict.info.namespace)
         try:
             constraints = verdict.constraints.with_demand_of(pod)
         except FieldError as error:
             raise error.under(replicas.kind.pod_path) from error
-        claim = verdict.claim._replace(
+        pod_info = verdict.info._replace(
             traits=traits_of(pod["spec"]), host=Host.of(constraints.demand)
         )
-        return Verdict(verdict.status, verdict.reason, verdict.warnings, claim, constraints)
+        return Verdict(verdict.status, verdict.reason, verdict.warnings, pod_info, constraints)
 
     def _judged(self, replicas: Replicas, namespace: Namespace, remarks: list[str]) -> Verdict:
         document = replicas.document
@@ -94,8 +94,8 @@ class Admitter:
             return Verdict("ignored", admission.ignored_because, tuple(warnings))
         warnings += (f"plan does not model {what}" for what in constraints.unmodelled())
         traits, host = traits_of(complete["spec"]), Host.of(constraints.demand)
-        claim = Claim("", namespace.name, admission.request, traits, host)
-        return Verdict("pending", "", tuple(warnings), claim, constraints)
+        pod_info = PodInfo("", namespace.name, admission.request, traits, host)
+        return Verdict("pending", "", tuple(warnings), pod_info, constraints)
 
     def _admit(self, replicas: Replicas, namespace: Namespace) -> tuple[Admission, dict[str, Any]]:
         """What the webhook says of the object, and the pod that comes of it."""

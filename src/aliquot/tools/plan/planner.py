@@ -11,7 +11,7 @@ from aliquot.model.assignment import Assignment
 from aliquot.model.cluster import Booking, Cluster
 from aliquot.model.node import Node
 from aliquot.model.podspec import Pod, field_at
-from aliquot.model.quota import Claim, parse_quota, traits_of
+from aliquot.model.quota import PodInfo, parse_quota, traits_of
 from aliquot.model.request import Request
 from aliquot.model.trust import domain_of
 from aliquot.tools.plan import hints
@@ -67,7 +67,7 @@ class _Planner:
         self._running: dict[tuple[str, ...], list[Booking]] = {}
         for booking in cluster.bookings:
             for maker in {booking.maker, (POD.name, booking.name)}:
-                self._running.setdefault((booking.claim.namespace, *maker), []).append(booking)
+                self._running.setdefault((booking.info.namespace, *maker), []).append(booking)
         self._scheduler = Scheduler(cluster)
         self._placer = self._scheduler.placer
         self._admitter = Admitter(cluster.config, self._placer.fleet)
@@ -179,8 +179,8 @@ class _Planner:
             return None
         if (request := read_request(pod, self._config)) is None:
             return None
-        claim = Claim("", namespace.name, request, traits_of(raw["spec"]))
-        infeasible = self._placer.bounds(namespace.name).why_infeasible(claim)
+        pod_info = PodInfo("", namespace.name, request, traits_of(raw["spec"]))
+        infeasible = self._placer.bounds(namespace.name).why_infeasible(pod_info)
         return f"{infeasible.cause}: {infeasible.detail}" if infeasible else None
 
     def _plan_workload(self, manifest: Manifest, namespace: Namespace, warnings: list[str]) -> None:
@@ -219,11 +219,11 @@ class _Planner:
         names = self._names(replicas) or [(replicas.name, "")] * (verdict.status == "refused")
         for name, only in names:
             head = replicas, namespace.name, name
-            if verdict.claim is None or verdict.constraints is None:
+            if verdict.info is None or verdict.constraints is None:
                 pods.append(PlannedPod(*head, verdict.status, verdict.reason, said))
                 continue
-            request = verdict.claim.request
-            found = self._scheduler.place(verdict.claim, verdict.constraints, only)
+            request = verdict.info.request
+            found = self._scheduler.place(verdict.info, verdict.constraints, only)
             if isinstance(found, Placed):
                 pods.append(PlannedPod(*head, "placed", "", said, request, found))
             else:

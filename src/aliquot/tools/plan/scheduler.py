@@ -11,7 +11,7 @@ import numpy as np
 from aliquot.model.assignment import Assignment
 from aliquot.model.cluster import Booking, Cluster
 from aliquot.model.node import FITTED_RESOURCES, Node
-from aliquot.model.quota import Claim
+from aliquot.model.quota import PodInfo
 from aliquot.placement.filter.scheduling import Constraints
 from aliquot.placement.placer import Placer
 from aliquot.placement.score.table import Mask
@@ -21,7 +21,7 @@ _UNITS = {"cpu": 1000, "memory": 1}  # as the scheduler counts: in whole millico
 
 
 class Placed(NamedTuple):
-    claim: Claim
+    info: PodInfo
     node: Node
     assignment: Assignment
     need: tuple[float, ...]  # of FITTED_RESOURCES
@@ -37,7 +37,7 @@ class Scheduler:
         self.placer = Placer.of(cluster)
         self.nodes = {node.name: node for node in cluster.nodes}
         # No node comes or goes, so the columns of the placer's table stay as they are.
-        self._names = list(self.placer.survey(Claim("", "", None)).names)
+        self._names = list(self.placer.survey(PodInfo("", "", None)).names)
         self._columns = {name: n for n, name in enumerate(self._names) if name in self.nodes}
         self._left = [np.full(len(self._names), np.inf) for _ in FITTED_RESOURCES]
         for name, column in self._columns.items():
@@ -45,16 +45,16 @@ class Scheduler:
             for left, amount in zip(self._left, capacity, strict=True):
                 left[column] = amount
         self._selections: dict[object, Mask] = {}
-        self._refusals: dict[object, Pending] = {}  # They hold until the books change.
+        self._refusals: dict[object, Pending] = {}  # They hold until a booking changes.
         self._tried = 0
 
-    def place(self, claim: Claim, constraints: Constraints, only: str = "") -> Placed | Pending:
+    def place(self, pod: PodInfo, constraints: Constraints, only: str = "") -> Placed | Pending:
         """`only` is the node of a DaemonSet's pod."""
         need = _amounts(constraints.demand)
-        question = claim, constraints.selection, need, only
+        question = pod, constraints.selection, need, only
         self._tried += 1
-        claim = claim._replace(key=str(self._tried))
-        table = self.placer.survey(claim)
+        pod = pod._replace(key=str(self._tried))
+        table = self.placer.survey(pod)
         if self._refusals and question in self._refusals:
             return self._refusals[question]
         allowed = self._selected(constraints)
@@ -63,25 +63,25 @@ class Scheduler:
         if only:
             allowed = allowed & table.among([only])
         with self.placer.deciding():
-            if not (best := self.placer.best(claim, allowed)):
-                self._refusals[question] = self._pending(claim, constraints, allowed, only)
+            if not (best := self.placer.best(pod, allowed)):
+                self._refusals[question] = self._pending(pod, constraints, allowed, only)
                 return self._refusals[question]
-        placed = Placed(claim, self.nodes[best.node], best.assignment, need)
+        placed = Placed(pod, self.nodes[best.node], best.assignment, need)
         self.book(placed)
         return placed
 
     def book(self, placed: Placed) -> None:
-        self.placer.book(placed.claim, placed.node.name, placed.assignment)
+        self.placer.book(placed.info, placed.node.name, placed.assignment)
         self._take(placed.node.name, placed.need, 1)
 
     def release(self, placed: Placed) -> None:
-        self._release(placed.claim, placed.node.name, placed.need)
+        self._release(placed.info, placed.node.name, placed.need)
 
     def end_running(self, booking: Booking) -> None:
-        self._release(booking.claim, booking.node, _amounts(booking.demand))
+        self._release(booking.info, booking.node, _amounts(booking.demand))
 
-    def _release(self, claim: Claim, node: str, need: tuple[float, ...]) -> None:
-        if self.placer.release(claim.key) and node in self._columns:
+    def _release(self, pod: PodInfo, node: str, need: tuple[float, ...]) -> None:
+        if self.placer.release(pod.key) and node in self._columns:
             self._take(node, need, -1)
         self.note_change()
 
@@ -107,15 +107,15 @@ class Scheduler:
             self._selections[constraints.selection] = np.array(selected, np.bool_)
         return self._selections[constraints.selection]
 
-    def _pending(self, claim: Claim, constraints: Constraints, allowed: Mask, only: str) -> Pending:
+    def _pending(self, pod: PodInfo, constraints: Constraints, allowed: Mask, only: str) -> Pending:
         names = [only] if only else list(self.nodes)
         candidates = [self.placer.ledger.node(n) for n in names if allowed[self._columns[n]]]
         refused = (name for name in names if not allowed[self._columns[name]])
         counts = Counter(self._objections(constraints, refused))
         reasons = [f"{n} node{'s' * (n > 1)}: {why}" for why, n in counts.most_common()]
         if candidates or not reasons:
-            reasons.insert(0, self.placer.explain(claim, candidates).text)
-        infeasible = self.placer.bounds(claim.namespace).why_infeasible(claim)
+            reasons.insert(0, self.placer.explain(pod, candidates).text)
+        infeasible = self.placer.bounds(pod.namespace).why_infeasible(pod)
         return Pending("; ".join(reasons), (str(infeasible),) if infeasible else ())
 
     def _objections(self, constraints: Constraints, names: Iterator[str]) -> Iterator[str]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from aliquot.model.assignment import Assignment
 from aliquot.model.config import Config, Policy
-from aliquot.model.quota import Claim
+from aliquot.model.quota import PodInfo
 from aliquot.placement.placer import Option, Placer
 from aliquot.tools.replay.trace import TraceNode, TracePod, capacity_milli
 
@@ -20,7 +20,7 @@ def replay(nodes: list[TraceNode], pods: list[TracePod], policy: ReplayPolicy) -
     placements, curve = [], {0: (0, 0)}
     for number, pod in enumerate(pods):
         asked += pod.gpu_milli
-        if option := cluster.place(Claim(str(number), "", pod.request, host=pod.host)):
+        if option := cluster.place(PodInfo(str(number), "", pod.request, host=pod.host)):
             allocated += pod.gpu_milli
             gpus = sorted(index_of[piece.uuid] for piece in option.assignment.slices)
             placements.append({"pod": pod.name, "node": option.node, "gpus": gpus})
@@ -49,24 +49,24 @@ class _Cluster:
             self._placer.ledger.set_inventory(node.name, node.inventory)
             self._placer.hosts.set_capacity(node.name, node.host)
 
-    def place(self, claim: Claim) -> Option | None:
-        option = self._choose(claim)
-        if option and claim.request:
-            self._placer.book(claim, *option)
+    def place(self, pod: PodInfo) -> Option | None:
+        option = self._choose(pod)
+        if option and pod.request:
+            self._placer.book(pod, *option)
         elif option:
-            self._placer.book_host(claim, option.node)
+            self._placer.book_host(pod, option.node)
         return option
 
-    def _choose(self, claim: Claim) -> Option | None:
-        placer, table = self._placer, self._placer.survey(claim)
-        has_room = table.has_room_for(claim.host)
+    def _choose(self, pod: PodInfo) -> Option | None:
+        placer, table = self._placer, self._placer.survey(pod)
+        has_room = table.has_room_for(pod.host)
         if self._policy != "best-fit":
-            return placer.best(claim, has_room)
-        costs = placer.packer.may_fit(claim) + table.ties() + placer.packer.emptiness()
+            return placer.best(pod, has_room)
+        costs = placer.packer.may_fit(pod) + table.ties() + placer.packer.emptiness()
         costs[~has_room] = np.inf
         while costs[column := costs.argmin()] < np.inf:
             node = placer.ledger.node(table.names[column])
-            if given := placer.fit(claim, node) if claim.request else Assignment(slices=()):
+            if given := placer.fit(pod, node) if pod.request else Assignment(slices=()):
                 return Option(node.name, given)
             costs[column] = np.inf
         return None

@@ -32,7 +32,7 @@ def why_report(facts: Facts) -> Report:
         maker = raw["metadata"].get("generateName", pod.name)
         alike = repr((maker, pod.request, raw["spec"].get("affinity")))
         if surveyor and alike not in surveys:
-            surveys[alike] = surveyor.survey(raw, pod.claim)
+            surveys[alike] = surveyor.survey(raw, pod.info)
         return surveys.get(alike, {})
 
     answers = [_answer(None, *obstacle) for obstacle in obstacles(facts)]
