@@ -43,6 +43,7 @@ lint: $(VENV)/.lint
 
 format: $(VENV)/.lint
 	$(BIN)/python -m charts.generate
+	$(BIN)/python -m docs.generate
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 	@$(BIN)/clang-format -i $(C_SOURCES)

@@ -41,7 +41,7 @@ def add_arguments(parser: Parser) -> None:
         "--timeout",
         type=number(1, 86400, "s"),
         metavar="SECONDS",
-        help=f"for a pod to start (default: {_START_SECONDS})",
+        help=f"how long each pod may take to start (default: {_START_SECONDS})",
     )
 
 

@@ -59,7 +59,12 @@ def add_arguments(parser: Parser) -> None:
     add("--tenants", _tenants, "N,N", "how many copies share the card")
     add("--modes", _some_of(MODES), "LIST", "ways of sharing")
     add("--workloads", _some_of(BUILT_IN), "LIST", "what to run, unless CMD is given")
-    add("--step", _pattern, "REGEX", "CMD prints such a line after each step; else a run is one")
+    add(
+        "--step",
+        _pattern,
+        "REGEX",
+        "the line that CMD prints after each step (default: a run is a step)",
+    )
     parser.add_argument(
         "--tolerate",
         type=number(1, 1000, "x"),
@@ -67,10 +72,15 @@ def add_arguments(parser: Parser) -> None:
         metavar="FACTOR",
         help="the most that the draft policy may slow a tenant (default: %(default)s)",
     )
-    add("--seconds", number(0.05, 3600, "s"), "SECONDS", "of each repeat")
-    add("--warm-up", number(0, 3600, "s"), "SECONDS", "that are not counted")
-    add("--repeats", count, "N", "of each measurement")
-    add("--timeout", number(1, 86400, "s"), "SECONDS", "for one step, and for the pod to start")
+    add("--seconds", number(0.05, 3600, "s"), "SECONDS", "the length of each repeat")
+    add("--warm-up", number(0, 3600, "s"), "SECONDS", "the time before the first repeat")
+    add("--repeats", count, "N", "how often each is measured")
+    add(
+        "--timeout",
+        number(1, 86400, "s"),
+        "SECONDS",
+        "the time for one step, or for the pod to start",
+    )
     parser.add_argument("--burst", action="store_true", help="let slices use idle time")
     add("--gpu", str, "N", "index or UUID (default: the first in CUDA_VISIBLE_DEVICES, or 0)")
     parser.add_argument("--allow-busy", action="store_true", help="run on a card that is in use")

@@ -47,14 +47,14 @@ def add_arguments(parser: Parser) -> None:
     )
     parser.add_argument("--smoke", action="store_true", help="also run a small GPU pod on each")
     parser.add_argument(
-        "--image", help=f"that pod's, with Python 3.11 or later (default: {DEFAULT_IMAGE})"
+        "--image", help=f"that pod's image, with Python 3.11+ (default: {DEFAULT_IMAGE})"
     )
-    parser.add_argument("--runtime-class", metavar="NAME", help="that pod's, if it needs one")
+    parser.add_argument("--runtime-class", metavar="NAME", help="that pod's RuntimeClass, if any")
     parser.add_argument(
         "--timeout",
         type=number(1, 86400, "s"),
         metavar="SECONDS",
-        help=f"for that pod to start (default: {_USUAL.start_seconds})",
+        help=f"how long that pod may take to start (default: {_USUAL.start_seconds})",
     )
     parser.add_argument(
         "--bundle",
@@ -74,7 +74,7 @@ def add_arguments(parser: Parser) -> None:
         help="with --leaving, keep what this system serves (default: nvidia)",
     )
     add_cluster(parser)
-    add_namespace(parser, "for the pods that it tries, as for kubectl")
+    add_namespace(parser, "where it tries its pods, as for kubectl")
     add_own_namespace(parser)
     add_output(parser)
 

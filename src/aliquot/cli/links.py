@@ -55,11 +55,11 @@ def add_arguments(parser: Parser) -> None:
         type=number(1, 86400, "s"),
         default=300,
         metavar="SECONDS",
-        help="for one measurement or tool, and for the pod to start (default: %(default)s)",
+        help="the time for one measurement or tool, or for the pod to start (default: %(default)s)",
     )
     add_output(parser)
     add_node(parser, "run as a pod on this node, which takes its cards whole")
-    parser.add_argument("--gpus", type=count, metavar="N", help="the pod's (default: all)")
+    parser.add_argument("--gpus", type=count, metavar="N", help="cards for the pod (default: all)")
 
 
 def run(options: Namespace) -> int:

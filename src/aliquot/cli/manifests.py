@@ -22,7 +22,11 @@ EXAMPLE = (
 
 
 def add_arguments(parser: Parser) -> None:
-    parser.add_argument("part", choices=("accounts", "admission", "scheduler", "guard-only"))
+    parser.add_argument(
+        "part",
+        choices=("accounts", "admission", "scheduler", "guard-only"),
+        help="the objects to print",
+    )
     add_installation(parser)
     target = parser.add_mutually_exclusive_group()
     target.add_argument("--url", help="admission: where the API server reaches the webhook")

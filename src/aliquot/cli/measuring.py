@@ -72,13 +72,13 @@ def tell(text: str) -> None:
 def add_node(parser: Parser, meaning: str) -> None:
     parser.add_argument("--node", metavar="NAME", help=meaning)
     parser.add_argument(
-        "--image", help=f"the pod's, with Python 3.11 or later (default: {DEFAULT_IMAGE})"
+        "--image", help=f"the pod's image, with Python 3.11+ (default: {DEFAULT_IMAGE})"
     )
     parser.add_argument(
-        "--runtime-class", metavar="NAME", help="the pod's, where GPU pods need one"
+        "--runtime-class", metavar="NAME", help="the pod's RuntimeClass, if GPU pods need one"
     )
     add_cluster(parser)
-    add_namespace(parser, "the pod's, as for kubectl")
+    add_namespace(parser, "the pod's namespace, as for kubectl")
 
 
 def check_node(options: Namespace, *further: str) -> None:

@@ -51,7 +51,7 @@ def add_commands(parser: Parser) -> None:
 
 
 def _add_nodes(parser: Parser) -> None:
-    parser.add_argument("nodes", nargs="*", metavar="NODE")
+    parser.add_argument("nodes", nargs="*", metavar="NODE", help="the nodes, by name")
     parser.add_argument("-l", "--selector", default="", help="or the nodes with these labels")
 
 
@@ -75,7 +75,7 @@ def _add_sharing(parser: Parser) -> None:
 
 def _add_upgrade(parser: Parser) -> None:
     parser.add_argument("pool", metavar="POOL", help="an NVIDIADriver's name")
-    parser.add_argument("--version", type=_version, required=True, help="or a sha256: digest")
+    parser.add_argument("--version", type=_version, required=True, help="a version or a digest")
     parser.add_argument(
         "--fips-image",
         action="append",
@@ -87,10 +87,10 @@ def _add_upgrade(parser: Parser) -> None:
         "--smoke-image",
         default=DEFAULT_IMAGE,
         metavar="IMAGE",
-        help="with Python 3.11 or later (default: %(default)s)",
+        help="the smoke pod's image, with Python 3.11+ (default: %(default)s)",
     )
-    parser.add_argument("--runtime-class", metavar="NAME", help="the smoke pod's, if it needs one")
-    add_namespace(parser, "the smoke pod's, as for kubectl")
+    parser.add_argument("--runtime-class", metavar="NAME", help="the smoke pod's RuntimeClass")
+    add_namespace(parser, "the smoke pod's namespace, as for kubectl")
     add_own_namespace(parser)
 
 

@@ -79,7 +79,8 @@ def namespace_name(text: str) -> str:
 
 
 def add_output(parser: Parser, *further: str) -> None:
-    parser.add_argument("-o", "--output", choices=("text", "json", *further), default="text")
+    formats = ("text", "json", *further)
+    parser.add_argument("-o", "--output", choices=formats, default="text", help="(default: text)")
 
 
 def add_cluster(parser: Parser) -> None:
@@ -107,7 +108,7 @@ def add_installation(parser: Parser) -> None:
         type=port,
         default=EXTENDER_PORT,
         metavar="PORT",
-        help="on loopback (default: %(default)s)",
+        help="the extender's port, on loopback (default: %(default)s)",
     )
 
 

@@ -27,7 +27,7 @@ def add_files(parser: Parser, how_many: str, without_cluster: str) -> None:
         metavar="FILE",
         help=f"the nodes, their GPUs, and the config (default: {without_cluster})",
     )
-    add_namespace(parser, "for objects that name none")
+    add_namespace(parser, "the namespace of objects that name none")
     add_output(parser)
 
 

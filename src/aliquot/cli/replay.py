@@ -14,16 +14,19 @@ POLICIES = "pack", "best-fit", "binpack", "spread"
 
 def add_arguments(parser: Parser) -> None:
     parser.add_argument(
-        "--nodes", required=True, metavar="CSV", help="sn, cpu_milli, memory_mib, gpu, model"
+        "--nodes",
+        required=True,
+        metavar="CSV",
+        help="with the columns sn, cpu_milli, memory_mib, gpu, model",
     )
     parser.add_argument(
         "--pods",
         required=True,
         metavar="CSV",
-        help="name, cpu_milli, memory_mib, num_gpu, gpu_milli, gpu_spec",
+        help="with the columns name, cpu_milli, memory_mib, num_gpu, gpu_milli, gpu_spec",
     )
     parser.add_argument(
-        "--policy", action="append", choices=POLICIES, help="may be repeated (default: pack)"
+        "--policy", action="append", choices=POLICIES, help="repeat it to compare (default: pack)"
     )
     parser.add_argument(
         "--seed",

@@ -29,7 +29,7 @@ def add_arguments(parser: Parser) -> None:
         "--compute",
         type=explained(_parse_share),
         metavar="PERCENT",
-        help="of the GPU's time, for all of them together",
+        help="their share of the GPU's time, all together",
     )
     parser.add_argument(
         "--burst", action="store_true", help="also use time that no other slice wants"

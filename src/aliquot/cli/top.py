@@ -37,7 +37,11 @@ def add_arguments(parser: Parser) -> None:
         "--local", action="store_true", help="this machine, as when there is no kubeconfig"
     )
     parser.add_argument(
-        "--interval", type=_seconds, default=2.0, metavar="SECONDS", help="(default: 2)"
+        "--interval",
+        type=_seconds,
+        default=2.0,
+        metavar="SECONDS",
+        help="between redraws (default: 2)",
     )
     parser.add_argument("--once", action="store_true", help="print once, as when piped")
     add_cluster(parser)

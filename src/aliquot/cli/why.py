@@ -23,7 +23,7 @@ def add_arguments(parser: Parser) -> None:
         "target",
         type=explained(parse_target),
         metavar="POD",
-        help="or deployment/NAME, job/NAME...",
+        help="a pod's name, or a workload such as deployment/NAME or job/NAME",
     )
     add_cluster(parser)
     add_namespace(parser, "as for kubectl")

@@ -38,7 +38,8 @@ class Status:
         ProcessCollector(registry=self.registry)
         self._durations = Histogram(
             "aliquot_operation_duration_seconds",
-            "How long a server takes for each of its jobs",
+            "How long each operation takes: admit, filter, prioritize, preempt and bind in "
+            "control; prepare, guard and scrub in the agent",
             ["operation"],
             buckets=_BUCKETS,
             registry=self.registry,

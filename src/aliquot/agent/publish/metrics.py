@@ -25,7 +25,7 @@ class _Gauge(NamedTuple):
 _PERCENT = 0.01
 _OF_CARDS = (
     _Gauge("memory_usable_bytes", "usableMiB", MIB, "Memory less the driver's reserve"),
-    _Gauge("card_memory_bytes", "cardMiB", MIB, "The same, but of a MIG instance's whole card"),
+    _Gauge("card_memory_bytes", "cardMiB", MIB, "Usable memory of the whole card, under MIG too"),
     _Gauge("memory_booked_bytes", "bookedMiB", MIB, "Memory that containers have booked"),
     _Gauge("memory_used_bytes", "usedMiB", MIB, "Memory in use, by NVML"),
     _Gauge("memory_peak_bytes", "peakMiB", MIB, "The most in use since the agent started"),
@@ -36,11 +36,11 @@ _OF_CARDS = (
     _Gauge("healthy", "healthy", 1, "0 while the card has a fault"),
 )
 _OF_CONTAINERS = (
-    _Gauge("memory_booked_bytes", "bookedMiB", MIB, "The container's slice"),
-    _Gauge("memory_used_bytes", "usedMiB", MIB, "Its processes' memory, by NVML"),
+    _Gauge("memory_booked_bytes", "bookedMiB", MIB, "The size of the container's slice"),
+    _Gauge("memory_used_bytes", "usedMiB", MIB, "Memory that its processes use, by NVML"),
     _Gauge("memory_peak_bytes", "peakMiB", MIB, "The most that the agent has seen it use"),
     _Gauge("compute_booked_ratio", "bookedComputePercent", _PERCENT, "Its share of GPU time"),
-    _Gauge("compute_used_ratio", "usedComputePercent", _PERCENT, "Its use of GPU time, by NVML"),
+    _Gauge("compute_used_ratio", "usedComputePercent", _PERCENT, "NVML's figure over two seconds"),
 )
 
 
@@ -68,7 +68,7 @@ class UsageCollector(Collector):
             blind.add_metric(labels, bool(card["blind"]) and card["healthy"])
         yield blind
         info = GaugeMetricFamily(
-            "aliquot_agent_info", "Always 1", labels=("Hostname", "guard", "simulated")
+            "aliquot_agent_info", "1 for each agent", labels=("Hostname", "guard", "simulated")
         )
         info.add_metric([node["name"], node["guard"], str(node["simulated"]).lower()], 1)
         yield info
@@ -102,7 +102,9 @@ def _counters(containers: list[tuple[list[str], Report]]) -> Iterator[Metric]:
         labels=CONTAINER_LABELS,
     )
     actions = CounterMetricFamily(
-        "aliquot_guard_actions", "What the guard has done", labels=(*CONTAINER_LABELS, "action")
+        "aliquot_guard_actions",
+        f"What the guard has done. The actions are {', '.join(ACTIONS)}",
+        labels=(*CONTAINER_LABELS, "action"),
     )
     for labels, tenant in containers:
         if tenant["refusals"] is not None:

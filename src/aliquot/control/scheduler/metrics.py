@@ -15,7 +15,10 @@ class PendingCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         pending = GaugeMetricFamily(
-            "aliquot_pending_pods", "GPU pods that wait for a place", labels=("namespace", "reason")
+            "aliquot_pending_pods",
+            "GPU pods that wait for a place. The reason is memory, compute, quota, no-such-gpu, "
+            "isolation, unavailable, or scheduler for kube-scheduler's own rules",
+            labels=("namespace", "reason"),
         )
         # Only the leader knows the reasons, and a sum over the replicas must count each pod once.
         counts = self._cache.pending_by_cause().items() if self._is_leading() else ()
