@@ -98,7 +98,7 @@ from aliquot.gpu.observer import Observer
 for call in {CALLS}:
     inject_while_running(None, [parse_fault("unsupported:" + call)])
     try:
-        (node,) = LocalUsage().report()["nodes"]
+        (node,) = LocalUsage(read_driver()).report()["nodes"]
     except UnavailableError as error:
         node = {{"problem": str(error)}}
     observer = Observer()

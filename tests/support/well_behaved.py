@@ -16,8 +16,9 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
-from aliquot.agent.monitor.guard_thread import PAUSE_SECONDS, ROUNDS_BETWEEN_LOOKS
+from aliquot.agent.monitor.guard_thread import ROUND_SECONDS
 from aliquot.enforce.guard.guard import UNDOING_SECONDS, Guard, Rules
+from aliquot.enforce.guard.loop import GuardLoop, Scope
 from aliquot.enforce.guard.processes import Processes
 from aliquot.enforce.guard.verdicts import Tenant, Who
 from aliquot.enforce.limiter.correction import Corrector
@@ -55,15 +56,18 @@ class Node:
         corrector = Corrector(observer.figures)
         processes = Processes(self.owners.get)
         guard = Guard(observer.read, processes, self.problems.append, time.monotonic)
+        scope = Scope([self.uuid], self.folders, self, Rules(True, GUARD_TOLERANCE_MIB))
+        loop = GuardLoop(guard, corrector, lambda: scope, self.review, ROUND_SECONDS)
         while not self.is_done.is_set():
-            for _ in range(ROUNDS_BETWEEN_LOOKS):
-                corrector.run_round(self.folders)
-                self.is_watched.set()
-                time.sleep(PAUSE_SECONDS)
-            state = guard.look_at(self.uuid, self, Rules(True, GUARD_TOLERANCE_MIB))
-            self.problems += [f"over: {t}" for t in state.tenants if t.used_mib > t.limit_mib]
-            self.problems += [state.blind] * bool(state.blind)
-            self.counts["looks at a nearly full card"] += state.reading.free_mib < 1024
+            loop.run_cycle()
+            self.problems += [loop.problem] * bool(loop.problem)
+            self.is_watched.set()
+
+    def review(self, states, began):
+        state = states[self.uuid]
+        self.problems += [f"over: {t}" for t in state.tenants if t.used_mib > t.limit_mib]
+        self.problems += [state.blind] * bool(state.blind)
+        self.counts["looks at a nearly full card"] += state.reading.free_mib < 1024
 
 
 class Program:

@@ -70,7 +70,7 @@ class World:
         task = self.tasks.get(pid)
         return task and Process(task.owner, task.has_limiter, is_bypassed=task.is_bypassed)
 
-    def birthmark(self, pid):
+    def inode(self, pid):
         return self.tasks.get(pid)
 
     def pin(self, pid):

@@ -7,7 +7,7 @@ import random
 import pytest
 
 from aliquot.enforce.guard.guard import HIDDEN_SECONDS, CardState, Finding, Guard
-from aliquot.enforce.guard.history import ADVICE_AFTER_SECONDS, Census
+from aliquot.enforce.guard.history import ADVICE_AFTER_SECONDS, UsageHistory
 from aliquot.enforce.guard.processes import Process
 from aliquot.enforce.guard.verdicts import Tenant, Who, judge, unsold_mib
 from aliquot.gpu.observer import Reading
@@ -215,25 +215,25 @@ def test_a_container_without_a_name_is_not_owed_its_booking_twice():
     assert judge([SEAT, UNNAMED, neighbour], 2999, TOLERANCE) == [(neighbour, (2,))]
 
 
-def report_of(census, now=0, blind=""):
-    return census.card_report(
+def report_of(history, now=0, blind=""):
+    return history.card_report(
         Gpu(uuid="gpu", index=0, model="A30", memory_mib=16000, blind=blind), now
     )
 
 
-def census_of(reading, *tenants):
-    census = Census()
-    census.see("gpu", CardState(reading, list(tenants), reading.problem), 0)
-    return census
+def history_of(reading, *tenants):
+    history = UsageHistory()
+    history.see("gpu", CardState(reading, list(tenants), reading.problem), 0)
+    return history
 
 
 def test_an_ending_without_a_name_is_counted_and_blames_nobody():
-    census = census_of(Reading(5000, 11000), SEAT, UNNAMED)
-    assert report_of(census)["bookedMiB"] == 8000
-    census.note(Finding("ended", "gpu", UNNAMED, (1,)), 0)
-    census.see("gpu", CardState(Reading(0, 16000), [SEAT]), 1)
+    history = history_of(Reading(5000, 11000), SEAT, UNNAMED)
+    assert report_of(history)["bookedMiB"] == 8000
+    history.note(Finding("ended", "gpu", UNNAMED, (1,)), 0)
+    history.see("gpu", CardState(Reading(0, 16000), [SEAT]), 1)
     assert [
-        (t["container"], t["peakMiB"], t["findings"]) for t in report_of(census)["tenants"]
+        (t["container"], t["peakMiB"], t["findings"]) for t in report_of(history)["tenants"]
     ] == [
         ("", 5000, {"ended": 1}),
         ("main", 0, {}),
@@ -241,9 +241,9 @@ def test_an_ending_without_a_name_is_counted_and_blames_nobody():
 
 
 def test_what_nvml_does_not_give_is_not_reported_as_zero():
-    failing = report_of(census_of(Reading(problem="NVML fails")))
-    hanging = report_of(census_of(Reading(500, 15500)), blind="NVML does not answer")
-    for report in (failing, hanging, report_of(Census())):
+    failing = report_of(history_of(Reading(problem="NVML fails")))
+    hanging = report_of(history_of(Reading(500, 15500)), blind="NVML does not answer")
+    for report in (failing, hanging, report_of(UsageHistory())):
         assert report["usedMiB"] is report["unmanagedMiB"] is report["unattributedMiB"] is None
 
 
@@ -252,8 +252,8 @@ def test_what_nvml_does_not_give_is_not_reported_as_zero():
     [(4, 0, None), (ADVICE_AFTER_SECONDS, 0, 1280), (ADVICE_AFTER_SECONDS, 5000, None)],
 )
 def test_a_smaller_size_is_advised_only_on_good_grounds(seconds, unattributed, enough):
-    census = census_of(Reading(1000 + unattributed, 9000), SEAT._replace(processes={1: 1000}))
-    assert report_of(census, seconds)["tenants"][0]["enoughMiB"] == enough
+    history = history_of(Reading(1000 + unattributed, 9000), SEAT._replace(processes={1: 1000}))
+    assert report_of(history, seconds)["tenants"][0]["enoughMiB"] == enough
 
 
 @pytest.mark.parametrize("confirmed", [True, False])

@@ -2,7 +2,7 @@ from argparse import Namespace
 
 from aliquot.cli.options import Parser, explained
 from aliquot.enforce.guard.guard import Rules
-from aliquot.local.slices import Wish, run_in_slice
+from aliquot.local.slices import SliceRequest, run_in_slice
 from aliquot.model.errors import BadInputError
 from aliquot.model.grant import GUARD_TOLERANCE_MIB
 from aliquot.model.quantity import parse_slice_mib
@@ -53,6 +53,6 @@ def run(options: Namespace) -> int:
         raise BadInputError(f"there is nothing to run; give a command after --, as in: {EXAMPLE}")
     if options.burst and not options.compute:
         raise BadInputError("--burst goes beyond a compute share; add --compute PERCENT")
-    wish = Wish(options.memory, options.compute, options.burst)
+    request = SliceRequest(options.memory, options.compute, options.burst)
     rules = Rules(options.guard == "enforce", GUARD_TOLERANCE_MIB)
-    return run_in_slice(options.command, wish, options.gpu, rules)
+    return run_in_slice(options.command, request, options.gpu, rules)

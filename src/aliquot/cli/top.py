@@ -8,7 +8,8 @@ from functools import partial
 
 from aliquot.cli.options import Parser, add_cluster, add_namespace, add_output, add_own_namespace
 from aliquot.cli.output import Report, print_report
-from aliquot.gpu.nvml import HANGS, HUNG_SECONDS, DriverFaultError, Question
+from aliquot.gpu.nvml import HUNG_SECONDS, DriverFaultError
+from aliquot.gpu.watchdog import Watchdog, ask_driver, require_driver
 from aliquot.kube.client import ApiError, Client
 from aliquot.kube.kubeconfig import ClusterChoice, has_kubeconfig
 from aliquot.local.usage import LocalUsage
@@ -61,25 +62,12 @@ def run(options: Namespace) -> int:
 
 def _this_machine() -> Fetch:
     """The first answer is awaited here, outside the event loop, so that Ctrl-C ends the wait."""
-    try:
-        usage = Question(LocalUsage).answer()
-        first = Question(usage.report)
-        first.answer()
-    except DriverFaultError as error:
-        raise UnavailableError(f"{error}; check the driver with nvidia-smi") from error
-    except UnavailableError as error:
-        raise UnavailableError(
-            f"{error}; pass --kubeconfig, or try: aliquot sim --gpu A30 -- aliquot top"
-        ) from error
-    pending: Question[Report] | None = first
+    advice = "pass --kubeconfig, or try: aliquot sim --gpu A30 -- aliquot top"
+    usage = LocalUsage(require_driver(advice))
+    first, later = [ask_driver(usage.report)], Watchdog(usage.report)
 
     async def fetch() -> Report:
-        nonlocal pending
-        question = pending = pending or Question(usage.report)
-        if not await asyncio.to_thread(question.is_answered, HUNG_SECONDS):
-            raise DriverFaultError(HANGS)
-        pending = None
-        return question.answer()
+        return first.pop() if first else await asyncio.to_thread(later.result, HUNG_SECONDS)
 
     return fetch
 

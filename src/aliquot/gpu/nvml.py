@@ -2,11 +2,9 @@
 
 import ctypes
 import os
-import sys
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import pynvml
 
@@ -31,42 +29,9 @@ HUNG_SECONDS = 3.0
 # Without persistence mode, NVML takes many seconds to start.
 GIVE_UP_SECONDS = 60.0
 
-T = TypeVar("T")
-
 
 class DriverFaultError(UnavailableError):
     """The driver is installed, and does not work."""
-
-
-class Question(Generic[T]):
-    """A call that may hang for good, in a thread that blocks neither signals nor our exit."""
-
-    _answer: T
-
-    def __init__(self, call: Callable[[], T]) -> None:
-        self._error: Exception | None = None
-        self._thread = threading.Thread(target=self._ask, args=[call], daemon=True)
-        self._thread.start()
-
-    def is_answered(self, seconds: float) -> bool:
-        self._thread.join(seconds)
-        return not self._thread.is_alive()
-
-    def answer(self) -> T:
-        """Says on standard error when it has to wait."""
-        if not self.is_answered(HUNG_SECONDS):
-            print(f"aliquot: {HANGS}; waiting up to {GIVE_UP_SECONDS:.0f} s", file=sys.stderr)
-            if not self.is_answered(GIVE_UP_SECONDS):
-                raise DriverFaultError(HANGS)
-        if self._error:
-            raise self._error
-        return self._answer
-
-    def _ask(self, call: Callable[[], T]) -> None:
-        try:
-            self._answer = call()
-        except Exception as error:
-            self._error = error
 
 
 class MigInstance(NamedTuple):

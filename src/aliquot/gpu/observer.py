@@ -3,13 +3,14 @@
 import ctypes
 import time
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from typing import Any, NamedTuple
 
 import pynvml
 
 from aliquot.gpu.nvml import host_mib, if_supported, session
 from aliquot.gpu.process_lists import ProcessLists
+from aliquot.gpu.watchdog import ask_driver
 from aliquot.model.errors import UnavailableError
 from aliquot.model.grant import GUARD_TOLERANCE_MIB
 from aliquot.model.quantity import MIB
@@ -224,6 +225,16 @@ class Observer:
                 self._why_closed = str(error)
         if self._session is None:
             raise UnavailableError(self._why_closed)
+
+
+def read_card(uuid: str) -> Reading:
+    """For a command that looks only once."""
+
+    def read() -> Reading:
+        with closing(Observer()) as observer:
+            return observer.read(uuid)
+
+    return ask_driver(read)
 
 
 def _address(handle: Any) -> int:

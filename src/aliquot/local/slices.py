@@ -8,32 +8,37 @@ from typing import NamedTuple
 from aliquot.enforce.guard.guard import Rules
 from aliquot.enforce.limiter.libraries import LIMITER
 from aliquot.enforce.limiter.slice_folder import CONTAINER_FOLDER
-from aliquot.gpu.nvml import Card, Driver, DriverFaultError, Question, read_driver
+from aliquot.gpu.nvml import Card, Driver
+from aliquot.gpu.watchdog import require_driver
 from aliquot.local.ordinals import showing_by_number
 from aliquot.local.preload import prepare_slice
 from aliquot.local.scratch import Scratch
 from aliquot.local.status_folders import join_board
 from aliquot.local.tree import run_tree
-from aliquot.local.watching import TreeWatch
+from aliquot.local.tree_guard import TreeGuard
 from aliquot.model.chips import why_too_small
 from aliquot.model.errors import BadInputError, UnavailableError
 from aliquot.model.grant import MAY_BURST, GrantedGpu
 
+_WITHOUT_DRIVER = (
+    "install the driver, or try a simulated GPU: aliquot sim --gpu A30 -- aliquot run ..."
+)
 
-class Wish(NamedTuple):
+
+class SliceRequest(NamedTuple):
     memory_mib: int
     compute_percent: int | None = None
     may_burst: bool = False
 
 
-def run_in_slice(command: list[str], wish: Wish, gpu: str | None, rules: Rules) -> int:
-    memory_mib = wish.memory_mib
+def run_in_slice(command: list[str], request: SliceRequest, gpu: str | None, rules: Rules) -> int:
+    memory_mib = request.memory_mib
     if os.path.exists(CONTAINER_FOLDER) or LIMITER in os.environ.get("LD_PRELOAD", ""):
         raise UnavailableError(
             "this process is in a slice already, and slices do not nest; run the command directly"
         )
-    driver = _working_driver()
-    card = _card_named(gpu, driver)
+    driver = require_driver(_WITHOUT_DRIVER)
+    card = choose_card(gpu, driver)
     if memory_mib > card.usable_mib:
         raise BadInputError(
             f"--memory: {memory_mib} MiB is more than GPU {card.number} ({card.model}) has; "
@@ -42,7 +47,7 @@ def run_in_slice(command: list[str], wish: Wish, gpu: str | None, rules: Rules) 
     if problem := why_too_small(memory_mib, card.context_mib, card.model):
         print(f"aliquot: warning: --memory: {problem}", file=sys.stderr)
     granted = GrantedGpu(
-        card.uuid, memory_mib, wish.compute_percent, flags=MAY_BURST * wish.may_burst
+        card.uuid, memory_mib, request.compute_percent, flags=MAY_BURST * request.may_burst
     )
     with ExitStack() as cleanup:
         scratch = Scratch()
@@ -54,39 +59,23 @@ def run_in_slice(command: list[str], wish: Wish, gpu: str | None, rules: Rules) 
                 f"{scratch.path}: {error.strerror}; set TMPDIR to a folder with 2 MiB of room"
             ) from error
         environment |= showing_by_number(card, driver)
-        percent = wish.compute_percent
+        percent = request.compute_percent
         posting = percent and join_board(scratch.path, card.uuid, percent, environment)
         if posting:
             cleanup.callback(posting.take_down)
-        watch = TreeWatch(scratch.path, card, memory_mib, rules, driver.cards)
-        watch.announce()
+        guard = TreeGuard(scratch.path, card, memory_mib, rules, driver.cards)
+        guard.announce()
         clean_up = cleanup.pop_all().close
 
     def beside() -> None:
         if posting:
             posting.hold()
-        watch.run()
+        guard.run()
 
     return run_tree(command, environment, clean_up, beside)
 
 
-def choose_card(gpu: str | None) -> Card:
-    return _card_named(gpu, _working_driver())
-
-
-def _working_driver() -> Driver:
-    try:
-        return Question(read_driver).answer()
-    except DriverFaultError as error:
-        raise UnavailableError(f"{error}; check the driver with nvidia-smi") from error
-    except UnavailableError as error:
-        raise UnavailableError(
-            f"{error}; install the driver, or try a simulated GPU: "
-            "aliquot sim --gpu A30 -- aliquot run ..."
-        ) from error
-
-
-def _card_named(gpu: str | None, driver: Driver) -> Card:
+def choose_card(gpu: str | None, driver: Driver) -> Card:
     source = "--gpu"
     if gpu is None and "CUDA_VISIBLE_DEVICES" in os.environ:
         source, gpu = "CUDA_VISIBLE_DEVICES", os.environ["CUDA_VISIBLE_DEVICES"].split(",")[0]

@@ -7,17 +7,17 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from aliquot.enforce.guard.guard import Groups, Guard, Rules
-from aliquot.enforce.guard.history import Census, History, Report
+from aliquot.enforce.guard.history import Report, TenantHistory, UsageHistory
 from aliquot.enforce.guard.processes import Processes
 from aliquot.enforce.guard.verdicts import Mode, Tenant, Who
 from aliquot.enforce.limiter.libraries import LIMITER
 from aliquot.enforce.limiter.slice_folder import GRANT_FILE, read_grant
 from aliquot.gpu.inventory import gpus_of
-from aliquot.gpu.nvml import read_driver
+from aliquot.gpu.nvml import Driver
 from aliquot.gpu.observer import Observer
 from aliquot.host import proc
 from aliquot.host.proc import ancestors_of, name_of
-from aliquot.local.watching import PEAK_FILE
+from aliquot.local.tree_guard import PEAK_FILE
 from aliquot.model.errors import FormatError
 from aliquot.model.grant import GUARD_TOLERANCE_MIB
 
@@ -30,10 +30,10 @@ class _Owner(NamedTuple):
 
 
 class LocalUsage:
-    def __init__(self) -> None:
-        self._driver = read_driver()
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
         self._observer = Observer()
-        self._census = Census()
+        self._history = UsageHistory()
         self._guard = Guard(
             self._observer.read, Processes(_owner_of), lambda _: None, time.monotonic
         )
@@ -44,11 +44,11 @@ class LocalUsage:
             state = self._guard.look_at(gpu.uuid, self, _ONLY_LOOKING)
             for tenant in (each for each in state.tenants if each.mode == "enforced"):
                 if history := _history_of(tenant.who.uid):
-                    self._census.histories[gpu.uuid, tenant.who] = history
-            self._census.see(gpu.uuid, state._replace(), now)
-            self._census.utilization[gpu.uuid] = self._observer.utilization(gpu.uuid)
+                    self._history.tenants[gpu.uuid, tenant.who] = history
+            self._history.see(gpu.uuid, state._replace(), now)
+            self._history.utilization[gpu.uuid] = self._observer.utilization(gpu.uuid)
         node = {"name": os.uname().nodename, "simulated": self._driver.simulated, "guard": None}
-        node |= {"gpus": [self._census.card_report(gpu, now) for gpu in gpus], "endings": []}
+        node |= {"gpus": [self._history.card_report(gpu, now) for gpu in gpus], "endings": []}
         node["problem"] = "; ".join(self._driver.unreadable.values())
         return {"simulated": self._driver.simulated, "nodes": [node]}
 
@@ -81,7 +81,7 @@ def _limit_mib(folder: str, uuid: str) -> int:
     return 0
 
 
-def _history_of(folder: str) -> History | None:
+def _history_of(folder: str) -> TenantHistory | None:
     with suppress(OSError, ValueError), open(os.path.join(folder, PEAK_FILE), "rb") as file:
-        return History(os.stat(os.path.join(folder, GRANT_FILE)).st_mtime, int(file.read(20)))
+        return TenantHistory(os.stat(os.path.join(folder, GRANT_FILE)).st_mtime, int(file.read(20)))
     return None

@@ -2,10 +2,8 @@
 
 import asyncio
 import logging
-import threading
 import time
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,7 +14,9 @@ from aliquot.agent.devices.cdi import BaseSpec, NoDeviceError
 from aliquot.agent.devices.driver_root import DriverRoot, DriverSearch, record
 from aliquot.gpu.inventory import gpus_of
 from aliquot.gpu.nvml import GIVE_UP_SECONDS, HANGS, HUNG_SECONDS, Card, Driver, read_driver
+from aliquot.gpu.watchdog import Watchdog
 from aliquot.host.files import make_folder, write_atomically
+from aliquot.host.polling import comes_true
 from aliquot.model.codec import Value, decode, encode
 from aliquot.model.errors import AliquotError, FormatError, UnavailableError
 from aliquot.model.inventory import Gpu, Inventory
@@ -66,7 +66,7 @@ class Hardware:
         self._keeper: SpecKeeper | None = None
         self._served = Served(BaseSpec("", []), {})
         self._turn = asyncio.Lock()
-        self._reading: Future[Driver] | None = None
+        self._reading = Watchdog(lambda: read_driver(str(self.root.path)))
         self._gpus: tuple[Gpu, ...] = ()
         self._described: object = None
 
@@ -197,23 +197,11 @@ class Hardware:
             log.warning("cannot remember the cards in %s: %s", self._run_folder, error.strerror)
 
     async def _read_driver(self) -> Driver:
-        """NVML can hang for good. Its thread then blocks neither our exit nor more of its kind."""
-        if self._reading is None or self._reading.done():
-            self._reading = Future()
-            threading.Thread(target=self._read_into, args=[self._reading], daemon=True).start()
-        answer = asyncio.shield(asyncio.wrap_future(self._reading))
-        if not (await asyncio.wait([answer], timeout=HUNG_SECONDS))[0]:
+        if not await comes_true(self._reading.has_result, HUNG_SECONDS):
             log.warning("%s; waiting for it", HANGS)
-        try:
-            return await asyncio.wait_for(answer, GIVE_UP_SECONDS - HUNG_SECONDS)
-        except TimeoutError as error:
-            raise UnavailableError("the NVIDIA driver does not answer") from error
-
-    def _read_into(self, result: Future[Driver]) -> None:
-        try:
-            result.set_result(read_driver(str(self.root.path)))
-        except Exception as error:
-            result.set_exception(error)
+        if not await comes_true(self._reading.has_result, GIVE_UP_SECONDS - HUNG_SECONDS):
+            raise UnavailableError("the NVIDIA driver does not answer")
+        return self._reading.result()
 
 
 def _recall(path: Path) -> LastKnown:

@@ -13,7 +13,7 @@ from msgspec import structs
 from aliquot.agent.devices.hardware import Hardware
 from aliquot.agent.kubelet.other_plugins import Rivals
 from aliquot.agent.kubelet.replicas import Replicas
-from aliquot.agent.monitor.guard_thread import Condition, Hooks, Orders, Watch
+from aliquot.agent.monitor.guard_thread import CardStatus, GuardInput, GuardThread, Hooks
 from aliquot.agent.monitor.tenants import NodeRoster, assigned_seats
 from aliquot.agent.publish.events import Notices
 from aliquot.enforce.guard.advice import BYPASSED
@@ -66,7 +66,7 @@ class Oversight:
         self._replicas = Replicas(around.run_folder, holds_them=around.guard_only)
         self._notices = Notices(around.client, around.node, not around.guard_only)
         self._stale = asyncio.Event()
-        self._conditions: dict[str, Condition] = {}
+        self._conditions: dict[str, CardStatus] = {}
         loop = asyncio.get_running_loop()
 
         def report(finding: Finding) -> None:
@@ -74,7 +74,7 @@ class Oversight:
                 loop.call_soon_threadsafe(self._announce, finding)
 
         timer = around.status.timer("guard")
-        self._watch = Watch(
+        self._watch = GuardThread(
             around.driver_root, self._orders(), slice_folders, Hooks(report, timer, end_mps_client)
         )
 
@@ -90,7 +90,7 @@ class Oversight:
 
     @property
     def mode(self) -> str:
-        return "enforce" if self._watch.orders.rules.ends_processes else "observe"
+        return "enforce" if self._watch.input.rules.ends_processes else "observe"
 
     def applied_to(self, inventory: Inventory) -> Inventory:
         def judged(gpu: Gpu) -> Gpu:
@@ -120,7 +120,7 @@ class Oversight:
         """What `top` and the metrics show of this node."""
         inventory, now = self.applied_to(self._around.hardware.inventory), time.monotonic()
         held = self._watch.held_by_driver
-        cards = [self._watch.census.card_report(gpu, now) for gpu in inventory.gpus]
+        cards = [self._watch.history.card_report(gpu, now) for gpu in inventory.gpus]
         for gpu, card in zip(inventory.gpus, cards, strict=True):
             card["healthy"] = not self._condition(gpu).trouble
             for tenant in card["tenants"]:
@@ -136,13 +136,13 @@ class Oversight:
             "guardOnly": self._around.guard_only,
             "problem": "; ".join(inventory.notes),
             "gpus": cards,
-            "endings": self._watch.census.endings_report(now),
+            "endings": self._watch.history.endings_report(now),
         }
 
-    def _condition(self, gpu: Gpu) -> Condition:
+    def _condition(self, gpu: Gpu) -> CardStatus:
         """A card that is only remembered must not be sold before the first look at it."""
         is_silent = gpu.index in self._around.hardware.unreadable
-        return self._conditions.get(gpu.uuid, Condition(LOST * is_silent))
+        return self._conditions.get(gpu.uuid, CardStatus(LOST * is_silent))
 
     def _refusals(self, pod_uid: str, container: str, uuid: str) -> int | None:
         folder = self._around.run_folder / "pods" / pod_uid / "containers" / container
@@ -151,7 +151,7 @@ class Oversight:
             return counts.get(uuid_bytes(uuid))
         return None
 
-    def _orders(self) -> Orders:
+    def _orders(self) -> GuardInput:
         around, config = self._around, self._config()
         pods, inventory = around.pods.items, around.hardware.inventory
         seats = [seat for pod in pods.values() for seat in assigned_seats(pod)]
@@ -161,23 +161,23 @@ class Oversight:
         rules = Rules((config.guard or usual) == "enforce", config.guard_tolerance_mib)
         sets_limits = rules.ends_processes or not around.guard_only
         roster = NodeRoster(pods, seats, around.own_namespace)
-        return Orders(inventory.gpus, roster, rules, sets_limits)
+        return GuardInput(inventory.gpus, roster, rules, sets_limits)
 
     async def _keep_orders_current(self) -> None:
         while True:
             await wait_at_most(None, self._stale)
-            self._watch.orders = self._orders()
+            self._watch.input = self._orders()
             await asyncio.sleep(ORDERS_PAUSE_SECONDS)
 
     async def _review(self) -> None:
         published: object = None
         while True:
             await asyncio.sleep(REVIEW_SECONDS)
-            conditions = self._watch.conditions()
+            conditions = self._watch.statuses()
             current = conditions, self._watch.held_by_driver, self._watch.bypassed, self.mode
             if current != published:
                 published = current
-                self._notices.about_changes(self._conditions, conditions, self._watch.orders)
+                self._notices.about_changes(self._conditions, conditions, self._watch.input)
                 self._conditions = conditions
                 self.on_change()
 

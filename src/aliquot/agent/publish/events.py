@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from aliquot.agent.monitor.guard_thread import Condition, Orders
+from aliquot.agent.monitor.guard_thread import CardStatus, GuardInput
 from aliquot.agent.monitor.tenants import who_is
 from aliquot.agent.trust.scrubber import Outcome
 from aliquot.enforce.guard.advice import enough_mib, framework_caps, what_happened
@@ -76,10 +76,10 @@ class Notices:
         self._tell(tenant.who, _REASONS[finding.kind], " ".join(sentences), gpu)
 
     def about_changes(
-        self, before: Mapping[str, Condition], now: Mapping[str, Condition], orders: Orders
+        self, before: Mapping[str, CardStatus], now: Mapping[str, CardStatus], orders: GuardInput
     ) -> None:
         for gpu in (gpu for gpu in orders.gpus if gpu.uuid in now):
-            old, new = before.get(gpu.uuid, Condition()), now[gpu.uuid]
+            old, new = before.get(gpu.uuid, CardStatus()), now[gpu.uuid]
             card = f"GPU {gpu.label} of node {self._node.name}"
             if new.blind != old.blind:
                 blind = f"The guard is blind on {card}, and ends nothing: {new.blind}."
@@ -119,17 +119,17 @@ class Notices:
         if outcome.pod:
             self._tell(who_is(outcome.pod, ""), reason, message, gpu)
 
-    def _tell_mps_tenants(self, gpu: Gpu, card: str, xid: int, orders: Orders) -> None:
+    def _tell_mps_tenants(self, gpu: Gpu, card: str, xid: int, orders: GuardInput) -> None:
         message = (
             f"A program on {card} had a fault (Xid {xid}). MPS passes that on to every client of "
             "the card, so this pod's CUDA calls may fail until its processes are started again."
         )
         for who in _pods_on(gpu, orders):
-            assignment = orders.roster.pods[who.uid].assignment
+            assignment = orders.bookings.pods[who.uid].assignment
             if assignment and any(s.mps and s.uuid == gpu.uuid for s in assignment.slices):
                 self._tell(who, reasons.MPS_FAULT, message, gpu)
 
-    def _tell_of_crowding(self, gpu: Gpu, card: str, mib: int, orders: Orders) -> None:
+    def _tell_of_crowding(self, gpu: Gpu, card: str, mib: int, orders: GuardInput) -> None:
         message = (
             f"Memory that no process explains, such as managed memory, takes {mib} MiB of {card} "
             "that its containers have booked. They may be slowed or refused memory inside their "
@@ -138,7 +138,7 @@ class Notices:
         for who in (None, *_pods_on(gpu, orders)):
             self._tell(who, reasons.CROWDED, message, gpu)
 
-    def _tell_everyone_on(self, gpu: Gpu, card: str, trouble: str, orders: Orders) -> None:
+    def _tell_everyone_on(self, gpu: Gpu, card: str, trouble: str, orders: GuardInput) -> None:
         reason, message = reasons.RECOVERED, f"{card} has recovered."
         if trouble:
             reason, message = reasons.UNHEALTHY, f"{card} is unhealthy: {trouble}."
@@ -166,5 +166,5 @@ class Notices:
             self._queue.put_nowait(_Notice(subject, reason, message))
 
 
-def _pods_on(gpu: Gpu, orders: Orders) -> set[Who]:
-    return {who._replace(container="") for who in orders.roster.seats.get(gpu.uuid, ())}
+def _pods_on(gpu: Gpu, orders: GuardInput) -> set[Who]:
+    return {who._replace(container="") for who in orders.bookings.seats.get(gpu.uuid, ())}

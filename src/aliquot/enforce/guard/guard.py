@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Mapping
 from contextlib import ExitStack
 from typing import Literal, NamedTuple, Protocol
 
-from aliquot.enforce.guard.process_cache import Residents
+from aliquot.enforce.guard.process_cache import ProcessCache
 from aliquot.enforce.guard.processes import Process, Processes
 from aliquot.enforce.guard.verdicts import Tenant, Verdict, Who, judge
 from aliquot.gpu.observer import Reading
@@ -32,7 +32,7 @@ def spare_mps_client(uuid: str, pid: int) -> bool:
     return False
 
 
-class Roster(Protocol):
+class Bookings(Protocol):
     """Who has booked what. It never changes: a new one takes its place."""
 
     def tenants(self, uuid: str, groups: Groups) -> list[Tenant]:
@@ -79,15 +79,15 @@ class Guard:
         self._cards: dict[str, _Card] = {}
         self._dying: dict[int, float] = {}
 
-    def look_at(self, uuid: str, roster: Roster, rules: Rules) -> CardState:
+    def look_at(self, uuid: str, bookings: Bookings, rules: Rules) -> CardState:
         card = self._cards.get(uuid) or self._cards.setdefault(uuid, _Card(self._processes))
         reading = self._read(uuid, True)
-        is_settled = card.settled_on == (reading, roster, rules)
-        if card.state and is_settled and self._clock() < card.residents.due:
+        is_settled = card.settled_on == (reading, bookings, rules)
+        if card.state and is_settled and self._clock() < card.cache.due:
             return card.state
         self._forget_the_departed(card, reading)
-        card.residents.look_into(reading, self._clock())
-        tenants = _tenants(uuid, reading, card.residents.known, roster)
+        card.cache.look_into(reading, self._clock())
+        tenants = _tenants(uuid, reading, card.cache.known, bookings)
         card.state = CardState(reading, tenants, self._why_blind(card, reading))
         verdicts = [] if card.state.blind else self._judge(card, reading, tenants, rules)
         # What cannot be seen has not passed, and must not be said again when sight returns.
@@ -95,17 +95,17 @@ class Guard:
         if sees_all:
             self._warn(card, uuid, tenants, verdicts)
         if verdicts and rules.ends_processes:
-            card.state = card.state._replace(blind=self._end(card, uuid, verdicts, roster, rules))
+            card.state = card.state._replace(blind=self._end(card, uuid, verdicts, bookings, rules))
         elif sees_all:
             self._say_once(card, "would-end", uuid, verdicts)
         is_waiting = card.hidden_since or self._dying or card.undoing
         is_open = is_waiting or (verdicts and rules.ends_processes)
-        card.settled_on = None if is_open else (reading, roster, rules)
+        card.settled_on = None if is_open else (reading, bookings, rules)
         return card.state
 
     def _forget_the_departed(self, card: "_Card", reading: Reading) -> None:
-        card.residents.forget_the_departed(reading, self._clock(), bool(self._dying))
-        others = (other.residents.known for other in self._cards.values() if self._dying)
+        card.cache.forget_the_departed(reading, self._clock(), bool(self._dying))
+        others = (other.cache.known for other in self._cards.values() if self._dying)
         listed = set().union(*others)
         self._dying = {
             pid: since
@@ -115,7 +115,7 @@ class Guard:
 
     def _why_blind(self, card: "_Card", reading: Reading) -> str:
         """A process that is just starting or ending looks hidden too, for a moment."""
-        sees_any = any(process.has_driver for process in card.residents.known.values())
+        sees_any = any(process.has_driver for process in card.cache.known.values())
         if reading.problem or sees_any or reading.used_mib <= UNEXPLAINED_MIB:
             card.hidden_since = None
             return reading.problem
@@ -155,7 +155,7 @@ class Guard:
         return judge(tenants, free_mib, rules.tolerance_mib, doubt_mib, unknown_mib)
 
     def _end(
-        self, card: "_Card", uuid: str, suspects: list[Verdict], roster: Roster, rules: Rules
+        self, card: "_Card", uuid: str, suspects: list[Verdict], bookings: Bookings, rules: Rules
     ) -> str:
         """Pins the suspects' processes, and only then takes the figures on which it acts. A process
         that is alive before and after a reading is the one that the reading meant.
@@ -173,8 +173,8 @@ class Guard:
                 self._forget_the_departed(card, reading)
                 for pid in [pid for pid in handles if not self._processes.is_alive(handles[pid])]:
                     del handles[pid]
-                    card.residents.known.pop(pid, None)
-                tenants = _tenants(uuid, reading, card.residents.known, roster)
+                    card.cache.known.pop(pid, None)
+                tenants = _tenants(uuid, reading, card.cache.known, bookings)
                 verdicts = self._judge(card, reading, tenants, rules)
                 pinned = [v for v in verdicts if v.tenant.processes.keys() <= handles.keys()]
                 spared = [v for v in pinned if not self._may_be_signalled(uuid, v, reading)]
@@ -196,11 +196,11 @@ class Guard:
     def _pin(self, pids: set[int], card: "_Card", cleanup: ExitStack) -> dict[int, int]:
         handles = {}
         for pid in pids:
-            card.residents.known.pop(pid, None)
+            card.cache.known.pop(pid, None)
             if (handle := self._processes.pin(pid)) is not None:
                 cleanup.callback(self._processes.unpin, handle)
                 if process := self._processes.describe(pid):
-                    card.residents.known[pid], handles[pid] = process, handle
+                    card.cache.known[pid], handles[pid] = process, handle
         return handles
 
     def _warn(
@@ -240,7 +240,7 @@ class _Card:
     def __init__(self, processes: Processes) -> None:
         self.state: CardState | None = None
         self.settled_on: object = None
-        self.residents = Residents(processes)
+        self.cache = ProcessCache(processes)
         self.over_since: dict[Who, float] = {}  # of tenants with the limiter
         self.undoing: set[Who] = set()  # those of them that may still put it right
         self.hidden_since: float | None = None
@@ -248,7 +248,7 @@ class _Card:
 
 
 def _tenants(
-    uuid: str, reading: Reading, known: Mapping[int, Process], roster: Roster
+    uuid: str, reading: Reading, known: Mapping[int, Process], bookings: Bookings
 ) -> list[Tenant]:
     groups: dict[Hashable, dict[int, int]] = {}
     unlimited = set()
@@ -259,7 +259,7 @@ def _tenants(
                 unlimited.add(pid)
     return [
         tenant if unlimited.isdisjoint(tenant.processes) else _not_held(tenant, known)
-        for tenant in roster.tenants(uuid, groups)
+        for tenant in bookings.tenants(uuid, groups)
     ]
 
 

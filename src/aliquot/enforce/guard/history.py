@@ -26,18 +26,18 @@ ADVICE_AFTER_SECONDS = 600
 _UNSEEN = CardState(Reading(), [], "NVML has not answered yet")
 
 
-class History(NamedTuple):
+class TenantHistory(NamedTuple):
     since: float
     peak_mib: int = 0
     findings: Counter[str] = Counter()
 
 
-class Census:
+class UsageHistory:
     def __init__(self) -> None:
         self.states: dict[str, CardState] = {}
         self.utilization: dict[str, Shares] = {}
         self.peaks: dict[str, int] = {}
-        self.histories: dict[tuple[str, Who], History] = {}
+        self.tenants: dict[tuple[str, Who], TenantHistory] = {}
         self.endings: tuple[tuple[float, Finding], ...] = ()
 
     def see(self, uuid: str, state: CardState, now: float) -> None:
@@ -47,28 +47,28 @@ class Census:
         self.peaks = self.peaks | {uuid: max(self.peaks.get(uuid, 0), state.reading.used_mib)}
         changes = {}
         for tenant in state.tenants:
-            earlier = self.histories.get((uuid, tenant.who))
+            earlier = self.tenants.get((uuid, tenant.who))
             if tenant.mode != "unmanaged" and (not earlier or tenant.used_mib > earlier.peak_mib):
-                changes[uuid, tenant.who] = (earlier or History(now))._replace(
+                changes[uuid, tenant.who] = (earlier or TenantHistory(now))._replace(
                     peak_mib=tenant.used_mib
                 )
         if changes:
-            self.histories = self.histories | changes
+            self.tenants = self.tenants | changes
 
     def note(self, finding: Finding, now: float) -> None:
         key = finding.uuid, finding.tenant.who
-        earlier = self.histories.get(key, History(now))
-        later = History(
+        earlier = self.tenants.get(key, TenantHistory(now))
+        later = TenantHistory(
             earlier.since,
             max(earlier.peak_mib, finding.tenant.used_mib),
             earlier.findings + Counter([finding.kind]),
         )
-        self.histories = self.histories | {key: later}
+        self.tenants = self.tenants | {key: later}
         if finding.pids:
             self.endings = (*self.endings, (now, finding))[-ENDINGS_KEPT:]
 
     def keep_only(self, pod_uids: Set[str]) -> None:
-        self.histories = {k: v for k, v in self.histories.items() if k[1].uid in pod_uids}
+        self.tenants = {k: v for k, v in self.tenants.items() if k[1].uid in pod_uids}
 
     def card_report(self, gpu: Gpu, now: float) -> Report:
         """A figure that NVML does not give now is None."""
@@ -99,14 +99,14 @@ class Census:
         """No booking stands for these, and their count must outlast their processes."""
         return [
             Tenant(who, "enforced", is_provisional=True)
-            for (card, who), history in self.histories.items()
+            for (card, who), history in self.tenants.items()
             if card == uuid and not who.container and history.findings["ended"]
         ]
 
     def _tenant_report(
         self, uuid: str, tenant: Tenant, state: CardState, shares: Shares, now: float
     ) -> Report:
-        history = self.histories.get((uuid, tenant.who), History(now, tenant.used_mib))
+        history = self.tenants.get((uuid, tenant.who), TenantHistory(now, tenant.used_mib))
         # What no process explains, such as managed memory, may be this tenant's.
         enough = enough_mib(history.peak_mib + state.unattributed_mib)
         saving = tenant.limit_mib - enough

@@ -10,7 +10,7 @@ GROWTH_MIB = 32
 LOOK_AGAIN_SECONDS = 2.0
 LOOK_LATER_SECONDS = 15.0  # if it has been that large before
 # A PID that is listed twice in a row is seldom another process's, and nobody is ended on that.
-BIRTHMARK_SECONDS = 2.0
+INODE_SECONDS = 2.0
 
 
 class _Look:
@@ -20,27 +20,27 @@ class _Look:
         self.at, self.least_mib, self.most_mib = at, least_mib, most_mib
 
 
-class Residents:
+class ProcessCache:
     def __init__(self, processes: Processes) -> None:
         self.known: dict[int, Process] = {}
         self.due = math.inf  # of the first look that was put off
         self._processes = processes
-        self._marks: dict[int, int | None] = {}
-        self._marked_at = 0.0
+        self._inodes: dict[int, int | None] = {}
+        self._inodes_at = 0.0
         self._looks: dict[int, _Look] = {}
 
     def forget_the_departed(self, reading: Reading, now: float, expects_deaths: bool) -> None:
         self.due = math.inf
         if reading.problem and not reading.processes:
             return
-        is_same_list = reading.processes.keys() == self._marks.keys()
-        if is_same_list and not expects_deaths and now - self._marked_at < BIRTHMARK_SECONDS:
-            self.due = self._marked_at + BIRTHMARK_SECONDS
+        is_same_list = reading.processes.keys() == self._inodes.keys()
+        if is_same_list and not expects_deaths and now - self._inodes_at < INODE_SECONDS:
+            self.due = self._inodes_at + INODE_SECONDS
             return
-        earlier, self._marked_at = self._marks, now
-        self._marks = {p: self._processes.birthmark(p) for p in reading.processes}
+        earlier, self._inodes_at = self._inodes, now
+        self._inodes = {p: self._processes.inode(p) for p in reading.processes}
         self.known = {
-            p: k for p, k in self.known.items() if self._marks.get(p, -1) == earlier.get(p)
+            p: k for p, k in self.known.items() if self._inodes.get(p, -1) == earlier.get(p)
         }
         self._looks = {p: look for p, look in self._looks.items() if p in self.known}
 

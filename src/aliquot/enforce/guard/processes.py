@@ -40,7 +40,7 @@ class Processes:
             return None
         return Process(owner)
 
-    def birthmark(self, pid: int) -> int | None:
+    def inode(self, pid: int) -> int | None:
         """Differs for a later process with this PID, and is far cheaper than `describe`."""
         try:
             return os.stat(f"/proc/{pid}").st_ino

@@ -3,7 +3,8 @@
 import sys
 from dataclasses import asdict
 
-from aliquot.gpu.nvml import Question, read_driver
+from aliquot.gpu.nvml import read_driver
+from aliquot.gpu.watchdog import ask_driver
 from aliquot.model.errors import UnavailableError
 from aliquot.probes.audit.survey import survey
 from aliquot.probes.pod_log import WITHOUT_DRIVER, Tell, report_to_log
@@ -15,7 +16,7 @@ def _play(part: str, tell: Tell) -> object:
     if part != STRANGER:
         return asdict(survey(None, part == BOLD_TENANT, tell, WITHOUT_DRIVER))
     try:
-        return len(Question(read_driver).answer().cards)
+        return len(ask_driver(read_driver).cards)
     except UnavailableError:
         return 0
 

@@ -4,13 +4,15 @@ import os
 
 from aliquot.gpu.confidential import read_confidential_state
 from aliquot.gpu.mps import PIPE_VARIABLE
-from aliquot.gpu.nvml import Card, Driver, MigInstance, Question, read_driver
+from aliquot.gpu.nvml import Card, Driver, MigInstance
+from aliquot.gpu.observer import read_card
+from aliquot.gpu.watchdog import ask_driver, require_driver
 from aliquot.model.errors import BadInputError, UnavailableError
 from aliquot.model.grant import uuid_bytes
 from aliquot.probes.audit import surroundings
 from aliquot.probes.audit.facts import Confidential, Facts, Mode, Target
 from aliquot.probes.audit.limits import OwnSlice, find_limits, own_slice
-from aliquot.probes.audit.trials import Trials, read_card
+from aliquot.probes.audit.trials import Trials
 from aliquot.probes.children import ending_what_starts
 from aliquot.probes.pod_log import Tell
 
@@ -19,10 +21,7 @@ _USUAL_MPS_PIPES = "/tmp/nvidia-mps"
 
 def survey(gpu: str | None, allow_busy: bool, tell: Tell, without_driver: str) -> Facts:
     """`without_driver` is the advice to give if there is none."""
-    try:
-        driver = Question(read_driver).answer()
-    except UnavailableError as error:
-        raise UnavailableError(f"{error}; {without_driver}") from error
+    driver = require_driver(without_driver)
     own = own_slice()
     target = _describe(*_choose(gpu, driver, own), driver, own)
     trials = Trials(target, find_limits(target, own), may_fill=allow_busy or not target.is_busy)
@@ -79,7 +78,7 @@ def _describe(card: Card, part: Card | MigInstance, driver: Driver, own: OwnSlic
         "whole": True,
     }
     confidential: Confidential = "unknown"
-    if state := Question(read_confidential_state).answer():
+    if state := ask_driver(read_confidential_state):
         confidential = "devtools" if state.has_dev_tools else "on" if state.is_on else "off"
     return Target(
         index=card.number,

@@ -1,11 +1,9 @@
 """The experiments with memory. One that cannot be run gives its reason, and the rest go on."""
 
 import time
-from contextlib import closing
 from dataclasses import replace
 
-from aliquot.gpu.nvml import Question
-from aliquot.gpu.observer import Observer, Reading
+from aliquot.gpu.observer import read_card
 from aliquot.model.errors import UnavailableError
 from aliquot.model.grant import HEADROOM_MIB
 from aliquot.model.quantity import MIB
@@ -16,11 +14,6 @@ _PAST_THE_LIMIT_MIB = 16
 _TENANT_MIB = 1024
 _SETTLE_SECONDS = 5.0
 _POLL_SECONDS = 0.1
-
-
-def read_card(uuid: str) -> Reading:
-    with closing(Observer()) as observer:
-        return Question(lambda: observer.read(uuid)).answer()
 
 
 class Trials:

@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Callable
-from contextlib import closing
 
 from aliquot import __version__
 from aliquot.enforce.limiter.libraries import LIMITER
 from aliquot.enforce.limiter.slice_folder import CONTAINER_FOLDER
-from aliquot.gpu.nvml import Card, read_driver
-from aliquot.gpu.observer import Observer
+from aliquot.gpu.nvml import Card
+from aliquot.gpu.observer import read_card
+from aliquot.gpu.watchdog import require_driver
 from aliquot.local.slices import choose_card
 from aliquot.model.errors import UnavailableError
 from aliquot.probes.bench import figures, timing
@@ -23,11 +23,8 @@ def measure(settings: Settings, tell: Tell, without_driver: str) -> Report:
     """`without_driver` is the advice to give if there is none."""
     if os.path.exists(CONTAINER_FOLDER) or LIMITER in os.environ.get("LD_PRELOAD", ""):
         raise UnavailableError("this process is in a slice, and bench needs a whole card")
-    try:
-        driver = read_driver()
-    except UnavailableError as error:
-        raise UnavailableError(f"{error}; {without_driver}") from error
-    card = choose_card(settings.gpu)
+    driver = require_driver(without_driver)
+    card = choose_card(settings.gpu, driver)
     others = _other_users(card)
     if others and not settings.allow_busy:
         raise UnavailableError(
@@ -65,8 +62,7 @@ def measure(settings: Settings, tell: Tell, without_driver: str) -> Report:
 
 
 def _other_users(card: Card) -> str:
-    with closing(Observer()) as observer:
-        reading = observer.read(card.uuid)
+    reading = read_card(card.uuid)
     if reading.processes:
         return f"by PID {', '.join(map(str, sorted(reading.processes)))}"
     return f"{reading.used_mib} MiB are taken" if reading.is_in_use else ""

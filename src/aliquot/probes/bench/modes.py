@@ -9,7 +9,7 @@ from typing import NamedTuple
 from aliquot.enforce.limiter.libraries import LIMITER, library_path
 from aliquot.gpu.mps import PIPE_VARIABLE, MpsDaemon
 from aliquot.gpu.nvml import Card
-from aliquot.gpu.observer import Observer
+from aliquot.gpu.observer import read_card
 from aliquot.local.preload import showing_only
 from aliquot.local.scratch import Scratch
 from aliquot.model.errors import UnavailableError
@@ -68,11 +68,9 @@ def _confirm_served(daemon: MpsDaemon) -> None:
 
 def _terminate_clients(daemon: MpsDaemon, uuid: str) -> None:
     """A signal to a busy client can hang the server. The daemon knows only its own clients."""
-    observer = Observer()
     with suppress(UnavailableError):
-        for pid in observer.read(uuid).mps_clients:
+        for pid in read_card(uuid).mps_clients:
             daemon.terminate_client(pid, _TERMINATE_SECONDS)
-    observer.close()
 
 
 def _stop(daemon: MpsDaemon) -> None:

@@ -7,7 +7,8 @@ from itertools import groupby, permutations
 from typing import Any
 
 from aliquot.gpu.links import CardLinks
-from aliquot.gpu.nvml import Card, Question, read_driver, session
+from aliquot.gpu.nvml import Card, session
+from aliquot.gpu.watchdog import ask_driver, require_driver
 from aliquot.model.errors import UnavailableError
 from aliquot.probes.bench.copies import Copy, CopyEndedError, running
 from aliquot.probes.bench.modes import Arrangement
@@ -26,14 +27,11 @@ _PEER_MATRICES = (
 
 def measure(timeout: float, tell: Tell, without_driver: str) -> Json:
     """`without_driver` is the advice to give if there is none."""
-    try:
-        driver = Question(read_driver).answer()
-    except UnavailableError as error:
-        raise UnavailableError(f"{error}; {without_driver}") from error
+    driver = require_driver(without_driver)
     if not driver.cards and not driver.unreadable:
         raise UnavailableError(f"the driver has no GPU; {without_driver}")
     with session(None):
-        machine = Question(lambda: _Machine(driver.cards)).answer()
+        machine = ask_driver(lambda: _Machine(driver.cards))
         try:
             machine.time_copies(timeout, tell)
         except CopyEndedError as error:
@@ -81,7 +79,7 @@ class _Machine:
         }
 
     def _pcie(self, card: Card, idle: bool) -> Json:
-        state = Question(self._links[card].pcie).answer()
+        state = ask_driver(self._links[card].pcie)
         keys = "generation", "maxGeneration", "cardGeneration", "width", "maxWidth"
         return dict(zip(keys, state, strict=True), idle=idle)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from aliquot.gpu.launcher import BLOCK_THREADS, Launcher
 from aliquot.gpu.nvml import read_driver
+from aliquot.gpu.watchdog import ask_driver
 from aliquot.model.errors import UnavailableError
 from aliquot.model.quantity import MIB
 from aliquot.probes.pod_log import Tell, report_to_log
@@ -30,7 +31,7 @@ def smoke(limit_mib: int, tell: Tell) -> dict[str, Any]:
         steps = range(0, limit_mib + 1, STEP_MIB)
         refused_at = next((held for held in steps if gpu.allocate(STEP_MIB * MIB) is None), None)
         wrong = max(wrong, _wrong_sums(gpu, address))  # a refusal must leave the program working
-    driver = read_driver()
+    driver = ask_driver(read_driver)
     return {
         "count": COUNT,
         "wrong": wrong,

@@ -1,78 +1,60 @@
 """What `aliquot run` does beside its command: it corrects the charges, and guards the slice."""
 
 import os
-import threading
 import time
 from contextlib import suppress
-from itertools import count
 
 from aliquot.enforce.guard.advice import enough_mib, framework_caps, what_happened
 from aliquot.enforce.guard.guard import Finding, Groups, Guard, Rules
-from aliquot.enforce.guard.pace import Pace
+from aliquot.enforce.guard.loop import CardStates, GuardLoop, Scope
 from aliquot.enforce.guard.processes import Processes
 from aliquot.enforce.guard.verdicts import Tenant, Who
 from aliquot.enforce.limiter.correction import Corrector
-from aliquot.gpu.nvml import HANGS, HUNG_SECONDS, Card
+from aliquot.gpu.nvml import Card
 from aliquot.gpu.observer import Observer
 from aliquot.host.files import write_atomically
 from aliquot.host.proc import ancestors_of
 
-PAUSE_SECONDS = 0.05
-ROUNDS_BETWEEN_LOOKS = 3
+ROUND_SECONDS = 0.05
 LOOKS_BETWEEN_OTHER_CARDS = 6
 REVIEW_SECONDS = 0.5
 PEAK_FILE = "peak"  # for `top`
 
 
-class TreeWatch:
+class TreeGuard:
     def __init__(
         self, folder: str, card: Card, limit_mib: int, rules: Rules, cards: list[Card]
     ) -> None:
-        self._folder = folder
+        self._folders, self._peak_file = [folder], os.path.join(folder, PEAK_FILE)
         self._card = card
         self._numbers = {
             part.uuid: each.number for each in cards for part in each.instances or (each,)
         }
         self._limit_mib = limit_mib
         self._rules = rules
-        self._peak_mib = 0
+        self._peak_mib = self._looks = 0
         self._blind = ""
-        self._round_ended_at = time.monotonic()
 
     def announce(self) -> None:
         """Tells the limiter, before the command starts, that somebody will measure."""
         corrector = Corrector(lambda uuid: {})
-        corrector.run_round([self._folder])
+        corrector.run_round(self._folders)
         corrector.close()
 
     def run(self) -> None:
-        """NVML can hang, so another thread asks it, and this one notices."""
-        threading.Thread(target=self._watch, daemon=True).start()
+        """In the keeper, which adopts orphans and so stays above every process of the tree."""
+        observer, keeper = Observer(), os.getpid()
+        processes = Processes(lambda pid: keeper in ancestors_of(pid)[1:])
+        guard = Guard(observer.read, processes, self._tell, time.monotonic)
+        corrector = Corrector(observer.figures)
+        loop = GuardLoop(guard, corrector, self._scope, self._review, ROUND_SECONDS)
+        loop.start()
         said = ""
         while True:
             time.sleep(REVIEW_SECONDS)
-            is_hung = time.monotonic() - self._round_ended_at > HUNG_SECONDS
-            if (blind := HANGS if is_hung else self._blind) and blind != said:
+            if (blind := loop.problem or self._blind) and blind != said:
                 _say(f"the guard is blind, and ends nothing: {blind}")
             said = blind
-
-    def _watch(self) -> None:
-        """In the keeper, which adopts orphans and so stays above every process of the tree."""
-        observer, keeper, folders = Observer(), os.getpid(), [self._folder]
-        corrector = Corrector(observer.figures)
-        processes = Processes(lambda pid: keeper in ancestors_of(pid)[1:])
-        guard = Guard(observer.read, processes, self._tell, time.monotonic)
-        pace = Pace(PAUSE_SECONDS)
-        for look in count():
-            for _ in range(ROUNDS_BETWEEN_LOOKS):
-                pace.wait()
-                corrector.run_round(folders)
-            state = guard.look_at(self._card.uuid, self, self._rules)
-            self._blind, self._round_ended_at = state.blind, time.monotonic()
-            self._record_peak(state.tenants[0].used_mib)
-            if look % LOOKS_BETWEEN_OTHER_CARDS == 0:
-                for uuid in self._numbers.keys() - {self._card.uuid}:
-                    guard.look_at(uuid, self, self._rules)
 
     def tenants(self, uuid: str, groups: Groups) -> list[Tenant]:
         if uuid != self._card.uuid:
@@ -82,13 +64,19 @@ class TreeWatch:
             Tenant(Who(), "unmanaged", 0, groups.get(False, {})),
         ]
 
-    def _record_peak(self, used_mib: int) -> None:
-        if used_mib > self._peak_mib:
+    def _scope(self) -> Scope:
+        sees_all = self._looks % LOOKS_BETWEEN_OTHER_CARDS == 0
+        uuids = self._numbers if sees_all else [self._card.uuid]
+        return Scope(uuids, self._folders, self, self._rules)
+
+    def _review(self, states: CardStates, _: float) -> None:
+        state = states[self._card.uuid]
+        self._looks += 1
+        self._blind = state.blind
+        if (used_mib := state.tenants[0].used_mib) > self._peak_mib:
             self._peak_mib = used_mib
             with suppress(OSError):  # the tree has just ended
-                write_atomically(
-                    os.path.join(self._folder, PEAK_FILE), b"%d" % used_mib, sync=False
-                )
+                write_atomically(self._peak_file, b"%d" % used_mib, sync=False)
 
     def _tell(self, finding: Finding) -> None:
         text = what_happened(finding, "the command", f"GPU {self._numbers[finding.uuid]}")
