@@ -6,15 +6,15 @@ import threading
 import pytest
 from msgspec import structs
 
-from aliquot.control import webhook
 from aliquot.control.scheduler.decisions import LONGEST_SECONDS, Decisions
 from aliquot.control.scheduler.extender import SET_ASIDE_SECONDS
+from aliquot.control.webhook import handlers as webhook
 from aliquot.control.webhook import workers
 from aliquot.kube.objects import live_pod
 from aliquot.model.codec import encode
 from aliquot.model.names import REQUEST_ANNOTATION
-from aliquot.placement import filter as node_filter
 from aliquot.placement import placer
+from aliquot.placement.filter import nodes as node_filter
 from aliquot.placement.filter.effort import OutOfTime
 from tests.support.builders import container, inventory, pod, request
 from tests.support.control import Control, stored
@@ -51,7 +51,7 @@ def control():
     return Control({"a": inventory(10000)})
 
 
-def test_the_webhook_answers_during_a_decision_whose_books_stand_still(control, monkeypatch):
+def test_the_webhook_answers_during_a_decision_whose_cache_stands_still(control, monkeypatch):
     slow = Slow(control, monkeypatch, seconds=1)
 
     async def meanwhile():

@@ -9,7 +9,7 @@ from aliquot.model.config import Config
 from aliquot.model.host import Host
 from aliquot.model.inventory import Inventory
 from aliquot.model.quota import PodInfo
-from aliquot.placement import demand
+from aliquot.placement.score import demand
 from aliquot.placement.state.ledger import NodeInfo
 from aliquot.tools.replay.replay import replay
 from tests.support.builders import inventory, node, place, pod, rank, request

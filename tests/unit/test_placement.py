@@ -105,7 +105,7 @@ def test_a_pod_that_cannot_be_read_closes_its_node_until_it_goes():
     ledger = Ledger()
     ledger.book("unknown", "n1", None)
     ledger.set_inventory("n1", inventory(16000))
-    assert fit(request(memory="1Gi"), ledger.node("n1"), Config()) is None
+    assert not fit(request(memory="1Gi"), ledger.node("n1"), Config())
     ledger.release("unknown")
     assert fit(request(memory="1Gi"), ledger.node("n1"), Config())
 

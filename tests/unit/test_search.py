@@ -2,17 +2,18 @@
 
 import asyncio
 import random
-from itertools import combinations, product
+from itertools import combinations, islice, product
 
 import pytest
 from msgspec import structs
 
 from aliquot.kube.objects import LiveNode
+from aliquot.model.assignment import Assignment
 from aliquot.model.cards import slice_of
 from aliquot.model.config import Config
 from aliquot.model.inventory import Inventory, Offer
 from aliquot.model.request import Ask, ContainerRequest, Request
-from aliquot.placement import filter as node_filter
+from aliquot.placement.filter import nodes as node_filter
 from aliquot.placement.filter.fit import fit
 from aliquot.placement.state.layout import MOST_KINDS
 from aliquot.placement.state.load import pod_load
@@ -56,11 +57,16 @@ def test_the_search_agrees_with_trying_every_way():
             ContainerRequest(name=str(n), role=role, form="native", ask=ask)
             for n, (role, ask) in enumerate(zip(roles, asks, strict=True))
         )
-        ways = (combinations([slice_of(c, g) for g in node_info.gpus], c.ask.gpus) for c in wanted)
-        is_possible = any(has_room(node_info, sum(way, ())) for way in product(*ways))
+        gpus = node_info.gpus
+        choices = [list(combinations([slice_of(c, g) for g in gpus], c.ask.gpus)) for c in wanted]
+        is_possible = any(has_room(node_info, sum(way, ())) for way in product(*choices))
         given = fit(Request(containers=wanted), node_info, config)
         assert bool(given) == is_possible, seed
         assert not given or has_room(node_info, given.slices), seed
+        # The agent asks the same function about cards that are already chosen.
+        for way in islice(product(*choices), 20):
+            chosen = Assignment(slices=sum(way, ()))
+            assert bool(fit(chosen, node_info)) == has_room(node_info, chosen.slices), seed
         outcomes.add(is_possible)
     assert outcomes == {True, False}
 
@@ -133,7 +139,7 @@ def test_alike_nodes_are_judged_once_and_each_gives_its_own_cards(searched):
     spread = {"topologySpreadConstraints": [{"whenUnsatisfiable": "ScheduleAnyway"}]}
     assert len(control.ask(stored(pod("p", *sized(50000, 50000), spec=spread)))) == NODES
     assert len(searched) == 2
-    assert control.node_info.commit("p", "n42").uuids == {"GPU-42-0", "GPU-42-1"}
+    assert control.cache.commit("p", "n42").uuids == {"GPU-42-0", "GPU-42-1"}
     assert len(searched) == 2
 
 
@@ -158,8 +164,8 @@ def test_alike_nodes_are_compared_once_for_victims():
         control = Control({f"n{n}": h100s(n) for n in range(nodes)})
         for name, card, half in product(control.nodes, range(8), "ab"):
             control.run(f"{name}-{card}{half}", name, card, 40000)
-        fits, real = [], control.node_info.placer.fit
-        control.node_info.placer.fit = lambda *arguments: fits.append(1) or real(*arguments)
+        fits, real = [], control.cache.placer.fit
+        control.cache.placer.fit = lambda *arguments: fits.append(1) or real(*arguments)
         assert "room is kept" in control.ask(stored(pod(memory="70Gi"), priority=9))
         assert control.evicted == ["n0-0a", "n0-0b"]
         return len(fits)
@@ -194,9 +200,7 @@ def test_nodes_share_one_allowance_of_steps_and_a_search_that_is_cut_short_says_
 def test_a_card_that_is_overbooked_many_times_harms_no_other():
     control = Control({"odd": inventory(10000), "usual": inventory(10000)})
     given = place(node(10000), request(memory="1Gi", compute=100))
-    control.node_info.ledger.book(
-        "forged", "odd", structs.replace(given, slices=given.slices * 400)
-    )
+    control.cache.ledger.book("forged", "odd", structs.replace(given, slices=given.slices * 400))
     assert control.schedule(stored(pod(memory="1Gi"))) == "usual"
 
 
@@ -223,9 +227,9 @@ def test_an_odd_inventory_harms_no_other_node_and_leaves_nothing_behind(oddity, 
     control.ask(stored(pod("anywhere", nvidia=2)))
     control.end("anywhere")
     assert control.schedule(stored(pod("before", nvidia=1)), ["usual"]) == "usual"
-    assert len(control.node_info.placer.packer.table.kinds) <= MOST_KINDS
-    control.node_info.see_node("odd", None if is_deleted else LiveNode("odd", "", inventory(10000)))
+    assert len(control.cache.placer.packer.table.kinds) <= MOST_KINDS
+    control.cache.see_node("odd", None if is_deleted else LiveNode("odd", "", inventory(10000)))
     assert control.schedule(stored(pod("after", nvidia=1)), ["usual"]) == "usual"
-    table = control.node_info.placer.packer.table
-    assert (len(table.kinds), len(table.cards), len(control.node_info.placer.fleet())) == (1, 2, 1)
+    table = control.cache.placer.packer.table
+    assert (len(table.kinds), len(table.cards), len(control.cache.placer.fleet())) == (1, 2, 1)
     assert asyncio.run(control.review(pod(memory="1Gi")))["allowed"]
