@@ -212,17 +212,17 @@ def test_a_slice_with_no_room_for_a_context_gets_a_warning():
     assert result.returncode == 0 and "no room for a CUDA context" in result.stderr
 
 
-def test_separate_runs_with_a_share_meet_on_one_board_and_leave_it_empty():
+def test_separate_runs_with_a_share_meet_in_one_status_folder_and_leave_it_empty():
     script = f"""
 import glob, os, subprocess, time
-def notices():
+def statuses():
     return len(glob.glob(os.environ["ALIQUOT_BOARDS_DIR"] + "/*/*"))
 command = [{ALIQUOT!r}, "run", "--memory=1Gi", "--compute=30%", "--", "sh", "-c", "echo; cat"]
 runs = [subprocess.Popen(command, stdin=-1, stdout=-1) for _ in range(2)]
-print([run.stdout.readline() for run in runs], notices())
+print([run.stdout.readline() for run in runs], statuses())
 for run in runs:
     run.communicate()
-while notices():
+while statuses():
     time.sleep(0.05)
 """
     assert aliquot(*SIM, *python(script)).stdout == "[b'\\n', b'\\n'] 2\n"

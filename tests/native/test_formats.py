@@ -68,7 +68,7 @@ LAYOUT = [
     ("GRANT_BURST", 1, grant.MAY_BURST),
     ("sizeof(struct time_file)", 4160, turns.TIME_SIZE),
     ("sizeof(struct time_account)", 256, turns.ACCOUNT_SIZE),
-    ("sizeof(struct notice)", 64, turns.NOTICE.size),
+    ("sizeof(struct notice)", 64, turns.SHARE_STATUS.size),
     ("offsetof(struct notice, busy_until)", 24, struct.calcsize("<8sI4xQ")),
     ("sizeof(struct machine_state) <= 1 << 27", 1, sim_faults.FILE_BYTES == 1 << 27),
     ("sizeof(struct measured_file)", 131136, usage.MEASURED_SIZE),

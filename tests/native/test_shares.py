@@ -155,12 +155,12 @@ def test_whatever_is_on_the_board_does_no_harm(card, tenant):
     os.mkfifo(board / "pipe")
     (board / "folder").mkdir()
     (board / "link").symlink_to("/dev/zero")
-    (board / "short").write_bytes(turns.empty_notice(2)[:20])
+    (board / "short").write_bytes(turns.empty_status(2)[:20])
     for number, extreme in enumerate((2**63 - 1, -(2**63))):
         (board / str(number)).write_bytes(
-            turns.NOTICE.pack(turns.NOTICE_MAGIC, 1, 3, *[extreme] * 5)
+            turns.SHARE_STATUS.pack(turns.STATUS_MAGIC, 1, 3, *[extreme] * 5)
         )
-    (board / "noise").write_bytes(turns.empty_notice(4)[:24] + dice.randbytes(40))
+    (board / "noise").write_bytes(turns.empty_status(4)[:24] + dice.randbytes(40))
     assert [launch_for(probe, spin, 4) for _ in range(10)] == [0] * 10
     probe.must("cuCtxSynchronize")
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from aliquot.local.preload import prepare_slice
-from aliquot.local.status_folders import join_board
+from aliquot.local.status_folders import publish_share
 from aliquot.model.grant import MAY_BURST, GrantedGpu
-from aliquot.model.turns import NOTICE, NOTICE_MAGIC, VERSION
+from aliquot.model.turns import SHARE_STATUS, STATUS_MAGIC, VERSION
 from native import build
 
 KERNELS = build.NATIVE.parent / "src/aliquot/probes/bench/kernels.ptx"
@@ -29,9 +29,9 @@ def compile_busy(output, compiler):
 
 
 def claim_the_card_for_good(card):
-    """In the first tenant's notice: it is busy, waits, and has never been served."""
+    """In the first tenant's share status: it is busy, waits, and has never been served."""
     with open(os.path.join(card.slice_folders[0], "notice0"), "r+b") as file:
-        file.write(NOTICE.pack(NOTICE_MAGIC, VERSION, 1, 2**62, 2**62, -(2**62), 0, 0))
+        file.write(SHARE_STATUS.pack(STATUS_MAGIC, VERSION, 1, 2**62, 2**62, -(2**62), 0, 0))
 
 
 class Tenant(NamedTuple):
@@ -84,11 +84,11 @@ class Card:
     def slice_for(self, tenant):
         folder = tempfile.mkdtemp(dir=self.folder)
         granted = GrantedGpu(self.uuid, SLICE_MIB, tenant.share, flags=MAY_BURST * tenant.burst)
-        posting = join_board(folder, self.uuid, tenant.share, self._environment)
+        status = publish_share(folder, self.uuid, tenant.share, self._environment)
         try:
             yield prepare_slice(folder, (granted,), self._environment)
         finally:
-            posting.take_down()
+            status.remove()
 
     def run(self, tenants, seconds, meanwhile=lambda processes: None):
         """`meanwhile` gets each tenant's processes once they have begun."""

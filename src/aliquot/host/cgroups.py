@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -36,6 +37,10 @@ def read_cgroups(pid: int, root: proc.Root = proc.PROC) -> str:
     return proc.read(pid, "cgroup", root).decode(errors="replace")
 
 
+def scan_cgroups(root: proc.Root = proc.PROC) -> Iterator[tuple[int, str]]:
+    return proc.scan(lambda pid: read_cgroups(pid, root), root)
+
+
 def container_by_mounts(mountinfo: str, pod_uid: str) -> str:
     """The kubelet mounts each container's termination log from a folder with that one's name."""
     source = rf"(?m)^(?:\S+ ){{3}}\S*/{re.escape(pod_uid)}/containers/([a-z0-9-]+)/[0-9a-f]+ "
@@ -57,20 +62,19 @@ def unified_root() -> str | None:
 
 def own_unified_folder() -> str | None:
     root = unified_root()
-    return root and root + _unified_path(os.getpid())
+    return root and root + _unified_path(read_cgroups(os.getpid()))
 
 
-def _unified_path(pid: int) -> str:
-    return "".join(re.findall(r"(?m)^0::(.*)$", read_cgroups(pid)))
+def _unified_path(cgroups: str) -> str:
+    return "".join(re.findall(r"(?m)^0::(.*)$", cgroups))
 
 
 def unified_folders(container_ids: set[str], root: str) -> dict[str, str]:
     """The v2 cgroup of each container's oldest process, where this mount shows it."""
     folders: dict[str, str] = {}
-    for pid in proc.pids():
-        with suppress(OSError):
-            path = _unified_path(pid)
-            container_id = parse_membership(path).container_id
-            if container_id in container_ids and "/../" not in path:
-                folders.setdefault(container_id, root + path)
+    for _, cgroups in scan_cgroups():
+        path = _unified_path(cgroups)
+        container_id = parse_membership(path).container_id
+        if container_id in container_ids and "/../" not in path:
+            folders.setdefault(container_id, root + path)
     return folders

@@ -5,15 +5,21 @@ cgroup v1 no cgroup. The folder of a thread that still runs shows them all.
 """
 
 import os
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
+from typing import TypeVar
 
 PROC = "/proc"
 
 Root = str | os.PathLike[str]
+T = TypeVar("T")
 
 
-def pids(proc: Root = PROC) -> list[int]:
-    return sorted(int(name) for name in os.listdir(proc) if name.isdigit())
+def scan(read: Callable[[int], T], proc: Root = PROC) -> Iterator[tuple[int, T]]:
+    """Each PID, lowest first, and what `read` gives for it. One that has ended is passed over."""
+    for pid in sorted(int(name) for name in os.listdir(proc) if name.isdigit()):
+        with suppress(OSError):
+            yield pid, read(pid)
 
 
 def folder_of(pid: int, proc: Root = PROC) -> str:
@@ -48,6 +54,17 @@ def ancestors_of(pid: int) -> list[int]:
         line.append(pid)
         pid = parent_of(pid)
     return line
+
+
+def descendants_of(pid: int, spared: Collection[int] = ()) -> list[int]:
+    """Without the `spared` and theirs."""
+    children: dict[int, list[int]] = {}
+    for child, parent in scan(parent_of):
+        children.setdefault(parent, []).append(child)
+    found = [pid]
+    for parent in found:
+        found += (child for child in children.pop(parent, ()) if child not in spared)
+    return found[1:]
 
 
 def innermost_identity(pid: int) -> tuple[int, int]:

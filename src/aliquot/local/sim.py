@@ -26,7 +26,7 @@ from aliquot.local.sim_faults import (
     inject,
 )
 from aliquot.local.sim_links import Group, nvlink_masks
-from aliquot.local.status_folders import BOARDS_VARIABLE
+from aliquot.local.status_folders import PARENT_VARIABLE
 from aliquot.local.tree import run_tree
 from aliquot.model.chips import COMPUTE_SLICES, Chip, chip_of
 from aliquot.model.errors import BadInputError
@@ -36,7 +36,7 @@ from aliquot.model.names import MPS_CONTROL
 LIBRARIES = "usr/lib64"
 DEVICES = "dev/aliquot-sim"
 PROGRAMS = "usr/bin"
-BOARDS = "dev/shm"
+SHARED_MEMORY = "dev/shm"
 CDI_SPEC = "cdi.json"
 _NVIDIA_SMI = "usr/bin/nvidia-smi"
 _PROC = f"{DEVICES}/{os.path.dirname(PARAMETERS)}"
@@ -70,9 +70,9 @@ def run_simulated(command: list[str], cards: Sequence[SimulatedCard], condition:
 
 
 def using_driver(root: Path, environment: dict[str, str]) -> dict[str, str]:
-    """Cards of separate machines may have one UUID, so each machine has its own boards."""
+    """Cards of separate machines may have one UUID, so each has its own status folders."""
     own = {
-        BOARDS_VARIABLE: str(root / BOARDS),
+        PARENT_VARIABLE: str(root / SHARED_MEMORY),
         FOLDER_VARIABLE: str(root / _PROC),
         "PATH": f"{root / PROGRAMS}:{environment.get('PATH', os.defpath)}",
     }
@@ -122,13 +122,13 @@ def create_driver_root(
     masks = nvlink_masks(cards, condition.nvlink_groups)
     if Fault(VGPU_GUEST) in condition.faults:
         cards = [card.as_vgpu() for card in cards]
-    for folder in map(Path, (LIBRARIES, DEVICES, _PROC, PROGRAMS, BOARDS)):
+    for folder in map(Path, (LIBRARIES, DEVICES, _PROC, PROGRAMS, SHARED_MEMORY)):
         make_folder(root / folder.parent)
         make_folder(root / folder)
     for library in SIMULATOR:
         (root / LIBRARIES / library).symlink_to(library_path(library))
     (root / LIBRARIES / "libcuda.so").symlink_to("libcuda.so.1")
-    (root / BOARDS).chmod(0o1777)
+    (root / SHARED_MEMORY).chmod(0o1777)
     write_atomically(root / PROGRAMS / MPS_CONTROL, _mps_stand_in(), mode=0o755)
     write_empty_usage(root / DEVICES / "memory")
     write_atomically(root / DEVICES / "contents", b"", mode=0o666)

@@ -13,7 +13,7 @@ from aliquot.gpu.watchdog import require_driver
 from aliquot.local.ordinals import showing_by_number
 from aliquot.local.preload import prepare_slice
 from aliquot.local.scratch import Scratch
-from aliquot.local.status_folders import join_board
+from aliquot.local.status_folders import publish_share
 from aliquot.local.tree import run_tree
 from aliquot.local.tree_guard import TreeGuard
 from aliquot.model.chips import why_too_small
@@ -60,16 +60,16 @@ def run_in_slice(command: list[str], request: SliceRequest, gpu: str | None, rul
             ) from error
         environment |= showing_by_number(card, driver)
         percent = request.compute_percent
-        posting = percent and join_board(scratch.path, card.uuid, percent, environment)
-        if posting:
-            cleanup.callback(posting.take_down)
+        status = percent and publish_share(scratch.path, card.uuid, percent, environment)
+        if status:
+            cleanup.callback(status.remove)
         guard = TreeGuard(scratch.path, card, memory_mib, rules, driver.cards)
         guard.announce()
         clean_up = cleanup.pop_all().close
 
     def beside() -> None:
-        if posting:
-            posting.hold()
+        if status:
+            status.hold()
         guard.run()
 
     return run_tree(command, environment, clean_up, beside)

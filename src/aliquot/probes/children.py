@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from aliquot.host.proc import parent_of, pids
+from aliquot.host.proc import descendants_of
 from aliquot.probes.interrupts import uninterrupted
 
 PACKAGE = Path(__file__).parents[1]
@@ -32,7 +32,7 @@ def own_program(module: str) -> list[str]:
 def ending_what_starts() -> Iterator[None]:
     """Orphans become our children, so a daemon, or a process in a new session, is found too."""
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    spared = set(_descendants(set()))
+    spared = set(descendants_of(os.getpid()))
     try:
         yield
     finally:
@@ -43,7 +43,7 @@ def ending_what_starts() -> Iterator[None]:
 
 def _end(spared: set[int], number: int) -> None:
     deadline, told = time.monotonic() + _GRACE_SECONDS, set()
-    while (left := _descendants(spared)) and time.monotonic() < deadline:
+    while (left := descendants_of(os.getpid(), spared)) and time.monotonic() < deadline:
         for pid in left:
             with suppress(OSError):
                 if pid not in told:
@@ -51,14 +51,3 @@ def _end(spared: set[int], number: int) -> None:
                     os.kill(pid, number)
                 os.waitpid(pid, os.WNOHANG)
         time.sleep(_POLL_SECONDS)
-
-
-def _descendants(spared: set[int]) -> list[int]:
-    children: dict[int, list[int]] = {}
-    for pid in pids():
-        with suppress(OSError):
-            children.setdefault(parent_of(pid), []).append(pid)
-    found = [os.getpid()]
-    for pid in found:
-        found += (child for child in children.pop(pid, ()) if child not in spared)
-    return found[1:]

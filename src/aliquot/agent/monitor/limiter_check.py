@@ -10,7 +10,8 @@ from pathlib import Path
 
 from aliquot.enforce.limiter.libraries import LIMITER
 from aliquot.enforce.limiter.slice_folder import CONTAINER_FOLDER
-from aliquot.host.proc import PROC, Root, folder_of, pids
+from aliquot.host.cgroups import scan_cgroups
+from aliquot.host.proc import PROC, Root, folder_of
 from aliquot.kube.client import ApiError, Client
 from aliquot.kube.events import Subject, record_event
 from aliquot.kube.objects import LivePod
@@ -84,14 +85,12 @@ class Witness:
 def sight_containers(container_ids: set[str], proc: Root = PROC) -> dict[str, Sighting]:
     """Each is judged by its oldest process. Every runtime has the id in the cgroup's path."""
     sightings: dict[str, Sighting] = {}
-    for pid in pids(proc):
+    for pid, cgroups in scan_cgroups(proc):
+        if "conmon" in cgroups:  # CRI-O's monitor has the id too, and runs outside
+            continue
         with suppress(OSError):  # it has ended
-            process = Path(folder_of(pid, proc))
-            cgroups = (process / "cgroup").read_text(errors="replace")
-            if "conmon" in cgroups:  # CRI-O's monitor has the id too, and runs outside
-                continue
             for container_id in container_ids - sightings.keys():
-                if container_id in cgroups and (sighting := _sight(process)):
+                if container_id in cgroups and (sighting := _sight(Path(folder_of(pid, proc)))):
                     sightings[container_id] = sighting
     return sightings
 

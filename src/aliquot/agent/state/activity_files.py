@@ -14,7 +14,7 @@ import os
 from pathlib import Path
 
 from aliquot.agent.state import writable
-from aliquot.enforce.limiter.share_status import new_notice
+from aliquot.enforce.limiter.share_status import new_status
 from aliquot.host.files import make_folder, write_atomically
 from aliquot.host.mounts import Tmpfs
 from aliquot.model import turns
@@ -37,7 +37,7 @@ class Boards:
         make_folder(board)
         if not self._tmpfs.is_mounted(board):
             self._tmpfs.mount(board, MOST_NOTICES * mmap.PAGESIZE, 3 * MOST_NOTICES)
-        empty = new_notice()
+        empty = new_status()
         if not (writable.sound_contents(notice, empty) and writable.is_intact(notice, len(empty))):
             notice.unlink(missing_ok=True)
             self._post(notice, empty.ljust(mmap.PAGESIZE, b"\0"))
@@ -62,7 +62,7 @@ class Boards:
 
     def trim(self) -> None:
         for notice in self._folder.glob("*/*-*"):
-            writable.trim(notice, turns.NOTICE.size)
+            writable.trim(notice, turns.SHARE_STATUS.size)
 
     def _link_boards(self, uuid: str) -> None:
         boards = self._folder / uuid, self._folder / f"{uuid}{_SUFFIX}"

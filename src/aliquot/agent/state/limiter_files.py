@@ -19,7 +19,7 @@ from aliquot.agent.devices.host_files import label_for_containers
 from aliquot.agent.state import writable
 from aliquot.agent.state.activity_files import Boards
 from aliquot.enforce.limiter import slice_folder
-from aliquot.enforce.limiter.share_status import BOARD, NOTICE, TIME_FILE
+from aliquot.enforce.limiter.share_status import STATUS_FILE, STATUS_FOLDER, TIME_FILE
 from aliquot.enforce.limiter.slice_folder import (
     CONTAINER_FOLDER,
     GRANT_FILE,
@@ -61,7 +61,7 @@ class LimiterFiles:
     def files_that_can_grow(self) -> dict[Path, int]:
         """Those of containers that started in format 1, with their sizes."""
         sizes = {each / name: len(_EMPTY[name]) for each in self.folders for name in _EMPTY}
-        sizes |= dict.fromkeys(self._boards.notices_that_can_grow(), turns.NOTICE.size)
+        sizes |= dict.fromkeys(self._boards.notices_that_can_grow(), turns.SHARE_STATUS.size)
         return {file: size for file, size in sizes.items() if writable.is_plain(file)}
 
     def can_grow(self, pod_uid: str, container: str) -> bool:
@@ -92,8 +92,8 @@ class LimiterFiles:
             if gpu.compute_percent:
                 notice = self._boards.join(pod_uid, first, gpu.uuid)
                 files[TIME_FILE] = accounts / TIME_FILE, "rw"
-                files[BOARD.format(number)] = notice.parent, "ro"
-                files[NOTICE.format(number)] = notice, "rw"
+                files[STATUS_FOLDER.format(number)] = notice.parent, "ro"
+                files[STATUS_FILE.format(number)] = notice, "rw"
         label_for_containers(own / GRANT_FILE, own / MEASURED_FILE, *(f for f, _ in files.values()))
         return [
             cdi.mount(path, f"{CONTAINER_FOLDER}/{name}", access)

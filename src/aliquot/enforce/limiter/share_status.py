@@ -1,4 +1,4 @@
-"""A card's board: the folder in which each slice with a compute share has its notice."""
+"""Each slice with a compute share tells its neighbours of its work, in a card's status folder."""
 
 import os
 
@@ -6,9 +6,9 @@ from aliquot.model import turns
 
 # In a slice's folder, for the GPU with each number in its Grant. The limiter knows these too.
 TIME_FILE = "time"
-BOARD = "board{}"
-NOTICE = "notice{}"
+STATUS_FOLDER = "board{}"
+STATUS_FILE = "notice{}"
 
 
-def new_notice() -> bytes:
-    return turns.empty_notice(int.from_bytes(os.urandom(8)))
+def new_status() -> bytes:
+    return turns.empty_status(int.from_bytes(os.urandom(8)))
