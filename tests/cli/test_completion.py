@@ -11,13 +11,13 @@ from pathlib import Path
 import pytest
 
 from aliquot.cli.main import COMMANDS, command_parser
-from aliquot.cli.suggestions import answer
 from tests.support import downloads
-from tests.support.commands import ALIQUOT
+from tests.support.commands import ALIQUOT, ROOT, aliquot
 
 PATH = f"{Path(ALIQUOT).parent}{os.pathsep}{os.environ['PATH']}"
+SAVED = ROOT / "tests/cli/saved_completions"
 HOME, END = "\x01", "\x05"
-# For each shell: its start-up file, and what the script's first lines say to put there.
+# For each shell: its start-up file, and what the script's last line says to put there.
 START_UP = {
     "bash": (".bashrc", "source <(aliquot completion bash)"),
     "zsh": (
@@ -63,9 +63,12 @@ def type_into(shell, keys, home):
     os.close(ours)
 
 
+@pytest.mark.parametrize("is_saved", [False, True], ids=["printed", "saved from 0.1.0"])
 @pytest.mark.parametrize("shell", START_UP)
-def test_tab_completes_commands_flags_choices_and_files(shell, tmp_path):
+def test_tab_completes_commands_flags_choices_and_files(shell, is_saved, tmp_path):
     file, line = START_UP[shell]
+    if is_saved:
+        line = line.replace(f"aliquot completion {shell}", f"cat {SAVED}/aliquot.{shell}")
     (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
     (tmp_path / file).write_text(line)
     (tmp_path / "tenants.yaml").touch()
@@ -96,8 +99,8 @@ def test_kubectl_completes_the_plugin():
     ],
 )
 def test_what_is_offered_follows_from_what_was_typed(line, expected):
-    name, *words = line.split(" ")
-    assert [each.partition("\t")[0] for each in answer(parser_of(name), words)] == expected
+    offers = aliquot("__complete", *line.split(" ")).stdout.splitlines()
+    assert [each.partition("\t")[0] for each in offers] == expected
 
 
 @pytest.mark.parametrize("name", COMMANDS)

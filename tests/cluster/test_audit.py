@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from aliquot.kube.nodes import KubeNode
 from aliquot.tools.smoke.asking import asking_on
 from tests.cluster.sandbox.images import build_python_image
 from tests.support.builders import quota
@@ -47,7 +48,7 @@ def test_a_slice_and_a_whole_card_are_audited_also_under_a_quota(cluster):
 def test_another_plugins_replica_on_a_driver_that_does_not_scrub(cluster):
     cluster.start_other_plugin("n1", "nvidia.com/gpu", replicas=4)
     cluster.kubectl("label", "node/n1", "--overwrite", "nvidia.com/gpu.replicas=4")
-    eventually(lambda: not asking_on(cluster.get("node", "n1")).is_ours)
+    eventually(lambda: not asking_on(KubeNode(cluster.get("node", "n1"))).is_ours)
     cluster.inject("n1", "no-scrub")
     status, report, checks = audit(cluster, "--namespace=kube-system")
     assert (status, report["gpu"]["mode"]) == (1, "time-sliced")

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from aliquot.kube.nodes import KubeNode
 from aliquot.model.errors import UnavailableError
 from aliquot.probes.bench import figures
 from aliquot.probes.bench.figures import Sample
@@ -12,6 +13,7 @@ from aliquot.tools.bench.page import bench_page
 from aliquot.tools.bench.policy import draft_policy
 from aliquot.tools.bench.text import bench_text
 from aliquot.tools.pods.pod import Job, check_start, pod_manifest
+from aliquot.tools.pods.settings import PodSettings
 from aliquot.tools.pods.whole_card import whole_card_limits
 from tests.support.builders import container, pod
 from tests.support.commands import aliquot
@@ -123,18 +125,18 @@ def test_users_text_is_escaped_and_every_chart_says_simulated():
 )
 def test_what_makes_a_whole_card(given, expected):
     if isinstance(expected, dict):
-        assert whole_card_limits(given) == expected
+        assert whole_card_limits(KubeNode(given)) == expected
     else:
         with pytest.raises(UnavailableError, match=expected):
-            whole_card_limits(given)
+            whole_card_limits(KubeNode(given))
 
 
 def test_the_pod_keeps_a_commands_dollars_and_respects_a_cordon():
     taints = [
         {"key": k, "effect": "NoSchedule"} for k in ("gpu", "node.kubernetes.io/unschedulable")
     ]
-    job = Job("bench", "module", "echo $(HOME) $$", {}, "default", "image", None, 60)
-    spec = pod_manifest("name", node({}) | {"spec": {"taints": taints}}, job)["spec"]
+    job = Job("bench", "echo $(HOME) $$", {}, PodSettings())
+    spec = pod_manifest("name", KubeNode(node({}) | {"spec": {"taints": taints}}), job)["spec"]
     assert spec["containers"][0]["command"][-1] == "echo $$(HOME) $$$$"
     assert [toleration["key"] for toleration in spec["tolerations"]] == ["gpu"]
 

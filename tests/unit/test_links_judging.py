@@ -1,5 +1,6 @@
 import pytest
 
+from aliquot.kube.nodes import KubeNode
 from aliquot.model import codec
 from aliquot.model.names import INVENTORY_ANNOTATION, SEAT
 from aliquot.tools.links.baseline import baseline_of, read_baseline
@@ -172,7 +173,7 @@ def test_a_pod_asks_for_every_card_of_its_node():
     def node(resource):
         annotations = {INVENTORY_ANNOTATION: codec.encode(inventory(1000, 1000, 1000))}
         metadata = {"name": "n1", "annotations": annotations}
-        return {"metadata": metadata, "status": {"allocatable": {resource: "8"}}}
+        return KubeNode({"metadata": metadata, "status": {"allocatable": {resource: "8"}}})
 
     assert whole_card_limits(node(SEAT), None) == {"aliquot.dev/gpus": 3}
     assert whole_card_limits(node(SEAT), 2) == {"aliquot.dev/gpus": 2}

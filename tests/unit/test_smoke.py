@@ -3,6 +3,7 @@
 import pytest
 
 from aliquot.kube.client import ApiError
+from aliquot.kube.nodes import KubeNode
 from aliquot.model import names
 from aliquot.model.codec import encode
 from aliquot.model.config import Config
@@ -21,7 +22,8 @@ GOOD = {"count": 100, "wrong": 0, "totalMiB": 1024, "refusedAtMiB": 672, "driver
 
 def node(has, **settings):
     annotations = {names.INVENTORY_ANNOTATION: encode(inventory(24000, **settings))}
-    return {"metadata": {"name": "n1", "annotations": annotations}, "status": {"allocatable": has}}
+    metadata = {"name": "n1", "annotations": annotations}
+    return KubeNode({"metadata": metadata, "status": {"allocatable": has}})
 
 
 def test_it_asks_whoever_serves_the_node():
@@ -64,7 +66,7 @@ def test_a_report_is_judged(asking, report, status, text):
     [
         (TimeoutError(), "fail"),
         (UnavailableError("in the pod: cuInit failed"), "fail"),
-        (NoRoomError("the node has no room for the pod; free a card"), "not-tested"),
+        (NoRoomError("the node has no room for the pod"), "not-tested"),
         (ApiError(403, "forbidden"), "not-tested"),
     ],
 )

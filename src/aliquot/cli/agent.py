@@ -6,10 +6,10 @@ from pathlib import Path
 from aliquot.agent.devices.driver_root import DriverRoot
 from aliquot.agent.devices.sharing import SharingSettings
 from aliquot.agent.server import AgentSettings, run_agent
+from aliquot.cli.cluster import add_cluster
 from aliquot.cli.options import (
     AGENT_PORT,
     Parser,
-    add_cluster,
     add_namespace,
     add_plugin_config_map,
     add_status_address,

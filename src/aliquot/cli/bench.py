@@ -1,26 +1,19 @@
+import json
 import re
 from argparse import ArgumentTypeError, Namespace
 from collections.abc import Callable
 
-from aliquot.cli.measuring import (
-    add_node,
-    check_node,
-    count,
-    new_file,
-    number,
-    place_of,
-    save_report,
-    tell,
-)
-from aliquot.cli.options import Parser, add_output
-from aliquot.cli.output import print_report
+from aliquot.cli.cluster import add_node, check_node, on_cluster, pod_of
+from aliquot.cli.options import Parser, add_report_files
+from aliquot.cli.values import number, timeout, whole_number
 from aliquot.model.errors import BadInputError
 from aliquot.probes.bench.measure import measure
-from aliquot.probes.bench.settings import ALONE, BUILT_IN, COMMAND, MODES, Report, Settings
+from aliquot.probes.bench.settings import ALONE, BUILT_IN, COMMAND, MODES, Settings
 from aliquot.probes.interrupts import stopping_on_signals
 from aliquot.tools.bench.page import bench_page
 from aliquot.tools.bench.policy import draft_policy
 from aliquot.tools.bench.text import bench_text
+from aliquot.tools.render.output import as_json, print_report, tell
 
 EXAMPLE = "aliquot bench --tenants 2,4 --tolerate 2.5 --html bench.html"
 MOST_TENANTS = 48  # MPS serves no more
@@ -29,7 +22,7 @@ _WITHOUT_DRIVER = "pass --node NAME for a cluster, or try: aliquot sim --gpu A30
 
 
 def _tenants(text: str) -> list[int]:
-    return sorted({count(part.strip(), 2, MOST_TENANTS) for part in text.split(",")})
+    return sorted({whole_number(2, MOST_TENANTS)(part.strip()) for part in text.split(",")})
 
 
 def _some_of(known: tuple[str, ...]) -> Callable[[str], list[str]]:
@@ -74,19 +67,12 @@ def add_arguments(parser: Parser) -> None:
     )
     add("--seconds", number(0.05, 3600, "s"), "SECONDS", "the length of each repeat")
     add("--warm-up", number(0, 3600, "s"), "SECONDS", "the time before the first repeat")
-    add("--repeats", count, "N", "how often each is measured")
-    add(
-        "--timeout",
-        number(1, 86400, "s"),
-        "SECONDS",
-        "the time for one step, or for the pod to start",
-    )
+    add("--repeats", whole_number(1, 100), "N", "how often each is measured")
+    add("--timeout", timeout, "SECONDS", "the time for one step, or for the pod to start")
     parser.add_argument("--burst", action="store_true", help="let slices use idle time")
     add("--gpu", str, "N", "index or UUID (default: the first in CUDA_VISIBLE_DEVICES, or 0)")
     parser.add_argument("--allow-busy", action="store_true", help="run on a card that is in use")
-    add_output(parser)
-    add("--json", new_file, "FILE", "also write the report there")
-    add("--html", new_file, "FILE", "also write a page with charts there")
+    add_report_files(parser, "a page with charts")
     add_node(parser, "run as a pod on this node, which takes a whole card")
     parser.add_command()
 
@@ -94,15 +80,17 @@ def add_arguments(parser: Parser) -> None:
 def run(options: Namespace) -> int:
     settings = _settings(options)
     if options.node:
-        report = _measure_on_node(settings, options)
+        from aliquot.tools.pods.whole_card import report_of_whole_cards
+
+        job = pod_of(options, settings.timeout), "bench", json.dumps(settings._asdict())
+        report = on_cluster(options, report_of_whole_cards, options.node, *job)
+        report["node"] = options.node
     else:
         with stopping_on_signals():
             report = measure(settings, tell, _WITHOUT_DRIVER)
     report["policy"] = draft_policy(report, options.tolerate)
-    try:
-        save_report(report, options, bench_page)
-    finally:  # a full disk must not cost the run
-        print_report(report, options.output, bench_text)
+    files = (options.json, as_json), (options.html, bench_page)
+    print_report(report, options.output, bench_text, *files)
     return int(all(result["mode"] == ALONE for result in report["results"]))
 
 
@@ -112,15 +100,5 @@ def _settings(options: Namespace) -> Settings:
     if options.step and not options.command:
         raise BadInputError("--step describes a command's output; give that command after --")
     check_node(options)
-    if options.node and options.gpu:
-        raise BadInputError("--gpu: on a node, the cluster chooses the card; leave it out")
     settings = Settings(**{name: getattr(options, name) for name in Settings._fields})
     return settings._replace(workloads=[COMMAND]) if options.command else settings
-
-
-def _measure_on_node(settings: Settings, options: Namespace) -> Report:
-    import asyncio
-
-    from aliquot.tools.bench.node import measure_on_node
-
-    return asyncio.run(measure_on_node(settings, place_of(options), tell))

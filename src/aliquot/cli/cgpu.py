@@ -2,9 +2,11 @@ from argparse import Namespace
 from functools import partial
 
 from aliquot.cli import inspect
+from aliquot.cli.cluster import on_cluster
 from aliquot.cli.options import Parser, add_output
-from aliquot.cli.output import print_report
+from aliquot.queries.bookings import fetch_bookings
 from aliquot.tools.inspect.cgpu import cgpu_text
+from aliquot.tools.render.output import print_report
 
 EXAMPLE = "kubectl inspect cgpu -d"
 
@@ -15,6 +17,6 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(options: Namespace) -> int:
-    report = inspect.fetch(options)
+    report = on_cluster(options, fetch_bookings, options.node, options.namespace)
     print_report(report, options.output, partial(cgpu_text, details=options.details))
     return 0

@@ -1,17 +1,16 @@
-import re
-from argparse import ArgumentTypeError, Namespace
+from argparse import Namespace
 from datetime import timedelta
 from pathlib import Path
 
+from aliquot.cli.cluster import add_cluster
 from aliquot.cli.options import (
     CONTROL_PORT,
     WEBHOOK_PORT,
     Parser,
-    add_cluster,
     add_installation,
     add_status_address,
-    port,
 )
+from aliquot.cli.values import port, whole_number
 from aliquot.control.certificates.secret import LONGEST_TURN
 from aliquot.control.server import ControlSettings, run_control
 from aliquot.kube.kubeconfig import ClusterChoice
@@ -21,13 +20,6 @@ from aliquot.serving.status import Address
 from aliquot.tools.files.cluster_file import read_config
 
 EXAMPLE = "aliquot control --config config.yaml"
-
-
-def _turn(text: str) -> timedelta:
-    longest = int(LONGEST_TURN.total_seconds())
-    if not re.fullmatch("[0-9]{1,9}", text) or not 0 < int(text) <= longest:
-        raise ArgumentTypeError(f"{text!r} is no period; write seconds, from 1 to {longest}")
-    return timedelta(seconds=int(text))
 
 
 def add_arguments(parser: Parser) -> None:
@@ -41,8 +33,8 @@ def add_arguments(parser: Parser) -> None:
     )
     certificate.add_argument(
         "--tls-rotation",
-        type=_turn,
-        default=timedelta(days=30),
+        type=whole_number(1, int(LONGEST_TURN.total_seconds())),
+        default=30 * 86400,
         metavar="SECONDS",
         help="how often it replaces its own (default: 30 days)",
     )
@@ -68,7 +60,7 @@ def run(options: Namespace) -> int:
             options.http_host, options.http_port or CONTROL_PORT, bool(options.http_port)
         ),
         tls_folder=options.tls_dir,
-        tls_turn=options.tls_rotation,
+        tls_turn=timedelta(seconds=options.tls_rotation),
         webhook_host=options.webhook_host,
         webhook_port=options.webhook_port,
         extender_port=options.extender_port,

@@ -1,30 +1,16 @@
-"""Joins `offline` and `local`: a plan, and then a real process in each of its slices."""
-
-import math
 from argparse import Namespace
-from collections.abc import Iterator
-from pathlib import Path
 
 from aliquot.cli.options import Parser
-from aliquot.cli.output import Report, print_notes, print_report
 from aliquot.cli.plan import add_files
-from aliquot.local.rehearsal import SimulatedNode
-from aliquot.model.errors import BadInputError, FieldError
-from aliquot.model.node import Node
-from aliquot.model.podspec import field_at
-from aliquot.model.quantity import MIB, parse_quantity
-from aliquot.placement.state.ledger import NodeInfo
-from aliquot.tools import demo
+from aliquot.tools.demo.tenants import BUILT_IN, demo_report
 from aliquot.tools.demo.text import demo_text
 from aliquot.tools.files.cluster_file import read_cluster
 from aliquot.tools.plan.manifests import read_manifests
-from aliquot.tools.plan.planner import PlannedPod, plan
-from aliquot.tools.plan.report import has_findings, plan_report
+from aliquot.tools.plan.planner import plan
+from aliquot.tools.plan.report import has_findings
+from aliquot.tools.render.output import print_notes, print_report
 
 EXAMPLE = "aliquot demo"
-BUILT_IN = Path(demo.__file__).with_name("example")
-APPETITE_ANNOTATION = "demo.aliquot.dev/allocates"
-MOST_PROCESSES_ON_A_NODE = 200
 
 
 def add_arguments(parser: Parser) -> None:
@@ -32,77 +18,9 @@ def add_arguments(parser: Parser) -> None:
 
 
 def run(options: Namespace) -> int:
-    files = options.files or [str(BUILT_IN / "tenants.yaml")]
-    manifests = read_manifests(files)
+    manifests = read_manifests(options.files or [str(BUILT_IN / "tenants.yaml")])
     cluster = read_cluster(options.cluster or str(BUILT_IN / "cluster.yaml"))
     planned = plan(manifests, cluster, options.namespace or "default")
     print_notes(planned.notes)
-    pods = [pod for pod in planned.pods if not pod.has_ended]
-    cards = [
-        card
-        for node in cluster.nodes
-        for card in _rehearse(node, [pod for pod in pods if pod.node is node])
-    ]
-    print_report(
-        {"simulated": True, **plan_report(planned), "cards": cards}, options.output, demo_text
-    )
+    print_report(demo_report(planned, cluster), options.output, demo_text)
     return int(has_findings(planned))
-
-
-def _rehearse(node: Node, pods: list[PlannedPod]) -> list[Report]:
-    if sum(len(pod.request.containers) for pod in pods if pod.request) > MOST_PROCESSES_ON_A_NODE:
-        raise BadInputError(
-            f"node {node.name} would run over {MOST_PROCESSES_ON_A_NODE} processes; use plan"
-        )
-    node_info = NodeInfo(node.name, node.inventory)
-    tenants: dict[str, list[Report]] = {gpu.uuid: [] for gpu in node_info.gpus}
-    used = {piece.uuid for pod in pods if pod.assignment for piece in pod.assignment.slices}
-    with SimulatedNode([gpu for gpu in node_info.gpus if gpu.uuid in used]) as machine:
-        for number, pod in enumerate(pods):
-            node_info.book(str(number), pod.assignment)
-            for uuid, tenant in _run_pod(machine, pod):
-                tenants[uuid].append(tenant)
-    return [
-        {
-            "node": node.name,
-            "gpu": gpu.index,
-            "mig": gpu.mig_report(),
-            "model": gpu.model,
-            "usableMiB": gpu.usable_mib,
-            "bookedMiB": node_info.load(gpu).memory_mib,
-            "tenants": tenants[gpu.uuid],
-        }
-        for gpu in node_info.gpus
-    ]
-
-
-def _run_pod(machine: SimulatedNode, pod: PlannedPod) -> Iterator[tuple[str, Report]]:
-    assert pod.request and pod.assignment
-    appetite = _appetite_mib(pod)
-    for wanted in pod.request.containers:
-        slices = pod.assignment.of(wanted.name)
-        # Unless told otherwise, a limited tenant tries for twice its slice.
-        targets = [appetite or s.memory_mib * (2 if s.needs_limiter else 1) for s in slices]
-        for piece, tried, outcome in zip(
-            slices, targets, machine.run(slices, targets), strict=True
-        ):
-            tenant = {
-                "namespace": pod.namespace,
-                "name": pod.name,
-                "onlyContainer": len(pod.request.containers) == 1,
-                "askedFor": str(wanted.ask),
-                "triedMiB": tried,
-                "seesMiB": outcome.sees_mib,
-                "allocatedMiB": outcome.allocated_mib,
-                "refused": outcome.refused,
-            }
-            yield piece.uuid, tenant | piece.as_report()
-
-
-def _appetite_mib(pod: PlannedPod) -> int | None:
-    path = (*pod.replicas.kind.pod_path, "metadata", "annotations", APPETITE_ANNOTATION)
-    written = field_at(pod.replicas.document.value, path)
-    try:
-        return None if written is None else math.ceil(parse_quantity(written, "4Gi") / MIB)
-    except BadInputError as error:
-        raise BadInputError(pod.replicas.document.describe(FieldError(path, str(error)))) from error

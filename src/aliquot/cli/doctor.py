@@ -1,27 +1,23 @@
-import asyncio
 import time
 from argparse import ArgumentTypeError, Namespace
 from pathlib import Path
 
-from aliquot.cli.measuring import new_file, number, tell
-from aliquot.cli.options import Parser, add_cluster, add_namespace, add_output, add_own_namespace
-from aliquot.cli.output import print_report
-from aliquot.kube.kubeconfig import ClusterChoice
+from aliquot.cli.cluster import add_pod, add_query, on_cluster, pod_of
+from aliquot.cli.options import Parser, first_given
+from aliquot.cli.values import new_file, timeout
 from aliquot.model.errors import BadInputError
-from aliquot.model.findings import Findings
-from aliquot.tools.doctor.examination import examine, examine_leaving
+from aliquot.tools.doctor.examination import examine
 from aliquot.tools.doctor.gathering import Scope
+from aliquot.tools.doctor.leaving.reading import read_holdings
+from aliquot.tools.doctor.leaving.report import leaving_report
 from aliquot.tools.doctor.leaving.successors import SUCCESSORS
 from aliquot.tools.doctor.support import write_archive
-from aliquot.tools.pods.cancelling import until_signal
+from aliquot.tools.pods.settings import START_SECONDS
 from aliquot.tools.render.findings import as_text
-from aliquot.tools.smoke.nodes import DEFAULT_IMAGE, SmokeSettings
+from aliquot.tools.render.output import print_report, tell
 
 EXAMPLE = "aliquot doctor --smoke --node gpu-1"
 DEFAULT_BUNDLE = "aliquot-support.tar.gz"
-_USUAL = SmokeSettings()
-_FOR_SMOKE = ("image", "runtime_class", "timeout")
-_NOT_FOR_LEAVING = ("smoke", "bundle", "node", "namespace")
 
 
 def _node_names(text: str) -> list[str]:
@@ -46,15 +42,12 @@ def add_arguments(parser: Parser) -> None:
         help="only this node; may be repeated (default: all that show a GPU)",
     )
     parser.add_argument("--smoke", action="store_true", help="also run a small GPU pod on each")
-    parser.add_argument(
-        "--image", help=f"that pod's image, with Python 3.11+ (default: {DEFAULT_IMAGE})"
-    )
-    parser.add_argument("--runtime-class", metavar="NAME", help="that pod's RuntimeClass, if any")
+    add_pod(parser, "that pod")
     parser.add_argument(
         "--timeout",
-        type=number(1, 86400, "s"),
+        type=timeout,
         metavar="SECONDS",
-        help=f"how long that pod may take to start (default: {_USUAL.start_seconds})",
+        help=f"how long that pod may take to start (default: {START_SECONDS})",
     )
     parser.add_argument(
         "--bundle",
@@ -73,52 +66,29 @@ def add_arguments(parser: Parser) -> None:
         choices=SUCCESSORS,
         help="with --leaving, keep what this system serves (default: nvidia)",
     )
-    add_cluster(parser)
-    add_namespace(parser, "where it tries its pods, as for kubectl")
-    add_own_namespace(parser)
-    add_output(parser)
+    add_query(parser, "where it tries its pods, as for kubectl")
 
 
 def run(options: Namespace) -> int:
     _refuse_idle_flags(options)
-    cluster = ClusterChoice(options.kubeconfig, options.context)
     if options.leaving:
-        to = SUCCESSORS[options.to or "nvidia"]
-        return _show(asyncio.run(examine_leaving(cluster, options.aliquot_namespace, to)), options)
-    scope = Scope(options.aliquot_namespace, options.namespace, options.node or ())
-    work = examine(cluster, scope, _smoke_settings(options), bool(options.bundle), tell)
-    findings, files = asyncio.run(until_signal(work))
-    status = _show(findings, options)
+        held = on_cluster(options, read_holdings, options.aliquot_namespace)
+        findings = leaving_report(held, SUCCESSORS[options.to or "nvidia"])
+    else:
+        scope = Scope(options.aliquot_namespace, options.namespace, options.node or ())
+        smoke = pod_of(options, options.timeout) if options.smoke else None
+        findings, files = on_cluster(options, examine, scope, smoke, bool(options.bundle))
+    print_report(findings.as_report(), options.output, as_text)
     if options.bundle:
         write_archive(options.bundle, files, time.time())
         tell(f"wrote {options.bundle}, which names your nodes, namespaces and GPU pods")
-    return status
-
-
-def _show(findings: Findings, options: Namespace) -> int:
-    print_report(findings.as_report(), options.output, as_text)
     return findings.exit_status
 
 
 def _refuse_idle_flags(options: Namespace) -> None:
-    def given(names: tuple[str, ...]) -> str:
-        return next((f"--{n.replace('_', '-')}" for n in names if getattr(options, n)), "")
-
-    if options.leaving and (flag := given(_NOT_FOR_LEAVING)):
+    if options.leaving and (flag := first_given(options, "smoke", "bundle", "node", "namespace")):
         raise BadInputError(f"--leaving only lists, and for the whole cluster; leave out {flag}")
     if options.to and not options.leaving:
         raise BadInputError("--to names what takes aliquot's place; add --leaving")
-    if not options.smoke and (flag := given(_FOR_SMOKE)):
+    if not options.smoke and (flag := first_given(options, "image", "runtime_class", "timeout")):
         raise BadInputError(f"{flag} is for the smoke pod; add --smoke")
-
-
-def _smoke_settings(options: Namespace) -> SmokeSettings | None:
-    if not options.smoke:
-        return None
-    return SmokeSettings(
-        namespace=options.namespace,
-        own_namespace=options.aliquot_namespace,
-        image=options.image or _USUAL.image,
-        runtime_class=options.runtime_class,
-        start_seconds=options.timeout or _USUAL.start_seconds,
-    )

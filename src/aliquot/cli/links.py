@@ -3,34 +3,21 @@ import sys
 from argparse import Namespace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from aliquot.cli.measuring import (
-    add_node,
-    check_node,
-    count,
-    new_file,
-    number,
-    place_of,
-    save,
-    tell,
-)
+from aliquot.cli.cluster import add_node, check_node, on_cluster, pod_of
 from aliquot.cli.options import Parser, add_output
-from aliquot.cli.output import print_notes, print_report
+from aliquot.cli.values import new_file, number, timeout, whole_number
 from aliquot.model import codec
 from aliquot.model.errors import BadInputError
-from aliquot.tools.files.text import display_name, read_json_text, read_text
+from aliquot.tools.files.text import read_json_text
 from aliquot.tools.links.baseline import TOLERANCE_PERCENT, baseline_of, read_baseline
-from aliquot.tools.links.joining import machines_measured, machines_of
-from aliquot.tools.links.readers import KINDS, read_outputs
+from aliquot.tools.links.readers import KINDS
 from aliquot.tools.links.report import LinksReport, judge, judge_against
-from aliquot.tools.links.survey import Survey
+from aliquot.tools.links.sources import measure_here, measure_node, read_machines
 from aliquot.tools.links.text import links_text
+from aliquot.tools.render.output import print_notes, print_report
 
 EXAMPLE = "aliquot links --from topo.txt smi.xml nvbandwidth.txt --baseline before.json"
-_WITHOUT_DRIVER = (
-    "pass --node NAME or --from FILE, or try: aliquot sim --gpu A30 --gpu A30 -- aliquot links"
-)
 
 
 def add_arguments(parser: Parser) -> None:
@@ -52,20 +39,28 @@ def add_arguments(parser: Parser) -> None:
     )
     parser.add_argument(
         "--timeout",
-        type=number(1, 86400, "s"),
+        type=timeout,
         default=300,
         metavar="SECONDS",
         help="the time for one measurement or tool, or for the pod to start (default: %(default)s)",
     )
     add_output(parser)
     add_node(parser, "run as a pod on this node, which takes its cards whole")
-    parser.add_argument("--gpus", type=count, metavar="N", help="cards for the pod (default: all)")
+    parser.add_argument(
+        "--gpus", type=whole_number(1, 100), metavar="N", help="cards for the pod (default: all)"
+    )
 
 
 def run(options: Namespace) -> int:
     _check(options)
     before = options.baseline and read_baseline(options.baseline, read_json_text(options.baseline))
-    machines, simulated = _survey(options)
+    if options.files:
+        machines, simulated = read_machines(options.files), False
+    elif options.node:
+        pod = pod_of(options, options.timeout)
+        machines, simulated = on_cluster(options, measure_node, options.node, pod, options.gpus)
+    else:
+        machines, simulated = measure_here(options.timeout)
     checks = judge(machines, is_live=not options.files)
     if before:
         tolerance = TOLERANCE_PERCENT if options.tolerance is None else options.tolerance
@@ -73,14 +68,12 @@ def run(options: Namespace) -> int:
     report = LinksReport(
         simulated=simulated, checks=tuple(checks), node=options.node, machines=tuple(machines)
     )
-    in_colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    try:
-        if options.save and report.exit_status and _is_same(options.save, options.baseline):
-            print_notes([f"{options.save} is kept as it was, because a check failed"])
-        elif options.save:
-            save(options.save, codec.encode(baseline_of(machines, simulated)) + "\n")
-    finally:  # a full disk must not cost the run
-        print_report(report.as_report(), options.output, partial(links_text, in_colour=in_colour))
+    if options.save and report.exit_status and _is_same(options.save, options.baseline):
+        print_notes([f"{options.save} is kept as it was, because a check failed"])
+        options.save = None
+    as_text = partial(links_text, in_colour=sys.stdout.isatty() and not os.environ.get("NO_COLOR"))
+    baseline = options.save, lambda _: codec.encode(baseline_of(machines, simulated)) + "\n"
+    print_report(report.as_report(), options.output, as_text, baseline)
     return report.exit_status
 
 
@@ -98,33 +91,3 @@ def _check(options: Namespace) -> None:
 
 def _is_same(path: Path, name: str | None) -> bool:
     return bool(name and path.exists() and os.path.exists(name) and path.samefile(name))
-
-
-def _survey(options: Namespace) -> tuple[list[Survey], bool]:
-    """The machines, and whether they are simulated."""
-    if options.files:
-        texts = {display_name(name): _read_output(name) for name in dict.fromkeys(options.files)}
-        return machines_of(each for pair in texts.items() for each in read_outputs(*pair)), False
-    measured = _measure(options)
-    return machines_measured(measured), measured["simulated"]
-
-
-def _read_output(name: str) -> str:
-    try:
-        return read_text(name)
-    except BadInputError as error:
-        raise BadInputError(f"{error} (--from reads the output of {', '.join(KINDS)})") from error
-
-
-def _measure(options: Namespace) -> dict[str, Any]:
-    if options.node:
-        import asyncio
-
-        from aliquot.tools.links.node import measure_on_node
-
-        return asyncio.run(measure_on_node(place_of(options), options.gpus, options.timeout, tell))
-    from aliquot.probes.interrupts import stopping_on_signals
-    from aliquot.probes.links.measure import measure
-
-    with stopping_on_signals():
-        return measure(options.timeout, tell, _WITHOUT_DRIVER)

@@ -4,12 +4,11 @@ import importlib
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import NoReturn
 
 from aliquot import __version__
 from aliquot.cli.options import Parser
-from aliquot.cli.suggestions import answer
 from aliquot.model.errors import AliquotError
 from aliquot.tools.render.text import printable
 
@@ -34,7 +33,7 @@ COMMANDS = {
     "completion": "print the script that completes aliquot's commands in a shell",
 }
 NO_WAY_TO_RUN = 2
-_COMPLETE = "__complete"  # what the shells' scripts call
+_COMPLETE = "__complete"  # what saved scripts of 0.1.0 call
 
 
 def main() -> NoReturn:
@@ -55,6 +54,10 @@ def kubectl_inspect_cgpu() -> NoReturn:
 
 
 def dispatch(program: str, arguments: list[str]) -> int:
+    if "_ARGCOMPLETE" in os.environ:
+        from aliquot.cli.completion import answer_shell
+
+        answer_shell(_list_of_commands(program, os.environ["COMP_LINE"].split()))
     if arguments and arguments[0] in COMMANDS:
         name, *rest = arguments
         return _run(name, f"{program} {name}", COMMANDS[name], rest)
@@ -79,7 +82,8 @@ def command_parser(module: str, program: str, summary: str) -> Parser:
     return parser
 
 
-def _list_of_commands(program: str) -> Parser:
+def _list_of_commands(program: str, typed: Container[str] = ()) -> Parser:
+    """Only the commands that were `typed` get their arguments."""
     parser = Parser(
         prog=program,
         description="Multi-tenant GPU sharing for Kubernetes.",
@@ -88,7 +92,9 @@ def _list_of_commands(program: str) -> Parser:
     parser.add_argument("--version", action="version", version=f"aliquot {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     for name, summary in COMMANDS.items():
-        commands.add_parser(name, help=summary)
+        command = commands.add_parser(name, help=summary)
+        if name in typed:
+            importlib.import_module(f"aliquot.cli.{name}").add_arguments(command)
     return parser
 
 
@@ -99,11 +105,9 @@ def _run(module: str, program: str, summary: str, arguments: list[str]) -> int:
 
 
 def _complete(words: list[str]) -> int:
-    if len(words) > 1 and (name := words[0]) in COMMANDS:
-        lines = answer(command_parser(name, name, COMMANDS[name]), words[1:])
-    else:
-        lines = answer(_list_of_commands("aliquot"), words)
-    print(*lines, sep="\n")
+    from aliquot.cli.completion import answer_kubectl
+
+    print(*answer_kubectl(_list_of_commands("aliquot", words), words), sep="\n")
     return 0
 
 

@@ -2,13 +2,11 @@
 
 import argparse
 import re
-from collections.abc import Callable
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
+from aliquot.cli.values import namespace_name, new_file, port
 from aliquot.model.errors import BadInputError
 from aliquot.model.names import DEFAULT_NAMESPACE
-
-T = TypeVar("T")
 
 WEBHOOK_PORT = 8443
 EXTENDER_PORT = 8888
@@ -54,28 +52,9 @@ class Parser(argparse.ArgumentParser):
         return options
 
 
-def explained(parse: Callable[[str], T]) -> Callable[[str], T]:
-    """Lets argparse put the flag's name before our own message."""
-
-    def parse_argument(text: str) -> T:
-        try:
-            return parse(text)
-        except BadInputError as error:
-            raise argparse.ArgumentTypeError(str(error)) from error
-
-    return parse_argument
-
-
-def port(text: str) -> int:
-    if not re.fullmatch("[0-9]{1,5}", text) or not 0 < int(text) < 65536:
-        raise argparse.ArgumentTypeError(f"{text!r} is no port; write a number from 1 to 65535")
-    return int(text)
-
-
-def namespace_name(text: str) -> str:
-    if not re.fullmatch("[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", text):
-        raise argparse.ArgumentTypeError(f"{text!r} is no namespace; use a-z, 0-9 and -")
-    return text
+def first_given(options: argparse.Namespace, *names: str) -> str:
+    """As a flag, for a message."""
+    return next((f"--{name.replace('_', '-')}" for name in names if getattr(options, name)), "")
 
 
 def add_output(parser: Parser, *further: str) -> None:
@@ -83,9 +62,10 @@ def add_output(parser: Parser, *further: str) -> None:
     parser.add_argument("-o", "--output", choices=formats, default="text", help="(default: text)")
 
 
-def add_cluster(parser: Parser) -> None:
-    parser.add_argument("--kubeconfig", metavar="FILE", help="as for kubectl")
-    parser.add_argument("--context", metavar="NAME", help="as for kubectl")
+def add_report_files(parser: Parser, page: str) -> None:
+    add_output(parser)
+    parser.add_argument("--json", type=new_file, metavar="FILE", help="also write the report there")
+    parser.add_argument("--html", type=new_file, metavar="FILE", help=f"also write {page} there")
 
 
 def add_namespace(parser: Parser, meaning: str, default: str | None = None) -> None:
@@ -109,16 +89,6 @@ def add_installation(parser: Parser) -> None:
         default=EXTENDER_PORT,
         metavar="PORT",
         help="the extender's port, on loopback (default: %(default)s)",
-    )
-
-
-def add_own_namespace(parser: Parser) -> None:
-    parser.add_argument(
-        "--aliquot-namespace",
-        type=namespace_name,
-        default=DEFAULT_NAMESPACE,
-        metavar="NAME",
-        help="where aliquot runs, and has its config (default: %(default)s)",
     )
 
 

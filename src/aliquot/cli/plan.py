@@ -1,8 +1,8 @@
 import gc
 from argparse import Namespace
 
-from aliquot.cli.options import Parser, add_cluster, add_namespace, add_output, add_own_namespace
-from aliquot.cli.output import print_notes, print_report
+from aliquot.cli.cluster import add_cluster, add_own_namespace, on_cluster
+from aliquot.cli.options import Parser, add_namespace, add_output
 from aliquot.model.cluster import Cluster
 from aliquot.model.errors import UnavailableError
 from aliquot.tools.files.cluster_file import read_cluster
@@ -10,6 +10,7 @@ from aliquot.tools.plan.manifests import read_manifests
 from aliquot.tools.plan.planner import plan
 from aliquot.tools.plan.report import has_findings, plan_report
 from aliquot.tools.plan.text import plan_text
+from aliquot.tools.render.output import print_notes, print_report
 
 EXAMPLE = "aliquot plan examples/fraction.yaml --cluster examples/clusters/a30.yaml"
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
@@ -54,19 +55,14 @@ def run(options: Namespace) -> int:
 
 
 def _live_cluster(options: Namespace) -> tuple[Cluster, str]:
-    """The client is imported only here, since it takes longer to load than most plans take."""
-    import asyncio
-
     from aliquot.kube.client import Client
-    from aliquot.kube.kubeconfig import ClusterChoice
     from aliquot.kube.snapshot import read_cluster as read_live
 
-    async def read() -> tuple[Cluster, str]:
-        async with Client(ClusterChoice(options.kubeconfig, options.context)) as client:
-            return await read_live(client, options.aliquot_namespace), client.context_namespace
+    async def read(client: Client) -> tuple[Cluster, str]:
+        return await read_live(client, options.aliquot_namespace), client.context_namespace
 
     try:
-        return asyncio.run(read())
+        return on_cluster(options, read)
     except UnavailableError as error:
         raise UnavailableError(
             f"{error}. To plan without a cluster, pass --cluster FILE, with for example: "

@@ -1,9 +1,9 @@
 from argparse import Namespace
 
-from aliquot.cli.measuring import new_file, save
 from aliquot.cli.options import Parser, add_output
-from aliquot.cli.output import print_report
+from aliquot.cli.values import new_file
 from aliquot.model.errors import BadInputError
+from aliquot.tools.render.output import print_report
 from aliquot.tools.replay.replay import replay
 from aliquot.tools.replay.text import replay_chart, replay_text
 from aliquot.tools.replay.trace import read_nodes, read_pods, to_capacity
@@ -47,7 +47,7 @@ def run(options: Namespace) -> int:
     if options.seed is not None:
         pods = to_capacity(pods, nodes, options.seed)
     runs = [replay(nodes, pods, policy) for policy in dict.fromkeys(options.policy or ["pack"])]
-    print_report({**runs[0], "policies": runs}, options.output, replay_text)
-    if options.chart:
-        save(options.chart, replay_chart(runs))
+    print_report(
+        {**runs[0], "policies": runs}, options.output, replay_text, (options.chart, replay_chart)
+    )
     return 0

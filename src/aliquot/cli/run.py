@@ -1,6 +1,7 @@
 from argparse import Namespace
 
-from aliquot.cli.options import Parser, explained
+from aliquot.cli.options import Parser
+from aliquot.cli.values import explained
 from aliquot.enforce.guard.guard import Rules
 from aliquot.local.slices import SliceRequest, run_in_slice
 from aliquot.model.errors import BadInputError

@@ -2,7 +2,8 @@ from argparse import Action, ArgumentError, ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
-from aliquot.cli.options import Parser, explained
+from aliquot.cli.options import Parser
+from aliquot.cli.values import explained
 from aliquot.local.sim import Condition, inject_while_running, install_driver, run_simulated
 from aliquot.local.sim_cards import parse_card
 from aliquot.local.sim_faults import DRIVER_BRANCHES, HELP, USUAL_BRANCH, parse_fault

@@ -1,16 +1,9 @@
-import asyncio
 from argparse import Namespace
 
-from aliquot.cli.options import (
-    Parser,
-    add_cluster,
-    add_namespace,
-    add_output,
-    add_own_namespace,
-    explained,
-)
-from aliquot.cli.output import print_notes, print_report
-from aliquot.kube.kubeconfig import ClusterChoice
+from aliquot.cli.cluster import add_query, on_cluster
+from aliquot.cli.options import Parser
+from aliquot.cli.values import explained
+from aliquot.tools.render.output import print_notes, print_report
 from aliquot.tools.why.facts import gather, parse_target
 from aliquot.tools.why.report import FINDINGS, why_report
 from aliquot.tools.why.text import why_text
@@ -25,16 +18,12 @@ def add_arguments(parser: Parser) -> None:
         metavar="POD",
         help="a pod's name, or a workload such as deployment/NAME or job/NAME",
     )
-    add_cluster(parser)
-    add_namespace(parser, "as for kubectl")
-    add_own_namespace(parser)
-    add_output(parser)
+    add_query(parser, "as for kubectl")
 
 
 def run(options: Namespace) -> int:
-    cluster = ClusterChoice(options.kubeconfig, options.context)
-    facts = asyncio.run(
-        gather(cluster, options.target, options.namespace, options.aliquot_namespace)
+    facts = on_cluster(
+        options, gather, options.target, options.namespace, options.aliquot_namespace
     )
     print_notes(facts.cluster.notes if facts.cluster else ())
     report = why_report(facts)

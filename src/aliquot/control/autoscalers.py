@@ -7,7 +7,8 @@ from collections.abc import Callable
 
 from aliquot.kube.client import ApiError, Client, Object, object_path
 from aliquot.kube.informer import Informer
-from aliquot.kube.objects import NODES, LivePod, live_node
+from aliquot.kube.nodes import KubeNode
+from aliquot.kube.objects import NODES, LivePod
 from aliquot.model.autoscalers import (
     ANNOTATIONS,
     KARPENTER_POOL,
@@ -95,17 +96,16 @@ def _holds_its_node(pod: LivePod) -> bool:
 
 
 def scaled_node(raw: Object) -> ScaledNode:
-    metadata, status = raw["metadata"], raw.get("status", {})
-    labels, annotations = metadata.get("labels", {}), metadata.get("annotations", {})
-    capacity, allocatable = status.get("capacity", {}), status.get("allocatable", {})
+    node = KubeNode(raw)
+    labels, annotations, allocatable = node.labels, node.annotations, node.allocatable
+    capacity = raw.get("status", {}).get("capacity", {})
     seems_unready = has_clouds_gpu_label(labels) and allocatable.get(NVIDIA_GPU, "0") == "0"
-    is_ours = labels.get(NODE_LABEL) == "true"
-    inventory = live_node(raw).inventory if is_ours and seems_unready else None
+    gpus = node.gpus if labels.get(NODE_LABEL) == "true" and seems_unready else ()
     return ScaledNode(
-        key=metadata["name"],
-        version=metadata["resourceVersion"],
+        key=node.name,
+        version=raw["metadata"]["resourceVersion"],
         annotations={key: annotations[key] for key in ANNOTATIONS if key in annotations},
         is_karpenters=KARPENTER_POOL in labels,
-        cards_to_show=len({gpu.index for gpu in inventory.gpus}) if inventory else 0,
+        cards_to_show=len({gpu.index for gpu in gpus}),
         shown=(capacity.get(READY_RESOURCE, ""), allocatable.get(READY_RESOURCE, "")),
     )

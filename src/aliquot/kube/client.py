@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple, Self, TypeVar
@@ -226,6 +226,24 @@ class Client:
                 f"cannot log in to {self._http.base_url} ({str(error).strip()}); "
                 "check that `kubectl get nodes` works",
             ) from error
+
+
+async def list_all(
+    client: Client, selection: Selection, keep: Callable[[Object], T | None]
+) -> list[T]:
+    """What `keep` makes of each object, unless that is None."""
+    kept, _ = await client.list(selection, keep)
+    return [each for each in kept if each is not None]
+
+
+class Ignoring(AbstractContextManager[None]):
+    """As `suppress`, for these statuses of the API server."""
+
+    def __init__(self, *statuses: int) -> None:
+        self._statuses = statuses
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
+        return isinstance(error, ApiError) and error.status in self._statuses
 
 
 def _error(code: int, message: str, status: Object, retry_after: str | None = None) -> ApiError:

@@ -80,12 +80,11 @@ def _demand_of_spec(spec: bytes) -> Amounts:
     return Amounts(known, Host.of(known), tuple(problems))
 
 
-def capacity_of(node: Object) -> Amounts:
-    has = node.get("status", {}).get("allocatable", {})
+def capacity_of(allocatable: Object) -> Amounts:
     known, problems = {}, []
-    for resource in filter(has.__contains__, FITTED_RESOURCES):
+    for resource in filter(allocatable.__contains__, FITTED_RESOURCES):
         try:
-            known[resource] = parse_quantity(has[resource])
+            known[resource] = parse_quantity(allocatable[resource])
         except BadInputError as error:
             problems.append(f"its {resource} is left out: {error}")
     return Amounts(known, Host.of_node(known), tuple(problems))

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from aliquot.kube.client import ApiError, Client, object_path
+from aliquot.kube.client import Client, Ignoring, object_path
 from aliquot.model.names import SCHEDULER
 
 
@@ -21,10 +21,7 @@ def lease_path(namespace: str) -> str:
 
 
 async def read_term(client: Client, namespace: str) -> Term:
-    try:
+    with Ignoring(404):
         spec = (await client.get(lease_path(namespace)))["spec"]
-    except ApiError as error:
-        if error.status == 404:
-            return Term()
-        raise
-    return Term(spec.get("holderIdentity", ""), spec.get("leaseTransitions", 0))
+        return Term(spec.get("holderIdentity", ""), spec.get("leaseTransitions", 0))
+    return Term()

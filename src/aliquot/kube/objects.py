@@ -10,15 +10,15 @@ from datetime import datetime
 from functools import lru_cache
 from itertools import chain
 from sys import intern
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from aliquot.kube.client import Object, Selection, field_value
-from aliquot.kube.host_demand import KINDS_OF_POD, capacity_of, demand_of
+from aliquot.kube.host_demand import KINDS_OF_POD, demand_of
+from aliquot.kube.metadata import annotation_of, conditions_of, labels_of, name_of, problem_of
+from aliquot.kube.nodes import KubeNode
 from aliquot.model import names
 from aliquot.model.assignment import Assignment
-from aliquot.model.codec import Value, decode
-from aliquot.model.endpoint import Endpoint
-from aliquot.model.errors import BadInputError, FormatError
+from aliquot.model.errors import BadInputError
 from aliquot.model.host import AMPLE, Host
 from aliquot.model.inventory import Inventory
 from aliquot.model.podspec import field_at
@@ -26,8 +26,6 @@ from aliquot.model.preferences import is_avoided, prefers_some_nodes, steered_na
 from aliquot.model.quota import PodInfo, Quota, Traits, gpu_resource_of, parse_quota, traits_of
 from aliquot.model.request import Request
 from aliquot.model.trust import domain_of
-
-V = TypeVar("V", bound=Value)
 
 NODES = Selection("nodes")
 NAMESPACES = Selection("namespaces")
@@ -41,8 +39,6 @@ OTHER_PODS = Selection(
     f"spec.schedulerName!={names.SCHEDULER},spec.nodeName!=,"
     "status.phase!=Succeeded,status.phase!=Failed",
 )
-_AGENT_MENDS = "restart the node's agent, which writes it anew"
-_decode_request: Any = lru_cache(KINDS_OF_POD)(decode)
 
 
 def pods_on(node: str) -> Selection:
@@ -122,8 +118,8 @@ def other_pod(pod: Object) -> OtherPod:
 def live_pod(pod: Object) -> LivePod:
     metadata = pod["metadata"]
     deletion = metadata.get("deletionTimestamp")
-    request, bad_request = _annotation(pod, names.REQUEST_ANNOTATION, Request)
-    assignment, bad_assignment = _annotation(pod, names.ASSIGNMENT_ANNOTATION, Assignment)
+    request, bad_request = annotation_of(pod, names.REQUEST_ANNOTATION, Request)
+    assignment, bad_assignment = annotation_of(pod, names.ASSIGNMENT_ANNOTATION, Assignment)
     finished = pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
     demand = demand_of(pod)
     problems = (
@@ -154,11 +150,8 @@ def live_pod(pod: Object) -> LivePod:
         host=demand.host,
         prefers_some_nodes=prefers_some_nodes(pod["spec"]),
         steers=steered_namespaces(pod["spec"], metadata["namespace"]),
-        was_turned_down=any(
-            (condition["type"], condition["status"]) == ("PodScheduled", "False")
-            for condition in pod.get("status", {}).get("conditions", ())
-        ),
-        problem="" if finished else _problem("pod", pod, *problems),
+        was_turned_down="PodScheduled" in conditions_of(pod, "False"),
+        problem="" if finished else problem_of("pod", pod, *problems),
         created_at=intern(metadata.get("creationTimestamp") or ""),
         completed=_shared_names(
             frozenset(
@@ -171,24 +164,13 @@ def live_pod(pod: Object) -> LivePod:
 
 
 def live_namespace(namespace: Object) -> LiveNamespace:
-    metadata = namespace["metadata"]
-    return LiveNamespace(metadata["name"], domain_of(metadata.get("labels", {})))
+    return LiveNamespace(name_of(namespace), domain_of(labels_of(namespace)))
 
 
-def live_node(node: Object) -> LiveNode:
-    addresses = node.get("status", {}).get("addresses", ())
-    inventory, damage = _annotation(node, names.INVENTORY_ANNOTATION, Inventory)
-    if damage:
-        damage = f"{damage}; {_AGENT_MENDS}"
-        inventory = Inventory(gpus=(), withheld=damage)
-    capacity = capacity_of(node)
+def live_node(raw: Object) -> LiveNode:
+    node, avoided = KubeNode(raw), is_avoided(raw.get("spec", {}))
     return LiveNode(
-        key=node["metadata"]["name"],
-        address=next((a["address"] for a in addresses if a["type"] == "InternalIP"), ""),
-        inventory=inventory,
-        host=capacity.host,
-        is_avoided=is_avoided(node.get("spec", {})),
-        problem=_problem("node", node, damage, *capacity.problems),
+        node.name, node.address, node.inventory, node.capacity.host, avoided, node.problem
     )
 
 
@@ -201,7 +183,7 @@ def live_quota(raw: Object) -> Quota:
         return parse_quota(raw)
     except BadInputError as error:
         consequence = "no GPU pod that it covers is placed until it is mended or deleted"
-        problem = _problem("quota", raw, str(error), consequence)
+        problem = problem_of("quota", raw, str(error), consequence)
     with suppress(BadInputError):  # If not even its scopes can be read, it covers every pod.
         empty = parse_quota({"metadata": metadata, "spec": spec | {"hard": {}}})
     return empty._replace(problem=problem)
@@ -217,32 +199,6 @@ def _shared_names(containers: frozenset[str]) -> frozenset[str]:
     return containers
 
 
-def agent_endpoint(node: Object) -> tuple[str, Endpoint | None]:
-    return node["metadata"]["name"], _annotation(node, names.ENDPOINT_ANNOTATION, Endpoint)[0]
-
-
-def endpoint_problem(node: Object) -> str:
-    _, damage = _annotation(node, names.ENDPOINT_ANNOTATION, Endpoint)
-    return _problem("node", node, damage and f"{damage}; {_AGENT_MENDS}")
-
-
-def skipped(*objects: Iterable[LivePod | LiveNode | Quota]) -> list[str]:
+def skipped(*objects: Iterable[LivePod | LiveNode | KubeNode | Quota]) -> list[str]:
     """For a report: a note on each object that could not be read in full."""
     return sorted({each.problem for each in chain(*objects) if each.problem})
-
-
-def _annotation(raw: Object, key: str, kind: type[V]) -> tuple[V | None, str]:
-    """The value, and what is wrong with it."""
-    text = raw["metadata"].get("annotations", {}).get(key)
-    try:
-        read = _decode_request if kind is Request else decode
-        return None if text is None else read(text, kind), ""
-    except FormatError as error:
-        return None, f"annotation {key}: {error}"
-
-
-def _problem(kind: str, raw: Object, *problems: str) -> str:
-    if not any(problems):
-        return ""
-    name = "/".join(filter(None, map(raw["metadata"].get, ("namespace", "name"))))
-    return f"{kind} {name}: {'; '.join(filter(None, problems))}"

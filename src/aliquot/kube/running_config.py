@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from aliquot.kube.client import ApiError, Client, Object, Selection, object_path
+from aliquot.kube.client import Client, Ignoring, Object, Selection, object_path
 from aliquot.kube.informer import Informer
 from aliquot.kube.throttling import until_served
 from aliquot.model.config import Config
@@ -27,12 +27,9 @@ async def publish_config(client: Client, own_namespace: str, config: Config) -> 
 
 
 async def read_stored_config(client: Client, own_namespace: str) -> StoredConfig:
-    try:
+    with Ignoring(403, 404):
         return _stored(await client.get(object_path("configmaps", CONFIG_MAP, own_namespace)))
-    except ApiError as error:
-        if error.status not in (403, 404):
-            raise
-        return StoredConfig(CONFIG_MAP, None)
+    return StoredConfig(CONFIG_MAP, None)
 
 
 async def read_running_config(client: Client, own_namespace: str) -> tuple[Config, list[str]]:

@@ -1,17 +1,15 @@
 """What is booked in a live cluster, as JSON. It is read from the API, so `control` may be down."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from aliquot.kube.client import ApiError, Client
-from aliquot.kube.kubeconfig import ClusterChoice
+from aliquot.kube.client import Client, Ignoring, list_all
+from aliquot.kube.nodes import chosen_names
 from aliquot.kube.objects import NODES, OUR_PODS, LiveNode, LivePod, live_node, live_pod, skipped
 from aliquot.kube.snapshot import read_namespace_labels
 from aliquot.model.assignment import Slice
-from aliquot.model.errors import BadInputError
 from aliquot.model.health import LOST
 from aliquot.model.inventory import Gpu, sighting_key
-from aliquot.model.validation import suggestion
 from aliquot.placement.state.domains import Domains
 from aliquot.placement.state.ledger import Ledger, NodeInfo
 from aliquot.placement.state.load import pod_load
@@ -19,16 +17,12 @@ from aliquot.placement.state.load import pod_load
 Report = dict[str, Any]
 
 
-async def fetch_bookings(cluster: ClusterChoice, node: str | None, namespace: str | None) -> Report:
-    async with Client(cluster) as client:
-        nodes, _ = await client.list(NODES, live_node)
-        pods, _ = await client.list(OUR_PODS, live_pod)
-        try:
-            labels = await read_namespace_labels(client)
-        except ApiError as error:
-            if error.status != 403:
-                raise
-            labels = {}  # They only show which pods' namespaces have changed their domain.
+async def fetch_bookings(client: Client, node: str | None, namespace: str | None) -> Report:
+    nodes = await list_all(client, NODES, live_node)
+    pods = await list_all(client, OUR_PODS, live_pod)
+    labels = {}
+    with Ignoring(403):  # They only show which pods' namespaces have changed their domain.
+        labels = await read_namespace_labels(client)
     return bookings_report(nodes, pods, node, namespace, labels)
 
 
@@ -57,12 +51,8 @@ def bookings_report(
     }
 
 
-def chosen_nodes(known: Iterable[str], only: str | None) -> list[str]:
-    names = sorted(known)
-    if only and only not in names:
-        fix = suggestion(only, names) if names else "no node has reported GPUs"
-        raise BadInputError(f"there is no GPU node {only}; {fix}")
-    return [only] if only else names
+def chosen_nodes(known: Collection[str], only: str | None) -> list[str]:
+    return chosen_names(known, [only] if only else [], "GPU node")
 
 
 def _by_name(pods: Iterable[LivePod]) -> list[LivePod]:

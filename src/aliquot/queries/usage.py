@@ -5,8 +5,9 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
 from aliquot.kube.agents import MOST_AT_ONCE, Agents
-from aliquot.kube.client import ApiError, Client, Object, Selection
-from aliquot.kube.objects import NODES, agent_endpoint, endpoint_problem
+from aliquot.kube.client import ApiError, Client, Ignoring, Object, Selection, list_all
+from aliquot.kube.nodes import KubeNode
+from aliquot.kube.objects import NODES
 from aliquot.model.keys import NVIDIA_PREFIX
 from aliquot.model.podspec import field_at
 from aliquot.queries.bookings import chosen_nodes
@@ -31,20 +32,15 @@ class ClusterUsage:
         if self._namespace is None:
             return await self._of_all()
         if self._may_see_all:
-            try:
+            with Ignoring(403):
                 return _only_namespace(await self._of_all(), self._namespace)
-            except ApiError as error:
-                if error.status != 403:
-                    raise
-                self._may_see_all = False
+            self._may_see_all = False
         return await self._of_one(self._namespace) | {"namespace": self._namespace}
 
     async def _of_all(self) -> Report:
-        listed, _ = await self._client.list(
-            NODES, lambda n: (*agent_endpoint(n), endpoint_problem(n))
-        )
-        endpoints = {name: endpoint for name, endpoint, _ in listed if endpoint}
-        damaged = {name: problem for name, _, problem in listed if problem}
+        nodes = await list_all(self._client, NODES, KubeNode)
+        endpoints = {node.name: endpoint for node in nodes if (endpoint := node.endpoint)}
+        damaged = {node.name: problem for node in nodes if (problem := node.endpoint_problem)}
         chosen = chosen_nodes(endpoints | damaged, self._node)
         sound = (name for name in chosen if name in endpoints)
         report = await _collect(sound, lambda node: self._agents.usage(node, endpoints[node]))
@@ -52,9 +48,9 @@ class ClusterUsage:
 
     async def _of_one(self, namespace: str) -> Report:
         """Its own pods say which nodes to ask."""
-        listed, _ = await self._client.list(Selection("pods", namespace=namespace), _gpu_node)
+        listed = await list_all(self._client, Selection("pods", namespace=namespace), _gpu_node)
         return await _collect(
-            [self._node] if self._node else sorted(set(filter(None, listed))),
+            [self._node] if self._node else sorted(set(listed)),
             lambda node: self._agents.usage_of_namespace(node, namespace, self._own_namespace),
         )
 

@@ -1,6 +1,7 @@
 """An audit's report, and what changed between two of them."""
 
 import json
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +13,7 @@ from aliquot.model.validation import convert
 from aliquot.probes.audit.facts import Facts, Stranger
 from aliquot.tools.audit.verdicts import judge
 from aliquot.tools.audit.verdicts.residue import covered_percent
+from aliquot.tools.files.text import display_name, read_json_text
 
 VERSION = 1
 _FIX = "name a file from `aliquot audit --json FILE`"
@@ -52,12 +54,12 @@ class Audit(Findings, frozen=True, kw_only=True):
     compared: Comparison | None = None
 
 
-def audit_of(facts: Facts, stranger: Stranger | None, node: str | None, time: str) -> Audit:
+def audit_of(facts: Facts, stranger: Stranger | None, node: str | None) -> Audit:
     target = facts.target
     return Audit(
         simulated=facts.simulated,
         checks=judge(facts, stranger),
-        time=time,
+        time=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
         node=node,
         gpu=Gpu(target.index, target.uuid, target.model, target.driver, target.mode),
         covered_percent=covered_percent(facts.residue),
@@ -86,6 +88,10 @@ def _changes(old: tuple[Check, ...], new: tuple[Check, ...]) -> Iterator[Change]
 def _lines(detail: str) -> list[str]:
     """What a word processor does to blanks and apostrophes is no change."""
     return [" ".join(line.replace("\u2019", "'").split()) for line in detail.split("\n")]
+
+
+def read_audit(name: str) -> Audit:
+    return parse_audit(read_json_text(name), display_name(name))
 
 
 def parse_audit(text: str, name: str) -> Audit:

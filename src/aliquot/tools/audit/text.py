@@ -1,10 +1,10 @@
 """An audit as text, and as one HTML page."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from aliquot.tools.render import findings
-from aliquot.tools.render.page import element, page, table
+from aliquot.tools.render.page import render
 from aliquot.tools.render.text import printable
 
 Report = Mapping[str, Any]
@@ -15,33 +15,17 @@ def audit_text(report: Report) -> list[str]:
     if compared := report["compared"]:
         lines += ["", printable(_comparison_title(compared))]
         for change in compared["changes"]:
-            lines.append(printable(f"{change['id']}: {_transition(change)}"))
-            lines += (line for _, text in _differences(change) for line in findings.wrapped(text))
+            differences = [f"Was: {line}" for line in change["removed"]]
+            differences += (f"Now: {line}" for line in change["added"])
+            lines.append(printable(_transition(change)))
+            lines += (line for text in differences for line in findings.wrapped(text))
     return lines
 
 
 def audit_page(report: Report) -> str:
-    return page(f"aliquot audit: {_subject(report)}", _body(report))
-
-
-def _body(report: Report) -> Iterator[str]:
-    yield element("h1", "What is isolated on this GPU")
-    yield element("p", f"{_subject(report)}. {findings.tally(report['checks'])}.", "soft")
-    if report["simulated"]:
-        yield element("p", findings.SIMULATED, "warning")
-    yield table([("Check", "Status"), *((each["id"], each["status"]) for each in report["checks"])])
-    if compared := report["compared"]:
-        yield element("h2", _comparison_title(compared))
-        for change in compared["changes"]:
-            yield element("h3", f"{change['id']}: {_transition(change)}")
-            yield from (element("p", text, style) for style, text in _differences(change))
-    for check in report["checks"]:
-        badge = element("span", check["status"], f"status {check['status']}")
-        yield f"<h2>{badge} {element('span', check['id'])}</h2>"
-        yield from (element("p", line) for line in check["detail"].split("\n"))
-        if check["fix"]:
-            steps = "".join(element("p", line) for line in check["fix"].split("\n"))
-            yield f"<article>{element('h3', 'Fix')}{steps}</article>"
+    statuses = [("Check", "Status"), *((each["id"], each["status"]) for each in report["checks"])]
+    words = {"findings": findings, "comparison_title": _comparison_title, "transition": _transition}
+    return render("audit/page.html", subject=_subject(report), statuses=statuses, **words, **report)
 
 
 def _subject(report: Report) -> str:
@@ -61,9 +45,4 @@ def _comparison_title(compared: Report) -> str:
 
 def _transition(change: Report) -> str:
     before, after = change["before"] or "absent", change["after"] or "absent"
-    return f"still {after}" if before == after else f"{before} -> {after}"
-
-
-def _differences(change: Report) -> Iterator[tuple[str, str]]:
-    yield from (("soft", f"Was: {line}") for line in change["removed"])
-    yield from (("", f"Now: {line}") for line in change["added"])
+    return f"{change['id']}: " + (f"still {after}" if before == after else f"{before} -> {after}")

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 
 from aliquot.kube.agents import UPGRADE_REQUIRED
 from aliquot.kube.client import Object
-from aliquot.model import names
-from aliquot.model.podspec import field_at
+from aliquot.kube.metadata import is_ready, name_of
 from aliquot.model.withholding import IGNORES_CDI
 from aliquot.tools.doctor.drivers import blames_driver
-from aliquot.tools.doctor.facts import AGENT_ANNOTATIONS, Facts, NodeFacts, is_ready, name_of
+from aliquot.tools.doctor.facts import AGENT_ANNOTATIONS, Facts, NodeFacts
 from aliquot.tools.doctor.kubelet import wrong_kubelet_folder
 from aliquot.tools.doctor.verdicts import Verdict, command
 from aliquot.tools.doctor.versions import blames_base_spec
@@ -53,8 +52,7 @@ def _agent_of(node: NodeFacts, facts: Facts, images: set[str]) -> Verdict:
         return Verdict("fail", f"the node is withheld: {node.complaint}", look)
     if not (pod or node.usage or node.inventory):
         return Verdict("fail", "it is labelled, and has no agent", look)
-    seats = field_at(node.raw, ("status", "allocatable", names.SEAT)) or "0"
-    if node.inventory and seats == "0":
+    if node.inventory and not node.has_seats:
         return Verdict("fail", "its Inventory is stale: the kubelet hears from no agent", look)
     if pod and images and _image(pod, "agent") not in images:
         seen = f"its agent runs {_image(pod, 'agent')}, and control {min(images)}"

@@ -5,10 +5,11 @@ from datetime import datetime
 
 from aliquot.kube.client import ApiError
 from aliquot.kube.lease import Term
+from aliquot.kube.metadata import is_ready, name_of
 from aliquot.model import names
 from aliquot.model.podspec import field_at
 from aliquot.tools.doctor.agents import why_not_ready
-from aliquot.tools.doctor.facts import Facts, is_ready, name_of
+from aliquot.tools.doctor.facts import Facts
 from aliquot.tools.doctor.verdicts import Verdict, command
 
 REINSTALL = "run `helm upgrade` with the values that you installed with"

@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cached_property
 
 from aliquot.kube.client import ApiError, Object
-from aliquot.kube.objects import LivePod, live_node
+from aliquot.kube.metadata import labels_of
+from aliquot.kube.nodes import KubeNode
+from aliquot.kube.objects import LivePod
 from aliquot.model import names
 from aliquot.model.config import Config
-from aliquot.model.inventory import Gpu, Inventory
-from aliquot.model.podspec import field_at
+from aliquot.model.inventory import Inventory
 from aliquot.model.quota import Quota
 from aliquot.model.withholding import AGENT_STOPPED
 
@@ -20,8 +20,7 @@ AGENT_ANNOTATIONS = (names.INVENTORY_ANNOTATION, names.ENDPOINT_ANNOTATION)
 
 
 @dataclass(frozen=True)
-class NodeFacts:
-    raw: Object
+class NodeFacts(KubeNode):
     agent_pod: Object | None = None
     last_words: str = ""  # from the log of an agent that is not ready
     mount_failures: Sequence[str] = ()  # of an agent that has not started
@@ -31,25 +30,13 @@ class NodeFacts:
     passed_smoke_test: bool = False
 
     @property
-    def name(self) -> str:
-        return name_of(self.raw)
-
-    @property
-    def labels(self) -> Mapping[str, str]:
-        return labels_of(self.raw)
-
-    @property
-    def annotations(self) -> Mapping[str, str]:
-        return annotations_of(self.raw)
-
-    @property
     def has_our_annotations(self) -> bool:
         return any(key in self.annotations for key in AGENT_ANNOTATIONS)
 
-    @cached_property
+    @property
     def published(self) -> Inventory | None:
         """It outlasts the agent that wrote it."""
-        return live_node(self.raw).inventory
+        return super().inventory
 
     @property
     def is_ours(self) -> bool:
@@ -64,19 +51,13 @@ class NodeFacts:
 
     @property
     def inventory(self) -> Inventory | None:
+        """Only while an agent serves its cards."""
         return self.published if self.is_ours and not self.is_guard_only else None
-
-    @property
-    def gpus(self) -> Sequence[Gpu]:
-        return self.inventory.gpus if self.inventory else ()
 
     @property
     def complaint(self) -> str:
         """Why its agent does not serve, in the agent's words."""
         return self.last_words or (self.inventory and self.inventory.withheld) or ""
-
-    def info(self, key: str) -> str:
-        return field_at(self.raw, ("status", "nodeInfo", key)) or ""
 
 
 @dataclass(frozen=True)
@@ -112,20 +93,3 @@ class Facts:
             (node.published and node.published.simulated) or (node.usage or {}).get("simulated")
             for node in self.nodes
         )
-
-
-def name_of(raw: Object) -> str:
-    return str(raw["metadata"]["name"])
-
-
-def labels_of(raw: Object) -> Mapping[str, str]:
-    return field_at(raw, ("metadata", "labels")) or {}
-
-
-def annotations_of(raw: Object) -> Mapping[str, str]:
-    return field_at(raw, ("metadata", "annotations")) or {}
-
-
-def is_ready(pod_or_node: Object) -> bool:
-    conditions = pod_or_node.get("status", {}).get("conditions", ())
-    return any(each["type"] == "Ready" and each["status"] == "True" for each in conditions)

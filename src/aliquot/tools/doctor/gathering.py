@@ -8,17 +8,18 @@ from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from aliquot.kube.agents import MOST_AT_ONCE, Agents
-from aliquot.kube.client import ApiError, Client, Object, Selection, object_path
+from aliquot.kube.client import ApiError, Client, Object, Selection, list_all, object_path
 from aliquot.kube.lease import lease_path
-from aliquot.kube.objects import NODES, OUR_PODS, QUOTAS, agent_endpoint, live_pod, live_quota
+from aliquot.kube.metadata import is_ready, labels_of, name_of
+from aliquot.kube.nodes import chosen_names
+from aliquot.kube.objects import NODES, OUR_PODS, QUOTAS, live_pod, live_quota
 from aliquot.kube.running_config import read_stored_config
 from aliquot.model import names
 from aliquot.model.config import Config
 from aliquot.model.errors import BadInputError
 from aliquot.model.installation import WEBHOOK_CONFIGURATION, WEBHOOK_SECRET
 from aliquot.model.podspec import field_at
-from aliquot.model.validation import suggestion
-from aliquot.tools.doctor.facts import NAME_LABEL, Facts, NodeFacts, is_ready, labels_of, name_of
+from aliquot.tools.doctor.facts import NAME_LABEL, Facts, NodeFacts
 from aliquot.tools.doctor.plugins import has_gpus
 from aliquot.tools.doctor.trial import try_gpu_pod
 
@@ -42,18 +43,9 @@ class Scope(NamedTuple):
     nodes: Sequence[str] = ()  # none means all that show a GPU
 
 
-async def list_all(client: Client, selection: Selection) -> list[Object]:
-    return (await client.list(selection, dict))[0]
-
-
-async def chosen_nodes(client: Client, wanted: Sequence[str]) -> list[Object]:
-    nodes = {name_of(node): node for node in await list_all(client, NODES)}
-    for name in wanted:
-        if name not in nodes:
-            fix = suggestion(name, sorted(nodes)) if nodes else "the cluster has none"
-            raise BadInputError(f"--node: there is no node {name}; {fix}")
-    chosen = set(wanted) or (name for name, node in nodes.items() if has_gpus(NodeFacts(node)))
-    return [nodes[name] for name in sorted(chosen)]
+async def chosen_nodes(client: Client, wanted: Sequence[str]) -> list[NodeFacts]:
+    nodes = {node.name: node for node in await list_all(client, NODES, NodeFacts)}
+    return [nodes[name] for name in chosen_names(nodes, wanted) if wanted or has_gpus(nodes[name])]
 
 
 async def gather(client: Client, scope: Scope, passed_smoke_test: Sequence[str] = ()) -> Facts:
@@ -73,10 +65,10 @@ async def gather(client: Client, scope: Scope, passed_smoke_test: Sequence[str] 
     webhooks = await optional("webhooks", read_webhooks(client, own))
     stored = await read_stored_config(client, own)
     config = stored.config or Config().exempting(own)
-    in_own = await optional("own_pods", list_all(client, Selection("pods", namespace=own)))
+    in_own = await optional("own_pods", list_all(client, Selection("pods", namespace=own), dict))
     secret = await optional("certificate", client.get(object_path("secrets", WEBHOOK_SECRET, own)))
-    pods, _ = await optional("pods", client.list(OUR_PODS, live_pod)) or ([], "")
-    quotas, _ = await optional("quotas", client.list(QUOTAS, live_quota)) or ([], "")
+    pods = await optional("pods", list_all(client, OUR_PODS, live_pod)) or []
+    quotas = await optional("quotas", list_all(client, QUOTAS, live_quota)) or []
     facts = Facts(
         now=await client.clock(),  # before the Lease is read, so that a slow link cannot age it
         lease=await optional("lease", client.get(lease_path(own))),
@@ -92,24 +84,23 @@ async def gather(client: Client, scope: Scope, passed_smoke_test: Sequence[str] 
         autoscalers=await optional("autoscalers", _find_autoscalers(client)) or (),
         denied=denied,
     )
-    offers = await optional("nodes", list_all(client, _DRA_OFFERS)) or ()
+    offers = await optional("nodes", list_all(client, _DRA_OFFERS, dict)) or ()
     under_dra = {offer["spec"].get("nodeName") for offer in offers}
     agent_pods = {pod["spec"].get("nodeName"): pod for pod in facts.component("agent")}
     agents, turns = Agents(client), asyncio.Semaphore(MOST_AT_ONCE)
 
-    async def look_at(raw: Object) -> NodeFacts:
-        name = name_of(raw)
-        node = NodeFacts(
-            raw,
-            agent_pod=agent_pods.get(name),
-            has_dra_driver=name in under_dra,
-            passed_smoke_test=name in passed_smoke_test,
+    async def look_at(node: NodeFacts) -> NodeFacts:
+        node = replace(
+            node,
+            agent_pod=agent_pods.get(node.name),
+            has_dra_driver=node.name in under_dra,
+            passed_smoke_test=node.name in passed_smoke_test,
         )
         async with turns:
             return await _ask_agent(client, agents, node)
 
     nodes = await asyncio.gather(*map(look_at, await chosen_nodes(client, scope.nodes)))
-    later, _ = await client.list(OUR_PODS, live_pod) if pods else ([], "")
+    later = await list_all(client, OUR_PODS, live_pod) if pods else []
     return replace(
         facts,
         nodes=nodes,
@@ -134,7 +125,7 @@ async def _find_autoscalers(client: Client) -> list[str]:
         return [f"ConfigMap kube-system/{_AUTOSCALER}-status"]
     return [
         f"Deployment {found['metadata']['namespace']}/{name_of(found)}"
-        for found in await list_all(client, _DEPLOYMENTS)
+        for found in await list_all(client, _DEPLOYMENTS, dict)
         for container in found["spec"]["template"]["spec"]["containers"]
         if _AUTOSCALER in container.get("image", "") and found["spec"].get("replicas")
     ]
@@ -145,11 +136,10 @@ async def _ask_agent(client: Client, agents: Agents, node: NodeFacts) -> NodeFac
         words = await _last_words(client, node.agent_pod)
         failures = await _mount_failures(client, node.agent_pod)
         return replace(node, last_words=words, mount_failures=failures)
-    _, endpoint = agent_endpoint(node.raw)
-    if endpoint is None:
+    if node.endpoint is None:
         return node
     try:
-        return replace(node, usage=await agents.usage(node.name, endpoint))
+        return replace(node, usage=await agents.usage(node.name, node.endpoint))
     except ApiError as error:
         return replace(node, silence=error)
 
@@ -169,8 +159,6 @@ async def _mount_failures(client: Client, pod: Object) -> list[str]:
     fields = f"involvedObject.uid={pod['metadata']['uid']},reason=FailedMount"
     if pod["status"].get("phase") == "Pending":
         with suppress(ApiError):
-            events = await list_all(
-                client, Selection("events", fields, pod["metadata"]["namespace"])
-            )
-            return sorted({event["message"] for event in events})
+            events = Selection("events", fields, pod["metadata"]["namespace"])
+            return sorted(set(await list_all(client, events, lambda event: event["message"])))
     return []

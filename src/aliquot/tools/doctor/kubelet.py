@@ -1,8 +1,9 @@
 """Whether the agent looks for the kubelet in the right folder."""
 
+from aliquot.kube.metadata import is_ready
 from aliquot.model.podspec import field_at
 from aliquot.model.withholding import AGENT_NOT_CONNECTED
-from aliquot.tools.doctor.facts import NodeFacts, is_ready
+from aliquot.tools.doctor.facts import NodeFacts
 from aliquot.tools.doctor.verdicts import Verdict
 
 # A constant of the device plugin API, which the kubelet's --root-dir does not move.

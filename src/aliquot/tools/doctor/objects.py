@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator
 
-from aliquot.kube.objects import endpoint_problem, live_node, skipped
+from aliquot.kube.objects import skipped
 from aliquot.tools.doctor.facts import Facts
 from aliquot.tools.doctor.verdicts import Verdict
 
 
 def objects(facts: Facts) -> Iterator[Verdict]:
-    nodes = [node.raw for node in facts.nodes]
-    problems = skipped(facts.pods, facts.quotas, map(live_node, nodes))
-    problems += filter(None, (*map(endpoint_problem, nodes), facts.config_problem))
+    problems = skipped(facts.pods, facts.quotas, facts.nodes)
+    problems += filter(None, (*(n.endpoint_problem for n in facts.nodes), facts.config_problem))
     for problem in problems:
         yield Verdict("warn", problem, "mend or delete each; the servers recover by themselves")
     if not problems:

@@ -12,7 +12,6 @@ from aliquot.model.autoscalers import (
 from aliquot.model.withholding import OFFERED_BY_DRA, OFFERED_BY_PLUGIN
 from aliquot.tools.doctor.facts import Facts, NodeFacts
 from aliquot.tools.doctor.verdicts import Verdict, command
-from aliquot.tools.smoke.asking import offered_by_others
 
 RIVALRIES = (OFFERED_BY_PLUGIN, OFFERED_BY_DRA)
 
@@ -33,7 +32,7 @@ _ONE_OWNER = (
 
 def has_gpus(node: NodeFacts) -> bool:
     is_labelled = any(node.labels.get(key, "false") != "false" for key in _GPU_LABELS)
-    return is_labelled or node.has_our_annotations or bool(offered_by_others(node.raw))
+    return is_labelled or node.has_our_annotations or bool(node.from_other_plugins)
 
 
 def gpu_nodes(facts: Facts) -> Iterator[Verdict]:
@@ -55,7 +54,7 @@ def other_plugins(facts: Facts) -> Iterator[Verdict]:
 
 
 def _other_plugins_on(node: NodeFacts, is_in_use: bool) -> Verdict:
-    offers = ", ".join([*offered_by_others(node.raw), *[names.DRA_DRIVER] * node.has_dra_driver])
+    offers = ", ".join([*node.from_other_plugins, *[names.DRA_DRIVER] * node.has_dra_driver])
     if shared := [gpu for gpu in node.gpus if (gpu.withheld or "").startswith(RIVALRIES)]:
         labels = ", ".join(gpu.label for gpu in shared)
         return Verdict("fail", f"GPU {labels} is withheld: {shared[0].withheld}", _ONE_OWNER)

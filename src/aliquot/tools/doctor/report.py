@@ -6,7 +6,7 @@ from typing import NamedTuple
 from aliquot.model.findings import Check, Findings
 from aliquot.tools.doctor import control, drivers, plugins, versions
 from aliquot.tools.doctor.agents import agents
-from aliquot.tools.doctor.books import books
+from aliquot.tools.doctor.bookings import bookings
 from aliquot.tools.doctor.certificate import certificate
 from aliquot.tools.doctor.facts import Facts
 from aliquot.tools.doctor.objects import objects
@@ -34,7 +34,7 @@ CHECKS = (
     _Entry("certificate", certificate, ("webhooks",), is_about_control=True),
     _Entry("leader", control.leader, ("lease",), is_about_control=True),
     _Entry("agents", agents, ("own_pods",)),
-    _Entry("books", books, ("pods",)),
+    _Entry("books", bookings, ("pods",)),
     _Entry("objects", objects, ("pods", "quotas"), is_about_control=True),
 )
 

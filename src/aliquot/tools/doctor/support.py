@@ -13,12 +13,13 @@ import msgspec
 
 from aliquot import __version__
 from aliquot.kube.agents import MOST_AT_ONCE
-from aliquot.kube.client import ApiError, Client, Object, Selection, object_path
+from aliquot.kube.client import ApiError, Client, Object, Selection, list_all, object_path
+from aliquot.kube.metadata import annotations_of, labels_of, name_of
 from aliquot.kube.objects import OUR_PODS
 from aliquot.model import keys, names
 from aliquot.model.errors import BadInputError
 from aliquot.model.findings import Findings
-from aliquot.tools.doctor.facts import AGENT_ANNOTATIONS, Facts, name_of
+from aliquot.tools.doctor.facts import AGENT_ANNOTATIONS, Facts
 from aliquot.tools.doctor.redaction import redact, redact_all
 
 FOLDER = "aliquot-support"
@@ -85,7 +86,7 @@ def write_archive(path: Path, files: Mapping[str, str], time: float) -> None:
 
 async def _listed(client: Client, selection: Selection, fields: Sequence[str]) -> object:
     try:
-        return (await client.list(selection, lambda raw: _trimmed(raw, fields)))[0]
+        return await list_all(client, selection, lambda raw: _trimmed(raw, fields))
     except ApiError as error:
         return str(error)
 
@@ -116,7 +117,7 @@ async def _logs(client: Client, facts: Facts) -> dict[str, str]:
 
 
 def _trimmed(raw: Object, fields: Sequence[str]) -> Object:
-    labels, annotations = (raw["metadata"].get(key, {}) for key in ("labels", "annotations"))
+    labels, annotations = labels_of(raw), annotations_of(raw)
     kept: Object = _only(raw, [field.split(".") for field in fields])
     marks = {
         key: labels[key] for key in labels if key.startswith((names.PREFIX, keys.NVIDIA_PREFIX))

@@ -3,6 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
 from aliquot.tools.render import findings
 from aliquot.tools.render.text import printable
 
@@ -11,6 +15,7 @@ Report = Mapping[str, Any]
 _SHADES = "░▒▓█"
 _BACKGROUNDS = (210, 216, 229, 151)  # of a terminal's 256 colours, from red to green
 _STEPS = (0.5, 0.7, 0.9)  # the shares of a map's best cell at which the next shade begins
+_NO_WRAPPING = 1_000_000  # columns
 _NEARNESS = {"SYS": 0.0, "NODE": 0.5, "PHB": 0.5, "PXB": 0.7, "PIX": 0.7}
 _LEGEND = "Shades, against each test's best cell: ░ under 50%  ▒ under 70%  ▓ under 90%  █ the rest"
 
@@ -89,15 +94,19 @@ def _drawn(
     width = max(
         map(len, [*columns, *(cell.text for _, cells in rows for cell in cells)]), default=0
     )
-    margin = max((len(name) for name, _ in rows), default=0)
 
-    def shaded(cell: _Cell) -> str:
+    def shaded(cell: _Cell) -> Text:
         if cell.heat is None:
-            return cell.text.rjust(width + 2)
+            return Text(cell.text)
         level = sum(cell.heat >= step for step in _STEPS)
         text = f"{_SHADES[level]} {cell.text:>{width}}"
-        return f"\x1b[30;48;5;{_BACKGROUNDS[level]}m{text}\x1b[0m" if in_colour else text
+        return Text.styled(text, f"black on color({_BACKGROUNDS[level]})")
 
-    header = "  ".join([" " * margin, *(name.rjust(width + 2) for name in columns)])
-    body = ("  ".join([name.ljust(margin), *map(shaded, cells)]) for name, cells in rows)
-    return [printable(title), header, *body]
+    headers = (Column(Text(name), justify="right", width=width + 2) for name in columns)
+    grid = Table("", *headers, box=None, pad_edge=False, header_style="")
+    for name, cells in rows:
+        grid.add_row(Text(name), *map(shaded, cells))
+    console = Console(width=_NO_WRAPPING, color_system="256" if in_colour else None)
+    with console.capture() as drawn:
+        console.print(grid)
+    return [printable(title), *drawn.get().splitlines()]

@@ -45,7 +45,7 @@ async def adopt(change: Change, choice: Choice, own_namespace: str) -> Report:
         )
         await move.wait(lambda node: node.why_agent_is_not_serving)
         await move.write(without_plugin)
-        await move.wait(lambda node: _rival_on(node) or node.why_agent_is_not_serving)
+        await move.wait(lambda node: _other_plugin_on(node) or node.why_agent_is_not_serving)
     except StalledError as error:
         return change.report("unfinished", f"{error}; run this again, or `release`")
     return change.report()
@@ -87,8 +87,8 @@ async def _check_adoption(change: Change, node: Node, has_operator: bool) -> Non
         change.note(f"{node.name}: these keep their GPUs, which count as booked: {pods}")
 
 
-def _rival_on(node: Node) -> str | None:
+def _other_plugin_on(node: Node) -> str | None:
     if node.from_other_plugins:
         return f"another plugin still advertises {', '.join(node.from_other_plugins)}"
-    reasons = (gpu.withheld or "" for gpu in (node.inventory.gpus if node.inventory else ()))
+    reasons = (gpu.withheld or "" for gpu in node.gpus)
     return next((why for why in reasons if why.startswith(OFFERED_BY_PLUGIN)), None)

@@ -35,7 +35,7 @@ def fips_sign(node: Node) -> str | None:
         if "fips" in key.lower() and value.lower() in ("true", "1", "enabled", "on", "yes"):
             return f"its label {key}"
     for field, meaning in (("kernelVersion", "kernel"), ("osImage", "system")):
-        if "fips" in (text := field_at(node.raw, ("status", "nodeInfo", field)) or "").lower():
+        if "fips" in (text := node.info(field)).lower():
             return f"its {meaning} {text}"
     return None
 

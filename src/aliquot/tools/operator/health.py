@@ -90,14 +90,13 @@ def _under_nvidia(survey: Survey, node: Node) -> Health:
 
 
 def _under_aliquot(node: Node) -> Health:
-    gpus = node.inventory.gpus if node.inventory else ()
     problems = list(filter(None, [node.why_agent_is_not_serving]))
     problems += (f"another plugin still advertises {name}" for name in node.from_other_plugins)
-    found, labelled = len(gpus), sum(devices_of(node).values())
+    found, labelled = len(node.gpus), sum(devices_of(node).values())
     if node.inventory and found < labelled:
         problems.append(f"the agent finds {found} GPUs, and {labelled} are expected")
     counts = node.from_agent(only_usable=False), node.from_agent(only_usable=True)
-    return Health(*_sharing([gpu.offer for gpu in gpus]), *counts, problems)
+    return Health(*_sharing([gpu.offer for gpu in node.gpus]), *counts, problems)
 
 
 def _sharing(offers: list[Offer]) -> tuple[str, int]:

@@ -4,14 +4,12 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from aliquot.kube.client import Client, Object
-from aliquot.kube.objects import NODES, live_node, pods_on
+from aliquot.kube.client import Client, Object, list_all
+from aliquot.kube.nodes import KubeNode, chosen_names
+from aliquot.kube.objects import NODES, pods_on
 from aliquot.model import keys, names
 from aliquot.model.errors import BadInputError, FieldPath
-from aliquot.model.inventory import Inventory
 from aliquot.model.operator import DEPLOY_PLUGIN
-from aliquot.model.quantity import parse_quantity
-from aliquot.model.validation import suggestion
 from aliquot.model.withholding import HELD_BY_PLUGINS_POD
 from aliquot.tools.operator.edits import Edit, Target
 
@@ -21,21 +19,7 @@ class Choice(NamedTuple):
     selector: str = ""
 
 
-class Node:
-    def __init__(self, raw: Object) -> None:
-        self.raw = raw
-        self.name: str = raw["metadata"]["name"]
-        self.labels: dict[str, str] = raw["metadata"].get("labels", {})
-        self.annotations: dict[str, str] = raw["metadata"].get("annotations", {})
-        self.inventory: Inventory | None = live_node(raw).inventory
-        has = raw.get("status", {}).get("allocatable", {})
-        self.has_seats: bool = has.get(names.SEAT, "0") != "0"
-        self.from_other_plugins = {
-            key: int(parse_quantity(amount))
-            for key, amount in sorted(has.items())
-            if key.startswith(keys.FAMILIES) and key != names.SEAT and amount != "0"
-        }
-
+class Node(KubeNode):
     @property
     def is_adopted(self) -> bool:
         """Also where the ClusterPolicy has turned NVIDIA's plugin off, which changes no label."""
@@ -54,7 +38,7 @@ class Node:
     def from_agent(self, only_usable: bool) -> dict[str, int]:
         """Under NVIDIA's names. A card that another plugin's pod still has is booked, not lost."""
         counts: Counter[str] = Counter()
-        for gpu in self.inventory.gpus if self.inventory else ():
+        for gpu in self.gpus:
             is_usable = not self.why_agent_is_not_serving and gpu.withheld in (
                 None,
                 HELD_BY_PLUGINS_POD,
@@ -71,21 +55,16 @@ class Node:
 
 
 async def read_nodes(client: Client, choice: Choice) -> list[Node]:
-    nodes, _ = await client.list(NODES._replace(labels=choice.selector), Node)
+    nodes = await list_all(client, NODES._replace(labels=choice.selector), Node)
     if choice.selector and not nodes:
         raise BadInputError(f"no node matches {choice.selector}; see `kubectl get nodes -L KEY`")
     known = {node.name: node for node in nodes}
-    for name in choice.names:
-        if name not in known:
-            fix = suggestion(name, known) if known else "the cluster has none"
-            raise BadInputError(f"there is no node {name}; {fix}")
-    return [known[name] for name in sorted(set(choice.names) or known)]
+    return [known[name] for name in chosen_names(known, choice.names)]
 
 
 async def gpu_pods(client: Client, node: Node) -> list[str]:
     """Those that have a card from any plugin."""
-    pods, _ = await client.list(pods_on(node.name), _name_if_it_has_a_gpu)
-    return sorted(filter(None, pods))
+    return sorted(await list_all(client, pods_on(node.name), _name_if_it_has_a_gpu))
 
 
 def _name_if_it_has_a_gpu(pod: Object) -> str | None:

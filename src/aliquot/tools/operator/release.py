@@ -10,10 +10,10 @@ from aliquot.tools.operator.edits import annotation, label
 from aliquot.tools.operator.health import pending_on
 from aliquot.tools.operator.moving import Fields, Move
 from aliquot.tools.operator.nodes import Choice, Node
-from aliquot.tools.operator.survey import ParseProfiles, is_enabled, read_policy, take_survey
+from aliquot.tools.operator.survey import is_enabled, read_policy, take_survey
 
 
-async def release(change: Change, choice: Choice, evict: bool, parse: ParseProfiles) -> Report:
+async def release(change: Change, choice: Choice, evict: bool) -> Report:
     """NVIDIA's plugin knows nothing of our pods, so it starts only after the last has gone."""
     client = change.client
     move = await Move.begin(change, choice)
@@ -27,7 +27,7 @@ async def release(change: Change, choice: Choice, evict: bool, parse: ParseProfi
         return [line for node in move.nodes for line in await _tenants(client, node, evict)]
 
     async def unready() -> list[str]:
-        return pending_on(await take_survey(client, parse), await move.read_again())
+        return pending_on(await take_survey(client), await move.read_again())
 
     try:
         await move.write(_closed)

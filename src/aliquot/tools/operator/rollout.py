@@ -6,18 +6,17 @@ from aliquot.tools.operator.edits import label
 from aliquot.tools.operator.health import pending_on
 from aliquot.tools.operator.nodes import Choice, Node, read_nodes
 from aliquot.tools.operator.pools import Pool
-from aliquot.tools.operator.survey import ParseProfiles, Survey, take_survey
+from aliquot.tools.operator.survey import Survey, take_survey
 
 # The Operator would wait for these for good, on a node whose old driver is already unloaded.
 _NO_IMAGE = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 
 
 class Rollout:
-    def __init__(self, change: Change, pool: Pool, version: str, parse: ParseProfiles) -> None:
+    def __init__(self, change: Change, pool: Pool, version: str) -> None:
         self._change = change
         self._pool = pool
         self._version = version
-        self._parse = parse
         self._retried: set[str] = set()
 
     async def forward(self) -> list[str]:
@@ -46,7 +45,7 @@ class Rollout:
     async def _look(self) -> tuple[Survey, list[Node]]:
         client = self._change.client
         nodes = [node for node in await read_nodes(client, Choice()) if self._pool.has(node)]
-        return await take_survey(client, self._parse), nodes
+        return await take_survey(client), nodes
 
     def _has_it(self, survey: Survey, node: Node) -> bool:
         pod = survey.driver_pod_on(node)

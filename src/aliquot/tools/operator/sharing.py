@@ -23,7 +23,6 @@ from aliquot.tools.operator.profiles import Sharing, is_ours
 from aliquot.tools.operator.survey import (
     CONFIG_DEFAULT,
     CONFIG_NAME,
-    ParseProfiles,
     Survey,
     read_config_map,
     take_survey,
@@ -32,11 +31,9 @@ from aliquot.tools.operator.survey import (
 _PRODUCT_LABEL = "nvidia.com/gpu.product"
 
 
-async def set_sharing(
-    change: Change, choice: Choice, sharing: Sharing, parse: ParseProfiles
-) -> Report:
-    survey, nodes = await take_survey(change.client, parse), await read_nodes(change.client, choice)
-    run = _Run(change, nodes, parse)
+async def set_sharing(change: Change, choice: Choice, sharing: Sharing) -> Report:
+    survey, nodes = await take_survey(change.client), await read_nodes(change.client, choice)
+    run = _Run(change, nodes)
     wanted = {node.name: _profile_for(survey, node, sharing) for node in nodes}
     tried = {node: Profiled.of(node).trying(wanted[node.name][0]) for node in nodes}
     for node in nodes:
@@ -60,8 +57,8 @@ async def set_sharing(
     return await run.end_with(Profiled.settled)
 
 
-async def restore_sharing(change: Change, choice: Choice, parse: ParseProfiles) -> Report:
-    survey, nodes = await take_survey(change.client, parse), await read_nodes(change.client, choice)
+async def restore_sharing(change: Change, choice: Choice) -> Report:
+    survey, nodes = await take_survey(change.client), await read_nodes(change.client, choice)
     for node in nodes:
         now = Profiled.of(node)
         if not is_ours(now.profile):
@@ -71,14 +68,13 @@ async def restore_sharing(change: Change, choice: Choice, parse: ParseProfiles) 
         original = survey.profiles.named.get(name)
         to_mps = isinstance(original, PluginConfig) and bool(original.sharing.mps.resources)
         await _require_no_pod_under_mps(change, survey, node, to_mps)
-    return await _Run(change, nodes, parse).end_with(Profiled.restored)
+    return await _Run(change, nodes).end_with(Profiled.restored)
 
 
 class _Run:
-    def __init__(self, change: Change, nodes: list[Node], parse: ParseProfiles) -> None:
+    def __init__(self, change: Change, nodes: list[Node]) -> None:
         self._change = change
         self._client = change.client
-        self._parse = parse
         self._choice = Choice(tuple(node.name for node in nodes))
 
     async def config_map(self, survey: Survey) -> Object | None:
@@ -87,7 +83,7 @@ class _Run:
 
     async def pending(self) -> list[str]:
         nodes = await read_nodes(self._client, self._choice)
-        return pending_on(await take_survey(self._client, self._parse), nodes)
+        return pending_on(await take_survey(self._client), nodes)
 
     async def end_with(self, step: Callable[[Profiled], Profiled], failure: str = "") -> Report:
         """A profile is removed only once the plugins have left it."""
@@ -97,7 +93,7 @@ class _Run:
         try:
             await change.write(each.written_to(node) for node, each in last.items())
             await change.wait(self.pending)
-            survey = await take_survey(self._client, self._parse)
+            survey = await take_survey(self._client)
             await change.write(profiles.tidying(survey, await self.config_map(survey), in_use))
             await change.wait(self.pending)
         except StalledError as error:

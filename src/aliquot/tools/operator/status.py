@@ -1,6 +1,7 @@
 """`aliquot operator status`, as JSON."""
 
 from aliquot.kube.client import Client
+from aliquot.kube.metadata import conditions_of
 from aliquot.model import keys, names
 from aliquot.model.operator import GPU_PRESENT, UPGRADE_FAILED, UPGRADE_STATE
 from aliquot.model.podspec import field_at
@@ -8,15 +9,15 @@ from aliquot.tools.operator.change import Report
 from aliquot.tools.operator.health import health_of, profile_name
 from aliquot.tools.operator.nodes import Choice, Node, read_nodes
 from aliquot.tools.operator.pools import Pool, read_pools
-from aliquot.tools.operator.survey import CONFIG_NAME, ParseProfiles, Survey, take_survey
+from aliquot.tools.operator.survey import CONFIG_NAME, Survey, take_survey
 
 _DRIVER_LABEL = "nvidia.com/cuda.driver-version.full"
 _OLDER_DRIVER_LABELS = [f"nvidia.com/cuda.driver.{part}" for part in ("major", "minor", "rev")]
 _NO_FEATURES = ("nvidia.com/gpu.deploy.", "nvidia.com/gpu-")
 
 
-async def read_status(client: Client, choice: Choice, parse: ParseProfiles) -> Report:
-    survey = await take_survey(client, parse)
+async def read_status(client: Client, choice: Choice) -> Report:
+    survey = await take_survey(client)
     pools = await read_pools(client, survey)
     nodes = [
         node
@@ -42,14 +43,10 @@ async def read_status(client: Client, choice: Choice, parse: ParseProfiles) -> R
 
 
 def _policy(survey: Survey) -> Report:
-    status = survey.policy["status"]
-    errors = (
-        c for c in status.get("conditions", ()) if (c["type"], c["status"]) == ("Error", "True")
-    )
     return {
         "name": survey.policy["metadata"]["name"],
-        "state": status.get("state"),
-        "message": next((error.get("message") for error in errors), None),
+        "state": survey.policy["status"].get("state"),
+        "message": conditions_of(survey.policy).get("Error", {}).get("message"),
         "namespace": survey.namespace,
         "migStrategy": field_at(survey.policy, ("spec", "mig", "strategy")),
         "devicePluginConfig": field_at(survey.policy, CONFIG_NAME) or None,

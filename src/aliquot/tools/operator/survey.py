@@ -1,12 +1,13 @@
 """The GPU Operator's objects at one moment."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from aliquot.kube.client import ApiError, Client, Object, Selection, field_value
+from aliquot.kube.client import Client, Ignoring, Object, Selection, field_value, list_all
+from aliquot.kube.metadata import is_ready
 from aliquot.model.errors import UnavailableError
 from aliquot.model.podspec import field_at
 from aliquot.model.sharing import Profiles
+from aliquot.tools.files.plugin_config import profiles_of_config_map
 from aliquot.tools.operator.edits import Target
 from aliquot.tools.operator.nodes import Node
 
@@ -15,8 +16,6 @@ POOLS = Selection("nvidiadrivers", api="/apis/nvidia.com/v1alpha1")
 CONFIG_NAME = ("spec", "devicePlugin", "config", "name")
 CONFIG_DEFAULT = ("spec", "devicePlugin", "config", "default")
 _DRIVER_CONTAINER = "nvidia-driver-ctr"
-
-ParseProfiles = Callable[[str, dict[str, str]], Profiles]
 
 
 class OperandPod(NamedTuple):
@@ -68,12 +67,9 @@ def is_enabled(policy: Object, operand: str) -> bool:
 
 
 async def list_if_served(client: Client, selection: Selection) -> list[Object]:
-    try:
-        return (await client.list(selection, dict))[0]
-    except ApiError as error:
-        if error.status != 404:
-            raise
-        return []
+    with Ignoring(404):
+        return await list_all(client, selection, dict)
+    return []
 
 
 async def read_policy(client: Client) -> Object | None:
@@ -82,7 +78,7 @@ async def read_policy(client: Client) -> Object | None:
     return next((p for p in policies if field_at(p, ("status", "state")) != "ignored"), None)
 
 
-async def take_survey(client: Client, parse_profiles: ParseProfiles) -> Survey:
+async def take_survey(client: Client) -> Survey:
     policy = await read_policy(client)
     if policy is None:
         raise UnavailableError(
@@ -95,14 +91,15 @@ async def take_survey(client: Client, parse_profiles: ParseProfiles) -> Survey:
             "check that the GPU Operator's pod is running"
         )
     daemon_sets = Selection("daemonsets", namespace=namespace, api="/apis/apps/v1")
-    operands, _ = await client.list(daemon_sets, _operand)
+    operands = await list_all(client, daemon_sets, _operand)
     pods: dict[str, list[OperandPod]] = {}
-    for pod in (await client.list(Selection("pods", namespace=namespace), _pod))[0]:
+    for pod in await list_all(client, Selection("pods", namespace=namespace), _pod):
         pods.setdefault(pod.node, []).append(pod)
     name = field_at(policy, CONFIG_NAME) or ""
     config_map = await read_config_map(client, namespace, name) if name else None
-    profiles = parse_profiles(f"ConfigMap {namespace}/{name}", (config_map or {}).get("data", {}))
-    return Survey(policy, namespace, list(filter(None, operands)), pods, config_map, profiles)
+    data = (config_map or {}).get("data", {})
+    profiles = profiles_of_config_map(f"ConfigMap {namespace}/{name}", data)
+    return Survey(policy, namespace, operands, pods, config_map, profiles)
 
 
 async def read_config_map(client: Client, namespace: str, name: str) -> Object | None:
@@ -129,12 +126,11 @@ def _operand(raw: Object) -> Operand | None:
 
 def _pod(raw: Object) -> OperandPod:
     status = raw.get("status", {})
-    conditions = {each["type"]: each["status"] for each in status.get("conditions", ())}
     state = _of_driver(status.get("containerStatuses", []), "state") or {}
     return OperandPod(
         owner=_owner(raw).get("name", ""),
         node=raw["spec"].get("nodeName", ""),
-        is_ready=conditions.get("Ready") == "True" and "deletionTimestamp" not in raw["metadata"],
+        is_ready=is_ready(raw) and "deletionTimestamp" not in raw["metadata"],
         driver_image=_of_driver(raw["spec"]["containers"], "image"),
         driver_waits_for=state.get("waiting", {}),
     )

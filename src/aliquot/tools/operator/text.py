@@ -1,5 +1,6 @@
 """`aliquot operator`'s reports, as text."""
 
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -39,6 +40,11 @@ def status_text(report: Report) -> list[str]:
         [printable(f"{node['name']}: {each}") for node in nodes for each in node["problems"]],
     ]
     return [line for section in sections if section for line in ("", *section)][1:]
+
+
+def print_differences(differences: list[Report], beside_json: bool) -> None:
+    stream = sys.stderr if beside_json else sys.stdout
+    print(*difference_text(differences), sep="\n", file=stream, flush=True)
 
 
 def difference_text(differences: list[Report]) -> list[str]:

@@ -12,7 +12,7 @@ from aliquot.tools.operator.fips import require_listed_image
 from aliquot.tools.operator.nodes import Choice, read_nodes
 from aliquot.tools.operator.pools import Pool, read_pools
 from aliquot.tools.operator.rollout import Rollout
-from aliquot.tools.operator.survey import ParseProfiles, take_survey
+from aliquot.tools.operator.survey import take_survey
 from aliquot.tools.operator.upgrade_start import (
     RECORD,
     Upgrade,
@@ -20,41 +20,46 @@ from aliquot.tools.operator.upgrade_start import (
     new_upgrade,
     under_way,
 )
+from aliquot.tools.pods.settings import PodSettings
+from aliquot.tools.render.output import warn
+from aliquot.tools.smoke.nodes import smoke_test
 
 _VERSION = ("spec", "version")
 
 Smoke = Callable[[Sequence[str]], Awaitable[Findings]]
 
 
-class Wish(NamedTuple):
+class Order(NamedTuple):
     pool: str
     version: str
-    fips_images: Sequence[str] = ()
+    fips_images: Sequence[str]
+    smoke_pod: PodSettings
+    own_namespace: str
 
 
-async def upgrade_driver(change: Change, wish: Wish, parse: ParseProfiles, smoke: Smoke) -> Report:
-    survey = await take_survey(change.client, parse)
-    pool = chosen_pool(survey, await read_pools(change.client, survey), wish.pool)
+async def upgrade_driver(change: Change, order: Order) -> Report:
+    async def smoke(nodes: Sequence[str]) -> Findings:
+        return await smoke_test(change.client, nodes, order.smoke_pod, order.own_namespace, warn)
+
+    survey = await take_survey(change.client)
+    pool = chosen_pool(survey, await read_pools(change.client, survey), order.pool)
     nodes = [node for node in await read_nodes(change.client, Choice()) if pool.has(node)]
-    upgrade = under_way(pool, wish.version) or new_upgrade(
-        change, survey, pool, nodes, wish.version
+    upgrade = under_way(pool, order.version) or new_upgrade(
+        change, survey, pool, nodes, order.version
     )
     if not upgrade.failure and upgrade.new != upgrade.old:
-        await require_listed_image(change.client, pool, nodes, upgrade.new, wish.fips_images)
+        await require_listed_image(change.client, pool, nodes, upgrade.new, order.fips_images)
     await smoke([])  # A mistyped namespace must not cost an upgrade and its rollback.
-    run = _Run(change, pool, [node.name for node in nodes], parse, smoke)
+    run = _Run(change, pool, [node.name for node in nodes], smoke)
     outcome, reason = await (run.back(upgrade) if upgrade.failure else run.forward(upgrade))
     return change.report(outcome, reason) | run.findings.as_report()
 
 
 class _Run:
-    def __init__(
-        self, change: Change, pool: Pool, nodes: list[str], parse: ParseProfiles, smoke: Smoke
-    ) -> None:
+    def __init__(self, change: Change, pool: Pool, nodes: list[str], smoke: Smoke) -> None:
         self._change = change
         self._pool = pool
         self._nodes = nodes
-        self._parse = parse
         self._smoke = smoke
         self.findings = Findings(simulated=False, checks=())
 
@@ -64,7 +69,7 @@ class _Run:
         if change.dry_run:
             return "planned", ""
         try:
-            await change.wait(Rollout(change, self._pool, upgrade.new, self._parse).forward)
+            await change.wait(Rollout(change, self._pool, upgrade.new).forward)
             self.findings = await self._smoke(self._nodes)
             _require_no_failure(self.findings)
         except StalledError as error:
@@ -81,7 +86,7 @@ class _Run:
         change.turn_back(f"rolling back to {upgrade.old}: {upgrade.failure}")
         await self._write(upgrade.old, upgrade)
         try:
-            await change.wait(Rollout(change, self._pool, upgrade.old, self._parse).back)
+            await change.wait(Rollout(change, self._pool, upgrade.old).back)
         except StalledError as error:
             return "unfinished", f"{upgrade.failure}; in the rollback, {error}; run this again"
         await self._write(upgrade.old, None)

@@ -9,12 +9,14 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from aliquot.kube.client import ApiError, Client, Object, object_path
+from aliquot.kube.metadata import name_of
+from aliquot.kube.nodes import KubeNode
 from aliquot.kube.objects import PRIORITY_CLASSES
 from aliquot.model.errors import UnavailableError
 from aliquot.probes.pod_log import ERROR, PROGRESS, REPORT, Tell, entries
 from aliquot.tools.pods.bundle import bundle
-from aliquot.tools.pods.cancelling import until_signal
 from aliquot.tools.pods.quota import create_within_quota
+from aliquot.tools.pods.settings import PodSettings
 
 _FOLDER, _BUNDLE = "/aliquot-check", "aliquot.zip"
 _SCRATCH = "/aliquot-tmp"  # an image's own /tmp may be missing, read-only or on overlayfs
@@ -28,46 +30,36 @@ _IMAGE_FIX = "--image must name one that the node can pull, with python3 3.11 or
 
 
 class Job(NamedTuple):
-    name: str
-    module: str  # which calls `report_to_log`
+    probe: str  # the package whose `in_pod` it runs
     argument: str
     limits: Mapping[str, int | str]
-    namespace: str
-    image: str
-    runtime_class: str | None
-    start_seconds: float
+    pod: PodSettings
     adjust: Callable[[Object], None] = lambda manifest: None
 
 
 class NoRoomError(UnavailableError):
-    pass
+    def __init__(self, problem: str) -> None:
+        super().__init__(f"{problem}; free a whole card there, or name another node")
+        self.problem = problem
 
 
-async def run_as_pod(client: Client, node: Object, job: Job, tell: Tell) -> Any:
-    return await until_signal(report_of_pod(client, node, job, tell))
-
-
-async def report_of_pod(client: Client, node: Object, job: Job, tell: Tell) -> Any:
-    """Leaves signals to its caller. If it is cancelled, it removes the pod first."""
-    name = f"aliquot-{job.name}-{os.urandom(4).hex()}"
+async def report_of_pod(client: Client, node: KubeNode, job: Job, tell: Tell) -> Any:
+    """If it is cancelled, it removes the pod first."""
+    name = f"aliquot-{job.probe}-{os.urandom(4).hex()}"
+    namespace = job.pod.namespace or client.context_namespace
     # The loader would pass over a limiter for another processor, and nothing would be limited.
-    architecture = node["status"]["nodeInfo"]["architecture"]
-    code = bundle(with_limiter=architecture == _ARCHITECTURES.get(os.uname().machine))
-
-    async def work() -> Any:
+    code = bundle(with_limiter=node.info("architecture") == _ARCHITECTURES.get(os.uname().machine))
+    try:
         manifest = pod_manifest(name, node, job)
         manifest["spec"]["priorityClassName"] = await _lowest_priority_class(client)
         job.adjust(manifest)
-        pod = await create_within_quota(client, job.namespace, manifest, tell)
-        await client.create("configmaps", job.namespace, _config_map(pod, code))
+        pod = await create_within_quota(client, namespace, manifest, tell)
+        await client.create("configmaps", namespace, _config_map(pod, code))
         asked = ", ".join(f"{key}: {amount}" for key, amount in job.limits.items())
-        tell(f"pod {job.namespace}/{name} asks for {asked or 'no GPU'}")
-        return await _follow(client, object_path("pods", name, job.namespace), job, tell)
-
-    try:
-        return await work()
+        tell(f"pod {namespace}/{name} asks for {asked or 'no GPU'}")
+        return await _follow(client, object_path("pods", name, namespace), job, tell)
     finally:
-        await _remove(client, name, job.namespace, tell)
+        await _remove(client, name, namespace, tell)
 
 
 async def _lowest_priority_class(client: Client) -> str | None:
@@ -76,24 +68,25 @@ async def _lowest_priority_class(client: Client) -> str | None:
         classes, _ = await client.list(PRIORITY_CLASSES, dict)
         for found in sorted(classes, key=lambda each: each["value"]):
             if found["value"] <= 0:
-                return str(found["metadata"]["name"])
+                return name_of(found)
     return None
 
 
-def pod_manifest(name: str, node: Object, job: Job) -> Object:
+def pod_manifest(name: str, node: KubeNode, job: Job) -> Object:
     """It tolerates what reserves the node for GPU work, but not a cordon or a node in trouble."""
-    here = {"key": "metadata.name", "operator": "In", "values": [node["metadata"]["name"]]}
+    here = {"key": "metadata.name", "operator": "In", "values": [node.name]}
     terms = {"nodeSelectorTerms": [{"matchFields": [here]}]}
     tolerations = [
-        {"key": taint["key"], "operator": "Exists", "effect": taint["effect"]}
-        for taint in node.get("spec", {}).get("taints", ())
-        if not taint["key"].startswith("node.kubernetes.io/")
+        {"key": taint.key, "operator": "Exists", "effect": taint.effect}
+        for taint in node.taints
+        if not taint.key.startswith("node.kubernetes.io/")
     ]
+    module = f"aliquot.probes.{job.probe}.in_pod"
     container = {
-        "name": job.name,
-        "image": job.image,
+        "name": job.probe,
+        "image": job.pod.image,
         # The kubelet would expand $(NAME), and make one $ of two.
-        "command": ["python3", f"{_FOLDER}/{_BUNDLE}", job.module, job.argument.replace("$", "$$")],
+        "command": ["python3", f"{_FOLDER}/{_BUNDLE}", module, job.argument.replace("$", "$$")],
         "env": [
             {"name": "NVIDIA_DRIVER_CAPABILITIES", "value": "compute,utility"},
             {"name": "TMPDIR", "value": _SCRATCH},
@@ -109,12 +102,12 @@ def pod_manifest(name: str, node: Object, job: Job) -> Object:
     return {
         "apiVersion": "v1",
         "kind": "Pod",
-        "metadata": {"name": name, "labels": {"app.kubernetes.io/name": f"aliquot-{job.name}"}},
+        "metadata": {"name": name, "labels": {"app.kubernetes.io/name": f"aliquot-{job.probe}"}},
         "spec": {
             "restartPolicy": "Never",
             "automountServiceAccountToken": False,
             "terminationGracePeriodSeconds": _GRACE_SECONDS,
-            "runtimeClassName": job.runtime_class,
+            "runtimeClassName": job.pod.runtime_class,
             "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}},
             "tolerations": tolerations,
             "containers": [container],
@@ -149,7 +142,7 @@ async def _follow(client: Client, path: str, job: Job, tell: Tell) -> Any:
         try:
             status = (await client.get(path))["status"]
             if not {"running", "terminated"} & _container_state(status).keys():
-                check_start(status, time.monotonic() - created_at, job.start_seconds)
+                check_start(status, time.monotonic() - created_at, job.pod.start_seconds)
                 answered_at = time.monotonic()
                 continue
             log = await client.log(path)
@@ -179,10 +172,8 @@ def check_start(status: Object, waited: float, patience: float) -> None:
     for condition in status.get("conditions", ()):
         is_stuck = condition.get("reason") == "Unschedulable"
         if is_stuck and waited > min(patience, _UNSCHEDULABLE_SECONDS):
-            raise NoRoomError(
-                f"the node has no room for the pod: {condition.get('message', '').rstrip('. ')}; "
-                "free a whole card there, or name another node"
-            )
+            why = condition.get("message", "").rstrip(". ")
+            raise NoRoomError(f"the node has no room for the pod: {why}")
     if waited > patience:
         raise UnavailableError(
             f"the pod did not start in {patience:g} s ({waiting.get('reason', 'Pending')}); "

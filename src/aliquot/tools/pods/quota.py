@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from fractions import Fraction
 
-from aliquot.kube.client import ApiError, Client, Object, Selection
+from aliquot.kube.client import ApiError, Client, Object, Selection, list_all
 from aliquot.model.podspec import field_at
 from aliquot.model.quantity import MIB, parse_quantity
 from aliquot.probes.pod_log import Tell
@@ -86,5 +86,5 @@ def _written(name: str, amount: Fraction) -> str:
 
 async def _listed(client: Client, selection: Selection) -> list[Object]:
     with suppress(ApiError):  # Without the right to read them, the usual amounts are tried.
-        return (await client.list(selection, dict))[0]
+        return await list_all(client, selection, dict)
     return []

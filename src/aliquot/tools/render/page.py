@@ -1,31 +1,19 @@
-"""HTML pages that load nothing else. Users' text enters them only through `element`."""
-
-from collections.abc import Iterable, Sequence
-from html import escape
-from pathlib import Path
+"""HTML and SVG, from templates that load nothing else."""
 
 from aliquot.tools.render.text import printable
 
 
-def page(title: str, body: Iterable[str]) -> str:
-    head = (
-        '<!doctype html><html lang="en"><head><meta charset="utf-8">',
-        '<meta name="viewport" content="width=device-width, initial-scale=1">',
-        element("title", title),
-        f"<style>{Path(__file__).with_name('page.css').read_text()}</style></head><body>",
+def render(template: str, **values: object) -> str:
+    """`template` is a path below `tools`. Only a command that draws loads Jinja."""
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    environment = Environment(
+        loader=PackageLoader("aliquot.tools", "."),
+        autoescape=True,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
     )
-    return "\n".join((*head, *body, "</body></html>\n"))
-
-
-def table(rows: Iterable[Sequence[object]]) -> str:
-    """The first row is the head."""
-    lines = (
-        f"<tr>{''.join(element('td' if index else 'th', cell) for cell in row)}</tr>"
-        for index, row in enumerate(rows)
-    )
-    return f'<div class="scroll"><table>{"".join(lines)}</table></div>'
-
-
-def element(tag: str, text: object, style: str = "") -> str:
-    attribute = f' class="{style}"' if style else ""
-    return f"<{tag}{attribute}>{escape(printable(str(text)))}</{tag}>"
+    return environment.get_template(template).render(values)

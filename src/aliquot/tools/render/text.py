@@ -2,6 +2,9 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from typing import Any
+
+Report = dict[str, Any]
 
 BAR_WIDTH = 60
 

@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from aliquot.kube.client import Object
-from aliquot.kube.objects import live_node
+from aliquot.kube.metadata import labels_of, name_of
+from aliquot.kube.nodes import KubeNode
 from aliquot.model import keys, names
 from aliquot.model.config import Config
 from aliquot.model.errors import UnavailableError
@@ -23,24 +24,13 @@ class Asking(NamedTuple):
         return SLICE_MIB if self.is_ours and not self.wants_mig else 0
 
 
-def offered_by_others(node: Object) -> list[str]:
-    """The GPU resources that the node has from plugins other than ours."""
-    has = node.get("status", {}).get("allocatable", {})
-    return sorted(
-        key
-        for key in has
-        if key.startswith(keys.FAMILIES) and key != names.SEAT and has[key] != "0"
-    )
-
-
-def asking_on(node: Object) -> Asking:
-    inventory = live_node(node).inventory
-    has_seats = node.get("status", {}).get("allocatable", {}).get(names.SEAT, "0") != "0"
-    if inventory and has_seats and not inventory.withheld:
+def asking_on(node: KubeNode) -> Asking:
+    inventory = node.inventory
+    if inventory and node.has_seats and not inventory.withheld:
         on_offer = [gpu for gpu in inventory.gpus if not gpu.withheld]
         if on_offer:
             return Asking({keys.MEMORY: f"{SLICE_MIB}Mi"}, True, all(g.mig for g in on_offer))
-    if nvidias := [key for key in offered_by_others(node) if keys.is_offer(key)]:
+    if nvidias := [key for key in node.from_other_plugins if keys.is_offer(key)]:
         return Asking({nvidias[0]: 1}, False)
     reasons = [inventory.withheld, *(g.withheld for g in inventory.gpus)] if inventory else []
     why = next(filter(None, reasons), "neither aliquot's plugin nor NVIDIA's is serving")
@@ -49,8 +39,7 @@ def asking_on(node: Object) -> Asking:
 
 def namespace_for(asking: Asking, wanted: Object, config: Config | None, own: str) -> str:
     """`wanted` unless the wrong one would serve a pod there. `config` is None without aliquot."""
-    name: str = wanted["metadata"]["name"]
-    labels = wanted["metadata"].get("labels", {})
+    name, labels = name_of(wanted), labels_of(wanted)
     if config is None:
         return name
     if name in config.exempt_namespaces:

@@ -2,18 +2,19 @@
 
 import asyncio
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 from aliquot.kube.client import ApiError, Client, object_path
+from aliquot.kube.nodes import KubeNode
 from aliquot.kube.running_config import read_running_config
 from aliquot.model.errors import BadInputError, UnavailableError
 from aliquot.model.findings import Check, Findings
-from aliquot.model.names import DEFAULT_NAMESPACE
 from aliquot.probes.pod_log import Tell
 from aliquot.tools.pods.pod import Job, NoRoomError, report_of_pod
+from aliquot.tools.pods.settings import PodSettings
 from aliquot.tools.smoke.asking import Asking, asking_on, lock_down, namespace_for
 
-DEFAULT_IMAGE = "python:3.12-slim"
 MOST_AT_ONCE = 16
 RUNNING_SECONDS = 120  # a hung driver never answers
 
@@ -24,50 +25,33 @@ _NO_DRIVER_FIX = (
 )
 
 
-class SmokeSettings(NamedTuple):
-    namespace: str | None = None  # None is the context's
-    own_namespace: str = DEFAULT_NAMESPACE
-    image: str = DEFAULT_IMAGE
-    runtime_class: str | None = None
-    start_seconds: float = 300
-
-
 async def smoke_test(
-    client: Client, nodes: Sequence[str], settings: SmokeSettings, tell: Tell
+    client: Client, nodes: Sequence[str], pod: PodSettings, own_namespace: str, tell: Tell
 ) -> Findings:
     """One check for each node, in order, with the id `smoke/NODE`.
 
     It is `not-tested` if the node is full or cordoned, or the caller may not make the pod. If it
     is cancelled, it removes its pods first.
     """
-    name = settings.namespace or client.context_namespace
+    name = pod.namespace or client.context_namespace
     try:
         namespace = await client.get(object_path("namespaces", name))
     except ApiError as error:
         if error.status == 404:
             raise BadInputError(f"there is no namespace {name}; name another with -n") from error
         raise
-    config, is_absent = await read_running_config(client, settings.own_namespace)
+    config, is_absent = await read_running_config(client, own_namespace)
     turns = asyncio.Semaphore(MOST_AT_ONCE)
     reports: list[dict[str, Any]] = []
 
     async def run_on(node_name: str) -> Check:
-        node = await client.get(object_path("nodes", node_name))
+        node = KubeNode(await client.get(object_path("nodes", node_name)))
         asking = asking_on(node)
-        job = Job(
-            name="smoke",
-            module="aliquot.probes.smoke.in_pod",
-            argument=str(asking.limit_mib),
-            limits=asking.limits,
-            namespace=namespace_for(
-                asking, namespace, None if is_absent else config, settings.own_namespace
-            ),
-            image=settings.image,
-            runtime_class=settings.runtime_class,
-            start_seconds=settings.start_seconds,
-            adjust=lambda pod: lock_down(pod, asking.wants_mig),
-        )
-        async with turns, asyncio.timeout(settings.start_seconds + RUNNING_SECONDS):
+        where = namespace_for(asking, namespace, None if is_absent else config, own_namespace)
+        adjust = partial(lock_down, wants_mig=asking.wants_mig)
+        settings = pod._replace(namespace=where)
+        job = Job("smoke", str(asking.limit_mib), asking.limits, settings, adjust)
+        async with turns, asyncio.timeout(pod.start_seconds + RUNNING_SECONDS):
             report = await report_of_pod(client, node, job, lambda s: tell(f"{node_name}: {s}"))
         reports.append(report)
         return judge(f"smoke/{node_name}", asking, report)
@@ -89,8 +73,9 @@ def without_report(id: str, error: Exception) -> Check:
     if isinstance(error, TimeoutError):
         return Check(id, "fail", "The pod started and never reported: the driver may hang.", _FIX)
     if isinstance(error, NoRoomError):
-        problem = str(error).rpartition("; ")[0]
-        return Check(id, "not-tested", problem, "free a slice or a card there, or uncordon it")
+        return Check(
+            id, "not-tested", error.problem, "free a slice or a card there, or uncordon it"
+        )
     if isinstance(error, ApiError) and error.status in (401, 403):
         return Check(id, "not-tested", str(error), "pass -n with a namespace that may use GPUs")
     return Check(id, "fail", str(error), _NO_DRIVER_FIX if "libcuda" in str(error) else _FIX)

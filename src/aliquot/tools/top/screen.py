@@ -2,15 +2,17 @@
 
 import asyncio
 import os
-import shutil
 import sys
 import termios
 import tty
-from contextlib import ExitStack
-from typing import Self
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
-_ENTER, _LEAVE = "\x1b[?1049h\x1b[?25l", "\x1b[?25h\x1b[?1049l"
-_HOME, _CLEAR_LINE, _CLEAR_BELOW = "\x1b[H", "\x1b[K", "\x1b[J"
+from rich.live import Live
+from rich.text import Text
+
+from aliquot.tools.render.output import encodable
+
 _SCROLLING = {
     b"j": 1,
     b"\x1b[B": 1,
@@ -24,24 +26,30 @@ _SCROLLING = {
 
 class Screen:
     def __init__(self) -> None:
-        self._restoring = ExitStack()
+        self._live = Live(screen=True, auto_refresh=False)
         self._keys: asyncio.Queue[bytes] = asyncio.Queue()
         self._first_line = 0
 
-    def __enter__(self) -> Self:
-        if sys.stdin.isatty():
-            keyboard, loop = sys.stdin.fileno(), asyncio.get_running_loop()
-            settings = termios.tcgetattr(keyboard)
-            self._restoring.callback(termios.tcsetattr, keyboard, termios.TCSADRAIN, settings)
-            tty.setcbreak(keyboard)
-            loop.add_reader(keyboard, lambda: self._keys.put_nowait(os.read(keyboard, 16)))
-            self._restoring.callback(loop.remove_reader, keyboard)
-        self._restoring.callback(_write, _LEAVE)
-        _write(_ENTER)
-        return self
+    @property
+    def can_redraw(self) -> bool:
+        return sys.stdout.isatty() and self._live.console.is_interactive
 
-    def __exit__(self, *_: object) -> None:
-        self._restoring.close()
+    @property
+    def width(self) -> int:
+        return self._live.console.width
+
+    @contextmanager
+    def taken_over(self) -> Iterator[None]:
+        with ExitStack() as restoring:
+            if sys.stdin.isatty():
+                keyboard, loop = sys.stdin.fileno(), asyncio.get_running_loop()
+                settings = termios.tcgetattr(keyboard)
+                restoring.callback(termios.tcsetattr, keyboard, termios.TCSADRAIN, settings)
+                tty.setcbreak(keyboard)
+                loop.add_reader(keyboard, lambda: self._keys.put_nowait(os.read(keyboard, 16)))
+                restoring.callback(loop.remove_reader, keyboard)
+            with self._live:
+                yield
 
     async def show(self, lines: list[str], seconds: float) -> bool:
         """False once the person has pressed q."""
@@ -57,14 +65,8 @@ class Screen:
             return True
 
     def _draw(self, lines: list[str]) -> None:
-        columns, rows = shutil.get_terminal_size()
-        room = max(1, rows - 1)
+        room = max(1, self._live.console.height - 1)
         first = self._first_line = max(0, min(self._first_line, len(lines) - room))
         keys = "q quits" + f"; the arrows scroll through {len(lines)} lines" * (len(lines) > room)
-        shown = (line[: columns - 1] + _CLEAR_LINE for line in (*lines[first : first + room], keys))
-        _write(_HOME + "\n".join(shown) + _CLEAR_BELOW)
-
-
-def _write(text: str) -> None:
-    sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "backslashreplace"))
-    sys.stdout.flush()
+        shown = encodable("\n".join([*lines[first : first + room], keys]))
+        self._live.update(Text(shown, no_wrap=True, overflow="crop"), refresh=True)

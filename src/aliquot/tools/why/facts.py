@@ -4,8 +4,8 @@ nothing."""
 from typing import NamedTuple
 
 from aliquot.admission.kinds import KINDS, POD, Kind
-from aliquot.kube.client import ApiError, Client, Object, Selection, object_path
-from aliquot.kube.kubeconfig import ClusterChoice
+from aliquot.kube.client import Client, Ignoring, Object, Selection, list_all, object_path
+from aliquot.kube.metadata import labels_of
 from aliquot.kube.running_config import read_running_config
 from aliquot.kube.snapshot import read_cluster
 from aliquot.model.cluster import Cluster
@@ -63,29 +63,24 @@ def parse_target(text: str) -> Target:
 
 
 async def gather(
-    choice: ClusterChoice, target: Target, namespace: str | None, own_namespace: str
+    client: Client, target: Target, namespace: str | None, own_namespace: str
 ) -> Facts:
-    async with Client(choice) as client:
-        namespace = namespace or client.context_namespace
-        events, _ = await client.list(Selection("events", namespace=namespace), _event)
-        events.sort(key=lambda event: event.time)
-        found = await _find(client, target, namespace, events)
-        makers, pods = [], [found] if found else []
-        if found and target.kind is not POD:
-            makers = [found]
-            if middle := _MIDDLE.get(target.kind.name):
-                makers += await _owned(client, middle, namespace, makers)
-            pods = await _owned(client, POD, namespace, makers)
-        config, _ = await read_running_config(client, own_namespace)
-        cluster = labels = None
-        try:
-            own = await client.get(object_path("namespaces", namespace))
-            labels = own["metadata"].get("labels", {})
-            if any("nodeName" not in pod["spec"] for pod in pods):
-                cluster = await read_cluster(client, own_namespace)
-        except ApiError as error:
-            if error.status not in (403, 404):
-                raise
+    namespace = namespace or client.context_namespace
+    events = await list_all(client, Selection("events", namespace=namespace), _event)
+    events.sort(key=lambda event: event.time)
+    found = await _find(client, target, namespace, events)
+    makers, pods = [], [found] if found else []
+    if found and target.kind is not POD:
+        makers = [found]
+        if middle := _MIDDLE.get(target.kind.name):
+            makers += await _owned(client, middle, namespace, makers)
+        pods = await _owned(client, POD, namespace, makers)
+    config, _ = await read_running_config(client, own_namespace)
+    cluster = labels = None
+    with Ignoring(403, 404):
+        labels = labels_of(await client.get(object_path("namespaces", namespace)))
+        if any("nodeName" not in pod["spec"] for pod in pods):
+            cluster = await read_cluster(client, own_namespace)
     return Facts(target, namespace, found, makers, pods, events, cluster, config, labels)
 
 
@@ -93,11 +88,8 @@ async def _find(
     client: Client, target: Target, namespace: str, events: list[Event]
 ) -> Object | None:
     kind, name = target
-    try:
+    with Ignoring(404):
         return await client.get(object_path(kind.plural, name, namespace, _api(kind)))
-    except ApiError as error:
-        if error.status != 404:
-            raise
     if kind is POD and any((event.kind, event.name) == (POD.name, name) for event in events):
         return None
     fix = "check the name and -n"
@@ -113,8 +105,7 @@ async def _owned(client: Client, kind: Kind, namespace: str, owners: list[Object
         references = raw["metadata"].get("ownerReferences", ())
         return raw if any(reference["uid"] in uids for reference in references) else None
 
-    listed, _ = await client.list(Selection(kind.plural, "", namespace, _api(kind)), if_owned)
-    return [raw for raw in listed if raw]
+    return await list_all(client, Selection(kind.plural, "", namespace, _api(kind)), if_owned)
 
 
 def _api(kind: Kind) -> str:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from aliquot.kube.client import Object
+from aliquot.kube.metadata import conditions_of
 from aliquot.tools.why.facts import Event, Facts
 
 _STATE_OF_CONDITION = {"Failed": "ended", "Suspended": "waiting"}
@@ -15,20 +16,18 @@ def obstacles(facts: Facts) -> Iterator[tuple[str, list[str]]]:
     if refusals := [text for maker in facts.makers for text in _refusals(maker, facts.events)]:
         yield "refused", refusals
     for workload in facts.makers[:1]:
-        for condition in _conditions(workload):
+        for condition in conditions_of(workload).values():
             if state := _STATE_OF_CONDITION.get(condition["type"]):
                 yield state, [condition.get("message") or condition["type"]]
         if workload.get("status", {}).get("desiredNumberScheduled") == 0:
             yield "stuck", [_NO_NODES]
 
 
-def _conditions(maker: Object) -> list[Object]:
-    return [c for c in maker.get("status", {}).get("conditions", ()) if c["status"] == "True"]
-
-
 def _refusals(maker: Object, events: list[Event]) -> Iterator[str]:
     """A ReplicaSet has a condition for this. Others leave an event, until a later pod is made."""
-    failures = [c["message"] for c in _conditions(maker) if c["type"] == "ReplicaFailure"]
+    failures = [
+        c["message"] for c in conditions_of(maker).values() if c["type"] == "ReplicaFailure"
+    ]
     attempts = [
         event
         for event in events

@@ -5,12 +5,13 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from aliquot.admission.kinds import KINDS, POD
-from aliquot.kube.client import ApiError, Client, Object, Selection
-from aliquot.kube.objects import OUR_PODS, PRIORITY_CLASSES, QUOTAS
+from aliquot.kube.client import ApiError, Client, Object, Selection, list_all
+from aliquot.kube.metadata import annotations_of, labels_of, name_of
+from aliquot.kube.objects import NAMESPACES, OUR_PODS, PRIORITY_CLASSES, QUOTAS
 from aliquot.kube.running_config import read_running_config
 from aliquot.model.config import Config
-from aliquot.tools.doctor.facts import NodeFacts, annotations_of, labels_of, name_of
-from aliquot.tools.doctor.gathering import chosen_nodes, list_all, read_webhooks
+from aliquot.tools.doctor.facts import NodeFacts
+from aliquot.tools.doctor.gathering import chosen_nodes, read_webhooks
 
 
 class Holdings(NamedTuple):
@@ -27,22 +28,24 @@ async def read_holdings(client: Client, own_namespace: str) -> Holdings:
     with suppress(ApiError):
         await read_webhooks(client, own_namespace)
     config, is_absent = await read_running_config(client, own_namespace)
-    namespaces = await list_all(client, Selection("namespaces"))
-    classes = await list_all(client, PRIORITY_CLASSES)
+    namespaces = await list_all(client, NAMESPACES, dict)
+    classes = await list_all(client, PRIORITY_CLASSES, dict)
     workloads = [
         found | {"kind": kind.name}
         for kind in KINDS.values()
         if kind is not POD
-        for found in await list_all(client, Selection(kind.plural, api=f"/apis/{kind.api_version}"))
+        for found in await list_all(
+            client, Selection(kind.plural, api=f"/apis/{kind.api_version}"), dict
+        )
         if found["metadata"]["namespace"] != own_namespace
     ]
     return Holdings(
         config=None if is_absent else config,
         namespaces={name_of(each): labels_of(each) for each in namespaces},
         workloads=workloads,
-        pods=await list_all(client, OUR_PODS),
-        quotas=await list_all(client, QUOTAS),
-        nodes=[NodeFacts(node) for node in await chosen_nodes(client, ())],
+        pods=await list_all(client, OUR_PODS, dict),
+        quotas=await list_all(client, QUOTAS, dict),
+        nodes=await chosen_nodes(client, ()),
         priority_classes=frozenset(name_of(c) for c in classes if _release_of(c) == own_namespace),
     )
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
+from aliquot.kube.metadata import name_of
 from aliquot.kube.objects import live_pod
 from aliquot.model import names
 from aliquot.model.findings import Check, Findings
 from aliquot.model.operator import DEPLOY_PLUGIN
 from aliquot.tools.doctor.agents import forgetting
-from aliquot.tools.doctor.facts import name_of
 from aliquot.tools.doctor.leaving.reading import Holdings
 from aliquot.tools.doctor.leaving.successors import NVIDIA, SUCCESSORS, Successor
 from aliquot.tools.doctor.leaving.workloads import deleting, dependent_workloads, owner_of

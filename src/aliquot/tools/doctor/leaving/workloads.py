@@ -7,11 +7,11 @@ from functools import reduce
 from aliquot.admission.kinds import KINDS
 from aliquot.admission.policy import Namespace
 from aliquot.kube.client import Object
+from aliquot.kube.metadata import name_of
 from aliquot.model.config import Config
 from aliquot.model.findings import Check
 from aliquot.model.names import MANAGED_LABEL
 from aliquot.model.podspec import field_at
-from aliquot.tools.doctor.facts import name_of
 from aliquot.tools.doctor.leaving.reading import Holdings
 from aliquot.tools.doctor.leaving.requests import gpu_containers, request_ties
 from aliquot.tools.doctor.leaving.successors import Successor

@@ -8,7 +8,11 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
-async def until_signal(work: Coroutine[Any, Any, T]) -> T:
+def run_until_signal(work: Coroutine[Any, Any, T]) -> T:
+    return asyncio.run(_until_signal(work))
+
+
+async def _until_signal(work: Coroutine[Any, Any, T]) -> T:
     task = asyncio.create_task(work)
     received: list[int] = []
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from aliquot.kube.client import Object
-from aliquot.kube.objects import LivePod, live_node
+from aliquot.kube.objects import LivePod
 from aliquot.model.config import Config
 from aliquot.model.inventory import Inventory, sighting_key
 from aliquot.placement.filter.fit import overbooked_gpu
@@ -12,13 +12,13 @@ from aliquot.tools.doctor.facts import Facts, NodeFacts
 from aliquot.tools.doctor.verdicts import Verdict, command
 
 
-def books(facts: Facts) -> Iterator[Verdict]:
+def bookings(facts: Facts) -> Iterator[Verdict]:
     placed = defaultdict(list)
     for pod in facts.pods:
         if pod.node and pod.request and not pod.finished:
             placed[pod.node].append(pod)
     for node in facts.nodes:
-        if node.published and not node.published.gpus and live_node(node.raw).problem:
+        if node.published and not node.published.gpus and node.problem:
             yield Verdict("not-tested", "its Inventory cannot be read", about=node.name)
             continue
         pods = placed[node.name]
