@@ -19,7 +19,7 @@ OLDEST_GLIBC = "2.17"
 
 COMPILE_FLAGS = [
     *("-std=gnu11", "-O2", "-D_GNU_SOURCE"),
-    *(f"-I{NATIVE / folder}" for folder in ("common", "fatbin")),
+    *(f"-I{NATIVE / folder}" for folder in ("common", "fatbin", "limiter")),
     *("-Wall", "-Wextra", "-Wconversion", "-Wshadow", "-Werror"),
 ]
 LIBRARY_FLAGS = [
@@ -29,9 +29,15 @@ LIBRARY_FLAGS = [
 SYSTEM_LIBRARIES = ["-Wl,--as-needed", "-lc", "-ldl", "-lpthread"]
 SANITIZER_FLAGS = ["-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
+LIMITER_PARTS = ("core", "compute", "memory", "hooks")
 # For each library, its source folders. The first has its export list.
 LIBRARIES = {
-    "libaliquot.so": ["limiter", "common", "fatbin"],
+    "libaliquot.so": [
+        "limiter",
+        *(f"limiter/{part}" for part in LIMITER_PARTS),
+        "common",
+        "fatbin",
+    ],
     "libcuda.so.1": ["simulator", "simulator/cuda", "common", "fatbin"],
     "libnvidia-ml.so.1": ["simulator", "simulator/nvml", "common"],
 }

@@ -9,7 +9,7 @@
 /* Making a context can take seconds, and several may be waiting to. */
 #define DOUBT_PATIENCE_NS (5 * SECOND_NS)
 #define CONTEXT_PATIENCE_NS (30 * SECOND_NS)
-#define RIVAL_PAUSE_NS 50000
+#define CONTENDER_PAUSE_NS 50000
 #define MEASUREMENT_PAUSE_NS 2000000
 #define MEASURER_GONE_NS (2 * SECOND_NS)
 #define EVERY_SLOT (-1)
@@ -94,7 +94,7 @@ static uint64_t headroom_mib(struct budget budget, struct totals totals) {
     return budget.headroom_mib * (totals.contexts > 4 ? totals.contexts : 4) / 4;
 }
 
-/* Of two rivals that both publish before they sum, at least one sees the other. */
+/* Of two contenders that both publish before they sum, at least one sees the other. */
 bool ledger_try_reserve(struct ledger *ledger, struct budget budget, uint32_t mib) {
     if (mib > budget.limit_mib)
         return false;
@@ -121,7 +121,7 @@ int ledger_join_queue(const struct ledger *ledger, enum header_lock queue) {
     int fd = slots_reopen(&ledger->slots);
     int64_t deadline = now_ns() + (is_short ? PATIENCE_NS : CONTEXT_PATIENCE_NS);
     while (fd >= 0 && !slots_lock_header(fd, queue, F_WRLCK) &&
-           pause_before(deadline, is_short ? RIVAL_PAUSE_NS : MEASUREMENT_PAUSE_NS)) {
+           pause_before(deadline, is_short ? CONTENDER_PAUSE_NS : MEASUREMENT_PAUSE_NS)) {
     }
     return fd;
 }
@@ -142,7 +142,7 @@ bool ledger_reserve(struct ledger *ledger, struct budget budget, uint32_t mib) {
     int fd = ledger_join_queue(ledger, OF_THE_REFUSED);
     while (fd >= 0 && could_fit(ledger, fd, budget, mib) &&
            !(reserved = ledger_try_reserve(ledger, budget, mib)) &&
-           pause_before(deadline, RIVAL_PAUSE_NS)) {
+           pause_before(deadline, CONTENDER_PAUSE_NS)) {
     }
     ledger_leave_queue(fd, OF_THE_REFUSED);
     return reserved;

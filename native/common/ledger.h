@@ -25,7 +25,7 @@ struct budget {
 /* Takes no lock and makes no system call, and so may refuse although there is room. */
 bool ledger_try_reserve(struct ledger *ledger, struct budget budget, uint32_t mib);
 
-/* Tries that first. Before it refuses, it frees what the dead held and waits out rivals. */
+/* Tries that first. Before it refuses, it frees what the dead held and waits out contenders. */
 bool ledger_reserve(struct ledger *ledger, struct budget budget, uint32_t mib);
 
 /* Ends a reservation, and holds `kept_mib` in its place. */

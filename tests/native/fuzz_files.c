@@ -1,4 +1,4 @@
-/* Gives the limiter's readers damaged Grant, Usage, Measured and time files and notices, and then
+/* Gives the limiter's readers damaged Grant, Usage, Measured and time files and statuses, and then
  * uses what opened. It works in the current folder.
  * It is a libFuzzer target. With -DSTANDALONE it makes its own inputs from a seed. */
 #include <stdio.h>
@@ -9,9 +9,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "../../native/limiter/grant.h"
-#include "../../native/limiter/time_format.h"
-#include "../../native/limiter/turns.h"
+#include "../../native/limiter/compute/time_format.h"
+#include "../../native/limiter/compute/turns.h"
+#include "../../native/limiter/core/grant.h"
 #include "clock.h"
 #include "ledger.h"
 
@@ -71,13 +71,14 @@ static void rewrite(const char *path, const char *magic, size_t size, const uint
 }
 
 static void take_turns(const uint8_t *data, size_t size) {
-    static const char *const notices[] = {"board0/own", "board0/a", "board0/b"};
+    static const char *const statuses[] = {"board0/own", "board0/a", "board0/b"};
     static struct grant_file grant = {.gpu_count = 1};
     size_t part = size / 4;
     mkdir("board0", 0700);
     rewrite("time", TIME_MAGIC, sizeof(struct time_file), data, part);
-    for (unsigned i = 0; i < COUNT_OF(notices); i++)
-        rewrite(notices[i], NOTICE_MAGIC, sizeof(struct notice), data + (i + 1) * part, part);
+    for (unsigned i = 0; i < COUNT_OF(statuses); i++)
+        rewrite(statuses[i], STATUS_MAGIC, sizeof(struct share_status), data + (i + 1) * part,
+                part);
     if (size % 8 == 1 && truncate("board0/b", (off_t)(size % 64)))
         abort();
     if (!has_share(0)) {

@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "../../native/limiter/images.h"
+#include "../../native/limiter/memory/images.h"
 #include "decompress.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

@@ -68,8 +68,8 @@ LAYOUT = [
     ("GRANT_BURST", 1, grant.MAY_BURST),
     ("sizeof(struct time_file)", 4160, turns.TIME_SIZE),
     ("sizeof(struct time_account)", 256, turns.ACCOUNT_SIZE),
-    ("sizeof(struct notice)", 64, turns.SHARE_STATUS.size),
-    ("offsetof(struct notice, busy_until)", 24, struct.calcsize("<8sI4xQ")),
+    ("sizeof(struct share_status)", 64, turns.SHARE_STATUS.size),
+    ("offsetof(struct share_status, busy_until)", 24, struct.calcsize("<8sI4xQ")),
     ("sizeof(struct machine_state) <= 1 << 27", 1, sim_faults.FILE_BYTES == 1 << 27),
     ("sizeof(struct measured_file)", 131136, usage.MEASURED_SIZE),
     ("offsetof(struct measured_file, round_began_ns)", 16, usage.ROUND_BEGAN_OFFSET),
@@ -79,8 +79,8 @@ LAYOUT = [
 
 def test_both_sides_have_the_same_layout(tmp_path):
     prints = "".join(f'printf("%zu\\n", (size_t)({expression}));' for expression, _, _ in LAYOUT)
-    includes = f'#include <stdio.h>\n#include "{build.NATIVE}/limiter/grant.h"\n'
-    includes += f'#include "{build.NATIVE}/limiter/time_format.h"\n'
+    includes = f'#include <stdio.h>\n#include "{build.NATIVE}/limiter/core/grant.h"\n'
+    includes += f'#include "{build.NATIVE}/limiter/compute/time_format.h"\n'
     includes += f'#include "{build.NATIVE}/simulator/state.h"\n'
     (tmp_path / "layout.c").write_text(f"{includes}int main(void) {{ {prints} }}\n")
     build.compile_c(build.portable_compiler(), tmp_path / "layout", [str(tmp_path / "layout.c")])
@@ -91,8 +91,9 @@ def test_both_sides_have_the_same_layout(tmp_path):
 
 @pytest.mark.parametrize("native", ["sanitized"], indirect=True)
 def test_no_damage_to_the_files_crashes_their_readers(native, tmp_path):
+    readers = ("core/grant", "compute/turns", "compute/share_status")
     sources = [Path(__file__).with_name("fuzz_files.c")]
-    sources += (build.NATIVE / f"limiter/{name}.c" for name in ("grant", "turns", "board"))
+    sources += (build.NATIVE / f"limiter/{name}.c" for name in readers)
     sources += (build.NATIVE / "common").glob("*.c")
     flags = ["-DSTANDALONE", *map(str, sources)]
     build.compile_c(["gcc", *build.SANITIZER_FLAGS], tmp_path / "fuzz", flags)

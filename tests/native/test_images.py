@@ -104,7 +104,7 @@ def test_a_cubin_whose_section_size_has_overflowed_is_sized_by_its_symbols(machi
 
 @pytest.fixture(scope="session")
 def reader(native, tmp_path_factory):
-    sources = [Path(__file__).with_name("fuzz_images.c"), build.NATIVE / "limiter/images.c"]
+    sources = [Path(__file__).with_name("fuzz_images.c"), build.NATIVE / "limiter/memory/images.c"]
     sources += (build.NATIVE / "fatbin").glob("*.c")
     program = tmp_path_factory.mktemp("reader") / "reader"
     build.compile_c(["gcc", *build.SANITIZER_FLAGS], program, ["-DSTANDALONE", *map(str, sources)])
@@ -113,7 +113,7 @@ def reader(native, tmp_path_factory):
 
 def varied_contents():
     chance = random.Random(1)
-    source = b"".join(path.read_bytes() for path in sorted(build.NATIVE.glob("*/*.c")))
+    source = b"".join(path.read_bytes() for path in sorted(build.NATIVE.rglob("*.c")))
     yield from (source, source[:300], b"a" * 300_000, chance.randbytes(200_000) + source[:9000] * 9)
     yield bytes(chance.choices(range(6), [50, 20, 9, 4, 2, 1], k=400_000))
     words = [chance.randbytes(3) for _ in range(1024)]

@@ -18,7 +18,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "../../native/limiter/driver.h"
+#include "../../native/limiter/core/driver.h"
 
 #define MOST_ARGUMENTS 14
 #define MOST_WORDS 40

@@ -15,7 +15,7 @@ ROUTES = ("link", "dlsym", "cuGetProcAddress")
 
 
 def wrapped_names():
-    table = (build.NATIVE / "limiter/driver.h").read_text().partition("CALLED_ENTRY_POINTS")[0]
+    table = (build.NATIVE / "limiter/core/driver.h").read_text().partition("CALLED_ENTRY_POINTS")[0]
     return re.findall(r"\bX\((\w+)\)", table)
 
 

@@ -151,7 +151,7 @@ static bool join(enum account account) {
     return ledger->own;
 }
 
-/* The reservation counts in the cgroup's sum, so two rivals cannot both pass. */
+/* The reservation counts in the cgroup's sum, so two contenders cannot both pass. */
 static bool reserve(enum account account, CUdevice device, uint32_t mib) {
     uint64_t held_mib = (uint32_t)account_on(account, device)->charge;
     if (mps.memory_mib && account == OWN_ACCOUNT && held_mib + mib > mps.memory_mib)

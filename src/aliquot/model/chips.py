@@ -29,7 +29,7 @@ class Chip(NamedTuple):
 
     @property
     def context_mib(self) -> int:
-        """As the limiter estimates it (`native/limiter/chip.c`); a test holds the two together."""
+        """As `native/limiter/core/chip.c` estimates it; a test holds the two together."""
         mib = self.multiprocessors * self.threads_per_multiprocessor // 512
         return (mib + mib // 32 + 24) // 2 * 2
 

@@ -1,4 +1,4 @@
-"""One container's limits, as the limiter reads them (`native/limiter/grant.h`).
+"""One container's limits, as the limiter reads them (`native/limiter/core/grant.h`).
 
 `aliquot run` imports this, so it keeps to the parts of the standard library that load quickly.
 """

@@ -1,4 +1,4 @@
-"""The files of a compute share (`native/limiter/time_format.h`). Only the limiter reads them."""
+"""The files of a compute share, for the limiter (`native/limiter/compute/time_format.h`)."""
 
 import struct
 

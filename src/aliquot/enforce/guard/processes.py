@@ -11,7 +11,7 @@ from aliquot.enforce.limiter.libraries import LIMITER
 from aliquot.host import proc
 
 _DRIVER_FILES = (b"/dev/nvidia", b"/libcuda.so")
-_BYPASS_MARK = b"/memfd:aliquot-bypassed"  # `native/limiter/bypass.c` maps it
+_BYPASS_MARK = b"/memfd:aliquot-bypassed"  # `native/limiter/hooks/bypass.c` maps it
 
 
 class Process(NamedTuple):

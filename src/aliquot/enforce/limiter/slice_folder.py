@@ -11,7 +11,7 @@ from aliquot.model.grant import MAX_GPUS, Grant, decode_grant, encode_grant
 
 Folder = str | os.PathLike[str]
 
-# The limiter knows these too (`native/limiter/slice.c`).
+# The limiter knows these too (`native/limiter/core/slice.c`).
 CONTAINER_FOLDER = "/.aliquot"
 GRANT_FOLDER = "grant"
 GRANT_FILE = "grant/current"

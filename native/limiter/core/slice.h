@@ -1,0 +1,38 @@
+/* This process's slice: its Grant, and its place in the shared Usage file.
+ *
+ * Nothing is opened before the first GPU call. If either file is unusable, GPU calls fail with
+ * one line on standard error, and the program goes on. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#include "core/grant.h"
+
+/* A GPU of the Grant. NO_GPU stands for a card that the process can see but was not given. */
+#define NO_GPU MAX_GPUS
+
+/* Whether the slice has a compute share on any of its GPUs. */
+extern atomic_bool paces_launches;
+
+/* False if the slice cannot be read. */
+bool slice_gpu_by_uuid(const char *uuid_text, unsigned *gpu);
+CUresult slice_gpu_of_device(CUdevice device, unsigned *gpu);
+
+/* The same, and also makes sure that the process may hold memory there. */
+CUresult slice_enter(CUdevice device, unsigned *gpu);
+CUresult slice_enter_current(CUcontext *context, unsigned *gpu);
+/* Says nothing about a card that is not ours: memory imported from one is not ours to count. */
+bool slice_enter_if_granted(CUdevice device, unsigned *gpu);
+
+const struct grant_gpu *slice_limits(unsigned gpu);
+struct ledger *slice_ledger(void);
+
+/* 0 until the process has entered. */
+unsigned slice_gpu_count(void);
+
+/* False for a location on the host. */
+static inline bool device_at(CUmemLocation location, CUdevice *device) {
+    *device = location.type == CU_LOCATION_DEVICE_DOMAIN ? location.id & 0xff : location.id;
+    return location.type == CU_LOCATION_DEVICE || location.type == CU_LOCATION_DEVICE_DOMAIN;
+}
