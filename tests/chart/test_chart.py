@@ -58,7 +58,7 @@ def test_it_passes_helms_linter_and_has_the_packages_version():
     subprocess.run([downloads.helm(), "lint", "--strict", "--quiet", CHART], check=True)
     chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
     assert chart["version"] == chart["appVersion"] == __version__
-    for file in ("Dockerfile", "docs/install.md"):
+    for file in ("Dockerfile", "docs/admin/install.md"):
         assert set(re.findall(r"/aliquot:(\S+)", (ROOT / file).read_text())) == {__version__}
 
 
@@ -227,7 +227,7 @@ def test_every_user_gets_only_rights_on_named_objects_and_a_policy_with_them(val
 
 
 def test_the_service_monitor_scrapes_as_the_manuals_config_does():
-    (job,) = map(yaml.safe_load, blocks(ROOT / "docs/monitoring.md", "yaml"))
+    (job,) = map(yaml.safe_load, blocks(ROOT / "docs/admin/monitoring.md", "yaml"))
     assert rendered(EVERYTHING)["ServiceMonitor/aliquot"]["spec"]["endpoints"] == [
         {
             "port": "metrics",
@@ -298,5 +298,5 @@ def test_the_manual_names_every_value_and_config_key():
 
     keys = {field.encode_name for field in msgspec.structs.fields(Config)}
     keys |= set(paths(yaml.safe_load((CHART / "values.yaml").read_text())))
-    manual = (ROOT / "docs/configuration.md").read_text()
-    assert {key for key in keys if not re.search(rf"[`.]{key}[`.:]", manual)} == set()
+    manual = (ROOT / "docs/reference/values.md").read_text()
+    assert {key for key in keys if not re.search(rf"[`.]{key}[`.:]|[{{ ]{key}: ", manual)} == set()

@@ -4,12 +4,14 @@ import os
 import re
 import shlex
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 import yaml
 
 from aliquot.cli.main import COMMANDS, command_parser
+from docs.generate import generated_files
 from tests.support.builders import container, pod
 from tests.support.commands import ALIQUOT, EXAMPLES, ROOT, aliquot
 from tests.support.manual import PAGES, README, blocks, commands
@@ -17,7 +19,7 @@ from tests.support.picture import PICTURE, demo_picture
 
 ON_PATH = {"PATH": f"{Path(ALIQUOT).parent}{os.pathsep}{os.environ['PATH']}"}
 A30 = EXAMPLES / "clusters/a30.yaml"
-every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 @pytest.mark.parametrize("command", commands(README, "aliquot"))
@@ -28,7 +30,7 @@ def test_the_readmes_commands_run(command, tmp_path):
 
 
 def test_the_readme_installs_as_the_cluster_tests_do():
-    tested = commands(ROOT / "docs/install.md", "docker", "helm", "kubectl")
+    tested = commands(ROOT / "docs/admin/install.md", "docker", "helm", "kubectl")
     shown = commands(README, "docker", "helm", "kubectl")
     assert shown and shown == tested[: len(shown)]
 
@@ -58,6 +60,8 @@ def test_each_yaml_example_is_accepted(text, tmp_path):
         manifests = [pod("a", container(extra=example))]
     elif "kind" in example:
         manifests.append(example)
+    elif "metadata" in example:
+        manifests[0]["metadata"] |= example["metadata"]
     else:
         manifests = [pod(memory="1Gi", spec=example["spec"])]
     (tmp_path / "cluster.yaml").write_text(yaml.safe_dump(cluster))
@@ -77,4 +81,15 @@ def test_each_link_leads_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    assert [p.name for p in PAGES if f"{p.name})" not in README.read_text()] == [README.name]
+    assert [p for p in PAGES if f"({p.relative_to(ROOT)})" not in README.read_text()] == [README]
+
+
+def test_each_page_that_the_code_names_exists():
+    search = ["git", "grep", "-ohE", r"docs/[a-z/-]+\.md", "--", ":!docs"]
+    named = subprocess.run(search, cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    assert [page for page in named.split() if not (ROOT / page).exists()] == []
+
+
+def test_the_generated_pages_are_current():
+    for path, content in generated_files().items():
+        assert path.read_text() == content, f"{path.name} has fallen behind; run `make format`"

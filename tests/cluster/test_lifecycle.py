@@ -1,4 +1,4 @@
-"""One installation from its first day to its last, by the commands in docs/install.md.
+"""One installation from its first day to its last, by the commands in docs/admin/install.md.
 
 The first test needs it untouched, and the last one removes it.
 """
@@ -37,7 +37,7 @@ OURS = ("-n", DEFAULT_NAMESPACE)
 
 
 def in_the_manual(beginning):
-    lines = commands(ROOT / "docs/install.md", "helm", "kubectl", "aliquot")
+    lines = commands(ROOT / "docs/admin/install.md", "helm", "kubectl", "aliquot")
     (found,) = (line for line in lines if line.startswith(beginning))
     return found
 

@@ -296,7 +296,7 @@ def test_each_fault_is_found_and_has_a_fix(id):
 
 @pytest.mark.parametrize("id", [entry.id for entry in CHECKS])
 def test_the_manual_lists_each_check(id):
-    assert f"| `{id}` |" in (ROOT / "docs/troubleshooting.md").read_text()
+    assert f"| `{id}` |" in (ROOT / "docs/admin/troubleshooting.md").read_text()
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-{{- /* docs/install.md gives the reason for each privilege. */}}
+{{- /* docs/reference/privileges.md gives the reason for each privilege. */}}
 {{- $agent := .Values.agent }}
 {{- $plugins := printf "%s/device-plugins" $agent.kubeletDir | clean }}
 {{- /* A container's own /dev is a copy from its start, and never gets a later device node. */}}

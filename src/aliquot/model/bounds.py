@@ -1,4 +1,4 @@
-"""How large a pod's GPU request may be. docs/requests.md states these limits."""
+"""How large a pod's GPU request may be. docs/reference/requests.md states these limits."""
 
 from collections.abc import Mapping
 

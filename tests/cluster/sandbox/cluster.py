@@ -1,4 +1,4 @@
-"""aliquot on a real Kubernetes, installed as `docs/install.md` describes."""
+"""aliquot on a real Kubernetes, installed as `docs/admin/install.md` describes."""
 
 import contextlib
 import functools
@@ -297,7 +297,7 @@ class Cluster:
 
     @functools.cached_property
     def scraper_token(self):
-        """Of an account that is set up as docs/monitoring.md says."""
+        """Of an account that is set up as docs/admin/monitoring.md says."""
         self.kubectl("create", "serviceaccount", "prometheus")
         role = (f"--clusterrole={METRICS_READER}", "--serviceaccount=default:prometheus")
         self.kubectl("create", "clusterrolebinding", "prometheus", *role)

@@ -19,7 +19,7 @@ def start_prometheus(cluster):
         )
     targets = [cluster.address_of(node) for node in (None, *cluster.nodes)]
     (folder / "prometheus.token").write_text(cluster.scraper_token)
-    (manuals_job,) = blocks(ROOT / "docs/monitoring.md", "yaml")
+    (manuals_job,) = blocks(ROOT / "docs/admin/monitoring.md", "yaml")
     job = yaml.safe_load(manuals_job) | {
         "job_name": "aliquot",
         "authorization": {"credentials_file": "prometheus.token"},  # It runs in no pod.

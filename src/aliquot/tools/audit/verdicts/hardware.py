@@ -1,4 +1,4 @@
-"""What a card's mode separates. This is NVIDIA's account (docs/isolation.md), not a measurement."""
+"""What a card's mode separates, by NVIDIA's account in docs/reference/isolation.md."""
 
 from aliquot.model.features import family_of
 from aliquot.model.findings import Check
