@@ -330,6 +330,25 @@ def test_a_request_that_is_not_planned_is_named_and_tried(planned, manifest, key
 
 
 @pytest.mark.parametrize(
+    ("spec", "key"),
+    [
+        ({"devices": {"gpus": [{"deviceName": "nvidia.com/TU104GL"}]}}, "nvidia.com/TU104GL"),
+        ({"devices": {"hostDevices": [{"deviceName": "nvidia.com/GA100"}]}}, "nvidia.com/GA100"),
+        ({"modelSpec": [{"requestGPU": 1}]}, "requestGPU"),
+        ({"values": "modelSpec:\n- requestGPU: 1\n"}, "requestGPU"),
+        ({"ollama": {"gpu": {"enabled": True, "number": 1}}}, "gpu.number"),
+        ({"gpu": {"value": "0.5"}}, "gpu.value"),
+        ({"compute": {"gpuDevicesRequest": 2}}, "gpuDevicesRequest"),
+        ({"worker": {"numGpus": 4}}, "numGpus"),
+        ({"conf": {"spark.task.resource.gpu.amount": "1"}}, "spark.task.resource.gpu.amount"),
+    ],
+)
+def test_a_count_of_gpus_in_a_projects_own_field_is_named(planned, spec, key):
+    planned(custom("a.io/v1/App", spec))
+    assert [entry.key for entry in planned.not_planned] == [key]
+
+
+@pytest.mark.parametrize(
     "manifest",
     [
         custom("karpenter.sh/v1/NodePool", {"limits": {"nvidia.com/gpu": 100}}),
@@ -338,6 +357,8 @@ def test_a_request_that_is_not_planned_is_named_and_tried(planned, manifest, key
         helm_values({"values": "nvidia.com/gpu.present: 'true'\nnvidia.com/gpu: 0\n"}),
         helm_values({"values": yaml.safe_dump(time_slicing(4))}),
         workload("Deployment", pod(), replicas=0),
+        custom("a.io/v1/App", {"gpu": {"enabled": False, "number": 1}}),
+        custom("a.io/v1/App", {"gpu": "true", "gpuCount": 0, "NUM_GPUS": "2", "num-gpus": "1"}),
     ],
 )
 def test_what_asks_for_no_gpu_is_not_named(planned, manifest):
@@ -387,6 +408,13 @@ def test_an_export_counts_each_pod_once(planned):
         *(("over", "it has finished"), ("done", "it has finished"))
     ]
     assert not has_findings(planned.plan) and len(planned.notes) == 1
+
+
+@pytest.mark.parametrize(("version", "status"), [("7", "placed"), ("", "refused")])
+def test_only_a_pod_that_was_stored_may_have_our_marks(planned, version, status):
+    waiting = stored(pod(gpumem=1000)) | {"status": {"phase": "Pending"}}
+    waiting["metadata"]["resourceVersion"] = version
+    assert [each["status"] for each in planned(waiting)] == [status]
 
 
 def test_an_exported_pod_takes_the_place_of_itself_in_a_live_cluster(planned):

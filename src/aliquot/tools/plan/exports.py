@@ -26,8 +26,9 @@ def has_finished(manifest: Manifest) -> bool:
 
 
 def is_exported_pod(pod: dict[str, Any]) -> bool:
-    """Its node and aliquot's marks were then not written by its author."""
-    return bool(field_at(pod, ("status", "phase")))
+    """Its node and our marks are then not its author's. A dry run's pod has only a phase."""
+    signs = ("metadata", "resourceVersion"), ("spec", "nodeName")
+    return bool(field_at(pod, ("status", "phase"))) and any(field_at(pod, sign) for sign in signs)
 
 
 def unbound(pod: dict[str, Any]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from aliquot.admission.forms import is_known_key, is_unserved_gpu_key
 from aliquot.admission.forms.kai import KAI
 from aliquot.model.config import Config
 from aliquot.model.errors import FieldPath
-from aliquot.model.names import DRA_DRIVER, SEAT
+from aliquot.model.names import SEAT
 
 _ANY_CONFIG = Config()  # The keys are the same under each.
 _NOT_REQUESTS = (
@@ -21,6 +21,10 @@ _IN_TEXT = re.compile(
     r"""(?P<name>/(?:v?gpu|mig-|container\.)[\w.-]{0,80}+|gpu-(?:fraction|memory))"""
     r"""(?:\\?["']?\s*+[:=]\s*+(?!\\?["']?0\\?["']?[ \t]*+(?:[,}\n]|\Z))|(?P<end>["']?\Z))"""
 )
+# How Spark, Run:ai and the charts of model servers count GPUs, in fields of their own.
+_COUNT_NAME = r"(?:num|request)?(?:gpu|Gpu|GPU)s?(?:Count|[A-Z][a-z]{1,20}Request)?"
+_COUNT = re.compile(rf"{_COUNT_NAME}|.*gpu\.(?:amount|number|value)")
+_COUNT_IN_TEXT = re.compile(rf'(?<![^\s"])({_COUNT_NAME})"?: *+"?(?:0\.)?[1-9]')
 _BACKWARDS = re.compile(r"[\w.\\-]*")
 _LONGEST_PREFIX = 80
 
@@ -45,28 +49,27 @@ def requests_in(value: Any, path: FieldPath = ()) -> Iterator[Mention]:
             yield Mention(path, named)
     elif isinstance(value, dict):
         for key, item in value.items():
-            if _asks(path, key, item, value):
-                yield Mention((*path, key), key if is_request_key(key) else _named(key, item))
+            if asked := _asked(str(path[-1]) if path else "", key, value):
+                yield Mention((*path, key), asked)
             elif key not in _NOT_REQUESTS:
                 yield from requests_in(item, (*path, key))
 
 
-def _asks(path: FieldPath, key: str, item: Any, beside: dict[str, Any]) -> bool:
+def _asked(parent: str, key: str, fields: dict[str, Any]) -> str | None:
+    """What to call it, if this field asks for a GPU."""
+    item = fields[key]
     if item in (0, "0", [], {}):
-        return False
-    is_amount = bool(path) and path[-1] in _AMOUNTS
-    return (
-        is_request_key(key)
-        or (is_amount and (key in ("gpu", "gpus") or is_unserved_gpu_key(key, _ANY_CONFIG)))
-        or key == "resourceClaims"
-        or (key == "deviceClassName" and str(item).endswith(DRA_DRIVER.partition(".")[2]))
-        # As Spark's operator has it.
-        or (key == "name" and "quantity" in beside and is_request_key(str(item)))
-    )
-
-
-def _named(key: str, item: Any) -> str:
-    return str(item) if key in ("name", "deviceClassName") else key
+        return None
+    if is_request_key(key) or key == "resourceClaims":
+        return key
+    if parent in _AMOUNTS and (key in ("gpu", "gpus") or is_unserved_gpu_key(key, _ANY_CONFIG)):
+        return key
+    # A DRA claim, a device of KubeVirt's, and the GPU of Spark's operator.
+    if key in ("deviceClassName", "deviceName") or (key == "name" and "quantity" in fields):
+        return str(item) if "nvidia.com" in str(item) or is_request_key(str(item)) else None
+    name = f"gpu.{key}" if parent == "gpu" else key
+    is_count = _COUNT.fullmatch(name) and str(item)[:1].isdigit()
+    return name if is_count and fields.get("enabled", True) else None
 
 
 def _key_in_text(text: str) -> str | None:
@@ -77,4 +80,4 @@ def _key_in_text(text: str) -> str | None:
         _, is_path, key = (prefix + match["name"]).rpartition("limits.")
         if is_request_key(key) and (is_path or match["end"] is None):
             return key
-    return None
+    return count[1] if (count := _COUNT_IN_TEXT.search(text)) else None
