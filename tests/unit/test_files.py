@@ -133,6 +133,7 @@ def test_a_kubeconfig_that_nests_without_end_is_named(saved):
         open_connection(ClusterChoice(saved("a: " + "[" * 200_000)), 1)
 
 
+DRY_RUN = "NAME: chat\nLAST DEPLOYED: Thu\nHOOKS:\nMANIFEST:\n---\n"
 BOMB = "a: &a [1, 1, 1, 1, 1, 1, 1, 1]\n" + "".join(
     f"{new}: &{new} [{', '.join([f'*{old}'] * 8)}]\n"
     for old, new in zip("abcdefghi", "bcdefghij", strict=True)
@@ -156,6 +157,11 @@ BOMB = "a: &a [1, 1, 1, 1, 1, 1, 1, 1]\n" + "".join(
         (CLEAN.replace("kind: Pod", "kind: \uff30od"), ":3: .* did you mean Pod"),
         (CLEAN.replace("name: notebook", "name:\xa0notebook"), ":5: .* non-breaking"),
         (f"```yaml\n{CLEAN}```\n", ":1: .* Markdown"),
+        (f"$ kubectl get pod -o yaml\n{CLEAN}", ":1: this is a shell's command"),
+        (f"cat <<EOF | kubectl apply -f -\n{CLEAN}EOF\n", ":1: this is a shell's command"),
+        (CLEAN.replace("kind: Pod", "<<<<<<< HEAD\nkind: Pod"), ":3: this is a merge conflict"),
+        (f"{DRY_RUN}{CLEAN}", ":1: .* Helm's report of an install"),
+        (f"{DRY_RUN}{CLEAN}\nNOTES:\nRun this\n  a: b", ":2: Helm's report of an install"),
         ("# nothing yet\n", "f.yaml: empty"),
         ("just words", ":1: this is no Kubernetes object"),
         ("a: " + "9" * 5000, ":1: "),
@@ -172,7 +178,7 @@ BOMB = "a: &a [1, 1, 1, 1, 1, 1, 1, 1]\n" + "".join(
         ("a: 1\n<<: 2", ":2: .* takes a mapping"),
         ("a: !!python/object:os.system {}", ":1: .* has no meaning"),
     ],
-    ids=range(29),
+    ids=range(34),
 )
 def test_a_bad_manifest_is_named_with_its_line(saved, content, message):
     with pytest.raises(BadInputError, match=message):

@@ -107,6 +107,7 @@ data:
         (time_slicing(2, "nvidia.com/gpu.shared"), "no card has the name"),
         (BOTH, "keep one"),
         (config_map(), "has no profile"),
+        (config_map(a=FOUR) | {"kind": "Secret"}, "kind: Secret is not ConfigMap; give"),
         (config_map(a=time_slicing(2)), r"begin a profile with \|-"),
         ({"config": {"name": "mine"}}, "in the ConfigMap mine"),
         ({"config": {"map": {"a": FOUR}, "default": "b"}}, "names the profile b"),

@@ -10,7 +10,7 @@ import yaml
 from aliquot.model.errors import BadInputError, FieldError, FieldPath
 from aliquot.tools.files.composer import ODD_SPACE, ODD_SPACE_FIX, Composer, MayRepeat
 from aliquot.tools.files.outline import NULL, Outline
-from aliquot.tools.files.stray_lines import refuse_json_comments
+from aliquot.tools.files.stray_lines import refuse_json_comments, refuse_stray_lines
 from aliquot.tools.files.text import display_name, read_text
 
 
@@ -84,6 +84,7 @@ def parse_documents(text: str, source: str, may_repeat: MayRepeat | None = None)
                 notes, composer.notes = tuple(composer.notes), []
                 documents.append(Document(value, source, composer.outline, row, notes=notes))
     except yaml.YAMLError as error:
+        refuse_stray_lines(text, source)
         raise BadInputError(_describe_syntax_error(error, text, source)) from error
     return documents
 
@@ -115,8 +116,6 @@ def _describe_syntax_error(error: yaml.YAMLError, text: str, source: str) -> str
         fix = "indent with spaces, not tabs"
     elif ODD_SPACE.search("".join(lines[max(index - 1, 0) : index + 1])):
         fix = ODD_SPACE_FIX
-    elif lines[index].startswith("```"):
-        fix = "remove Markdown's ``` lines"
     elif "{{" in lines[index]:
         fix = "if this is a Helm template, render it first with `helm template`"
     return f"{source}:{index + 1}: this is not valid YAML ({error.problem}); {fix}"

@@ -50,6 +50,8 @@ def profiles_in(document: Document) -> Profiles:
             raise FieldError((), f"this is no mapping; {_FIX}")
         if value.get("kind") == "ConfigMap":
             return Profiles(document.source, _embedded(document, ("data",)))
+        if "kind" in value:
+            raise FieldError(("kind",), f"{value['kind']!s:.63} is not ConfigMap; {_FIX}")
         for place, key, strategy_path in _CHARTS:
             is_chart = isinstance(field_at(value, place), dict) or field_at(value, strategy_path)
             if is_chart and not value.keys() & _BARE_KEYS:

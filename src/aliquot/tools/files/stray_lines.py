@@ -1,6 +1,7 @@
-"""What people leave in a JSON file, and a parser would blame on something else."""
+"""What people leave in a YAML or JSON file, and a parser would blame on something else."""
 
 import re
+from typing import NoReturn
 
 from aliquot.model.errors import BadInputError
 
@@ -11,7 +12,13 @@ _TOKEN = re.compile(
     r""""(?:[^"\\\n]|\\.)*+"?|'[^'\n]*'|#.*|"""
     r"""(?:(?<![^\s,{}\[\]"])|(?<=":)|(?<=[0-9])(?=//))(//|/\*)"""
 )
-_FENCE = re.compile(r"(?m)^```")
+HELMS_REPORT = "Helm's report of an install is no manifest; give what `helm template` prints"
+_STRAY_LINES = {
+    "```": "remove Markdown's ``` lines",
+    "<<<<<<< ": "this is a merge conflict; resolve it",
+    r"\$ |(cat|kubectl) .*<<": "this is a shell's command; remove it",
+    "LAST DEPLOYED: ": HELMS_REPORT,
+}
 
 
 def refuse_json_comments(text: str, source: str) -> None:
@@ -20,17 +27,15 @@ def refuse_json_comments(text: str, source: str) -> None:
         for token in _TOKEN.finditer(text.partition("\n---")[0]):
             if token[1]:
                 kind = "//" if token[1] == "//" else "/* */"
-                place = _place(source, text, token)
-                raise BadInputError(f"{place}: JSON has no {kind} comments; remove this one")
+                _refuse(source, token, f"JSON has no {kind} comments; remove this one")
 
 
 def refuse_stray_lines(text: str, source: str) -> None:
-    """For a file that can only be JSON."""
-    if fence := _FENCE.search(text):
-        raise BadInputError(f"{_place(source, text, fence)}: remove Markdown's ``` lines")
-    refuse_json_comments(text, source)
+    for start, problem in _STRAY_LINES.items():
+        if found := re.search(f"(?m)^(?:{start})", text):
+            _refuse(source, found, problem)
 
 
-def _place(source: str, text: str, found: re.Match[str]) -> str:
-    line = text.count("\n", 0, found.start()) + 1
-    return f"{source}:{line}"
+def _refuse(source: str, found: re.Match[str], problem: str) -> NoReturn:
+    line = found.string.count("\n", 0, found.start()) + 1
+    raise BadInputError(f"{source}:{line}: {problem}")

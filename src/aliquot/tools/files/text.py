@@ -3,33 +3,20 @@
 import math
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 
 from charset_normalizer import from_bytes
 
 from aliquot.model.errors import BadInputError
-from aliquot.tools.files.stray_lines import refuse_stray_lines
+from aliquot.tools.files.stray_lines import refuse_json_comments, refuse_stray_lines
 
 STANDARD_INPUT = "-"
 LARGEST_FILE_MIB = 64
-_SUFFIXES = (".yaml", ".yml", ".json")
 _WORKBOOKS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"  # .xlsx and .ods, and .xls
 UNICODE = "utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be"
 SPREADSHEETS = *UNICODE, "cp1252"
 # Every file that we read has some ASCII in it, and none begins with a NUL.
 _HAS_OUR_SYNTAX = re.compile(r"(?s)(?!.?\0)(.*?[\n -~]|\Z)")
-
-
-def expand_folders(names: Iterable[str]) -> Iterator[str]:
-    for name in names:
-        if name == STANDARD_INPUT or not Path(name).is_dir():
-            yield name
-            continue
-        files = [p for p in Path(name).iterdir() if p.suffix.lower() in _SUFFIXES and p.is_file()]
-        if not files:
-            raise BadInputError(f"{name}: this folder has no .yaml, .yml or .json file; name one")
-        yield from sorted(str(file) for file in files if not file.name.startswith("."))
 
 
 def display_name(name: str) -> str:
@@ -70,4 +57,5 @@ def decode_text(data: bytes, name: str, encodings: Sequence[str] = UNICODE) -> s
 
 def read_json_text(name: str) -> str:
     refuse_stray_lines(text := read_text(name), display_name(name))
+    refuse_json_comments(text, display_name(name))
     return text

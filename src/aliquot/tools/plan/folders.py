@@ -1,4 +1,4 @@
-"""Folders whose files are not what gets applied."""
+"""What gets applied of a folder: its files, or what kustomize makes of them."""
 
 import re
 import shlex
@@ -10,6 +10,7 @@ from aliquot.tools.files.text import LARGEST_FILE_MIB, STANDARD_INPUT, read_text
 
 FILE_NAMES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 GROUP = "kustomize.config.k8s.io"
+_SUFFIXES = (".yaml", ".yml", ".json")
 _LONGEST_SECONDS = 120  # It may have to fetch a base.
 
 
@@ -59,7 +60,14 @@ def build(folder: str) -> str:
     return built.stdout.decode()
 
 
-def refuse_chart(name: str) -> None:
-    if name != STANDARD_INPUT and (Path(name) / "Chart.yaml").is_file():
+def files_in(name: str) -> list[str]:
+    """As `kubectl apply -f` has it. A name that is no folder stands for itself."""
+    if name == STANDARD_INPUT or not Path(name).is_dir():
+        return [name]
+    if (Path(name) / "Chart.yaml").is_file():
         fix = f"run: helm template {shlex.quote(name)} | aliquot plan -"
         raise BadInputError(f"{name}: this is a Helm chart, which must be rendered first; {fix}")
+    files = [p for p in Path(name).glob("[!.]*") if p.suffix.lower() in _SUFFIXES and p.is_file()]
+    if not files:
+        raise BadInputError(f"{name}: this folder has no .yaml, .yml or .json file; name one")
+    return sorted(map(str, files))

@@ -15,7 +15,8 @@ from aliquot.model.podspec import Metadata, View, field_at
 from aliquot.model.validation import convert
 from aliquot.tools.files.documents import Document, parse_documents
 from aliquot.tools.files.plugin_config import is_plugin_config
-from aliquot.tools.files.text import STANDARD_INPUT, display_name, expand_folders, read_text
+from aliquot.tools.files.stray_lines import HELMS_REPORT
+from aliquot.tools.files.text import STANDARD_INPUT, display_name, read_text
 from aliquot.tools.plan import folders
 from aliquot.tools.plan.custom_resources import RESOURCES, Resource
 from aliquot.tools.plan.gpu_keys import requests_in
@@ -94,8 +95,7 @@ def _documents(names: list[str]) -> Iterator[Document]:
         path = Path(name).resolve()
         if name != STANDARD_INPUT and path.parent in built and folders.is_listed(path):
             continue
-        folders.refuse_chart(name)
-        for file in expand_folders([name]):
+        for file in folders.files_in(name):
             yield from parse_manifests(read_text(file), display_name(file))
 
 
@@ -125,6 +125,8 @@ def _head_of(value: Any) -> _Head:
         raise FieldError((), f"this is a kustomization, which must be built first; {fix}")
     if "kind" not in fields:
         fix = "it needs apiVersion, kind and metadata"
+        if "LAST DEPLOYED" in fields:
+            fix = HELMS_REPORT
         if is_plugin_config(value):
             fix = "name NVIDIA's config as a node's devicePluginConfig in the cluster file"
         raise FieldError((), f"this is no Kubernetes object; {fix}")
