@@ -6,7 +6,9 @@ import sys
 from functools import partial
 from importlib.util import find_spec
 
+from aliquot.probes.audit.on_chip import watch
 from aliquot.probes.audit.tasks import KILLED, new_marker, run_task
+from aliquot.probes.audit.tenants import mark, recycle, search
 from tests.support.probe import MIB
 
 PACKAGES = {"msgspec": "msgspec", "pynvml": "nvidia-ml-py"}
@@ -20,22 +22,22 @@ def cases(rig):
 
 
 def control(rig):
-    size, found = run_task(rig.uuid, "recycle", new_marker())
+    size, found = run_task(rig.uuid, recycle, new_marker())
     assert found == size, f"{found} of {size} bytes"
     return "pass", f"{found} bytes"
 
 
 def residue(rig):
     marker, everything = new_marker(), rig.total_mib * MIB
-    marked = run_task(rig.uuid, "mark", marker, everything, KILLED)
-    searched, found, nonzero = run_task(rig.uuid, "search", marker, everything)
+    marked = run_task(rig.uuid, mark, marker, everything, ending=KILLED)
+    searched, found, nonzero = run_task(rig.uuid, search, marker, everything)
     assert min(marked, searched) > everything // 2, f"marked {marked} bytes, searched {searched}"
     assert not found, f"{found} bytes of the marker were found"
     return "pass", f"{searched // MIB} MiB had {nonzero} bytes that were not zero"
 
 
 def on_chip(rig):
-    by_writer, by_other = run_task(rig.uuid, "watch", new_marker())
+    by_writer, by_other = run_task(rig.uuid, watch, new_marker())
     assert not any(by_other.values()), f"another process found {by_other}"
     return "pass" if all(by_writer.values()) else "not run", f"the control found {by_writer}"
 

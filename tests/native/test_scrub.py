@@ -1,17 +1,22 @@
 """The scrub's real child, on the simulator."""
 
 import asyncio
+import os
+import select
 import subprocess
 import sys
 
 import pytest
 
+from aliquot.enforce.scrub.child import PROCESS_NAME
 from aliquot.enforce.scrub.runner import scrub
+from aliquot.host.proc import descendants_of, name_of, scan
 from aliquot.local.sim import inject_while_running
 from aliquot.local.sim_cards import parse_card
 from aliquot.local.sim_faults import parse_fault
 from aliquot.model.errors import UnavailableError
 from aliquot.model.inventory import Gpu
+from tests.support.commands import eventually
 from tests.support.probe import MIB
 
 pytestmark = pytest.mark.parametrize("native", ["shipped"], indirect=True)
@@ -58,7 +63,20 @@ def test_the_childs_own_reason_is_passed_on(machine):
 
 
 def test_the_child_ends_when_the_agent_does(machine):
+    def scrubs():
+        return [pid for pid, name in scan(name_of) if name == PROCESS_NAME and pid in children]
+
     inject(machine, "nvml-hangs")
-    program = [sys.executable, "-m", "aliquot.enforce.scrub.child"]
-    child = subprocess.run([*program, *machine.uuids, machine.folder], input=b"", timeout=60)
-    assert child.returncode == 1
+    script = (
+        "import asyncio, types; from aliquot.enforce.scrub.runner import scrub;"
+        f"asyncio.run(scrub(types.SimpleNamespace(uuid={machine.uuids[0]!r}), '{machine.folder}'))"
+    )
+    environment = os.environ | {"TMPDIR": str(machine.folder)}
+    with subprocess.Popen([sys.executable, "-c", script], env=environment) as agent:
+        try:
+            children = eventually(lambda: descendants_of(agent.pid))
+            handle = os.pidfd_open(*eventually(scrubs))
+        finally:
+            agent.kill()
+    assert select.select([handle], [], [], 60)[0]
+    os.close(handle)

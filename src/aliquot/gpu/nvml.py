@@ -107,6 +107,11 @@ def session(driver_root: str | None) -> Iterator[ctypes.CDLL]:
         raise DriverFaultError(f"the NVIDIA driver does not answer: {error}") from error
 
 
+def try_to_start(driver_root: str) -> None:
+    with session(driver_root):
+        pass
+
+
 def find_library(driver_root: str, name: str = LIBRARY) -> str:
     for folder in _LIBRARY_FOLDERS:
         path = os.path.join(os.path.abspath(driver_root), folder, name)

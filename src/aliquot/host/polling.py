@@ -1,8 +1,13 @@
 """Waits on the event loop for a thread or a process that may never end."""
 
 import asyncio
+import sys
 import time
 from collections.abc import Callable
+from typing import Any
+
+from aliquot.host.worker import DYING_SECONDS, Worker
+from aliquot.model.errors import UnavailableError
 
 _POLL_SECONDS = 0.02
 
@@ -15,3 +20,16 @@ async def comes_true(condition: Callable[[], bool], seconds: float) -> bool:
             return False
         await asyncio.sleep(_POLL_SECONDS)
     return True
+
+
+async def call_once(worker: Worker, function: Callable[..., object], *arguments: object) -> Any:
+    """Returns only once the worker has ended, and so has left the card."""
+    try:
+        worker.send(function, *arguments)
+        worker.send(sys.exit)
+        if not await comes_true(worker.has_ended, worker.seconds):
+            raise UnavailableError(worker.if_hung)
+        return worker.receive()
+    finally:
+        worker.close()
+        await comes_true(worker.has_ended, DYING_SECONDS)

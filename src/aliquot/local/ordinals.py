@@ -1,20 +1,12 @@
 """Names a card by its number in CUDA_VISIBLE_DEVICES, since vLLM cannot parse a UUID there."""
 
 import os
-import sys
 from contextlib import suppress
 
 from aliquot.gpu.nvml import GIVE_UP_SECONDS, Card, Driver
-from aliquot.model.grant import uuid_bytes
+from aliquot.model.errors import UnavailableError
 
 _BY_BUS = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}  # which is NVML's order
-_LIST_CARDS = """
-import ctypes
-cuda, count, uuid = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.create_string_buffer(16)
-if not (cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.byref(count))):
-    for device in range(count.value):
-        print("-" if cuda.cuDeviceGetUuid(uuid, device) else uuid.raw.hex())
-"""
 
 
 def showing_by_number(card: Card, driver: Driver) -> dict[str, str]:
@@ -27,14 +19,15 @@ def showing_by_number(card: Card, driver: Driver) -> dict[str, str]:
 
 
 def _ask_cuda(card: Card) -> int | None:
-    """In a child, because a process that has started CUDA cannot fork one that uses it."""
-    import subprocess  # Few machines need it, and `run` must start quickly.
+    # Few machines need these, and `run` must start quickly.
+    from aliquot.gpu.cuda import visible_devices
+    from aliquot.host.worker import Worker
 
     environment = {k: v for k, v in os.environ.items() if k != "CUDA_VISIBLE_DEVICES"} | _BY_BUS
-    with suppress(OSError, ValueError, subprocess.TimeoutExpired):
-        command = [sys.executable, "-IS", "-c", _LIST_CARDS]
-        listed = subprocess.run(
-            command, env=environment, capture_output=True, text=True, timeout=GIVE_UP_SECONDS
-        )
-        return listed.stdout.split().index(uuid_bytes(card.uuid).hex())
+    with (
+        suppress(OSError, UnavailableError),
+        Worker("CUDA", GIVE_UP_SECONDS, environment) as worker,
+    ):
+        ordinals: dict[str, int] = worker.ask(visible_devices)
+        return ordinals.get(card.uuid)
     return None

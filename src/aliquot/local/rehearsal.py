@@ -1,23 +1,23 @@
 """Runs one real process for each placed container, on simulated copies of its node's cards."""
 
-import json
 import os
-import subprocess
-import sys
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from aliquot.enforce.limiter.libraries import LIMITER
+from aliquot.host.worker import Worker
 from aliquot.local.preload import prepare_slice, showing_only
 from aliquot.local.scratch import Scratch
 from aliquot.local.sim import create_driver_root, using_driver
 from aliquot.local.sim_cards import SimulatedCard
+from aliquot.local.tenant import grow
 from aliquot.model.assignment import Slice
-from aliquot.model.errors import UnavailableError
 from aliquot.model.grant import GrantedGpu
 from aliquot.model.inventory import Gpu
+
+_PATIENCE_SECONDS = 300
 
 
 class Outcome(NamedTuple):
@@ -53,22 +53,11 @@ class SimulatedNode:
 
     def run(self, slices: list[Slice], targets_mib: list[int]) -> list[Outcome]:
         """Starts one container's process, and waits until it has grown as far as it can."""
-        tenant = subprocess.Popen(
-            [sys.executable, "-P", "-m", "aliquot.local.tenant", *map(str, targets_mib)],
-            env=self._environment(slices),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            process_group=0,
-        )
-        self._resources.enter_context(tenant)
-        self._resources.callback(tenant.kill)
-        assert tenant.stdout
-        report = tenant.stdout.readline()
-        if not report:
-            raise UnavailableError(f"the process for {slices[0].container} failed; see above")
-        if slices[0].role == "init":
-            tenant.communicate()
-        return [Outcome(*outcome) for outcome in json.loads(report)]
+        name = f"the process for {slices[0].container}"
+        with ExitStack() as until_it_has_grown:
+            owner = until_it_has_grown if slices[0].role == "init" else self._resources
+            tenant = owner.enter_context(Worker(name, _PATIENCE_SECONDS, self._environment(slices)))
+            return [Outcome(*outcome) for outcome in tenant.ask(grow, targets_mib)]
 
     def _environment(self, slices: list[Slice]) -> dict[str, str]:
         environment = using_driver(self._root, dict(os.environ))

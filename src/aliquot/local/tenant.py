@@ -1,50 +1,31 @@
-"""The program that `demo` runs in each slice: `python -m aliquot.local.tenant MIB...`.
+"""What `demo` runs in each slice. The process keeps its memory afterwards."""
 
-It grows to the size given for each of its GPUs, or until it is refused. It then prints one line
-of JSON, and keeps its memory until its standard input closes.
-"""
-
-import json
 import os
-import sys
+from ctypes import c_size_t
 
 from aliquot.gpu import cuda
 from aliquot.gpu.observer import Observer
 from aliquot.model.quantity import MIB
 
 
-def own_mib(device: cuda.Device) -> int:
-    return Observer().figures(device.uuid).get(os.getpid(), 0)
+def grow(targets_mib: list[int]) -> list[tuple[int, int, bool]]:
+    """For each GPU: the total that it shows, what it then holds, and whether it was refused."""
+    observer, outcomes = Observer(), []
 
+    def own_mib(uuid: str) -> int:
+        return observer.figures(uuid).get(os.getpid(), 0)
 
-def grow(device: cuda.Device, target_mib: int) -> bool:
-    """Returns whether it was refused. It then takes what it still can, in smaller pieces."""
-    try:
-        device.make_current()
-    except cuda.GpuOutOfMemoryError:
-        return True
-    missing_mib = target_mib - own_mib(device)
-    piece_mib, refused = 1 << 20, False
-    while piece_mib >= 2:
+    for (uuid, ordinal), target in zip(cuda.visible_devices().items(), targets_mib, strict=True):
         try:
-            while missing_mib >= piece_mib:
-                cuda.allocate(piece_mib * MIB)
-                missing_mib -= piece_mib
+            cuda.use_device(ordinal)
+            is_refused = not _take((target - own_mib(uuid)) * MIB)
         except cuda.GpuOutOfMemoryError:
-            refused = True
-        piece_mib //= 2
-    return refused
+            is_refused = True
+        total = cuda.get(c_size_t, "cuDeviceTotalMem_v2", ordinal).value
+        outcomes.append((total // MIB, own_mib(uuid), is_refused))
+    return outcomes
 
 
-def main() -> None:
-    outcomes = []
-    for device, target in zip(cuda.devices(), sys.argv[1:], strict=True):
-        refused = grow(device, int(target))
-        allocated = own_mib(device)
-        outcomes.append([device.total_bytes // MIB, allocated, refused])
-    print(json.dumps(outcomes), flush=True)
-    sys.stdin.read()
-
-
-if __name__ == "__main__":
-    main()
+def _take(size: int) -> bool:
+    """Whether it got all of that."""
+    return size - sum(span.size for span in cuda.allocate_up_to(size)) < cuda.UNIT_BYTES

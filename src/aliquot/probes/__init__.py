@@ -1,1 +1,1 @@
-"""Programs that are sent into pods. They need nothing but the standard library."""
+"""Programs that are sent into pods. They need only the standard library and their bundle."""

@@ -1,31 +1,18 @@
-"""Starts our own programs, and leaves no process behind."""
+"""Leaves no process behind."""
 
 import ctypes
 import os
 import signal
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 from aliquot.host.proc import descendants_of
 from aliquot.probes.interrupts import uninterrupted
 
-PACKAGE = Path(__file__).parents[1]
-
 _PR_SET_CHILD_SUBREAPER = 36
 _GRACE_SECONDS = 3.0
 _POLL_SECONDS = 0.01
-
-
-def own_program(module: str) -> list[str]:
-    """As `python -m`, also where aliquot is not installed. PYTHONPATH would reach users' code."""
-    script = (
-        f"import runpy, sys; sys.path[0] = {str(PACKAGE.parent)!r}; "
-        f"runpy.run_module({module!r}, run_name='__main__')"
-    )
-    return [sys.executable, "-c", script]
 
 
 @contextmanager

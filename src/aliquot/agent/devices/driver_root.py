@@ -1,19 +1,16 @@
 """Where a node has its driver and its device nodes, and how the agent finds that out."""
 
-import asyncio
 import logging
 import os
-import subprocess
-import sys
-import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from aliquot.gpu.nvml import GIVE_UP_SECONDS, HANGS, LIBRARY, find_library
+from aliquot.gpu.nvml import GIVE_UP_SECONDS, HANGS, LIBRARY, find_library, try_to_start
 from aliquot.host.files import make_folder, write_atomically
+from aliquot.host.polling import call_once
+from aliquot.host.worker import Worker
 from aliquot.model.errors import UnavailableError
 
 log = logging.getLogger(__name__)
@@ -21,8 +18,6 @@ log = logging.getLogger(__name__)
 # The host's own comes first, as for the GPU Operator's validator. Then its container's, and GKE's.
 USUAL_ROOTS = tuple(map(Path, ("/", "/run/nvidia/driver", "/home/kubernetes/bin/nvidia")))
 
-_TRIAL = (sys.executable, "-P", "-m", "aliquot.gpu.trial")
-_POLL_SECONDS = 0.05
 _RECORD = "driver-root"
 
 
@@ -62,7 +57,7 @@ class DriverSearch:
         self._host = host
         self._given = given
         self._roots = [given] if given else [DriverRoot.at(root, host) for root in USUAL_ROOTS]
-        self._child: subprocess.Popen[bytes] | None = None
+        self._worker: Worker | None = None
 
     def libraries(self) -> dict[DriverRoot, tuple[int, ...]]:
         """What tells each root's NVML from one that replaces it."""
@@ -73,7 +68,7 @@ class DriverSearch:
 
     async def working(self) -> DriverRoot:
         """A process can load only one NVML, and a host may hold the remains of a driver that does
-        not match the kernel's. So a child tries each."""
+        not match the kernel's. So a worker tries each."""
         problems = []
         for root in self.libraries():
             if not (problem := await self._problem_with(root)):
@@ -90,22 +85,15 @@ class DriverSearch:
                 yield root, (status.st_ino, status.st_size, status.st_mtime_ns)
 
     async def _problem_with(self, root: DriverRoot) -> str:
-        """Inside a driver that hangs, a child outlives its killing. No other joins it."""
-        if self._child and self._child.poll() is None:
+        """Inside a driver that hangs, a worker outlives its killing. No other joins it."""
+        if self._worker and not self._worker.has_ended():
             return HANGS
-        with tempfile.TemporaryFile() as errors:
-            self._child = child = subprocess.Popen([*_TRIAL, root.path], stderr=errors)
-            deadline = time.monotonic() + GIVE_UP_SECONDS
-            try:
-                while child.poll() is None:
-                    if time.monotonic() > deadline:
-                        return HANGS
-                    await asyncio.sleep(_POLL_SECONDS)
-            finally:
-                child.kill()
-            errors.seek(0)
-            said = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
-        return (said or f"NVML ended with status {child.returncode}") if child.returncode else ""
+        self._worker = Worker("NVML", GIVE_UP_SECONDS, if_hung=HANGS)
+        try:
+            await call_once(self._worker, try_to_start, str(root.path))
+        except UnavailableError as error:
+            return str(error)
+        return ""
 
 
 def record(root: DriverRoot, run_folder: Path) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from aliquot.enforce.guard.guard import Groups
 from aliquot.enforce.guard.verdicts import Mode, Tenant, Who
-from aliquot.enforce.scrub.runner import PROCESS_NAME as SCRUB
+from aliquot.enforce.scrub.child import PROCESS_NAME as SCRUB
 from aliquot.host.cgroups import (
     Membership,
     container_by_mounts,

@@ -1,21 +1,16 @@
-"""The process that scrubs. It prints its counts, or fails with the reason on standard error."""
+"""What the scrub's worker does."""
 
 import ctypes
-import os
-import sys
-import threading
 import time
 from pathlib import Path
 
-from aliquot.enforce.scrub.runner import PROCESS_NAME
-from aliquot.gpu import libcuda
+from aliquot.gpu import cuda
 from aliquot.gpu.free_memory import FreeMemory
 from aliquot.gpu.nvml import find_library
 from aliquot.gpu.observer import Observer, Reading
-from aliquot.model.codec import encode
-from aliquot.model.errors import AliquotError, UnavailableError
-from aliquot.model.trust import Scrubbed
+from aliquot.model.errors import UnavailableError
 
+PROCESS_NAME = "aliquot-scrub"
 # The driver frees a process's memory some time after its end.
 EMPTYING_SECONDS = 10.0
 # An idle card shows some use. This is less than any CUDA context takes.
@@ -51,14 +46,16 @@ def why_not_covered(reading: Reading) -> str:
     return ""
 
 
-def scrub_here(uuid: str, driver_root: str) -> Scrubbed:
+def scrub_here(uuid: str, driver_root: str) -> tuple[int, int]:
+    """The bytes that were not zero, and those that it covered."""
+    Path("/proc/self/comm").write_text(PROCESS_NAME)
     observer, deadline = Observer(driver_root), time.monotonic() + EMPTYING_SECONDS
     while problem := why_not_empty(observer.read(uuid), uuid.startswith("MIG-")):
         if time.monotonic() > deadline:
             raise UnavailableError(problem)
         time.sleep(_POLL_SECONDS)
     # By its full path, so that the later load by name finds this copy.
-    ctypes.CDLL(find_library(driver_root, libcuda.LIBRARY))
+    ctypes.CDLL(find_library(driver_root, cuda.LIBRARY))
     with FreeMemory() as memory:
         found = memory.count().nonzero_bytes
         memory.fill(0)
@@ -66,23 +63,4 @@ def scrub_here(uuid: str, driver_root: str) -> Scrubbed:
             raise UnavailableError(f"{left} bytes were not zero after they had been overwritten")
         if problem := why_not_covered(observer.read(uuid)):
             raise UnavailableError(problem)
-        return Scrubbed(found_bytes=found, covered_bytes=memory.covered_bytes)
-
-
-def _end_with_the_agent() -> None:
-    """An orphan would keep all of the card's memory from the next tenant."""
-    os.read(sys.stdin.fileno(), 1)
-    os._exit(1)
-
-
-def main(uuid: str, driver_root: str) -> None:
-    Path("/proc/self/comm").write_text(PROCESS_NAME)
-    threading.Thread(target=_end_with_the_agent, daemon=True).start()
-    try:
-        print(encode(scrub_here(uuid, driver_root)))
-    except (AliquotError, OSError) as error:
-        sys.exit(str(error))
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+        return found, memory.covered_bytes

@@ -5,6 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from aliquot.gpu import cuda
 from aliquot.gpu.launcher import Launcher
 from aliquot.model.errors import UnavailableError
 from aliquot.probes.audit.tasks import own_card, run_task
@@ -23,7 +24,7 @@ class _Stores:
     def __init__(self, marker: int) -> None:
         self._launcher = Launcher(Path(__file__).with_name("on_chip.ptx").read_bytes())
         self._markers = {store: marker + index for index, store in enumerate(STORES)}
-        total = self._launcher.allocate(_TOTAL.size)
+        total = cuda.allocate(_TOTAL.size)
         if total is None:
             raise UnavailableError("the card has no free memory")
         self._total = total
@@ -57,7 +58,7 @@ def watch(marker: int) -> list[dict[str, int]]:
     """Reads while a writer runs, since a new context would run other kernels first."""
     stores, found = _Stores(marker), dict.fromkeys(STORES, 0)
     with ThreadPoolExecutor(1) as pool:
-        writer = pool.submit(run_task, own_card(), "write", marker)
+        writer = pool.submit(run_task, own_card(), write, marker)
         is_last_look = False
         while not is_last_look:
             is_last_look = writer.done()

@@ -1,16 +1,18 @@
-"""Runs a task of `worker` in a process of its own."""
+"""Runs each of the audit's tenants in a process of its own."""
 
-import json
 import os
 import secrets
-import subprocess
+import signal
+from collections.abc import Callable
 from typing import Any
 
+from aliquot.host.worker import Worker
 from aliquot.local.preload import showing_only
 from aliquot.model.errors import UnavailableError
-from aliquot.probes.children import own_program
 
 EXITED, KILLED = "exited", "was killed"
+# Neither frees anything: that is left to the driver, as after a crash.
+_LAST_CALLS = {EXITED: (os._exit, 0), KILLED: (signal.raise_signal, signal.SIGKILL)}
 _PATIENCE_SECONDS = 180
 
 
@@ -24,24 +26,14 @@ def own_card() -> str:
     return os.environ["CUDA_VISIBLE_DEVICES"]
 
 
-def run_task(uuid: str, *task: object) -> Any:
-    """Returns once that process has ended. The marker goes by pipe, where no neighbour sees it."""
-    try:
-        result = subprocess.run(
-            own_program("aliquot.probes.audit.worker"),
-            input=json.dumps(task),
-            env=showing_only([uuid], dict(os.environ)),
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_PATIENCE_SECONDS,
-            start_new_session=True,
-            check=False,
-        )
-        return json.loads(result.stdout.strip().rpartition("\n")[2])
-    except subprocess.TimeoutExpired as error:
-        raise UnavailableError(f"a test process hung for {_PATIENCE_SECONDS} s") from error
-    except ValueError as error:
-        last_words = result.stderr.strip().rpartition("\n")[2]
-        problem = last_words or f"a test process ended with status {result.returncode}"
-        raise UnavailableError(problem) from error
+def run_task(
+    uuid: str, task: Callable[..., object], *arguments: object, ending: str = EXITED
+) -> Any:
+    """Returns once that process has ended."""
+    environment = showing_only([uuid], dict(os.environ))
+    with Worker("a test process", _PATIENCE_SECONDS, environment) as worker:
+        result = worker.ask(task, *arguments)
+        worker.send(*_LAST_CALLS[ending])
+        if not worker.has_ended(_PATIENCE_SECONDS):
+            raise UnavailableError(worker.if_hung)
+        return result

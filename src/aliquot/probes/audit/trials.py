@@ -7,7 +7,9 @@ from aliquot.gpu.observer import read_card
 from aliquot.model.errors import UnavailableError
 from aliquot.model.grant import HEADROOM_MIB
 from aliquot.model.quantity import MIB
+from aliquot.probes.audit import tenants
 from aliquot.probes.audit.facts import Handover, Limits, OnChip, Residue, Rotation, Target
+from aliquot.probes.audit.on_chip import watch
 from aliquot.probes.audit.tasks import EXITED, KILLED, new_marker, run_task
 
 _PAST_THE_LIMIT_MIB = 16
@@ -36,19 +38,20 @@ class Trials:
         )
         try:
             found = replace(found, handovers=tuple(map(self._hand_over, (EXITED, KILLED))))
-            size, seen = run_task(self._target.uuid, "recycle", new_marker())
+            size, seen = run_task(self._target.uuid, tenants.recycle, new_marker())
         except UnavailableError as error:
             return replace(found, problem=str(error))
         return replace(found, control_bytes=size, control_found_bytes=seen)
 
     def _hand_over(self, ending: str) -> Handover:
         uuid, marker = self._target.uuid, new_marker()
-        marked_bytes = run_task(uuid, "mark", marker, self._most_bytes, ending)
-        return Handover(ending, marked_bytes, *run_task(uuid, "search", marker, self._most_bytes))
+        marked_bytes = run_task(uuid, tenants.mark, marker, self._most_bytes, ending=ending)
+        counts = run_task(uuid, tenants.search, marker, self._most_bytes)
+        return Handover(ending, marked_bytes, *counts)
 
     def on_chip(self) -> OnChip:
         try:
-            return OnChip("", *run_task(self._target.uuid, "watch", new_marker()))
+            return OnChip("", *run_task(self._target.uuid, watch, new_marker()))
         except UnavailableError as error:
             return OnChip(str(error))
 
@@ -58,7 +61,7 @@ class Trials:
         uuid, size = self._target.uuid, min(self._most_bytes, _TENANT_MIB * MIB)
         try:
             before_mib = read_card(uuid).used_mib
-            during_mib = run_task(uuid, "occupy", size)
+            during_mib = run_task(uuid, tenants.occupy, size, ending=KILLED)
             deadline = time.monotonic() + _SETTLE_SECONDS
             while True:
                 after = read_card(uuid)
@@ -80,7 +83,7 @@ class Trials:
         if not (self._may_fill or self._has_limiter) and asked_mib * MIB > self._most_bytes:
             problem = "the card is in use, and its other users could have run short"
             return replace(self._limits, problem=problem)
-        task = "take" if self._may_fill else "take_at_once"
+        task = tenants.take if self._may_fill else tenants.take_at_once
         try:
             got_mib, shown_mib = run_task(self._target.uuid, task, asked_mib * MIB)
         except UnavailableError as error:

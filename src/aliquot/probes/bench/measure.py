@@ -9,13 +9,14 @@ from aliquot.enforce.limiter.slice_folder import CONTAINER_FOLDER
 from aliquot.gpu.nvml import Card
 from aliquot.gpu.observer import read_card
 from aliquot.gpu.watchdog import require_driver
+from aliquot.host.worker import Worker
 from aliquot.local.slices import choose_card
 from aliquot.model.errors import UnavailableError
 from aliquot.probes.bench import figures, timing
-from aliquot.probes.bench.copies import Copy
 from aliquot.probes.bench.memory import push_memory
 from aliquot.probes.bench.modes import Arrangement, arranged
 from aliquot.probes.bench.settings import ALONE, COMMAND, Report, Settings
+from aliquot.probes.bench.workloads import Workloads
 from aliquot.probes.pod_log import Tell
 
 
@@ -132,11 +133,11 @@ class _Trials:
             compared = figures.comparison(name, summary, self._alone.setdefault(name, summary))
             self.results.append({"workload": name} | self._head(mode, tenants) | compared | summary)
 
-    def _one_repeat(self, workload: str, copies: list[Copy]) -> list[figures.Sample]:
+    def _one_repeat(self, workload: str, copies: list[Worker]) -> list[figures.Sample]:
         if workload == COMMAND:
             return timing.time_command(copies, self._settings)
         if workload not in self._steps:
-            self._steps[workload] = copies[0].ask("calibrate", workload)
+            self._steps[workload] = copies[0].ask(Workloads.calibrate, workload)
         return timing.time_built_in(copies, self._steps[workload], self._settings)
 
     def _push_memory(self, mode: str, arrangement: Arrangement) -> None:

@@ -3,20 +3,21 @@
 from collections.abc import Sequence
 
 from aliquot.gpu.nvml import Card
+from aliquot.host.worker import Worker, WorkerEndedError
 from aliquot.model.grant import HEADROOM_MIB
-from aliquot.probes.bench.copies import Copy, CopyEndedError
 from aliquot.probes.bench.settings import Report, share_of
+from aliquot.probes.bench.workloads import Workloads
 
 GREEDY, NEIGHBOUR, NOBODY = "greedy", "neighbour", "nobody"
 
 
-def push_memory(copies: Sequence[Copy], card: Card) -> Report:
+def push_memory(copies: Sequence[Worker], card: Card) -> Report:
     """The neighbours ask for more only afterwards, and stay well inside their equal parts."""
     greedy, *neighbours = copies
     share_mib = share_of(card.usable_mib, len(copies)).memory_mib
     modest_mib = max(4, (share_mib - card.context_mib - HEADROOM_MIB) // 8 * 4)
     for neighbour in neighbours:
-        neighbour.ask("grow", modest_mib // 2)
+        neighbour.ask(Workloads.grow, modest_mib // 2)
     whole_mib = card.total_mib // 2 * 2
     greedy_mib = _grow(greedy, whole_mib)
     failures = sum(_grow(neighbour, modest_mib) != modest_mib for neighbour in neighbours)
@@ -29,9 +30,9 @@ def push_memory(copies: Sequence[Copy], card: Card) -> Report:
     }
 
 
-def _grow(copy: Copy, target_mib: int) -> int | None:
+def _grow(copy: Worker, target_mib: int) -> int | None:
     """None if that was the end of it."""
     try:
-        return int(copy.ask("grow", target_mib))
-    except CopyEndedError:
+        return int(copy.ask(Workloads.grow, target_mib))
+    except WorkerEndedError:
         return None

@@ -10,11 +10,12 @@ from aliquot.enforce.limiter.libraries import LIMITER, library_path
 from aliquot.gpu.mps import PIPE_VARIABLE, MpsDaemon
 from aliquot.gpu.nvml import Card
 from aliquot.gpu.observer import read_card
+from aliquot.host.worker import own_program
 from aliquot.local.preload import showing_only
 from aliquot.local.scratch import Scratch
 from aliquot.model.errors import UnavailableError
 from aliquot.probes.bench.settings import MPS, SLICES, Share, share_of
-from aliquot.probes.children import ending_what_starts, own_program
+from aliquot.probes.children import ending_what_starts
 from aliquot.probes.interrupts import uninterrupted
 
 _TERMINATE_SECONDS = 5.0

@@ -1,16 +1,17 @@
-"""One copy of a user's command, run again and again: `repeater PATTERN CMD...`.
+"""One copy of a user's command, run again and again by a worker.
 
-For each step it prints when that began and ended. A step is a whole run, or with a pattern the time
-from one matching line of output to the next. The loop is inside the slice, so that making the slice
-is no part of any step.
+For each step it answers when that began and ended. A step is a whole run, or with a pattern the
+time from one matching line of output to the next. The loop is inside the slice, so that making the
+slice is no part of any step.
 """
 
-import json
 import os
 import re
 import subprocess
 import sys
 import time
+
+from aliquot.host.worker_main import answer
 
 
 def run_once(pattern: str, command: list[str]) -> None:
@@ -41,17 +42,13 @@ def run_once(pattern: str, command: list[str]) -> None:
 def _end_step(began: float | None) -> float:
     now = time.monotonic()
     if began is not None:
-        print(json.dumps([began, now]), flush=True)
+        answer([began, now])
     return now
 
 
-def main(pattern: str, *command: str) -> None:
+def repeat(pattern: str, command: list[str]) -> None:
     try:
         while True:
-            run_once(pattern, list(command))
+            run_once(pattern, command)
     except OSError as error:
         sys.exit(f"cannot run {command[0]}: {error.strerror}; check the command after --")
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

@@ -3,59 +3,78 @@
 import select
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 
+from aliquot.host.worker import Worker
 from aliquot.model.errors import UnavailableError
-from aliquot.probes.bench.copies import Copy, running
 from aliquot.probes.bench.figures import Sample
 from aliquot.probes.bench.modes import Arrangement
+from aliquot.probes.bench.repeater import repeat
 from aliquot.probes.bench.settings import Settings
-from aliquot.probes.children import own_program
+from aliquot.probes.bench.workloads import Workloads
+from aliquot.probes.children import ending_what_starts
+from aliquot.probes.interrupts import uninterrupted
 
 _HEAD_START_SECONDS = 0.02
 
 
 @contextmanager
-def workers(arrangement: Arrangement, settings: Settings) -> Iterator[list[Copy]]:
-    program = own_program("aliquot.probes.bench.worker")
-    with running(program, arrangement, settings.timeout) as copies:
+def workers(arrangement: Arrangement, settings: Settings) -> Iterator[list[Worker]]:
+    with _running(arrangement, settings.timeout) as copies:
+        for copy in copies:
+            copy.send(Workloads)
         for copy in copies:
             copy.receive()
         yield copies
 
 
 @contextmanager
-def repeaters(arrangement: Arrangement, settings: Settings) -> Iterator[list[Copy]]:
+def repeaters(arrangement: Arrangement, settings: Settings) -> Iterator[list[Worker]]:
     """They are warm: each has completed a step, and so is past its start-up."""
-    program = [*own_program("aliquot.probes.bench.repeater"), settings.step or ""]
-    with running([*program, *settings.command], arrangement, settings.timeout) as copies:
+    with _running(arrangement, settings.timeout) as copies:
+        for copy in copies:
+            copy.send(repeat, settings.step or "", settings.command)
         _steps_from(0, copies, 0, settings)
         _steps_from(0, copies, settings.warm_up, settings, at_least=0)
         yield copies
 
 
-def time_built_in(copies: Sequence[Copy], step: object, settings: Settings) -> list[Sample]:
+@contextmanager
+def _running(arrangement: Arrangement, timeout: float) -> Iterator[list[Worker]]:
+    if_hung = f"a copy did not answer in {timeout:g} s; see --timeout"
+    start = partial(Worker, "a copy", timeout, arrangement.environment, arrangement.prefix, if_hung)
+    with ExitStack() as pipes, ending_what_starts():
+        try:
+            yield [pipes.enter_context(start()) for _ in range(arrangement.tenants)]
+            arrangement.confirm()
+        finally:
+            with uninterrupted():
+                arrangement.before_signals()
+
+
+def time_built_in(copies: Sequence[Worker], step: object, settings: Settings) -> list[Sample]:
     begin = time.monotonic() + _HEAD_START_SECONDS + settings.warm_up
     for copy in copies:
-        copy.send("run", step, begin, begin + settings.seconds)
+        copy.send(Workloads.run, step, begin, begin + settings.seconds)
     samples = [Sample(*copy.receive(settings.warm_up + settings.seconds)) for copy in copies]
     if not all(sample.latencies for sample in samples):
         raise UnavailableError(f"a copy got no turn in {settings.seconds:g} s; raise --seconds")
     return samples
 
 
-def time_command(copies: Sequence[Copy], settings: Settings) -> list[Sample]:
+def time_command(copies: Sequence[Worker], settings: Settings) -> list[Sample]:
     """Every copy goes on until the slowest has a step to show, so none is ever timed alone."""
     steps = _steps_from(time.monotonic(), copies, settings.seconds, settings)
     return [Sample(len(latencies) / sum(latencies), latencies) for latencies in steps]
 
 
 def _steps_from(
-    begin: float, copies: Sequence[Copy], seconds: float, settings: Settings, at_least: int = 1
+    begin: float, copies: Sequence[Worker], seconds: float, settings: Settings, at_least: int = 1
 ) -> list[list[float]]:
     """For each copy, the latencies of steps that it began after `begin`."""
     end = time.monotonic() + seconds
-    steps: dict[Copy, list[float]] = {copy: [] for copy in copies}
+    steps: dict[Worker, list[float]] = {copy: [] for copy in copies}
     heard_at = dict.fromkeys(copies, time.monotonic())
     while (now := time.monotonic()) < end or min(map(len, steps.values())) < at_least:
         if (patience := min(heard_at.values()) + settings.timeout - now) <= 0:
@@ -66,6 +85,6 @@ def _steps_from(
             )
         wait = min(patience, end - now) if now < end else patience
         for copy in select.select(copies, [], [], wait)[0]:
-            steps[copy] += (ended - began for began, ended in copy.read() if began >= begin)
+            steps[copy] += (ended - began for began, ended in copy.receive_all() if began >= begin)
             heard_at[copy] = time.monotonic()
     return list(steps.values())

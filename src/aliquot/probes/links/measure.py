@@ -1,19 +1,18 @@
 """Measures this machine. A pod has no msgspec, so the result is a Survey as plain JSON."""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from itertools import groupby, permutations
 from typing import Any
 
+from aliquot.gpu.cuda import visible_devices
 from aliquot.gpu.links import CardLinks
 from aliquot.gpu.nvml import Card, session
 from aliquot.gpu.watchdog import ask_driver, require_driver
+from aliquot.host.worker import Worker, WorkerEndedError
 from aliquot.model.errors import UnavailableError
-from aliquot.probes.bench.copies import Copy, CopyEndedError, running
-from aliquot.probes.bench.modes import Arrangement
-from aliquot.probes.children import own_program
 from aliquot.probes.links.tools import run_tools
+from aliquot.probes.links.transfers import Transfers
 from aliquot.probes.pod_log import Tell
 
 Json = dict[str, Any]
@@ -34,7 +33,7 @@ def measure(timeout: float, tell: Tell, without_driver: str) -> Json:
         machine = ask_driver(lambda: _Machine(driver.cards))
         try:
             machine.time_copies(timeout, tell)
-        except CopyEndedError as error:
+        except WorkerEndedError as error:
             machine.doubts.append(f"The copies stopped early: {error}.")
     outputs, problems = run_tools(timeout, tell)
     survey = {
@@ -86,30 +85,32 @@ class _Machine:
     def time_copies(self, timeout: float, tell: Tell) -> None:
         if whole := [card for card in self.gpus if not card.in_mig_mode]:
             with _worker(whole, timeout) as worker:
-                visible = worker.ask("cards")
+                worker.ask(Transfers)
+                visible = worker.ask(visible_devices)
                 cards = self._time_host(worker, [c for c in whole if c.uuid in visible], tell)
                 if len(cards) > 1:
                     self._time_peers(worker, cards, tell)
 
-    def _time_host(self, worker: Copy, cards: list[Card], tell: Tell) -> list[Card]:
+    def _time_host(self, worker: Worker, cards: list[Card], tell: Tell) -> list[Card]:
         """Returns those that could be measured."""
         figures = {}
         for card in cards:
             tell(f"copying between the host and GPU{card.number}")
-            if problem := worker.ask("prepare", card.uuid, self._cpus[card]):
+            if problem := worker.ask(Transfers.prepare, card.uuid, self._cpus[card]):
                 self.doubts.append(f"GPU{card.number} could not be measured: {problem}.")
                 continue
-            figures[card] = worker.ask("host", card.uuid)
+            figures[card] = worker.ask(Transfers.host, card.uuid)
             self.gpus[card]["pcie"] = self._pcie(card, idle=False)
-            worker.ask("rest")
+            worker.ask(Transfers.rest)
         for place, role in enumerate(("host-to-device", "device-to-host")):
             if row := [round(pair[place], 2) for pair in figures.values()]:
                 self._add(f"pinned {role}", "GB/s", role, list(figures), [row])
         return list(figures)
 
-    def _time_peers(self, worker: Copy, cards: list[Card], tell: Tell) -> None:
+    def _time_peers(self, worker: Worker, cards: list[Card], tell: Tell) -> None:
         tell(f"copying between {len(cards) * (len(cards) - 1)} pairs of GPUs")
-        figures = {(a, b): worker.ask("peer", a.uuid, b.uuid) for a, b in permutations(cards, 2)}
+        pairs = permutations(cards, 2)
+        figures = {(a, b): worker.ask(Transfers.peer, a.uuid, b.uuid) for a, b in pairs}
         for place, (name, unit, role) in enumerate(_PEER_MATRICES):
             rows = [
                 [None if a is b else round(float(figures[a, b][place]), 2) for b in cards]
@@ -122,13 +123,11 @@ class _Machine:
         self.matrices.append({"name": name, "unit": unit, "role": role, "rows": rows} | shape)
 
 
-@contextmanager
-def _worker(cards: list[Card], timeout: float) -> Iterator[Copy]:
+def _worker(cards: list[Card], timeout: float) -> Worker:
     """Beside a card in MIG mode, CUDA would show one instance and nothing else."""
     environment = {"CUDA_VISIBLE_DEVICES": ",".join(card.uuid for card in cards)} | dict(os.environ)
-    program = own_program("aliquot.probes.links.worker")
-    with running(program, Arrangement(1, environment), timeout) as (worker,):
-        yield worker
+    if_hung = f"a copy did not answer in {timeout:g} s; see --timeout"
+    return Worker("a copy", timeout, environment, if_hung=if_hung)
 
 
 def _as_ranges(numbers: Sequence[int]) -> str:

@@ -6,6 +6,7 @@ from array import array
 from pathlib import Path
 from typing import Any
 
+from aliquot.gpu import cuda
 from aliquot.gpu.launcher import BLOCK_THREADS, Launcher
 from aliquot.gpu.nvml import read_driver
 from aliquot.gpu.watchdog import ask_driver
@@ -20,16 +21,16 @@ STEP_MIB = 32
 def smoke(limit_mib: int, tell: Tell) -> dict[str, Any]:
     tell("adding two vectors")
     gpu = Launcher(Path(__file__).with_name("add.ptx").read_bytes())
-    address = gpu.allocate(3 * COUNT * array("f").itemsize)
+    address = cuda.allocate(3 * COUNT * array("f").itemsize)
     if address is None:
         raise UnavailableError("the card has no memory left for three small vectors")
-    wrong, total_mib = _wrong_sums(gpu, address), gpu.total_bytes() // MIB
+    wrong, total_mib = _wrong_sums(gpu, address), cuda.total_bytes() // MIB
     refused_at = None
     # Without a limit that shows, filling up would take the neighbours' memory.
     if 0 < total_mib <= limit_mib:
         tell("allocating until it is refused")
         steps = range(0, limit_mib + 1, STEP_MIB)
-        refused_at = next((held for held in steps if gpu.allocate(STEP_MIB * MIB) is None), None)
+        refused_at = next((held for held in steps if cuda.allocate(STEP_MIB * MIB) is None), None)
         wrong = max(wrong, _wrong_sums(gpu, address))  # a refusal must leave the program working
     driver = ask_driver(read_driver)
     return {
@@ -47,7 +48,7 @@ def _wrong_sums(gpu: Launcher, address: int) -> int:
     first, second = (array("f", random.choices(range(1, 1 << 20), k=COUNT)) for _ in range(2))
     size = len(first.tobytes())
     gpu.write(address, first.tobytes() + second.tobytes() + bytes(size))
-    gpu.run("add_vectors", COUNT, address, -(-COUNT // BLOCK_THREADS), launches=1)
+    gpu.launch("add_vectors", (COUNT, address), -(-COUNT // BLOCK_THREADS))
     sums = array("f", gpu.read(address + 2 * size, size))
     return sum(a + b != c for a, b, c in zip(first, second, sums, strict=True))
 

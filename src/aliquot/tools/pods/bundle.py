@@ -5,7 +5,7 @@ import io
 import zipfile
 
 from aliquot.enforce.limiter.libraries import LIMITER, library_path
-from aliquot.probes.children import PACKAGE
+from aliquot.host.worker import PACKAGE
 
 _PARTS = ("cli", "enforce", "gpu", "host", "local", "model", "probes", "tools/render")
 _SOURCES = ("*.py", "tools/*.py", *(f"{p}/**/*.{kind}" for p in _PARTS for kind in ("py", "ptx")))

@@ -1,12 +1,11 @@
-"""One copy of the built-in workloads. It answers each line of JSON on its input with one."""
+"""The built-in workloads. Each copy runs them in a worker."""
 
-import json
 import random
-import sys
 import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from aliquot.gpu import cuda
 from aliquot.gpu.launcher import Launcher
 from aliquot.model.errors import UnavailableError
 from aliquot.model.quantity import MIB
@@ -20,7 +19,6 @@ PAUSE_SECONDS = 9 * REQUEST_SECONDS
 
 _BLOCKS_PER_MULTIPROCESSOR = 8
 _REQUEST_PART_OF_CARD = 8
-_SMALLEST_PIECE_MIB = 2
 _CALIBRATION_ROUNDS = 8
 _TIMINGS = 10
 
@@ -35,7 +33,7 @@ class Step(NamedTuple):
     pause: float = 0.0
 
 
-class Worker:
+class Workloads:
     def __init__(self) -> None:
         self._gpu = Launcher(Path(__file__).with_name("kernels.ptx").read_bytes())
         self._buffers: dict[str, int] = {}
@@ -70,12 +68,8 @@ class Worker:
     def grow(self, target_mib: int) -> int:
         """What it then holds, having taken ever smaller pieces once it was refused."""
         self._time(Step("churn", 1, 1))
-        piece_mib = 1 << target_mib.bit_length()
-        while piece_mib >= _SMALLEST_PIECE_MIB:
-            if self._held_mib + piece_mib <= target_mib and self._gpu.allocate(piece_mib * MIB):
-                self._held_mib += piece_mib
-            else:
-                piece_mib //= 2
+        spans = cuda.allocate_up_to((target_mib - self._held_mib) * MIB)
+        self._held_mib += sum(span.size for span in spans) // MIB
         return self._held_mib
 
     def _sized(self, step: Step, seconds: float) -> Step:
@@ -91,26 +85,10 @@ class Worker:
     def _time(self, step: Step) -> float:
         if step.kernel not in self._buffers:
             size = step.amount if step.kernel == "sweep" else MIB
-            if not (address := self._gpu.allocate(size)):
+            if not (address := cuda.allocate(size)):
                 raise UnavailableError(f"there is no room for its {size // MIB} MiB of GPU memory")
             self._buffers[step.kernel] = address
+        arguments = step.amount, self._buffers[step.kernel]
         started = time.monotonic()
-        self._gpu.run(
-            step.kernel, step.amount, self._buffers[step.kernel], step.blocks, step.launches
-        )
+        self._gpu.launch(step.kernel, arguments, step.blocks, step.launches)
         return time.monotonic() - started
-
-
-def main() -> None:
-    try:
-        worker = Worker()
-        print(json.dumps("ready"), flush=True)
-        for line in sys.stdin:
-            method, *arguments = json.loads(line)
-            print(json.dumps(getattr(worker, method)(*arguments)), flush=True)
-    except UnavailableError as error:
-        sys.exit(str(error))
-
-
-if __name__ == "__main__":
-    main()
