@@ -1,6 +1,5 @@
 """Warns of annotations that are plainly meant for a GPU and do nothing."""
 
-import difflib
 import re
 from collections.abc import Iterator
 from itertools import islice
@@ -11,6 +10,7 @@ from aliquot.admission.bypass import how_to_ask
 from aliquot.admission.forms import is_known_key, known_forms
 from aliquot.admission.forms.kai import OWN_ENDINGS, OWN_PREFIX
 from aliquot.admission.kinds import POD, Kind
+from aliquot.admission.spelling import LONGEST_KEY, nearest
 from aliquot.model.config import Config
 from aliquot.model.errors import dotted
 from aliquot.model.podspec import Pod, field_at
@@ -22,13 +22,11 @@ MEANT_FOR_A_GPU = (
     "|device-scoring-weights|mig-[0-9]|container[.][^.]+[.]gpu)"
 )
 _MEANT_FOR_A_GPU = re.compile(MEANT_FOR_A_GPU)
-_LONGEST_KEY = 317  # that Kubernetes allows
 _MOST_WARNINGS = 8
-_NEAR_ENOUGH = 0.85
 
 
 def is_meant_for_a_gpu(key: str) -> bool:
-    return bool(_MEANT_FOR_A_GPU.search(key[:_LONGEST_KEY]))
+    return bool(_MEANT_FOR_A_GPU.search(key[:LONGEST_KEY]))
 
 
 def known_annotations(config: Config) -> list[str]:
@@ -48,7 +46,7 @@ def _idle(kind: Kind, manifest: dict[str, Any], pod: Pod, config: Config) -> Ite
     own = pod.metadata.annotations
     for key in filter(is_meant_for_a_gpu, own):
         if not is_known_annotation(key, config):
-            yield f"annotation {key[:_LONGEST_KEY]} has no effect; {_fix(key, config)}"
+            yield f"annotation {key[:LONGEST_KEY]} has no effect; {_fix(key, config)}"
     outer = None if kind is POD else field_at(manifest, ("metadata", "annotations"))
     for key in filter(is_meant_for_a_gpu, outer if isinstance(outer, dict) else ()):
         if key not in own and is_known_annotation(key, config):
@@ -63,9 +61,8 @@ def _fix(key: str, config: Config) -> str:
         return "put it under a container's resources.limits"
     if key.rpartition("/")[2].startswith("container."):
         return f"aliquot reads only {OWN_PREFIX}NAME.{{{','.join(OWN_ENDINGS)}}}"
-    by_name = {_letters(known): known for known in reversed(known_annotations(config))}
-    near = difflib.get_close_matches(_letters(key[:_LONGEST_KEY]), by_name, 1, _NEAR_ENOUGH)
-    return f"did you mean {by_name[near[0]]}?" if near else f"for a slice, {how_to_ask()}"
+    near = nearest(key, known_annotations(config), _letters)
+    return f"did you mean {near}?" if near else f"for a slice, {how_to_ask()}"
 
 
 def _letters(key: str) -> str:

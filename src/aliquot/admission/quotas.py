@@ -1,11 +1,11 @@
 """Warns of a ResourceQuota's GPU keys that hold nobody, or everybody by mistake."""
 
-import difflib
 import re
 from collections.abc import Iterator
 from itertools import islice
 
 from aliquot.admission.forms import FOREIGN_PREFIXES, is_known_key, known_keys
+from aliquot.admission.spelling import LONGEST_KEY, nearest
 from aliquot.model.config import Config
 from aliquot.model.keys import HAMI_PRIORITY, MEMORY
 from aliquot.model.names import SEAT
@@ -14,9 +14,7 @@ from aliquot.model.quota import parse_quota
 
 # The API server runs this too, in RE2.
 MEANT_FOR_A_GPU = "(?i)(gpu|/mig)[^/]*$|aliquot[.]dev/"
-_LONGEST_KEY = 326  # that Kubernetes allows
 _MOST_WARNINGS = 8
-_NEAR_ENOUGH = 0.85
 
 
 def idle_quota_keys(quota: object, config: Config) -> list[tuple[str, str]]:
@@ -27,7 +25,7 @@ def idle_quota_keys(quota: object, config: Config) -> list[tuple[str, str]]:
 def is_gpu_quota_key(key: str) -> bool:
     resource = _resource_of(key)
     is_for_others = resource == SEAT or resource.startswith(("count/", *FOREIGN_PREFIXES))
-    return not is_for_others and bool(re.search(MEANT_FOR_A_GPU, key[:_LONGEST_KEY]))
+    return not is_for_others and bool(re.search(MEANT_FOR_A_GPU, key[:LONGEST_KEY]))
 
 
 def _idle(quota: object, config: Config) -> Iterator[tuple[str, str]]:
@@ -35,10 +33,9 @@ def _idle(quota: object, config: Config) -> Iterator[tuple[str, str]]:
     for key in filter(is_gpu_quota_key, field_at(quota, ("spec", "hard")) or ()):
         resource, limit = _resource_of(key), limits.get(key)
         if not is_known_key(resource, config):
-            known = (each for each in known_keys(config) if each != HAMI_PRIORITY)
-            near = difflib.get_close_matches(resource[:_LONGEST_KEY], known, 1, _NEAR_ENOUGH)
-            fix = f"did you mean requests.{near[0] if near else MEMORY}?"
-            yield key, f"{key[:_LONGEST_KEY]} counts no pod of aliquot's; {fix}"
+            known = [each for each in known_keys(config) if each != HAMI_PRIORITY]
+            fix = f"did you mean requests.{nearest(resource, known) or MEMORY}?"
+            yield key, f"{key[:LONGEST_KEY]} counts no pod of aliquot's; {fix}"
         elif limit is None:
             yield key, f"{key} limits nothing; write requests.{key}"
         elif limit.lacks_unit:

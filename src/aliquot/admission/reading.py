@@ -1,6 +1,5 @@
 """From a pod's containers to its Request."""
 
-import difflib
 from collections.abc import Iterator
 
 import msgspec
@@ -11,6 +10,7 @@ from aliquot.admission.forms.form import Form, Limits
 from aliquot.admission.forms.fraction import FRACTION
 from aliquot.admission.forms.native import NATIVE
 from aliquot.admission.policy import opt_out_variable
+from aliquot.admission.spelling import nearest
 from aliquot.model import keys
 from aliquot.model.bounds import MOST_GPU_CONTAINERS, too_many_containers, why_too_large
 from aliquot.model.codec import decode
@@ -153,8 +153,8 @@ def _refuse_unserved_keys(limits: Limits, config: Config) -> None:
         )
     for key in limits.member.container.resource_names:
         if is_unserved_gpu_key(key, config):
-            near = difflib.get_close_matches(key, known_keys(config), 1, cutoff=0.85)
-            fix = f"did you mean {near[0]}?" if near else "move one of them to another pod"
+            near = nearest(key, known_keys(config))
+            fix = f"did you mean {near}?" if near else "move one of them to another pod"
             raise RefusedError(
                 limits.path(key), f"aliquot does not serve this key beside a GPU request; {fix}"
             )

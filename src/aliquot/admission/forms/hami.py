@@ -53,5 +53,5 @@ class PerCardKeys(NamedTuple):
         return Ask(gpus=cards, memory_millionths=share, compute_percent=compute)
 
 
-_KEYS = PerCardKeys(keys.NVIDIA_GPU, keys.HAMI_MEMORY, keys.HAMI_MEMORY_PERCENT, keys.HAMI_COMPUTE)
-HAMI = Form("hami", (*_KEYS[1:], keys.HAMI_PRIORITY), _KEYS.read)
+KEYS = PerCardKeys(keys.NVIDIA_GPU, keys.HAMI_MEMORY, keys.HAMI_MEMORY_PERCENT, keys.HAMI_COMPUTE)
+HAMI = Form("hami", (*KEYS[1:], keys.HAMI_PRIORITY), KEYS.read)

@@ -5,14 +5,14 @@ from aliquot.admission.forms.hami import PerCardKeys
 from aliquot.model import keys
 from aliquot.model.request import Ask
 
-_KEYS = PerCardKeys(
+KEYS = PerCardKeys(
     keys.VOLCANO_GPUS, keys.VOLCANO_MEMORY, keys.VOLCANO_MEMORY_PERCENT, keys.VOLCANO_COMPUTE
 )
 
 
 def _read(limits: Limits) -> Ask | None:
-    cards = limits.read(_KEYS.cards, parse_gpu_count)
-    return _KEYS.read(limits) or (Ask(gpus=cards) if cards else None)
+    cards = limits.read(KEYS.cards, parse_gpu_count)
+    return KEYS.read(limits) or (Ask(gpus=cards) if cards else None)
 
 
-VOLCANO = Form("volcano", tuple(_KEYS), _read)
+VOLCANO = Form("volcano", tuple(KEYS), _read)

@@ -19,7 +19,7 @@ from aliquot.model.node import Node, Taint
 from aliquot.model.quantity import LARGEST_SLICE_MIB, parse_quantity
 from aliquot.model.sharing import PluginConfig, Profiles
 from aliquot.model.validation import convert
-from aliquot.tools.files.documents import Document, parse_documents, read_documents
+from aliquot.tools.files.documents import Document, only_one, parse_documents, read_documents
 from aliquot.tools.files.plugin_config import profiles_in, read_profiles
 from aliquot.tools.files.text import display_name
 
@@ -58,9 +58,7 @@ class _ClusterFile(Settings, frozen=True, kw_only=True):
 def read_config(name: str | None, own_namespace: str) -> Config:
     if not name:
         return Config().exempting(own_namespace)
-    document = _only_document(name)
-    if document is None:
-        raise BadInputError(f"{display_name(name)}: this config is empty; for defaults, write {{}}")
+    document = _only_document(name, "this config is empty; for defaults, write {}")
     with document.locating_errors():
         config = convert(document.value, Config)
         _refuse_lost_values(document, ())
@@ -68,9 +66,7 @@ def read_config(name: str | None, own_namespace: str) -> Config:
 
 
 def read_cluster(name: str) -> Cluster:
-    document = _only_document(name)
-    if document is None:
-        raise BadInputError(f"{display_name(name)}: this cluster file is empty; list its nodes")
+    document = _only_document(name, "this cluster file is empty; list its nodes")
     with document.locating_errors():
         if isinstance(document.value, dict) and "apiVersion" in document.value:
             raise FieldError((), "this is a manifest; --cluster takes a file that lists nodes")
@@ -85,13 +81,8 @@ def read_cluster(name: str) -> Cluster:
     return Cluster(file.config.exempting(DEFAULT_NAMESPACE), list(nodes.values()))
 
 
-def _only_document(name: str) -> Document | None:
-    documents = read_documents(name)
-    if len(documents) > 1:
-        raise BadInputError(
-            f"{documents[1].place()}: expected one document; remove this second one"
-        )
-    return documents[0] if documents else None
+def _only_document(name: str, if_empty: str) -> Document:
+    return only_one(read_documents(name), display_name(name), if_empty)
 
 
 def _refuse_lost_values(document: Document, path: FieldPath) -> None:
@@ -130,9 +121,7 @@ def _profiles(document: Document) -> Profiles:
     if "\n" not in document.value.strip() and ": " not in document.value:
         return read_profiles(str(Path(document.source).parent / document.value.strip()))
     parts = parse_documents("\n" * document.line(()) + document.value, document.source)
-    if len(parts) != 1:
-        raise BadInputError(f"{document.place()}: devicePluginConfig must be one document")
-    return profiles_in(parts[0])
+    return profiles_in(only_one(parts, document.place(), "devicePluginConfig is empty; remove it"))
 
 
 def _gpus(node: _Node, path: FieldPath) -> Iterator[Gpu]:

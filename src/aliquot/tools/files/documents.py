@@ -89,6 +89,14 @@ def parse_documents(text: str, source: str, may_repeat: MayRepeat | None = None)
     return documents
 
 
+def only_one(documents: list[Document], source: str, if_empty: str) -> Document:
+    if not documents:
+        raise BadInputError(f"{source}: {if_empty}")
+    if len(documents) > 1:
+        raise BadInputError(f"{documents[1].place()}: expected one document; remove this one")
+    return documents[0]
+
+
 def _json_as_yaml(text: str) -> str:
     """JSON is YAML, but for tabs, characters escaped as two halves, and objects in a row."""
     if not re.match(r'\s*[{\[]\s*["{]', text):

@@ -9,7 +9,7 @@ from aliquot.model.errors import BadInputError, FieldError, FieldPath
 from aliquot.model.podspec import field_at
 from aliquot.model.sharing import PluginConfig, Profiles, parse_plugin_config
 from aliquot.model.validation import convert
-from aliquot.tools.files.documents import Document, parse_documents, read_documents
+from aliquot.tools.files.documents import Document, only_one, parse_documents, read_documents
 from aliquot.tools.files.text import display_name
 
 _BARE_KEYS = {"version", "flags", "sharing"}
@@ -27,7 +27,7 @@ def read_profiles(name: str) -> Profiles:
         files = [f for f in sorted(Path(name).iterdir()) if f.is_file() and f.name[0] != "."]
         if not files:
             raise BadInputError(f"{name}: this folder has no file; {_FIX}")
-        return Profiles(name, {file.name: _read_bare(str(file)) for file in files})
+        return Profiles(name, {file.name: _profile(str(file)) for file in files})
     documents = read_documents(name)
     maps = [d for d in documents if field_at(d.value, ("kind",)) == "ConfigMap"]
     if len(maps or documents) != 1:
@@ -38,9 +38,7 @@ def read_profiles(name: str) -> Profiles:
 
 def profiles_of_config_map(source: str, data: dict[str, str]) -> Profiles:
     """For one that was read from a cluster."""
-    return Profiles(
-        source, {key: _parse_text(text, f"{source}, {key}") for key, text in data.items()}
-    )
+    return Profiles(source, {key: _profile(f"{source}, {key}", text) for key, text in data.items()})
 
 
 def profiles_in(document: Document) -> Profiles:
@@ -93,30 +91,20 @@ def _embedded(document: Document, path: FieldPath) -> dict[str, PluginConfig | B
     if not texts:
         raise FieldError(path, f"has no profile; {_FIX}")
     return {
-        name: _parse_text("\n" * document.line((*path, name)) + text, document.source)
+        name: _profile(document.source, "\n" * document.line((*path, name)) + text)
         for name, text in texts.items()
     }
 
 
-def _parse_text(text: str, source: str) -> PluginConfig | BadInputError:
+def _profile(source: str, text: str | None = None) -> PluginConfig | BadInputError:
+    """Without its text, `source` is a file."""
     try:
-        return _only_config(parse_documents(text, source), source)
+        documents = read_documents(source) if text is None else parse_documents(text, source)
+        document = only_one(documents, source, "a profile is empty; write `version: v1`")
+        with document.locating_errors():
+            return parse_plugin_config(document.value)
     except BadInputError as error:
         return error
-
-
-def _read_bare(name: str) -> PluginConfig | BadInputError:
-    try:
-        return _only_config(read_documents(name), name)
-    except BadInputError as error:
-        return error
-
-
-def _only_config(documents: list[Document], source: str) -> PluginConfig:
-    if len(documents) != 1:
-        raise BadInputError(f"{source}: a profile is one `version: v1` document; make it so")
-    with documents[0].locating_errors():
-        return parse_plugin_config(documents[0].value)
 
 
 def is_plugin_config(value: Any) -> bool:

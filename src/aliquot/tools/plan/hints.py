@@ -1,6 +1,5 @@
 """Notices mistakes in a manifest that admission passes over."""
 
-import difflib
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,6 +9,7 @@ from typing import Any
 from aliquot.admission.annotations import is_known_annotation, is_meant_for_a_gpu, known_annotations
 from aliquot.admission.forms import is_known_key, is_unserved_gpu_key, known_forms, known_keys
 from aliquot.admission.quotas import idle_quota_keys, is_gpu_quota_key
+from aliquot.admission.spelling import nearest
 from aliquot.model.config import Config
 from aliquot.model.errors import BadInputError, FieldPath, dotted
 from aliquot.model.keys import NVIDIA_GPU
@@ -23,11 +23,7 @@ from aliquot.tools.files.documents import Document
 
 _NEAR_ENOUGH = 0.88
 _NOT_REQUESTS = ("nodeSelector", "matchLabels", "selector", "managedFields", "status")
-_RESOURCE_LISTS = {
-    ("spec", containers, "resources", section)
-    for containers in ("containers", "initContainers")
-    for section in ("limits", "requests")
-}
+_CONTAINERS = ("containers", "initContainers")
 _VALID_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
 _VALID_LABEL = re.compile(r"([A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?)?")
 
@@ -87,9 +83,11 @@ def overlooked_keys(document: Document, pod_path: FieldPath, config: Config) -> 
 
 
 def _empty_limits(document: Document, pod_path: FieldPath, config: Config) -> Iterator[str]:
-    for path in _key_paths(field_at(document.value, pod_path), pod_path):
-        for key in document.keys_without_value(path) if path[-1] == "limits" else ():
-            if is_known_key(key, config):
+    for section in _CONTAINERS:
+        containers = field_at(document.value, at := (*pod_path, "spec", section))
+        for index in range(len(containers) if isinstance(containers, list) else 0):
+            path = (*at, index, "resources", "limits")
+            for key in (k for k in document.keys_without_value(path) if is_known_key(k, config)):
                 yield f"{document.place((*path, key))}: {key} has no value, and asks for nothing"
 
 
@@ -97,8 +95,7 @@ def _hint(manifest: Any, path: FieldPath, pod_path: FieldPath, config: Config) -
     key = str(path[-1])
     if _admission_warns_of(path, pod_path, config):
         return None
-    within_pod = path[len(pod_path) :] if path[: len(pod_path)] == pod_path else ()
-    is_resource = len(within_pod) == 6 and (within_pod[:2] + within_pod[3:5]) in _RESOURCE_LISTS
+    is_resource = _is_resource(path[len(pod_path) :]) and path[: len(pod_path)] == pod_path
     if is_resource and (is_known_key(key, config) or key == SEAT):
         return None
     for section, known in _pod_marks(config).items():
@@ -115,6 +112,13 @@ def _hint(manifest: Any, path: FieldPath, pod_path: FieldPath, config: Config) -
     if is_known_key(key, config) and "labels" not in path:
         return "is passed over here; put it under a container's resources.limits"
     return None
+
+
+def _is_resource(path_in_pod: FieldPath) -> bool:
+    match path_in_pod:
+        case ("spec", section, int(), "resources", "limits" | "requests", _):
+            return section in _CONTAINERS
+    return False
 
 
 def _admission_warns_of(path: FieldPath, pod_path: FieldPath, config: Config) -> bool:
@@ -135,9 +139,7 @@ def _pod_marks(config: Config) -> dict[str, tuple[str, ...]]:
 
 @lru_cache(4096)
 def _nearest(key: str, known: tuple[str, ...]) -> str | None:
-    by_lower = {name.lower(): name for name in known}
-    near = difflib.get_close_matches(key.lower(), by_lower, 1, _NEAR_ENOUGH)
-    return by_lower[near[0]] if near else None
+    return nearest(key, known, least=_NEAR_ENOUGH)
 
 
 def _suspect_paths(value: Any, path: FieldPath, found: list[FieldPath]) -> list[FieldPath]:
@@ -148,14 +150,3 @@ def _suspect_paths(value: Any, path: FieldPath, found: list[FieldPath]) -> list[
         if type(item) in (dict, list) and step not in _NOT_REQUESTS:
             _suspect_paths(item, (*path, step), found)
     return found
-
-
-def _key_paths(value: Any, path: FieldPath) -> Iterator[FieldPath]:
-    if isinstance(value, dict):
-        for key, item in value.items():
-            yield (*path, key)
-            if key not in _NOT_REQUESTS:
-                yield from _key_paths(item, (*path, key))
-    elif isinstance(value, list):
-        for index, item in enumerate(value):
-            yield from _key_paths(item, (*path, index))

@@ -1,6 +1,5 @@
 """The objects in users' files."""
 
-import difflib
 import unicodedata
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -10,6 +9,7 @@ from typing import Annotated, Any, NamedTuple
 from msgspec import Meta, field
 
 from aliquot.admission.kinds import KINDS, Kind
+from aliquot.admission.spelling import nearest
 from aliquot.model.errors import BadInputError, FieldError
 from aliquot.model.podspec import Metadata, View, field_at
 from aliquot.model.validation import convert
@@ -26,7 +26,6 @@ MOST_OBJECTS = 500_000  # in all the files
 
 _BUILT_IN_GROUPS = ("", "apps", "batch", "extensions")
 _SETTINGS = ("Namespace", "ResourceQuota")
-_NEAR_ENOUGH = 0.85
 _LONGEST_KIND = 63
 _PULLED = {"Pulled", "Digest"}  # what `helm template` prints first of a chart from a registry
 
@@ -157,11 +156,9 @@ def _pod_kind(api_version: str, written: str) -> Kind | None:
             if name != written and name.lower() == "".join(filter(str.isalnum, plain)):
                 raise FieldError(("kind",), f"{written} is no kind; did you mean {name}?")
         return None
-    kind = KINDS.get(written)
-    if kind is None and written not in _SETTINGS and not written.endswith("List"):
-        for name in (*KINDS, *_SETTINGS, "List"):
-            if difflib.SequenceMatcher(a=plain.strip(), b=name.lower()).ratio() >= _NEAR_ENOUGH:
-                raise FieldError(("kind",), f"{written} is no kind; did you mean {name}?")
+    kind, is_known = KINDS.get(written), written in _SETTINGS or written.endswith("List")
+    if not (kind or is_known) and (near := nearest(plain.strip(), (*KINDS, *_SETTINGS, "List"))):
+        raise FieldError(("kind",), f"{written} is no kind; did you mean {near}?")
     if kind and api_version != kind.api_version:
         raise FieldError(
             ("apiVersion",),

@@ -1,12 +1,13 @@
 """The systems that can take aliquot's place, and how a template asks each for a GPU."""
 
 import math
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from aliquot.admission.forms import kai
+from aliquot.admission.forms import hami, kai, volcano
 from aliquot.admission.forms.fraction import TEMPLATE_OFFSET
+from aliquot.admission.forms.hami import PerCardKeys
 from aliquot.kube.client import Object
 from aliquot.model import keys
 from aliquot.model.errors import BadInputError
@@ -40,40 +41,27 @@ class Successor(NamedTuple):
     quota_fix: str = f"limit requests.{keys.NVIDIA_GPU} in its place"
 
 
-class _PerCardKeys(NamedTuple):
-    cards: str
-    memory: str
-    memory_percent: str
-    compute: str
-
-    def wording(self, ask: Ask) -> Wording:
-        limits, loss = {self.cards: ask.gpus}, ""
-        if _is_slice(ask) and ask.memory_mib:
-            limits[self.memory] = ask.memory_mib
-        elif _is_slice(ask) and ask.share:
-            limits[self.memory_percent] = percent = math.ceil(100 * ask.share)
-            loss = f"It is rounded up to {percent}%" * (percent != 100 * ask.share)
-        if _is_slice(ask) and ask.compute_percent:
-            limits[self.compute] = ask.compute_percent
-        return Wording({key: str(value) for key, value in limits.items()}, loss=loss)
-
-    def read_alike(self, member: Member, others: Set[str] = frozenset()) -> bool:
-        """Neither system has fractions or units: it would take 4Gi for four billion MiB."""
-        ask, limits = member.wanted.ask, member.limits
-        with suppress(BadInputError):
-            memory = parse_quantity(limits.get(self.memory, 0))
-            is_stored_fraction = parse_quantity(limits.get(self.cards, 1)) > TEMPLATE_OFFSET
-            is_theirs = bool(limits) and limits.keys() <= {*self, *others}
-            return is_theirs and not is_stored_fraction and ask.memory_mib in (None, memory)
-        return False
+def _per_card(theirs: PerCardKeys, ask: Ask) -> Wording:
+    limits, loss = {theirs.cards: ask.gpus}, ""
+    if _is_slice(ask) and ask.memory_mib:
+        limits[theirs.memory] = ask.memory_mib
+    elif _is_slice(ask) and ask.share:
+        limits[theirs.memory_percent] = percent = math.ceil(100 * ask.share)
+        loss = f"It is rounded up to {percent}%" * (percent != 100 * ask.share)
+    if _is_slice(ask) and ask.compute_percent:
+        limits[theirs.compute] = ask.compute_percent
+    return Wording({key: str(value) for key, value in limits.items()}, loss=loss)
 
 
-_OF_HAMI = _PerCardKeys(
-    keys.NVIDIA_GPU, keys.HAMI_MEMORY, keys.HAMI_MEMORY_PERCENT, keys.HAMI_COMPUTE
-)
-_OF_VOLCANO = _PerCardKeys(
-    keys.VOLCANO_GPUS, keys.VOLCANO_MEMORY, keys.VOLCANO_MEMORY_PERCENT, keys.VOLCANO_COMPUTE
-)
+def _read_alike(theirs: PerCardKeys, member: Member, *others: str) -> bool:
+    """Neither system has fractions or units: it would take 4Gi for four billion MiB."""
+    ask, limits = member.wanted.ask, member.limits
+    with suppress(BadInputError):
+        memory = parse_quantity(limits.get(theirs.memory, 0))
+        is_stored_fraction = parse_quantity(limits.get(theirs.cards, 1)) > TEMPLATE_OFFSET
+        is_theirs = bool(limits) and limits.keys() <= {*theirs, *others}
+        return is_theirs and not is_stored_fraction and ask.memory_mib in (None, memory)
+    return False
 
 
 def _is_slice(ask: Ask) -> bool:
@@ -94,29 +82,30 @@ def _whole_gpus(member: Member) -> Wording:
 def _hami_serves(member: Member) -> bool:
     if member.wanted.ask.offer.startswith(keys.MIG_PREFIX):
         return _is_offer(member)
-    return member.wanted.form != kai.KAI.name and _OF_HAMI.read_alike(member, {keys.HAMI_PRIORITY})
+    is_kais = member.wanted.form == kai.KAI.name
+    return not is_kais and _read_alike(hami.KEYS, member, keys.HAMI_PRIORITY)
 
 
 def _for_hami(member: Member) -> Wording | None:
     """A replica's size is in a node's config, which HAMi does not read."""
     ask = member.wanted.ask
-    return _OF_HAMI.wording(ask) if ask.offer in ("", keys.NVIDIA_GPU) else None
+    return _per_card(hami.KEYS, ask) if ask.offer in ("", keys.NVIDIA_GPU) else None
 
 
 def _volcano_serves(member: Member) -> bool:
     """Its plugin acts on the count alone, and a percentage outranks a size."""
     has = member.limits.keys()
     is_plain = (
-        keys.VOLCANO_GPUS in has and not {_OF_VOLCANO.memory, _OF_VOLCANO.memory_percent} <= has
+        keys.VOLCANO_GPUS in has and not {volcano.KEYS.memory, volcano.KEYS.memory_percent} <= has
     )
-    is_read = member.wanted.role == "main" and is_plain and _OF_VOLCANO.read_alike(member)
+    is_read = member.wanted.role == "main" and is_plain and _read_alike(volcano.KEYS, member)
     return is_read or _is_offer(member)
 
 
 def _for_volcano(member: Member) -> Wording | None:
     if member.wanted.ask.offer:
         return _whole_gpus(member)
-    return _OF_VOLCANO.wording(member.wanted.ask) if member.wanted.role == "main" else None
+    return _per_card(volcano.KEYS, member.wanted.ask) if member.wanted.role == "main" else None
 
 
 def _kai_serves(member: Member) -> bool:
