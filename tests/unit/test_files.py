@@ -185,6 +185,15 @@ def test_a_bad_manifest_is_named_with_its_line(saved, content, message):
         read_manifests([saved(content)])
 
 
+def test_a_subfolder_with_manifests_is_not_passed_over_in_silence(tmp_path):
+    for name in ("a.yaml", "b.yaml", "apps/web/c.yaml", "named/d.yaml", "docs/e.md", ".git/f.json"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(CLEAN)
+    manifests = read_manifests([str(tmp_path), str(tmp_path / "named")])
+    note = f"{tmp_path / 'apps'}: this subfolder is not planned; to plan it, name it too"
+    assert [each.notes for each in manifests] == [(note,), (), ()]
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [

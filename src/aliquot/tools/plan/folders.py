@@ -3,6 +3,7 @@
 import re
 import shlex
 import subprocess
+from collections.abc import Iterable, Iterator, Set
 from pathlib import Path
 
 from aliquot.model.errors import BadInputError, UnavailableError
@@ -67,7 +68,16 @@ def files_in(name: str) -> list[str]:
     if (Path(name) / "Chart.yaml").is_file():
         fix = f"run: helm template {shlex.quote(name)} | aliquot plan -"
         raise BadInputError(f"{name}: this is a Helm chart, which must be rendered first; {fix}")
-    files = [p for p in Path(name).glob("[!.]*") if p.suffix.lower() in _SUFFIXES and p.is_file()]
-    if not files:
+    if not (files := sorted(map(str, _manifests(Path(name).glob("[!.]*"))))):
         raise BadInputError(f"{name}: this folder has no .yaml, .yml or .json file; name one")
-    return sorted(map(str, files))
+    return files
+
+
+def notes_on_subfolders(name: str, named: Set[Path]) -> Iterator[str]:
+    for folder in sorted(Path(name).glob("[!.]*/")):
+        if folder.resolve() not in named and any(_manifests(folder.rglob("*"))):
+            yield f"{folder}: this subfolder is not planned; to plan it, name it too"
+
+
+def _manifests(paths: Iterable[Path]) -> Iterator[Path]:
+    return (path for path in paths if path.suffix.lower() in _SUFFIXES and path.is_file())

@@ -87,6 +87,7 @@ def _may_repeat(key: str, earlier: Any, later: Any) -> bool:
 def _documents(names: list[str]) -> Iterator[Document]:
     # A shell's `app/*` names the kustomization, and the files that it is made of.
     built = {Path(folder).resolve() for folder in map(folders.kustomize_folder, names) if folder}
+    named = {Path(name).resolve() for name in names}
     for name in names:
         if folder := folders.kustomize_folder(name):
             yield from parse_manifests(folders.build(folder), folders.build_command(folder))
@@ -94,8 +95,11 @@ def _documents(names: list[str]) -> Iterator[Document]:
         path = Path(name).resolve()
         if name != STANDARD_INPUT and path.parent in built and folders.is_listed(path):
             continue
+        notes = tuple(folders.notes_on_subfolders(name, named))
         for file in folders.files_in(name):
-            yield from parse_manifests(read_text(file), display_name(file))
+            for document in parse_manifests(read_text(file), display_name(file)):
+                yield document._replace(notes=(*notes, *document.notes))
+                notes = ()
 
 
 def manifests_in(document: Document) -> Iterator[Manifest]:
