@@ -92,7 +92,7 @@ def test_kubectl_completes_the_plugin():
         ("completion bash z", [":4"]),
         ("doctor --output =", ["text", "json", ":4"]),
         ("doctor --bundle --sm", ["--smoke", ":4"]),
-        ("operator nothing --", [":4"]),
+        ("operator nothing --dry", [":4"]),
         ("plan a.yaml ", [":0"]),
         ("run --memory 1Gi -- python --m", [":0"]),
         ("run --memory 1Gi python --m", [":0"]),

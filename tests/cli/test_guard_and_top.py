@@ -140,7 +140,9 @@ for flags in ([], ["-ojson"]): subprocess.run([{ALIQUOT!r}, "top", *flags], env=
 def test_on_a_terminal_top_redraws_until_q_and_restores_the_screen():
     terminal, other_end = pty.openpty()
     command = [ALIQUOT, *CARD, "--", ALIQUOT, "top", "--local", "--interval=0.1"]
-    with subprocess.Popen(command, stdin=other_end, stdout=other_end) as process:
+    streams = {"stdin": other_end, "stdout": other_end}
+    with subprocess.Popen(command, env=os.environ | {"TERM": "xterm"}, **streams) as process:
+        os.close(other_end)  # so that reading fails, should it end early
         shown = b""
         while shown.count(b"A30 (simulated)") < 3:
             shown += os.read(terminal, 4096)
@@ -148,7 +150,7 @@ def test_on_a_terminal_top_redraws_until_q_and_restores_the_screen():
         while not shown.endswith(b"\x1b[?1049l"):
             shown += os.read(terminal, 4096)
     assert process.returncode == 0
-    os.close(terminal), os.close(other_end)
+    os.close(terminal)
 
 
 def test_faults_at_the_start():

@@ -47,7 +47,7 @@ class _Files(argcomplete.completers.FilesCompleter):
 
 
 def answer_shell(parser: Parser) -> None:
-    argcomplete.autocomplete(parser, default_completer=_Files())
+    argcomplete.autocomplete(parser, always_complete_options=False, default_completer=_Files())
 
 
 def answer_kubectl(parser: Parser, words: list[str]) -> list[str]:
@@ -64,6 +64,7 @@ def answer_kubectl(parser: Parser, words: list[str]) -> list[str]:
     offers, files = io.StringIO(), _Files()
     argcomplete.autocomplete(
         parser,
+        always_complete_options=False,
         exit_method=lambda _: None,
         output_stream=offers,
         append_space=False,

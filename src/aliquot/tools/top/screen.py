@@ -26,7 +26,7 @@ _SCROLLING = {
 
 class Screen:
     def __init__(self) -> None:
-        self._live = Live(screen=True, auto_refresh=False)
+        self._live = Live(screen=True, auto_refresh=False, redirect_stdout=False)
         self._keys: asyncio.Queue[bytes] = asyncio.Queue()
         self._first_line = 0
 
