@@ -139,12 +139,13 @@ for flags in ([], ["-ojson"]): subprocess.run([{ALIQUOT!r}, "top", *flags], env=
 
 def test_on_a_terminal_top_redraws_until_q_and_restores_the_screen():
     terminal, other_end = pty.openpty()
-    command = [ALIQUOT, *CARD, "--", ALIQUOT, "top", "--local", "--interval=0.1"]
+    card = "--gpu=[red]A[/]:24258"  # which is no markup
+    command = [ALIQUOT, "sim", card, "--", ALIQUOT, "top", "--local", "--interval=0.1"]
     streams = {"stdin": other_end, "stdout": other_end}
     with subprocess.Popen(command, env=os.environ | {"TERM": "xterm"}, **streams) as process:
         os.close(other_end)  # so that reading fails, should it end early
         shown = b""
-        while shown.count(b"A30 (simulated)") < 3:
+        while shown.count(b"[red]A[/] (simulated)") < 3:
             shown += os.read(terminal, 4096)
         os.write(terminal, b"q")
         while not shown.endswith(b"\x1b[?1049l"):

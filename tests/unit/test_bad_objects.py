@@ -21,7 +21,7 @@ from aliquot.model.names import ASSIGNMENT_ANNOTATION, INVENTORY_ANNOTATION, REQ
 from aliquot.placement.placer import Placer
 from aliquot.queries.bookings import bookings_report
 from aliquot.queries.offers import offers_report
-from aliquot.queries.quota import quota_report
+from aliquot.queries.quota import quota_use
 from aliquot.queries.waiting import HAS_ROOM, Surveyor
 from aliquot.tools.inspect.cgpu import cgpu_text
 from aliquot.tools.inspect.offers import offers_text
@@ -121,7 +121,7 @@ def test_an_odd_quantity_in_a_quota_means_what_it_does_to_kubernetes(cache):
     assert offer(cache) == ["n1"]
     cache.see_pod("uid-a", live_pod(raw_pod("a", node="n1")))
     assert "allows 1 of requests.aliquot.dev/gpus; 1 is in use" in offer(cache)
-    assert len(quota_text(quota_report(cache.placer.quotas.standings()))) == 3
+    assert len(quota_text(list(map(quota_use, cache.placer.quotas.standings())))) == 3
 
 
 @pytest.mark.parametrize(
@@ -236,7 +236,7 @@ def test_reports_name_what_they_skip_and_show_the_rest():
     cluster = asyncio.run(read_cluster(api, "own"))
     named = [note.partition(":")[0] for note in cluster.skipped]
     assert named == ["node n2", "pod default/b", "quota default/bad"]
-    (shown,) = quota_report(Placer.of(cluster).quotas.standings())["quotas"]
+    (shown,) = map(quota_use, Placer.of(cluster).quotas.standings())
     assert shown["hard"] == 4096
     report = bookings_report(list(map(live_node, nodes)), list(map(live_pod, pods)), None, None)
     assert report["skipped"] == cluster.skipped[:2]

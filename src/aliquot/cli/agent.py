@@ -11,6 +11,7 @@ from aliquot.cli.options import (
     AGENT_PORT,
     Parser,
     add_namespace,
+    add_paths,
     add_plugin_config_map,
     add_status_address,
 )
@@ -36,10 +37,6 @@ _PATHS = (
 )
 
 
-def _absolute(text: str) -> Path:
-    return Path(os.path.abspath(text))
-
-
 def add_arguments(parser: Parser) -> None:
     parser.add_argument(
         "--node",
@@ -57,9 +54,7 @@ def add_arguments(parser: Parser) -> None:
     )
     add_namespace(parser, "aliquot's own namespace", DEFAULT_NAMESPACE)
     add_status_address(parser, AGENT_PORT)
-    for flag, default, meaning in _PATHS:
-        told = f"{meaning} (default: {default})" if default else meaning
-        parser.add_argument(flag, type=_absolute, default=default, metavar="PATH", help=told)
+    add_paths(parser, *_PATHS)
     parser.add_argument(
         "--driver-cdi-spec", metavar="PATH", help="as --cdi-spec, but below the driver root"
     )

@@ -4,7 +4,7 @@ import argparse
 import re
 from typing import Any, NoReturn
 
-from aliquot.cli.values import namespace_name, new_file, port
+from aliquot.cli.values import absolute, namespace_name, new_file, port
 from aliquot.model.errors import BadInputError
 from aliquot.model.names import DEFAULT_NAMESPACE
 
@@ -103,6 +103,13 @@ def add_plugin_config_map(parser: argparse._ActionsContainer, meaning: str) -> N
     parser.add_argument(
         "--device-plugin-configmap", type=_namespaced_name, metavar="NAMESPACE/NAME", help=meaning
     )
+
+
+def add_paths(parser: Parser, *paths: tuple[str, str | None, str]) -> None:
+    """Each is a flag, its default and its meaning."""
+    for flag, default, meaning in paths:
+        told = f"{meaning} (default: {default})" if default else meaning
+        parser.add_argument(flag, type=absolute, default=default, metavar="PATH", help=told)
 
 
 def add_status_address(parser: Parser, default_port: int) -> None:

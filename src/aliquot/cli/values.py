@@ -55,6 +55,10 @@ def matching(pattern: str, what: str, fix: str) -> Callable[[str], str]:
     return parse
 
 
+def absolute(text: str) -> Path:
+    return Path(os.path.abspath(text))
+
+
 def new_file(text: str) -> Path:
     """Found out now, and not after a long run."""
     path = Path(text)

@@ -2,6 +2,8 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TypeVar
 from urllib.parse import quote
 
 from aliquot.kube.client import ApiError, Client, Object, object_path
@@ -10,10 +12,24 @@ from aliquot.model.endpoint import USAGE_PATH, USAGE_PROXY, Endpoint
 from aliquot.model.names import DEFAULT_NAMESPACE
 from aliquot.model.tokens import USAGE_TOKEN_HEADER, USAGE_TOKEN_SECONDS, UsageScope
 
+N = TypeVar("N")
+T = TypeVar("T")
+
 MOST_AT_ONCE = 32
 UPGRADE_REQUIRED = 426
 _RENEWAL_SECONDS = USAGE_TOKEN_SECONDS / 2
 _RETRY_SECONDS = 2.0
+
+
+async def in_turns(call: Callable[[N], Awaitable[T]], nodes: Iterable[N]) -> list[T]:
+    """As `gather`, for a call to each node of a large cluster."""
+    turns = asyncio.Semaphore(MOST_AT_ONCE)
+
+    async def take_turn(node: N) -> T:
+        async with turns:
+            return await call(node)
+
+    return await asyncio.gather(*map(take_turn, nodes))
 
 
 class Agents:

@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Callable
+from collections import ChainMap
+from collections.abc import Callable, MutableMapping
 from pathlib import Path
 from ssl import SSLContext
 from typing import Any, NamedTuple
@@ -13,13 +14,15 @@ import msgspec
 import yaml
 from lightkube import ConfigError, KubeConfig
 from lightkube.config import client_adapter
+from lightkube.config.models import Cluster, User
 
 from aliquot.model.errors import BadInputError, UnavailableError
 
-_SECTIONS = {"clusters": "cluster", "contexts": "context", "users": "user"}
 _PATH_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 _EXEC_VERSION_THAT_LIGHTKUBE_KNOWS = "client.authentication.k8s.io/v1beta1"
+_CURRENT = "current-context", ""
 
+_Entries = MutableMapping[tuple[str, str], Any]  # by kind and name
 MakeTransport = Callable[[SSLContext], httpx2.AsyncBaseTransport]
 
 
@@ -36,7 +39,8 @@ def open_connection(
     source = ", ".join(map(str, files)) or "the service account"
     try:
         if files:
-            config, cluster = _select(_merge(files), choice.context, source)
+            # As for kubectl, the first file to set a value wins.
+            config, cluster = _select(ChainMap(*map(_entries, files)), choice.context, source)
         else:
             config, cluster = KubeConfig.from_service_account(), {}
         single = config.get()
@@ -83,59 +87,50 @@ def _kubeconfig_files(choice: ClusterChoice) -> list[Path]:
     return files
 
 
-def _merge(files: list[Path]) -> dict[str, Any]:
-    """The first file to define a name wins. Paths are relative to their own file."""
-    merged: dict[str, Any] = {section: {} for section in _SECTIONS}
-    for file in reversed(files):
-        try:
-            content = yaml.safe_load(file.read_bytes()) or {}
-        except (yaml.YAMLError, RecursionError) as error:
-            # The error's own text would quote the line, which may hold a token.
-            mark = getattr(error, "problem_mark", None)
-            place = f"{file}:{mark.line + 1}" if mark else file
-            raise BadInputError(f"{place}: this kubeconfig is not valid YAML; repair it") from error
-        if content.get("current-context"):
-            merged["current-context"] = content["current-context"]
-        for section, key in _SECTIONS.items():
-            for entry in content.get(section) or ():
-                merged[section][entry["name"]] = _anchored(entry.get(key) or {}, file.parent)
-    return merged
+def _entries(file: Path) -> _Entries:
+    try:
+        content = yaml.safe_load(file.read_bytes()) or {}
+    except (yaml.YAMLError, RecursionError) as error:
+        # The error's own text would quote the line, which may hold a token.
+        mark = getattr(error, "problem_mark", None)
+        place = f"{file}:{mark.line + 1}" if mark else file
+        raise BadInputError(f"{place}: this kubeconfig is not valid YAML; repair it") from error
+    entries: _Entries = {
+        (kind, entry["name"]): _anchored(entry.get(kind) or {}, file.absolute().parent)
+        for kind in ("cluster", "context", "user")
+        for entry in content.get(f"{kind}s") or ()
+    }
+    if current := content.get("current-context"):
+        entries[_CURRENT] = current
+    return entries
 
 
 def _anchored(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
-    folder = folder.absolute()
+    """Paths are relative to their own file."""
     paths = {key: str(folder / settings[key]) for key in _PATH_KEYS if settings.get(key)}
     if "/" in (plugin := settings.get("exec") or {}).get("command", ""):
         plugin["command"] = str(folder / plugin["command"])
     return settings | paths
 
 
-def _select(
-    merged: dict[str, Any], context_name: str | None, source: str
-) -> tuple[KubeConfig, dict[str, Any]]:
-    name = context_name or merged.get("current-context")
-    if name not in merged["contexts"]:
+def _select(merged: _Entries, wanted: str | None, source: str) -> tuple[KubeConfig, dict[str, Any]]:
+    name = wanted or merged.get(_CURRENT, "")
+    if ("context", name) not in merged:
         problem = f"there is no context {name!r}" if name else "no context is current"
-        known = ", ".join(merged["contexts"]) or "none is defined"
+        known = ", ".join(each for kind, each in merged if kind == "context") or "none is defined"
         raise UnavailableError(f"no cluster: {source}: {problem}; pass --context ({known})")
-    context = merged["contexts"][name]
-    cluster = merged["clusters"].get(context.get("cluster"), {})
+    context = merged["context", name]
+    cluster, user = (merged.get((kind, context.get(kind)), {}) for kind in ("cluster", "user"))
     if not cluster.get("server"):
         raise UnavailableError(f"no cluster: {source}: context {name} has no server; add one")
-    user = merged["users"].get(context.get("user"), {})
     if user.get("exec"):
         user = user | {"exec": _adapted_exec(user["exec"])}
-    chosen = {"cluster": "chosen", "user": "chosen", "namespace": context.get("namespace")}
-    config = {
-        "current-context": "chosen",
-        "contexts": [{"name": "chosen", "context": chosen}],
-        "clusters": [{"name": "chosen", "cluster": cluster}],
-        "users": [{"name": "chosen", "user": user}],
-    }
-    try:
-        return KubeConfig.from_dict(config), cluster
-    except msgspec.ValidationError as error:
-        raise ValueError(str(error)) from error
+    config = KubeConfig.from_one(
+        cluster=msgspec.convert(cluster, Cluster),
+        user=msgspec.convert(user, User),
+        namespace=msgspec.convert(context.get("namespace"), str | None),
+    )
+    return config, cluster
 
 
 def _adapted_exec(plugin: dict[str, Any]) -> dict[str, Any]:

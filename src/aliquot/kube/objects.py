@@ -4,7 +4,7 @@ No reader here raises for what an object holds. It keeps what can be read, assum
 rest, and says so in `problem`, which names the object.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
@@ -197,6 +197,12 @@ def _shared(traits: Traits) -> Traits:
 @lru_cache(KINDS_OF_POD)
 def _shared_names(containers: frozenset[str]) -> frozenset[str]:
     return containers
+
+
+def limits_of(pod: Object) -> Iterator[tuple[str, str]]:
+    """Those of all its containers, as resources and amounts."""
+    for container in (*pod["spec"].get("initContainers", ()), *pod["spec"]["containers"]):
+        yield from (field_at(container, ("resources", "limits")) or {}).items()
 
 
 def skipped(*objects: Iterable[LivePod | LiveNode | KubeNode | Quota]) -> list[str]:

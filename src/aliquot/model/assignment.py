@@ -1,11 +1,12 @@
 """Which GPUs a pod's containers were given."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from msgspec import Meta, field
 
 from aliquot.model.codec import Value
 from aliquot.model.quantity import LARGEST_SLICE_MIB
+from aliquot.model.reports import SliceReport
 from aliquot.model.request import Role
 from aliquot.model.trust import UNLABELLED
 
@@ -32,7 +33,7 @@ class Slice(Value, frozen=True, kw_only=True):
         """Under MPS the share is one of threads, which the daemon holds."""
         return None if self.mps else self.compute_percent
 
-    def as_report(self) -> dict[str, Any]:
+    def as_report(self) -> SliceReport:
         """Unlike the annotation, a report spells out every key."""
         return {
             "container": self.container,

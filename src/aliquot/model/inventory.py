@@ -9,6 +9,7 @@ from aliquot.model.chips import Chip, chip_of, context_mib_of
 from aliquot.model.codec import Value
 from aliquot.model.keys import NVIDIA_GPU
 from aliquot.model.quantity import LARGEST_SLICE_MIB
+from aliquot.model.reports import CardReport, MigReport
 from aliquot.model.request import MOST_REPLICAS
 from aliquot.model.trust import Unscrubbed
 
@@ -78,7 +79,7 @@ class Gpu(Value, frozen=True, kw_only=True):
     def label(self) -> str:
         return f"{self.index}:{self.mig.number}" if self.mig else str(self.index)
 
-    def identity_report(self) -> dict[str, object]:
+    def identity_report(self) -> CardReport:
         return {
             "index": self.index,
             "mig": self.mig_report(),
@@ -87,7 +88,7 @@ class Gpu(Value, frozen=True, kw_only=True):
             "usableMiB": self.usable_mib,
         }
 
-    def mig_report(self) -> dict[str, object] | None:
+    def mig_report(self) -> MigReport | None:
         return {"profile": self.mig.profile, "instance": self.mig.number} if self.mig else None
 
     @property

@@ -1,7 +1,7 @@
-"""What is booked in a live cluster, as JSON. It is read from the API, so `control` may be down."""
+"""What is booked in a live cluster. It is read from the API, so `control` may be down."""
 
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any
+from typing import TypedDict
 
 from aliquot.kube.client import Client, Ignoring, list_all
 from aliquot.kube.nodes import chosen_names
@@ -10,14 +10,65 @@ from aliquot.kube.snapshot import read_namespace_labels
 from aliquot.model.assignment import Slice
 from aliquot.model.health import LOST
 from aliquot.model.inventory import Gpu, sighting_key
+from aliquot.model.reports import CardReport, SliceReport
 from aliquot.placement.state.domains import Domains
 from aliquot.placement.state.ledger import Ledger, NodeInfo
 from aliquot.placement.state.load import pod_load
 
-Report = dict[str, Any]
+
+class Enforcement(TypedDict):
+    layers: list[str]
+    limiter: bool | None
+    problem: str
 
 
-async def fetch_bookings(client: Client, node: str | None, namespace: str | None) -> Report:
+class BookedSlice(SliceReport, Enforcement):
+    pass
+
+
+class BookedPod(TypedDict):
+    namespace: str
+    name: str
+    trustDomain: str
+    bookedMiB: int
+    slices: list[BookedSlice]
+
+
+class BookedCard(CardReport):
+    bookedMiB: int
+    bookedComputePercent: int
+    withheld: str | None
+    unsoldMiB: int
+    blind: str | None
+    heldBy: list[str]
+    trustDomain: str | None
+    scrubProblem: str | None
+    pods: list[BookedPod]
+
+
+class BookedNode(TypedDict):
+    name: str
+    address: str
+    simulated: bool
+    withheld: str | None
+    notes: list[str]
+    gpus: list[BookedCard]
+
+
+class WaitingPod(TypedDict):
+    namespace: str
+    name: str
+    wants: list[str]
+
+
+class Bookings(TypedDict):
+    simulated: bool
+    nodes: list[BookedNode]
+    waiting: list[WaitingPod]
+    skipped: list[str]
+
+
+async def fetch_bookings(client: Client, node: str | None, namespace: str | None) -> Bookings:
     nodes = await list_all(client, NODES, live_node)
     pods = await list_all(client, OUR_PODS, live_pod)
     labels = {}
@@ -32,7 +83,7 @@ def bookings_report(
     only_node: str | None,
     namespace: str | None,
     namespace_labels: Mapping[str, Mapping[str, str]] = {},
-) -> Report:
+) -> Bookings:
     """`namespace` narrows the lists of pods. The totals always count everyone."""
     by_name = {node.key: node for node in nodes if node.inventory}
     nodes = [by_name[name] for name in chosen_nodes(by_name, only_node)]
@@ -59,7 +110,7 @@ def _by_name(pods: Iterable[LivePod]) -> list[LivePod]:
     return sorted(pods, key=lambda pod: (pod.namespace, pod.name))
 
 
-def _node(node: LiveNode, node_info: NodeInfo, shown: dict[str, LivePod]) -> Report:
+def _node(node: LiveNode, node_info: NodeInfo, shown: dict[str, LivePod]) -> BookedNode:
     pods = _by_name(shown[uid] for uid in node_info.pods if uid in shown)
     return {
         "name": node.key,
@@ -71,7 +122,7 @@ def _node(node: LiveNode, node_info: NodeInfo, shown: dict[str, LivePod]) -> Rep
     }
 
 
-def _gpu(gpu: Gpu, node: NodeInfo, pods: list[LivePod]) -> Report:
+def _gpu(gpu: Gpu, node: NodeInfo, pods: list[LivePod]) -> BookedCard:
     return {
         **gpu.identity_report(),
         # Nothing holds another plugin's pod to a part of its card.
@@ -87,7 +138,7 @@ def _gpu(gpu: Gpu, node: NodeInfo, pods: list[LivePod]) -> Report:
     }
 
 
-def _tenant(pod: LivePod, gpu: Gpu, node: NodeInfo) -> Report | None:
+def _tenant(pod: LivePod, gpu: Gpu, node: NodeInfo) -> BookedPod | None:
     given = node.pods[pod.key]
     slices = [piece for piece in (given.slices if given else ()) if piece.uuid == gpu.uuid]
     if not (given and slices):
@@ -97,11 +148,11 @@ def _tenant(pod: LivePod, gpu: Gpu, node: NodeInfo) -> Report | None:
         "name": pod.name,
         "trustDomain": given.trust_domain,
         "bookedMiB": pod_load(slices)[gpu.uuid].memory_mib,
-        "slices": [piece.as_report() | _seen(pod, piece, gpu, node) for piece in slices],
+        "slices": [{**piece.as_report(), **_seen(pod, piece, gpu, node)} for piece in slices],
     }
 
 
-def _seen(pod: LivePod, piece: Slice, gpu: Gpu, node: NodeInfo) -> Report:
+def _seen(pod: LivePod, piece: Slice, gpu: Gpu, node: NodeInfo) -> Enforcement:
     """`limiter` is null until the agent has looked into the running container."""
     sightings = node.inventory.sightings if node.inventory else {}
     sighting = sightings.get(sighting_key(pod.key, piece.container))
@@ -117,11 +168,11 @@ def _seen(pod: LivePod, piece: Slice, gpu: Gpu, node: NodeInfo) -> Report:
     }
     return {
         "layers": [name for name, holds in layers.items() if holds],
-        "limiter": sighting and sighting.limiter,
+        "limiter": sighting.limiter if sighting else None,
         "problem": sighting.problem if sighting else "",
     }
 
 
-def _waiting(pod: LivePod) -> Report:
+def _waiting(pod: LivePod) -> WaitingPod:
     wants = [str(wanted.ask) for wanted in pod.request.containers] if pod.request else []
     return {"namespace": pod.namespace, "name": pod.name, "wants": wants}

@@ -1,7 +1,7 @@
 """What a cluster offers under NVIDIA's names."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TypedDict
 
 from aliquot.model.cards import slice_of
 from aliquot.model.config import Config
@@ -10,22 +10,42 @@ from aliquot.model.request import Ask, ContainerRequest
 from aliquot.placement.filter.search import mixes_modes
 from aliquot.placement.state.ledger import NodeInfo
 
-Report = dict[str, Any]
+
+class OfferRow(TypedDict):
+    model: str
+    resource: str
+    cards: int
+    slicesPerCard: int
+    sliceMiB: int
+    total: int
+    free: int
 
 
-def offers_report(nodes: Iterable[NodeInfo], config: Config) -> Report:
+class Offers(TypedDict):
+    simulated: bool
+    offers: list[OfferRow]
+
+
+def offers_report(nodes: Iterable[NodeInfo], config: Config) -> Offers:
     nodes = [node for node in nodes if node.inventory]
-    rows: dict[tuple[str, str, int, int], Report] = {}
+    rows: dict[tuple[str, str, int, int], OfferRow] = {}
     for node in nodes:
         by_card: dict[tuple[int, str, int], list[Gpu]] = {}
         for gpu in (gpu for gpu in node.gpus if gpu.offer.resource):
             by_card.setdefault((gpu.index, gpu.offer.resource, gpu.share_mib), []).append(gpu)
         for (_, resource, mib), parts in by_card.items():
-            slices = sum(gpu.offer.replicas for gpu in parts)
+            model, slices = parts[0].model, sum(gpu.offer.replicas for gpu in parts)
             row = rows.setdefault(
-                (parts[0].model, resource, slices, mib),
-                {"model": parts[0].model, "resource": resource, "cards": 0}
-                | {"slicesPerCard": slices, "sliceMiB": mib, "total": 0, "free": 0},
+                (model, resource, slices, mib),
+                OfferRow(
+                    model=model,
+                    resource=resource,
+                    cards=0,
+                    slicesPerCard=slices,
+                    sliceMiB=mib,
+                    total=0,
+                    free=0,
+                ),
             )
             row["cards"] += 1
             row["total"] += slices

@@ -1,28 +1,29 @@
 """What each ResourceQuota really has in use. `kubectl describe quota` misses aliquot's pods."""
 
-from collections.abc import Iterable
 from fractions import Fraction
-from typing import Any
+from typing import TypedDict
 
 from aliquot.placement.state.metering import unit_of
 from aliquot.placement.state.quota import Standing
 
-Report = dict[str, Any]
+
+class QuotaUse(TypedDict):
+    namespace: str
+    name: str
+    key: str
+    unit: str
+    used: float
+    hard: float
 
 
-def quota_report(standings: Iterable[Standing]) -> Report:
+def quota_use(standing: Standing) -> QuotaUse:
     return {
-        "quotas": [
-            {
-                "namespace": each.quota.namespace,
-                "name": each.quota.name,
-                "key": each.limit.key,
-                "unit": unit_of(each.limit.resource).strip(),
-                "used": _number(each.used),
-                "hard": _number(each.hard),
-            }
-            for each in standings
-        ]
+        "namespace": standing.quota.namespace,
+        "name": standing.quota.name,
+        "key": standing.limit.key,
+        "unit": unit_of(standing.limit.resource).strip(),
+        "used": _number(standing.used),
+        "hard": _number(standing.hard),
     }
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from msgspec import structs
 
+from aliquot.agent.devices.driver_root import recorded
 from aliquot.agent.mps.folder import MpsFolder
 from aliquot.gpu.mps import EXCLUSIVE_PROCESS, compute_mode, set_compute_mode
 from aliquot.gpu.observer import Observer
@@ -14,7 +15,7 @@ from aliquot.host.files import make_folder
 from aliquot.host.mounts import TMPFS, Tmpfs, use_as_own_shm
 from aliquot.model.errors import AliquotError, FormatError, UnavailableError
 from aliquot.model.mps import Daemons, DaemonState, Limits, Wishes
-from aliquot.serving.lifetime import StartAfresh
+from aliquot.serving.lifetime import StartAfresh, run_together, serve
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +24,21 @@ DEFAULT_MODE = 0
 # As much as a host's own /dev/shm. A page counts against the pod that has written it.
 SHM_SIZE, SHM_FILES = "50%", 1 << 20
 PIPES_BYTES, PIPES_FILES = 1 << 20, 1024
+
+
+def supervise(run_folder: Path, host_root: Path, given_driver_root: Path | None) -> None:
+    def driver_root() -> Path:
+        return given_driver_root or recorded(run_folder, host_root).absolute()
+
+    async def follow_agent() -> None:
+        while driver_root() == folder.driver_root:
+            await asyncio.sleep(ROUND_SECONDS)
+        raise StartAfresh("the agent has found the driver elsewhere")
+
+    folder = MpsFolder(run_folder, driver_root())
+    folder.become_supervisor()
+    share_memory_through(folder.shm)
+    serve(lambda: run_together(follow_agent(), Supervisor(folder).run()))
 
 
 def share_memory_through(folder: Path) -> None:

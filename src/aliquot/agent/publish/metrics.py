@@ -1,7 +1,7 @@
 """The agent's metrics, made anew at each scrape, so that a deleted pod leaves no series."""
 
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -74,7 +74,7 @@ class UsageCollector(Collector):
         yield info
 
 
-def card_labels(node: Report, card: Report) -> list[str]:
+def card_labels(node: Report, card: Mapping[str, Any]) -> list[str]:
     model = card["model"] + " (simulated)" * node["simulated"]
     profile = card["mig"]["profile"] if card["mig"] else ""
     return [node["name"], card["uuid"], str(card["index"]), model, profile]

@@ -2,11 +2,11 @@
 
 import shlex
 from collections.abc import Sequence
-from typing import Any
 
 import yaml
 
-Report = dict[str, Any]
+from aliquot.tools.render.text import Report
+
 Rows = list[Sequence[object]]
 
 SIMULATED = "Every figure here is simulated, and says nothing about a real card."

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from aliquot.tools.bench import content
-from aliquot.tools.bench.content import Report
 from aliquot.tools.render.page import render
+from aliquot.tools.render.text import Report
 
 
 class Bar(NamedTuple):

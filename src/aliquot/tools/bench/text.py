@@ -3,8 +3,7 @@
 import textwrap
 
 from aliquot.tools.bench import content
-from aliquot.tools.bench.content import Report
-from aliquot.tools.render.text import printable, table
+from aliquot.tools.render.text import Report, printable, table
 
 _WIDTH = 96
 

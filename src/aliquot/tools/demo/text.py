@@ -3,8 +3,9 @@
 from itertools import cycle
 from string import ascii_uppercase
 
-from aliquot.tools.plan.text import Report, gpu_label, pod_name, remarks
-from aliquot.tools.render.text import bar, printable, table
+from aliquot.tools.plan.text import remarks
+from aliquot.tools.render.slices import gpu_label, pod_name
+from aliquot.tools.render.text import Report, bar, printable, table
 
 _HEADING = "Each tenant is a real process in its slice. The GPUs are simulated."
 _LEGEND = "In a bar, a capital is allocated, a small letter is booked and unused, a dot is free."

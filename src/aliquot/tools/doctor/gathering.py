@@ -1,13 +1,12 @@
 """Reads the facts. It changes nothing: its one write is a dry run."""
 
-import asyncio
 import base64
 from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
-from aliquot.kube.agents import MOST_AT_ONCE, Agents
+from aliquot.kube.agents import Agents, in_turns
 from aliquot.kube.client import ApiError, Client, Object, Selection, list_all, object_path
 from aliquot.kube.lease import lease_path
 from aliquot.kube.metadata import is_ready, labels_of, name_of
@@ -87,7 +86,7 @@ async def gather(client: Client, scope: Scope, passed_smoke_test: Sequence[str] 
     offers = await optional("nodes", list_all(client, _DRA_OFFERS, dict)) or ()
     under_dra = {offer["spec"].get("nodeName") for offer in offers}
     agent_pods = {pod["spec"].get("nodeName"): pod for pod in facts.component("agent")}
-    agents, turns = Agents(client), asyncio.Semaphore(MOST_AT_ONCE)
+    agents = Agents(client)
 
     async def look_at(node: NodeFacts) -> NodeFacts:
         node = replace(
@@ -96,10 +95,9 @@ async def gather(client: Client, scope: Scope, passed_smoke_test: Sequence[str] 
             has_dra_driver=node.name in under_dra,
             passed_smoke_test=node.name in passed_smoke_test,
         )
-        async with turns:
-            return await _ask_agent(client, agents, node)
+        return await _ask_agent(client, agents, node)
 
-    nodes = await asyncio.gather(*map(look_at, await chosen_nodes(client, scope.nodes)))
+    nodes = await in_turns(look_at, await chosen_nodes(client, scope.nodes))
     later = await list_all(client, OUR_PODS, live_pod) if pods else []
     return replace(
         facts,

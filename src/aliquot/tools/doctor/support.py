@@ -1,6 +1,5 @@
 """`doctor --bundle`. Objects go in by a list of harmless fields, and never whole."""
 
-import asyncio
 import io
 import json
 import os
@@ -12,7 +11,7 @@ from typing import Any
 import msgspec
 
 from aliquot import __version__
-from aliquot.kube.agents import MOST_AT_ONCE
+from aliquot.kube.agents import in_turns
 from aliquot.kube.client import ApiError, Client, Object, Selection, list_all, object_path
 from aliquot.kube.metadata import annotations_of, labels_of, name_of
 from aliquot.kube.objects import OUR_PODS
@@ -93,27 +92,25 @@ async def _listed(client: Client, selection: Selection, fields: Sequence[str]) -
 
 async def _logs(client: Client, facts: Facts) -> dict[str, str]:
     """Of aliquot's own containers, on the chosen nodes, and of their last run if they ended."""
-    turns = asyncio.Semaphore(MOST_AT_ONCE)
 
     async def read(pod: str, container: str, previous: bool) -> tuple[str, str]:
         path = object_path("pods", pod, facts.own_namespace)
         query = {"container": container, "tailLines": str(LOG_LINES), "previous": str(previous)}
         try:
-            async with turns:
-                text = await client.log(path, **query)
+            text = await client.log(path, **query)
         except ApiError as error:
             text = f"{error}\n"
         return f"logs/{pod}/{container}{'.previous' * previous}.log", redact(text)
 
     chosen = {node.name for node in facts.nodes}
-    readings = (
-        read(name_of(pod), status["name"], previous)
+    runs = (
+        (name_of(pod), status["name"], previous)
         for pod in facts.own_pods
         if pod["spec"].get("nodeName") in chosen or pod in facts.component("control")
         for status in pod.get("status", {}).get("containerStatuses", ())
         for previous in {False, status["restartCount"] > 0}
     )
-    return dict(await asyncio.gather(*readings))
+    return dict(await in_turns(lambda run: read(*run), runs))
 
 
 def _trimmed(raw: Object, fields: Sequence[str]) -> Object:

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from aliquot.model.findings import PROMPT, STATUSES, Check, Status, worst
 from aliquot.tools.doctor.facts import Facts, NodeFacts
-
-MOST_NAMED = 5  # of the nodes on which all is well
+from aliquot.tools.render.text import first_few
 
 
 class Verdict(NamedTuple):
@@ -44,8 +43,6 @@ def as_check(id: str, verdicts: Iterable[Verdict]) -> Check:
 
 
 def _line(verdict: Verdict, subjects: Sequence[str]) -> str:
-    named = ", ".join(subjects)
-    if verdict.status == "pass" and len(subjects) > MOST_NAMED:
-        named = f"{', '.join(subjects[:MOST_NAMED])} and {len(subjects) - MOST_NAMED} more"
+    named = first_few(subjects) if verdict.status == "pass" else ", ".join(subjects)
     seen = " ".join(verdict.seen.split()).rstrip(".")
     return f"{named}: {seen}." if named else f"{seen}."

@@ -1,18 +1,18 @@
 """`inspect --offers` and `--quota`, either or both, as one report."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from aliquot.kube.client import ApiError, Client
 from aliquot.kube.snapshot import read_bookings, read_quota_bookings
 from aliquot.model.errors import UnavailableError
 from aliquot.placement.placer import Placer
 from aliquot.queries.bookings import chosen_nodes
-from aliquot.queries.offers import offers_report
-from aliquot.queries.quota import quota_report
+from aliquot.queries.offers import Offers, offers_report
+from aliquot.queries.quota import quota_use
 from aliquot.tools.inspect.offers import offers_markdown, offers_text
 from aliquot.tools.inspect.quota import quota_text
 from aliquot.tools.render.output import print_notes
-from aliquot.tools.render.text import Report
+from aliquot.tools.render.text import Report, sections
 
 
 class Parts(NamedTuple):
@@ -40,11 +40,14 @@ async def fetch_allowances(client: Client, parts: Parts, own_namespace: str) -> 
             if error.status != 403 or parts.namespace:
                 raise
             raise UnavailableError(f"{error}, or name your own namespace with -n") from error
-        report |= quota_report(Placer.of(cluster).quotas.standings())
+        report["quotas"] = list(map(quota_use, Placer.of(cluster).quotas.standings()))
         skipped.update(cluster.skipped)
     return report | {"skipped": sorted(skipped)}
 
 
 def allowances_text(report: Report, in_markdown: bool) -> list[str]:
-    parts = {"offers": offers_markdown if in_markdown else offers_text, "quotas": quota_text}
-    return [line for key in parts if key in report for line in ("", *parts[key](report))][1:]
+    offers = offers_markdown if in_markdown else offers_text
+    return sections(
+        offers(cast(Offers, report)) if "offers" in report else [],
+        quota_text(report["quotas"]) if "quotas" in report else [],
+    )

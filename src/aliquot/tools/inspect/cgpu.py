@@ -1,13 +1,14 @@
 """The layout of `kubectl inspect cgpu`, which users' scripts parse."""
 
 from aliquot.model.quantity import MIB_PER_GIB
-from aliquot.tools.plan.text import Report, is_unenforced, pod_name
+from aliquot.queries.bookings import BookedCard, BookedNode, Bookings
+from aliquot.tools.render.slices import is_unenforced, pod_name
 from aliquot.tools.render.text import table
 
 _RULE = "-" * 46
 
 
-def cgpu_text(report: Report, details: bool) -> list[str]:
+def cgpu_text(report: Bookings, details: bool) -> list[str]:
     nodes = [node | {"gpus": _by_card(node["gpus"])} for node in report["nodes"]]
     body = [line for node in nodes for line in _details(node)] if details else _summary(nodes)
     booked, total = (sum(_usage(node["gpus"])[side] for node in nodes) for side in (0, 1))
@@ -15,17 +16,18 @@ def cgpu_text(report: Report, details: bool) -> list[str]:
     return [*body, *([] if details else [_RULE]), "Allocated/Total GPU Memory In Cluster:", closing]
 
 
-def _by_card(gpus: list[Report]) -> list[Report]:
+def _by_card(gpus: list[BookedCard]) -> list[BookedCard]:
     """The layout has no place for MIG instances, so they add up to their card."""
-    cards: dict[int, Report] = {}
+    cards: dict[int, BookedCard] = {}
     for gpu in gpus:
-        earlier = cards.get(gpu["index"])
-        summed = ("usableMiB", "bookedMiB", "pods") if earlier else ()
-        cards[gpu["index"]] = gpu | {key: cards[gpu["index"]][key] + gpu[key] for key in summed}
+        card = cards.setdefault(gpu["index"], gpu | {"usableMiB": 0, "bookedMiB": 0, "pods": []})
+        card["usableMiB"] += gpu["usableMiB"]
+        card["bookedMiB"] += gpu["bookedMiB"]
+        card["pods"] += gpu["pods"]
     return list(cards.values())
 
 
-def _summary(nodes: list[Report]) -> list[str]:
+def _summary(nodes: list[BookedNode]) -> list[str]:
     width = max((len(node["gpus"]) for node in nodes), default=0)
     columns = (f"GPU{index}(Allocated/Total)" for index in range(width))
     rows = [["NAME", "IPADDRESS", *columns, "GPU Memory(GiB)"]]
@@ -35,7 +37,7 @@ def _summary(nodes: list[Report]) -> list[str]:
     return table(rows)
 
 
-def _details(node: Report) -> list[str]:
+def _details(node: BookedNode) -> list[str]:
     gpus = node["gpus"]
     by_pod: dict[tuple[str, str], list[int]] = {}
     for column, gpu in enumerate(gpus):
@@ -51,26 +53,25 @@ def _details(node: Report) -> list[str]:
         ["Total :", str(total), *padding],
     ]
     head = table([["NAME:", node["name"]], ["IPADDRESS:", node["address"] or "-"]])
-    unenforced = sorted(
-        {pod_name(pod) for gpu in gpus for pod in gpu["pods"] if is_unenforced(pod)}
-    )
+    pods = (pod for gpu in gpus for pod in gpu["pods"] if any(map(is_unenforced, pod["slices"])))
+    unenforced = sorted(set(map(pod_name, pods)))
     notes = [f"Unenforced: {', '.join(unenforced)}"] if unenforced else []
     return [*head, "", *table(rows), *notes, _RULE, ""]
 
 
-def _usage(gpus: list[Report]) -> tuple[int, int]:
+def _usage(gpus: list[BookedCard]) -> tuple[int, int]:
     """GiB booked, and GiB in all."""
     booked = sum(_whole_gib(gpu["bookedMiB"], gpu) for gpu in gpus)
     return booked, sum(gpu["usableMiB"] // MIB_PER_GIB for gpu in gpus)
 
 
-def _whole_gib(mib: int, gpu: Report) -> int:
+def _whole_gib(mib: int, gpu: BookedCard) -> int:
     """Scripts expect whole numbers. A part counts as one, but never past the card's total."""
-    total: int = gpu["usableMiB"] // MIB_PER_GIB
+    total = gpu["usableMiB"] // MIB_PER_GIB
     return min(-(-mib // MIB_PER_GIB), total)
 
 
-def _fraction(gpus: list[Report]) -> str:
+def _fraction(gpus: list[BookedCard]) -> str:
     return "{}/{}".format(*_usage(gpus))
 
 

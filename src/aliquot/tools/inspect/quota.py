@@ -1,19 +1,19 @@
 """`inspect --quota` as text."""
 
-from aliquot.queries.quota import Report
+from aliquot.queries.quota import QuotaUse
 from aliquot.tools.render.text import bar, table
 
 _BAR_WIDTH = 20
 
 
-def quota_text(report: Report) -> list[str]:
+def quota_text(quotas: list[QuotaUse]) -> list[str]:
     rows = [
         [
-            *(quota[key] for key in ("namespace", "name", "key")),
+            *(quota["namespace"], quota["name"], quota["key"]),
             f"{quota['used']}/{quota['hard']} {quota['unit']}",
             bar([("#", quota["used"])], quota["hard"], _BAR_WIDTH),
         ]
-        for quota in report["quotas"]
+        for quota in quotas
     ]
     if not rows:
         return ["No ResourceQuota limits GPUs."]

@@ -1,9 +1,9 @@
 """`inspect` as text."""
 
 from aliquot.model.trust import is_between
-from aliquot.tools.plan.text import (
+from aliquot.queries.bookings import BookedCard, BookedNode, Bookings
+from aliquot.tools.render.slices import (
     SLICE_COLUMNS,
-    Report,
     gpu_label,
     is_unenforced,
     pod_name,
@@ -18,32 +18,29 @@ _NO_AGENT = (
 )
 
 
-def inspect_text(report: Report, details: bool) -> list[str]:
+def inspect_text(report: Bookings, details: bool) -> list[str]:
     cards = [(node, gpu) for node in report["nodes"] for gpu in node["gpus"]]
     notes = [printable(f"{n['name']}: {note}") for n in report["nodes"] for note in n["notes"]]
     if not cards:
         return [*(notes or _NO_AGENT), *_waiting(report)]
     rows: list[list[object]] = [["NODE", "GPU", "MODEL", "BOOKED", "", "COMPUTE", "PODS", ""]]
     rows += [_card_row(node, gpu) for node, gpu in cards]
-    booked, usable = (sum(gpu[key] for _, gpu in cards) for key in ("bookedMiB", "usableMiB"))
-    lines = [
-        *table(rows),
-        "",
-        f"{booked} of {usable} MiB booked ({100 * booked // (usable or 1)}%)",
-    ]
-    notes += _relabelled(cards)
-    return lines + notes + (_slices(cards) if details else []) + _waiting(report)
+    booked = sum(gpu["bookedMiB"] for _, gpu in cards)
+    usable = sum(gpu["usableMiB"] for _, gpu in cards)
+    total = f"{booked} of {usable} MiB booked ({100 * booked // (usable or 1)}%)"
+    slices = _slices(cards) if details else []
+    return [*table(rows), "", total, *notes, *_relabelled(cards), *slices, *_waiting(report)]
 
 
-def _card_row(node: Report, gpu: Report) -> list[object]:
+def _card_row(node: BookedNode, gpu: BookedCard) -> list[object]:
     withheld = node["withheld"] or gpu["withheld"]
-    unenforced = sum(map(is_unenforced, gpu["pods"]))
+    unenforced = sum(any(map(is_unenforced, pod["slices"])) for pod in gpu["pods"])
     notes = [f"trust domain {gpu['trustDomain']}"] * bool(gpu["trustDomain"])
     notes += [f"{unenforced} unenforced"] * bool(unenforced)
     notes += [f"not scrubbed: {gpu['scrubProblem']}"] * bool(gpu["scrubProblem"])
     notes += [f"{gpu['unsoldMiB']} MiB unmanaged or over its booking"] * bool(gpu["unsoldMiB"])
     notes += [f"the guard is blind: {gpu['blind']}"] * bool(gpu["blind"])
-    notes += [f"not offered: {withheld}"] * bool(withheld)
+    notes += [f"withheld: {withheld}"] * bool(withheld)
     return [
         node["name"],
         gpu_label(gpu["index"], gpu["mig"]),
@@ -56,7 +53,7 @@ def _card_row(node: Report, gpu: Report) -> list[object]:
     ]
 
 
-def _relabelled(cards: list[tuple[Report, Report]]) -> list[str]:
+def _relabelled(cards: list[tuple[BookedNode, BookedCard]]) -> list[str]:
     pods = (pod for _, gpu in cards for pod in gpu["pods"] if is_between(pod["trustDomain"]))
     lines = (
         f"{pod_name(pod)}: its namespace changed its trust domain ({pod['trustDomain']}), so its "
@@ -66,7 +63,7 @@ def _relabelled(cards: list[tuple[Report, Report]]) -> list[str]:
     return list(map(printable, dict.fromkeys(lines)))
 
 
-def _slices(cards: list[tuple[Report, Report]]) -> list[str]:
+def _slices(cards: list[tuple[BookedNode, BookedCard]]) -> list[str]:
     rows = [
         [
             pod_name(pod),
@@ -81,7 +78,7 @@ def _slices(cards: list[tuple[Report, Report]]) -> list[str]:
     return ["", *table([["POD", "NODE", *SLICE_COLUMNS, "LAYERS"], *rows])] if rows else []
 
 
-def _waiting(report: Report) -> list[str]:
+def _waiting(report: Bookings) -> list[str]:
     return [
         printable(f"waiting: {pod_name(pod)} wants {' and '.join(pod['wants'])}")
         for pod in report["waiting"]

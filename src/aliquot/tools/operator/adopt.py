@@ -9,12 +9,13 @@ from aliquot.model.errors import UnavailableError
 from aliquot.model.operator import DEPLOY_PLUGIN, GPU_PRESENT
 from aliquot.model.podspec import field_at
 from aliquot.model.withholding import OFFERED_BY_PLUGIN
-from aliquot.tools.operator.change import Change, Report, StalledError
+from aliquot.tools.operator.change import Change, StalledError
 from aliquot.tools.operator.edits import label
 from aliquot.tools.operator.health import STRATEGY_LABEL
 from aliquot.tools.operator.moving import Fields, Move
 from aliquot.tools.operator.nodes import Choice, Node, gpu_pods
 from aliquot.tools.operator.survey import is_enabled, read_policy
+from aliquot.tools.render.text import Report
 
 _TRUE_IN_GO = ("1", "t", "T", "true", "True", "TRUE")
 

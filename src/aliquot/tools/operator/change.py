@@ -6,21 +6,20 @@ A change keeps nothing but what it has written to the cluster, so running it aga
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Any, Literal
+from typing import Literal
 
 from aliquot.kube.client import ApiError, Client
 from aliquot.model.errors import AliquotError
 from aliquot.probes.pod_log import Tell
 from aliquot.tools.operator.edits import Edit
+from aliquot.tools.render.text import Report, first_few
 
 Outcome = Literal["done", "planned", "rolled-back", "unfinished"]
-Report = dict[str, Any]
 Pending = Callable[[], Awaitable[list[str]]]
 
 SHORTEST_PAUSE_SECONDS = 0.2
 LONGEST_PAUSE_SECONDS = 5.0
 LEAST_SECONDS_TO_UNDO = 120
-MOST_LINES_IN_A_REASON = 5
 
 
 class StalledError(AliquotError):
@@ -82,7 +81,8 @@ class Change:
                 progress_at, pause = time.monotonic(), SHORTEST_PAUSE_SECONDS
             left = progress_at + self._patience_seconds - time.monotonic()
             if left <= 0:
-                raise StalledError(f"no progress in {self._patience_seconds:g} s: {_few(lines)}")
+                why = first_few(lines, separator="; ", last="; ")
+                raise StalledError(f"no progress in {self._patience_seconds:g} s: {why}")
             await asyncio.sleep(min(pause, left))
             pause = min(1.5 * pause, LONGEST_PAUSE_SECONDS)
 
@@ -102,8 +102,3 @@ async def _through_outages(pending: Pending) -> list[str]:
         if error.had_no_effect and error.status != 429:
             raise
         return [str(error)]
-
-
-def _few(lines: list[str]) -> str:
-    rest = len(lines) - MOST_LINES_IN_A_REASON
-    return "; ".join(lines[:MOST_LINES_IN_A_REASON] + [f"and {rest} more"] * (rest > 0))

@@ -1,11 +1,13 @@
-"""What `adopt` and `release` share: the same step on each of some nodes."""
+"""The same step on each of some nodes."""
 
 from collections.abc import Callable, Mapping
 
 from aliquot.model.errors import FieldPath, UnavailableError
 from aliquot.model.operator import is_replacing_driver
 from aliquot.tools.operator.change import Change
+from aliquot.tools.operator.health import pending_on
 from aliquot.tools.operator.nodes import Choice, Node, read_nodes
+from aliquot.tools.operator.survey import take_survey
 
 Fields = Mapping[FieldPath, str | None]
 
@@ -28,6 +30,9 @@ class Move:
         choice = Choice(tuple(node.name for node in self.nodes))
         self.nodes = await read_nodes(self._change.client, choice)
         return self.nodes
+
+    async def unready(self) -> list[str]:
+        return pending_on(await take_survey(self._change.client), await self.read_again())
 
     async def write(self, fields: Callable[[Node], Fields]) -> None:
         await self._change.write(node.edit(fields(node)) for node in await self.read_again())

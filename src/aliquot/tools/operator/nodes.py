@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from aliquot.kube.client import Client, Object, list_all
 from aliquot.kube.nodes import KubeNode, chosen_names
-from aliquot.kube.objects import NODES, pods_on
+from aliquot.kube.objects import NODES, limits_of, pods_on
 from aliquot.model import keys, names
 from aliquot.model.errors import BadInputError, FieldPath
 from aliquot.model.operator import DEPLOY_PLUGIN
@@ -68,9 +68,7 @@ async def gpu_pods(client: Client, node: Node) -> list[str]:
 
 
 def _name_if_it_has_a_gpu(pod: Object) -> str | None:
-    containers = (*pod["spec"]["containers"], *pod["spec"].get("initContainers", ()))
-    limits = (each.get("resources", {}).get("limits", {}).items() for each in containers)
-    has_gpu = any(key.startswith(keys.FAMILIES) and n != "0" for each in limits for key, n in each)
+    has_gpu = any(key.startswith(keys.FAMILIES) and n != "0" for key, n in limits_of(pod))
     is_over = pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
     metadata = pod["metadata"]
     return f"{metadata['namespace']}/{metadata['name']}" if has_gpu and not is_over else None

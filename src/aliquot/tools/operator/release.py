@@ -5,12 +5,12 @@ from aliquot.kube.objects import LivePod, live_pod, pods_on
 from aliquot.model import names
 from aliquot.model.errors import FieldPath
 from aliquot.model.operator import DEPLOY_PLUGIN
-from aliquot.tools.operator.change import Change, Report, StalledError
+from aliquot.tools.operator.change import Change, StalledError
 from aliquot.tools.operator.edits import annotation, label
-from aliquot.tools.operator.health import pending_on
 from aliquot.tools.operator.moving import Fields, Move
 from aliquot.tools.operator.nodes import Choice, Node
-from aliquot.tools.operator.survey import is_enabled, read_policy, take_survey
+from aliquot.tools.operator.survey import is_enabled, read_policy
+from aliquot.tools.render.text import Report
 
 
 async def release(change: Change, choice: Choice, evict: bool) -> Report:
@@ -26,9 +26,6 @@ async def release(change: Change, choice: Choice, evict: bool) -> Report:
     async def tenants() -> list[str]:
         return [line for node in move.nodes for line in await _tenants(client, node, evict)]
 
-    async def unready() -> list[str]:
-        return pending_on(await take_survey(client), await move.read_again())
-
     try:
         await move.write(_closed)
         await move.wait(_still_open)
@@ -40,7 +37,7 @@ async def release(change: Change, choice: Choice, evict: bool) -> Report:
         await change.wait(tenants)
         await move.write(_handed_back)
         if policy and is_enabled(policy, "devicePlugin"):
-            await change.wait(unready)
+            await change.wait(move.unready)
     except StalledError as error:
         return change.report("unfinished", f"{error}; run this again, or `adopt`")
     return change.report()

@@ -8,15 +8,15 @@ from aliquot.model.errors import FormatError, UnavailableError
 from aliquot.model.podspec import field_at
 from aliquot.model.sharing import PROFILE_LABEL, PluginConfig
 from aliquot.tools.operator import profiles
-from aliquot.tools.operator.change import Change, Report, StalledError
+from aliquot.tools.operator.change import Change, StalledError
 from aliquot.tools.operator.health import (
     COUNT_LABEL,
     config_of,
     devices_of,
     health_of,
     is_under_nvidia,
-    pending_on,
 )
+from aliquot.tools.operator.moving import Move
 from aliquot.tools.operator.node_profiles import Profiled
 from aliquot.tools.operator.nodes import Choice, Node, gpu_pods, read_nodes
 from aliquot.tools.operator.profiles import Sharing, is_ours
@@ -27,13 +27,13 @@ from aliquot.tools.operator.survey import (
     read_config_map,
     take_survey,
 )
+from aliquot.tools.render.text import Report
 
 _PRODUCT_LABEL = "nvidia.com/gpu.product"
 
 
 async def set_sharing(change: Change, choice: Choice, sharing: Sharing) -> Report:
     survey, nodes = await take_survey(change.client), await read_nodes(change.client, choice)
-    run = _Run(change, nodes)
     wanted = {node.name: _profile_for(survey, node, sharing) for node in nodes}
     tried = {node: Profiled.of(node).trying(wanted[node.name][0]) for node in nodes}
     for node in nodes:
@@ -43,18 +43,18 @@ async def set_sharing(change: Change, choice: Choice, sharing: Sharing) -> Repor
         others = [n for n in await read_nodes(change.client, Choice()) if n.name not in wanted]
         profiles.require_no_dormant_choice(survey, others)
         change.note("naming a ConfigMap restarts NVIDIA's plugin on every node; pods keep running")
-    edits = profiles.adding(survey, await run.config_map(survey), dict(wanted.values()))
+    edits = profiles.adding(survey, await _config_map(change, survey), dict(wanted.values()))
     await change.write(edits + [tried[node].written_to(node) for node in nodes])
     if change.dry_run:
         return change.report()
     try:
-        await change.wait(run.pending)
+        await change.wait(Move(change, nodes).unready)
     except StalledError as error:
         if all(each.fallen_back() == each for each in tried.values()):
             return change.report("unfinished", str(error))
         change.turn_back(f"putting the old config back: {error}")
-        return await run.end_with(Profiled.fallen_back, str(error))
-    return await run.end_with(Profiled.settled)
+        return await _end_with(change, nodes, Profiled.fallen_back, str(error))
+    return await _end_with(change, nodes, Profiled.settled)
 
 
 async def restore_sharing(change: Change, choice: Choice) -> Report:
@@ -68,45 +68,39 @@ async def restore_sharing(change: Change, choice: Choice) -> Report:
         original = survey.profiles.named.get(name)
         to_mps = isinstance(original, PluginConfig) and bool(original.sharing.mps.resources)
         await _require_no_pod_under_mps(change, survey, node, to_mps)
-    return await _Run(change, nodes).end_with(Profiled.restored)
+    return await _end_with(change, nodes, Profiled.restored)
 
 
-class _Run:
-    def __init__(self, change: Change, nodes: list[Node]) -> None:
-        self._change = change
-        self._client = change.client
-        self._choice = Choice(tuple(node.name for node in nodes))
+async def _config_map(change: Change, survey: Survey) -> Object | None:
+    return await read_config_map(change.client, survey.namespace, profiles.config_map_name(survey))
 
-    async def config_map(self, survey: Survey) -> Object | None:
-        name = profiles.config_map_name(survey)
-        return await read_config_map(self._client, survey.namespace, name)
 
-    async def pending(self) -> list[str]:
-        nodes = await read_nodes(self._client, self._choice)
-        return pending_on(await take_survey(self._client), nodes)
+async def _end_with(
+    change: Change, chosen: list[Node], step: Callable[[Profiled], Profiled], failure: str = ""
+) -> Report:
+    """A profile is removed only once the plugins have left it."""
+    nodes, names = await read_nodes(change.client, Choice()), {node.name for node in chosen}
+    last = {n: step(Profiled.of(n)) for n in nodes if n.name in names}
+    in_use = {name for n in nodes for name in (last.get(n) or _bystander(change, n)).needs}
+    unready = Move(change, chosen).unready
+    try:
+        await change.write(each.written_to(node) for node, each in last.items())
+        await change.wait(unready)
+        survey = await take_survey(change.client)
+        await change.write(profiles.tidying(survey, await _config_map(change, survey), in_use))
+        await change.wait(unready)
+    except StalledError as error:
+        reason = f"{failure}; with the old config back, {error}" if failure else str(error)
+        return change.report("unfinished", reason)
+    return change.report("rolled-back" if failure else "done", failure)
 
-    async def end_with(self, step: Callable[[Profiled], Profiled], failure: str = "") -> Report:
-        """A profile is removed only once the plugins have left it."""
-        change, nodes = self._change, await read_nodes(self._client, Choice())
-        last = {n: step(Profiled.of(n)) for n in nodes if n.name in self._choice.names}
-        in_use = {name for n in nodes for name in (last.get(n) or self._bystander(n)).needs}
-        try:
-            await change.write(each.written_to(node) for node, each in last.items())
-            await change.wait(self.pending)
-            survey = await take_survey(self._client)
-            await change.write(profiles.tidying(survey, await self.config_map(survey), in_use))
-            await change.wait(self.pending)
-        except StalledError as error:
-            reason = f"{failure}; with the old config back, {error}" if failure else str(error)
-            return change.report("unfinished", reason)
-        return change.report("rolled-back" if failure else "done", failure)
 
-    def _bystander(self, node: Node) -> Profiled:
-        try:
-            return Profiled.of(node)
-        except FormatError as error:
-            self._change.note(str(error))
-            return Profiled(node.labels.get(PROFILE_LABEL, ""))
+def _bystander(change: Change, node: Node) -> Profiled:
+    try:
+        return Profiled.of(node)
+    except FormatError as error:
+        change.note(str(error))
+        return Profiled(node.labels.get(PROFILE_LABEL, ""))
 
 
 def _profile_for(survey: Survey, node: Node, sharing: Sharing) -> tuple[str, str]:

@@ -5,11 +5,11 @@ from aliquot.kube.metadata import conditions_of
 from aliquot.model import keys, names
 from aliquot.model.operator import GPU_PRESENT, UPGRADE_FAILED, UPGRADE_STATE
 from aliquot.model.podspec import field_at
-from aliquot.tools.operator.change import Report
 from aliquot.tools.operator.health import health_of, profile_name
 from aliquot.tools.operator.nodes import Choice, Node, read_nodes
 from aliquot.tools.operator.pools import Pool, read_pools
 from aliquot.tools.operator.survey import CONFIG_NAME, Survey, take_survey
+from aliquot.tools.render.text import Report
 
 _DRIVER_LABEL = "nvidia.com/cuda.driver-version.full"
 _OLDER_DRIVER_LABELS = [f"nvidia.com/cuda.driver.{part}" for part in ("major", "minor", "rev")]

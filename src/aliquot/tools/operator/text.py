@@ -2,11 +2,8 @@
 
 import sys
 from collections.abc import Mapping
-from typing import Any
 
-from aliquot.tools.render.text import printable, table
-
-Report = dict[str, Any]
+from aliquot.tools.render.text import Report, printable, sections, table
 
 _SHOWN_LABELS = ("gpu.product", "gpu.count", "gpu.memory", "gpu.family", "mig.strategy")
 _ENDINGS = {
@@ -31,15 +28,14 @@ def status_text(report: Report) -> list[str]:
     ]
     pools = [(p["name"], p["version"], p["state"] or "-", len(p["nodes"])) for p in report["pools"]]
     columns = ("NODE", "PLUGIN", "POOL", "DRIVER", "UPGRADE", "SHARING", "EXPECTED", "ADVERTISED")
-    sections = [
+    return sections(
         [printable(head) + ", with simulated GPUs" * report["simulated"]],
         table([("OPERAND", "PODS", "STATE"), *operands]),
         table([("POOL", "VERSION", "STATE", "NODES"), *pools]) if pools else [],
         table([columns, *map(_node_row, nodes)]),
         table([("NODE", "FEATURES"), *((node["name"], _features(node)) for node in nodes)]),
         [printable(f"{node['name']}: {each}") for node in nodes for each in node["problems"]],
-    ]
-    return [line for section in sections if section for line in ("", *section)][1:]
+    )
 
 
 def print_differences(differences: list[Report], beside_json: bool) -> None:

@@ -7,7 +7,7 @@ from msgspec import structs
 
 from aliquot.model.codec import encode
 from aliquot.model.findings import Findings
-from aliquot.tools.operator.change import Change, Outcome, Report, StalledError
+from aliquot.tools.operator.change import Change, Outcome, StalledError
 from aliquot.tools.operator.fips import require_listed_image
 from aliquot.tools.operator.nodes import Choice, read_nodes
 from aliquot.tools.operator.pools import Pool, read_pools
@@ -22,6 +22,7 @@ from aliquot.tools.operator.upgrade_start import (
 )
 from aliquot.tools.pods.settings import PodSettings
 from aliquot.tools.render.output import warn
+from aliquot.tools.render.text import Report
 from aliquot.tools.smoke.nodes import smoke_test
 
 _VERSION = ("spec", "version")

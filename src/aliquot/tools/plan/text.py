@@ -2,13 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
 
-from aliquot.tools.render.text import printable, table
-
-Report = dict[str, Any]
-
-SLICE_COLUMNS = ["CONTAINER", "GPU", "MEMORY", "COMPUTE", "ISOLATION"]
+from aliquot.tools.render.slices import SLICE_COLUMNS, gpu_label, pod_name, slice_cells
+from aliquot.tools.render.text import Report, printable, table
 
 
 def plan_text(report: Report) -> list[str]:
@@ -51,31 +47,3 @@ def _not_planned(entry: Report) -> Iterator[str]:
     yield f"not planned: {what}: {entry['place']}: {why}"
     if entry["problem"]:
         yield f"cannot run: {what}: {entry['problem']}"
-
-
-def pod_name(pod: Report) -> str:
-    return f"{pod['namespace']}/{pod['name']}"
-
-
-def gpu_label(index: int, mig: Report | None) -> str:
-    return f"{index}:{mig['instance']} ({mig['profile']})" if mig else str(index)
-
-
-def slice_cells(piece: Report, gpu: str) -> list[object]:
-    compute = f"{piece['computePercent']}%" if piece["computePercent"] else "-"
-    return [piece["container"], gpu, f"{piece['memoryMiB']} MiB", compute, isolation(piece)]
-
-
-def isolation(piece: Report) -> str:
-    """A live slice is called enforced only once the limiter has been seen in its container."""
-    if piece["scheduleOnly"]:
-        return "unenforced: schedule-only"
-    if piece["whole"] or not piece["enforced"]:
-        return "whole GPU" if piece["whole"] else "unenforced"
-    if piece.get("limiter", True) is None:
-        return "not yet seen"
-    return "enforced" if piece.get("limiter", True) else f"unenforced: {piece['problem']}"
-
-
-def is_unenforced(pod: Report) -> bool:
-    return any(isolation(piece).startswith("unenforced") for piece in pod["slices"])

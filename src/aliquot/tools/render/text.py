@@ -7,6 +7,7 @@ from typing import Any
 Report = dict[str, Any]
 
 BAR_WIDTH = 60
+_FEW = 5
 
 
 def printable(text: str) -> str:
@@ -21,6 +22,16 @@ def table(rows: Iterable[Sequence[object]]) -> list[str]:
     cells = [[printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def sections(*parts: list[str]) -> list[str]:
+    """Those that have lines, with an empty line between them."""
+    return [line for part in parts if part for line in ("", *part)][1:]
+
+
+def first_few(items: Sequence[str], separator: str = ", ", last: str = " ") -> str:
+    more = f"{last}and {len(items) - _FEW} more" if len(items) > _FEW else ""
+    return separator.join(items[:_FEW]) + more
 
 
 def markdown_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:

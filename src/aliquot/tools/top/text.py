@@ -2,12 +2,10 @@
 
 from itertools import cycle
 from string import ascii_uppercase
-from typing import Any
 
-from aliquot.tools.plan.text import gpu_label
+from aliquot.queries.usage import CardUsage, Container, Ending, NodeUsage, TenantUsage, Usage
+from aliquot.tools.render.slices import gpu_label
 from aliquot.tools.render.text import bar, printable, table
-
-Report = dict[str, Any]
 
 _LEGEND = "A capital is used, a small letter is booked and unused, # has no booking, a dot is free."
 _OTHERS = "An = is booked by another namespace."
@@ -20,7 +18,7 @@ _MODES = {
 }
 
 
-def top_text(report: Report, width: int) -> list[str]:
+def top_text(report: Usage, width: int) -> list[str]:
     is_of_one = "namespace" in report
     if is_of_one and not any(n["gpus"] or n["endings"] or n["problem"] for n in report["nodes"]):
         return [f"No pod of namespace {report['namespace']} has a GPU."]
@@ -35,11 +33,11 @@ def top_text(report: Report, width: int) -> list[str]:
     return lines
 
 
-def _card(node: Report, gpu: Report, width: int) -> list[str]:
+def _card(node: NodeUsage, gpu: CardUsage, width: int) -> list[str]:
     title = f"{node['name']} GPU {gpu_label(gpu['index'], gpu['mig'])}: {gpu['model']}"
     title += " (simulated)" * node["simulated"]
     title += f", {_mib(gpu['usedMiB'])} used and {gpu['bookedMiB']} booked of {gpu['usableMiB']}"
-    state = "withdrawn"
+    state = "withheld"
     if node.get("guardOnly"):  # What is offered is up to another plugin.
         state = "unusable" if gpu["healthy"] else "unhealthy"
     notes = [f"{state}: {gpu['withheld']}"] * bool(gpu["withheld"])
@@ -57,8 +55,8 @@ def _card(node: Report, gpu: Report, width: int) -> list[str]:
     return [*map(printable, (title, *notes)), drawn, *table([_COLUMNS, *rows] * bool(rows))]
 
 
-def _row(letter: str, tenant: Report) -> list[str]:
-    used, booked = (tenant[key] for key in ("usedComputePercent", "bookedComputePercent"))
+def _row(letter: str, tenant: TenantUsage) -> list[str]:
+    used, booked = tenant["usedComputePercent"], tenant["bookedComputePercent"]
     compute = "-" if used is None else f"{used}%"
     notes = [_MODES[tenant["mode"]]] if tenant["mode"] in _MODES else []
     notes += [
@@ -78,14 +76,14 @@ def _row(letter: str, tenant: Report) -> list[str]:
     ]
 
 
-def _ending(ending: Report) -> str:
+def _ending(ending: Ending) -> str:
     return printable(
         f"{_ACTIONS[ending['action']]}: {_name(ending)}, {_duration(ending['secondsAgo'])} ago, "
         f"at {ending['usedMiB']} of {ending['bookedMiB']} MiB"
     )
 
 
-def _name(tenant: Report) -> str:
+def _name(tenant: Container) -> str:
     name = "/".join(filter(None, (tenant["namespace"], tenant["name"])))
     return name + f" ({tenant['container']})" * bool(tenant["container"])
 

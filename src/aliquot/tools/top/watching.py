@@ -3,21 +3,21 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from aliquot.gpu.nvml import HUNG_SECONDS, DriverFaultError
 from aliquot.gpu.watchdog import Watchdog, ask_driver, require_driver
 from aliquot.kube.client import ApiError, Client
 from aliquot.local.usage import LocalUsage
 from aliquot.model.errors import UnavailableError
-from aliquot.queries.usage import ClusterUsage
+from aliquot.queries.usage import ClusterUsage, Usage
 from aliquot.tools.cancelling import run_until_signal
 from aliquot.tools.render.output import print_report
-from aliquot.tools.render.text import BAR_WIDTH, Report, printable
+from aliquot.tools.render.text import BAR_WIDTH, printable
 from aliquot.tools.top.screen import Screen
 from aliquot.tools.top.text import top_text
 
-Fetch = Callable[[], Awaitable[Report]]
+Fetch = Callable[[], Awaitable[Usage]]
 
 
 class Display(NamedTuple):
@@ -46,8 +46,9 @@ def _this_machine() -> Fetch:
     usage = LocalUsage(require_driver(advice))
     first, later = [ask_driver(usage.report)], Watchdog(usage.report)
 
-    async def fetch() -> Report:
-        return first.pop() if first else await asyncio.to_thread(later.result, HUNG_SECONDS)
+    async def fetch() -> Usage:
+        report = first.pop() if first else await asyncio.to_thread(later.result, HUNG_SECONDS)
+        return cast(Usage, report)
 
     return fetch
 

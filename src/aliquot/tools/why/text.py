@@ -1,13 +1,9 @@
 """`why`'s report as a few lines."""
 
 import json
-from typing import Any
 
-from aliquot.tools.render.text import printable
+from aliquot.tools.render.text import Report, first_few, printable
 
-Report = dict[str, Any]
-
-_MOST_NAMES = 5
 _VERBS = {
     "waiting": "waits",
     "starting": "is starting",
@@ -20,11 +16,8 @@ _VERBS = {
 
 def why_text(report: Report) -> list[str]:
     if not report["pods"]:
-        return [
-            printable(
-                f"{report['namespace']}/{report['target']} has no pods, and none was refused."
-            )
-        ]
+        target = f"{report['namespace']}/{report['target']}"
+        return [printable(f"{target} has no pods, and none was refused.")]
     alike: dict[str, list[Report]] = {}
     for pod in report["pods"]:
         alike.setdefault(json.dumps(pod | {"name": "", "node": ""}), []).append(pod)
@@ -38,8 +31,8 @@ def _lines(report: Report, pods: list[Report]) -> list[str]:
     pod = pods[0]
     lines = [_headline(report, pods), *(f"  {reason}" for reason in pod["reasons"])]
     for group in pod["nodes"]:
-        lines.append(f"  {_some(group['names'])}: {group['reason']}")
-        lines += [f"    held by {_some(group['blockedBy'])}"] * bool(group["blockedBy"])
+        lines.append(f"  {first_few(group['names'])}: {group['reason']}")
+        lines += [f"    held by {first_few(group['blockedBy'])}"] * bool(group["blockedBy"])
     if pod["hopeless"] and not any(pod["hopeless"] in reason for reason in pod["reasons"]):
         lines.append(f"  {pod['hopeless']}")
     if pod["fitsNow"] is not None:
@@ -60,8 +53,3 @@ def _headline(report: Report, pods: list[Report]) -> str:
     text += f", with {' and '.join(pod['has'])}" * bool(pod["has"])
     text += f" ({len(pods) - 1} more like it)" * (len(pods) > 1)
     return text + (":" if pod["reasons"] or pod["nodes"] else ".")
-
-
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
-    return ", ".join(names[:_MOST_NAMES]) + more

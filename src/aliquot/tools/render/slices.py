@@ -1,0 +1,37 @@
+"""How pods, cards and slices are named in a table, whether they are planned or live."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from aliquot.model.reports import MigReport, SliceReport
+
+SLICE_COLUMNS = ["CONTAINER", "GPU", "MEMORY", "COMPUTE", "ISOLATION"]
+
+
+def pod_name(pod: Mapping[str, Any]) -> str:
+    return f"{pod['namespace']}/{pod['name']}"
+
+
+def gpu_label(index: int, mig: MigReport | None) -> str:
+    return f"{index}:{mig['instance']} ({mig['profile']})" if mig else str(index)
+
+
+def slice_cells(piece: SliceReport, gpu: str) -> list[object]:
+    compute = f"{piece['computePercent']}%" if piece["computePercent"] else "-"
+    return [piece["container"], gpu, f"{piece['memoryMiB']} MiB", compute, _isolation(piece)]
+
+
+def is_unenforced(piece: SliceReport) -> bool:
+    is_limited = piece["enforced"] and piece.get("limiter") is not False
+    return piece["scheduleOnly"] or not (piece["whole"] or is_limited)
+
+
+def _isolation(piece: SliceReport) -> str:
+    """A live slice is called enforced only once the limiter has been seen in its container."""
+    if piece["scheduleOnly"]:
+        return "unenforced: schedule-only"
+    if is_unenforced(piece):
+        return f"unenforced: {piece.get('problem')}" if piece["enforced"] else "unenforced"
+    if piece["whole"]:
+        return "whole GPU"
+    return "enforced" if piece.get("limiter", True) else "not yet seen"
