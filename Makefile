@@ -43,6 +43,7 @@ lint: $(VENV)/.lint
 
 format: $(VENV)/.lint
 	$(BIN)/python -m charts.generate
+	cd src/aliquot/agent/kubelet && $(abspath $(BIN))/python -m grpc_tools.protoc -I. -oapi.binpb api.proto
 	$(BIN)/python -m docs.generate
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .

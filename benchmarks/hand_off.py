@@ -89,7 +89,7 @@ def _rows(what: str, usual: tuple[float, float], most: tuple[float, float]) -> l
 
 def _start(cluster: Any, pods: list[Any]) -> tuple[float, float]:
     """The agent's own figure for a hand-off, less its fixed pause, and its peak memory."""
-    from aliquot.agent.kubelet.handoff import SPEC_NOTICE_SECONDS
+    from aliquot.agent.kubelet.handoff import SPEC_PICKUP_SECONDS
     from tests.support.commands import eventually
 
     def totals() -> list[float]:
@@ -103,7 +103,7 @@ def _start(cluster: Any, pods: list[Any]) -> tuple[float, float]:
     eventually(lambda: cluster.wait_running(len(pods)), 900)
     seconds, count = (now - then for now, then in zip(totals(), before, strict=True))
     cluster.clear()
-    return 1000 * (seconds / count - SPEC_NOTICE_SECONDS), peak_mib(cluster.agents["n1"].pid)
+    return 1000 * (seconds / count - SPEC_PICKUP_SECONDS), peak_mib(cluster.agents["n1"].pid)
 
 
 def _beside_the_careless(cluster: Any) -> list[Row]:

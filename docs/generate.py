@@ -9,6 +9,7 @@ import textwrap
 from collections.abc import Iterable, Iterator
 from itertools import takewhile
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import msgspec
@@ -115,11 +116,14 @@ def _metrics() -> Iterator[str]:
     yield f"The *card* labels are {_names(CARD_LABELS)}."
     yield f"The *container* labels are those and {_names(CONTAINER_LABELS[len(CARD_LABELS) :])}."
     idle: Any = {"name": "", "gpus": [], "guard": "", "simulated": False}
+    no_cards: Any = SimpleNamespace(
+        settings=SimpleNamespace(node=""), hardware=SimpleNamespace(inventory=Inventory(gpus=()))
+    )
     unread: Any = None  # Only the leader's collector looks at the waiting pods.
     servers = {
         "The agent": [
             *UsageCollector(lambda: idle).collect(),
-            *ScrubCollector("", lambda: Inventory(gpus=())).collect(),
+            *ScrubCollector(no_cards, ()).collect(),
         ],
         "control": PendingCollector(unread, lambda: False).collect(),
         "Both": (m for m in Status("").registry.collect() if m.name.startswith("aliquot_")),

@@ -197,7 +197,13 @@ def test_by_default_two_replicas_serve_only_what_is_labelled():
 def test_guard_only_installs_the_agent_and_nothing_that_admits_or_places():
     objects = rendered({"guardOnly": True, "mps": {"enabled": True}})
     assert {name.partition("/")[2] for name in objects} == {
-        *("aliquot-agent", "aliquot-agent-keeps-to-its-node", "aliquot-config", "aliquot-system"),
+        *(
+            "aliquot-agent",
+            "aliquot-agent-keeps-to-its-node",
+            "aliquot-agent-keeps-to-its-pods",
+            "aliquot-config",
+            "aliquot-system",
+        ),
         *("aliquot-keeps-its-priority", "aliquot-metrics-reader", "aliquot-usage"),
         *("aliquot-usage-reader", "aliquot-usage-relay", "aliquot-usage-viewer"),
     }

@@ -15,6 +15,8 @@ import pytest
 
 from aliquot.cli.options import EXTENDER_PORT, WEBHOOK_PORT
 from aliquot.enforce.limiter.libraries import LIMITER, library_path
+from aliquot.kube.client import STRATEGIC_MERGE
+from aliquot.model.enforcement import Enforcement
 from aliquot.model.installation import WEBHOOK_SECRET
 from aliquot.model.names import DEFAULT_NAMESPACE, INVENTORY_ANNOTATION
 from aliquot.serving.http import LARGEST_BODY_BYTES
@@ -154,6 +156,41 @@ def test_an_agent_can_change_only_its_own_nodes_inventory_and_labels(serving):
         {"metadata": {"finalizers": ["example.com/stay"]}},
     ):
         assert "and the GPU feature labels" in refusal(NODE, change), change
+
+
+def test_an_agent_can_change_only_its_own_conditions_of_its_own_pods(serving):
+    its_pod = serving.agents[NODE].pod["metadata"]["name"]
+    bound = ("--bound-object-kind=Pod", f"--bound-object-name={its_pod}")
+    token = serving.kubectl("create", "token", "aliquot-agent", *bound, *OURS).stdout.strip()
+    serving.apply(
+        [
+            pod(name, spec={"nodeSelector": {"kubernetes.io/hostname": node}})
+            for name, node in (("here", NODE), ("elsewhere", "none"))
+        ]
+    )
+    eventually(lambda: serving.get("pod/here")["status"]["phase"] == "Running")
+
+    def refusal(name, change):
+        as_agent = {"Content-Type": STRATEGIC_MERGE, "Authorization": f"Bearer {token}"}
+        path = f"/api/v1/namespaces/default/pods/{name}/status?dryRun=All"
+        with in_network_of(serving.plane.place), Api(serving.plane).http as http:
+            answer = http.patch(path, json=change, headers=as_agent)
+        return "" if answer.is_success else answer.json()["message"]
+
+    own = {"status": {"conditions": [Enforcement(limiter=True).as_condition("main")]}}
+    try:
+        assert refusal("here", own) == ""
+        assert "only the pods of its own node" in refusal("elsewhere", own)
+        for change in (
+            {"status": {"conditions": [{"type": "Ready", "status": "False"}]}},
+            {"status": {"phase": "Failed"}},
+            {"status": {"message": "new"}},
+            {"metadata": {"labels": {"a": "b"}}},
+            {"metadata": {"annotations": {"a": "b"}}},
+        ):
+            assert "only a pod's conditions" in refusal("here", change), change
+    finally:
+        serving.kubectl("delete", "pod/here", "pod/elsewhere", "--now")
 
 
 def test_the_certificate_rotates_under_load(serving):

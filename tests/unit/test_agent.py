@@ -9,7 +9,7 @@ from aliquot.agent.devices.driver_root import DriverSearch
 from aliquot.agent.devices.hardware import Hardware, inventory_of
 from aliquot.agent.kubelet import api as plugin_api
 from aliquot.agent.kubelet.checkpoint import FILE_NAME, read_seatings
-from aliquot.agent.monitor.limiter_check import sight_containers
+from aliquot.agent.monitor.limiter_check import check_containers
 from aliquot.gpu.nvml import Card, Driver
 from aliquot.model.errors import FormatError
 from aliquot.model.names import SEAT
@@ -43,7 +43,7 @@ def test_a_container_gets_the_common_edits_and_only_its_own_card():
 
 def test_the_checkpoint_gives_our_entries_or_a_message(tmp_path):
     assert read_seatings(tmp_path) == []
-    answer = plugin_api.encode("Allocation", cdi_devices=[{"name": "x/y=z"}])
+    answer = plugin_api.encode("ContainerAllocateResponse", cdi_devices=[{"name": "x/y=z"}])
     entry = {"PodUID": "u", "ContainerName": "c", "DeviceIDs": {"-1": ["seat-1"]}}
     entry["AllocResp"] = base64.b64encode(answer).decode()
     entries = [entry | {"ResourceName": name} for name in (SEAT, "example.com/other")]
@@ -96,7 +96,7 @@ def test_a_container_is_judged_by_its_own_first_process(tmp_path, mounts, maps, 
 
     process(9, "crio-conmon-abc123.scope", ["/proc"], "/lib/libc.so.6")
     process(10, "crio-abc123.scope", mounts, maps)
-    found = sight_containers({"abc123"}, tmp_path)
+    found = check_containers({"abc123"}, tmp_path)
     assert found.keys() == ({"abc123"} if verdict else set())
-    for sighting in found.values():
-        assert sighting.limiter == verdict[0] and verdict[1] in sighting.problem
+    for each in found.values():
+        assert each.limiter == verdict[0] and verdict[1] in each.problem

@@ -11,9 +11,9 @@ from aliquot.agent.devices import hardware
 from aliquot.agent.devices.base_spec import CONTROL_NODES, Source
 from aliquot.agent.devices.cdi import BaseSpec, _Device
 from aliquot.agent.devices.driver_root import DriverRoot, DriverSearch
-from aliquot.agent.kubelet.checkpoint import Given, OtherPlugins
+from aliquot.agent.kubelet.checkpoint import Given, OtherDevices
 from aliquot.agent.kubelet.replicas import Replicas
-from aliquot.agent.monitor.tenants import MPS_SERVER, SCRUB, NodeRoster, Owner, assigned_seats
+from aliquot.agent.monitor.tenants import MPS_SERVER, SCRUB, NodeBookings, Owner, bookings_of
 from aliquot.gpu.nvml import Card, Driver
 from aliquot.host.cgroups import Membership, container_by_mounts, parse_membership
 from aliquot.kube.objects import LivePod
@@ -63,8 +63,8 @@ def piece(name, mib, **settings):
 
 
 def seen(pod, membership, own_namespace="", **claims):
-    roster = NodeRoster({UID: pod}, assigned_seats(pod), own_namespace)
-    tenants = roster.tenants(uuid(0), {Owner(Membership(*membership), **claims): {7: 100}})
+    bookings = NodeBookings({UID: pod}, bookings_of(pod), own_namespace)
+    tenants = bookings.tenants(uuid(0), {Owner(Membership(*membership), **claims): {7: 100}})
     return [(t.who.container, t.mode, t.limit_mib, t.used_mib) for t in tenants]
 
 
@@ -113,9 +113,9 @@ def test_our_helpers_are_unmanaged_only_in_our_own_namespace(name):
 def test_replicas_keep_their_share_through_a_change_of_config_and_a_restart(tmp_path):
     def limits(replicas, *ids):
         offered = {"nvidia.com/gpu": frozenset(f"{uuid(0)}::{n}" for n in range(replicas))}
-        plugins = OtherPlugins(offered, [Given(UID, "main", frozenset(ids))])
-        seats = Replicas(tmp_path, True).seats(plugins, {UID: live()}, inventory(16000))
-        return [(seat.tenant.mode, seat.tenant.limit_mib) for seat in seats]
+        plugins = OtherDevices(offered, [Given(UID, "main", frozenset(ids))])
+        bookings = Replicas(tmp_path, True).bookings(plugins, {UID: live()}, inventory(16000))
+        return [(each.tenant.mode, each.tenant.limit_mib) for each in bookings]
 
     two = f"{uuid(0)}::0", f"{uuid(0)}::3"
     assert limits(0, *two) == limits(1, uuid(0)) == limits(1, "nvidia0") == [("unguarded", 16000)]
@@ -143,7 +143,7 @@ def test_when_a_card_returns(fault, afterwards, seconds):
     trouble = trouble_after(None, fault, 0)
     assert trouble_after(trouble, afterwards, seconds - 1) == trouble
     assert trouble_after(trouble, afterwards, seconds) is None
-    assert trouble_after(trouble, Signs(needs_reset=True), 10_000).reason == trouble.reason
+    assert trouble_after(trouble, Signs(needs_reset=True), 10_000).condition == trouble.condition
 
 
 def hardware_in(folder, source):
@@ -172,7 +172,7 @@ def test_an_agent_that_starts_while_cards_are_lost_remembers_them(tmp_path, monk
         asyncio.run(node.wait_for_driver())
         assert node.unreadable == set(lost)
         assert not any(gpu.withheld for gpu in node.inventory.gpus)
-        return structs.replace(node.inventory, notes=())
+        return structs.replace(node.inventory, notes=(), conditions=())
 
     (tmp_path / "cards.json").write_text("damaged")
     assert start() == start(0) == start(0, 1)

@@ -235,11 +235,7 @@ def test_an_old_containerd_gets_no_groups_in_its_spec(node, programs, runtime, h
 
 
 def test_a_starting_container_is_held_until_its_node_is_back(node, monkeypatch):
-    cards, attempts = node.hardware(monkeypatch), []
-
-    async def prepare():
-        attempts.append(cards.inventory.withheld)
-        cdi.container_spec(cards.base_spec, "c", node.uuids, [], {})
+    cards = node.hardware(monkeypatch)
 
     async def start():
         await cards.wait_for_driver()
@@ -247,17 +243,17 @@ def test_a_starting_container_is_held_until_its_node_is_back(node, monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(hardware, "SPEC_WAIT_SECONDS", 0)
             with pytest.raises(UnavailableError, match="the node has no /dev/nvidia-uvm"):
-                await cards.with_current_spec(prepare)
+                await cards.wait_for_spec(node.uuids)
         following = asyncio.create_task(cards.keep_current())
-        starting = asyncio.create_task(cards.with_current_spec(prepare))
-        while len(attempts) < 2:
-            await asyncio.sleep(0)
+        starting = asyncio.create_task(cards.wait_for_spec(node.uuids))
+        assert not (await asyncio.wait([starting], timeout=0.3))[0] and cards.inventory.withheld
         node.add_nodes("nvidia-uvm")
         await starting
         following.cancel()
 
     asyncio.run(start())
-    assert [bool(withheld) for withheld in attempts] == [True, True, False]
+    assert not cards.inventory.withheld
+    assert cdi.container_spec(cards.base_spec, "c", node.uuids, [], {})["devices"]
 
 
 def test_the_agent_starts_afresh_for_a_new_library_once_that_works(node, monkeypatch):

@@ -14,12 +14,12 @@ from aliquot.agent.devices.toolkit import Order, Toolkit
 from aliquot.gpu.nvml import find_library
 from aliquot.kube.client import ApiError
 from aliquot.kube.objects import LivePod, live_quota
-from aliquot.model import names, withholding
+from aliquot.model import names
 from aliquot.model.assignment import Assignment, Slice
 from aliquot.model.codec import encode
 from aliquot.model.config import Config
+from aliquot.model.enforcement import Enforcement
 from aliquot.model.errors import AliquotError
-from aliquot.model.inventory import Sighting
 from aliquot.model.trust import Unscrubbed
 from aliquot.tools.doctor.facts import Facts, NodeFacts
 from aliquot.tools.doctor.report import CHECKS, diagnose
@@ -29,7 +29,7 @@ from tests.support.commands import ROOT
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 AUTHORITY = trustme.CA()
 FORBIDDEN = ApiError(403, "forbidden; ask for that permission")
-UNCONNECTED = {"withheld": withholding.AGENT_NOT_CONNECTED}
+UNCONNECTED = {"withheld": "its agent is not connected"}
 CALL_FAILED = 'failed calling webhook "gpu.pods.aliquot.dev": '
 
 
@@ -80,7 +80,7 @@ def served(gpu=(), says=(), seats="9", raw=(), **facts):
     return replace(node, **{"agent_pod": own_pod("agent"), "usage": usage(tenant())} | facts)
 
 
-INCOMPLETE = f"{withholding.INCOMPLETE_BASE_SPEC}: the node has no /dev/nvidia-uvm"
+INCOMPLETE = "the base CDI spec is incomplete: the node has no /dev/nvidia-uvm"
 
 
 def unable_to_start(attempt):
@@ -150,8 +150,11 @@ HELD = {
 }
 NOWHERE = Path("/nonexistent")
 OLD_CONTAINERD = {"containerRuntimeVersion": "containerd://1.7.27-k3s1"}
-UNLIMITED = {"web/main": Sighting(limiter=False, problem="the loader did not load it")}
-GUEST = {"vgpu_guest": True, "notes": (withholding.NO_XIDS,)}
+UNLIMITED = {"web/main": Enforcement(limiter=False, problem="the loader did not load it")}
+GUEST = {
+    "vgpu_guest": True,
+    "notes": ("the driver has no Xid events, so only the loss of a card is noticed",),
+}
 GARBLED = plain_node(annotations={names.INVENTORY_ANNOTATION: "{"})
 FAULTS = {
     "kubernetes": [
@@ -167,10 +170,14 @@ FAULTS = {
         (before(containerRuntimeVersion="containerd://1.6.20"), "fail", "1.7 or later"),
         (before(containerRuntimeVersion="docker://28.1.1"), "warn", "containerd or CRI-O"),
         (before(**OLD_CONTAINERD), "not-tested", "--smoke"),
-        (on(served(says={"withheld": withholding.IGNORES_CDI})), "fail", "enable_cdi = true"),
+        (
+            on(served(says={"withheld": "the container runtime ignores CDI"})),
+            "fail",
+            "enable_cdi = true",
+        ),
     ],
     "base-cdi-spec": [
-        (on(served({"withheld": withholding.NOT_IN_BASE_SPEC})), "fail", "GPU 0: the base"),
+        (on(served({"withheld": "the base CDI spec has no device"})), "fail", "GPU 0: the base"),
         (on(served({"withheld": INCOMPLETE}, says={"withheld": INCOMPLETE})), "fail", "nvidia-uvm"),
         (
             on(unable_to_start(lambda: Toolkit(NOWHERE).generate(Order(None, NOWHERE)))),
@@ -195,7 +202,7 @@ FAULTS = {
         (on(served(says={"notes": ("GPU 1 cannot be read",)})), "warn", "GPU 1 cannot be read"),
     ],
     "other-plugins": [
-        (on(served({"withheld": withholding.OFFERED_BY_DRA})), "fail", "operator adopt"),
+        (on(served({"withheld": "NVIDIA's DRA driver offers it"})), "fail", "operator adopt"),
         (on(served({"held_by": ("old/job",)})), "warn", "held by old/job"),
         (before(has={"nvidia.com/gpu": "4"}), "warn", "offers nvidia.com/gpu"),
         (replace(BARE, nodes=[replace(plain_node(), has_dra_driver=True)]), "warn", "gpu.nvidia"),
@@ -244,7 +251,7 @@ FAULTS = {
         (looking_in("/k0s", mount_failures=["/other is not a directory"]), "fail", "/other is not"),
         (on(served(raw={"is_ready": False})), "fail", "the node is not ready"),
         (on(served(agent_pod=own_pod("agent", is_ready=False), last_words="oh")), "fail", ": oh"),
-        (on(served(says={"withheld": withholding.AGENT_STOPPED})), "fail", "has stopped"),
+        (on(served(says={"withheld": "its agent has stopped"})), "fail", "has stopped"),
         (on(plain_node(labels={names.NODE_LABEL: "true"})), "fail", "has no agent"),
         (on(served(seats="0")), "fail", "Inventory is stale"),
         (on(served(agent_pod=own_pod("agent", image="aliquot:1"))), "warn", "runs aliquot:1"),
@@ -259,7 +266,7 @@ FAULTS = {
         (but(pods=[booked(card=7)]), "fail", "no longer has"),
         (but(pods=[booked()._replace(assignment=None)]), "fail", "without an Assignment"),
         (on(plain_node()), "fail", "no agent has reported"),
-        (on(served(says={"sightings": UNLIMITED})), "fail", "without the limiter"),
+        (on(served(says={"enforcement": UNLIMITED})), "fail", "without the limiter"),
         (on(served(usage=usage())), "fail", "the agent does not know"),
         (on(served(usage=usage(tenant("unbooked", booked=0)))), "fail", "has booked none"),
         (on(served(usage=usage(tenant("unmanaged", booked=0)))), "warn", "outside any pod"),
@@ -303,13 +310,24 @@ def test_the_manual_lists_each_check(id):
     "facts",
     [
         on(served(raw=OLD_CONTAINERD, passed_smoke_test=True)),
-        on(served(raw=OLD_CONTAINERD, says={"sightings": {"web/main": Sighting(limiter=True)}})),
+        on(
+            served(
+                raw=OLD_CONTAINERD, says={"enforcement": {"web/main": Enforcement(limiter=True)}}
+            )
+        ),
         but(nodes=[served(), plain_node("n2", has={"nvidia.com/gpu": "4"})]),
         but(trial=ApiError(403, 'webhook "gpu.pods.aliquot.dev" denied the request: no access')),
         but(webhooks=trusting(certificate(-90, -1) + SOUND.certificate)),
         replace(on(served(usage=usage())), still_running=frozenset()),
     ],
-    ids=["smoke", "sighting", "a node not ours", "refusal", "its own authority", "a pod ends"],
+    ids=[
+        "smoke",
+        "a limited container",
+        "a node not ours",
+        "refusal",
+        "its own authority",
+        "a pod ends",
+    ],
 )
 def test_these_are_no_faults(facts):
     found = {id: check.status for id, check in checks(facts).items() if check.status != "pass"}

@@ -5,7 +5,7 @@ import base64
 import json
 import os
 import shutil
-from types import SimpleNamespace
+import traceback
 
 import pytest
 from hypothesis import given
@@ -15,14 +15,13 @@ from aliquot.agent.devices import cdi
 from aliquot.agent.kubelet import api as plugin_api
 from aliquot.agent.kubelet import handoff
 from aliquot.agent.kubelet.checkpoint import FILE_NAME
-from aliquot.agent.kubelet.handoff import HandOff, Means, may_be_starting
-from aliquot.agent.mps.cards import MpsCards
-from aliquot.agent.mps.folder import MpsFolder
-from aliquot.agent.state.checkpoint import ConflictError
-from aliquot.agent.state.node_state import Containers
-from aliquot.agent.trust.gate import Changeover
-from aliquot.agent.trust.history import History
-from aliquot.agent.trust.scrubber import Scrubber
+from aliquot.agent.kubelet.handoff import HandOff, may_be_starting
+from aliquot.agent.kubelet.plugin import DevicePlugin
+from aliquot.agent.monitor.guard_thread import CardStatus
+from aliquot.agent.publish.inventory import Devices, build_inventory
+from aliquot.agent.state.cleanup import Cleanup
+from aliquot.agent.state.node_state import ConflictError
+from aliquot.enforce.limiter import slice_folder
 from aliquot.enforce.limiter.slice_folder import read_refusals
 from aliquot.kube.objects import LivePod
 from aliquot.model.assignment import Assignment, Slice
@@ -30,39 +29,26 @@ from aliquot.model.errors import UnavailableError
 from aliquot.model.grant import GrantedGpu, decode_grant
 from aliquot.model.names import SEAT
 from aliquot.model.request import Request
-from tests.support.builders import inventory, uuid
-from tests.support.folders import PlainFolders
-
-BASE_SPEC = cdi.BaseSpec("0.7.0", [cdi._Device(uuid(n), {}) for n in range(2)])
+from tests.support.agent import Agent, in_a_loop
+from tests.support.builders import uuid
 
 
 @pytest.fixture(autouse=True)
 def no_pause(monkeypatch):
-    monkeypatch.setattr(handoff, "SPEC_NOTICE_SECONDS", 0)
+    monkeypatch.setattr(handoff, "SPEC_PICKUP_SECONDS", 0)
 
 
-class Node:
+class Node(Agent):
     """A pod's name is also its UID and its seat."""
 
     def __init__(self, folder):
-        self.folder, self.pods, self.entries = folder, {}, {}
-        self.inventory, self.base_spec = inventory(10000, 10000), BASE_SPEC
-        self.layout = {gpu.uuid: [gpu.uuid] for gpu in self.inventory.gpus}
-        self.restart_agent()
+        self.entries = {}
+        super().__init__(folder)
 
-    def restart_agent(self):
-        run, state, specs = (self.folder / name for name in ("run", "state", "cdi"))
-        self.containers = Containers(run, state, specs, PlainFolders())
-        self.history = History(state, self.layout)
-        mps = MpsCards(MpsFolder(run, self.folder), self.pods, lambda: None)
-        scrubber = Scrubber(self.history, None, None)
-        changeover = Changeover(self.history, scrubber, self, self.containers, mps)
-        means = Means(self.containers, self, mps, changeover, lambda: False)
-        client = SimpleNamespace(list=self._list)
-        self.handoff = HandOff(client, "node", self.folder, self.pods, means)
-
-    async def _list(self, selection, keep):
-        return list(self.pods.values()), ""
+    def restart(self):
+        super().restart()
+        self.cleanup = Cleanup(self.context, self.state)
+        self.handoff = HandOff(self.context, self.state, self.cleanup)
 
     def bind(self, name, mib, card=0, inits=0, **how):
         steps = [
@@ -79,7 +65,9 @@ class Node:
         (self.folder / FILE_NAME).write_text(json.dumps({"Data": {"PodDeviceEntries": entries}}))
 
     def _entry(self, name, container, device):
-        answer = base64.b64encode(plugin_api.encode("Allocation", cdi_devices=[{"name": device}]))
+        answer = base64.b64encode(
+            plugin_api.encode("ContainerAllocateResponse", cdi_devices=[{"name": device}])
+        )
         return {
             "PodUID": name,
             "ContainerName": container,
@@ -113,8 +101,8 @@ def test_the_agent_has_the_last_word(node):
         node.start("b")
     with pytest.raises(UnavailableError, match="not on this node"):
         node.start("c")
-    assert node.containers.pod_uids() == {"a"}
-    node.containers.remove("a")
+    assert os.listdir(node.folder / "run/pods") == ["a"]
+    node.state.unprepare("a")
     node.start("b")
 
 
@@ -122,7 +110,7 @@ def test_starting_again_keeps_sound_files_and_replaces_spoilt_ones(node):
     node.bind("a", 6000, compute_percent=30)
     mounts = node.start("a")
     before = inodes(mounts)
-    node.restart_agent()
+    node.restart()
     assert inodes(node.start("a")) == before
     assert decode_grant((mounts["grant"] / "current").read_bytes()) == (
         GrantedGpu(uuid(0), 6000, 30),
@@ -130,7 +118,7 @@ def test_starting_again_keeps_sound_files_and_replaces_spoilt_ones(node):
     sound = {name: mounts[name].read_bytes() for name in ("usage", "time", "libaliquot.so")}
     for name in (*sound, "notice0"):
         mounts[name].write_bytes(b"spoilt")
-    node.restart_agent()
+    node.restart()
     mounts = node.start("a")
     assert {name: mounts[name].read_bytes() for name in sound} == sound
     assert mounts["notice0"].read_bytes().startswith(b"ALQNOTIC")
@@ -147,8 +135,8 @@ def test_a_container_of_format_1_keeps_its_accounts_when_it_starts_again(node):
     for name, size in (("usage", 1114176), ("time", 4160)):
         (folder / name).write_bytes(kept[name])
         os.truncate(folder / name, size)
-    node.restart_agent()
-    assert node.containers.slice_folders == {folder}
+    node.restart()
+    assert node.state.snapshot().slice_folders == {folder}
     assert 512 * (folder / "usage").stat().st_blocks >= 1114176
     node.bind("a", 6000, compute_percent=30)
     mounts = node.start("a")
@@ -156,24 +144,24 @@ def test_a_container_of_format_1_keeps_its_accounts_when_it_starts_again(node):
     assert all(mounts[name].parent == node.folder / "run/writable/a/main" for name in kept)
 
 
-def test_containers_on_a_board_of_format_1_and_newer_ones_see_each_other(node):
-    def inodes_on(board):
-        return {notice.stat().st_ino for notice in board.iterdir() if notice.is_file()}
+def test_containers_in_a_status_folder_of_format_1_and_newer_ones_see_each_other(node):
+    def inodes_on(folder):
+        return {status.stat().st_ino for status in folder.iterdir() if status.is_file()}
 
     plain = node.folder / "run/boards" / uuid(0)
     plain.mkdir()
     for name in ("old", "restarts", "new"):
         node.bind(name, 1000, compute_percent=30)
     for name in ("old", "restarts"):
-        notice = node.start(name)["notice0"]
-        notice.rename(plain / notice.name)
-    files = node.containers.limiter_files
+        status = node.start(name)["notice0"]
+        status.rename(plain / status.name)
+    files = node.state.limiter_files
     assert len(files.files_that_can_grow()) == 2
     for name, count in (("new", 3), ("restarts", 3)):
         mounts = node.start(name)
         assert mounts["notice0"].parent == mounts["board0"] != plain
         assert inodes_on(plain) == inodes_on(mounts["board0"]) and len(inodes_on(plain)) == count
-    node.containers.remove("old")
+    node.state.unprepare("old")
     assert (len(inodes_on(plain)), len(inodes_on(mounts["board0"]))) == (0, 2)
     assert files.files_that_can_grow() == {}
 
@@ -201,7 +189,7 @@ def test_mounts_lie_outside_a_pods_folder_and_go_when_that_has_gone(node):
     mounts = node.start("a")
     shutil.rmtree(node.folder / "run/pods/a")
     assert mounts["usage"].exists() and mounts["board0"].name != uuid(0)
-    node.restart_agent()
+    node.restart()
     assert not (mounts["usage"].parent.exists() or mounts["notice0"].exists())
 
 
@@ -222,9 +210,9 @@ def test_starting_one_container_prepares_at_most_one_more(node, status_lag, capl
         assert read_refusals(mounts["grant"].parent) == {uuid(0): 0}
         assert (mounts["grant"] / "measured").samefile(watched / "grant/measured")
         usage_files.add(watched)
-    assert usage_files == node.containers.slice_folders
-    node.restart_agent()
-    assert usage_files == node.containers.slice_folders and len(usage_files) == 2
+    assert usage_files == node.state.snapshot().slice_folders
+    node.restart()
+    assert usage_files == node.state.snapshot().slice_folders and len(usage_files) == 2
 
 
 @given(st.lists(st.integers(1, 3), min_size=1, max_size=6), st.data())
@@ -245,7 +233,7 @@ def test_a_damaged_record_is_mended_from_its_pod_and_lifts_no_limit(node, damage
     record = node.folder / "run/pods/a/assignment.json"
     sound = record.read_bytes()
     record.write_bytes(damage)
-    node.restart_agent()
+    node.restart()
     assert str(record) in caplog.text
     with pytest.raises(ConflictError, match="12000 of 10000 MiB"):
         node.start("b")
@@ -258,11 +246,11 @@ def test_a_pod_whose_booking_nothing_tells_holds_up_only_new_pods_and_only_until
     node.start("a"), node.start("old")
     node.pods["a"] = node.pods["a"]._replace(assignment=None)
     (node.folder / "run/pods/a/assignment.json").write_text("{")
-    node.restart_agent()
+    node.restart()
     node.start("old")
     with pytest.raises(UnavailableError, match=r"pods/a/assignment\.json cannot be read"):
         node.start("new")
-    node.containers.remove("a")
+    node.state.unprepare("a")
     node.start("new")
 
 
@@ -270,13 +258,14 @@ def test_a_damaged_annotation_is_filled_in_from_the_record(node):
     node.bind("a", 6000), node.bind("b", 1000)
     node.start("a")
     damaged = [node.pods[name]._replace(assignment=None) for name in "ab"]
-    assert list(map(node.containers.admitted.filled_in, damaged)) == [node.pods["a"], damaged[1]]
+    known, unknown = map(node.state.snapshot().as_admitted, damaged)
+    assert known.assignment.slices == node.pods["a"].assignment.slices and unknown == damaged[1]
 
 
 @pytest.mark.parametrize("name", ["mps/wishes.json", "mps/daemons.json"])
 def test_a_damaged_file_of_mps_stops_no_other_pod(node, name, caplog):
     (node.folder / "run" / name).write_text("{")
-    node.restart_agent()
+    node.restart()
     node.bind("a", 1000)
     assert "usage" in node.start("a") and name in caplog.text
 
@@ -287,6 +276,78 @@ def test_a_file_that_was_made_longer_is_cut_back(node):
     before = [file.read_bytes() for file in files]
     for file in files:
         os.truncate(file, 1 << 30)
-    node.containers.limiter_files.trim()
+    node.state.limiter_files.trim()
     assert [file.stat().st_size for file in files] == list(map(len, before))
     assert [file.read_bytes() for file in files] == before
+
+
+@in_a_loop
+async def test_the_way_from_the_kubelet_to_a_grant_is_short(node, monkeypatch):
+    files = []
+
+    def note_the_way(*_):
+        frames = (
+            frame.filename.partition("/src/aliquot/")[2] for frame in traceback.extract_stack()
+        )
+        files.extend(dict.fromkeys(filter(None, frames)))
+        return b""
+
+    monkeypatch.setattr(slice_folder, "encode_grant", note_the_way)
+    node.bind("a", 1000)
+    plugin = DevicePlugin(node.folder, node.handoff)
+    await plugin._pre_start(plugin_api.encode("DeviceIds", ids=["a"]), None)
+    assert files == [
+        "agent/kubelet/plugin.py",
+        "agent/kubelet/handoff.py",
+        "agent/state/node_state.py",
+        "agent/state/limiter_files.py",
+        "enforce/limiter/slice_folder.py",
+    ]
+
+
+def test_the_room_of_an_ended_pod_is_freed_for_the_one_that_needs_it(node):
+    node.bind("a", 6000), node.bind("b", 6000)
+    node.start("a")
+    node.pods["a"] = node.pods["a"]._replace(finished=True)
+    node.start("b")
+    assert node.state.pod_uids() == {"b"} and not list(node.folder.glob("cdi/aliquot_a_*"))
+
+
+@in_a_loop
+async def test_a_pod_that_starts_while_the_pods_are_listed_keeps_its_files(node):
+    async def list_slowly(selection, keep):
+        node.bind("late", 1000)
+        await node.handoff.prepare({"late"})
+        return [], ""
+
+    node.list = list_slowly
+    await node.cleanup.run_round()
+    assert node.state.snapshot().admitted.keys() == {"late"}
+
+
+def test_a_seat_without_a_pod_or_without_a_gpu_is_refused(node):
+    node.bind("a", 1000), node.bind("gone", 1000)
+    del node.pods["gone"]
+    node.pods["a"] = node.pods["a"]._replace(assignment=None)
+    for name, message in (("gone", "no pod of aliquot's"), ("a", "was given no GPU")):
+        with pytest.raises(UnavailableError, match=message):
+            node.start(name)
+    assert node.state.pod_uids() == set()
+
+
+def test_only_a_refused_pod_that_waiting_will_not_help_is_published(node):
+    def published():
+        devices = Devices(node.inventory, dict.fromkeys(node.layout, CardStatus()), "enforce")
+        return build_inventory(node.state.snapshot(), node.pods, devices, ()).overbooking
+
+    node.bind("a", 6000), node.bind("b", 6000)
+    node.start("a")
+    assert published() == ()
+    with pytest.raises(ConflictError):
+        node.start("b")
+    assert published() == ("b",)
+    node.pods["a"] = node.pods["a"]._replace(ends_by=1.0)
+    assert published() == ()
+    del node.pods["b"]
+    asyncio.run(node.cleanup.run_round())
+    assert node.state.snapshot().refused == {}

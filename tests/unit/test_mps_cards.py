@@ -4,6 +4,7 @@ import time
 import pytest
 from msgspec import structs
 
+from aliquot.agent.changes import Changes
 from aliquot.agent.mps.cards import SETTLING_SECONDS, MpsCards
 from aliquot.agent.mps.folder import MpsFolder
 from aliquot.model.assignment import Slice
@@ -21,9 +22,9 @@ def folder(tmp_path):
 
 
 def settled_on(folder, **changes):
-    cards, plain = MpsCards(folder, {}, lambda: None), inventory(16000)
+    cards, plain = MpsCards(folder, {}, Changes()), inventory(16000)
     gpu = structs.replace(plain.gpus[0], offer=Offer(replicas=4, mps=True), **changes)
-    cards.applied_to(structs.replace(plain, gpus=(gpu,)))
+    cards.follow(structs.replace(plain, gpus=(gpu,)))
     cards.run_round(time.monotonic() + SETTLING_SECONDS)
     return cards
 
@@ -42,13 +43,14 @@ def test_a_node_that_is_released_says_when_its_daemons_have_stopped(folder, monk
     monkeypatch.setattr(folder, "has_supervisor", lambda: True)
     folder.write(Daemons(cards={uuid(0): DaemonState(earlier_compute_mode=0, limits=LIMITS)}))
     cards = settled_on(folder)
-    assert cards.winding_down(inventory(16000)).is_stopping_mps
+    cards.wind_down(inventory(16000))
+    assert cards.has_daemons
     cards.run_round(time.monotonic() + SETTLING_SECONDS)
     assert folder.read(Wishes).cards == {}
-    assert cards.winding_down(inventory(16000)).is_stopping_mps
+    assert cards.has_daemons
     folder.write(Daemons())
     cards.run_round(time.monotonic())
-    assert not cards.winding_down(inventory(16000)).is_stopping_mps
+    assert not cards.has_daemons
 
 
 def test_a_container_starts_only_under_the_daemon_that_it_was_placed_for(folder):

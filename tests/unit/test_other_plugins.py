@@ -5,9 +5,10 @@ import json
 
 import pytest
 
+from aliquot.agent.changes import Changes
 from aliquot.agent.kubelet import api as plugin_api
 from aliquot.agent.kubelet.checkpoint import FILE_NAME
-from aliquot.agent.kubelet.other_plugins import Rivals
+from aliquot.agent.kubelet.other_plugins import OtherPlugins
 from aliquot.agent.kubelet.replicas import Replicas
 from aliquot.kube.objects import LivePod
 from tests.support.builders import inventory, uuid
@@ -21,13 +22,15 @@ ALL = [0, 1, 2]
 
 def entry(resource, ids, visible=None, **answer):
     if visible is not None:
-        answer["variables"] = [{"name": "NVIDIA_VISIBLE_DEVICES", "value": visible}]
+        answer["envs"] = {"NVIDIA_VISIBLE_DEVICES": visible}
     return {
         "PodUID": OLD.key,
         "ContainerName": "main",
         "ResourceName": resource,
         "DeviceIDs": {"-1": ids},
-        "AllocResp": base64.b64encode(plugin_api.encode("Allocation", **answer)).decode(),
+        "AllocResp": base64.b64encode(
+            plugin_api.encode("ContainerAllocateResponse", **answer)
+        ).decode(),
     }
 
 
@@ -47,7 +50,7 @@ RECORDS = {
         [1],
     ),
     "HAMi, by CDI annotations": (
-        [entry(GPU, [COUNTER], annotations=[{"value": f"{CDI}/gpu={uuid(1)},{CDI}/gds=all"}])],
+        [entry(GPU, [COUNTER], annotations={"cdi.k8s.io/x": f"{CDI}/gpu={uuid(1)},{CDI}/gds=all"})],
         [1],
     ),
     "Volcano vGPU": (
@@ -74,14 +77,11 @@ RECORDS = {
 @pytest.mark.parametrize(("entries", "cards"), RECORDS.values(), ids=RECORDS)
 def test_its_card_is_withheld_and_the_guard_expects_it_there(tmp_path, entries, cards):
     (tmp_path / FILE_NAME).write_text(json.dumps({"Data": {"PodDeviceEntries": entries}}))
-    rivals, node, pods = (
-        Rivals(None, "n1", tmp_path, lambda: None),
-        inventory(9, 9, 9),
-        {"uid": OLD},
-    )
-    rivals.look_at_kubelet()
-    gpus = rivals.applied_to(node, set(), pods).gpus
-    assert {g.index: g.held_by for g in gpus if g.withheld} == dict.fromkeys(cards, ("team/old",))
-    seats = Replicas(tmp_path, False).seats(rivals.plugins, pods, node)
-    assert {seat.uuid for seat in seats} == set(map(uuid, cards))
-    assert not any(gpu.withheld for gpu in rivals.applied_to(node, set(), {}).gpus)
+    others, node = OtherPlugins(None, "n1", tmp_path, Changes()), inventory(9, 9, 9)
+    others.look_at_kubelet()
+    held = others.held_by(node, {"uid": OLD})
+    assert held == dict.fromkeys(map(uuid, cards), ("team/old",))
+    assert others.conditions(node, held, set()).keys() == held.keys()
+    bookings = Replicas(tmp_path, False).bookings(others.record, {"uid": OLD}, node)
+    assert {each.uuid for each in bookings} == held.keys()
+    assert not others.conditions(node, others.held_by(node, {}), set())

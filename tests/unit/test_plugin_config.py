@@ -9,6 +9,7 @@ from aliquot.agent.kubelet.other_plugins import named_gpus
 from aliquot.agent.publish.publisher import settle_labels
 from aliquot.model.errors import BadInputError
 from aliquot.model.features import FEATURE_KEYS, feature_labels
+from aliquot.model.inventory import with_conditions
 from aliquot.model.sharing import PROFILE_LABEL
 from aliquot.tools.files.plugin_config import read_profiles
 from tests.support.builders import inventory, time_slicing, uuid
@@ -124,7 +125,9 @@ def test_a_mistake_leaves_the_last_good_config_and_with_none_offers_nothing(read
     sharing._profiles = read(config_map(a=FOUR))
 
     def described(label):
-        return sharing.applied_to(inventory(16000), {PROFILE_LABEL: label})
+        sharing.follow({PROFILE_LABEL: label})
+        offered = sharing.config.applied_to(inventory(16000))
+        return with_conditions(offered, list(sharing.conditions().values()))
 
     assert "names the profile b" in described("b").withheld
     assert described("a").notes == ()

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import grpc
 import pytest
@@ -28,7 +29,7 @@ asyncio.run(main())
 
 async def start_kubelet(folder, registrations):
     async def register(request, context):
-        registrations.put_nowait(decode("Registration", request).endpoint)
+        registrations.put_nowait(decode("RegisterRequest", request).endpoint)
         return encode("Empty")
 
     methods = {"Register": grpc.unary_unary_rpc_method_handler(register)}
@@ -47,8 +48,9 @@ def test_a_kubelet_that_accepts_the_plugin_and_never_lists_it_is_asked_again(mon
         kubelet = await start_kubelet(folder, registrations)
         for left_behind in ("aliquot.sock", "aliquot-0123abcd.sock", "other.sock"):
             (folder / left_behind).touch()
-        plugin = DevicePlugin(folder, prepare=None)
-        staying = asyncio.create_task(registration.stay_registered(plugin, changes.put_nowait))
+        plugin = DevicePlugin(folder, handoff=None)
+        told = SimpleNamespace(notify=lambda: changes.put_nowait(plugin.is_registered))
+        staying = asyncio.create_task(registration.stay_registered(plugin, told))
         first = await registrations.get()
         assert await changes.get() is False
         monkeypatch.setattr(registration, "LISTING_SECONDS", 60)
@@ -57,7 +59,7 @@ def test_a_kubelet_that_accepts_the_plugin_and_never_lists_it_is_asked_again(mon
         assert {path.name for path in folder.iterdir()} == {"kubelet.sock", "other.sock", second}
         async with grpc.aio.insecure_channel(f"unix:{folder / second}") as agent:
             listing = agent.unary_stream(f"/{VERSION}.DevicePlugin/ListAndWatch")(encode("Empty"))
-            assert len(decode("DeviceList", await listing.read()).devices) == SEATS
+            assert len(decode("ListAndWatchResponse", await listing.read()).devices) == SEATS
             assert await changes.get() is True
         staying.cancel()
         await asyncio.wait([staying])
@@ -72,3 +74,17 @@ def test_only_a_server_whose_loop_stands_ends_itself_and_says_where(wait, status
     program = WATCHED.format(wait=wait)
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (result.returncode, "in main" in result.stderr) == (status, bool(status))
+
+
+def test_the_descriptor_set_is_that_of_the_proto_file(tmp_path):
+    folder = Path(registration.__file__).parent
+    command = ["-m", "grpc_tools.protoc", f"-I{folder}", f"-o{tmp_path / 'set'}", "api.proto"]
+    subprocess.run([sys.executable, *command], check=True)
+    assert (tmp_path / "set").read_bytes() == (folder / "api.binpb").read_bytes(), "make format"
+
+
+def test_an_answer_has_the_kubelets_field_numbers():
+    answer = {"envs": {"A": "b"}, "mounts": [{"container_path": "/m"}]}
+    answer |= {"annotations": {"k": "v"}, "cdi_devices": [{"name": "d"}]}
+    wire = b'\n\6\n\1A\x12\1b\x12\4\n\2/m"\6\n\1k\x12\1v*\3\n\1d'
+    assert encode("ContainerAllocateResponse", **answer) == wire

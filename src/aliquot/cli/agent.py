@@ -3,9 +3,10 @@ from argparse import Namespace
 from functools import partial
 from pathlib import Path
 
+from aliquot.agent.context import AgentSettings
 from aliquot.agent.devices.driver_root import DriverRoot
 from aliquot.agent.devices.sharing import SharingSettings
-from aliquot.agent.server import AgentSettings, run_agent
+from aliquot.agent.server import run_agent
 from aliquot.cli.cluster import add_cluster
 from aliquot.cli.options import (
     AGENT_PORT,

@@ -3,8 +3,15 @@
 from msgspec import structs
 
 from aliquot.gpu.nvml import Card, Driver
-from aliquot.model.inventory import Gpu, Instance
-from aliquot.model.withholding import UNIFIED_MEMORY
+from aliquot.model.conditions import Reason, withheld
+from aliquot.model.inventory import Gpu, Instance, with_conditions
+
+_UNIFIED_MEMORY = withheld(
+    Reason.UNIFIED_MEMORY,
+    "NVML gives no figure for its memory, as on a card that shares the host's, which aliquot "
+    "cannot book; serve it with NVIDIA's plugin, or use `aliquot run`",
+)
+_NO_INSTANCES = withheld(Reason.NO_MIG_INSTANCES, "it is in MIG mode, and has no instances")
 
 
 def gpus_of(driver: Driver) -> list[Gpu]:
@@ -22,10 +29,11 @@ def _parts_of(card: Card) -> list[Gpu]:
         nvlink_peers=card.nvlink_peers,
         switch_peers=card.switch_peers,
         chip=card.chip,
-        withheld=UNIFIED_MEMORY if card.has_unified_memory else None,
     )
+    if card.has_unified_memory:
+        whole = with_conditions(whole, [_UNIFIED_MEMORY])
     if card.in_mig_mode and not card.instances:
-        return [structs.replace(whole, withheld="it is in MIG mode, and has no instances")]
+        return [with_conditions(whole, [_NO_INSTANCES])]
     return [
         structs.replace(
             whole,

@@ -18,6 +18,7 @@ from aliquot.kube.metadata import annotation_of, conditions_of, labels_of, name_
 from aliquot.kube.nodes import KubeNode
 from aliquot.model import names
 from aliquot.model.assignment import Assignment
+from aliquot.model.enforcement import Enforcement, enforcement_in
 from aliquot.model.errors import BadInputError
 from aliquot.model.host import AMPLE, Host
 from aliquot.model.inventory import Inventory
@@ -67,6 +68,13 @@ class LivePod(NamedTuple):
     problem: str = ""
     created_at: str = ""  # RFC 3339 in UTC, so it sorts as text
     completed: frozenset[str] = frozenset()  # init containers that have ended well
+    enforcement: tuple[tuple[str, Enforcement], ...] = ()  # with the containers' names
+
+    def enforcement_of(self, container: str, inventory: Inventory | None) -> Enforcement | None:
+        """None until the agent has looked into the running container."""
+        earlier = inventory.enforcement.get(f"{self.key}/{container}") if inventory else None
+        is_running = container in dict(self.running)
+        return earlier or (dict(self.enforcement).get(container) if is_running else None)
 
     @property
     def info(self) -> PodInfo:
@@ -153,6 +161,7 @@ def live_pod(pod: Object) -> LivePod:
         was_turned_down="PodScheduled" in conditions_of(pod, "False"),
         problem="" if finished else problem_of("pod", pod, *problems),
         created_at=intern(metadata.get("creationTimestamp") or ""),
+        enforcement=enforcement_in(pod.get("status", {})),
         completed=_shared_names(
             frozenset(
                 status["name"]

@@ -1,12 +1,15 @@
-"""When a card is withdrawn, and when it returns."""
+"""When a card is withheld for its health, and when it returns."""
 
 from typing import NamedTuple
+
+from aliquot.model.conditions import Condition, Reason, withheld
 
 # A program's own faults, which leave the GPU healthy.
 APPLICATION_XIDS = frozenset({13, 31, 43, 45, 68, 109})
 PROGRAM_FAULTS = APPLICATION_XIDS - {45}  # That one is the clean-up after a kill.
 
-LOST = "it is lost"
+LOST = withheld(Reason.GPU_LOST, "it is lost")
+_NEEDS_RESET = withheld(Reason.GPU_FAULT, "the driver says that it needs a reset")
 
 SETTLING_SECONDS = 5.0
 # An older driver does not say whether a card needs a reset. It must stand empty for this long.
@@ -21,25 +24,24 @@ class Signs(NamedTuple):
 
 
 class Trouble(NamedTuple):
-    reason: str
+    condition: Condition
     last_sign: float
-    was_lost: bool = False
 
 
 def trouble_after(earlier: Trouble | None, signs: Signs, now: float) -> Trouble | None:
     fatal = next((f"Xid {xid}" for xid in signs.xids if xid not in APPLICATION_XIDS), None)
+    was_lost = earlier and earlier.condition.reason == Reason.GPU_LOST
+    if signs.lost and fatal:
+        return Trouble(withheld(Reason.GPU_LOST, f"{LOST.message} ({fatal})"), now)
     if signs.lost:
-        reason = earlier.reason if earlier and earlier.was_lost and not fatal else None
-        return Trouble(reason or LOST + f" ({fatal})" * bool(fatal), now, was_lost=True)
+        return Trouble(earlier.condition if earlier and was_lost else LOST, now)
     if fatal:
-        return Trouble(f"it had a fatal error ({fatal})", now)
+        return Trouble(withheld(Reason.GPU_FAULT, f"it had a fatal error ({fatal})"), now)
     if signs.needs_reset:
-        return (earlier or Trouble("the driver says that it needs a reset", now))._replace(
-            last_sign=now
-        )
+        return Trouble(earlier.condition if earlier else _NEEDS_RESET, now)
     if earlier is None:
         return None
-    if signs.needs_reset is None and not earlier.was_lost:
+    if signs.needs_reset is None and not was_lost:
         if signs.in_use:
             return earlier._replace(last_sign=now)
         return earlier if now - earlier.last_sign < QUIET_SECONDS else None

@@ -1,12 +1,15 @@
 """A node's GPUs."""
 
 import re
-from typing import Annotated
+from collections.abc import Sequence
+from typing import Annotated, TypeVar
 
-from msgspec import Meta, field
+from msgspec import Meta, field, structs
 
 from aliquot.model.chips import Chip, chip_of, context_mib_of
 from aliquot.model.codec import Value
+from aliquot.model.conditions import DEGRADED, Condition, gravest, reason_of
+from aliquot.model.enforcement import Enforcement
 from aliquot.model.keys import NVIDIA_GPU
 from aliquot.model.quantity import LARGEST_SLICE_MIB
 from aliquot.model.reports import CardReport, MigReport
@@ -54,6 +57,12 @@ class Gpu(Value, frozen=True, kw_only=True):
     mig: Instance | None = None
     offer: Offer = Offer()
     chip: Chip | None = None  # of the whole card. Where the driver has not said, the model does.
+    conditions: tuple[Condition, ...] = ()
+
+    @property
+    def reason(self) -> str | None:
+        """For which it is withheld."""
+        return reason_of(self.withheld, self.conditions)
 
     @property
     def context_mib(self) -> int:
@@ -96,24 +105,13 @@ class Gpu(Value, frozen=True, kw_only=True):
         return self.memory_mib - self.reserved_mib
 
 
-class Sighting(Value, frozen=True, kw_only=True):
-    """What the agent found in a running container that should be limited."""
-
-    limiter: bool
-    problem: str = ""
-    driver: bool = False  # has a limit on its cgroup
-
-
-def sighting_key(pod_uid: str, container: str) -> str:
-    return f"{pod_uid}/{container}"
-
-
 class Inventory(Value, frozen=True, kw_only=True):
     gpus: Annotated[tuple[Gpu, ...], Meta(max_length=MOST_GPUS)]
     driver_version: str = ""
     simulated: bool = False
     withheld: str | None = None  # why nothing new may be placed on the node
-    sightings: dict[str, Sighting] = {}
+    # By `POD_UID/CONTAINER`. Only the agents of release 0.1 write it; now each pod has its own.
+    enforcement: dict[str, Enforcement] = field(default={}, name="sightings")
     overbooking: tuple[str, ...] = ()  # the UIDs of pods that the agent will not start
     compute_capability: tuple[int, int] | None = None
     guard: str = ""
@@ -123,6 +121,21 @@ class Inventory(Value, frozen=True, kw_only=True):
     mig_strategy: str = "none"
     notes: tuple[str, ...] = ()  # what is amiss, short of withholding anything
     labels: dict[str, str] = {}  # the feature labels that the agent has set, and so may change
+    conditions: tuple[Condition, ...] = ()
+    cdi_works: bool = False  # The agent has seen a container with its CDI device.
+
+    @property
+    def has_started_a_slice(self) -> bool:
+        return self.cdi_works or any(each.limiter for each in self.enforcement.values())
+
+    @property
+    def reason(self) -> str | None:
+        """For which the node is withheld."""
+        return reason_of(self.withheld, self.conditions)
+
+    @property
+    def reasons_of_notes(self) -> dict[str, str | None]:
+        return {note: reason_of(note, self.conditions) for note in self.notes}
 
     def flaw(self) -> str | None:
         if len({gpu.uuid for gpu in self.gpus}) < len(self.gpus):
@@ -136,3 +149,16 @@ class Inventory(Value, frozen=True, kw_only=True):
 
     def gpu(self, uuid: str) -> Gpu | None:
         return next((gpu for gpu in self.gpus if gpu.uuid == uuid), None)
+
+
+Part = TypeVar("Part", Gpu, Inventory)
+
+
+def with_conditions(part: Part, added: Sequence[Condition]) -> Part:
+    """`withheld` and `notes` repeat their messages, for reports and for earlier releases."""
+    conditions = (*part.conditions, *added)
+    worst = gravest(conditions)
+    part = structs.replace(part, conditions=conditions, withheld=worst.message if worst else None)
+    if isinstance(part, Gpu):
+        return part
+    return structs.replace(part, notes=tuple(c.message for c in conditions if c.type == DEGRADED))

@@ -8,8 +8,8 @@ from aliquot.kube.nodes import chosen_names
 from aliquot.kube.objects import NODES, OUR_PODS, LiveNode, LivePod, live_node, live_pod, skipped
 from aliquot.kube.snapshot import read_namespace_labels
 from aliquot.model.assignment import Slice
-from aliquot.model.health import LOST
-from aliquot.model.inventory import Gpu, sighting_key
+from aliquot.model.conditions import Reason
+from aliquot.model.inventory import Gpu
 from aliquot.model.reports import CardReport, SliceReport
 from aliquot.placement.state.domains import Domains
 from aliquot.placement.state.ledger import Ledger, NodeInfo
@@ -154,22 +154,21 @@ def _tenant(pod: LivePod, gpu: Gpu, node: NodeInfo) -> BookedPod | None:
 
 def _seen(pod: LivePod, piece: Slice, gpu: Gpu, node: NodeInfo) -> Enforcement:
     """`limiter` is null until the agent has looked into the running container."""
-    sightings = node.inventory.sightings if node.inventory else {}
-    sighting = sightings.get(sighting_key(pod.key, piece.container))
+    found = pod.enforcement_of(piece.container, node.inventory)
     is_guarded = bool(
         node.inventory and node.inventory.guard == "enforce" and not node.inventory.withheld
     )
-    is_lost = (gpu.withheld or "").startswith(LOST)
+    is_lost = gpu.reason == Reason.GPU_LOST
     layers = {
-        "limiter": sighting and sighting.limiter,
-        "driver": sighting and sighting.driver,
+        "limiter": found and found.limiter,
+        "driver": found and found.driver,
         "guard": is_guarded and not (gpu.blind or is_lost or piece.whole),
         "mig": gpu.mig,
     }
     return {
         "layers": [name for name, holds in layers.items() if holds],
-        "limiter": sighting.limiter if sighting else None,
-        "problem": sighting.problem if sighting else "",
+        "limiter": found.limiter if found else None,
+        "problem": found.problem if found else "",
     }
 
 

@@ -75,17 +75,3 @@ async def wait_at_most(seconds: float | None, event: asyncio.Event) -> None:
     except TimeoutError:
         return
     event.clear()
-
-
-class Listeners:
-    """Lets parts that are made early wake those that are made later."""
-
-    def __init__(self) -> None:
-        self._callbacks: list[Callable[[], None]] = []
-
-    def add(self, *callbacks: Callable[[], None]) -> None:
-        self._callbacks += callbacks
-
-    def notify(self, *_: object) -> None:
-        for callback in self._callbacks:
-            callback()

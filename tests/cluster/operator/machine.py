@@ -5,7 +5,6 @@ import yaml
 from aliquot.model import names
 from aliquot.model.codec import encode
 from aliquot.model.inventory import Gpu, Inventory
-from aliquot.model.withholding import OFFERED_BY_PLUGIN, RELEASING
 from tests.cluster.operator.api import CONFIG_MAPS, MERGE, NODES
 from tests.cluster.operator.controller import (
     GPU_NAMES,
@@ -79,13 +78,13 @@ class Machine:
         labels = node["metadata"]["labels"]
         if names.NODE_LABEL not in labels or self.has_broken_agent or not has_driver:
             return {}
-        why = f"{OFFERED_BY_PLUGIN} as {min(offered)}" if offered else None
+        why = f"another plugin offers it as {min(offered)}" if offered else None
         gpus = tuple(
             Gpu(uuid=uuid(n), index=n, model="L4", memory_mib=23034, withheld=why)
             for n in range(CARDS)
         )
         offered[names.SEAT] = 1000
-        withheld = RELEASING if names.RELEASING_LABEL in labels else None
+        withheld = "it is being released" if names.RELEASING_LABEL in labels else None
         return {names.INVENTORY_ANNOTATION: encode(Inventory(gpus=gpus, withheld=withheld))}
 
     def _publish(self, node, offered, labels, annotations):

@@ -19,10 +19,12 @@ FOLDER = Path("/var/lib/kubelet/device-plugins")
 
 def handler(ids, chosen):
     async def options(request, context):
-        return encode("Options")
+        return encode("DevicePluginOptions")
 
     async def list_and_watch(request, context):
-        yield encode("DeviceList", devices=[{"id": id, "health": "Healthy"} for id in ids])
+        yield encode(
+            "ListAndWatchResponse", devices=[{"id": id, "health": "Healthy"} for id in ids]
+        )
         await asyncio.Future()
 
     async def allocate(request, context):
@@ -54,7 +56,9 @@ async def serve(spec, resource, replicas):
     server = grpc.aio.server(handlers=[handler([uuids[0] + suffix for suffix in suffixes], chosen)])
     server.add_insecure_port(f"unix:{FOLDER / endpoint}")
     await server.start()
-    request = encode("Registration", version="v1beta1", endpoint=endpoint, resource_name=resource)
+    request = encode(
+        "RegisterRequest", version="v1beta1", endpoint=endpoint, resource_name=resource
+    )
     settings = [("grpc.default_authority", "localhost")]
     async with grpc.aio.insecure_channel(f"unix:{FOLDER}/kubelet.sock", settings) as channel:
         await channel.unary_unary("/v1beta1.Registration/Register")(request)

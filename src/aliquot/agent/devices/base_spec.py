@@ -18,7 +18,6 @@ from aliquot.agent.devices.driver_root import DriverRoot, below
 from aliquot.agent.devices.toolkit import DEBIAN_PROGRAMS, MODES, Order
 from aliquot.gpu.nvml import Card, Driver, find_library
 from aliquot.model.errors import AliquotError, UnavailableError
-from aliquot.model.withholding import INCOMPLETE_BASE_SPEC, NOT_IN_BASE_SPEC
 
 RETRY_SECONDS = 2.0
 SLOW_RETRY_SECONDS = 30.0
@@ -27,6 +26,8 @@ CONTROL_NODES = ("/dev/nvidiactl", "/dev/nvidia-uvm")
 _NODES = ("dev/nvidia*", "dev/nvidia-caps/*", "dev/dri/*", "dev/infiniband/rdma_cm")
 _PROGRAM_FOLDERS = ("usr/bin", "usr/sbin", "bin", DEBIAN_PROGRAMS)
 _SOCKETS = ("run/nvidia-persistenced/socket", "run/nvidia-fabricmanager/socket")
+_INCOMPLETE = "the base CDI spec is incomplete"
+_NOT_LISTED = "the base CDI spec has no device with its UUID"
 _NO_SPEC = BaseSpec("", [])
 
 
@@ -123,7 +124,7 @@ class SpecKeeper:
             if absent[uuid]:
                 gaps[uuid] = _incomplete("the node has no", absent[uuid])
             elif own is None:
-                gaps[uuid] = self._explained("") or NOT_IN_BASE_SPEC
+                gaps[uuid] = self._explained("") or _NOT_LISTED
             elif gone := common + self._gone(own):
                 gaps[uuid] = self._explained(_incomplete("the node has no", gone))
             elif lacking := _lacking(spec.container_edits, own, card, bool(self._file)):
@@ -133,7 +134,7 @@ class SpecKeeper:
     def _explained(self, gap: str) -> str:
         if not self.failure:
             return gap
-        return f"{gap}; {self.failure}" if gap else f"{INCOMPLETE_BASE_SPEC}: {self.failure}"
+        return f"{gap}; {self.failure}" if gap else f"{_INCOMPLETE}: {self.failure}"
 
     def _gone(self, edits: Edits) -> list[str]:
         entries = (*(edits.get("deviceNodes") or ()), *(edits.get("mounts") or ()))
@@ -171,7 +172,7 @@ def _lacking(common: Edits, own: Edits, card: Card, is_ready_made: bool) -> list
 
 def _incomplete(how: str, names: list[str]) -> str:
     more = f" and {len(names) - 3} more" if len(names) > 3 else ""
-    return f"{INCOMPLETE_BASE_SPEC}: {how} {', '.join(names[:3])}{more}"
+    return f"{_INCOMPLETE}: {how} {', '.join(names[:3])}{more}"
 
 
 def _identity(path: Path) -> object:

@@ -48,12 +48,6 @@ class BaseSpec(msgspec.Struct, rename="camel"):
         return BaseSpec(newer, self.devices, _merged([self.container_edits, *other.all_edits]))
 
 
-class NoDeviceError(UnavailableError):
-    def __init__(self, uuid: str) -> None:
-        super().__init__(f"the base CDI spec has no device {uuid}")
-        self.uuid = uuid
-
-
 def read_base_spec(path: Path) -> BaseSpec:
     fix = "give a spec made by `nvidia-ctk cdi generate --device-name-strategy uuid`"
     try:
@@ -84,13 +78,15 @@ def container_spec(
     uuids: list[str],
     mounts: list[dict[str, Any]],
     variables: Mapping[str, str],
+    hooks: Iterable[dict[str, Any]] = (),
 ) -> dict[str, Any]:
     """Fields of NVIDIA's that we do not know are carried over, and so is its `cdiVersion`."""
     by_name = {device.name: device.container_edits for device in base.devices}
     if missing := [uuid for uuid in uuids if uuid not in by_name]:
-        raise NoDeviceError(missing[0])
+        raise UnavailableError(f"the base CDI spec has no device {missing[0]}")
     ours = {**variables, VISIBLE_DEVICES: NO_DEVICES}
-    edits = _merged([base.container_edits, *(by_name[uuid] for uuid in uuids), {"mounts": mounts}])
+    added = {"mounts": mounts, "hooks": list(hooks) or None}
+    edits = _merged([base.container_edits, *(by_name[uuid] for uuid in uuids), added])
     theirs = [entry for entry in edits.get("env", ()) if entry.partition("=")[0] not in ours]
     edits["env"] = theirs + [f"{name}={value}" for name, value in ours.items()]
     devices = [{"name": token, "containerEdits": edits}]

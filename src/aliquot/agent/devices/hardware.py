@@ -3,14 +3,14 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 
 from msgspec import structs
 
 from aliquot.agent.devices.base_spec import Served, Source, SpecKeeper
-from aliquot.agent.devices.cdi import BaseSpec, NoDeviceError
+from aliquot.agent.devices.cdi import BaseSpec
 from aliquot.agent.devices.driver_root import DriverRoot, DriverSearch, record
 from aliquot.gpu.inventory import gpus_of
 from aliquot.gpu.nvml import GIVE_UP_SECONDS, HANGS, HUNG_SECONDS, Card, Driver, read_driver
@@ -18,8 +18,9 @@ from aliquot.gpu.watchdog import Watchdog
 from aliquot.host.files import make_folder, write_atomically
 from aliquot.host.polling import comes_true
 from aliquot.model.codec import Value, decode, encode
+from aliquot.model.conditions import Condition, Reason, degraded, withheld
 from aliquot.model.errors import AliquotError, FormatError, UnavailableError
-from aliquot.model.inventory import Gpu, Inventory
+from aliquot.model.inventory import Gpu, Inventory, with_conditions
 from aliquot.serving.lifetime import StartAfresh, run_together
 
 log = logging.getLogger(__name__)
@@ -111,21 +112,17 @@ class Hardware:
     async def keep_current(self) -> None:
         await run_together(self._follow_cards(), self._follow_files(), self._follow_library())
 
-    async def with_current_spec(self, prepare: Callable[[], Awaitable[None]]) -> None:
-        """Holds a container's start while its card's spec is incomplete."""
+    async def wait_for_spec(self, uuids: Collection[str]) -> None:
+        """Holds a container's start while the spec of one of its cards is incomplete."""
         deadline = time.monotonic() + SPEC_WAIT_SECONDS
         await asyncio.shield(self._describe())
-        while True:
-            try:
-                return await prepare()
-            except NoDeviceError as error:
-                if error.uuid not in self._served.gaps:
-                    raise
-                log.info("a container waits for its GPU: %s", self._served.gaps[error.uuid])
-                while why := self._served.gaps.get(error.uuid):
-                    if time.monotonic() > deadline:
-                        raise UnavailableError(f"{why}; it starts after that is mended") from error
-                    await asyncio.sleep(MISSING_FILES_SECONDS)
+        for uuid in uuids:
+            if why := self._served.gaps.get(uuid):
+                log.info("a container waits for its GPU: %s", why)
+            while why := self._served.gaps.get(uuid):
+                if time.monotonic() > deadline:
+                    raise UnavailableError(f"{why}; it starts after that is mended")
+                await asyncio.sleep(MISSING_FILES_SECONDS)
 
     async def _follow_cards(self) -> None:
         while True:
@@ -159,7 +156,7 @@ class Hardware:
                     raise StartAfresh(f"there is a new driver in {root.on_host}")
 
     def _see(self, driver: Driver) -> None:
-        """A card that has stopped answering keeps its place, and health withdraws it."""
+        """A card that has stopped answering keeps its place, and health withholds it."""
         self._driver = driver._replace(cards=_with_the_silent(driver, self._driver.cards))
         self.unreadable, self._silence = frozenset(driver.unreadable), ""
 
@@ -170,19 +167,27 @@ class Hardware:
                 self._served = await asyncio.to_thread(keeper.look, driver)
             plain = inventory_of(driver)
             self._gpus, gaps = plain.gpus, self._served.gaps
-            numbers = {card.number for card in driver.cards}
-            notes = [why for number, why in driver.unreadable.items() if number not in numbers]
-            if keeper and keeper.failure and not gaps:
-                notes.append(f"the last good base CDI spec is in force: {keeper.failure}")
-            gpus = (structs.replace(g, withheld=g.withheld or gaps.get(g.uuid)) for g in plain.gpus)
-            withheld = self._silence or self.why_no_spec or None
-            now = structs.replace(plain, gpus=tuple(gpus), notes=tuple(notes), withheld=withheld)
+            gpus = tuple(
+                with_conditions(gpu, _incomplete(gaps.get(gpu.uuid))) for gpu in plain.gpus
+            )
+            now = with_conditions(structs.replace(plain, gpus=gpus), self._conditions(driver))
             spec = keeper.made_for(driver) if keeper else None
             self._remember(LastKnown(driver=driver._replace(unreadable={}), base_spec=spec))
             if (now, self.unreadable) != self._described:
                 self.inventory, self._described = now, (now, self.unreadable)
                 _log(now)
                 self._on_change()
+
+    def _conditions(self, driver: Driver) -> list[Condition]:
+        numbers = {card.number for card in driver.cards}
+        unknown = (why for number, why in driver.unreadable.items() if number not in numbers)
+        conditions = [degraded(Reason.DRIVER_FAILS, why) for why in unknown]
+        if self._keeper and self._keeper.failure and not self._served.gaps:
+            note = f"the last good base CDI spec is in force: {self._keeper.failure}"
+            conditions.append(degraded(Reason.BASE_SPEC_INCOMPLETE, note))
+        if self._silence:
+            conditions.append(withheld(Reason.DRIVER_FAILS, self._silence))
+        return conditions + _incomplete(self.why_no_spec)
 
     def _remember(self, known: LastKnown) -> None:
         if known == self._last:
@@ -204,6 +209,10 @@ class Hardware:
         return self._reading.result()
 
 
+def _incomplete(gap: str | None) -> list[Condition]:
+    return [withheld(Reason.BASE_SPEC_INCOMPLETE, gap)] if gap else []
+
+
 def _recall(path: Path) -> LastKnown:
     with suppress(OSError, UnicodeError, FormatError):
         return decode(path.read_text(), LastKnown)
@@ -214,7 +223,7 @@ def _log(inventory: Inventory) -> None:
     for note in inventory.notes:
         log.warning("%s", note)
     for gpu in inventory.gpus:
-        state = f"not offered: {gpu.withheld}" if gpu.withheld else f"{gpu.usable_mib} MiB"
+        state = f"withheld: {gpu.withheld}" if gpu.withheld else f"{gpu.usable_mib} MiB"
         mark = " (simulated)" if inventory.simulated else ""
         log.info("GPU %s, %s%s: %s", gpu.label, gpu.model, mark, state)
 

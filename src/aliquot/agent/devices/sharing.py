@@ -5,12 +5,11 @@ import logging
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from msgspec import structs
-
+from aliquot.agent.changes import Changes
 from aliquot.kube.client import Client, Object, Selection
 from aliquot.kube.informer import Informer
+from aliquot.model.conditions import NODE, Conditions, Reason, degraded, withheld
 from aliquot.model.errors import BadInputError
-from aliquot.model.inventory import Inventory
 from aliquot.model.sharing import PluginConfig, Profiles
 
 log = logging.getLogger(__name__)
@@ -31,14 +30,12 @@ class _ConfigMap(NamedTuple):
 
 
 class Sharing:
-    def __init__(
-        self, client: Client, settings: SharingSettings, on_change: Callable[[], None]
-    ) -> None:
-        self._on_change = on_change
+    def __init__(self, client: Client, settings: SharingSettings, changes: Changes) -> None:
+        self._changes = changes
         self._settings = settings
         self._profiles: Profiles | str = Profiles("", {})  # or why they cannot be read
         self._last_good: PluginConfig | None = None
-        self._said = ""
+        self._problem = ""
         self._config_maps = None
         if settings.config_map:
             namespace, name = settings.config_map
@@ -64,27 +61,32 @@ class Sharing:
             except BadInputError as error:
                 self._profiles = str(error)
             if repr(self._profiles) != before:
-                self._on_change()
+                self._changes.notify()
+
+    @property
+    def config(self) -> PluginConfig:
+        """The one that is in force."""
+        return self._last_good or PluginConfig()
 
     def flags(self) -> Mapping[str, object]:
-        """Of the config that is in force."""
-        return self._last_good.flags if self._last_good else {}
+        return self.config.flags
 
-    def applied_to(self, inventory: Inventory, node_labels: Mapping[str, str]) -> Inventory:
-        """A mistake leaves the last good config in force. With none, nothing is offered: a name
+    def conditions(self) -> Conditions:
+        """A mistake leaves the last good config in force. With none, the node is withheld: a name
         that was meant for slices would otherwise hand out whole cards."""
+        if self._problem and self._last_good:
+            note = f"the last good config is in force. {self._problem}"
+            return {NODE: degraded(Reason.BAD_PLUGIN_CONFIG, note)}
+        return {NODE: withheld(Reason.BAD_PLUGIN_CONFIG, self._problem)} if self._problem else {}
+
+    def follow(self, node_labels: Mapping[str, str]) -> None:
         try:
             self._last_good, problem = self._choose(node_labels), ""
         except BadInputError as error:
             problem = f"NVIDIA's device-plugin config: {error}"
-        if problem != self._said:
+        if problem != self._problem:
             log.warning("%s", problem or "NVIDIA's device-plugin config can be read again")
-            self._said = problem
-        if self._last_good is None:
-            return structs.replace(inventory, withheld=inventory.withheld or problem)
-        inventory = self._last_good.applied_to(inventory)
-        notes = [f"the last good config is in force. {problem}"] * bool(problem)
-        return structs.replace(inventory, notes=(*inventory.notes, *notes))
+            self._problem = problem
 
     def _choose(self, node_labels: Mapping[str, str]) -> PluginConfig:
         if isinstance(self._profiles, str):
@@ -98,7 +100,7 @@ class Sharing:
         self._profiles = f"there is no {source}; create it, or check --device-plugin-configmap"
         if found:
             self._profiles = self._settings.parse_config_map(source, found.data)
-        self._on_change()
+        self._changes.notify()
 
 
 def _config_map(raw: Object) -> _ConfigMap:

@@ -50,8 +50,8 @@ class Given(NamedTuple):
         return cards if cards <= {gpu.uuid for gpu in inventory.gpus} else set()
 
 
-class OtherPlugins(NamedTuple):
-    """Those for NVIDIA's cards. `given` may still list pods that have ended."""
+class OtherDevices(NamedTuple):
+    """Of other plugins for NVIDIA's cards. `given` may still list pods that have ended."""
 
     offered: dict[str, frozenset[str]]  # device ids, by resource name
     given: list[Given]
@@ -83,10 +83,10 @@ def read_seatings(plugin_folder: Path) -> list[Seating]:
         return [_seating(e) for e in data.pod_device_entries or () if e.resource_name == SEAT]
 
 
-def read_other_plugins(plugin_folder: Path) -> OtherPlugins:
+def read_other_devices(plugin_folder: Path) -> OtherDevices:
     with _reading(plugin_folder) as data:
         registered = (data.registered_devices or {}).items()
-        return OtherPlugins(
+        return OtherDevices(
             {name: frozenset(ids) for name, ids in registered if ids and _is_anothers(name)},
             _given([e for e in data.pod_device_entries or () if _is_anothers(e.resource_name)]),
         )
@@ -109,16 +109,15 @@ def _given(entries: list[_Entry]) -> list[Given]:
 
 def _cards_in_answer(entry: _Entry) -> Iterator[str]:
     """In each of the ways that NVIDIA's plugin has, which the others have taken over."""
-    answer = plugin_api.decode("Allocation", entry.alloc_resp or b"")
-    for variable in answer.variables:
-        if variable.name == VISIBLE_DEVICES and variable.value not in (_DEVICE_MOUNTS, "void", ""):
-            yield from variable.value.split(",")
+    answer = plugin_api.decode("ContainerAllocateResponse", entry.alloc_resp or b"")
+    if (visible := answer.envs.get(VISIBLE_DEVICES, "")) not in (_DEVICE_MOUNTS, "void", ""):
+        yield from visible.split(",")
     for mount in answer.mounts:
         folder, _, card = mount.container_path.rpartition("/")
         if folder == _DEVICE_MOUNTS:
             yield card
     devices = [device.name for device in answer.cdi_devices]
-    devices += (name for each in answer.annotations for name in each.value.split(","))
+    devices += (name for each in answer.annotations.values() for name in each.split(","))
     yield from (name.partition(_CDI_GPU)[2] for name in devices if _CDI_GPU in name)
 
 
@@ -143,10 +142,10 @@ def _reading(plugin_folder: Path) -> Iterator[_Data]:
 
 
 def _seating(entry: _Entry) -> Seating:
-    allocation = plugin_api.decode("Allocation", entry.alloc_resp or b"")
+    answer = plugin_api.decode("ContainerAllocateResponse", entry.alloc_resp or b"")
     return Seating(
         entry.pod_uid,
         entry.container_name,
         entry.ids,
-        tuple(device.name for device in allocation.cdi_devices),
+        tuple(device.name for device in answer.cdi_devices),
     )

@@ -9,7 +9,7 @@ from aliquot.agent.kubelet.checkpoint import read_seatings
 from aliquot.kube.objects import LivePod
 from aliquot.model.errors import FormatError
 
-# For binds that were under way when the node was withdrawn.
+# For binds that were under way when the node was withheld.
 BIND_SECONDS = 1.0
 LONGEST_SECONDS = 15.0  # half of the pod's grace period
 _POLL_SECONDS = 0.1

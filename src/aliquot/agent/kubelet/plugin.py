@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import grpc
 from aliquot.agent.devices import cdi
 from aliquot.agent.kubelet.api import VERSION, decode, encode
 from aliquot.agent.kubelet.checkpoint import read_seatings
+from aliquot.agent.kubelet.handoff import HandOff
 from aliquot.model.errors import AliquotError
 from aliquot.model.variables import VISIBLE_DEVICES
 
@@ -18,15 +19,16 @@ log = logging.getLogger(__name__)
 
 # One for each GPU container. Far more than a node runs, so that ids are seldom used again.
 SEATS = 1000
-OPTIONS = {"pre_start_required": True, "can_prefer": True}
+OPTIONS = {"pre_start_required": True, "get_preferred_allocation_available": True}
 
 
 class DevicePlugin:
-    def __init__(self, folder: Path, prepare: Callable[[set[str]], Awaitable[None]]) -> None:
+    def __init__(self, folder: Path, handoff: HandOff) -> None:
         self.folder = folder
+        self.is_registered = False
         self.kubelet_came = asyncio.Event()
         self.kubelet_left = asyncio.Event()
-        self._prepare = prepare
+        self._handoff = handoff
 
     def handler(self) -> Any:
         unary = grpc.unary_unary_rpc_method_handler
@@ -40,13 +42,13 @@ class DevicePlugin:
         return grpc.method_handlers_generic_handler(f"{VERSION}.DevicePlugin", methods)
 
     async def _options(self, request: bytes, context: Any) -> bytes:
-        return encode("Options", **OPTIONS)
+        return encode("DevicePluginOptions", **OPTIONS)
 
     async def _list_and_watch(self, request: bytes, context: Any) -> AsyncIterator[bytes]:
         self.kubelet_came.set()
         try:
             seats = [{"id": f"seat-{number}", "health": "Healthy"} for number in range(SEATS)]
-            yield encode("DeviceList", devices=seats)
+            yield encode("ListAndWatchResponse", devices=seats)
             await asyncio.Future()
         finally:
             self.kubelet_left.set()
@@ -58,7 +60,7 @@ class DevicePlugin:
         except (AliquotError, OSError):
             recorded = set()
         answers = []
-        for wish in decode("PreferenceRequest", request).containers:
+        for wish in decode("PreferredAllocationRequest", request).containers:
             fresh_first = sorted(wish.available, key=recorded.__contains__)
             answers.append(
                 {"ids": list(dict.fromkeys([*wish.required, *fresh_first]))[: wish.size]}
@@ -71,7 +73,7 @@ class DevicePlugin:
             {
                 "cdi_devices": [{"name": cdi.new_device_name()}],
                 # Also here, for a runtime that ignores CDI but obeys an image's `all`.
-                "variables": [{"name": VISIBLE_DEVICES, "value": cdi.NO_DEVICES}],
+                "envs": {VISIBLE_DEVICES: cdi.NO_DEVICES},
             }
             for _ in decode("DeviceIdsByContainer", request).containers
         ]
@@ -80,7 +82,7 @@ class DevicePlugin:
     async def _pre_start(self, request: bytes, context: Any) -> bytes:
         """After an error the kubelet shows it in an event, and tries again."""
         try:
-            await self._prepare(set(decode("DeviceIds", request).ids))
+            await self._handoff.prepare(set(decode("DeviceIds", request).ids))
         except (AliquotError, OSError) as error:
             log.warning("a container cannot start yet: %s", error)
             await context.abort(grpc.StatusCode.UNAVAILABLE, f"aliquot: {error}")

@@ -3,11 +3,11 @@
 import asyncio
 import logging
 import secrets
-from collections.abc import Callable
 from pathlib import Path
 
 import grpc
 
+from aliquot.agent.changes import Changes
 from aliquot.agent.kubelet.api import VERSION, encode
 from aliquot.agent.kubelet.plugin import OPTIONS, DevicePlugin
 from aliquot.model.names import SEAT
@@ -23,11 +23,11 @@ RETRY_SECONDS = 0.2
 LISTING_SECONDS = 5.0
 
 
-async def stay_registered(plugin: DevicePlugin, on_change: Callable[[bool], None]) -> None:
+async def stay_registered(plugin: DevicePlugin, changes: Changes) -> None:
     while True:
         await _wait_for_kubelet(plugin.folder / KUBELET_SOCKET)
         try:
-            await _serve_one_kubelet(plugin, on_change)
+            await _serve_one_kubelet(plugin, changes)
         except TimeoutError:
             log.warning("the kubelet has not asked for the seats; registering again")
         except (grpc.RpcError, RuntimeError) as error:
@@ -48,7 +48,7 @@ async def _wait_for_kubelet(socket: Path) -> None:
             return
 
 
-async def _serve_one_kubelet(plugin: DevicePlugin, on_change: Callable[[bool], None]) -> None:
+async def _serve_one_kubelet(plugin: DevicePlugin, changes: Changes) -> None:
     for earlier in plugin.folder.glob("aliquot*.sock"):
         earlier.unlink(missing_ok=True)
     # Newer kubelets refuse a path that they still know, and then serve none until they restart.
@@ -62,11 +62,13 @@ async def _serve_one_kubelet(plugin: DevicePlugin, on_change: Callable[[bool], N
         await _register(plugin.folder / KUBELET_SOCKET, socket.name)
         await asyncio.wait_for(plugin.kubelet_came.wait(), LISTING_SECONDS)
         log.info("registered %s with the kubelet", SEAT)
-        on_change(True)
+        plugin.is_registered = True
+        changes.notify()
         await plugin.kubelet_left.wait()
         log.info("the kubelet went away")
     finally:
-        on_change(False)
+        plugin.is_registered = False
+        changes.notify()
         await server.stop(grace=None)
 
 
@@ -74,7 +76,7 @@ async def _register(kubelet: Path, endpoint: str) -> None:
     # Go's server refuses the authority that gRPC derives from a socket's path.
     options = [("grpc.default_authority", "localhost"), ("grpc.enable_http_proxy", 0)]
     request = encode(
-        "Registration", version=VERSION, endpoint=endpoint, resource_name=SEAT, options=OPTIONS
+        "RegisterRequest", version=VERSION, endpoint=endpoint, resource_name=SEAT, options=OPTIONS
     )
     async with grpc.aio.insecure_channel(f"unix:{kubelet}", options) as channel:
         await channel.unary_unary(f"/{VERSION}.Registration/Register")(request, timeout=15)

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from aliquot.agent.kubelet.checkpoint import REPLICA_MARK, OtherPlugins
-from aliquot.agent.monitor.tenants import Seat, who_is
+from aliquot.agent.kubelet.checkpoint import REPLICA_MARK, OtherDevices
+from aliquot.agent.monitor.tenants import Booking, who_is
 from aliquot.enforce.guard.verdicts import Mode, Tenant
 from aliquot.host.files import make_folder, write_atomically
 from aliquot.kube.objects import LivePod
@@ -39,11 +39,11 @@ class Replicas:
             log.warning("%s: %s; running pods get the shares of today's config", self._path, error)
             self._remembered = {}
 
-    def seats(
-        self, plugins: OtherPlugins, pods: Mapping[str, LivePod], inventory: Inventory
-    ) -> list[Seat]:
+    def bookings(
+        self, plugins: OtherDevices, pods: Mapping[str, LivePod], inventory: Inventory
+    ) -> list[Booking]:
         earlier, self._remembered = self._remembered, {}
-        seats = list(self._seats(plugins, pods, inventory, earlier))
+        bookings = list(self._bookings(plugins, pods, inventory, earlier))
         # A restarting kubelet's record may lack a pod for a moment.
         self._remembered |= {k: n for k, n in earlier.items() if k.partition("/")[0] in pods}
         if self._remembered != earlier:
@@ -51,15 +51,15 @@ class Replicas:
                 write_atomically(self._path, encode(Remembered(replicas=self._remembered)).encode())
             except OSError as error:
                 log.warning("cannot remember the replicas: %s", error)
-        return seats
+        return bookings
 
-    def _seats(
+    def _bookings(
         self,
-        plugins: OtherPlugins,
+        plugins: OtherDevices,
         pods: Mapping[str, LivePod],
         inventory: Inventory,
         earlier: Mapping[str, int],
-    ) -> Iterator[Seat]:
+    ) -> Iterator[Booking]:
         offered = Counter(_card(each) for ids in plugins.offered.values() for each in ids)
         for given in plugins.given:
             pod = pods.get(given.pod_uid)
@@ -77,7 +77,9 @@ class Replicas:
                     self._remembered[key] = replicas
                     limit_mib = gpu.usable_mib // replicas * counts[gpu.uuid]
                     tenant = tenant._replace(mode=self._mode, limit_mib=limit_mib)
-                yield Seat(gpu.uuid, tenant, bool(known) and given.container in dict(pod.running))
+                yield Booking(
+                    gpu.uuid, tenant, bool(known) and given.container in dict(pod.running)
+                )
 
 
 def _card(device_id: str) -> str:

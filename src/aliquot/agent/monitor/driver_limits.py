@@ -3,7 +3,7 @@
 import logging
 from typing import NamedTuple
 
-from aliquot.agent.monitor.tenants import NodeRoster
+from aliquot.agent.monitor.tenants import NodeBookings
 from aliquot.enforce.guard.verdicts import Who
 from aliquot.gpu.observer import Observer
 from aliquot.host.cgroups import unified_folders, unified_root
@@ -25,31 +25,31 @@ class DriverLimits:
         self.held: frozenset[Who] = frozenset()
         self._observer = observer
         self._root = unified_root()
-        self._settled: dict[str, bool] = {}  # whether it is held, by container id
+        self._settled: dict[str, dict[str, int]] = {}  # the sizes set or lifted, by container id
         self._retries: dict[str, _Retry] = {}
         self._sets_them = True
 
     def is_due(self, now: float) -> bool:
         return any(retry.at <= now for retry in self._retries.values())
 
-    def apply(self, roster: NodeRoster, sets_them: bool, now: float) -> None:
+    def apply(self, bookings: NodeBookings, sets_them: bool, now: float) -> None:
         """A container's cgroup appears only when it starts, and its limits go with that. They
         outlast the agent, so one that sets none lifts those of its predecessor."""
         if sets_them != self._sets_them:
             self._sets_them, self._settled, self._retries = sets_them, {}, {}
-        self._settled = {k: held for k, held in self._settled.items() if k in roster.containers}
+        sizes = {key: _limits_of(who, bookings) for key, who in bookings.containers.items()}
+        self._settled = {k: done for k, done in self._settled.items() if sizes.get(k) == done}
         earlier = self._retries
-        self._retries = {k: r for k, r in earlier.items() if k in roster.containers and r.at > now}
+        self._retries = {k: r for k, r in earlier.items() if k in sizes and r.at > now}
         wanted = {
             key: limits
-            for key, who in roster.containers.items()
-            if key not in self._settled and key not in self._retries
-            if (limits := _limits_of(who, roster))
+            for key, limits in sizes.items()
+            if limits and key not in self._settled and key not in self._retries
         }
         for key in self._attempt(wanted):
             pause = 2 * earlier[key].pause if key in earlier else FIRST_RETRY_SECONDS
             self._retries[key] = _Retry(now + pause, min(pause, LONGEST_RETRY_SECONDS / 2))
-        self.held = frozenset(roster.containers[k] for k, held in self._settled.items() if held)
+        self.held = frozenset(bookings.containers[key] for key in self._settled if sets_them)
 
     def _attempt(self, wanted: dict[str, dict[str, int]]) -> list[str]:
         """Returns those that failed. A driver that has no limits may only have failed to say so."""
@@ -62,15 +62,15 @@ class DriverLimits:
             try:
                 for uuid, mib in wanted[key].items():
                     change(uuid, folder, mib)
-                self._settled[key] = self._sets_them
+                self._settled[key] = wanted[key]
             except UnavailableError as error:
                 log.warning("%s; the agent tries again", error)
         return [key for key in wanted if key not in self._settled]
 
 
-def _limits_of(who: Who, roster: NodeRoster) -> dict[str, int]:
+def _limits_of(who: Who, bookings: NodeBookings) -> dict[str, int]:
     return {
-        uuid: seats[who].tenant.limit_mib
-        for uuid, seats in roster.seats.items()
-        if who in seats and seats[who].tenant.mode == "enforced"
+        uuid: on_card[who].tenant.limit_mib
+        for uuid, on_card in bookings.by_card.items()
+        if who in on_card and on_card[who].tenant.mode == "enforced"
     }

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from aliquot.agent.monitor.driver_limits import DriverLimits
-from aliquot.agent.monitor.tenants import NodeRoster, owner_of
+from aliquot.agent.monitor.tenants import NodeBookings, owner_of
 from aliquot.enforce.guard.guard import (
     UNEXPLAINED_MIB,
     CardState,
@@ -21,6 +21,7 @@ from aliquot.enforce.guard.processes import Processes
 from aliquot.enforce.guard.verdicts import Who, crowding_mib, unsold_mib
 from aliquot.enforce.limiter.correction import Corrector
 from aliquot.gpu.observer import Observer
+from aliquot.model.conditions import Condition
 from aliquot.model.health import PROGRAM_FAULTS, Signs, Trouble, trouble_after
 from aliquot.model.inventory import Gpu
 
@@ -36,7 +37,7 @@ class GuardInput(NamedTuple):
     """What the thread works from. The event loop replaces it whole."""
 
     gpus: tuple[Gpu, ...]
-    bookings: NodeRoster
+    bookings: NodeBookings
     rules: Rules
     sets_driver_limits: bool
 
@@ -44,7 +45,7 @@ class GuardInput(NamedTuple):
 class CardStatus(NamedTuple):
     """Of one card. It changes seldom enough to be published."""
 
-    trouble: str = ""
+    trouble: Condition | None = None
     blind: str = ""
     unsold_mib: int = 0
     has_xid_events: bool = True
@@ -147,7 +148,7 @@ class GuardThread:
         beyond_mib = unsold_mib(state.tenants, reading.used_mib)
         faults = ((xid, now) for xid in xids if xid in PROGRAM_FAULTS)
         return CardStatus(
-            trouble.reason if trouble else "",
+            trouble.condition if trouble else None,
             "" if is_lost else state.blind,
             self._unsold_in_steps(uuid, beyond_mib, bool(reading.problem)),
             self._observer.listen_for_xids(uuid),

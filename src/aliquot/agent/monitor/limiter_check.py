@@ -4,108 +4,131 @@ import asyncio
 import logging
 import os
 import stat
-from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec import structs
+
+from aliquot.agent.context import Context
+from aliquot.agent.monitor.monitor import Monitor
+from aliquot.agent.monitor.tenants import who_is
+from aliquot.enforce.guard.advice import BYPASSED
 from aliquot.enforce.limiter.libraries import LIMITER
 from aliquot.enforce.limiter.slice_folder import CONTAINER_FOLDER
 from aliquot.host.cgroups import scan_cgroups
 from aliquot.host.proc import PROC, Root, folder_of
-from aliquot.kube.client import ApiError, Client
-from aliquot.kube.events import Subject, record_event
+from aliquot.kube.client import STRATEGIC_MERGE, ApiError, object_path
 from aliquot.kube.objects import LivePod
-from aliquot.model.inventory import Sighting, sighting_key
-from aliquot.model.reasons import LIMITER_MISSING
-from aliquot.model.withholding import IGNORES_CDI
-from aliquot.serving.lifetime import wait_at_most
+from aliquot.model.conditions import NODE, Conditions, Reason, withheld
+from aliquot.model.enforcement import Enforcement
+from aliquot.serving.lifetime import run_together, wait_at_most
 
 log = logging.getLogger(__name__)
 
 INTERVAL_SECONDS = 0.5
+RETRY_SECONDS = 5.0
 LIMITER_PATH = f"{CONTAINER_FOLDER}/{LIMITER}"
+_IGNORES_CDI = withheld(
+    Reason.RUNTIME_IGNORES_CDI,
+    "the container runtime ignores CDI; enable that, and restart the agent",
+)
+_WITHOUT_MOUNTS = Enforcement(limiter=False, problem=_IGNORES_CDI.message)
 
 
-class Witness:
-    def __init__(self, client: Client) -> None:
-        self.sightings: dict[str, Sighting] = {}
-        self._client = client
-        self._by_container_id: dict[str, Sighting] = {}
-        self._cdi_worked = self._cdi_failed = False
-        self._has_unseen = True
-        self._pods_changed = asyncio.Event()
+class LimiterCheck:
+    def __init__(self, context: Context, monitor: Monitor) -> None:
+        self.cdi_works = self._cdi_failed = False
+        self._context = context
+        self._monitor = monitor
+        self._found: dict[str, Enforcement] = {}  # by container id
 
-    def recheck(self) -> None:
-        self._pods_changed.set()
-
-    @property
-    def why_node_is_unfit(self) -> str | None:
+    def conditions(self) -> Conditions:
         """One container with our mounts proves the runtime, so a tenant cannot close the node."""
-        return IGNORES_CDI if self._cdi_failed and not self._cdi_worked else None
+        return {NODE: _IGNORES_CDI} if self._cdi_failed and not self.cdi_works else {}
 
-    async def run(self, pods: Mapping[str, LivePod], on_change: Callable[[], None]) -> None:
+    async def run(self) -> None:
+        await run_together(self._keep_looking(), self._keep_pods_current())
+
+    async def _keep_looking(self) -> None:
+        changed = self._context.changes.subscribe()
         while True:
-            await wait_at_most(INTERVAL_SECONDS if self._has_unseen else None, self._pods_changed)
-            if self.sightings != (sightings := await self._look(pods)):
-                self.sightings = sightings
-                on_change()
+            limited = self._limited()
+            self._found = {key: found for key, found in self._found.items() if key in limited}
+            unseen = limited.keys() - self._found.keys()
+            fresh = await asyncio.to_thread(check_containers, unseen) if unseen else {}
+            for container_id, found in fresh.items():
+                self._found[container_id] = found
+                self._cdi_failed |= found == _WITHOUT_MOUNTS
+                self.cdi_works |= found != _WITHOUT_MOUNTS
+                if not found.limiter:
+                    self._context.events.about_missing_limiter(
+                        *limited[container_id], found.problem
+                    )
+                self._context.changes.notify()
+            await wait_at_most(INTERVAL_SECONDS if len(fresh) < len(unseen) else None, changed)
 
-    async def _look(self, pods: Mapping[str, LivePod]) -> dict[str, Sighting]:
-        limited = {
+    def _limited(self) -> dict[str, tuple[LivePod, str]]:
+        """The running containers that should have the limiter, by their ids."""
+        return {
             container_id: (pod, name)
-            for pod in pods.values()
+            for pod in map(self._monitor.snapshot().as_admitted, self._context.pods.values())
             for name, container_id in pod.running
             if pod.assignment and any(piece.needs_limiter for piece in pod.assignment.of(name))
         }
-        seen = {key: found for key, found in self._by_container_id.items() if key in limited}
-        unseen = limited.keys() - seen.keys()
-        fresh = await asyncio.to_thread(sight_containers, unseen) if unseen else {}
-        for container_id, sighting in fresh.items():
-            self._cdi_failed |= sighting.problem == IGNORES_CDI
-            self._cdi_worked |= sighting.problem != IGNORES_CDI
-            if not sighting.limiter:
-                await self._report(*limited[container_id], sighting)
-        self._by_container_id = seen | fresh
-        self._has_unseen = len(fresh) < len(unseen)
-        return {
-            sighting_key(limited[key][0].key, limited[key][1]): sighting
-            for key, sighting in self._by_container_id.items()
-        }
 
-    async def _report(self, pod: LivePod, container: str, sighting: Sighting) -> None:
-        message = f"container {container} runs without the limiter: {sighting.problem}"
-        log.warning("%s/%s: %s", pod.namespace, pod.name, message)
-        try:
-            subject = Subject("Pod", pod.namespace, pod.name, pod.key)
-            await record_event(self._client, subject, LIMITER_MISSING, message, pod.node)
-        except ApiError as error:
-            log.warning("cannot tell the pod's owner: %s", error)
+    async def _keep_pods_current(self) -> None:
+        """Not before the guard has looked, or each start of the agent would rewrite them."""
+        changed, problem = self._context.changes.subscribe(), None
+        while True:
+            if problem:
+                log.warning("cannot record in a pod whether the limiter holds it: %s", problem)
+                await asyncio.sleep(RETRY_SECONDS)
+            else:
+                await wait_at_most(None, changed)
+            problem = await self._patch_pods() if self._monitor.statuses else None
+
+    async def _patch_pods(self) -> ApiError | None:
+        guard, problem = self._monitor.guard, None
+        for container_id, (pod, name) in self._limited().items():
+            if found := self._found.get(container_id):
+                found = structs.replace(found, driver=who_is(pod, name) in guard.held_by_driver)
+                if who_is(pod, name) in self._monitor.bypassed:
+                    found = structs.replace(found, limiter=False, problem=BYPASSED)
+            if found and (name, found) not in pod.enforcement:
+                path = object_path("pods", pod.name, pod.namespace) + "/status"
+                status = {"conditions": [found.as_condition(name)]}
+                patch = {"metadata": {"uid": pod.key}, "status": status}
+                try:
+                    await self._context.client.patch(path, patch, STRATEGIC_MERGE)
+                except ApiError as error:
+                    problem = problem if error.status == 404 else error
+        return problem
 
 
-def sight_containers(container_ids: set[str], proc: Root = PROC) -> dict[str, Sighting]:
+def check_containers(container_ids: set[str], proc: Root = PROC) -> dict[str, Enforcement]:
     """Each is judged by its oldest process. Every runtime has the id in the cgroup's path."""
-    sightings: dict[str, Sighting] = {}
+    checked: dict[str, Enforcement] = {}
     for pid, cgroups in scan_cgroups(proc):
         if "conmon" in cgroups:  # CRI-O's monitor has the id too, and runs outside
             continue
         with suppress(OSError):  # it has ended
-            for container_id in container_ids - sightings.keys():
-                if container_id in cgroups and (sighting := _sight(Path(folder_of(pid, proc)))):
-                    sightings[container_id] = sighting
-    return sightings
+            for container_id in container_ids - checked.keys():
+                if container_id in cgroups and (found := _check(Path(folder_of(pid, proc)))):
+                    checked[container_id] = found
+    return checked
 
 
-def _sight(process: Path) -> Sighting | None:
+def _check(process: Path) -> Enforcement | None:
     """None for a process that is not, or no longer, inside the container's own root."""
     mounts = {line.split()[4] for line in (process / "mountinfo").read_bytes().splitlines()}
     mapped = (process / "maps").read_bytes()
     if b"/proc" not in mounts or not mapped or b"runc" in (process / "comm").read_bytes():
         return None
     if LIMITER_PATH.encode() not in mounts:
-        return Sighting(limiter=False, problem=IGNORES_CDI)
+        return _WITHOUT_MOUNTS
     if not os.stat(f"{process}/root{LIMITER_PATH}").st_mode & stat.S_IROTH:
-        return Sighting(limiter=False, problem="its file is not readable; check --state-dir")
+        return Enforcement(limiter=False, problem="its file is not readable; check --state-dir")
     uses_glibc = b"/libc.so.6" in mapped or b"/libc-2." in mapped
     if uses_glibc and LIMITER.encode() not in mapped:
-        return Sighting(limiter=False, problem="the loader did not load it; see the pod's log")
-    return Sighting(limiter=True)
+        return Enforcement(limiter=False, problem="the loader did not load it; see the pod's log")
+    return Enforcement(limiter=True)

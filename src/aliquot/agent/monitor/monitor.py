@@ -3,184 +3,163 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Collection
 from contextlib import suppress
-from pathlib import Path
-from typing import NamedTuple
 
-from msgspec import structs
-
-from aliquot.agent.devices.hardware import Hardware
-from aliquot.agent.kubelet.other_plugins import Rivals
+from aliquot.agent.context import Context
 from aliquot.agent.kubelet.replicas import Replicas
 from aliquot.agent.monitor.guard_thread import CardStatus, GuardInput, GuardThread, Hooks
-from aliquot.agent.monitor.tenants import NodeRoster, assigned_seats
-from aliquot.agent.publish.events import Notices
-from aliquot.enforce.guard.advice import BYPASSED
-from aliquot.enforce.guard.guard import EndMpsClient, Finding, Rules
+from aliquot.agent.monitor.tenants import NodeBookings, bookings_of
+from aliquot.agent.publish.inventory import Devices, build_inventory
+from aliquot.agent.state.node_state import NodeState
+from aliquot.agent.state.snapshot import Allocation, Snapshot
+from aliquot.enforce.guard.guard import EndMpsClient, Finding, Rules, spare_mps_client
 from aliquot.enforce.guard.history import Report
+from aliquot.enforce.guard.verdicts import Who
 from aliquot.enforce.limiter.slice_folder import read_refusals
-from aliquot.kube.client import Client
-from aliquot.kube.informer import Informer
-from aliquot.kube.objects import LivePod
 from aliquot.model.config import Config
 from aliquot.model.errors import FormatError
 from aliquot.model.grant import uuid_bytes
 from aliquot.model.health import LOST
-from aliquot.model.inventory import Gpu, Inventory, sighting_key
-from aliquot.model.withholding import NO_XIDS
-from aliquot.serving.lifetime import wait_at_most
-from aliquot.serving.status import Status
+from aliquot.serving.lifetime import run_together, wait_at_most
 
 log = logging.getLogger(__name__)
 
 REVIEW_SECONDS = 1.0
-ORDERS_PAUSE_SECONDS = 0.05
+INPUT_PAUSE_SECONDS = 0.05
 
 
-class Surroundings(NamedTuple):
-    client: Client
-    node: str
-    own_namespace: str
-    driver_root: Path
-    run_folder: Path
-    hardware: Hardware
-    pods: Informer[LivePod]
-    rivals: Rivals
-    status: Status
-    guard_only: bool
-
-
-class Oversight:
+class Monitor:
     def __init__(
         self,
-        around: Surroundings,
-        config: Callable[[], Config | None],
-        slice_folders: Callable[[], Collection[Path]],
-        end_mps_client: EndMpsClient,
+        context: Context,
+        state: NodeState | None = None,
+        end_mps_client: EndMpsClient = spare_mps_client,
     ) -> None:
-        """`config` gives None until it is known. Until then, nothing is ended."""
-        self.on_change: Callable[[], None] = lambda: None
-        self._around = around
-        self._config = config
-        self._replicas = Replicas(around.run_folder, holds_them=around.guard_only)
-        self._notices = Notices(around.client, around.node, not around.guard_only)
-        self._stale = asyncio.Event()
-        self._conditions: dict[str, CardStatus] = {}
-        loop = asyncio.get_running_loop()
-
-        def report(finding: Finding) -> None:
-            with suppress(RuntimeError):  # The agent is stopping.
-                loop.call_soon_threadsafe(self._announce, finding)
-
-        timer = around.status.timer("guard")
-        self._watch = GuardThread(
-            around.driver_root, self._orders(), slice_folders, Hooks(report, timer, end_mps_client)
+        """Without `state`, it guards only the pods of another device plugin."""
+        self.statuses: dict[str, CardStatus] = {}  # as of the last review
+        self.bypassed: frozenset[Who] = frozenset()  # likewise
+        self._context = context
+        self._state = state
+        self._replicas = Replicas(context.settings.run_folder, holds_them=state is None)
+        self._reviewed: object = None
+        self._shrinking: set[Allocation] = set()
+        self._loop = asyncio.get_running_loop()
+        hooks = Hooks(self._report, context.status.timer("guard"), end_mps_client)
+        self.guard = GuardThread(
+            context.hardware.root.path, self._input(), lambda: self.snapshot().slice_folders, hooks
         )
 
-    def recheck(self) -> None:
-        """For when pods, cards or the config have changed."""
-        self._stale.set()
-
     async def run(self) -> None:
-        self._watch.start()
-        async with asyncio.TaskGroup() as group:
-            for job in (self._notices.send(), self._keep_orders_current(), self._review()):
-                group.create_task(job)
+        self.guard.start()
+        await run_together(self._keep_input_current(), self._keep_reviewing())
 
     @property
     def mode(self) -> str:
-        return "enforce" if self._watch.input.rules.ends_processes else "observe"
+        return "enforce" if self.guard.input.rules.ends_processes else "observe"
 
-    def applied_to(self, inventory: Inventory) -> Inventory:
-        def judged(gpu: Gpu) -> Gpu:
-            condition = self._condition(gpu)
-            withheld = condition.trouble or gpu.withheld
-            return structs.replace(
-                gpu, withheld=withheld, unsold_mib=condition.unsold_mib, blind=condition.blind
-            )
-
-        sightings = dict(inventory.sightings)
-        for who in self._watch.held_by_driver:
-            if seen := sightings.get(key := sighting_key(who.uid, who.container)):
-                sightings[key] = structs.replace(seen, driver=True)
-        for who in self._watch.bypassed:
-            if seen := sightings.get(key := sighting_key(who.uid, who.container)):
-                sightings[key] = structs.replace(seen, limiter=False, problem=BYPASSED)
-        notes = [NO_XIDS] * (not all(c.has_xid_events for c in self._conditions.values()))
-        return structs.replace(
-            inventory,
-            gpus=tuple(map(judged, inventory.gpus)),
-            sightings=sightings,
-            guard=self.mode,
-            notes=(*inventory.notes, *notes),
-        )
+    def devices(self) -> Devices:
+        """A card that is only remembered must not be sold before the first look at it."""
+        hardware = self._context.hardware
+        before_the_first = {
+            gpu.uuid: CardStatus(LOST if gpu.index in hardware.unreadable else None)
+            for gpu in hardware.inventory.gpus
+        }
+        return Devices(hardware.inventory, before_the_first | self.statuses, self.mode)
 
     def usage(self) -> Report:
         """What `top` and the metrics show of this node."""
-        inventory, now = self.applied_to(self._around.hardware.inventory), time.monotonic()
-        held = self._watch.held_by_driver
-        cards = [self._watch.history.card_report(gpu, now) for gpu in inventory.gpus]
+        settings, devices, now = self._context.settings, self.devices(), time.monotonic()
+        inventory = build_inventory(self.snapshot(), self._context.pods, devices, ())
+        held = {(who.uid, who.container) for who in self.guard.held_by_driver}
+        cards = [self.guard.history.card_report(gpu, now) for gpu in inventory.gpus]
         for gpu, card in zip(inventory.gpus, cards, strict=True):
-            card["healthy"] = not self._condition(gpu).trouble
+            card["healthy"] = not devices.statuses[gpu.uuid].trouble
             for tenant in card["tenants"]:
                 key = tenant["uid"], tenant["container"]
                 tenant["refusals"] = self._refusals(*key, gpu.uuid) if all(key) else None
-                tenant["driverLimit"] = any((who.uid, who.container) == key for who in held)
-                if self._around.guard_only and tenant["peakMiB"]:  # Replicas come in one size.
+                tenant["driverLimit"] = key in held
+                if settings.guard_only and tenant["peakMiB"]:  # Replicas come in one size.
                     tenant["enoughMiB"] = None
         return {
-            "name": self._around.node,
+            "name": settings.node,
             "simulated": inventory.simulated,
             "guard": self.mode,
-            "guardOnly": self._around.guard_only,
+            "guardOnly": settings.guard_only,
             "problem": "; ".join(inventory.notes),
             "gpus": cards,
-            "endings": self._watch.history.endings_report(now),
+            "endings": self.guard.history.endings_report(now),
         }
 
-    def _condition(self, gpu: Gpu) -> CardStatus:
-        """A card that is only remembered must not be sold before the first look at it."""
-        is_silent = gpu.index in self._around.hardware.unreadable
-        return self._conditions.get(gpu.uuid, CardStatus(LOST * is_silent))
+    def snapshot(self) -> Snapshot:
+        return self._state.snapshot() if self._state else Snapshot()
 
     def _refusals(self, pod_uid: str, container: str, uuid: str) -> int | None:
-        folder = self._around.run_folder / "pods" / pod_uid / "containers" / container
+        folder = self._context.settings.run_folder / "pods" / pod_uid / "containers" / container
         with suppress(OSError, FormatError):
             counts = {uuid_bytes(key): count for key, count in read_refusals(folder).items()}
             return counts.get(uuid_bytes(uuid))
         return None
 
-    def _orders(self) -> GuardInput:
-        around, config = self._around, self._config()
-        pods, inventory = around.pods.items, around.hardware.inventory
-        seats = [seat for pod in pods.values() for seat in assigned_seats(pod)]
-        seats += self._replicas.seats(around.rivals.plugins, pods, inventory)
-        usual = "observe" if around.guard_only or config is None else "enforce"
+    def _input(self) -> GuardInput:
+        """Until the config is known, nothing is ended."""
+        context, snapshot = self._context, self.snapshot()
+        settings, config, inventory = (
+            context.settings,
+            context.config.current,
+            context.hardware.inventory,
+        )
+        pods = {uid: snapshot.as_admitted(pod) for uid, pod in context.pods.items()}
+        booked = [booking for pod in pods.values() for booking in bookings_of(pod)]
+        booked += self._replicas.bookings(context.other_plugins.record, pods, inventory)
+        usual = "observe" if settings.guard_only or config is None else "enforce"
         config = config or Config()
         rules = Rules((config.guard or usual) == "enforce", config.guard_tolerance_mib)
-        sets_limits = rules.ends_processes or not around.guard_only
-        roster = NodeRoster(pods, seats, around.own_namespace)
-        return GuardInput(inventory.gpus, roster, rules, sets_limits)
+        sets_limits = rules.ends_processes or not settings.guard_only
+        bookings = NodeBookings(pods, booked, settings.own_namespace)
+        return GuardInput(inventory.gpus, bookings, rules, sets_limits)
 
-    async def _keep_orders_current(self) -> None:
+    async def _keep_input_current(self) -> None:
+        changed = self._context.changes.subscribe()
         while True:
-            await wait_at_most(None, self._stale)
-            self._watch.input = self._orders()
-            await asyncio.sleep(ORDERS_PAUSE_SECONDS)
+            await wait_at_most(None, changed)
+            self.guard.input = self._input()
+            await asyncio.sleep(INPUT_PAUSE_SECONDS)
 
-    async def _review(self) -> None:
-        published: object = None
+    async def _keep_reviewing(self) -> None:
         while True:
             await asyncio.sleep(REVIEW_SECONDS)
-            conditions = self._watch.statuses()
-            current = conditions, self._watch.held_by_driver, self._watch.bypassed, self.mode
-            if current != published:
-                published = current
-                self._notices.about_changes(self._conditions, conditions, self._watch.input)
-                self._conditions = conditions
-                self.on_change()
+            statuses, self.bypassed = self.guard.statuses(), self.guard.bypassed
+            current = statuses, self.guard.held_by_driver, self.bypassed, self.mode
+            if current != self._reviewed:
+                self._context.events.about_changes(self.statuses, statuses, self.guard.input)
+                self.statuses, self._reviewed = statuses, current
+                self._context.changes.notify()
+            try:
+                self._follow_shrinks()
+            except OSError as error:
+                log.warning("cannot record that a slice has shrunk: %s", error)
 
-    def _announce(self, finding: Finding) -> None:
-        if gpu := self._around.hardware.inventory.gpu(finding.uuid):
-            self._notices.about(finding, gpu, finding.tenant.who in self._watch.held_by_driver)
+    def _follow_shrinks(self) -> None:
+        """From their second review on: a reading from before the Grant fell may be too low."""
+        earlier, self._shrinking = self._shrinking, self.snapshot().shrinking
+        for allocation in earlier & self._shrinking:
+            used_mib = self._use_of(allocation)
+            if self._state and len(used_mib) == len(allocation.slices):
+                self._state.follow_use(allocation, used_mib)
+
+    def _use_of(self, allocation: Allocation) -> dict[str, int]:
+        """On the cards that the guard sees. A process without a container's name may be its."""
+        own = {(allocation.pod_uid, allocation.container), (allocation.pod_uid, "")}
+        return {
+            uuid: sum(t.used_mib for t in card.tenants if (t.who.uid, t.who.container) in own)
+            for uuid in (piece.uuid for piece in allocation.slices)
+            if (card := self.guard.history.states.get(uuid)) and (status := self.statuses.get(uuid))
+            if not (card.blind or status.blind)
+        }
+
+    def _report(self, finding: Finding) -> None:
+        """The guard's thread calls this."""
+        if gpu := self._context.hardware.inventory.gpu(finding.uuid):
+            is_held = finding.tenant.who in self.guard.held_by_driver
+            with suppress(RuntimeError):  # The agent is stopping.
+                self._loop.call_soon_threadsafe(self._context.events.about, finding, gpu, is_held)

@@ -32,7 +32,7 @@ class Owner:
     helper: str = field(default="", compare=False)  # its name, if that is one of our own programs'
 
 
-class Seat(NamedTuple):
+class Booking(NamedTuple):
     uuid: str
     tenant: Tenant
     is_due: bool = True  # False for a container that has run, or has yet to
@@ -50,7 +50,7 @@ def who_is(pod: LivePod, container: str) -> Who:
     return Who(pod.key, pod.namespace, pod.name, container)
 
 
-def assigned_seats(pod: LivePod) -> Iterator[Seat]:
+def bookings_of(pod: LivePod) -> Iterator[Booking]:
     slices = pod.assignment.slices if pod.assignment and not pod.finished else ()
     running = dict(pod.running)
     initialising = any(piece.role == "init" and piece.container in running for piece in slices)
@@ -60,12 +60,12 @@ def assigned_seats(pod: LivePod) -> Iterator[Seat]:
             who_is(pod, piece.container), mode, piece.memory_mib, {}, piece.compute_percent
         )
         is_due = piece.container in running or (piece.role != "init" and not initialising)
-        yield Seat(piece.uuid, tenant, is_due)
+        yield Booking(piece.uuid, tenant, is_due)
 
 
-class NodeRoster:
+class NodeBookings:
     def __init__(
-        self, pods: Mapping[str, LivePod], seats: Iterable[Seat], own_namespace: str = ""
+        self, pods: Mapping[str, LivePod], bookings: Iterable[Booking], own_namespace: str = ""
     ) -> None:
         self._own_namespace = own_namespace
         self.pods = dict(pods)
@@ -74,20 +74,22 @@ class NodeRoster:
             for pod in pods.values()
             for name, container_id in pod.running
         }
-        self.seats: dict[str, dict[Who, Seat]] = {}
-        for seat in seats:
-            self.seats.setdefault(seat.uuid, {})[seat.tenant.who] = seat
+        self.by_card: dict[str, dict[Who, Booking]] = {}
+        for booking in bookings:
+            self.by_card.setdefault(booking.uuid, {})[booking.tenant.who] = booking
 
     def tenants(self, uuid: str, groups: Groups) -> list[Tenant]:
-        seats = self.seats.get(uuid, {})
+        bookings = self.by_card.get(uuid, {})
         tenants = []
         for owner, processes in groups.items():
             assert isinstance(owner, Owner)
-            tenants.append(self._tenant(owner, seats)._replace(processes=processes))
+            tenants.append(self._tenant(owner, bookings)._replace(processes=processes))
         present = {tenant.who for tenant in tenants}
-        return tenants + [s.tenant for who, s in seats.items() if s.is_due and who not in present]
+        return tenants + [
+            b.tenant for who, b in bookings.items() if b.is_due and who not in present
+        ]
 
-    def _tenant(self, owner: Owner, seats: Mapping[Who, Seat]) -> Tenant:
+    def _tenant(self, owner: Owner, bookings: Mapping[Who, Booking]) -> Tenant:
         pod_uid, container_id = owner.membership
         who = self.containers.get(container_id)
         if who is None and pod_uid in self.pods:
@@ -95,9 +97,9 @@ class NodeRoster:
             who = who_is(self.pods[pod_uid], owner.container_by_mounts)
         if who is None:
             return Tenant(Who(pod=owner.name or f"container {container_id[:12]}"), "unmanaged")
-        if who in seats:
-            return seats[who].tenant
-        own = [seat.tenant for each, seat in seats.items() if each.uid == who.uid]
+        if who in bookings:
+            return bookings[who].tenant
+        own = [booking.tenant for each, booking in bookings.items() if each.uid == who.uid]
         if own and not who.container:
             return _most_lenient(who, own)
         if owner.helper and who.namespace == self._own_namespace:

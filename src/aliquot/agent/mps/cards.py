@@ -10,13 +10,13 @@ from contextlib import asynccontextmanager, suppress
 from itertools import islice
 from typing import Any
 
-from msgspec import structs
-
+from aliquot.agent.changes import Changes
 from aliquot.agent.devices import cdi
 from aliquot.agent.devices.host_files import label_for_containers
 from aliquot.agent.mps.folder import MpsFolder
 from aliquot.kube.objects import LivePod
 from aliquot.model.assignment import Slice
+from aliquot.model.conditions import NODE, Conditions, Reason, degraded, withheld
 from aliquot.model.errors import UnavailableError
 from aliquot.model.inventory import Gpu, Inventory
 from aliquot.model.mps import Daemons, Limits, Wishes, limits_of
@@ -31,21 +31,22 @@ TERMINATE_SECONDS = 1.0
 PAUSING_SECONDS = 30.0
 MOST_LABELLED = 256  # in a folder that tenants can fill. Later files take the folder's label.
 CLIENT_PIPES = "/tmp/nvidia-mps"  # where CUDA looks by default
-ONE_USER = "this driver's MPS serves one Unix user at a time, so pods on a card need one runAsUser"
+_ONE_USER = degraded(
+    Reason.MPS_SERVES_ONE_USER,
+    "this driver's MPS serves one Unix user at a time, so pods on a card need one runAsUser",
+)
 
 
 class MpsCards:
-    def __init__(
-        self, folder: MpsFolder, pods: Mapping[str, LivePod], on_change: Callable[[], None]
-    ) -> None:
+    def __init__(self, folder: MpsFolder, pods: Mapping[str, LivePod], changes: Changes) -> None:
         self._folder = folder
         self._pods = pods
-        self._on_change = on_change
+        self._changes = changes
         self._seen = self._look()
         wishes = folder.read_if_sound(Wishes)
         serving = {uuid: s.limits for uuid, s in self._seen[0].cards.items() if s.limits}
         self._wishes = wishes.cards if wishes else serving
-        self._changes: dict[str, tuple[Limits | None, float]] = {}  # and since when each is due
+        self._due: dict[str, tuple[Limits | None, float]] = {}  # and since when each is due
         self._pauses: Counter[str] = Counter()
         if not wishes or wishes.paused:  # by an agent that has died since
             self._write(self._wishes)
@@ -54,6 +55,10 @@ class MpsCards:
     def cards(self) -> set[str]:
         """Those that should have a daemon."""
         return set(self._wishes)
+
+    @property
+    def has_daemons(self) -> bool:
+        return bool(self._wishes or self._seen[0].cards) and self._seen[1]
 
     @asynccontextmanager
     async def paused(self, uuids: Set[str]) -> AsyncIterator[None]:
@@ -75,7 +80,7 @@ class MpsCards:
     async def run(self) -> None:
         while True:
             await asyncio.sleep(POLL_SECONDS)
-            if self._wishes or self._changes or self._seen[0].cards:
+            if self._wishes or self._due or self._seen[0].cards:
                 try:
                     self.run_round(time.monotonic())
                 except OSError as error:
@@ -83,7 +88,7 @@ class MpsCards:
 
     def run_round(self, now: float) -> None:
         wishes = dict(self._wishes)
-        for uuid, (limits, since) in self._changes.items():
+        for uuid, (limits, since) in self._due.items():
             if now - since >= SETTLING_SECONDS and not self._pods_on(uuid):
                 wishes.pop(uuid, None)
                 wishes |= {uuid: limits} if limits else {}
@@ -93,27 +98,31 @@ class MpsCards:
         seen = self._look()
         if (wishes, seen) != (self._wishes, self._seen):
             self._wishes, self._seen = wishes, seen
-            self._on_change()
+            self._changes.notify()
 
-    def applied_to(self, inventory: Inventory) -> Inventory:
+    def follow(self, inventory: Inventory) -> None:
+        """Each daemon is changed to what its card offers, once that card's pods have ended."""
         now = time.monotonic()
-        self._changes = {
-            gpu.uuid: (limits_of(gpu), self._changes.get(gpu.uuid, (None, now))[1])
+        self._due = {
+            gpu.uuid: (limits_of(gpu), self._due.get(gpu.uuid, (None, now))[1])
             for gpu in inventory.gpus
             if limits_of(gpu) != self._wishes.get(gpu.uuid)
             # Such a card may be another plugin's, whose tenants the exclusive mode would lock out.
             and not (gpu.offer.mps and (gpu.withheld or gpu.held_by))
         }
-        states = self._seen[0].cards.values()
-        notes = [ONE_USER] * any(s.limits and not s.serves_several_users for s in states)
-        gpus = (structs.replace(g, withheld=g.withheld or self._why_not(g)) for g in inventory.gpus)
-        return structs.replace(inventory, gpus=tuple(gpus), notes=(*inventory.notes, *notes))
 
-    def winding_down(self, inventory: Inventory) -> Inventory:
-        """In place of `applied_to`. Each daemon stops once its card's pods have ended."""
-        self.applied_to(PluginConfig().applied_to(inventory))
-        is_stopping = bool(self._wishes or self._seen[0].cards) and self._seen[1]
-        return structs.replace(inventory, is_stopping_mps=is_stopping)
+    def wind_down(self, inventory: Inventory) -> None:
+        self.follow(PluginConfig().applied_to(inventory))
+
+    def conditions(self, inventory: Inventory) -> Conditions:
+        conditions = {
+            gpu.uuid: withheld(Reason.MPS_NOT_READY, why)
+            for gpu in inventory.gpus
+            if (why := self._why_not(gpu))
+        }
+        if any(s.limits and not s.serves_several_users for s in self._seen[0].cards.values()):
+            conditions[NODE] = _ONE_USER
+        return conditions
 
     def mounts_for(self, slices: list[Slice]) -> list[dict[str, Any]]:
         """Raises UnavailableError for slices that were placed under another config."""
@@ -160,12 +169,13 @@ class MpsCards:
         return self._folder.read_if_sound(Daemons) or Daemons(), self._folder.has_supervisor()
 
     def _pods_on(self, uuid: str) -> int:
-        live = (pod.assignment for pod in self._pods.values() if not pod.finished)
-        return sum(any(piece.uuid == uuid for piece in each.slices) for each in live if each)
+        """One whose Assignment cannot be read may be on any card."""
+        live = (p.assignment for p in self._pods.values() if p.has_assignment and not p.finished)
+        return sum(each is None or uuid in each.uuids for each in live)
 
     def _why_not(self, gpu: Gpu) -> str | None:
         daemons, has_supervisor = self._seen
-        if gpu.uuid in self._changes:
+        if gpu.uuid in self._due:
             pods = self._pods_on(gpu.uuid)
             return "its MPS config is changing" + f", once its {pods} pod(s) have ended" * bool(
                 pods

@@ -1,10 +1,7 @@
 """Tells pods' owners and the node's administrator what the guard and the scrub have found."""
 
-import asyncio
 import logging
 from collections.abc import Mapping
-from contextlib import suppress
-from typing import NamedTuple
 
 from aliquot.agent.monitor.guard_thread import CardStatus, GuardInput
 from aliquot.agent.monitor.tenants import who_is
@@ -12,9 +9,11 @@ from aliquot.agent.trust.scrubber import Outcome
 from aliquot.enforce.guard.advice import enough_mib, framework_caps, what_happened
 from aliquot.enforce.guard.guard import Finding
 from aliquot.enforce.guard.verdicts import Who
-from aliquot.kube.client import ApiError, Client
-from aliquot.kube.events import Subject, record_event
+from aliquot.kube.client import Client
+from aliquot.kube.events import Event, Recorder, Subject
+from aliquot.kube.objects import LivePod
 from aliquot.model import reasons
+from aliquot.model.conditions import Condition
 from aliquot.model.inventory import Gpu
 from aliquot.model.keys import MEMORY
 from aliquot.model.quantity import MIB
@@ -22,8 +21,6 @@ from aliquot.model.trust import Scrubbed
 
 log = logging.getLogger(__name__)
 
-MOST_WAITING = 1000
-ATTEMPTS = 5
 _MOVE = " Delete this pod to have it placed on another card."
 _STILL_OFFERED = " Whether new pods get this card is up to the node's device plugin."
 _REASONS = {
@@ -36,32 +33,16 @@ _REASONS = {
 }
 
 
-class _Notice(NamedTuple):
-    subject: Subject
-    reason: str
-    message: str
-
-
-class Notices:
+class NodeEvents:
     def __init__(self, client: Client, node: str, serves_requests: bool) -> None:
         """`serves_requests` is false beside another plugin, where our keys would get nothing."""
-        self._client = client
+        self._recorder = Recorder(client)
         self._node = Subject("Node", "", node, node)
         self._serves_requests = serves_requests
-        self._queue: asyncio.Queue[_Notice] = asyncio.Queue(MOST_WAITING)
 
-    async def send(self) -> None:
-        while True:
-            notice = await self._queue.get()
-            for attempt in range(ATTEMPTS):
-                try:
-                    await record_event(self._client, *notice, self._node.name)
-                    break
-                except ApiError as error:
-                    log.warning("cannot record an event: %s", error)
-                    if error.had_no_effect and error.status != 429:
-                        break
-                    await asyncio.sleep(2**attempt)
+    def about_missing_limiter(self, pod: LivePod, container: str, problem: str) -> None:
+        message = f"container {container} runs without the limiter: {problem}"
+        self._tell(who_is(pod, container), reasons.LIMITER_MISSING, message)
 
     def about(self, finding: Finding, gpu: Gpu, has_driver_limit: bool) -> None:
         tenant = finding.tenant
@@ -76,9 +57,9 @@ class Notices:
         self._tell(tenant.who, _REASONS[finding.kind], " ".join(sentences), gpu)
 
     def about_changes(
-        self, before: Mapping[str, CardStatus], now: Mapping[str, CardStatus], orders: GuardInput
+        self, before: Mapping[str, CardStatus], now: Mapping[str, CardStatus], guarded: GuardInput
     ) -> None:
-        for gpu in (gpu for gpu in orders.gpus if gpu.uuid in now):
+        for gpu in (gpu for gpu in guarded.gpus if gpu.uuid in now):
             old, new = before.get(gpu.uuid, CardStatus()), now[gpu.uuid]
             card = f"GPU {gpu.label} of node {self._node.name}"
             if new.blind != old.blind:
@@ -90,11 +71,11 @@ class Notices:
                 )
                 self._tell(None, *news, gpu)
             if bool(new.trouble) != bool(old.trouble):
-                self._tell_everyone_on(gpu, card, new.trouble, orders)
+                self._tell_everyone_on(gpu, card, new.trouble, guarded)
             if new.crowding_mib and not old.crowding_mib:
-                self._tell_of_crowding(gpu, card, new.crowding_mib, orders)
+                self._tell_of_crowding(gpu, card, new.crowding_mib, guarded)
             if new.last_program_fault and new.last_program_fault != old.last_program_fault:
-                self._tell_mps_tenants(gpu, card, new.last_program_fault[0], orders)
+                self._tell_mps_tenants(gpu, card, new.last_program_fault[0], guarded)
 
     def about_scrub(self, outcome: Outcome) -> None:
         """No domain is named, since tenants read this."""
@@ -119,32 +100,34 @@ class Notices:
         if outcome.pod:
             self._tell(who_is(outcome.pod, ""), reason, message, gpu)
 
-    def _tell_mps_tenants(self, gpu: Gpu, card: str, xid: int, orders: GuardInput) -> None:
+    def _tell_mps_tenants(self, gpu: Gpu, card: str, xid: int, guarded: GuardInput) -> None:
         message = (
             f"A program on {card} had a fault (Xid {xid}). MPS passes that on to every client of "
             "the card, so this pod's CUDA calls may fail until its processes are started again."
         )
-        for who in _pods_on(gpu, orders):
-            assignment = orders.bookings.pods[who.uid].assignment
+        for who in _pods_on(gpu, guarded):
+            assignment = guarded.bookings.pods[who.uid].assignment
             if assignment and any(s.mps and s.uuid == gpu.uuid for s in assignment.slices):
                 self._tell(who, reasons.MPS_FAULT, message, gpu)
 
-    def _tell_of_crowding(self, gpu: Gpu, card: str, mib: int, orders: GuardInput) -> None:
+    def _tell_of_crowding(self, gpu: Gpu, card: str, mib: int, guarded: GuardInput) -> None:
         message = (
             f"Memory that no process explains, such as managed memory, takes {mib} MiB of {card} "
             "that its containers have booked. They may be slowed or refused memory inside their "
             "slices. Nobody is ended for it; look for a process that runs without the limiter."
         )
-        for who in (None, *_pods_on(gpu, orders)):
+        for who in (None, *_pods_on(gpu, guarded)):
             self._tell(who, reasons.CROWDED, message, gpu)
 
-    def _tell_everyone_on(self, gpu: Gpu, card: str, trouble: str, orders: GuardInput) -> None:
+    def _tell_everyone_on(
+        self, gpu: Gpu, card: str, trouble: Condition | None, guarded: GuardInput
+    ) -> None:
         reason, message = reasons.RECOVERED, f"{card} has recovered."
         if trouble:
-            reason, message = reasons.UNHEALTHY, f"{card} is unhealthy: {trouble}."
+            reason, message = reasons.UNHEALTHY, f"{card} is unhealthy: {trouble.message}."
         self._tell(None, reason, message, gpu)
         advice = (_MOVE if self._serves_requests else _STILL_OFFERED) * bool(trouble)
-        for who in _pods_on(gpu, orders):
+        for who in _pods_on(gpu, guarded):
             self._tell(who, reason, message + advice, gpu)
 
     def _how_to_ask(self, finding: Finding, gpu: Gpu) -> str:
@@ -155,16 +138,15 @@ class Notices:
         more = request if self._serves_requests else "more replicas or a whole GPU"
         return f"For more, ask for {more} under resources.limits."
 
-    def _tell(self, who: Who | None, reason: str, message: str, gpu: Gpu) -> None:
-        fields = {"reason": reason, "gpu": gpu.uuid}
+    def _tell(self, who: Who | None, reason: str, message: str, gpu: Gpu | None = None) -> None:
+        fields = {"reason": reason} | ({"gpu": gpu.uuid} if gpu else {})
         fields |= (
             {"namespace": who.namespace, "pod": who.pod, "container": who.container} if who else {}
         )
         log.warning("%s", message, extra={"fields": fields})
         subject = Subject("Pod", who.namespace, who.pod, who.uid) if who else self._node
-        with suppress(asyncio.QueueFull):  # The log has it.
-            self._queue.put_nowait(_Notice(subject, reason, message))
+        self._recorder.record(Event(subject, reason, message, self._node.name))
 
 
-def _pods_on(gpu: Gpu, orders: GuardInput) -> set[Who]:
-    return {who._replace(container="") for who in orders.bookings.seats.get(gpu.uuid, ())}
+def _pods_on(gpu: Gpu, guarded: GuardInput) -> set[Who]:
+    return {who._replace(container="") for who in guarded.bookings.by_card.get(gpu.uuid, ())}

@@ -2,21 +2,30 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from msgspec import structs
 
-from aliquot.kube.client import ApiError, Client, Object, Selection, field_value, object_path
+from aliquot.agent.context import Context
+from aliquot.agent.devices.sharing import Sharing
+from aliquot.agent.kubelet.plugin import DevicePlugin
+from aliquot.agent.monitor.limiter_check import LimiterCheck
+from aliquot.agent.monitor.monitor import Monitor
+from aliquot.agent.mps.cards import MpsCards
+from aliquot.agent.publish.inventory import build_inventory
+from aliquot.agent.state.node_state import NodeState
+from aliquot.agent.trust.gate import TrustGate
+from aliquot.kube.client import ApiError, Object, Selection, field_value, object_path
 from aliquot.kube.informer import Informer
 from aliquot.kube.objects import live_node
 from aliquot.model.codec import encode
+from aliquot.model.conditions import NODE, Conditions, Reason, withheld
 from aliquot.model.endpoint import Endpoint
 from aliquot.model.features import feature_labels
 from aliquot.model.inventory import Inventory
-from aliquot.model.names import ENDPOINT_ANNOTATION, INVENTORY_ANNOTATION
-from aliquot.model.withholding import AGENT_NOT_CONNECTED, AGENT_STOPPED
-from aliquot.serving.lifetime import wait_at_most
+from aliquot.model.names import ENDPOINT_ANNOTATION, INVENTORY_ANNOTATION, RELEASING_LABEL
+from aliquot.serving.lifetime import run_together, wait_at_most
 
 log = logging.getLogger(__name__)
 
@@ -24,57 +33,105 @@ RETRY_SECONDS = 5.0
 ANNOUNCING_SECONDS = 300.0
 FEATURE_DISCOVERY_LABEL = "nvidia.com/gfd.timestamp"
 
+# A pod that reaches the kubelet while the plugin is away fails for good.
+_STOPPED = withheld(Reason.AGENT_STOPPED, "its agent has stopped")
+_NOT_CONNECTED = withheld(Reason.AGENT_NOT_CONNECTED, "its agent is not connected")
+_RELEASING = withheld(
+    Reason.RELEASING, "it is being released; `aliquot operator adopt` opens it again"
+)
+
 
 class OwnNode(NamedTuple):
     key: str
     inventory: Inventory | None
     labels: dict[str, str]
-    withdrawn: frozenset[str]  # resources of which it has none left
+    ended: frozenset[str]  # resources of which it has none left
+
+
+class Parts(NamedTuple):
+    """Those that have a say in the Inventory."""
+
+    state: NodeState
+    plugin: DevicePlugin
+    monitor: Monitor
+    limiter_check: LimiterCheck
+    sharing: Sharing
+    gate: TrustGate
+    mps: MpsCards
 
 
 class Publisher:
-    """A pod that reaches the kubelet while the plugin is away fails for good, so that is said."""
-
-    def __init__(self, client: Client, node: str, describe: Callable[[OwnNode], Inventory]) -> None:
-        self._client = client
-        self._name = node
-        self._describe = describe
-        self._registered = False
+    def __init__(self, context: Context, parts: Parts) -> None:
+        self._context = context
+        self._parts = parts
+        self._name = context.settings.node
         self._stopping = self._has_failed = False
-        self._changed = asyncio.Event()
-        selection = Selection("nodes", f"metadata.name={field_value(node)}")
-        self.node = Informer(client, selection, _own_node, lambda *_: self.recheck())
-
-    @property
-    def why_not_serving(self) -> str:
-        if self._stopping:
-            return "it is stopping"
-        return "" if self._registered else "the kubelet is not connected"
-
-    def recheck(self) -> None:
-        self._changed.set()
-
-    def set_registered(self, registered: bool) -> None:
-        self._registered = registered
-        self.recheck()
+        selection = Selection("nodes", f"metadata.name={field_value(self._name)}")
+        self.node = Informer(context.client, selection, _own_node, context.changes.notify)
 
     async def run(self) -> None:
-        while True:
-            await wait_at_most(RETRY_SECONDS if self._has_failed else None, self._changed)
-            await self._publish()
+        await run_together(self.node.run(), self._keep_publishing(), self._keep_readiness_true())
 
     async def announce_stop(self) -> None:
         self._stopping = True
+        self._context.changes.notify()
         await self._publish()
+
+    async def _keep_readiness_true(self) -> None:
+        """A rollout must not go on from a node that can start no slice."""
+        status, changed = self._context.status, self._context.changes.subscribe()
+        while True:
+            await wait_at_most(None, changed)
+            if self._stopping:
+                status.why_not_ready = "it is stopping"
+            elif not self._parts.plugin.is_registered:
+                status.why_not_ready = "the kubelet is not connected"
+            elif status.why_not_ready != (why := self._context.hardware.why_no_spec):
+                status.why_not_ready = why
+                if why:  # `doctor` quotes the last line.
+                    log.warning("not ready: %s", why)
+
+    async def _keep_publishing(self) -> None:
+        changed = self._context.changes.subscribe()
+        while True:
+            await wait_at_most(RETRY_SECONDS if self._has_failed else None, changed)
+            await self._publish()
+
+    def _describe(self, node: OwnNode) -> Inventory:
+        """Also points the sharing config and MPS at what the node's labels ask for."""
+        state, plugin, monitor, limiter_check, sharing, gate, mps = self._parts
+        others, pods, devices = self._context.other_plugins, self._context.pods, monitor.devices()
+        is_released = RELEASING_LABEL in node.labels
+        sharing.follow(node.labels)
+        others.look_at_kubelet()  # A plugin that has just gone may have given out a card.
+        devices = devices._replace(
+            config=sharing.config,
+            unscrubbed=gate.unscrubbed(),
+            held_by=others.held_by(devices.found, pods),
+            cdi_works=limiter_check.cdi_works,
+            is_stopping_mps=is_released and mps.has_daemons,
+        )
+        conditions: list[Conditions] = [
+            limiter_check.conditions(),
+            sharing.conditions(),
+            others.conditions(devices.found, devices.held_by, node.ended),
+        ]
+        without_mps = build_inventory(state.snapshot(), pods, devices, conditions)
+        if is_released:
+            mps.wind_down(without_mps)
+            conditions.append({NODE: _RELEASING})
+        elif not without_mps.withheld:  # Without a config, no card would seem to want MPS.
+            mps.follow(without_mps)
+            conditions.append(mps.conditions(without_mps))
+        if self._stopping or not plugin.is_registered:
+            conditions.append({NODE: _STOPPED if self._stopping else _NOT_CONNECTED})
+        return build_inventory(state.snapshot(), pods, devices, conditions)
 
     async def _publish(self) -> None:
         node, self._has_failed = self.node.items.get(self._name), False
         if node is None:
             return
         inventory = self._describe(node)
-        if self._stopping or not self._registered:
-            reason = AGENT_STOPPED if self._stopping else AGENT_NOT_CONNECTED
-            inventory = structs.replace(inventory, withheld=reason)
         earlier = node.inventory.labels if node.inventory else {}
         ours, changes = settle_labels(feature_labels(inventory), earlier, node.labels)
         inventory = structs.replace(inventory, labels=ours)
@@ -82,20 +139,23 @@ class Publisher:
             return
         metadata = {"annotations": {INVENTORY_ANNOTATION: encode(inventory)}, "labels": changes}
         try:
-            await self._client.patch(object_path("nodes", self._name), {"metadata": metadata})
+            await self._context.client.patch(
+                object_path("nodes", self._name), {"metadata": metadata}
+            )
         except ApiError as error:
             log.warning("cannot publish the Inventory: %s", error)
             self._has_failed = True
 
 
-async def keep_announcing(client: Client, node: str, endpoint: Endpoint) -> None:
+async def keep_announcing(context: Context, port: int) -> None:
     """A patch that changes nothing writes nothing, so this only matters to a node made anew."""
+    settings = context.settings
+    endpoint = Endpoint(port=port, namespace=settings.own_namespace, pod=settings.own_pod, tls=True)
+    path = object_path("nodes", settings.node)
     while True:
         pause = ANNOUNCING_SECONDS
         try:
-            await client.annotate(
-                object_path("nodes", node), {ENDPOINT_ANNOTATION: encode(endpoint)}
-            )
+            await context.client.annotate(path, {ENDPOINT_ANNOTATION: encode(endpoint)})
         except ApiError as error:
             log.warning("cannot say where `top` finds this agent: %s", error)
             pause = RETRY_SECONDS
@@ -120,5 +180,5 @@ def _own_node(raw: Object) -> OwnNode:
         key=raw["metadata"]["name"],
         inventory=live_node(raw).inventory,
         labels=raw["metadata"].get("labels", {}),
-        withdrawn=frozenset(name for name, amount in allocatable.items() if amount == "0"),
+        ended=frozenset(name for name, amount in allocatable.items() if amount == "0"),
     )

@@ -2,6 +2,7 @@
 
 RUN_FOLDER/pods/UID/containers/NAME/     its Grant and Measured files, and links to the others
 RUN_FOLDER/writable/UID/NAME/            a tmpfs with its Usage and time files
+RUN_FOLDER/boards/UUID.tmpfs/            the statuses of a card's compute shares
 
 The mounts lie apart, so that a pod's folder can always be deleted.
 
@@ -17,7 +18,8 @@ from typing import Any
 from aliquot.agent.devices import cdi
 from aliquot.agent.devices.host_files import label_for_containers
 from aliquot.agent.state import writable
-from aliquot.agent.state.activity_files import Boards
+from aliquot.agent.state.snapshot import PodRecord
+from aliquot.agent.state.status_folders import StatusFolders
 from aliquot.enforce.limiter import slice_folder
 from aliquot.enforce.limiter.share_status import STATUS_FILE, STATUS_FOLDER, TIME_FILE
 from aliquot.enforce.limiter.slice_folder import (
@@ -43,7 +45,7 @@ class LimiterFiles:
     def __init__(self, run_folder: Path, tmpfs: Tmpfs) -> None:
         self._pods = run_folder / "pods"
         self._writable = run_folder / "writable"
-        self._boards = Boards(run_folder / "boards", tmpfs)
+        self._statuses = StatusFolders(run_folder / "boards", tmpfs)
         self._tmpfs = tmpfs
         make_folder(self._writable, mode=0o700)
         # Another thread reads this, so it is replaced and never changed.
@@ -61,7 +63,7 @@ class LimiterFiles:
     def files_that_can_grow(self) -> dict[Path, int]:
         """Those of containers that started in format 1, with their sizes."""
         sizes = {each / name: len(_EMPTY[name]) for each in self.folders for name in _EMPTY}
-        sizes |= dict.fromkeys(self._boards.notices_that_can_grow(), turns.SHARE_STATUS.size)
+        sizes |= dict.fromkeys(self._statuses.statuses_that_can_grow(), turns.SHARE_STATUS.size)
         return {file: size for file, size in sizes.items() if writable.is_plain(file)}
 
     def can_grow(self, pod_uid: str, container: str) -> bool:
@@ -69,15 +71,15 @@ class LimiterFiles:
         return writable.is_plain(self._pods / pod_uid / "containers" / container / USAGE_FILE)
 
     def write(
-        self, pod_uid: str, assignment: Assignment, container: str, flags: int
+        self, pod_uid: str, record: PodRecord, container: str, flags: int
     ) -> list[dict[str, Any]]:
         """Returns the mounts. Can be repeated: sound files are kept."""
-        first = _first_with_the_same_files(assignment, container)
+        first = _first_with_the_same_files(record, container)
         own, shared = (self._pods / pod_uid / "containers" / name for name in (container, first))
-        accounts, grant = self._writable / pod_uid / first, _grant(assignment, container, flags)
+        accounts, grant = self._writable / pod_uid / first, _grant(record, container, flags)
         slice_folder.write_grant(own, grant)
         if own != shared:
-            slice_folder.write_grant(shared, _grant(assignment, first, flags))
+            slice_folder.write_grant(shared, _grant(record, first, flags))
         self._write_accounts(shared, accounts)
         if own != shared:
             _link_accounts(own, accounts)
@@ -90,21 +92,31 @@ class LimiterFiles:
         files[USAGE_FILE] = accounts / USAGE_FILE, "rw"
         for number, gpu in enumerate(grant):
             if gpu.compute_percent:
-                notice = self._boards.join(pod_uid, first, gpu.uuid)
+                status = self._statuses.join(pod_uid, first, gpu.uuid)
                 files[TIME_FILE] = accounts / TIME_FILE, "rw"
-                files[STATUS_FOLDER.format(number)] = notice.parent, "ro"
-                files[STATUS_FILE.format(number)] = notice, "rw"
+                files[STATUS_FOLDER.format(number)] = status.parent, "ro"
+                files[STATUS_FILE.format(number)] = status, "rw"
         label_for_containers(own / GRANT_FILE, own / MEASURED_FILE, *(f for f, _ in files.values()))
         return [
             cdi.mount(path, f"{CONTAINER_FOLDER}/{name}", access)
             for name, (path, access) in files.items()
         ]
 
+    def resize(self, pod_uid: str, container: str, memory_mib: int) -> None:
+        """The limiter reads its Grant once, so this reaches the processes that start from now."""
+        folder = self._pods / pod_uid / "containers" / container
+        if (folder / GRANT_FILE).exists():
+            grant = slice_folder.read_grant(folder)
+            slice_folder.write_grant(
+                folder, tuple(g._replace(memory_mib=memory_mib) for g in grant)
+            )
+            label_for_containers(folder / GRANT_FILE)
+
     def release(self, pod_uid: str) -> None:
-        self._boards.leave(pod_uid)
+        self._statuses.leave(pod_uid)
         self.folders -= set((self._pods / pod_uid).glob("containers/*"))
         for folder in (self._writable / pod_uid).glob("*"):
-            writable.withdraw(self._tmpfs, folder)
+            writable.remove(self._tmpfs, folder)
         shutil.rmtree(self._writable / pod_uid, ignore_errors=True)
 
     def trim(self) -> None:
@@ -112,7 +124,7 @@ class LimiterFiles:
         for folder in self.folders:
             for name, empty in _EMPTY.items():
                 writable.trim(f"{folder}/{name}", len(empty))
-        self._boards.trim()
+        self._statuses.trim()
 
     def _write_accounts(self, folder: Path, accounts: Path) -> None:
         found = {name: writable.sound_contents(folder / name, _EMPTY[name]) for name in _EMPTY}
@@ -132,9 +144,12 @@ def _link_accounts(folder: Path, accounts: Path) -> None:
         (folder / name).symlink_to(accounts / name)
 
 
-def _grant(assignment: Assignment, container: str, flags: int) -> Grant:
-    slices = assignment.of(container)
-    return tuple(GrantedGpu(s.uuid, s.memory_mib, s.time_percent, flags=flags) for s in slices)
+def _grant(record: PodRecord, container: str, flags: int) -> Grant:
+    shrunk_mib = record.shrinking_to.get(container)
+    return tuple(
+        GrantedGpu(s.uuid, shrunk_mib or s.memory_mib, s.time_percent, flags=flags)
+        for s in record.of(container)
+    )
 
 
 def _first_with_the_same_files(assignment: Assignment, container: str) -> str:

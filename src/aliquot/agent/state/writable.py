@@ -46,14 +46,14 @@ def is_plain(path: Path) -> bool:
 
 def provide(tmpfs: Tmpfs, folder: Path, contents: Mapping[str, bytes]) -> None:
     """Makes them anew, and so sheds all else that the container's last run did to them."""
-    withdraw(tmpfs, folder)
+    remove(tmpfs, folder)
     make_folder(folder)
     tmpfs.mount(folder, sum(in_pages(len(data)) for data in contents.values()), _MOST_FILES)
     for name, data in contents.items():
         write_atomically(folder / name, data, MODE, in_pages(len(data)), sync=False)
 
 
-def withdraw(tmpfs: Tmpfs, folder: Path) -> None:
+def remove(tmpfs: Tmpfs, folder: Path) -> None:
     """Unlinks them first, which is how a reader that has one open finds out."""
     for file in folder.glob("*"):
         file.unlink()

@@ -2,30 +2,22 @@
 
 import asyncio
 import logging
-from collections.abc import Collection, Sequence
-from typing import Protocol
+from collections.abc import Callable, Collection, Sequence
 
-from msgspec import structs
-
+from aliquot.agent.devices.hardware import Hardware
 from aliquot.agent.mps.cards import MpsCards
-from aliquot.agent.state.node_state import Containers
-from aliquot.agent.trust.history import History, Layout
+from aliquot.agent.state.snapshot import Snapshot
+from aliquot.agent.trust.history import History
 from aliquot.agent.trust.scrubber import Scrubber
 from aliquot.kube.objects import LivePod
 from aliquot.model.assignment import Assignment
 from aliquot.model.errors import UnavailableError
-from aliquot.model.inventory import Gpu, Inventory
+from aliquot.model.inventory import Gpu
+from aliquot.model.trust import Unscrubbed
 
 log = logging.getLogger(__name__)
 
 ROUND_SECONDS = 2.0
-
-
-class Cards(Protocol):
-    inventory: Inventory
-
-    @property
-    def layout(self) -> Layout: ...
 
 
 class ScrubRunsError(UnavailableError):
@@ -34,31 +26,25 @@ class ScrubRunsError(UnavailableError):
         self.job = job
 
 
-class Changeover:
+class TrustGate:
     def __init__(
-        self,
-        history: History,
-        scrubber: Scrubber,
-        cards: Cards,
-        containers: Containers,
-        mps: MpsCards,
+        self, history: History, scrubber: Scrubber, cards: Hardware, mps: MpsCards
     ) -> None:
         self._history = history
         self._scrubber = scrubber
         self._cards = cards
-        self._admitted = containers.admitted
         self._mps = mps
-        # The disk may know nothing of them, if it was lost or an earlier release let them in.
-        self._unrecorded = dict(self._admitted.assignments)
-        self._unread = set(self._admitted.unreadable)
+        self._unrecorded: list[Assignment] = []
 
-    def clear_for(self, pod: LivePod, assignment: Assignment) -> None:
-        """For a pod that no admitted one is in the way of. Raises UnavailableError until its cards
-        hold nothing of another domain, and then records them as this domain's."""
+    def adopt(self, *admitted: Assignment) -> None:
+        """The history may not know them, if it was lost or an earlier release let them in."""
+        self._unrecorded += admitted
+
+    def clear_for(self, pod: LivePod, assignment: Assignment, snapshot: Snapshot) -> None:
+        """For a new pod that fits. Raises UnavailableError until its cards hold nothing of another
+        domain, and then records them as this domain's."""
         self._catch_up()
-        if pod.key in self._admitted.assignments:
-            return
-        concerned = self._with_idle_mps_cards(assignment.uuids)
+        concerned = self._with_idle_mps_cards(assignment.uuids, snapshot)
         if job := self._scrubber.job_on(concerned):
             raise ScrubRunsError(job)
         domain = assignment.trust_domain
@@ -70,56 +56,53 @@ class Changeover:
                     f"{failure.problem}; the agent tries again"
                 )
         if due:
-            raise ScrubRunsError(self._start(due, pod))
+            raise ScrubRunsError(self._start(due, pod, snapshot))
         self._history.note_use(concerned, domain)
 
-    def applied_to(self, inventory: Inventory) -> Inventory:
-        failure = self._scrubber.failure
-        gpus = (structs.replace(gpu, unscrubbed=failure(gpu.uuid)) for gpu in inventory.gpus)
-        return structs.replace(inventory, gpus=tuple(gpus))
+    def unscrubbed(self) -> dict[str, Unscrubbed]:
+        uuids = (gpu.uuid for gpu in self._cards.inventory.gpus)
+        return {uuid: failure for uuid in uuids if (failure := self._scrubber.failure(uuid))}
 
-    async def run(self) -> None:
+    async def run(self, snapshot: Callable[[], Snapshot]) -> None:
         try:
             while True:
                 try:
-                    self.run_round()
+                    self.run_round(snapshot())
                 except OSError as error:
                     log.warning("cannot keep the cards' trust domains on the disk: %s", error)
                 await asyncio.sleep(ROUND_SECONDS)
         finally:
             await self._scrubber.stop()
 
-    def run_round(self) -> None:
+    def run_round(self, snapshot: Snapshot) -> None:
         """No other domain is placed on a card whose scrub has failed, so no pod asks for this."""
         self._catch_up()
         due = {g.uuid for g in self._cards.inventory.gpus if self._scrubber.is_due_again(g.uuid)}
-        for gpu in self._gpus(due and due - self._in_use()):
+        for gpu in self._gpus(due and due - self._in_use(snapshot)):
             if not self._scrubber.job_on([gpu.uuid]):
-                self._start([gpu], None)
+                self._start([gpu], None, snapshot)
 
     def _catch_up(self) -> None:
         self._history.follow(self._cards.layout)
-        for uid in self._unread - self._admitted.unreadable.keys():
-            if mended := self._admitted.assignments.get(uid):
-                self._unrecorded[uid] = mended
-            self._unread.remove(uid)
-        for assignment in self._unrecorded.values():
+        for assignment in self._unrecorded:
             self._history.note_use(assignment.uuids, assignment.trust_domain)
-        self._unrecorded = {}
+        self._unrecorded = []
 
-    def _start(self, gpus: Sequence[Gpu], pod: LivePod | None) -> asyncio.Task[None]:
-        daemons = self._with_idle_mps_cards({gpu.uuid for gpu in gpus}) & self._mps.cards
+    def _start(
+        self, gpus: Sequence[Gpu], pod: LivePod | None, snapshot: Snapshot
+    ) -> asyncio.Task[None]:
+        daemons = self._with_idle_mps_cards({gpu.uuid for gpu in gpus}, snapshot) & self._mps.cards
         return self._scrubber.start(gpus, pod, self._mps.paused(daemons))
 
-    def _with_idle_mps_cards(self, uuids: set[str]) -> set[str]:
-        """They change over together: their shared memory is emptied when all daemons stop."""
+    def _with_idle_mps_cards(self, uuids: set[str], snapshot: Snapshot) -> set[str]:
+        """They pass to a domain together: their shared memory is emptied when all daemons stop."""
         mps = self._mps.cards
-        return uuids | mps if uuids & mps and not self._in_use() & mps else uuids
+        return uuids | mps if uuids & mps and not self._in_use(snapshot) & mps else uuids
 
-    def _in_use(self) -> set[str]:
-        if self._admitted.unreadable:
+    def _in_use(self, snapshot: Snapshot) -> set[str]:
+        if snapshot.unreadable:
             return {gpu.uuid for gpu in self._cards.inventory.gpus}
-        return {uuid for given in self._admitted.assignments.values() for uuid in given.uuids}
+        return {uuid for given in snapshot.admitted.values() for uuid in given.uuids}
 
     def _gpus(self, uuids: Collection[str]) -> list[Gpu]:
         return [gpu for gpu in self._cards.inventory.gpus if gpu.uuid in uuids]

@@ -37,6 +37,7 @@ _VERBS = {
     },
     AGENT: {
         "pods": _FOLLOW,
+        "pods/status": ["patch"],
         "nodes": [*_FOLLOW, "patch"],
         "events": ["create"],
         "resourceslices.resource.k8s.io": _FOLLOW,

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping
 
-from aliquot.control.scheduler.evictions import evict
+from aliquot.control.scheduler.evictions import Evictor
 from aliquot.kube.client import ApiError, Client
 from aliquot.kube.objects import LiveNode, LivePod
 from aliquot.model.inventory import Gpu, Inventory
@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 class Overbooked:
     def __init__(self, client: Client, pods: Mapping[str, LivePod]) -> None:
-        self._client = client
+        self._evictor = Evictor(client)
         self._pods = pods
         self._reports: dict[str, Inventory] = {}
         self._evicted: set[str] = set()  # Our watch may not show that yet.
@@ -33,7 +33,7 @@ class Overbooked:
                 "by other pods. If no controller replaces this pod, create it again."
             )
             try:
-                await evict(self._client, pod, OVERBOOKED, message)
+                await self._evictor.evict(pod, OVERBOOKED, message)
                 self._evicted.add(pod.key)
             except ApiError as error:
                 log.warning("cannot evict %s/%s yet: %s", pod.namespace, pod.name, error)

@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from aliquot.control.scheduler.cache import OTHERS_GO_FIRST, Cache
-from aliquot.control.scheduler.evictions import evict
+from aliquot.control.scheduler.evictions import Evictor
 from aliquot.control.scheduler.nominations import BINDING_SECONDS, Nominations
 from aliquot.kube.client import ApiError, Client, object_path
 from aliquot.kube.objects import BUDGETS, LivePod, live_pod
@@ -25,6 +25,7 @@ class _Plan(NamedTuple):
 class Preemptor:
     def __init__(self, client: Client, cache: Cache, nominations: Nominations) -> None:
         self._client = client
+        self._evictor = Evictor(client)
         self._cache = cache
         self._nominations = nominations
 
@@ -106,7 +107,7 @@ class Preemptor:
                     f"Evicted from node {victim.node}, to make room on its GPU for a pod of "
                     f"priority {pod.priority}. This pod has priority {victim.priority}."
                 )
-                await evict(self._client, victim, PREEMPTED, message)
+                await self._evictor.evict(victim, PREEMPTED, message)
                 left.remove(victim.key)
         except ApiError:
             self._nominations.eviction_failed(pod, victim.key, left)

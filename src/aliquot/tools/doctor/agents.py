@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from aliquot.kube.agents import UPGRADE_REQUIRED
 from aliquot.kube.client import Object
 from aliquot.kube.metadata import is_ready, name_of
-from aliquot.model.withholding import IGNORES_CDI
-from aliquot.tools.doctor.drivers import blames_driver
+from aliquot.model.conditions import Reason
+from aliquot.tools.doctor.drivers import DRIVER_REASONS
 from aliquot.tools.doctor.facts import AGENT_ANNOTATIONS, Facts, NodeFacts
 from aliquot.tools.doctor.kubelet import wrong_kubelet_folder
 from aliquot.tools.doctor.verdicts import Verdict, command
-from aliquot.tools.doctor.versions import blames_base_spec
+
+_JUDGED_ELSEWHERE = (*DRIVER_REASONS, Reason.RUNTIME_IGNORES_CDI, Reason.BASE_SPEC_INCOMPLETE)
 
 
 def agents(facts: Facts) -> Iterator[Verdict]:
@@ -48,7 +49,7 @@ def _agent_of(node: NodeFacts, facts: Facts, images: set[str]) -> Verdict:
     if pod and not is_ready(pod):
         causes = why_not_ready(pod), node.last_words, *node.mount_failures
         return Verdict("fail", ": ".join(filter(None, causes)), look)
-    if node.complaint and not _has_its_own_check(node.complaint):
+    if node.complaint and node.reason not in _JUDGED_ELSEWHERE:
         return Verdict("fail", f"the node is withheld: {node.complaint}", look)
     if not (pod or node.usage or node.inventory):
         return Verdict("fail", "it is labelled, and has no agent", look)
@@ -73,10 +74,6 @@ def _reach_of(node: NodeFacts) -> Verdict:
         fix = "if the agent runs, let the API server reach its port, which `top` needs too"
         return Verdict("warn" if node.agent_pod else "fail", seen, fix)
     return Verdict("pass", f"its agent answers, with the guard set to {node.usage['guard']}")
-
-
-def _has_its_own_check(complaint: str) -> bool:
-    return complaint == IGNORES_CDI or blames_base_spec(complaint) or blames_driver(complaint)
 
 
 def _image(pod: Object, container: str) -> str:

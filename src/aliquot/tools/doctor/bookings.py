@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from aliquot.kube.client import Object
 from aliquot.kube.objects import LivePod
 from aliquot.model.config import Config
-from aliquot.model.inventory import Inventory, sighting_key
+from aliquot.model.inventory import Inventory
 from aliquot.placement.filter.fit import overbooked_gpu
 from aliquot.tools.doctor.facts import Facts, NodeFacts
 from aliquot.tools.doctor.verdicts import Verdict, command
@@ -46,11 +46,11 @@ def _why_unsound(pod: LivePod, others: list[LivePod], inventory: Inventory | Non
     if inventory is None:
         return "has a booking, but no agent has reported cards there"
     for piece in pod.assignment.slices:
-        sighting = inventory.sightings.get(sighting_key(pod.key, piece.container))
+        found = pod.enforcement_of(piece.container, inventory)
         if not inventory.gpu(piece.uuid):
             return f"has booked {piece.uuid}, which the node no longer has"
-        if sighting and not sighting.limiter:
-            return f"runs without the limiter: {sighting.problem}"
+        if found and not found.limiter:
+            return f"runs without the limiter: {found.problem}"
     if gpu := overbooked_gpu(
         pod.assignment, filter(None, (p.assignment for p in others)), inventory
     ):

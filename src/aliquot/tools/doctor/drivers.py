@@ -2,14 +2,9 @@
 
 from collections.abc import Iterator
 
-from aliquot.model.withholding import (
-    HELD_BY_PLUGINS_POD,
-    INCOMPLETE_BASE_SPEC,
-    NO_XIDS,
-    NOT_IN_BASE_SPEC,
-)
+from aliquot.model.conditions import Reason
 from aliquot.tools.doctor.facts import NodeFacts
-from aliquot.tools.doctor.plugins import RIVALRIES
+from aliquot.tools.doctor.plugins import OFFERED_BY_OTHERS
 from aliquot.tools.doctor.verdicts import Verdict
 from aliquot.tools.doctor.versions import release
 
@@ -18,7 +13,8 @@ FIRST_DRIVER_WITH_LIMITS = 615
 VERSION_LABEL = "nvidia.com/cuda.driver-version.full"
 VGPU_LABEL = "nvidia.com/vgpu.present"
 
-_JUDGED_ELSEWHERE = (*RIVALRIES, HELD_BY_PLUGINS_POD, NOT_IN_BASE_SPEC, INCOMPLETE_BASE_SPEC)
+DRIVER_REASONS = (Reason.NO_DRIVER, Reason.DRIVER_FAILS)
+_JUDGED_ELSEWHERE = (*OFFERED_BY_OTHERS, Reason.HELD_BY_PLUGINS_POD, Reason.BASE_SPEC_INCOMPLETE)
 _MEND_DRIVER = (
     "see that nvidia-smi works on the node. The agent finds the host's, the GPU Operator's and "
     "GKE's driver by itself, so set agent.driverRoot only for a driver root elsewhere"
@@ -33,14 +29,10 @@ _LIVE_WITH_VGPU = (
 )
 
 
-def blames_driver(complaint: str) -> bool:
-    return "NVIDIA driver" in complaint or "NVML" in complaint
-
-
 def driver(node: NodeFacts) -> Iterator[Verdict]:
     version = node.inventory.driver_version if node.inventory else node.labels.get(VERSION_LABEL)
     branch = release(version or "")[:1]
-    if blames_driver(node.complaint):
+    if node.reason in DRIVER_REASONS:
         yield Verdict("fail", node.complaint, _MEND_DRIVER)
     elif not branch and node.usage:
         yield Verdict("pass", "the driver answers the agent")
@@ -74,7 +66,7 @@ def _lacks(node: NodeFacts) -> Iterator[str]:
     """As the agent has found it: this differs between vGPU releases and profiles."""
     assert node.inventory
     cards = node.usage["gpus"] if node.usage else ()
-    if NO_XIDS in node.inventory.notes:
+    if Reason.NO_XID_EVENTS in node.inventory.reasons_of_notes.values():
         yield "Xid events, so only the loss of a card is noticed"
     if any(card["usedComputePercent"] is None for card in cards):
         yield "utilization by process, so `top` shows no compute"
@@ -97,7 +89,7 @@ def _card_problems(node: NodeFacts) -> Iterator[Verdict]:
     if not node.gpus:
         yield Verdict("fail", "the driver lists no card", _MEND_DRIVER)
     for gpu in node.gpus:
-        if gpu.withheld and not gpu.withheld.startswith(_JUDGED_ELSEWHERE):
+        if gpu.withheld and gpu.reason not in _JUDGED_ELSEWHERE:
             yield Verdict("fail", f"GPU {gpu.label} is withheld: {gpu.withheld}", _MEND_CARD)
         elif gpu.unscrubbed:
             seen = f"GPU {gpu.label} serves only its last trust domain: {gpu.unscrubbed.problem}"
@@ -105,6 +97,6 @@ def _card_problems(node: NodeFacts) -> Iterator[Verdict]:
         elif gpu.blind:
             fix = "see that nvidia-smi on the node lists processes with their memory"
             yield Verdict("warn", f"the guard cannot see GPU {gpu.label}: {gpu.blind}", fix)
-    for note in node.inventory.notes:
-        if not (note == NO_XIDS and node.inventory.vgpu_guest):
+    for note, reason in node.inventory.reasons_of_notes.items():
+        if not (reason == Reason.NO_XID_EVENTS and node.inventory.vgpu_guest):
             yield Verdict("warn", note, "see the agent's log")

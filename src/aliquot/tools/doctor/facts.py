@@ -9,10 +9,10 @@ from aliquot.kube.metadata import labels_of
 from aliquot.kube.nodes import KubeNode
 from aliquot.kube.objects import LivePod
 from aliquot.model import names
+from aliquot.model.conditions import Reason, reason_of
 from aliquot.model.config import Config
 from aliquot.model.inventory import Inventory
 from aliquot.model.quota import Quota
-from aliquot.model.withholding import AGENT_STOPPED
 
 NAME_LABEL = "app.kubernetes.io/name"
 COMPONENT_LABEL = "app.kubernetes.io/component"
@@ -42,7 +42,7 @@ class NodeFacts(KubeNode):
     def is_ours(self) -> bool:
         """Whether an agent runs here, or should."""
         is_labelled = self.labels.get(names.NODE_LABEL) == "true"
-        is_on_offer = self.published and self.published.withheld != AGENT_STOPPED
+        is_on_offer = self.published and self.published.reason != Reason.AGENT_STOPPED
         return bool(is_labelled or self.agent_pod or self.usage or is_on_offer)
 
     @property
@@ -58,6 +58,11 @@ class NodeFacts(KubeNode):
     def complaint(self) -> str:
         """Why its agent does not serve, in the agent's words."""
         return self.last_words or (self.inventory and self.inventory.withheld) or ""
+
+    @property
+    def reason(self) -> str | None:
+        """Of that complaint."""
+        return reason_of(self.complaint, self.inventory.conditions if self.inventory else ())
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
 """Whether the agent looks for the kubelet in the right folder."""
 
 from aliquot.kube.metadata import is_ready
+from aliquot.model.conditions import Reason
 from aliquot.model.podspec import field_at
-from aliquot.model.withholding import AGENT_NOT_CONNECTED
 from aliquot.tools.doctor.facts import NodeFacts
 from aliquot.tools.doctor.verdicts import Verdict
 
@@ -27,7 +27,7 @@ def wrong_kubelet_folder(node: NodeFacts) -> Verdict | None:
     fix = _FIND_IT if is_usual else _LEAVE_IT
     if any(folder in failure for failure in node.mount_failures):
         return Verdict("fail", f"its agent cannot start, as the node has no folder {folder}", fix)
-    is_unconnected = node.inventory and node.inventory.withheld == AGENT_NOT_CONNECTED
+    is_unconnected = node.inventory and node.inventory.reason == Reason.AGENT_NOT_CONNECTED
     if is_unconnected and not is_ready(node.agent_pod):
         seen = f"no kubelet answers its agent in {folder}"
         return Verdict("fail", seen, f"if that lasts, {fix}")

@@ -9,11 +9,11 @@ from aliquot.model.autoscalers import (
     MARKS_ANNOTATION,
     NO_SCALE_DOWN,
 )
-from aliquot.model.withholding import OFFERED_BY_DRA, OFFERED_BY_PLUGIN
+from aliquot.model.conditions import Reason
 from aliquot.tools.doctor.facts import Facts, NodeFacts
 from aliquot.tools.doctor.verdicts import Verdict, command
 
-RIVALRIES = (OFFERED_BY_PLUGIN, OFFERED_BY_DRA)
+OFFERED_BY_OTHERS = (Reason.OFFERED_BY_PLUGIN, Reason.OFFERED_BY_DRA)
 
 _GPU_LABELS = (
     names.NODE_LABEL,
@@ -55,7 +55,7 @@ def other_plugins(facts: Facts) -> Iterator[Verdict]:
 
 def _other_plugins_on(node: NodeFacts, is_in_use: bool) -> Verdict:
     offers = ", ".join([*node.from_other_plugins, *[names.DRA_DRIVER] * node.has_dra_driver])
-    if shared := [gpu for gpu in node.gpus if (gpu.withheld or "").startswith(RIVALRIES)]:
+    if shared := [gpu for gpu in node.gpus if gpu.reason in OFFERED_BY_OTHERS]:
         labels = ", ".join(gpu.label for gpu in shared)
         return Verdict("fail", f"GPU {labels} is withheld: {shared[0].withheld}", _ONE_OWNER)
     if holders := sorted({pod for gpu in node.gpus for pod in gpu.held_by}):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from aliquot.model.withholding import IGNORES_CDI, INCOMPLETE_BASE_SPEC, NOT_IN_BASE_SPEC
+from aliquot.model.conditions import Reason
 from aliquot.tools.doctor.facts import Facts, NodeFacts
 from aliquot.tools.doctor.verdicts import Verdict
 
@@ -49,14 +49,14 @@ def _judge_release(part: str, version: str) -> Verdict:
 def runtime_cdi(node: NodeFacts) -> Iterator[Verdict]:
     runtime = node.info("containerRuntimeVersion") or "an unknown runtime"
     is_containerd = runtime.startswith("containerd:")
-    sightings = node.inventory.sightings.values() if node.inventory else ()
+    is_proven = node.inventory and node.inventory.has_started_a_slice
     # Otherwise the smoke pod was served by another plugin, which may do without CDI.
     has_slices = any(not gpu.withheld for gpu in node.gpus) and not node.complaint
     if node.is_guard_only:
         yield Verdict("pass", "the guard alone needs no CDI")
-    elif node.inventory and node.inventory.withheld == IGNORES_CDI:
+    elif node.inventory and node.inventory.reason == Reason.RUNTIME_IGNORES_CDI:
         yield Verdict("fail", f"{runtime} started a container without its CDI device", _ENABLE_CDI)
-    elif any(each.limiter for each in sightings) or (has_slices and node.passed_smoke_test):
+    elif is_proven or (has_slices and node.passed_smoke_test):
         yield Verdict("pass", f"{runtime} has given a container its CDI device")
     elif is_containerd and () < release(runtime) < FIRST_CONTAINERD_WITH_CDI:
         yield Verdict("fail", f"{runtime} has no CDI", "upgrade containerd to 1.7 or later")
@@ -71,22 +71,17 @@ def runtime_cdi(node: NodeFacts) -> Iterator[Verdict]:
         yield Verdict("warn", seen, "use containerd or CRI-O, or try this one with --smoke")
 
 
-def blames_base_spec(complaint: str) -> bool:
-    """Each of the agent's errors about the spec names it, the toolkit, or the flag for it."""
-    return any(word in complaint for word in ("base CDI spec", "nvidia-ctk", "--cdi-spec"))
-
-
 def base_cdi_spec(node: NodeFacts) -> Iterator[Verdict]:
     gaps: dict[str, list[str]] = {}
     for gpu in node.gpus:
-        if gpu.withheld and gpu.withheld.startswith((INCOMPLETE_BASE_SPEC, NOT_IN_BASE_SPEC)):
+        if gpu.withheld and gpu.reason == Reason.BASE_SPEC_INCOMPLETE:
             gaps.setdefault(gpu.withheld, []).append(gpu.label)
-    if "no NVIDIA driver" in node.last_words:  # What an earlier agent has published is stale.
+    if node.reason == Reason.NO_DRIVER:  # What an earlier agent has published is stale.
         yield Verdict("not-tested", "its agent makes the spec once it has found the driver")
     elif gaps:
         for why, labels in gaps.items():
             yield Verdict("fail", f"GPU {', '.join(labels)}: {why}", _MEND_SPEC)
-    elif blames_base_spec(node.complaint):
+    elif node.reason == Reason.BASE_SPEC_INCOMPLETE:
         yield Verdict("fail", node.complaint, _MEND_SPEC)
     elif node.is_guard_only:
         yield Verdict("pass", "the guard alone needs no spec")

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from aliquot.kube.client import Object
 from aliquot.kube.running_config import read_running_config
 from aliquot.model import names
+from aliquot.model.conditions import Reason
 from aliquot.model.errors import UnavailableError
 from aliquot.model.operator import DEPLOY_PLUGIN, GPU_PRESENT
 from aliquot.model.podspec import field_at
-from aliquot.model.withholding import OFFERED_BY_PLUGIN
 from aliquot.tools.operator.change import Change, StalledError
 from aliquot.tools.operator.edits import label
 from aliquot.tools.operator.health import STRATEGY_LABEL
@@ -91,5 +91,4 @@ async def _check_adoption(change: Change, node: Node, has_operator: bool) -> Non
 def _other_plugin_on(node: Node) -> str | None:
     if node.from_other_plugins:
         return f"another plugin still advertises {', '.join(node.from_other_plugins)}"
-    reasons = (gpu.withheld or "" for gpu in node.gpus)
-    return next((why for why in reasons if why.startswith(OFFERED_BY_PLUGIN)), None)
+    return next((g.withheld for g in node.gpus if g.reason == Reason.OFFERED_BY_PLUGIN), None)

@@ -8,9 +8,9 @@ from aliquot.kube.client import Client, Object, list_all
 from aliquot.kube.nodes import KubeNode, chosen_names
 from aliquot.kube.objects import NODES, limits_of, pods_on
 from aliquot.model import keys, names
+from aliquot.model.conditions import Reason
 from aliquot.model.errors import BadInputError, FieldPath
 from aliquot.model.operator import DEPLOY_PLUGIN
-from aliquot.model.withholding import HELD_BY_PLUGINS_POD
 from aliquot.tools.operator.edits import Edit, Target
 
 
@@ -39,9 +39,9 @@ class Node(KubeNode):
         """Under NVIDIA's names. A card that another plugin's pod still has is booked, not lost."""
         counts: Counter[str] = Counter()
         for gpu in self.gpus:
-            is_usable = not self.why_agent_is_not_serving and gpu.withheld in (
+            is_usable = not self.why_agent_is_not_serving and gpu.reason in (
                 None,
-                HELD_BY_PLUGINS_POD,
+                Reason.HELD_BY_PLUGINS_POD,
             )
             if gpu.offer.resource and (is_usable or not only_usable):
                 counts[gpu.offer.resource] += gpu.offer.replicas

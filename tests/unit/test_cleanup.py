@@ -1,4 +1,4 @@
-from aliquot.agent.state.survivors import pods_with_processes
+from aliquot.agent.state.cleanup import pods_with_processes
 
 IN_ITS_CGROUP, BY_MOUNTS, ENDED, UNASKED = (f"{n * 8}-1111-2222-3333-444455556666" for n in "abcd")
 CONTAINER = "ab" * 32

@@ -1,63 +1,38 @@
 """The node's part in trust domains, with a scrub whose end the test decides."""
 
-import asyncio
-import functools
 import json
 
 import pytest
 
-from aliquot.agent.mps.cards import MpsCards
 from aliquot.agent.mps.folder import MpsFolder
-from aliquot.agent.state.checkpoint import ConflictError
-from aliquot.agent.state.node_state import Containers
-from aliquot.agent.trust.gate import Changeover, ScrubRunsError
+from aliquot.agent.state.node_state import ConflictError
+from aliquot.agent.trust.gate import ScrubRunsError
 from aliquot.agent.trust.history import INTERRUPTED, History
-from aliquot.agent.trust.scrubber import FIRST_PAUSE_SECONDS, Scrubber
+from aliquot.agent.trust.scrubber import FIRST_PAUSE_SECONDS
 from aliquot.enforce.scrub.child import why_not_covered, why_not_empty
 from aliquot.gpu.observer import Reading
 from aliquot.kube.objects import LivePod
 from aliquot.model.assignment import Assignment, Slice
 from aliquot.model.errors import UnavailableError
 from aliquot.model.mps import Daemons, DaemonState, Limits, Wishes
-from aliquot.model.trust import Scrubbed, Unscrubbed
-from tests.support.builders import inventory, uuid
-from tests.support.folders import PlainFolders
+from aliquot.model.trust import Unscrubbed
+from tests.support import agent as support
+from tests.support.agent import in_a_loop, until
+from tests.support.builders import uuid
 
 LIMITS = Limits(memory_mib=1000, thread_percent=10)
 
 
-class Agent:
-    """Two cards. Another one on the same folder is this one after a restart."""
-
-    def __init__(self, folder, run="run"):
-        self.inventory = inventory(10000, 10000)
-        self.layout = {gpu.uuid: [gpu.uuid] for gpu in self.inventory.gpus}
-        self.now, self.scrubbed, self.outcomes, self.problem = 0.0, [], [], ""
-        self.may_end = asyncio.Event()
-        self.may_end.set()
-        self.containers = Containers(folder / run, folder / "state", folder / "cdi", PlainFolders())
-        history = History(folder / "state", self.layout)
-        self.scrubber = Scrubber(history, self.scrub, self.outcomes.append, lambda: self.now)
-        mps = MpsCards(MpsFolder(folder / run, folder), {}, lambda: None)
-        self.changeover = Changeover(history, self.scrubber, self, self.containers, mps)
-
-    async def scrub(self, gpu):
-        self.scrubbed.append(gpu.index)
-        await self.may_end.wait()
-        if self.problem:
-            raise UnavailableError(self.problem)
-        return Scrubbed(found_bytes=0, covered_bytes=1)
-
+class Agent(support.Agent):
     def admit(self, name, domain, cards=(0,), **how):
         slices = (Slice(container="main", uuid=uuid(n), memory_mib=1000, **how) for n in cards)
         given = Assignment(slices=tuple(slices), trust_domain=domain)
-        self.containers.admitted.check(name, given, self.inventory)
-        self.changeover.clear_for(LivePod(name, "", name, "", False, None, True, given), given)
-        self.containers.admitted.add(name, given)
+        pod = LivePod(name, "", name, "", False, None, True, given)
+        self.state.prepare(pod, given, "main", "token", {})
 
     def visit(self, *arguments, **how):
         self.admit("visitor", *arguments, **how)
-        self.containers.remove("visitor")
+        self.state.unprepare("visitor")
 
     def scrub_for(self, *arguments, **how):
         with pytest.raises(ScrubRunsError) as waiting:
@@ -66,31 +41,18 @@ class Agent:
 
     async def retry_after(self, seconds):
         self.now += seconds
-        self.changeover.run_round()
+        self.gate.run_round(self.state.snapshot())
         if job := self.scrubber.job_on(self.layout):
             await job
 
     @property
     def published(self):
-        return [gpu.unscrubbed for gpu in self.changeover.applied_to(self.inventory).gpus]
+        return [self.gate.unscrubbed().get(gpu.uuid) for gpu in self.inventory.gpus]
 
 
 @pytest.fixture
 def agent(tmp_path):
     return Agent(tmp_path)
-
-
-def in_a_loop(test):
-    @functools.wraps(test)
-    def run(**fixtures):
-        asyncio.run(asyncio.wait_for(test(**fixtures), 60))
-
-    return run
-
-
-async def until(condition):
-    while not condition():
-        await asyncio.sleep(0)
 
 
 @pytest.mark.parametrize("domain", ["", "red"])
@@ -99,7 +61,7 @@ def test_one_domain_is_never_scrubbed(tmp_path, domain):
         agent = Agent(tmp_path, run=boot)
         agent.visit(domain)
         agent.visit(domain, cards=(0, 1), whole=True)
-        agent.changeover.run_round()
+        agent.gate.run_round(agent.state.snapshot())
         assert agent.scrubber.job_on(agent.layout) is None
 
 
@@ -149,7 +111,7 @@ async def test_a_failure_closes_the_card_to_others_until_a_later_scrub_succeeds(
     agent.admit("returning", "red")
     await agent.retry_after(1000)
     assert agent.scrubbed == [0, 0]  # not under a tenant
-    agent.containers.remove("returning")
+    agent.state.unprepare("returning")
     await agent.retry_after(0)
     assert agent.published == [None, None]
     agent.admit("next", "blue")
@@ -186,11 +148,11 @@ def test_no_pod_starts_while_its_domain_cannot_be_recorded(agent, tmp_path):
     (tmp_path / "state/trust/.cards.json.partial").mkdir()
     with pytest.raises(IsADirectoryError):
         agent.admit("a", "red")
-    assert agent.containers.admitted.assignments == {}
+    assert agent.state.snapshot().admitted == {}
 
 
 @in_a_loop
-async def test_an_mps_node_changes_over_whole_with_its_daemons_stopped(tmp_path):
+async def test_an_mps_node_changes_its_domain_whole_with_its_daemons_stopped(tmp_path):
     folder, cards = MpsFolder(tmp_path / "run", tmp_path), (uuid(0), uuid(1))
     folder.write(Wishes(cards=dict.fromkeys(cards, LIMITS)))
     serving = DaemonState(earlier_compute_mode=0, limits=LIMITS)

@@ -1,0 +1,45 @@
+"""What NodeState holds at one moment. Nothing in it changes, so any thread may read it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from aliquot.kube.objects import LivePod
+from aliquot.model.assignment import Assignment, Slice
+
+
+class Allocation(NamedTuple):
+    """One container's cards and sizes."""
+
+    pod_uid: str
+    container: str
+    slices: tuple[Slice, ...]  # as they are booked, and as the guard and the driver hold them
+    shrinking_to_mib: int | None  # the size in its Grant, while it may still use more
+
+
+class PodRecord(Assignment, frozen=True, kw_only=True):
+    """A pod's Allocations. Until one is resized, this is a copy of its annotation."""
+
+    shrinking_to: dict[str, int] = {}  # MiB, by container
+
+    def allocation(self, pod_uid: str, container: str) -> Allocation:
+        slices = tuple(self.of(container))
+        return Allocation(pod_uid, container, slices, self.shrinking_to.get(container))
+
+
+class Snapshot(NamedTuple):
+    """Pods are keyed by their UIDs."""
+
+    admitted: Mapping[str, PodRecord] = {}
+    unreadable: Mapping[str, str] = {}  # what is wrong with their records
+    refused: Mapping[str, Assignment] = {}  # because others are in their way
+    slice_folders: frozenset[Path] = frozenset()
+
+    @property
+    def shrinking(self) -> set[Allocation]:
+        records = self.admitted.items()
+        return {r.allocation(uid, name) for uid, r in records for name in r.shrinking_to}
+
+    def as_admitted(self, pod: LivePod) -> LivePod:
+        """The record has the sizes of now, and holds a pod whose annotation is damaged too."""
+        return pod._replace(assignment=self.admitted.get(pod.key, pod.assignment))
