@@ -22,7 +22,7 @@ from aliquot.placement.placer import Placer
 from aliquot.queries.bookings import bookings_report
 from aliquot.queries.offers import offers_report
 from aliquot.queries.quota import quota_use
-from aliquot.queries.waiting import HAS_ROOM, Surveyor
+from aliquot.queries.waiting import Surveyor
 from aliquot.tools.inspect.cgpu import cgpu_text
 from aliquot.tools.inspect.offers import offers_text
 from aliquot.tools.inspect.quota import quota_text
@@ -225,7 +225,7 @@ def test_a_pods_uncountable_cpu_is_left_out_as_the_scheduler_leaves_it_out(cpu):
     assert note.startswith("pod default/odd: its cpu is left out")
     waiting = raw_pod("waits")
     (group,) = Surveyor(cluster).survey(waiting, live_pod(waiting).info)["nodes"]
-    assert group["reason"] == HAS_ROOM
+    assert group["reason"] == "there is room"
 
 
 def test_reports_name_what_they_skip_and_show_the_rest():

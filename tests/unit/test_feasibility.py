@@ -55,7 +55,7 @@ def test_a_pod_that_no_node_could_take_is_told_so(full, manifest, detail):
     for form in (manifest, workload("CronJob", manifest)):
         (warning,) = warnings(full, form)
         assert warning.startswith(NO_NODE) and detail in warning and "big" not in warning
-    assert full.ask(stored(manifest)).endswith(NO_NODE)
+    assert full.ask(stored(manifest)).endswith(f"; {NO_NODE} [Infeasible]")
 
 
 def test_a_pod_that_only_waits_for_others_is_not(full):
@@ -93,7 +93,7 @@ def test_a_pod_that_is_larger_than_a_whole_quota_is_told_so(full, limit, limits,
     full.cache.see_quota(parsed.key, parsed)
     said = warnings(full, pod(**limits))
     assert [f"{NO_QUOTA}: at least {least} of" in each for each in said] == [True] * bool(least)
-    assert not least or full.ask(stored(pod(**limits))).endswith(NO_QUOTA)
+    assert not least or full.ask(stored(pod(**limits))).endswith(f"; {NO_QUOTA} [Infeasible]")
 
 
 def test_why_looks_only_at_the_nodes_that_the_pod_selects():

@@ -28,8 +28,3 @@ ON_PODS = (
     (UNHEALTHY, RECOVERED),
     (ENDED, WOULD_END, SPARED, NEAR_LIMIT),
 )
-
-# What the scheduler's event says about preemption, after the reason for which the pod waits.
-ROOM_IS_KEPT = "room is kept for it"
-BUDGETS_PROTECT = "disruption budgets protect the pods that could make room"
-VICTIM_IS_BEING_PLACED = "a less important pod, which is only now being placed, can make room"

@@ -15,6 +15,7 @@ from aliquot.model.host import AMPLE, Host
 from aliquot.model.inventory import Gpu
 from aliquot.model.quota import PodInfo
 from aliquot.model.request import Request
+from aliquot.model.waiting import Wait, noted
 from aliquot.placement.filter.effort import Checkpoint, Effort, no_deadline
 from aliquot.placement.filter.feasibility import Bounds
 from aliquot.placement.filter.fit import Unschedulable, fit
@@ -250,5 +251,6 @@ class Placer:
                 text, cause = explain(pod.request, nodes, self.config, known, self.checkpoint)
                 text += SEARCH_WAS_CUT_SHORT * bool(effort.abandoned)
         # A tenant who may not list nodes learns this only from the scheduler's event.
-        infeasible = self.bounds(pod.namespace).why_infeasible(pod)
-        return Explanation(f"{text}; {infeasible.verdict}" if infeasible else text, cause)
+        if infeasible := self.bounds(pod.namespace).why_infeasible(pod):
+            text += noted(Wait.INFEASIBLE, infeasible.verdict)
+        return Explanation(text, cause)

@@ -19,8 +19,6 @@ from aliquot.queries.offers import free_slices
 
 Report = dict[str, Any]
 
-HAS_ROOM = "there is room"
-
 
 class Surveyor:
     def __init__(self, cluster: Cluster) -> None:
@@ -32,16 +30,18 @@ class Surveyor:
         constraints = Constraints(pod)
         pod_info = self._placer.domains.brought_up_to_date(pod_info)
         groups: dict[str, Report] = {}
-        allowed = []
+        allowed, has_room = [], False
         for node in self._nodes:
             objection = constraints.why_not_selected(node) or constraints.why_no_room(node.capacity)
-            reason, blockers = (objection, []) if objection else self._on_node(pod_info, node)
+            obstacle = (objection, []) if objection else self._obstacle(pod_info, node)
+            has_room |= obstacle is None
+            reason, blockers = obstacle or ("there is room", [])
             group = groups.setdefault(reason, {"names": [], "reason": reason, "blockedBy": []})
             group["names"].append(node.name)
             group["blockedBy"] += blockers
             allowed += [] if objection else [self._placer.ledger.node(node.name)]
-        fits = None if HAS_ROOM in groups else self._what_fits(pod_info, allowed)
-        hopeless = None if HAS_ROOM in groups else self._why_infeasible(pod_info, constraints)
+        fits = None if has_room else self._what_fits(pod_info, allowed)
+        hopeless = None if has_room else self._why_infeasible(pod_info, constraints)
         return {"nodes": list(groups.values()), "fitsNow": fits, "hopeless": hopeless}
 
     def _why_infeasible(self, pod: PodInfo, constraints: Constraints) -> str | None:
@@ -52,12 +52,12 @@ class Surveyor:
         infeasible = bounds._replace(nodes=nodes).why_infeasible(pod)
         return str(infeasible) if infeasible else None
 
-    def _on_node(self, pod_info: PodInfo, node: Node) -> tuple[str, list[str]]:
+    def _obstacle(self, pod_info: PodInfo, node: Node) -> tuple[str, list[str]] | None:
         assert pod_info.request
         node_info = self._placer.ledger.node(node.name)
         answer = self._placer.fit(pod_info, node_info)
         if not isinstance(answer, Unschedulable):
-            return HAS_ROOM, []
+            return None
         reason = answer.reason
         is_ambiguous = reason.container and len(pod_info.request.containers) > 1
         text = f"container {reason.container}: {reason.message}" if is_ambiguous else reason.message

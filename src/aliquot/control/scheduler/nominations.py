@@ -83,11 +83,11 @@ class Nominations:
         """A pod that is only now being bound is a victim only if that does less harm."""
         placer, leaving = self._cache.placer, self._leaving(pod)
         with placer.deciding():
-            cache = promising_nodes(placer, pod.info, map(self._cache.ledger.node, nodes), leaving)
-            lesser, is_settled = self._candidates(pod, cache, budgets)
+            hopeful = promising_nodes(placer, pod.info, map(placer.ledger.node, nodes), leaving)
+            lesser, is_settled = self._candidates(pod, hopeful, budgets)
             bound = {key: other for key, other in lesser.items() if self.is_bound(key)}
             nominations = (
-                find_room(placer, pod.info, cache, candidates, leaving)
+                find_room(placer, pod.info, hopeful, candidates, leaving)
                 for candidates in ([bound] if len(bound) == len(lesser) else [bound, lesser])
             )
             room = min(filter(None, nominations), key=partial(harm, lesser), default=None)

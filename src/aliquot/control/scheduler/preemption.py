@@ -5,13 +5,14 @@ from collections.abc import Collection, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from aliquot.control.scheduler.cache import OTHERS_GO_FIRST, Cache
+from aliquot.control.scheduler.cache import Cache
 from aliquot.control.scheduler.evictions import Evictor
 from aliquot.control.scheduler.nominations import BINDING_SECONDS, Nominations
 from aliquot.kube.client import ApiError, Client, object_path
 from aliquot.kube.objects import BUDGETS, LivePod, live_pod
 from aliquot.model.budget import Budget, parse_budget
-from aliquot.model.reasons import BUDGETS_PROTECT, PREEMPTED, ROOM_IS_KEPT, VICTIM_IS_BEING_PLACED
+from aliquot.model.reasons import PREEMPTED
+from aliquot.model.waiting import Wait, noted
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +66,7 @@ class Preemptor:
                 may_preempt and self._nominations.outranks_anyone(pod)
             ):
                 return offer, _Plan()
-            if offer is OTHERS_GO_FIRST:  # If they take it all, it may then have to evict.
+            if self._cache.queue.may_fit_already(pod.key):  # Those ahead of it may take it all.
                 self._nominations.retry_later(pod, BINDING_SECONDS)
                 return offer, _Plan()
             return offer, self._plan(pod, nodes, None)
@@ -77,13 +78,16 @@ class Preemptor:
             return _Plan(needs_budgets=bool(room))
         if room is None:
             self._nominations.retry_later(pod)
-            return _Plan(f"; {BUDGETS_PROTECT}")
+            message = "disruption budgets protect the pods that could make room"
+            return _Plan(noted(Wait.BUDGETS_PROTECT, message))
         if not all(map(self._nominations.is_bound, room.victims)):
             self._nominations.retry_later(pod, BINDING_SECONDS)
-            return _Plan(f"; {VICTIM_IS_BEING_PLACED}")
+            message = "a less important pod, which is only now being placed, can make room"
+            return _Plan(noted(Wait.VICTIM_BEING_PLACED, message))
         self._nominations.keep(pod, room)
         victims = [self._nominations.pods[uid] for uid in room.victims]
-        return _Plan(f"; {ROOM_IS_KEPT} on node {room.node}, where pods are ending", victims)
+        message = f"room is kept for it on node {room.node}, where pods are ending"
+        return _Plan(noted(Wait.ROOM_KEPT, message), victims)
 
     async def _still_needs_room(self, pod: LivePod) -> bool:
         raw = await self._client.get(object_path("pods", pod.name, pod.namespace))

@@ -96,6 +96,9 @@ class Queue:
     def is_asleep(self, uid: str) -> bool:
         return uid in self._entries and uid not in self._woken
 
+    def may_fit_already(self, uid: str) -> bool:
+        return self._entries[uid].checked == _NEVER
+
     def is_out_of_turn(self, pod: LivePod) -> bool:
         """Whether it comes unwoken, while room may still be due to a pod ahead of it."""
         if not self.is_asleep(pod.key):

@@ -16,8 +16,6 @@ from aliquot.placement.filter.reasons import Check, Reason, first_obstacle
 from aliquot.placement.state.ledger import NodeInfo
 from aliquot.placement.state.metering import amount_text, in_our_unit, is_metered, least_charge
 
-NO_HOPE = "waiting will not help"
-
 
 class Infeasible(NamedTuple):
     """It names no node and no quota, since any pod can call the webhook."""
@@ -27,7 +25,7 @@ class Infeasible(NamedTuple):
 
     @property
     def verdict(self) -> str:
-        return f"{NO_HOPE}, since {self.cause}"
+        return f"waiting will not help, since {self.cause}"
 
     def __str__(self) -> str:
         return f"{self.verdict}: {self.detail}"

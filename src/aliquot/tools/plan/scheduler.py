@@ -12,6 +12,7 @@ from aliquot.model.assignment import Assignment
 from aliquot.model.cluster import Booking, Cluster
 from aliquot.model.node import FITTED_RESOURCES, Node
 from aliquot.model.quota import PodInfo
+from aliquot.model.waiting import without_codes
 from aliquot.placement.filter.scheduling import Constraints
 from aliquot.placement.placer import Placer
 from aliquot.placement.score.table import Mask
@@ -114,7 +115,7 @@ class Scheduler:
         counts = Counter(self._objections(constraints, refused))
         reasons = [f"{n} node{'s' * (n > 1)}: {why}" for why, n in counts.most_common()]
         if candidates or not reasons:
-            reasons.insert(0, self.placer.explain(pod, candidates).text)
+            reasons.insert(0, without_codes(self.placer.explain(pod, candidates).text))
         infeasible = self.placer.bounds(pod.namespace).why_infeasible(pod)
         return Pending("; ".join(reasons), (str(infeasible),) if infeasible else ())
 

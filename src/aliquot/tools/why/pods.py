@@ -13,9 +13,8 @@ from aliquot.model.errors import FieldError
 from aliquot.model.keys import NVIDIA_GPU
 from aliquot.model.names import MANAGED_LABEL, SEAT
 from aliquot.model.podspec import Pod, field_at
-from aliquot.model.reasons import BUDGETS_PROTECT, ON_PODS, ROOM_IS_KEPT, VICTIM_IS_BEING_PLACED
+from aliquot.model.reasons import ON_PODS
 from aliquot.model.validation import convert
-from aliquot.placement.filter.feasibility import NO_HOPE
 from aliquot.tools.why.facts import Event, Facts
 
 _ENDINGS = ("Preempted", "Evicted", "TaintManagerEviction", "DeadlineExceeded", "BackOff", "Failed")
@@ -128,17 +127,6 @@ def how_it_went(facts: Facts) -> list[str]:
         reasons.append(f"it was never placed: {_from_the_scheduler(refusals[-1])}")
     reasons += our_findings(events)
     return ["it no longer exists" + "; no event says why" * (not reasons), *reasons]
-
-
-def about_preemption(reasons: list[str]) -> list[str]:
-    """The part of the scheduler's words that a look at the nodes cannot show."""
-    notes = f"{ROOM_IS_KEPT} on node [^,]+, [a-z ]+|{BUDGETS_PROTECT}|{VICTIM_IS_BEING_PLACED}"
-    return [note for reason in reasons for note in re.findall(notes, reason)]
-
-
-def hopeless_in(reasons: list[str]) -> str | None:
-    found = re.search(f"{NO_HOPE}, since [a-z ]+", "\n".join(reasons))
-    return found[0] if found else None
 
 
 def _from_the_scheduler(message: str) -> str:

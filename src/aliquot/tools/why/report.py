@@ -5,12 +5,10 @@ from typing import Any
 from aliquot.kube.client import Object
 from aliquot.kube.objects import LivePod, live_pod
 from aliquot.model.names import REQUEST_ANNOTATION
-from aliquot.model.reasons import ROOM_IS_KEPT
-from aliquot.queries.waiting import HAS_ROOM, Surveyor
+from aliquot.model.waiting import Wait, conditions_in, without_codes
+from aliquot.queries.waiting import Surveyor
 from aliquot.tools.why.facts import Facts
 from aliquot.tools.why.pods import (
-    about_preemption,
-    hopeless_in,
     how_it_went,
     our_findings,
     state_of,
@@ -40,16 +38,19 @@ def why_report(facts: Facts) -> Report:
         pod = live_pod(raw)
         answer = _about(raw, pod, facts)
         if pod.is_waiting and not raw["spec"].get("schedulingGates"):
-            answer["hopeless"] = hopeless_in(answer["reasons"])
+            said = {c.reason: c.message for c in conditions_in("\n".join(answer["reasons"]))}
+            answer["hopeless"] = said.pop(Wait.INFEASIBLE, None)
             answer |= survey(raw, pod)
-            # The scheduler may know of an obstacle that we do not model.
-            if answer["nodes"] and all(group["reason"] != HAS_ROOM for group in answer["nodes"]):
-                answer["reasons"] = about_preemption(answer["reasons"])
-            if any(ROOM_IS_KEPT in reason for reason in answer["reasons"]):
+            # Where we see room, the scheduler may know of an obstacle that we do not model.
+            if answer["nodes"] and answer["fitsNow"] is not None:
+                answer["reasons"] = list(said.values())
+            if Wait.ROOM_KEPT in said:
                 answer["fitsNow"] = None  # It need not ask for less.
         answers.append(answer)
     if facts.found is None:
         answers.append(_answer(facts.target.name, "ended", how_it_went(facts)))
+    for answer in answers:
+        answer["reasons"] = list(map(without_codes, answer["reasons"]))
     return {
         "namespace": facts.namespace,
         "target": f"{facts.target.kind.name.lower()}/{facts.target.name}",

@@ -1,0 +1,35 @@
+"""What `control` knows of a waiting pod that a look at the nodes cannot show.
+
+The scheduler's event is the only way from an extender to the pod, and it carries one text. So each
+condition follows that text as `; message [Reason]`.
+"""
+
+import re
+from enum import StrEnum
+
+from aliquot.model.conditions import Condition
+
+WAITING = "Waiting"
+
+
+class Wait(StrEnum):
+    INFEASIBLE = "Infeasible"
+    ROOM_KEPT = "RoomKept"
+    BUDGETS_PROTECT = "BudgetsProtect"
+    VICTIM_BEING_PLACED = "VictimBeingPlaced"
+
+
+_CODE = rf" \[({'|'.join(Wait)})\]"
+
+
+def noted(reason: Wait, message: str) -> str:
+    return f"; {message} [{reason}]"
+
+
+def conditions_in(text: str) -> list[Condition]:
+    found = re.findall(rf"; ([^;]+){_CODE}", text)
+    return [Condition(type=WAITING, reason=reason, message=message) for message, reason in found]
+
+
+def without_codes(text: str) -> str:
+    return re.sub(_CODE, "", text)
