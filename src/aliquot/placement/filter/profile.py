@@ -125,6 +125,7 @@ class Outline:
             for kind, each in pieces.items()
         }  # a slice with a compute share and one without, as far as there are any
         mib = [min((piece.memory_mib for piece in each), default=0) for each in possible]
+        self.smallest_mib = min(mib, default=0)
         percent = [min((p.compute_percent or 0 for p in each), default=0) for each in possible]
         self._widths: dict[int, int] = {}  # the most that is needed of each of so many cards
         together = []

@@ -66,14 +66,20 @@ def numa_groups(gpus: list[Gpu], choice: Choice) -> list[list[Gpu]]:
 
 def _open_cards(profile: Profile, outline: Outline, node: NodeInfo, config: Config) -> list[Card]:
     """Those that have something left, which some container of the pod may use."""
-    domain, cards = profile.request.trust_domain, []
+    domain, cards, seen = profile.request.trust_domain, [], set()
     minds_domains = domain or node.may_refuse_unlabelled
+    wants_one = len(profile.wanted) == 1 and profile.wanted[0].container.ask.gpus == 1
     for gpu, kind in node.layout.offered:
         load = node.load(gpu)
-        if load.memory_mib + gpu.unsold_mib >= gpu.usable_mib or load.compute_percent > 100:
+        free_mib = gpu.usable_mib - gpu.unsold_mib - load.memory_mib
+        if free_mib < outline.smallest_mib or load.compute_percent > 100:
             continue
         if not profile.accepts_uuid(gpu) or (minds_domains and not node.is_open(gpu, domain)):
             continue
+        if wants_one:  # Of alike cards, it would take the first.
+            if (alike := (id(kind), load, gpu.unsold_mib)) in seen:
+                continue
+            seen.add(alike)
         if not all(mixes_modes(piece, load, config) for piece in outline.samples[kind]):
             cards.append(Card(gpu, load, outline.pieces[kind]))
     return cards
