@@ -9,6 +9,7 @@ from aliquot.control.scheduler.decisions import Decisions
 from aliquot.control.scheduler.extender import Extender
 from aliquot.control.scheduler.nominations import Nominations
 from aliquot.control.scheduler.preemption import Preemptor
+from aliquot.control.scheduler.resizer import Resizer
 from aliquot.control.scheduler.waking import wake_waiting_pods
 from aliquot.control.webhook.handlers import PATH, Webhook
 from aliquot.kube.client import ApiError
@@ -35,6 +36,7 @@ def stored(manifest, priority=0, in_namespace="default", created_at=""):
     made = admitted(manifest).object
     name = made["metadata"]["name"]
     made["metadata"] |= {"uid": name, "namespace": in_namespace, "creationTimestamp": created_at}
+    made["metadata"]["resourceVersion"] = "1"
     made["spec"]["priority"] = priority
     return made
 
@@ -48,6 +50,7 @@ class Control:
         self.budgets, self.unpatchable = [], set()
         self.cache = Cache(Config(**config), self._clock, Decisions(lambda: self.cpu_seconds))
         self.nominations = Nominations(self.cache, self._clock)
+        self.resizer = Resizer(self, self.cache, self._clock)
         extender = Extender(
             self, self.cache, Preemptor(self, self.cache, self.nominations), self._clock
         )
@@ -67,6 +70,7 @@ class Control:
     def see(self, uid, pod):
         self.cache.see_pod(uid, pod)
         self.nominations.see_pod(uid, pod)
+        self.resizer.see_pod(uid, pod)
 
     def run(self, name, node, card, mib, priority=0, in_namespace="other"):
         uuid = self.cache.ledger.node(node).gpus[card].uuid
@@ -129,6 +133,23 @@ class Control:
         if (name := path.rpartition("/")[2]) in self.unpatchable:
             raise ApiError(403, "no")
         self.patched.append(name)
+
+    async def patch(self, path, patch):
+        name, wanted = path.rpartition("/")[2], patch["metadata"]
+        if name in self.unpatchable:
+            raise ApiError(403, "no")
+        if wanted["resourceVersion"] != self.pods[name]["metadata"]["resourceVersion"]:
+            raise ApiError(409, "the object has been modified")
+        self.patched.append(name)
+        self.change(name, wanted["annotations"])
+
+    def change(self, name, annotations):
+        """None removes an annotation."""
+        metadata = self.pods[name]["metadata"]
+        merged = metadata["annotations"] | annotations
+        metadata["annotations"] = {key: text for key, text in merged.items() if text is not None}
+        metadata["resourceVersion"] = str(int(metadata["resourceVersion"]) + 1)
+        self.see(name, live_pod(self.pods[name]))
 
     async def bind(self, binding, node):
         pod = self.pods[binding["uid"]]

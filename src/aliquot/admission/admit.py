@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from aliquot.admission import bypass, policy, rewrite, schedulers
+from aliquot.admission import bypass, elastic, policy, rewrite, schedulers
 from aliquot.admission.annotations import idle_annotations
 from aliquot.admission.fleet import (
     Fleet,
@@ -82,6 +82,7 @@ def admit(
             return Admission(result, None, tuple(warnings), reason)
 
         request = with_whole_models(request, fleet).in_domain(domain_of(namespace.labels))
+        request = elastic.with_elasticity(request, pod, namespace)
         _refuse_full_annotations(pod, request)
         policy.check_allowed(pod, request, namespace)
         refuse_too_many_slices(pod, request, fleet)
@@ -89,6 +90,7 @@ def admit(
             schedulers.refuse_queued_fraction(pod, request, config, fleet)
         warnings += [*policy.warnings_for(pod, request), *ambiguous_models(request, fleet)]
         warnings += [*slices_too_small(request, fleet), *kai.idle_limits(pod, request)]
+        warnings += elastic.warnings_for(pod, request)
         if kind is POD:
             rewrite.rewrite_pod(result, pod, request, config)
             rewrite.hide_gpus_from_other_containers(result)

@@ -15,7 +15,7 @@ OPT_OUT_VARIABLES = ("CGPU_DISABLE", "CUDA_DISABLE_CONTROL")  # cGPU's and HAMi'
 
 class Namespace(NamedTuple):
     name: str
-    labels: Mapping[str, str]
+    labels: Mapping[str, str]  # with its defaults for pods: see `namespace_settings`
 
     def how_to_label(self, label: str, value: str) -> str:
         return f"an administrator can run: kubectl label namespace {self.name} {label}={value}"
@@ -42,6 +42,8 @@ def refuse_our_marks(pod: Pod) -> None:
     for key in (names.ASSIGNMENT_ANNOTATION, names.REQUEST_ANNOTATION):
         if key in pod.metadata.annotations:
             raise RefusedError(annotation_path(key), f"only aliquot may set {key}; {fix}")
+    for key in filter(pod.metadata.annotations.__contains__, names.RESIZING_ANNOTATIONS):
+        raise RefusedError(annotation_path(key), f"only a running pod can be resized; {fix}")
     for container, _, path in pod.members():
         if names.SEAT in container.resource_names:
             where = (*path, "resources", "limits", names.SEAT)

@@ -19,6 +19,7 @@ from aliquot.control.scheduler.metrics import PendingCollector
 from aliquot.control.scheduler.nominations import Nominations
 from aliquot.control.scheduler.overbooked import Overbooked
 from aliquot.control.scheduler.preemption import Preemptor
+from aliquot.control.scheduler.resizer import Resizer
 from aliquot.control.scheduler.waking import wake_waiting_pods
 from aliquot.control.stalled import Stalled
 from aliquot.control.webhook.handlers import Webhook
@@ -82,6 +83,7 @@ async def run_control(settings: ControlSettings) -> None:
     ):
         cache = Cache(settings.config, time.monotonic)
         nominations = Nominations(cache, time.time)
+        resizer = Resizer(client, cache, time.monotonic)
         overbooked = Overbooked(client, nominations.pods)
         stalled = Stalled(client, nominations.pods)
         marks = AutoscalerMarks(client)
@@ -94,6 +96,7 @@ async def run_control(settings: ControlSettings) -> None:
         def see_pod(uid: str, pod: LivePod | None) -> None:
             cache.see_pod(uid, pod)
             nominations.see_pod(uid, pod)
+            resizer.see_pod(uid, pod)
             marks.see_pod(uid, pod)
 
         nodes = Informer(client, NODES, live_node, see_node)
@@ -130,6 +133,7 @@ async def run_control(settings: ControlSettings) -> None:
                     leadership.run(),
                     certificate.run(),
                     others.run(),
+                    resizer.run(lambda: leadership.is_leading),
                     marks.run(lambda: leadership.is_leading),
                     _while_leading(
                         leadership, partial(wake_waiting_pods, client, cache, nominations)

@@ -26,6 +26,7 @@ from aliquot.model.podspec import field_at
 from aliquot.model.preferences import is_avoided, prefers_some_nodes, steered_namespaces
 from aliquot.model.quota import PodInfo, Quota, Traits, gpu_resource_of, parse_quota, traits_of
 from aliquot.model.request import Request
+from aliquot.model.resize import Elastic, InForce, Resized
 from aliquot.model.trust import domain_of
 
 NODES = Selection("nodes")
@@ -68,6 +69,7 @@ class LivePod(NamedTuple):
     problem: str = ""
     created_at: str = ""  # RFC 3339 in UTC, so it sorts as text
     completed: frozenset[str] = frozenset()  # init containers that have ended well
+    elastic: Elastic | None = None  # If there is one, `assignment` has the sizes that are booked.
     enforcement: tuple[tuple[str, Enforcement], ...] = ()  # with the containers' names
 
     def enforcement_of(self, container: str, inventory: Inventory | None) -> Enforcement | None:
@@ -88,6 +90,11 @@ class LivePod(NamedTuple):
     @property
     def is_staying(self) -> bool:
         return not self.finished and self.ends_by is None
+
+    @property
+    def is_reclaimable(self) -> bool:
+        has_agreed = bool(self.request and self.request.reclaim_after_seconds)
+        return has_agreed and bool(self.elastic and self.elastic.in_force.is_idle)
 
     @property
     def is_waiting(self) -> bool:
@@ -128,6 +135,10 @@ def live_pod(pod: Object) -> LivePod:
     deletion = metadata.get("deletionTimestamp")
     request, bad_request = annotation_of(pod, names.REQUEST_ANNOTATION, Request)
     assignment, bad_assignment = annotation_of(pod, names.ASSIGNMENT_ANNOTATION, Assignment)
+    elastic, bad_sizes = _elastic(pod, assignment)
+    if elastic or bad_sizes:
+        assignment = elastic and elastic.resized.booked_in(elastic.assigned)
+        bad_assignment = bad_sizes
     finished = pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
     demand = demand_of(pod)
     problems = (
@@ -169,7 +180,20 @@ def live_pod(pod: Object) -> LivePod:
                 if field_at(status, ("state", "terminated", "exitCode")) == 0
             )
         ),
+        elastic=elastic,
     )
+
+
+def _elastic(pod: Object, assigned: Assignment | None) -> tuple[Elastic | None, str]:
+    """Without the agent's word nothing changes, so one that cannot be read is no problem."""
+    annotations = pod["metadata"].get("annotations", {})
+    if assigned is None or annotations.keys().isdisjoint(names.RESIZING_ANNOTATIONS):
+        return None, ""
+    resized, damage = annotation_of(pod, names.RESIZED_ANNOTATION, Resized)
+    in_force, _ = annotation_of(pod, names.IN_FORCE_ANNOTATION, InForce)
+    version, wish = pod["metadata"]["resourceVersion"], annotations.get(names.RESIZE_ANNOTATION, "")
+    elastic = Elastic(version, assigned, wish, resized or Resized(), in_force or InForce())
+    return None if damage else elastic, damage
 
 
 def live_namespace(namespace: Object) -> LiveNamespace:

@@ -10,7 +10,7 @@ from aliquot.kube.nodes import KubeNode
 from aliquot.kube.objects import NAMESPACES, NODES, OUR_PODS, QUOTAS, live_pod, live_quota
 from aliquot.kube.running_config import read_running_config
 from aliquot.model import names
-from aliquot.model.cluster import Booking, Cluster
+from aliquot.model.cluster import Booking, Cluster, namespace_settings
 from aliquot.model.node import Node
 from aliquot.model.quota import Quota
 
@@ -106,7 +106,11 @@ async def read_cluster(client: Client, own_namespace: str) -> Cluster:
 
 
 async def read_namespace_labels(client: Client) -> dict[str, dict[str, str]]:
-    return dict(await list_all(client, NAMESPACES, lambda raw: (name_of(raw), labels_of(raw))))
+    def settings(raw: Object) -> tuple[str, dict[str, str]]:
+        annotations = raw["metadata"].get("annotations", {})
+        return name_of(raw), namespace_settings(labels_of(raw), annotations)
+
+    return dict(await list_all(client, NAMESPACES, settings))
 
 
 def _maker(pod: Object) -> tuple[str, str]:

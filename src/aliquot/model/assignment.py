@@ -23,6 +23,10 @@ class Slice(Value, frozen=True, kw_only=True):
     mps: bool = False
     # For a quota that counts cards. Of a MIG instance, this is its card's.
     card_mib: Annotated[int, Meta(ge=0, le=LARGEST_SLICE_MIB)] = field(default=0, name="cardMiB")
+    # Once it has been resized: the memory with which it was bound.
+    assigned_mib: Annotated[int, Meta(ge=0, le=LARGEST_SLICE_MIB)] = field(
+        default=0, name="assignedMiB"
+    )
 
     @property
     def needs_limiter(self) -> bool:

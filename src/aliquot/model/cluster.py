@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from aliquot.model.assignment import Assignment
 from aliquot.model.config import Config
+from aliquot.model.names import DEFAULTED_ANNOTATIONS
 from aliquot.model.node import Node
 from aliquot.model.quota import PodInfo, Quota
 
@@ -29,3 +30,8 @@ class Cluster(NamedTuple):
     quotas: Sequence[Quota] = ()
     namespace_labels: Mapping[str, Mapping[str, str]] = {}
     skipped: Sequence[str] = ()  # a note for each object that could not be read
+
+
+def namespace_settings(labels: Mapping[str, str], annotations: Mapping[str, str]) -> dict[str, str]:
+    """Its defaults for pods are annotations, and count as labels too, as its other settings are."""
+    return {**labels, **{k: annotations[k] for k in DEFAULTED_ANNOTATIONS if k in annotations}}

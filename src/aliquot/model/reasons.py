@@ -15,6 +15,7 @@ SEEING = "GpuGuardRestored"
 OVERBOOKED = "GpuOverbooked"
 SCRUBBED = "GpuScrubbed"
 SCRUB_FAILED = "GpuScrubFailed"
+RECLAIMED = "GpuReclaimed"
 PREEMPTED = "Preempted"  # as the scheduler calls its own
 
 GOOD_NEWS = (RECOVERED, SEEING, SCRUBBED)

@@ -118,6 +118,10 @@ class Request(Value, frozen=True, kw_only=True, cache_hash=True):
     containers: Annotated[tuple[ContainerRequest, ...], Meta(min_length=1)]
     choice: Choice = Choice()
     trust_domain: str = UNLABELLED  # its namespace's, when the pod was made
+    grow_to_mib: Annotated[int, Meta(ge=1, le=LARGEST_SLICE_MIB)] | None = field(
+        default=None, name="growToMiB"
+    )
+    reclaim_after_seconds: Annotated[int, Meta(ge=1)] | None = None
 
     def in_domain(self, domain: str) -> "Request":
         return structs.replace(self, trust_domain=domain)

@@ -202,8 +202,8 @@ spec:
   validations:
   - expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) == [object.spec.?nodeName.orValue('')]
     message: an aliquot agent may change only the pods of its own node
-  - expression: object.metadata.?labels == oldObject.metadata.?labels && object.metadata.?annotations == oldObject.metadata.?annotations && object.metadata.?finalizers == oldObject.metadata.?finalizers && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences && [object.?status.orValue({}), oldObject.?status.orValue({})].all(m, m.all(k, (k in ["conditions"]) || object.?status.orValue({})[?k] == oldObject.?status.orValue({})[?k])) && object.status.?conditions.orValue([]).filter(c, !c.type.startsWith("limiter.aliquot.dev/")) == oldObject.status.?conditions.orValue([]).filter(c, !c.type.startsWith("limiter.aliquot.dev/"))
-    message: an aliquot agent may change only a pod's conditions limiter.aliquot.dev/CONTAINER
+  - expression: object.metadata.?labels == oldObject.metadata.?labels && object.metadata.?finalizers == oldObject.metadata.?finalizers && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences && [object.metadata.?annotations.orValue({}), oldObject.metadata.?annotations.orValue({})].all(m, m.all(k, (k in ["aliquot.dev/in-force"]) || object.metadata.?annotations.orValue({})[?k] == oldObject.metadata.?annotations.orValue({})[?k])) && [object.?status.orValue({}), oldObject.?status.orValue({})].all(m, m.all(k, (k in ["conditions"]) || object.?status.orValue({})[?k] == oldObject.?status.orValue({})[?k])) && object.status.?conditions.orValue([]).filter(c, !c.type.startsWith("limiter.aliquot.dev/")) == oldObject.status.?conditions.orValue([]).filter(c, !c.type.startsWith("limiter.aliquot.dev/"))
+    message: an aliquot agent may change only a pod's conditions limiter.aliquot.dev/CONTAINER and its annotation aliquot.dev/in-force
   matchConditions:
   - name: applies
     expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:aliquot-agent'
@@ -376,6 +376,15 @@ spec:
       resources: [leases]
       verbs: [get, create, update]
       namespaces: ['{{ .Release.Namespace }}']
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: aliquot-resizer
+rules:
+- apiGroups: ['']
+  resources: [pods/resize]
+  verbs: [patch]
 ---
 apiVersion: v1
 kind: ConfigMap

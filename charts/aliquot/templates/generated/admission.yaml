@@ -30,7 +30,7 @@ webhooks:
     operations: [CREATE, UPDATE]
   matchConditions:
   - name: concerns-a-gpu
-    expression: 'oldObject == null ? (object.?metadata.?annotations.orValue({}).exists(k, (k in ["aliquot.dev/request", "aliquot.dev/assignment"])) || (object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m, m.exists(k, (k in ["nvidia.com/gpu.aliquot"]))))) : false'
+    expression: 'oldObject == null ? (object.?metadata.?annotations.orValue({}).exists(k, (k in ["aliquot.dev/request", "aliquot.dev/assignment", "aliquot.dev/resize", "aliquot.dev/resized", "aliquot.dev/in-force"])) || (object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m, m.exists(k, (k in ["nvidia.com/gpu.aliquot"]))))) : false'
 - name: origin.workloads.aliquot.dev
   admissionReviewVersions: [v1]
   clientConfig:
@@ -66,7 +66,7 @@ webhooks:
     operations: [CREATE, UPDATE]
   matchConditions:
   - name: concerns-a-gpu
-    expression: (oldObject == null || object.spec.template != oldObject.spec.template) && (object.spec.template.?metadata.?annotations.orValue({}).exists(k, (k in ["aliquot.dev/request", "aliquot.dev/assignment"])) || (object.spec.template.?spec.?containers.orValue([]) + object.spec.template.?spec.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m, m.exists(k, (k in ["nvidia.com/gpu.aliquot"])))))
+    expression: (oldObject == null || object.spec.template != oldObject.spec.template) && (object.spec.template.?metadata.?annotations.orValue({}).exists(k, (k in ["aliquot.dev/request", "aliquot.dev/assignment", "aliquot.dev/resize", "aliquot.dev/resized", "aliquot.dev/in-force"])) || (object.spec.template.?spec.?containers.orValue([]) + object.spec.template.?spec.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m, m.exists(k, (k in ["nvidia.com/gpu.aliquot"])))))
 - name: origin.cronjobs.aliquot.dev
   admissionReviewVersions: [v1]
   clientConfig:
@@ -86,7 +86,7 @@ webhooks:
     operations: [CREATE, UPDATE]
   matchConditions:
   - name: concerns-a-gpu
-    expression: (oldObject == null || object.spec.jobTemplate.spec.template != oldObject.spec.jobTemplate.spec.template) && (object.spec.jobTemplate.spec.template.?metadata.?annotations.orValue({}).exists(k, (k in ["aliquot.dev/request", "aliquot.dev/assignment"])) || (object.spec.jobTemplate.spec.template.?spec.?containers.orValue([]) + object.spec.jobTemplate.spec.template.?spec.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m, m.exists(k, (k in ["nvidia.com/gpu.aliquot"])))))
+    expression: (oldObject == null || object.spec.jobTemplate.spec.template != oldObject.spec.jobTemplate.spec.template) && (object.spec.jobTemplate.spec.template.?metadata.?annotations.orValue({}).exists(k, (k in ["aliquot.dev/request", "aliquot.dev/assignment", "aliquot.dev/resize", "aliquot.dev/resized", "aliquot.dev/in-force"])) || (object.spec.jobTemplate.spec.template.?spec.?containers.orValue([]) + object.spec.jobTemplate.spec.template.?spec.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m, m.exists(k, (k in ["nvidia.com/gpu.aliquot"])))))
 - name: gpu.pods.aliquot.dev
   admissionReviewVersions: [v1]
   clientConfig:
@@ -430,6 +430,26 @@ webhooks:
   matchConditions:
   - name: concerns-a-gpu
     expression: object.?metadata.?annotations.orValue({}).exists(k, (k in ["aliquot.dev/request"])) && object.spec.?ephemeralContainers.orValue([]).exists(c, !c.?env.orValue([]).exists(v, v.name == "NVIDIA_VISIBLE_DEVICES") && !oldObject.spec.?ephemeralContainers.orValue([]).exists(o, o.name == c.name))
+- name: resize.pods.aliquot.dev
+  admissionReviewVersions: [v1]
+  clientConfig:
+    service:
+      namespace: '{{ .Release.Namespace }}'
+      name: aliquot-webhook
+      path: /check-resize
+  sideEffects: None
+  failurePolicy: Fail
+  reinvocationPolicy: Never
+  namespaceSelector:
+    matchExpressions: []
+  rules:
+  - apiGroups: ['']
+    apiVersions: [v1]
+    resources: [pods]
+    operations: [UPDATE]
+  matchConditions:
+  - name: concerns-a-gpu
+    expression: object.?metadata.?annotations.orValue({})[?"aliquot.dev/resize"].orValue('') != '' && object.?metadata.?annotations.orValue({})[?"aliquot.dev/resize"].orValue('') != oldObject.?metadata.?annotations.orValue({})[?"aliquot.dev/resize"].orValue('')
 - name: advice.quotas.aliquot.dev
   admissionReviewVersions: [v1]
   clientConfig:
@@ -529,6 +549,62 @@ metadata:
 kind: ValidatingAdmissionPolicyBinding
 spec:
   policyName: aliquot-assigns-gpus
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+metadata:
+  name: aliquot-resizes-gpus
+kind: ValidatingAdmissionPolicy
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups: ['']
+      apiVersions: [v1]
+      operations: [UPDATE]
+      resources: [pods, pods/status]
+  validations:
+  - expression: object.?metadata.?annotations.orValue({})[?"aliquot.dev/resize"] == oldObject.?metadata.?annotations.orValue({})[?"aliquot.dev/resize"] || authorizer.group('').resource('pods').subresource('resize').namespace(request.namespace).name(request.name).check('patch').allowed()
+    message: changing aliquot.dev/resize needs the right to patch pods/resize; an administrator can bind the ClusterRole aliquot-resizer in this namespace
+  - expression: object.?metadata.?annotations.orValue({})[?"aliquot.dev/resized"] == oldObject.?metadata.?annotations.orValue({})[?"aliquot.dev/resized"] || request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:aliquot-control'
+    message: only aliquot may change aliquot.dev/resized; use `aliquot resize`
+  - expression: object.?metadata.?annotations.orValue({})[?"aliquot.dev/in-force"] == oldObject.?metadata.?annotations.orValue({})[?"aliquot.dev/in-force"] || request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:aliquot-agent'
+    message: only aliquot may change aliquot.dev/in-force; use `aliquot resize`
+  - expression: object.?metadata.?annotations.orValue({})[?"aliquot.dev/grow-to"] == oldObject.?metadata.?annotations.orValue({})[?"aliquot.dev/grow-to"] || !("aliquot.dev/request" in oldObject.?metadata.?annotations.orValue({}))
+    message: aliquot.dev/grow-to is read when a pod is created, and cannot change; create a new pod
+  - expression: object.?metadata.?annotations.orValue({})[?"aliquot.dev/reclaim-after"] == oldObject.?metadata.?annotations.orValue({})[?"aliquot.dev/reclaim-after"] || !("aliquot.dev/request" in oldObject.?metadata.?annotations.orValue({}))
+    message: aliquot.dev/reclaim-after is read when a pod is created, and cannot change; create a new pod
+---
+apiVersion: admissionregistration.k8s.io/v1
+metadata:
+  name: aliquot-resizes-gpus
+kind: ValidatingAdmissionPolicyBinding
+spec:
+  policyName: aliquot-resizes-gpus
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+metadata:
+  name: aliquot-pods-start-as-asked
+kind: ValidatingAdmissionPolicy
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups: ['']
+      apiVersions: [v1]
+      operations: [CREATE]
+      resources: [pods, pods/binding, bindings]
+  validations:
+  - expression: '!("aliquot.dev/resize" in object.?metadata.?annotations.orValue({})) && !("aliquot.dev/resized" in object.?metadata.?annotations.orValue({})) && !("aliquot.dev/in-force" in object.?metadata.?annotations.orValue({}))'
+    message: only a running pod can be resized; remove aliquot.dev/resize, aliquot.dev/resized, aliquot.dev/in-force
+---
+apiVersion: admissionregistration.k8s.io/v1
+metadata:
+  name: aliquot-pods-start-as-asked
+kind: ValidatingAdmissionPolicyBinding
+spec:
+  policyName: aliquot-pods-start-as-asked
   validationActions: [Deny]
 ---
 apiVersion: admissionregistration.k8s.io/v1

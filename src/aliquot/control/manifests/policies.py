@@ -11,6 +11,7 @@ from aliquot.control.manifests.cel import (
     text,
 )
 from aliquot.control.manifests.rbac import AGENT, CONTROL
+from aliquot.control.manifests.resize_policies import resize_policies
 from aliquot.control.manifests.validating import Object, policy
 from aliquot.model.config import Config
 from aliquot.model.enforcement import CONDITION_PREFIX
@@ -19,6 +20,7 @@ from aliquot.model.installation import OWN_PRIORITY_CLASS
 from aliquot.model.names import (
     ASSIGNMENT_ANNOTATION,
     ENDPOINT_ANNOTATION,
+    IN_FORCE_ANNOTATION,
     INVENTORY_ANNOTATION,
     MANAGED_LABEL,
     REQUEST_ANNOTATION,
@@ -46,6 +48,7 @@ def admission_policies(namespace: str, config: Config) -> list[Object]:
         *policy(
             "aliquot-assigns-gpus", ("CREATE", "pods/binding", "bindings"), {ours_or_plain: forged}
         ),
+        *resize_policies(namespace),
         *_against_bypasses(config),
         *ready_resource_policy(),
     ]
@@ -77,11 +80,12 @@ def agent_policy(namespace: str) -> list[Object]:
 
 def _on_pods() -> dict[str, str]:
     """What the agent may do with the status of a pod."""
-    kept = ("labels", "annotations", "finalizers", "ownerReferences")
+    kept = ("labels", "finalizers", "ownerReferences")
     ours = f"c.type.startsWith({text(CONDITION_PREFIX)})"
     theirs = f"status.?conditions.orValue([]).filter(c, !{ours})"
     nothing_else = [
         *(f"object.metadata.?{part} == oldObject.metadata.?{part}" for part in kept),
+        changes_only("metadata.?annotations", is_one_of([IN_FORCE_ANNOTATION])),
         changes_only("?status", is_one_of(["conditions"])),
         f"object.{theirs} == oldObject.{theirs}",
     ]
@@ -90,7 +94,8 @@ def _on_pods() -> dict[str, str]:
             "an aliquot agent may change only the pods of its own node"
         ),
         " && ".join(nothing_else): (
-            f"an aliquot agent may change only a pod's conditions {CONDITION_PREFIX}CONTAINER"
+            f"an aliquot agent may change only a pod's conditions {CONDITION_PREFIX}CONTAINER "
+            f"and its annotation {IN_FORCE_ANNOTATION}"
         ),
     }
 

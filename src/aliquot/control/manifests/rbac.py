@@ -79,6 +79,7 @@ def control_account(namespace: str) -> list[Object]:
         *objects,
         *marking_policy(CONTROL, namespace),
         lease_flow_schema(CONTROL, namespace),
+        _cluster_role("aliquot-resizer", _rule("pods/resize", ["patch"])),
         _object("v1", "ConfigMap", CONFIG_MAP, namespace),
         *_role(CONTROL, namespace, own_rules, _account(CONTROL, namespace)),
         *_role(

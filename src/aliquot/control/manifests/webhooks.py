@@ -11,7 +11,7 @@ from aliquot.admission.forms import FOREIGN_PREFIXES, served_forms
 from aliquot.admission.forms.native import NATIVE
 from aliquot.admission.kinds import KINDS, POD, Kind
 from aliquot.control.manifests.cel import PodText, any_of, is_one_of, starts_with, text
-from aliquot.control.webhook.handlers import FORGERY_PATH, PATH
+from aliquot.control.webhook.handlers import FORGERY_PATH, PATH, RESIZE_PATH
 from aliquot.model import keys, names
 from aliquot.model.bounds import SAFE_ANNOTATION_BYTES
 from aliquot.model.config import Config
@@ -24,6 +24,7 @@ Object = dict[str, Any]
 _KEEP_SELECTORS = {"admissions.enforcer/disabled": "true"}
 # An object that only gets a warning must not wait for us.
 _ADVICE = {"failurePolicy": "Ignore", "timeoutSeconds": 2}
+_ONCE = {"failurePolicy": "Fail", "reinvocationPolicy": "Never"}
 
 
 class _Entry(NamedTuple):
@@ -58,6 +59,9 @@ def webhook_configuration(config: Config, client_config: Callable[[str], Object]
     debug = _Entry("debug", _gains_a_debugger, [_not_exempt(config)])
     rule = _rule(POD) | {"resources": ["pods/ephemeralcontainers"], "operations": ["UPDATE"]}
     webhooks.append(webhook(debug, "pods", [rule], debug.matches(PodText("object"))))
+    resize = _Entry("resize", _has_a_new_wish, [], RESIZE_PATH, _ONCE)
+    rule = _rule(POD) | {"operations": ["UPDATE"]}
+    webhooks.append(webhook(resize, "pods", [rule], resize.matches(PodText("object"))))
     advice = _Entry("advice", _has_gpu_limits, namespaces_in_scope(config), settings=_ADVICE)
     rule = _rule(POD) | {"resources": ["resourcequotas"]}
     webhooks.append(webhook(advice, "quotas", [rule], advice.matches(PodText("object"))))
@@ -72,9 +76,8 @@ def webhook_configuration(config: Config, client_config: Callable[[str], Object]
 def _entries(config: Config) -> list[_Entry]:
     """In the order of their calls. Only the first is never shown our own rewrite."""
     in_scope = namespaces_in_scope(config)
-    once = {"failurePolicy": "Fail", "reinvocationPolicy": "Never"}
     entries = [
-        _Entry("origin", _has_our_marks, [], FORGERY_PATH, once),
+        _Entry("origin", _has_our_marks, [], FORGERY_PATH, _ONCE),
         _Entry("gpu", lambda pod: _wants_a_gpu(pod, config), in_scope, also_on_pod_update=True),
         _Entry("advice", lambda pod: _needs_advice(pod, config), in_scope, settings=_ADVICE),
     ]
@@ -89,8 +92,14 @@ def namespaces_in_scope(config: Config) -> list[Object]:
 
 
 def _has_our_marks(pod: PodText) -> str:
-    marks = (names.REQUEST_ANNOTATION, names.ASSIGNMENT_ANNOTATION)
+    marks = (names.REQUEST_ANNOTATION, names.ASSIGNMENT_ANNOTATION, *names.RESIZING_ANNOTATIONS)
     return any_of(pod.has_annotation(is_one_of(marks)), pod.has_key(is_one_of([names.SEAT])))
+
+
+def _has_a_new_wish(pod: PodText) -> str:
+    key = text(names.RESIZE_ANNOTATION)
+    new, old = (f"{each.annotations}[?{key}].orValue('')" for each in (pod, PodText("oldObject")))
+    return f"{new} != '' && {new} != {old}"
 
 
 def _gains_a_debugger(pod: PodText) -> str:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from aliquot.control.scheduler.cache import Cache
 from aliquot.control.scheduler.decisions import between_decisions
+from aliquot.control.scheduler.reclaiming import IDLE_PRIORITY, IdlePods
 from aliquot.kube.objects import LivePod
 from aliquot.model.budget import Budget
 from aliquot.placement.filter.fit import fit
@@ -53,6 +54,7 @@ class Nominations:
         self._cache = cache
         self._clock = clock
         self._priorities: Counter[int] = Counter()
+        self._idle = IdlePods(cache, clock)
         self._kept: dict[str, _Kept] = {}
         self._retries: dict[str, _Retry] = {}
         self._retried: dict[Hashable, float] = {}  # by likeness: when the next may be
@@ -63,34 +65,36 @@ class Nominations:
     @between_decisions
     def see_pod(self, uid: str, pod: LivePod | None) -> None:
         if old := self.pods.pop(uid, None):
-            self._priorities[old.priority] -= 1
+            self._priorities[_as_victim(old)] -= 1
         self._deadlines.pop(uid, None)
         if pod and not pod.finished:
             self.pods[uid] = pod
-            self._priorities[pod.priority] += 1
+            self._priorities[_as_victim(pod)] += 1
             if pod.ends_by is not None:
                 self._deadlines[uid] = pod.ends_by + OVERDUE_SECONDS
+        self._idle.see_pod(old, self.pods.get(uid))
         if not (pod and pod.is_waiting and pod.ends_by is None):
             self.give_up(uid)
 
     def outranks_anyone(self, pod: LivePod) -> bool:
         promised = (other.priority for other in self._cache.promised_pods().values())
-        return any(other < pod.priority for other in (*+self._priorities, *promised))
+        return any(other < _reach(pod) for other in (*+self._priorities, *promised))
 
     def find(
         self, pod: LivePod, nodes: Iterable[str], budgets: Sequence[Budget]
     ) -> Nomination | None:
-        """A pod that is only now being bound is a victim only if that does less harm."""
+        """Idle pods go first. One that is only now being bound goes only if that harms less."""
         placer, leaving = self._cache.placer, self._leaving(pod)
         with placer.deciding():
             hopeful = promising_nodes(placer, pod.info, map(placer.ledger.node, nodes), leaving)
             lesser, is_settled = self._candidates(pod, hopeful, budgets)
             bound = {key: other for key, other in lesser.items() if self.is_bound(key)}
-            nominations = (
-                find_room(placer, pod.info, hopeful, candidates, leaving)
-                for candidates in ([bound] if len(bound) == len(lesser) else [bound, lesser])
-            )
-            room = min(filter(None, nominations), key=partial(harm, lesser), default=None)
+            idle = {key: other for key, other in bound.items() if other.priority == IDLE_PRIORITY}
+            among = partial(find_room, placer, pod.info, hopeful, leaving=leaving)
+            room = among(idle) if 0 < len(idle) < len(lesser) else None
+            if room is None:
+                found = map(among, [bound] if len(bound) == len(lesser) else [bound, lesser])
+                room = min(filter(None, found), key=partial(harm, lesser), default=None)
         if not (room or is_settled):
             self.retry_later(pod)
         elif not (room or budgets):
@@ -107,7 +111,7 @@ class Nominations:
         promised, candidates, is_settled = self._cache.promised_pods(), {}, True
         for node in nodes:
             holders = [self.pods.get(key) or promised.get(key) for key in node.pods]
-            lesser = [other for other in holders if other and other.priority < pod.priority]
+            lesser = [other for other in holders if other and _as_victim(other) < _reach(pod)]
             if lesser:
                 self._cache.placer.checkpoint()
                 is_settled &= all(h and h.holds_gpus and h.key not in self._spared for h in holders)
@@ -127,6 +131,7 @@ class Nominations:
     def keep(self, pod: LivePod, room: Nomination) -> None:
         self._kept[pod.key] = _Kept(pod, room)
         self._retried.pop(self._likeness(pod), None)  # The next like it may succeed too.
+        self._idle.look_again(room.node)
         self._evicted |= dict.fromkeys(room.victims, self._clock() + MEMORY_SECONDS)
         self._cache.placer.book(pod.info._replace(key=_key(pod.key)), room.node, room.assignment)
 
@@ -172,7 +177,7 @@ class Nominations:
         now = self._clock()
         self._evicted = {uid: until for uid, until in self._evicted.items() if until > now}
         self._spared = {uid: until for uid, until in self._spared.items() if until > now}
-        due = self._take_retries(now)
+        due = [*self._take_retries(now), *self._idle.take_pods_to_wake(self._would_reclaim)]
         for uid, kept in list(self._kept.items()):
             is_unclaimed = kept.free_since is not None and now >= kept.free_since + COLLECT_SECONDS
             if is_unclaimed or not self._is_free(kept, self._leaving(kept.pod)):
@@ -182,6 +187,10 @@ class Nominations:
                 self._kept[uid] = kept._replace(free_since=now)
                 due.append(kept.pod)
         return due
+
+    def _would_reclaim(self, pod: LivePod, node: str, idle: Collection[str]) -> bool:
+        self._cache.placer.checkpoint()
+        return pod.key not in self._kept and self.fits_without(pod, node, idle)
 
     def _is_free(self, kept: _Kept, gone: Collection[str]) -> bool:
         node = self._cache.ledger.node(kept.room.node)
@@ -197,10 +206,19 @@ class Nominations:
         return [uid for uid, until in (self._evicted | self._deadlines).items() if until > now]
 
 
+def _as_victim(pod: LivePod) -> int:
+    return IDLE_PRIORITY if pod.is_reclaimable else pod.priority
+
+
+def _reach(pod: LivePod) -> int:
+    """It may evict those below this. Taking an idle pod's room is no preemption."""
+    return pod.priority if pod.may_preempt else IDLE_PRIORITY + 1
+
+
 def _candidate(pod: LivePod, budgets: Sequence[Budget]) -> Candidate:
     """With two budgets it cannot be evicted, so further ones do not matter."""
     if not budgets:
-        return Candidate(pod.key, pod.priority)
+        return Candidate(pod.key, _as_victim(pod))
     labels = dict(pod.labels)
     covering = (budget for budget in budgets if budget.covers(pod.namespace, labels))
-    return Candidate(pod.key, pod.priority, tuple(islice(covering, 2)))
+    return Candidate(pod.key, _as_victim(pod), tuple(islice(covering, 2)))

@@ -11,7 +11,8 @@ from aliquot.control.scheduler.nominations import BINDING_SECONDS, Nominations
 from aliquot.kube.client import ApiError, Client, object_path
 from aliquot.kube.objects import BUDGETS, LivePod, live_pod
 from aliquot.model.budget import Budget, parse_budget
-from aliquot.model.reasons import PREEMPTED
+from aliquot.model.names import RECLAIM_AFTER_ANNOTATION
+from aliquot.model.reasons import PREEMPTED, RECLAIMED
 from aliquot.model.waiting import Wait, noted
 
 log = logging.getLogger(__name__)
@@ -61,7 +62,7 @@ class Preemptor:
         self._nominations.give_up(pod.key)
         with self._cache.placer.deciding():
             offer = self._cache.offer(pod, nodes, has_kept_room)
-            may_preempt = pod.may_preempt and self._cache.was_refused(pod.key)
+            may_preempt = self._cache.was_refused(pod.key)
             if isinstance(offer, list) or not (
                 may_preempt and self._nominations.outranks_anyone(pod)
             ):
@@ -106,13 +107,20 @@ class Preemptor:
             for victim in victims:
                 await self._client.evict(victim.namespace, victim.name, victim.key, dry_run=True)
             for victim in victims:
-                # The urgent pod may be another tenant's, so it is not named.
-                message = (
-                    f"Evicted from node {victim.node}, to make room on its GPU for a pod of "
-                    f"priority {pod.priority}. This pod has priority {victim.priority}."
-                )
-                await self._evictor.evict(victim, PREEMPTED, message)
+                await self._evictor.evict(victim, *_farewell(victim, pod))
                 left.remove(victim.key)
         except ApiError:
             self._nominations.eviction_failed(pod, victim.key, left)
             raise
+
+
+def _farewell(victim: LivePod, pod: LivePod) -> tuple[str, str]:
+    """An event's reason and message. The other pod may be another tenant's, so it is not named."""
+    start = f"Evicted from node {victim.node}, to make room on its GPU for a pod"
+    if victim.is_reclaimable:
+        why = f"This pod had been idle for longer than its {RECLAIM_AFTER_ANNOTATION}."
+        return RECLAIMED, f"{start} that waited. {why}"
+    return (
+        PREEMPTED,
+        f"{start} of priority {pod.priority}. This pod has priority {victim.priority}.",
+    )

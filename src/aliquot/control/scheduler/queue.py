@@ -110,6 +110,15 @@ class Queue:
             for uid, entry in self._entries.items()
         )
 
+    def asleep_for(self, node: str) -> list[LivePod]:
+        """The first of each sort of pod that could run there if it had room, in their order."""
+        first: dict[Hashable, LivePod] = {}
+        for entry in sorted(self._entries.values(), key=lambda entry: entry.order):
+            uid, offered = entry.pod.key, entry.offered
+            if uid not in self._woken and (offered is None or self._is_among(node, offered)):
+                first.setdefault(self.likeness(uid), entry.pod)
+        return list(first.values())
+
     def cause_of(self, uid: str) -> str:
         return entry.cause if (entry := self._entries.get(uid)) else ""
 
@@ -154,7 +163,7 @@ class Queue:
         # Room only shrinks from here on, so what fails for one pod fails for those like it.
         failed: dict[Hashable, bool] = {}
         self._first_in_hand = behind[0]
-        with self._counting_the_woken():
+        with self.counting_the_woken():
             for entry in behind:
                 if len(self._woken) >= MOST_WOKEN:
                     return
@@ -264,7 +273,7 @@ class Queue:
             self.remove(uid)
 
     @contextmanager
-    def _counting_the_woken(self) -> Iterator[None]:
+    def counting_the_woken(self) -> Iterator[None]:
         try:
             for woken in self._woken.values():
                 self._count(woken)

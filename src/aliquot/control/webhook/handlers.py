@@ -11,12 +11,14 @@ import msgspec
 from aiohttp import web
 
 from aliquot.admission.admit import Admission, Object, admit, admit_pod_update, refuse_forgery
+from aliquot.admission.elastic import refuse_bad_wish
 from aliquot.admission.kinds import KINDS, POD, Kind
 from aliquot.admission.patch import json_patch
 from aliquot.admission.policy import Namespace
 from aliquot.admission.quotas import idle_quota_keys
 from aliquot.control.webhook.workers import Workers
 from aliquot.kube.client import ApiError, Client, object_path
+from aliquot.model.cluster import namespace_settings
 from aliquot.model.errors import AliquotError, BadInputError, UnavailableError
 from aliquot.model.podspec import field_at
 from aliquot.model.quota import PodInfo, traits_of
@@ -28,6 +30,7 @@ log = logging.getLogger(__name__)
 
 PATH = "/admit"
 FORGERY_PATH = "/check-origin"
+RESIZE_PATH = "/check-resize"
 
 
 class Question(msgspec.Struct, rename="camel"):
@@ -51,7 +54,7 @@ class Webhook:
         self._workers = Workers()
 
     def routes(self) -> list[web.RouteDef]:
-        return [web.post(path, self._review) for path in (PATH, FORGERY_PATH)]
+        return [web.post(path, self._review) for path in (PATH, FORGERY_PATH, RESIZE_PATH)]
 
     async def _review(self, request: web.Request) -> web.Response:
         question = (await read_json(request, Review)).request
@@ -75,9 +78,13 @@ class Webhook:
             return lambda: None
         if path == FORGERY_PATH:
             return partial(refuse_forgery, kind, manifest)
+        if path == RESIZE_PATH:
+            pods = manifest, question.old_object or {}
+            new, old = (field_at(pod, ("metadata", "annotations")) or {} for pod in pods)
+            return partial(refuse_bad_wish, new, old)
         if kind is POD and question.operation == "UPDATE":
             return partial(admit_pod_update, manifest, question.old_object or {}, self._config)
-        namespace = Namespace(question.namespace, await self._labels_of(question.namespace))
+        namespace = await self._namespace(question.namespace)
         return partial(_admit, kind, manifest, namespace, self._placer.bounds(namespace.name))
 
     def _admit_quota(self, quota: Object) -> Admission:
@@ -87,7 +94,7 @@ class Webhook:
             return Admission(quota, warnings=tuple(warning for _, warning in idle))
         return Admission(quota)
 
-    async def _labels_of(self, namespace: str) -> dict[str, str]:
+    async def _namespace(self, namespace: str) -> Namespace:
         """Not from a cache: one `kubectl apply` often labels a namespace and then fills it.
 
         Any pod can call us, so neither the API server's words nor which names exist are passed on.
@@ -96,10 +103,12 @@ class Webhook:
             found = await self._client.get(object_path("namespaces", namespace))
         except ApiError as error:
             if error.status == 404:
-                return {}
+                return Namespace(namespace, {})
             log.warning("cannot read the namespace %r: %s", namespace, error)
             raise UnavailableError("aliquot cannot read the namespace; try again") from error
-        return dict(found.get("metadata", {}).get("labels", {}))
+        metadata = found.get("metadata", {})
+        labels, annotations = metadata.get("labels", {}), metadata.get("annotations", {})
+        return Namespace(namespace, namespace_settings(labels, annotations))
 
 
 def _admit(kind: Kind, manifest: Object, namespace: Namespace, bounds: Bounds) -> Admission:

@@ -138,6 +138,10 @@ def _gpus(wanted: ContainerRequest, resource: str, given: Assignment) -> Fractio
     """The number that the pod wrote under this key, or else its parts of cards."""
     if not _is_own(wanted, resource):
         return sum(map(_part_of_card, given.of(wanted.name)), Fraction(0))
+    first = next(iter(given.of(wanted.name)), None)
+    # A fraction or a replica stands for memory, so resizing is no way out of this quota.
+    if first and first.assigned_mib and (wanted.ask.offer or wanted.ask.memory_thousandths):
+        return _as_written(wanted) * Fraction(first.memory_mib, first.assigned_mib)
     return _as_written(wanted)
 
 

@@ -126,7 +126,8 @@ class Quotas:
 
         return is_affordable if self.limits(pod.namespace) else None
 
-    def why_over(self, pod: PodInfo, given: Assignment) -> str | None:
+    def why_over(self, pod: PodInfo, given: Assignment, is_resize: bool = False) -> str | None:
+        """A resize is charged what it adds to the pod's booking."""
         space = self._namespaces.get(pod.namespace)
         if space is None:
             return None
@@ -136,6 +137,9 @@ class Quotas:
         for standing in self.standings(pod.namespace):
             quota, limit, used, hard = standing
             more = quota.covers(pod.traits) and charge(limit.resource, quota, pod.request, given)
+            if more and is_resize:
+                more -= charge(limit.resource, quota, pod.request, space.pods[pod.key][1]) or 0
+                more = max(more, Fraction(0))
             if more and (uncounted := space.uncounted[quota.name][limit.resource]):
                 return (
                     f"quota {quota.name} of namespace {quota.namespace} cannot count the pod with "
@@ -147,8 +151,8 @@ class Quotas:
                     f"quota {quota.name} of namespace {quota.namespace} allows "
                     f"{standing.amount(hard)} of {limit.key}; {standing.amount(used)} is in use, "
                     f"and this pod takes {standing.amount(more)}"
-                    + ". Without a unit, that quota is bytes"
-                    * limit.lacks_unit
+                    + " more" * is_resize
+                    + ". Without a unit, that quota is bytes" * limit.lacks_unit
                 )
         return None
 

@@ -8,7 +8,7 @@ from aliquot.admission.kinds import POD
 from aliquot.admission.policy import Namespace, why_out_of_scope
 from aliquot.admission.reading import read_request
 from aliquot.model.assignment import Assignment
-from aliquot.model.cluster import Booking, Cluster
+from aliquot.model.cluster import Booking, Cluster, namespace_settings
 from aliquot.model.node import Node
 from aliquot.model.podspec import Pod, field_at
 from aliquot.model.quota import PodInfo, parse_quota, traits_of
@@ -159,8 +159,9 @@ class _Planner:
 
     def _label_namespace(self, manifest: Manifest) -> None:
         self._plan.notes.extend(hints.mistaken_domains(manifest.document))
+        settings = namespace_settings(manifest.metadata.labels, manifest.metadata.annotations)
         earlier = self._namespace_labels.get(manifest.name, {})
-        self._namespace_labels[manifest.name] = {**earlier, **manifest.metadata.labels}
+        self._namespace_labels[manifest.name] = {**earlier, **settings}
         domain = domain_of(self._namespace_labels[manifest.name])
         self._placer.set_domain(manifest.name, domain)
         if domain != domain_of(earlier) and self._placer.quotas.bookings_in(manifest.name):

@@ -13,11 +13,19 @@ from aliquot.model.errors import FieldError
 from aliquot.model.keys import NVIDIA_GPU
 from aliquot.model.names import MANAGED_LABEL, SEAT
 from aliquot.model.podspec import Pod, field_at
-from aliquot.model.reasons import ON_PODS
+from aliquot.model.reasons import ON_PODS, PREEMPTED, RECLAIMED
 from aliquot.model.validation import convert
 from aliquot.tools.why.facts import Event, Facts
 
-_ENDINGS = ("Preempted", "Evicted", "TaintManagerEviction", "DeadlineExceeded", "BackOff", "Failed")
+_ENDINGS = (
+    PREEMPTED,
+    RECLAIMED,
+    "Evicted",
+    "TaintManagerEviction",
+    "DeadlineExceeded",
+    "BackOff",
+    "Failed",
+)
 _NO_OBSTACLES = ("FailedScheduling", "MissingClusterDNS", "DNSConfigForming")
 _CONTROL_IS_DOWN = "aliquot's scheduler cannot reach `aliquot control`; is that running?"
 _AGENT_WAS_AWAY = (
