@@ -16,6 +16,7 @@ from aliquot.model.errors import BadInputError, RefusedError
 from aliquot.model.inventory import Gpu, Inventory, Offer
 from aliquot.model.quota import parse_quota
 from aliquot.model.resize import RESIZE_REFUSED, Held, InForce, Obstacle, Size
+from aliquot.queries.resizing import unfinished_resizes
 from tests.support.builders import OPT_OUT, admitted, container, inventory, namespace, pod, quota
 from tests.support.control import Control, stored
 
@@ -215,6 +216,29 @@ def test_a_write_in_doubt_stays_booked_and_a_refused_one_does_not(status, booked
     if status == 409:
         world.change("a", {"note": "the version that overtook it"})
     assert (world.settle(after=5), world.free()) == (["a"], [4000])
+
+
+def test_the_reports_follow_a_resize_through_its_states():
+    world = World(10000)
+    world.start("a", memory="6000Mi")
+    world.start("b", memory="2000Mi")
+
+    def state():
+        return [
+            (each["state"], each["reason"])
+            for each in unfinished_resizes(live_pod(world.pods["a"]))
+        ]
+
+    world.change("a", {names.RESIZE_ANNOTATION: "9000Mi"})
+    assert state() == [("unanswered", None)]
+    world.report("a", memory_mib=6000)
+    assert state() == [("waiting", "NoRoom")]
+    world.wish("a", "1000Mi")
+    assert state() == [("unanswered", None)]
+    world.report("a", generation=1, memory_mib=3000)
+    assert state() == [("shrinking", None)]
+    world.report("a", generation=1, memory_mib=1000)
+    assert state() == []
 
 
 def test_sizes_that_cannot_be_read_close_the_node():

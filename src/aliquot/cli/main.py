@@ -21,6 +21,7 @@ COMMANDS = {
     "inspect": "show what is booked in a cluster",
     "top": "watch what is used, in a cluster or on this machine",
     "why": "say why a pod waits, or was ended",
+    "resize": "change the memory or compute of a running pod's slice",
     "audit": "test what is isolated between a GPU's tenants",
     "bench": "measure what sharing a GPU costs",
     "doctor": "check what aliquot depends on in a cluster, or what depends on it",

@@ -1,7 +1,7 @@
 from argparse import Namespace
 
 from aliquot.cli.options import Parser
-from aliquot.cli.values import explained
+from aliquot.cli.values import compute_share, explained
 from aliquot.enforce.guard.guard import Rules
 from aliquot.local.slices import SliceRequest, run_in_slice
 from aliquot.model.errors import BadInputError
@@ -9,13 +9,6 @@ from aliquot.model.grant import GUARD_TOLERANCE_MIB
 from aliquot.model.quantity import parse_slice_mib
 
 EXAMPLE = "aliquot run --memory 4Gi --compute 30 -- python train.py"
-
-
-def _parse_share(text: str) -> int:
-    digits = text.strip().removesuffix("%")
-    if not (digits.isdecimal() and len(digits) <= 3 and 1 <= int(digits) <= 100):
-        raise BadInputError(f"{text[:20]!r} is no share of a GPU's time; write 1 to 100")
-    return int(digits)
 
 
 def add_arguments(parser: Parser) -> None:
@@ -28,7 +21,7 @@ def add_arguments(parser: Parser) -> None:
     )
     parser.add_argument(
         "--compute",
-        type=explained(_parse_share),
+        type=compute_share,
         metavar="PERCENT",
         help="their share of the GPU's time, all together",
     )

@@ -55,6 +55,13 @@ def matching(pattern: str, what: str, fix: str) -> Callable[[str], str]:
     return parse
 
 
+def compute_share(text: str) -> int:
+    digits = text.strip().removesuffix("%")
+    if not (digits.isdecimal() and len(digits) <= 3 and 1 <= int(digits) <= 100):
+        raise ArgumentTypeError(f"{text[:20]!r} is no share of a GPU's time; write 1 to 100")
+    return int(digits)
+
+
 def absolute(text: str) -> Path:
     return Path(os.path.abspath(text))
 

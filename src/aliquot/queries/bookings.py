@@ -14,6 +14,7 @@ from aliquot.model.reports import CardReport, SliceReport
 from aliquot.placement.state.domains import Domains
 from aliquot.placement.state.ledger import Ledger, NodeInfo
 from aliquot.placement.state.load import pod_load
+from aliquot.queries.resizing import Progress, unfinished_resizes
 
 
 class Enforcement(TypedDict):
@@ -65,6 +66,7 @@ class Bookings(TypedDict):
     simulated: bool
     nodes: list[BookedNode]
     waiting: list[WaitingPod]
+    resizing: list[Progress]
     skipped: list[str]
 
 
@@ -98,6 +100,7 @@ def bookings_report(
         "simulated": any(node.inventory and node.inventory.simulated for node in nodes),
         "nodes": [_node(node, ledger.node(node.key), shown) for node in nodes],
         "waiting": [_waiting(pod) for pod in _by_name(shown.values()) if pod.is_waiting],
+        "resizing": [each for pod in _by_name(shown.values()) for each in unfinished_resizes(pod)],
         "skipped": skipped(nodes, pods),
     }
 

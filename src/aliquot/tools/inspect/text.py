@@ -79,7 +79,8 @@ def _slices(cards: list[tuple[BookedNode, BookedCard]]) -> list[str]:
 
 
 def _waiting(report: Bookings) -> list[str]:
-    return [
-        printable(f"waiting: {pod_name(pod)} wants {' and '.join(pod['wants'])}")
-        for pod in report["waiting"]
-    ]
+    waiting = (
+        f"waiting: {pod_name(p)} wants {' and '.join(p['wants'])}" for p in report["waiting"]
+    )
+    resizing = (f"resizing: {pod_name(each)}: {each['message']}" for each in report["resizing"])
+    return list(map(printable, (*waiting, *resizing)))

@@ -6,6 +6,7 @@ from aliquot.kube.client import Object
 from aliquot.kube.objects import LivePod, live_pod
 from aliquot.model.names import REQUEST_ANNOTATION
 from aliquot.model.waiting import Wait, conditions_in, without_codes
+from aliquot.queries.resizing import unfinished_resizes
 from aliquot.queries.waiting import Surveyor
 from aliquot.tools.why.facts import Facts
 from aliquot.tools.why.pods import (
@@ -75,6 +76,7 @@ def _about(raw: Object, pod: LivePod, facts: Facts) -> Report:
     state, reasons = state_of(raw, pod, events)
     findings = our_findings(events)
     reasons += findings
+    reasons += (progress["message"] for progress in unfinished_resizes(pod))
     if pod.problem:
         reasons.append(pod.problem)
     has_request = REQUEST_ANNOTATION in raw["metadata"].get("annotations", {})
