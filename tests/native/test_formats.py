@@ -9,7 +9,7 @@ import pytest
 
 from aliquot.local import sim_faults
 from aliquot.local.sim_faults import State
-from aliquot.model import grant, turns, usage
+from aliquot.model import grant, live, turns, usage
 from native import build
 
 ACCOUNT_FIELDS = [
@@ -66,6 +66,12 @@ LAYOUT = [
     ("offsetof(struct machine_state, unsupported_call)", 56, State.unsupported_call.offset),
     ("offsetof(struct machine_state, cgroups)", 688, ctypes.sizeof(State)),
     ("GRANT_BURST", 1, grant.MAY_BURST),
+    ("GRANT_LIVE", 2, grant.HAS_LIVE_PAGE),
+    ("sizeof(struct live_page)", 2176, live.SIZE),
+    *(
+        (f"offsetof(struct live_page, gpus[1].{field})", 256 + 4 * n, live.offset_of(1, field))
+        for n, field in enumerate(("memory_mib", "compute_percent"))
+    ),
     ("sizeof(struct time_file)", 4160, turns.TIME_SIZE),
     ("sizeof(struct time_account)", 256, turns.ACCOUNT_SIZE),
     ("sizeof(struct share_status)", 64, turns.SHARE_STATUS.size),
@@ -81,6 +87,7 @@ def test_both_sides_have_the_same_layout(tmp_path):
     prints = "".join(f'printf("%zu\\n", (size_t)({expression}));' for expression, _, _ in LAYOUT)
     includes = f'#include <stdio.h>\n#include "{build.NATIVE}/limiter/core/grant.h"\n'
     includes += f'#include "{build.NATIVE}/limiter/compute/time_format.h"\n'
+    includes += f'#include "{build.NATIVE}/limiter/core/live_format.h"\n'
     includes += f'#include "{build.NATIVE}/simulator/state.h"\n'
     (tmp_path / "layout.c").write_text(f"{includes}int main(void) {{ {prints} }}\n")
     build.compile_c(build.portable_compiler(), tmp_path / "layout", [str(tmp_path / "layout.c")])

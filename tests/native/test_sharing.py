@@ -14,6 +14,7 @@ import pytest
 
 from aliquot.enforce.limiter.slice_folder import (
     GRANT_FILE,
+    LIVE_FILE,
     MEASURED_FILE,
     USAGE_FILE,
     read_holdings,
@@ -146,7 +147,7 @@ DAMAGE = {
 }
 
 
-@pytest.mark.parametrize("file", [GRANT_FILE, USAGE_FILE])
+@pytest.mark.parametrize("file", [GRANT_FILE, LIVE_FILE, USAGE_FILE])
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_an_unusable_file_fails_gpu_calls_with_one_line(machine, file, damage):
     environment = machine.slice(1024)

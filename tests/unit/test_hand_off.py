@@ -26,7 +26,7 @@ from aliquot.enforce.limiter.slice_folder import read_refusals
 from aliquot.kube.objects import LivePod
 from aliquot.model.assignment import Assignment, Slice
 from aliquot.model.errors import UnavailableError
-from aliquot.model.grant import GrantedGpu, decode_grant
+from aliquot.model.grant import HAS_LIVE_PAGE, GrantedGpu, decode_grant
 from aliquot.model.names import SEAT
 from aliquot.model.request import Request
 from tests.support.agent import Agent, in_a_loop
@@ -113,7 +113,7 @@ def test_starting_again_keeps_sound_files_and_replaces_spoilt_ones(node):
     node.restart()
     assert inodes(node.start("a")) == before
     assert decode_grant((mounts["grant"] / "current").read_bytes()) == (
-        GrantedGpu(uuid(0), 6000, 30),
+        GrantedGpu(uuid(0), 6000, 30, flags=HAS_LIVE_PAGE),
     )
     sound = {name: mounts[name].read_bytes() for name in ("usage", "time", "libaliquot.so")}
     for name in (*sound, "notice0"):

@@ -8,13 +8,16 @@ import pytest
 from aliquot.agent.monitor import driver_limits, guard_thread, monitor
 from aliquot.agent.monitor.tenants import Owner
 from aliquot.agent.state.node_state import ConflictError
-from aliquot.enforce.limiter.slice_folder import read_grant
+from aliquot.enforce.limiter.live_page import read_live
+from aliquot.enforce.limiter.slice_folder import LIVE_FILE, read_grant, write_grant
 from aliquot.gpu.observer import Reading
 from aliquot.host.cgroups import Membership
 from aliquot.kube.objects import LivePod
 from aliquot.model.assignment import Assignment, Slice
 from aliquot.model.codec import decode
 from aliquot.model.errors import BadInputError
+from aliquot.model.grant import GrantedGpu
+from aliquot.model.live import decode_live
 from tests.support.agent import Agent, in_a_loop, until
 from tests.support.builders import uuid
 from tests.support.world import World
@@ -34,8 +37,12 @@ class Node(Agent):
         wanted = Assignment(slices=(Slice(container="main", uuid=uuid(0), memory_mib=mib, **how),))
         self.state.prepare(self.pods[name], wanted, "main", "token", {})
 
+    def folder_of(self, name):
+        return self.run_folder / "pods" / name / "containers/main"
+
     def granted_mib(self, name):
-        (gpu,) = read_grant(self.run_folder / "pods" / name / "containers/main")
+        (gpu,), (live,) = read_grant(self.folder_of(name)), read_live(self.folder_of(name))
+        assert live.memory_mib == gpu.memory_mib
         return gpu.memory_mib
 
     def booked_mib(self, name):
@@ -162,6 +169,24 @@ def test_a_container_that_starts_again_keeps_its_new_size(node, maybe_restart):
         maybe_restart()
         node.prepare("a", 4000)
         assert node.granted_mib("a") == mib
+
+
+def test_the_page_that_a_container_has_mapped_stays_in_place(node, maybe_restart):
+    node.prepare("a", 4000)
+    with open(node.folder_of("a") / LIVE_FILE, "rb") as mapped:
+        maybe_restart()
+        node.prepare("a", 4000)
+        node.state.resize("a", "main", 5000)
+        assert decode_live(mapped.read())[0].memory_mib == 5000
+
+
+def test_a_container_that_may_still_run_an_older_limiter_is_known_as_such(node, maybe_restart):
+    node.prepare("old", 4000), node.prepare("new", 4000)
+    write_grant(node.folder_of("old"), (GrantedGpu(uuid(0), 4000),))
+    maybe_restart()
+    node.prepare("old", 4000)
+    files = node.state.limiter_files
+    assert [files.reads_live_page(name, "main") for name in ("old", "new")] == [False, True]
 
 
 def test_use_that_was_read_for_an_earlier_resize_is_ignored(node):

@@ -7,6 +7,7 @@
 #define GRANT_MAGIC "ALQGRANT"
 #define GRANT_VERSION 1u
 #define GRANT_BURST 1u
+#define GRANT_LIVE 2u /* there is a live page, whose sizes hold in place of these */
 
 struct grant_gpu {
     CUuuid uuid;

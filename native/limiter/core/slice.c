@@ -14,6 +14,7 @@
 
 #define CONTAINER_FOLDER "/.aliquot"
 #define GRANT_PATH "/grant/current"
+#define LIVE_PATH "/grant/live"
 #define MEASURED_PATH "/grant/measured"
 #define USAGE_PATH "/usage"
 #define MAX_DEVICES 64
@@ -21,6 +22,7 @@
 atomic_bool paces_launches;
 
 static struct grant_file grant;
+static const struct live_page *live;
 static struct ledger ledger;
 
 static pthread_mutex_t entering = PTHREAD_MUTEX_INITIALIZER;
@@ -61,10 +63,29 @@ static void after_fork_in_child(void) {
     pthread_mutex_unlock(&entering);
 }
 
+/* A Grant without a page keeps its sizes for life. */
+static const char *open_live_page(const char *path) {
+    static struct live_page fixed;
+    void *page = &fixed;
+    const char *problem = NULL;
+    for (unsigned gpu = 0; gpu < grant.gpu_count; gpu++) {
+        fixed.gpus[gpu].memory_mib = grant.gpus[gpu].memory_mib;
+        fixed.gpus[gpu].compute_percent = grant.gpus[gpu].compute_percent;
+    }
+    if (grant.gpu_count && grant.gpus[0].flags & GRANT_LIVE)
+        problem = map_versioned_file(path, LIVE_MAGIC, sizeof fixed, false, &page);
+    live = page;
+    return problem;
+}
+
 static void open_files(const char *self) {
     char path[PATH_MAX];
     locate(path, self, GRANT_PATH);
     const char *problem = read_grant(path, &grant);
+    if (!problem) {
+        locate(path, self, LIVE_PATH);
+        problem = open_live_page(path);
+    }
     if (!problem) {
         locate(path, self, USAGE_PATH);
         problem = slots_open(&ledger.slots, path);
@@ -165,6 +186,10 @@ CUresult slice_enter(CUdevice device, unsigned *gpu) {
 
 const struct grant_gpu *slice_limits(unsigned gpu) {
     return &grant.gpus[gpu];
+}
+
+const struct live_gpu *slice_live(unsigned gpu) {
+    return &live->gpus[gpu];
 }
 
 CUresult slice_enter_current(CUcontext *context, unsigned *gpu) {

@@ -8,6 +8,7 @@
 #include <stdbool.h>
 
 #include "core/grant.h"
+#include "core/live_format.h"
 
 /* A GPU of the Grant. NO_GPU stands for a card that the process can see but was not given. */
 #define NO_GPU MAX_GPUS
@@ -25,7 +26,9 @@ CUresult slice_enter_current(CUcontext *context, unsigned *gpu);
 /* Says nothing about a card that is not ours: memory imported from one is not ours to count. */
 bool slice_enter_if_granted(CUdevice device, unsigned *gpu);
 
+/* What is fixed for life, and what can change at any moment. */
 const struct grant_gpu *slice_limits(unsigned gpu);
+const struct live_gpu *slice_live(unsigned gpu);
 struct ledger *slice_ledger(void);
 
 /* 0 until the process has entered. */

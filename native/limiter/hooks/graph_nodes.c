@@ -10,7 +10,7 @@ static CUresult check_node(const CUallocationNode *node) {
     if (!node || !device_at(node->properties.head.location, &device) ||
         slice_gpu_of_device(device, &gpu) != CUDA_SUCCESS || gpu == NO_GPU)
         return CUDA_SUCCESS;
-    return node->bytes > slice_limits(gpu)->memory_mib * MIB ? CUDA_ERROR_OUT_OF_MEMORY
+    return node->bytes > slice_live(gpu)->memory_mib * MIB ? CUDA_ERROR_OUT_OF_MEMORY
                                                              : CUDA_SUCCESS;
 }
 

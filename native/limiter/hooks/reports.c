@@ -7,7 +7,7 @@
 #define NVML_UUID_CAPACITY 96
 
 static uint64_t slice_total(unsigned gpu, uint64_t card_total) {
-    return gpu == NO_GPU ? card_total : smaller(slice_limits(gpu)->memory_mib * MIB, card_total);
+    return gpu == NO_GPU ? card_total : smaller(slice_live(gpu)->memory_mib * MIB, card_total);
 }
 
 static CUresult limit_total(CUdevice device, uint64_t *total) {
@@ -42,7 +42,7 @@ static CUresult limit_current_device(uint64_t *free_bytes, uint64_t *total) {
         result = slice_gpu_of_device(device, &gpu);
     if (result != CUDA_SUCCESS || gpu == NO_GPU)
         return result;
-    uint64_t room = left_of(slice_limits(gpu)->memory_mib * MIB, charged_bytes(gpu, true));
+    uint64_t room = left_of(slice_live(gpu)->memory_mib * MIB, charged_bytes(gpu, true));
     if (free_bytes)
         *free_bytes = smaller(*free_bytes, room / BLOCK_BYTES * BLOCK_BYTES);
     if (total)

@@ -3,6 +3,7 @@
 import os
 
 from aliquot.enforce.limiter.libraries import LIMITER, library_path
+from aliquot.enforce.limiter.live_page import write_live
 from aliquot.enforce.limiter.slice_folder import (
     USAGE_FILE,
     write_empty_measured,
@@ -10,12 +11,13 @@ from aliquot.enforce.limiter.slice_folder import (
     write_grant,
 )
 from aliquot.local.scratch import prepended
-from aliquot.model.grant import Grant
+from aliquot.model.grant import HAS_LIVE_PAGE, Grant
 
 
 def prepare_slice(folder: str, grant: Grant, environment: dict[str, str]) -> dict[str, str]:
     """Returns the environment for the slice's processes. The limiter looks beside its own path."""
-    write_grant(folder, grant)
+    write_live(folder, grant)
+    write_grant(folder, tuple(gpu._replace(flags=gpu.flags | HAS_LIVE_PAGE) for gpu in grant))
     write_empty_measured(folder)
     write_empty_usage(os.path.join(folder, USAGE_FILE))
     limiter = os.path.join(folder, LIMITER)

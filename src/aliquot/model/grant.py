@@ -20,6 +20,7 @@ SMALLEST_USEFUL_MIB = CONTEXT_MIB + HEADROOM_MIB
 GUARD_TOLERANCE_MIB = 256
 
 MAY_BURST = 1  # a flag: the slice may use GPU time that nobody else wants
+HAS_LIVE_PAGE = 2  # a flag: the sizes in the live page hold in place of these
 
 HEADER = struct.Struct("<8sII48x")
 ENTRY = struct.Struct("<16sIIIII28x")

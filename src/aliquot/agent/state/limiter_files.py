@@ -1,6 +1,6 @@
 """The limiter's files for each container.
 
-RUN_FOLDER/pods/UID/containers/NAME/     its Grant and Measured files, and links to the others
+RUN_FOLDER/pods/UID/containers/NAME/     its Grant, live page and Measured file, and links
 RUN_FOLDER/writable/UID/NAME/            a tmpfs with its Usage and time files
 RUN_FOLDER/boards/UUID.tmpfs/            the statuses of a card's compute shares
 
@@ -21,11 +21,13 @@ from aliquot.agent.state import writable
 from aliquot.agent.state.snapshot import PodRecord
 from aliquot.agent.state.status_folders import StatusFolders
 from aliquot.enforce.limiter import slice_folder
+from aliquot.enforce.limiter.live_page import write_live
 from aliquot.enforce.limiter.share_status import STATUS_FILE, STATUS_FOLDER, TIME_FILE
 from aliquot.enforce.limiter.slice_folder import (
     CONTAINER_FOLDER,
     GRANT_FILE,
     GRANT_FOLDER,
+    LIVE_FILE,
     MEASURED_FILE,
     USAGE_FILE,
 )
@@ -33,7 +35,8 @@ from aliquot.host.files import make_folder
 from aliquot.host.mounts import Tmpfs
 from aliquot.model import turns, usage
 from aliquot.model.assignment import Assignment
-from aliquot.model.grant import Grant, GrantedGpu
+from aliquot.model.errors import FormatError
+from aliquot.model.grant import HAS_LIVE_PAGE, Grant, GrantedGpu
 
 _EMPTY = {
     USAGE_FILE: usage.empty_header(usage.MAGIC).ljust(usage.SIZE, b"\0"),
@@ -77,9 +80,9 @@ class LimiterFiles:
         first = _first_with_the_same_files(record, container)
         own, shared = (self._pods / pod_uid / "containers" / name for name in (container, first))
         accounts, grant = self._writable / pod_uid / first, _grant(record, container, flags)
-        slice_folder.write_grant(own, grant)
+        _write_limits(own, grant)
         if own != shared:
-            slice_folder.write_grant(shared, _grant(record, first, flags))
+            _write_limits(shared, _grant(record, first, flags))
         self._write_accounts(shared, accounts)
         if own != shared:
             _link_accounts(own, accounts)
@@ -96,21 +99,22 @@ class LimiterFiles:
                 files[TIME_FILE] = accounts / TIME_FILE, "rw"
                 files[STATUS_FOLDER.format(number)] = status.parent, "ro"
                 files[STATUS_FILE.format(number)] = status, "rw"
-        label_for_containers(own / GRANT_FILE, own / MEASURED_FILE, *(f for f, _ in files.values()))
+        label_for_containers(own / MEASURED_FILE, *(f for f, _ in files.values()))
         return [
             cdi.mount(path, f"{CONTAINER_FOLDER}/{name}", access)
             for name, (path, access) in files.items()
         ]
 
-    def resize(self, pod_uid: str, container: str, memory_mib: int) -> None:
-        """The limiter reads its Grant once, so this reaches the processes that start from now."""
+    def reads_live_page(self, pod_uid: str, container: str) -> bool:
+        """Whether new sizes reach its running processes. Also true if it has yet to start."""
+        return _may_have_live_page(self._pods / pod_uid / "containers" / container)
+
+    def resize(self, pod_uid: str, record: PodRecord, container: str) -> None:
+        """Puts the record's sizes in force. Without a live page, only for new processes."""
         folder = self._pods / pod_uid / "containers" / container
         if (folder / GRANT_FILE).exists():
-            grant = slice_folder.read_grant(folder)
-            slice_folder.write_grant(
-                folder, tuple(g._replace(memory_mib=memory_mib) for g in grant)
-            )
-            label_for_containers(folder / GRANT_FILE)
+            flags = slice_folder.read_grant(folder)[0].flags
+            _write_limits(folder, _grant(record, container, flags))
 
     def release(self, pod_uid: str) -> None:
         self._statuses.leave(pod_uid)
@@ -136,6 +140,27 @@ class LimiterFiles:
                 writable.provide(self._tmpfs, accounts, {n: found[n] or _EMPTY[n] for n in _EMPTY})
                 _link_accounts(folder, accounts)
                 return
+
+
+def _may_have_live_page(folder: Path) -> bool:
+    """A container may be running when its files are written again, and it keeps its limiter.
+
+    So a Grant that once lacked the flag never gets it.
+    """
+    try:
+        return all(gpu.flags & HAS_LIVE_PAGE for gpu in slice_folder.read_grant(folder))
+    except FileNotFoundError:
+        return True
+    except FormatError:
+        return False
+
+
+def _write_limits(folder: Path, grant: Grant) -> None:
+    if _may_have_live_page(folder):
+        grant = tuple(gpu._replace(flags=gpu.flags | HAS_LIVE_PAGE) for gpu in grant)
+    write_live(folder, grant)
+    slice_folder.write_grant(folder, grant)
+    label_for_containers(folder / GRANT_FILE, folder / LIVE_FILE)
 
 
 def _link_accounts(folder: Path, accounts: Path) -> None:

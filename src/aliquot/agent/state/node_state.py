@@ -112,7 +112,7 @@ class NodeState:
         if resized.slices != record.slices:
             self._check_room(pod_uid, resized)
         self._save(pod_uid, resized)
-        self.limiter_files.resize(pod_uid, container, memory_mib)
+        self.limiter_files.resize(pod_uid, resized, container)
 
     def follow_use(self, allocation: Allocation, used_mib: Mapping[str, int]) -> None:
         """Lowers a shrinking Allocation to what it uses of each card, down to its Grant."""

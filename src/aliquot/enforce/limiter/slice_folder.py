@@ -15,6 +15,7 @@ Folder = str | os.PathLike[str]
 CONTAINER_FOLDER = "/.aliquot"
 GRANT_FOLDER = "grant"
 GRANT_FILE = "grant/current"
+LIVE_FILE = "grant/live"
 MEASURED_FILE = "grant/measured"
 USAGE_FILE = "usage"
 
