@@ -142,6 +142,9 @@ class _CardUnderRun(Card):
         self._rig = rig
 
     def slice_for(self, tenant):
-        return self._rig.joining(
-            SLICE_MIB, f"--compute={tenant.share}", *["--burst"] * tenant.burst
-        )
+        flags = {
+            f"--compute={tenant.share}": tenant.share,
+            "--burst": tenant.burst,
+            "--urgent": tenant.urgent,
+        }
+        return self._rig.joining(SLICE_MIB, *filter(flags.get, flags))

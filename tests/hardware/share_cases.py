@@ -67,6 +67,10 @@ def are_within_points(tenants, got):
     return all(abs(each - t.share) <= POINTS for t, each in zip(tenants, got, strict=True))
 
 
+def unlimited(tenants):
+    return [tenant._replace(share=None) for tenant in tenants]
+
+
 def listed(figures):
     return " ".join(f"{figure:.1f}" for figure in figures)
 
@@ -79,7 +83,7 @@ def shares_hold(card, tenants, seconds):
 
 def little_is_lost(card, seconds):
     limited = sum(percents(card, FOUR_UNLIKE, seconds))
-    free = sum(percents(card, [t._replace(share=None) for t in FOUR_UNLIKE], seconds / 2))
+    free = sum(percents(card, unlimited(FOUR_UNLIKE), seconds / 2))
     return verdict(
         limited >= LEAST_TOTAL * free, f"{limited / free:.1%} of the work with no limits"
     )
@@ -97,10 +101,7 @@ def burst_gives_way(card, seconds):
 def light_one_does_not_wait(card, seconds):
     """The card's own time slices make it wait in any case. A turn would take 40 ms."""
     tenants = [Tenant(50), Tenant(50, 500 * US, options={"depth": 1, "pause_us": 4000})]
-    tails = []
-    for each in (tenants, [tenant._replace(share=None) for tenant in tenants]):
-        waits = sorted(took for _, _, took in card.run(each, seconds)[1].batches)
-        tails.append(1000 * waits[len(waits) * 95 // 100])
+    tails = [card.run(each, seconds)[1].latency_ms(95) for each in (tenants, unlimited(tenants))]
     detail = f"p95 {tails[0]:.1f} ms, and {tails[1]:.1f} with no limits"
     return verdict(tails[0] <= 2 * tails[1] + 1, detail)
 

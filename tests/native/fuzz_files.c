@@ -15,6 +15,8 @@
 #include "clock.h"
 #include "ledger.h"
 
+#define ID_OF_A 0xe40c292cu
+
 static unsigned long opened;
 
 struct file {
@@ -73,6 +75,10 @@ static void rewrite(const char *path, const char *magic, size_t size, const uint
 static void take_turns(const uint8_t *data, size_t size) {
     static const char *const statuses[] = {"board0/own", "board0/a", "board0/b"};
     static struct grant_file grant = {.gpu_count = 1};
+    static struct live_page live = {.gpus = {{.compute_percent = 30,
+                                              .weight = 3000,
+                                              .top_rank = 2,
+                                              .listed = {{.id = ID_OF_A, .rank = 2}}}}};
     size_t part = size / 4;
     mkdir("board0", 0700);
     rewrite("time", TIME_MAGIC, sizeof(struct time_file), data, part);
@@ -81,16 +87,23 @@ static void take_turns(const uint8_t *data, size_t size) {
                 part);
     if (size % 8 == 1 && truncate("board0/b", (off_t)(size % 64)))
         abort();
-    if (!has_share(0)) {
-        grant.gpus[0].compute_percent = 30;
+    if (!turns_follow_page(0)) {
         if ((symlink("board0/own", "notice0") && access("notice0", F_OK)) ||
-            turns_open(".", &grant))
+            turns_open(".", &grant, &live))
             return;
     }
+    /* Under `aliquot run` a tenant can write its page too. */
+    uint32_t odd = size > 4 ? data[0] * 0x01010101u >> data[1] % 32 : 0;
+    live.gpus[0].weight = size % 3 ? 3000 : odd | 1;
+    live.gpus[0].rank = size % 4 == 0;
+    live.gpus[0].unlisted_weight = live.gpus[0].listed[0].weight = odd;
+    turns_follow_page(0);
     int64_t now = now_ns(), claim = 0;
     for (int step = 0; step < 4; step++, now += 7 * MILLISECOND_NS) {
         struct permission permission = turns_ask(0, step * MILLISECOND_NS, now);
-        if (permission.wait_ns < 0 || permission.wait_ns > SECOND_NS)
+        int64_t wait_ns = turns_give_way(0, step * MILLISECOND_NS, now) ?: permission.wait_ns;
+        if (wait_ns < 0 || wait_ns > SECOND_NS || permission.wait_ns < 0 ||
+            permission.wait_ns > SECOND_NS)
             abort();
         turns_keep(0, &claim, turns_grace(0, now + turns_slack(0, claim, now)), now);
         turns_charge(0, now - MILLISECOND_NS, MILLISECOND_NS, permission.company, now);

@@ -67,11 +67,24 @@ LAYOUT = [
     ("offsetof(struct machine_state, cgroups)", 688, ctypes.sizeof(State)),
     ("GRANT_BURST", 1, grant.MAY_BURST),
     ("GRANT_LIVE", 2, grant.HAS_LIVE_PAGE),
-    ("sizeof(struct live_page)", 2176, live.SIZE),
+    ("sizeof(struct live_page)", 18560, live.SIZE),
+    ("WHOLE_CARD", 10000, live.WHOLE_CARD),
+    ("offsetof(struct live_page, takes_turns)", 12, live.TAKES_TURNS_OFFSET),
     *(
-        (f"offsetof(struct live_page, gpus[1].{field})", 256 + 4 * n, live.offset_of(1, field))
-        for n, field in enumerate(("memory_mib", "compute_percent"))
+        (f"offsetof(struct live_page, gpus[1].{field})", 1280 + 4 * n, live.offset_of(1, field))
+        for n, field in enumerate(
+            ("memory_mib", "compute_percent", "weight", "rank", "top_rank", "unlisted_weight")
+        )
     ),
+    *(
+        (
+            f"offsetof(struct live_page, gpus[1].listed[1].{field})",
+            1424 + 4 * n,
+            live.listed_offset(1) + live.NEIGHBOUR.size + 4 * live.Neighbour._fields.index(field),
+        )
+        for n, field in enumerate(("id", "weight", "rank", "is_capped"))
+    ),
+    ("offsetof(struct share_status, goes_first)", 12, turns.GOES_FIRST_OFFSET),
     ("sizeof(struct time_file)", 4160, turns.TIME_SIZE),
     ("sizeof(struct time_account)", 256, turns.ACCOUNT_SIZE),
     ("sizeof(struct share_status)", 64, turns.SHARE_STATUS.size),

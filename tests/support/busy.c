@@ -2,12 +2,13 @@
  *
  *     busy PTX KERNEL AMOUNT [grid=N] [streams=N] [threads=N] [depth=N] [graph=1] [pause_us=N]
  *                            [long_every=N] [long_times=N] [copy_kib=N] [by_copy=1] [by_query=1]
+ *                            [uneven=1]
  *
  * It prints `ready`, and reads when to begin and to end, in CLOCK_MONOTONIC's nanoseconds. After
  * each `depth` launches on each stream it synchronises, and prints the time, how many kernels that
  * completed, and how long it took. Every `long_every`th launch does the work of `long_times`, and
  * counts as that many. It can copy to the host before each synchronisation, and can wait by a small
- * copy or by asking. */
+ * copy or by asking. An uneven pause takes from half of its time to one and a half. */
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -70,6 +71,7 @@ static void *work(void *unused) {
     uint64_t grid = option("grid", 1), graph = 0, replay = 0, pause_us = option("pause_us", 0);
     uint64_t launches = 0, long_every = option("long_every", 1),
              long_times = option("long_times", 1);
+    unsigned seed = 1;
     MUST(cuCtxSetCurrent, context);
     for (uint64_t i = 0; i < count; i++)
         MUST(cuStreamCreate, AT(streams[i]), !option("by_copy", 0));
@@ -96,8 +98,9 @@ static void *work(void *unused) {
             wait_for(streams[i]);
         printf("%lld %llu %lld\n", (long long)now_ns(), (unsigned long long)done,
                (long long)(now_ns() - from));
+        int64_t thousandths = option("uneven", 0) ? 500 + rand_r(&seed) % 1000 : 1000;
         if (pause_us)
-            sleep_ns((int64_t)pause_us * MICROSECOND_NS);
+            sleep_ns((int64_t)pause_us * thousandths);
     }
     return unused;
 }

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import tempfile
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -10,9 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from aliquot.local.preload import prepare_slice
-from aliquot.local.status_folders import publish_share
+from aliquot.local.status_folders import CardMember, Wish
 from aliquot.model.grant import MAY_BURST, GrantedGpu
-from aliquot.model.turns import SHARE_STATUS, STATUS_MAGIC, VERSION
+from aliquot.model.turns import GOES_FIRST_OFFSET, SHARE_STATUS, STATUS_MAGIC, VERSION
 from native import build
 
 KERNELS = build.NATIVE.parent / "src/aliquot/probes/bench/kernels.ptx"
@@ -21,6 +22,7 @@ SECOND, MS, US = 10**9, 10**6, 10**3
 BATCH_NS = 10 * MS
 FIRST_GUESS_NS = 4
 SLICE_MIB = 8192
+MEETING_NS = 150 * MS  # for the slices to find each other
 
 
 def compile_busy(output, compiler):
@@ -29,18 +31,21 @@ def compile_busy(output, compiler):
 
 
 def claim_the_card_for_good(card):
-    """In the first tenant's share status: it is busy, waits, and has never been served."""
+    """In the first tenant's status: it is busy, waits, goes first and has never been served."""
+    status = bytearray(SHARE_STATUS.pack(STATUS_MAGIC, VERSION, 1, 2**62, 2**62, -(2**62), 0, 0))
+    status[GOES_FIRST_OFFSET] = 1
     with open(os.path.join(card.slice_folders[0], "notice0"), "r+b") as file:
-        file.write(SHARE_STATUS.pack(STATUS_MAGIC, VERSION, 1, 2**62, 2**62, -(2**62), 0, 0))
+        file.write(status)
 
 
 class Tenant(NamedTuple):
-    share: int | None  # None has no limiter
+    share: int | None  # 0 has a slice without a share, and None has no limiter
     kernel_ns: int = MS
     processes: int = 1
     burst: bool = False
     begins: float = 0.0
     options: dict = {}
+    urgent: bool = False
 
 
 class Work(NamedTuple):
@@ -54,6 +59,10 @@ class Work(NamedTuple):
         for ended, gpu_seconds, took in self.batches:
             done += gpu_seconds * max(0, min(ended, end) - max(ended - took, begin)) / took
         return 100 * done / (end - begin)
+
+    def latency_ms(self, percentile):
+        waits = sorted(took for _, _, took in self.batches)
+        return 1000 * waits[len(waits) * percentile // 100]
 
 
 class Card:
@@ -83,12 +92,15 @@ class Card:
     @contextmanager
     def slice_for(self, tenant):
         folder = tempfile.mkdtemp(dir=self.folder)
-        granted = GrantedGpu(self.uuid, SLICE_MIB, tenant.share, flags=MAY_BURST * tenant.burst)
-        status = publish_share(folder, self.uuid, tenant.share, self._environment)
+        flags, wish = MAY_BURST * tenant.burst, Wish(tenant.share, tenant.burst, tenant.urgent)
+        granted = GrantedGpu(self.uuid, SLICE_MIB, tenant.share or None, flags=flags)
+        environment = prepare_slice(folder, (granted,), self._environment)
+        member = CardMember(folder, self.uuid, wish, environment)
+        threading.Thread(target=member.keep_looking, daemon=True).start()
         try:
-            yield prepare_slice(folder, (granted,), self._environment)
+            yield environment
         finally:
-            status.remove()
+            member.leave()
 
     def run(self, tenants, seconds, meanwhile=lambda processes: None):
         """`meanwhile` gets each tenant's processes once they have begun."""
@@ -99,7 +111,7 @@ class Card:
         try:
             for process in everyone:
                 assert process.stdout.readline() == "ready\n", process.stderr.read()
-            start = time.monotonic_ns() + 50 * MS
+            start = time.monotonic_ns() + MEETING_NS
             for tenant, group in zip(tenants, groups, strict=True):
                 for process in group:
                     process.stdin.write(

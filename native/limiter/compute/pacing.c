@@ -17,13 +17,17 @@
 /* Enough to keep the card busy while a thread oversleeps, and still little beside a turn. */
 #define LEAD_NS (8 * MILLISECOND_NS)
 #define QUEUED_NS (10 * MILLISECOND_NS)
+/* Work on the card cannot be recalled, so this little is queued where a neighbour may go first. */
+#define OUTRANKED_LEAD_NS (200 * MICROSECOND_NS)
 /* How soon the end of work is noticed, and for how much longer late work keeps the card. */
 #define WATCH_NS (200 * MICROSECOND_NS)
 #define LATE_NS (2 * WATCH_NS)
 
+atomic_bool times_work;
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct work_queue *queues;
-static pid_t launcher;
+static _Atomic pid_t launcher;
 
 /* In place of `pthread_mutex_trylock`, for which every program would have to load libpthread. */
 static atomic_uint lockers;
@@ -112,20 +116,39 @@ static void settle_at_exit(void) {
     drop_lock();
 }
 
+/* 0 if the card may be given more. */
+static int64_t wait_for_room(const struct work_queue *queue, struct backlog backlog, int64_t now) {
+    bool is_outranked = turns_is_outranked(queue->gpu);
+    int64_t early_ns = queue->finish - now - (is_outranked ? OUTRANKED_LEAD_NS : LEAD_NS);
+    bool is_full = backlog.queued_ns >= (is_outranked ? OUTRANKED_LEAD_NS : QUEUED_NS) ||
+                   queue->pending_count == BATCHES;
+    if (!backlog.all_ns || (early_ns <= 0 && !is_full))
+        return 0;
+    return is_outranked ? between(NO_SLEEP_NS, early_ns - WATCH_NS / 2, WATCH_NS)
+                        : between(WATCH_NS, early_ns, LEAD_NS / 4);
+}
+
+static int64_t pause_for(struct work_queue *queue, struct backlog backlog, int64_t wait_ns,
+                         int64_t now) {
+    IN_CONTEXT(queue->context, (queue_pause(queue, now), 0));
+    return backlog.all_ns ? earlier(wait_ns, WATCH_NS) : wait_ns;
+}
+
 /* 0 once the launch has been let in. */
 static int64_t try_to_begin(struct work_queue *queue, CUstream stream, uint64_t kernel,
                             struct batch **batch) {
     int64_t now = now_ns();
+    int64_t wait_ns = turns_give_way(queue->gpu, later(0, queue->finish - now), now);
+    for (unsigned i = 0; wait_ns && i < queue->pending_count; i++)
+        queue->pending[i]->was_overtaken = true;
     struct backlog backlog = settle(queue, now);
-    int64_t early_ns = queue->finish - now - LEAD_NS;
-    if (backlog.all_ns &&
-        (early_ns > 0 || backlog.queued_ns >= QUEUED_NS || queue->pending_count == BATCHES))
-        return between(WATCH_NS, early_ns, LEAD_NS / 4);
+    if (wait_ns)
+        return pause_for(queue, backlog, wait_ns, now);
+    if ((wait_ns = wait_for_room(queue, backlog, now)))
+        return wait_ns;
     struct permission permission = turns_ask(queue->gpu, backlog.all_ns, now);
-    if (permission.wait_ns) {
-        IN_CONTEXT(queue->context, (queue_pause(queue, now), 0));
-        return backlog.all_ns ? earlier(permission.wait_ns, WATCH_NS) : permission.wait_ns;
-    }
+    if (permission.wait_ns)
+        return pause_for(queue, backlog, permission.wait_ns, now);
     *batch = queue_open(queue, stream, kernel, permission.company, now);
     keep_card(queue, true, now);
     return 0;
@@ -142,7 +165,10 @@ struct batch *pacing_begin(CUstream stream, uint64_t kernel) {
     for (int64_t wait_ns = 1; wait_ns;) {
         take_lock();
         struct work_queue *queue = queue_of(context);
-        wait_ns = queue && has_share(queue->gpu) ? try_to_begin(queue, stream, kernel, &batch) : 0;
+        bool is_paced = queue && turns_follow_page(queue->gpu);
+        wait_ns = is_paced ? try_to_begin(queue, stream, kernel, &batch) : 0;
+        if (!times_work)
+            times_work = true;
         drop_lock();
         if (wait_ns > NO_SLEEP_NS)
             sleep_ns(wait_ns);
@@ -173,10 +199,9 @@ int64_t pacing_pause(void) {
 }
 
 void pacing_settle(int64_t began, enum outcome outcome) {
-    if (!paces_launches)
-        return;
     int mode = exchange_capture_mode(CU_CAPTURE_RELAXED);
     take_lock();
+    bool goes_on = takes_turns();
     for (struct work_queue *queue = queues; queue; queue = queue->next) {
         if (outcome == NOT_READY)
             queue->seen_busy_at = began;
@@ -187,13 +212,16 @@ void pacing_settle(int64_t began, enum outcome outcome) {
             outcome == LARGE_COPY || (queue->has_large_copy && outcome != FINISHED);
         if (queue->pending_count && outcome != NOT_READY)
             settle(queue, now_ns());
+        goes_on |= queue->pending_count > 0;
     }
+    if (!goes_on)
+        times_work = false;
     drop_lock();
     exchange_capture_mode(mode);
 }
 
 void pacing_forget(CUcontext context) {
-    if (!paces_launches)
+    if (!launcher)
         return;
     pacing_settle(now_ns(), FINISHED);
     take_lock();

@@ -1,10 +1,13 @@
-/* Holds launches to the slice's compute share. */
+/* Holds launches to the slice's part of the card's time. */
 #pragma once
 
 #include "core/slice.h"
 #include "cuda_api.h"
 
 struct batch;
+
+/* From a paced launch until the slice runs free again and has no timed work left. */
+extern atomic_bool times_work;
 
 /* Waits until a launch may go, for a bounded time. `kernel` stands for launches that take about as
  * long. Returns what `pacing_end` needs once the launch has been made. */
@@ -13,7 +16,7 @@ void pacing_end(struct batch *batch);
 
 #define PACED(stream, kernel, call)                                                                \
     __extension__({                                                                                \
-        struct batch *batch_ = paces_launches ? pacing_begin(stream, kernel) : NULL;               \
+        struct batch *batch_ = takes_turns() ? pacing_begin(stream, kernel) : NULL;                \
         CUresult paced_ = (call);                                                                  \
         if (batch_)                                                                                \
             pacing_end(batch_);                                                                    \

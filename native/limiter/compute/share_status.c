@@ -1,15 +1,15 @@
 #include "compute/share_status.h"
 
+#include <ctype.h>
 #include <dirent.h>
 #include <fcntl.h>
-#include <stdbool.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "clock.h"
-
 #define MOST_STATUSES 256
 #define LONGEST_COUNT_NS (INT64_MAX / MOST_STATUSES)
+/* One that has gone first for too long is not believed until this long after it has stopped. */
+#define DISBELIEF_NS (100 * MILLISECOND_NS)
 
 static bool read_status(DIR *folder, const char *name, struct share_status *status) {
     int fd = openat(dirfd(folder), name, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW | O_NOCTTY);
@@ -26,22 +26,89 @@ static bool is_ahead(const struct share_status *other, const struct share_status
     return theirs < ours || (theirs == ours && other->author < own->author);
 }
 
-struct neighbours read_statuses(const char *path, const struct share_status *own, int64_t now) {
+/* FNV-1a of its hexadecimal digits, as `status_id` in `aliquot/model/live.py`. */
+static uint32_t id_of(const char *name) {
+    uint32_t id = 2166136261u;
+    for (; *name; name++)
+        if (isxdigit((unsigned char)*name))
+            id = (id ^ (unsigned char)*name) * 16777619u;
+    return id;
+}
+
+/* MOST_LISTED if it is not listed. */
+static unsigned place_of(struct board *board, const char *name) {
+    uint32_t id = id_of(name);
+    for (unsigned place = 0; place < MOST_LISTED && board->live->listed[place].weight; place++) {
+        if (board->live->listed[place].id != id)
+            continue;
+        if (board->listed[place].id != id)
+            board->listed[place] = (struct claims){.id = id};
+        return place;
+    }
+    return MOST_LISTED;
+}
+
+/* Its claim is counted also while it is not believed, so one that never ends is never believed. */
+static bool may_go_first(struct claims *claims, bool wants_to, int64_t weight, int64_t now) {
+    int64_t ns = claims->first_at ? between(0, now - claims->first_at, LONGEST_LOOK_NS) : 0;
+    claims->first_until = between(now - CLAIM_WINDOW_NS, claims->first_until, now + DISBELIEF_NS) +
+                          wants_to * ns * WHOLE_CARD / later(1, weight);
+    claims->first_at = wants_to ? now : 0;
+    return wants_to && claims->first_until <= now;
+}
+
+static void note_rank(struct board *board, unsigned place, const struct share_status *other,
+                      struct neighbours *seen, int64_t now) {
+    const struct live_neighbour *listed = &board->live->listed[place];
+    bool wants_to = other->goes_first && other->busy_until > now;
+    if (listed->rank == board->live->rank)
+        seen->first_beside += wants_to;
+    else if (listed->rank > board->live->rank &&
+             may_go_first(&board->listed[place], wants_to, listed->weight, now))
+        seen->first_until = later(seen->first_until, other->busy_until);
+}
+
+struct neighbours read_statuses(struct board *board, uint32_t least_rank, int64_t now) {
     struct neighbours seen = {0};
-    DIR *folder = opendir(path);
-    unsigned entries = 0;
+    DIR *folder = opendir(board->path);
+    unsigned entries = 0, unlisted_claims = 0;
     for (struct dirent *entry; folder && entries++ < MOST_STATUSES && (entry = readdir(folder));) {
         struct share_status other;
-        if (entry->d_name[0] == '.' || !read_status(folder, entry->d_name, &other) ||
-            other.author == own->author)
+        unsigned place = place_of(board, entry->d_name);
+        uint32_t rank = place < MOST_LISTED ? board->live->listed[place].rank : 0;
+        if (entry->d_name[0] == '.' || rank < least_rank ||
+            !read_status(folder, entry->d_name, &other) || other.author == board->own->author)
             continue;
         seen.busy += other.busy_until > now;
         seen.staying += other.busy_until > now && other.busy_until < other.turn_ends;
-        seen.ahead += other.waiting_until > now && is_ahead(&other, own);
+        seen.ahead += other.waiting_until > now && is_ahead(&other, board->own);
         seen.busy_until = later(seen.busy_until, other.busy_until);
         seen.out_of_turn_ns += between(0, other.out_of_turn_ns, LONGEST_COUNT_NS);
+        bool wants_card = later(other.busy_until, other.waiting_until) > now;
+        if (place == MOST_LISTED)
+            unlisted_claims += wants_card;
+        else if (wants_card)
+            board->listed[place].wanted_at = now;
+        if (rank)
+            note_rank(board, place, &other, &seen, now);
     }
     if (folder)
         closedir(folder);
+    if (!least_rank)
+        board->unlisted_claims = unlisted_claims;
     return seen;
+}
+
+int64_t weight_of_claims(const struct board *board, int64_t own_weight, int64_t now) {
+    const struct live_gpu *live = board->live;
+    int64_t weight = board->unlisted_claims * (int64_t)(live->unlisted_weight ?: WHOLE_CARD);
+    bool are_capped = !weight;
+    for (unsigned place = 0; place < MOST_LISTED && live->listed[place].weight; place++) {
+        if (board->listed[place].wanted_at > now - CLAIM_WINDOW_NS) {
+            weight += live->listed[place].weight;
+            are_capped &= live->listed[place].is_capped != 0;
+        }
+    }
+    int64_t in_proportion = weight * WHOLE_CARD / (weight + own_weight);
+    return are_capped ? earlier(weight, in_proportion) : in_proportion;
 }

@@ -30,7 +30,8 @@ struct time_file {
 /* What a slice tells the others on its card. They can only read it, and believe it only so far. */
 struct share_status {
     char magic[8];
-    uint32_t version, unused;
+    uint32_t version;
+    _Atomic uint32_t goes_first; /* if the live page gives it a rank: it is within its share */
     uint64_t author;
     _Atomic int64_t busy_until;
     _Atomic int64_t waiting_until, served_until;

@@ -9,12 +9,14 @@
 /* A turn is the slice's share of this. */
 #define ROUND_NS (80 * MILLISECOND_NS)
 #define SHORTEST_TURN_NS (2 * MILLISECOND_NS)
+/* Slices without a share can be many, and would otherwise spend the card on handing over. */
+#define SHORTEST_UNSHARED_TURN_NS (8 * MILLISECOND_NS)
 /* A turn survives this long a gap between launches. */
 #define GRACE_NS (500 * MICROSECOND_NS)
 /* Turns count as a little longer than they are, so that handing over starves nobody. */
 #define HANDOVER_PERCENT 3
 /* Turns overlap a little, and events then count a neighbour's time too. The cap allows for that. */
-#define OVERLAP_POINTS 1
+#define OVERLAP_WEIGHT (WHOLE_CARD / 100)
 
 /* What a slice may save up while it is idle, and while it waits. */
 #define IDLE_NS (100 * MILLISECOND_NS)
@@ -26,59 +28,71 @@
 #define FORGOTTEN_NS (100 * MILLISECOND_NS)
 #define LONGEST_DEBT_NS (60 * SECOND_NS)
 
+/* What a slice with a rank may save up while it is idle. Once it has spent all that it had, it
+ * takes turns until it has saved this much again, which waiting for a turn does not give it. */
+#define FIRST_CREDIT_NS (200 * MILLISECOND_NS)
+#define FIRST_AGAIN_NS (150 * MILLISECOND_NS)
+/* Work that goes first ends late by what was on the card before it. */
+#define FIRST_SLACK_NS (6 * MILLISECOND_NS)
+#define RANKS_STALE_NS (50 * MICROSECOND_NS)
+/* Handing over takes time too, so neighbours may keep the card a little beyond their due. */
+#define PATIENCE_WEIGHT (4 * WHOLE_CARD / 100)
+
 /* A slice under this part of its share, over this long, needs no turn. */
 #define LIGHT_PERCENT 60
 #define LIGHT_WINDOW_NS (500 * MILLISECOND_NS)
-/* Work that is shorter runs in one piece, whoever else is on the card. */
-#define TIME_SLICE_NS (2 * MILLISECOND_NS)
 #define STATUSES_STALE_NS MILLISECOND_NS
 
 #define SHORTEST_WAIT_NS (20 * MICROSECOND_NS)
 #define AWAKE_NS (2 * MILLISECOND_NS)
 #define POLL_NS MILLISECOND_NS
+/* It is less than the grace, so that the end of work that goes first is seen in time. */
+#define RANKS_POLL_NS (400 * MICROSECOND_NS)
 #define LONGEST_WAIT_NS (20 * MILLISECOND_NS)
 #define HEARTBEAT_SLACK_NS (3 * MILLISECOND_NS)
 
 static struct share {
-    int64_t percent;
-    bool may_burst;
-    struct time_account *account;
+    int64_t weight; /* the last that was not 0 */
+    bool has_percent, is_capped, may_burst;
+    struct time_account *account, unshared;
     struct share_status *status, unposted;
-    _Atomic int64_t statuses_read_at;
-    _Atomic unsigned company;
-    _Atomic int64_t waited_at;
+    struct board board;
+    int64_t statuses_read_at, ranks_read_at;
+    unsigned company;
+    int64_t waited_at;
+    int64_t held_at; /* when it last had to wait with nothing on the card; 0 if it has run since */
+    int64_t held_until; /* moves on by that time, at the neighbours' weight */
 } shares[MAX_GPUS];
 
 static const char *slice_folder;
 
-const char *turns_open(const char *folder, const struct grant_file *grant) {
+/* A process that cannot post is still held to the cap, and still gives way. */
+static const char *open_files(unsigned gpu) {
+    struct share *share = &shares[gpu];
     char path[PATH_MAX];
-    void *file = NULL, *status;
-    slice_folder = folder;
-    for (unsigned gpu = 0; gpu < grant->gpu_count; gpu++) {
-        const struct grant_gpu *limits = &grant->gpus[gpu];
-        if (!limits->compute_percent || limits->compute_percent >= 100)
-            continue;
-        snprintf(path, sizeof path, "%s/time", folder);
-        const char *problem =
-            file ? NULL
-                 : map_versioned_file(path, TIME_MAGIC, sizeof(struct time_file), true, &file);
-        if (problem)
-            return problem;
-        /* A process that cannot post is still held to the cap, and still gives way. */
-        status = &shares[gpu].unposted;
-        snprintf(path, sizeof path, "%s/notice%u", folder, gpu);
-        map_versioned_file(path, STATUS_MAGIC, sizeof(struct share_status), true, &status);
-        shares[gpu].percent = limits->compute_percent;
-        shares[gpu].may_burst = limits->flags & GRANT_BURST;
-        shares[gpu].account = &((struct time_file *)file)->accounts[gpu];
-        shares[gpu].status = status;
-    }
-    return NULL;
+    void *file = NULL, *status = &share->unposted;
+    snprintf(path, sizeof path, "%s/notice%u", slice_folder, gpu);
+    map_versioned_file(path, STATUS_MAGIC, sizeof(struct share_status), true, &status);
+    share->board.own = share->status = status;
+    snprintf(share->board.path, sizeof share->board.path, "%s/board%u", slice_folder, gpu);
+    snprintf(path, sizeof path, "%s/time", slice_folder);
+    const char *problem =
+        map_versioned_file(path, TIME_MAGIC, sizeof(struct time_file), true, &file);
+    share->account = problem ? &share->unshared : &((struct time_file *)file)->accounts[gpu];
+    return problem;
 }
 
-bool has_share(unsigned gpu) {
-    return gpu < MAX_GPUS && shares[gpu].percent;
+const char *turns_open(const char *folder, const struct grant_file *grant,
+                       const struct live_page *live) {
+    const char *problem = NULL;
+    slice_folder = folder;
+    for (unsigned gpu = 0; !problem && gpu < grant->gpu_count; gpu++) {
+        shares[gpu].board.live = &live->gpus[gpu];
+        shares[gpu].may_burst = grant->gpus[gpu].flags & GRANT_BURST;
+        if (live->gpus[gpu].compute_percent && live->gpus[gpu].weight)
+            problem = open_files(gpu);
+    }
+    return problem;
 }
 
 /* Every process of the slice can write these, so none is taken to be in range. */
@@ -89,22 +103,56 @@ static int64_t move(_Atomic int64_t *until, int64_t least, int64_t most, int64_t
     return between(least, seen, most) + by_ns;
 }
 
-static int64_t at_share(const struct share *share, int64_t ns) {
-    return ns * 100 / share->percent;
+static int64_t at_weight(int64_t weight, int64_t ns) {
+    return between(-LONGEST_DEBT_NS, ns, LONGEST_DEBT_NS) * WHOLE_CARD / weight;
 }
 
-static struct neighbours look_around(unsigned gpu, int64_t now) {
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/board%u", slice_folder, gpu);
-    return read_statuses(path, shares[gpu].status, now);
+static int64_t at_share(const struct share *share, int64_t ns) {
+    return at_weight(share->weight, ns);
+}
+
+/* A larger share pays a debt off sooner. */
+static void shorten_debt(_Atomic int64_t *until, int64_t from, int64_t to, int64_t now) {
+    int64_t debt_ns = between(now, *until, now + LONGEST_DEBT_NS) - now;
+    move(until, now - WAITING_CREDIT_NS, now + debt_ns * from / to, 0);
+}
+
+bool turns_follow_page(unsigned gpu) {
+    const struct live_gpu *live = gpu < MAX_GPUS ? shares[gpu].board.live : NULL;
+    int64_t weight = live ? earlier(live->weight, WHOLE_CARD) : 0;
+    if (!weight)
+        return false;
+    struct share *share = &shares[gpu];
+    if (!share->account)
+        open_files(gpu);
+    if (share->weight && weight > share->weight) {
+        shorten_debt(&share->account->paid_until, share->weight, weight, now_ns());
+        shorten_debt(&share->account->served_until, share->weight, weight, now_ns());
+    }
+    share->weight = weight;
+    share->has_percent = live->compute_percent;
+    share->is_capped = share->has_percent && weight < WHOLE_CARD && !share->may_burst;
+    if (!live->rank && share->status->goes_first)
+        share->status->goes_first = false;
+    return true;
+}
+
+bool turns_is_outranked(unsigned gpu) {
+    return shares[gpu].board.live->top_rank > shares[gpu].board.live->rank;
+}
+
+static int64_t turn_ns(const struct share *share) {
+    return later(share->has_percent ? SHORTEST_TURN_NS : SHORTEST_UNSHARED_TURN_NS,
+                 ROUND_NS * share->weight / WHOLE_CARD);
 }
 
 static void charge_time(struct share *share, int64_t ns, int64_t now) {
     struct time_account *account = share->account;
     bool is_crowded = now - share->waited_at < 2 * ROUND_NS;
-    int64_t paid_ns =
-        is_crowded ? ns * 100 / (share->percent + OVERLAP_POINTS) : at_share(share, ns);
-    move(&account->paid_until, now - WAITING_CREDIT_NS, now + LONGEST_DEBT_NS, paid_ns);
+    /* Without a cap it runs up no debt, for it may be given one later. */
+    if (share->is_capped)
+        move(&account->paid_until, now - WAITING_CREDIT_NS, now + LONGEST_DEBT_NS,
+             at_weight(share->weight + is_crowded * OVERLAP_WEIGHT, ns));
     move(&account->light_until, now - LIGHT_WINDOW_NS, now + LIGHT_WINDOW_NS,
          at_share(share, ns) * 100 / LIGHT_PERCENT);
 }
@@ -112,7 +160,7 @@ static void charge_time(struct share *share, int64_t ns, int64_t now) {
 /* What light neighbours ran within our last turn has been charged to us. */
 static void refund(struct share *share, int64_t their_total_ns, bool was_ours, int64_t now) {
     int64_t before = atomic_exchange(&share->account->neighbours_out_of_turn_ns, their_total_ns);
-    int64_t most_ns = share->percent * ROUND_NS / 100;
+    int64_t most_ns = ROUND_NS * share->weight / WHOLE_CARD;
     if (was_ours && before >= 0 && their_total_ns > before) {
         int64_t ns = at_share(share, earlier(their_total_ns - before, most_ns));
         move(&share->account->paid_until, now - WAITING_CREDIT_NS, now + LONGEST_DEBT_NS, -ns);
@@ -120,12 +168,37 @@ static void refund(struct share *share, int64_t their_total_ns, bool was_ours, i
     }
 }
 
+static int64_t debt_of(struct share *share, int64_t pending_ns, int64_t now) {
+    int64_t paid_until =
+        move(&share->account->paid_until, now - WAITING_CREDIT_NS, now + LONGEST_DEBT_NS, 0);
+    return share->is_capped ? paid_until + at_share(share, pending_ns) - now : 0;
+}
+
+/* Keeps its place in line, and counts for how long the neighbours have kept it off the card. */
+static int64_t wait_in_line(struct share *share, int64_t wait_ns, int64_t pending_ns, int64_t now) {
+    int64_t held_ns = share->held_at ? earlier(now - share->held_at, LONGEST_LOOK_NS) : 0;
+    int64_t theirs = weight_of_claims(&share->board, share->weight, now) + PATIENCE_WEIGHT;
+    share->held_until = between(now - CLAIM_WINDOW_NS, share->held_until, now + turn_ns(share)) +
+                        at_weight(theirs, held_ns);
+    share->held_at = pending_ns ? 0 : now;
+    share->waited_at = now;
+    share->status->waiting_until = now + wait_ns + HEARTBEAT_SLACK_NS;
+    return wait_ns;
+}
+
+static void stop_waiting(struct share *share) {
+    share->held_at = 0;
+    if (share->status->waiting_until)
+        share->status->waiting_until = 0;
+}
+
 static struct permission out_of_turn(unsigned gpu, int64_t now) {
     struct share *share = &shares[gpu];
     if (now - share->statuses_read_at > STATUSES_STALE_NS) {
-        share->company = look_around(gpu, now).busy;
+        share->company = read_statuses(&share->board, 0, now).busy;
         share->statuses_read_at = now;
     }
+    stop_waiting(share);
     return (struct permission){.company = share->company};
 }
 
@@ -141,15 +214,13 @@ static int64_t wait_behind(const struct neighbours *others, int64_t now) {
 static struct permission take_turn(unsigned gpu, int64_t pending_ns, int64_t now) {
     struct share *share = &shares[gpu];
     struct time_account *account = share->account;
-    struct neighbours others = look_around(gpu, now);
+    struct neighbours others = read_statuses(&share->board, 0, now);
     bool was_ours = account->turn_ends != 0;
     if (was_ours && account->busy_until < now)
         account->turn_ends = 0;
     refund(share, others.out_of_turn_ns, was_ours, now);
 
-    int64_t paid_until =
-        move(&account->paid_until, now - WAITING_CREDIT_NS, now + LONGEST_DEBT_NS, 0);
-    int64_t debt_ns = share->may_burst ? 0 : paid_until + at_share(share, pending_ns) - now;
+    int64_t debt_ns = debt_of(share, pending_ns, now);
     int64_t credit_ns = debt_ns > 0 ? IDLE_CREDIT_NS : WAITING_CREDIT_NS;
     int64_t most_ns = others.ahead || others.busy ? LONGEST_DEBT_NS : FORGOTTEN_NS;
     int64_t served_until = move(&account->served_until, now - credit_ns, now + most_ns, 0);
@@ -157,39 +228,83 @@ static struct permission take_turn(unsigned gpu, int64_t pending_ns, int64_t now
     if (debt_ns > 0)
         return (struct permission){.wait_ns = between(SHORTEST_WAIT_NS, debt_ns, LONGEST_WAIT_NS)};
 
-    if ((others.busy || others.ahead) && served_until > now - STARVED_NS) {
-        int64_t wait_ns = wait_behind(&others, now);
-        share->waited_at = now;
-        share->status->waiting_until = now + wait_ns + HEARTBEAT_SLACK_NS;
-        return (struct permission){.wait_ns = wait_ns};
-    }
-    share->status->turn_ends = account->turn_ends =
-        now + pending_ns + later(SHORTEST_TURN_NS, ROUND_NS * share->percent / 100);
+    /* Without a cap, it has a right to more than its share: to all that is not the others'. */
+    bool is_starved =
+        served_until <= now - STARVED_NS || (!share->is_capped && share->held_until > now);
+    if ((others.busy || others.ahead) && !is_starved)
+        return (struct permission){
+            .wait_ns = wait_in_line(share, wait_behind(&others, now), pending_ns, now)};
+    share->status->turn_ends = account->turn_ends = now + pending_ns + turn_ns(share);
     int64_t lease = 0;
     turns_keep(gpu, &lease, now + GRACE_NS, now);
-    share->status->waiting_until = 0;
+    stop_waiting(share);
     return (struct permission){.is_in_turn = true};
 }
 
-struct permission turns_ask(unsigned gpu, int64_t pending_ns, int64_t now) {
-    struct share *share = &shares[gpu];
+static void note_wish(struct share *share, int64_t now) {
     struct time_account *account = share->account;
     int64_t wanted_at = atomic_exchange(&account->wanted_at, now);
     if (!wanted_at) /* A new slice has not yet shown that it is light. */
         account->light_until = now - IDLE_NS;
     if (wanted_at < now - IDLE_NS) {
-        move(&account->paid_until, now - IDLE_CREDIT_NS, now + LONGEST_DEBT_NS, 0);
-        move(&account->served_until, now - IDLE_CREDIT_NS, now + FORGOTTEN_NS, 0);
+        int64_t credit_ns = share->board.live->rank ? FIRST_CREDIT_NS : IDLE_CREDIT_NS;
+        move(&account->paid_until, now - credit_ns, now + LONGEST_DEBT_NS, 0);
+        move(&account->served_until, now - credit_ns, now + FORGOTTEN_NS, 0);
     }
-    if (now + pending_ns < account->turn_ends && now <= account->busy_until)
+}
+
+int64_t turns_give_way(unsigned gpu, int64_t pending_ns, int64_t now) {
+    struct share *share = &shares[gpu];
+    if (!turns_is_outranked(gpu) || now - share->ranks_read_at < RANKS_STALE_NS)
+        return 0;
+    int64_t until = read_statuses(&share->board, share->board.live->rank + 1, now).first_until;
+    share->ranks_read_at = until ? 0 : now;
+    if (!until)
+        return 0;
+    note_wish(share, now);
+    int64_t wait_ns = between(SHORTEST_WAIT_NS, until - now, RANKS_POLL_NS);
+    return debt_of(share, pending_ns, now) > 0 ? wait_ns
+                                               : wait_in_line(share, wait_ns, pending_ns, now);
+}
+
+/* The time for which it keeps the card counts, since that is what it takes from the others. */
+static bool goes_first(struct share *share, int64_t pending_ns, int64_t now) {
+    int64_t saved_ns = share->status->goes_first ? 0 : FIRST_AGAIN_NS;
+    bool is_within =
+        share->account->served_until <= now - saved_ns && debt_of(share, pending_ns, now) <= 0;
+    share->status->goes_first = is_within;
+    return is_within;
+}
+
+/* Lower ranks give way, so only those of its own can be on the card with it. */
+static struct permission go_first(struct share *share, int64_t now) {
+    if (now - share->statuses_read_at > STATUSES_STALE_NS) {
+        share->company = read_statuses(&share->board, share->board.live->rank, now).first_beside;
+        share->statuses_read_at = now;
+    }
+    stop_waiting(share);
+    return (struct permission){.company = share->company};
+}
+
+struct permission turns_ask(unsigned gpu, int64_t pending_ns, int64_t now) {
+    struct share *share = &shares[gpu];
+    struct time_account *account = share->account;
+    note_wish(share, now);
+    if (share->board.live->rank && goes_first(share, pending_ns, now))
+        return go_first(share, now);
+    if (now + pending_ns < account->turn_ends && now <= account->busy_until) {
+        stop_waiting(share);
         return (struct permission){.is_in_turn = true};
+    }
     if (account->light_until <= now - at_share(share, pending_ns) * 100 / LIGHT_PERCENT)
         return out_of_turn(gpu, now);
     return take_turn(gpu, pending_ns, now);
 }
 
 int64_t turns_grace(unsigned gpu, int64_t finish) {
-    return finish + (finish < shares[gpu].account->turn_ends ? GRACE_NS : 0);
+    const struct share *share = &shares[gpu];
+    bool is_staying = finish < share->account->turn_ends || share->status->goes_first;
+    return finish + is_staying * GRACE_NS;
 }
 
 /* Its earlier place, or one that has run out, or failing that the one that runs out first. */
@@ -220,7 +335,8 @@ static int64_t latest_lease(const struct time_account *account, int64_t now, uns
 int64_t turns_slack(unsigned gpu, int64_t lease, int64_t now) {
     unsigned living = 0;
     latest_lease(shares[gpu].account, now, &living);
-    return later(0, (int64_t)living - (lease > now)) * 2 * TIME_SLICE_NS;
+    return later(0, (int64_t)living - (lease > now)) * 2 * TIME_SLICE_NS +
+           (shares[gpu].status->goes_first ? FIRST_SLACK_NS : 0);
 }
 
 void turns_keep(unsigned gpu, int64_t *lease, int64_t until, int64_t now) {

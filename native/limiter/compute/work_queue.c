@@ -121,6 +121,9 @@ static void check_short_batch(struct work_queue *queue, const struct batch *batc
 
 static void charge(struct work_queue *queue, struct batch *batch) {
     int64_t ns = batch->has_end ? new_time_in(queue, batch) : batch->expected_ns;
+    /* Whatever was expected, it had every other time slice. */
+    if (batch->was_overtaken)
+        ns = between((ns - TIME_SLICE_NS) / 2, batch->expected_ns, ns);
     if (batch->has_end && batch->is_short)
         check_short_batch(queue, batch, ns);
     if (batch->has_end)

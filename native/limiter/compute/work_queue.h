@@ -18,6 +18,7 @@ struct batch {
     const void *thread;
     bool is_open; /* its thread is in the driver */
     bool has_end, is_short;
+    bool was_overtaken; /* by a neighbour that went first, whose time its events count too */
     unsigned launches, company;
     unsigned planned; /* the launches after which its end is recorded; 0 if it is not timed */
     uint16_t estimates[BATCH_LAUNCHES];

@@ -19,10 +19,11 @@
 #define USAGE_PATH "/usage"
 #define MAX_DEVICES 64
 
-atomic_bool paces_launches;
+/* A Grant without a page keeps its sizes for life. */
+static struct live_page fixed;
+const struct live_page *_Atomic live_page = &fixed;
 
 static struct grant_file grant;
-static const struct live_page *live;
 static struct ledger ledger;
 
 static pthread_mutex_t entering = PTHREAD_MUTEX_INITIALIZER;
@@ -63,19 +64,21 @@ static void after_fork_in_child(void) {
     pthread_mutex_unlock(&entering);
 }
 
-/* A Grant without a page keeps its sizes for life. */
 static const char *open_live_page(const char *path) {
-    static struct live_page fixed;
-    void *page = &fixed;
-    const char *problem = NULL;
-    for (unsigned gpu = 0; gpu < grant.gpu_count; gpu++) {
-        fixed.gpus[gpu].memory_mib = grant.gpus[gpu].memory_mib;
-        fixed.gpus[gpu].compute_percent = grant.gpus[gpu].compute_percent;
+    if (grant.gpu_count && grant.gpus[0].flags & GRANT_LIVE) {
+        void *page = &fixed;
+        const char *problem = map_versioned_file(path, LIVE_MAGIC, sizeof fixed, false, &page);
+        live_page = page;
+        return problem;
     }
-    if (grant.gpu_count && grant.gpus[0].flags & GRANT_LIVE)
-        problem = map_versioned_file(path, LIVE_MAGIC, sizeof fixed, false, &page);
-    live = page;
-    return problem;
+    for (unsigned gpu = 0; gpu < grant.gpu_count; gpu++) {
+        uint32_t percent = grant.gpus[gpu].compute_percent;
+        fixed.gpus[gpu].memory_mib = grant.gpus[gpu].memory_mib;
+        fixed.gpus[gpu].compute_percent = percent;
+        fixed.gpus[gpu].weight = percent < 100 ? percent * WHOLE_CARD / 100 : 0;
+        fixed.takes_turns |= fixed.gpus[gpu].weight != 0;
+    }
+    return NULL;
 }
 
 static void open_files(const char *self) {
@@ -189,7 +192,7 @@ const struct grant_gpu *slice_limits(unsigned gpu) {
 }
 
 const struct live_gpu *slice_live(unsigned gpu) {
-    return &live->gpus[gpu];
+    return &live_page->gpus[gpu];
 }
 
 CUresult slice_enter_current(CUcontext *context, unsigned *gpu) {

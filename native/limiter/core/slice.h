@@ -13,8 +13,12 @@
 /* A GPU of the Grant. NO_GPU stands for a card that the process can see but was not given. */
 #define NO_GPU MAX_GPUS
 
-/* Whether the slice has a compute share on any of its GPUs. */
-extern atomic_bool paces_launches;
+/* All zeroes until the slice has been opened. */
+extern const struct live_page *_Atomic live_page;
+
+static inline bool takes_turns(void) {
+    return atomic_load_explicit(&live_page->takes_turns, memory_order_relaxed);
+}
 
 /* False if the slice cannot be read. */
 bool slice_gpu_by_uuid(const char *uuid_text, unsigned *gpu);

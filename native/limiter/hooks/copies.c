@@ -8,7 +8,7 @@
 
 #define COPY(name, parameters, ...)                                                                \
     CUresult name parameters {                                                                     \
-        if (!paces_launches)                                                                       \
+        if (!times_work)                                                                           \
             return CALL_CUDA(name, __VA_ARGS__);                                                   \
         int64_t began = pacing_pause();                                                            \
         CUresult result = CALL_CUDA(name, __VA_ARGS__);                                            \

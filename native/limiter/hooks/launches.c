@@ -15,14 +15,16 @@ static uint64_t kernel_of(CUfunction function, unsigned x, unsigned y, unsigned 
             ?: PACED(stream, kernel, (launch_begin(&launch_), launch_end(&launch_, call)));        \
     })
 
-/* The usual path is two loads and a jump: a call would have to copy the arguments on the stack. */
+/* The usual path is a few loads and a jump: a call would have to copy the arguments on the stack.
+ */
 #define LAUNCH(name, stream, kernel, parameters, ...)                                              \
     __attribute__((noinline, cold)) static CUresult careful_##name parameters {                    \
         return CAREFULLY(function, stream, kernel, CALL_CUDA(name, __VA_ARGS__));                  \
     }                                                                                              \
     CUresult name parameters {                                                                     \
         __typeof__(&name) launch = driver_functions[ENTRY_##name];                                 \
-        return (launch && is_steady((uintptr_t)function) ? launch : careful_##name)(__VA_ARGS__);  \
+        bool is_usual = launch && !takes_turns() && is_steady((uintptr_t)function);                \
+        return (is_usual ? launch : careful_##name)(__VA_ARGS__);                                  \
     }
 #define LAUNCH_WITH_PTSZ(name, stream, ...)                                                        \
     LAUNCH(name, stream, __VA_ARGS__) LAUNCH(name##_ptsz, per_thread(stream), __VA_ARGS__)

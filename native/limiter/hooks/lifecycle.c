@@ -8,11 +8,7 @@
 #include "memory/tracking.h"
 
 const char *on_open(const char *folder, const struct grant_file *grant) {
-    const char *problem = turns_open(folder, grant);
-    for (unsigned gpu = 0; !problem && gpu < grant->gpu_count; gpu++)
-        if (has_share(gpu))
-            paces_launches = true;
-    return problem;
+    return turns_open(folder, grant, live_page);
 }
 
 bool on_join(void) {

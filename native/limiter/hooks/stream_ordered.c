@@ -144,9 +144,9 @@ CUresult cuMemAllocFromPoolAsync_ptsz(CUdeviceptr *address, size_t bytes, CUmemo
 
 #define THEN(afterwards, name, parameters, ...)                                                    \
     CUresult name parameters {                                                                     \
-        int64_t began = paces_launches ? pacing_pause() : 0;                                       \
+        int64_t began = times_work ? pacing_pause() : 0;                                           \
         CUresult result = CALL_CUDA(name, __VA_ARGS__);                                            \
-        if (paces_launches && (result == CUDA_SUCCESS || result == CUDA_ERROR_NOT_READY))          \
+        if (began && (result == CUDA_SUCCESS || result == CUDA_ERROR_NOT_READY))                   \
             pacing_settle(began, result ? NOT_READY : FINISHED);                                   \
         if (result == CUDA_SUCCESS)                                                                \
             afterwards;                                                                            \

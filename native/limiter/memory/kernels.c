@@ -129,7 +129,8 @@ static CUresult prepare_here(struct launch *launch) {
 
 CUresult launch_prepare(struct launch *launch, CUfunction function, CUstream stream) {
     *launch = (struct launch){.function = function};
-    if (!function || context_of_stream(stream, &launch->context) != CUDA_SUCCESS ||
+    if (!function || is_steady((uintptr_t)function) ||
+        context_of_stream(stream, &launch->context) != CUDA_SUCCESS ||
         is_steady(key_in_context(function, owning_context(launch->context))))
         return CUDA_SUCCESS;
     int capturing = 0;
@@ -152,8 +153,8 @@ CUresult launch_end(struct launch *launch, CUresult result) {
     look_up(LOADED_KERNEL, launch->key, &kernel);
     kernel.was_launched = true;
     store(&kernel);
-    /* The bare handle skips all of this, and pacing too, so it must mean one thing only. */
-    bool is_plain = !paces_launches && (!kernel.is_of_library || context_count() == 1);
+    /* The bare handle skips all of this, so it must mean one thing only. */
+    bool is_plain = !kernel.is_of_library || context_count() == 1;
     mark_steady(is_plain ? (uintptr_t)launch->function : launch->key);
     return result;
 }

@@ -29,6 +29,9 @@ def add_arguments(parser: Parser) -> None:
         "--burst", action="store_true", help="also use time that no other slice wants"
     )
     parser.add_argument(
+        "--urgent", action="store_true", help="go before other slices' work, within its share"
+    )
+    parser.add_argument(
         "--gpu",
         metavar="N",
         help="index or UUID (default: the first in CUDA_VISIBLE_DEVICES, or 0)",
@@ -47,6 +50,6 @@ def run(options: Namespace) -> int:
         raise BadInputError(f"there is nothing to run; give a command after --, as in: {EXAMPLE}")
     if options.burst and not options.compute:
         raise BadInputError("--burst goes beyond a compute share; add --compute PERCENT")
-    request = SliceRequest(options.memory, options.compute, options.burst)
+    request = SliceRequest(options.memory, options.compute, options.burst, options.urgent)
     rules = Rules(options.guard == "enforce", GUARD_TOLERANCE_MIB)
     return run_in_slice(options.command, request, options.gpu, rules)

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from contextlib import ExitStack
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from aliquot.gpu.watchdog import require_driver
 from aliquot.local.ordinals import showing_by_number
 from aliquot.local.preload import prepare_slice
 from aliquot.local.scratch import Scratch
-from aliquot.local.status_folders import publish_share
+from aliquot.local.status_folders import CardMember, Wish
 from aliquot.local.tree import run_tree
 from aliquot.local.tree_guard import TreeGuard
 from aliquot.model.chips import why_too_small
@@ -29,6 +30,7 @@ class SliceRequest(NamedTuple):
     memory_mib: int
     compute_percent: int | None = None
     may_burst: bool = False
+    is_urgent: bool = False
 
 
 def run_in_slice(command: list[str], request: SliceRequest, gpu: str | None, rules: Rules) -> int:
@@ -59,17 +61,15 @@ def run_in_slice(command: list[str], request: SliceRequest, gpu: str | None, rul
                 f"{scratch.path}: {error.strerror}; set TMPDIR to a folder with 2 MiB of room"
             ) from error
         environment |= showing_by_number(card, driver)
-        percent = request.compute_percent
-        status = percent and publish_share(scratch.path, card.uuid, percent, environment)
-        if status:
-            cleanup.callback(status.remove)
+        wish = Wish(request.compute_percent or 0, request.may_burst, request.is_urgent)
+        member = CardMember(scratch.path, card.uuid, wish, environment)
+        cleanup.callback(member.leave)
         guard = TreeGuard(scratch.path, card, memory_mib, rules, driver.cards)
         guard.announce()
         clean_up = cleanup.pop_all().close
 
     def beside() -> None:
-        if status:
-            status.hold()
+        threading.Thread(target=member.keep_looking, daemon=True).start()
         guard.run()
 
     return run_tree(command, environment, clean_up, beside)

@@ -1,6 +1,6 @@
 """The limits that can change while a slice runs (`native/limiter/core/live_format.h`).
 
-The limiter maps this page, so it is changed in place, one word at a time.
+The limiter maps this page, so it is changed in place, one word of 32 bits at a time.
 """
 
 import struct
@@ -12,31 +12,61 @@ from aliquot.model.grant import MAX_GPUS
 
 MAGIC = b"ALQLIVEP"
 VERSION = 1
+WHOLE_CARD = 10000  # as a weight
+MOST_LISTED = 64
 
-HEADER = struct.Struct("<8sI116x")
-ENTRY = struct.Struct("<II120x")
-SIZE = HEADER.size + MAX_GPUS * ENTRY.size
+WORD = 4
+HEADER = struct.Struct("<8sII112x")
+TAKES_TURNS_OFFSET = 12
+FIELDS = struct.Struct("<6I104x")
+NEIGHBOUR = struct.Struct("<4I")
+ENTRY_SIZE = FIELDS.size + MOST_LISTED * NEIGHBOUR.size
+SIZE = HEADER.size + MAX_GPUS * ENTRY_SIZE
 
 
 class LiveGpu(NamedTuple):
-    """Each field is one word of 32 bits."""
-
     memory_mib: int
     compute_percent: int = 0
+    weight: int = 0  # its part of a busy card's time. With 0, it takes no turns.
+    rank: int = 0  # A higher one goes first.
+    top_rank: int = 0  # on its card
+    unlisted_weight: int = 0  # of each neighbour that is not listed
+
+
+class Neighbour(NamedTuple):
+    """A slice on the card that has a share or a rank."""
+
+    id: int
+    weight: int
+    rank: int
+    is_capped: bool
+
+
+def status_id(name: str) -> int:
+    """FNV-1a of the hexadecimal digits in a status's name, which its author cannot change."""
+    found = 2166136261
+    for digit in (each for each in name.encode() if each in b"0123456789abcdefABCDEF"):
+        found = (found ^ digit) * 16777619 % 2**32
+    return found
 
 
 def offset_of(gpu: int, field: str) -> int:
-    return HEADER.size + gpu * ENTRY.size + 4 * LiveGpu._fields.index(field)
+    return HEADER.size + gpu * ENTRY_SIZE + WORD * LiveGpu._fields.index(field)
+
+
+def listed_offset(gpu: int) -> int:
+    return HEADER.size + gpu * ENTRY_SIZE + FIELDS.size
 
 
 def encode_live(gpus: Sequence[LiveGpu]) -> bytes:
-    entries = b"".join(ENTRY.pack(*gpu) for gpu in gpus)
-    return (HEADER.pack(MAGIC, VERSION) + entries).ljust(SIZE, b"\0")
+    header = HEADER.pack(MAGIC, VERSION, any(gpu.weight for gpu in gpus))
+    entries = b"".join(FIELDS.pack(*gpu).ljust(ENTRY_SIZE, b"\0") for gpu in gpus)
+    return (header + entries).ljust(SIZE, b"\0")
 
 
 def decode_live(data: bytes) -> tuple[LiveGpu, ...]:
     """In the Grant's order."""
-    if len(data) < SIZE or HEADER.unpack_from(data) != (MAGIC, VERSION):
+    if len(data) < SIZE or HEADER.unpack_from(data)[:2] != (MAGIC, VERSION):
         raise FormatError(f"this is not a live page of version {VERSION}")
-    gpus = map(LiveGpu._make, ENTRY.iter_unpack(data[HEADER.size : SIZE]))
+    gpus = (LiveGpu(*FIELDS.unpack_from(data, at)) for at in range(HEADER.size, SIZE, ENTRY_SIZE))
     return tuple(gpu for gpu in gpus if gpu.memory_mib)

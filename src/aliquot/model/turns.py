@@ -13,6 +13,7 @@ TIME_HEADER = struct.Struct("<8sI52x")
 TIME_SIZE = TIME_HEADER.size + MAX_GPUS * ACCOUNT_SIZE
 # The author; busy, waiting and served until; time out of turn; the end of its turn.
 SHARE_STATUS = struct.Struct("<8sI4xQqqqqq")
+GOES_FIRST_OFFSET = 12
 
 
 def empty_time_file() -> bytes:

@@ -2,7 +2,7 @@
 
 RUN_FOLDER/pods/UID/containers/NAME/     its Grant, live page and Measured file, and links
 RUN_FOLDER/writable/UID/NAME/            a tmpfs with its Usage and time files
-RUN_FOLDER/boards/UUID.tmpfs/            the statuses of a card's compute shares
+RUN_FOLDER/boards/UUID.tmpfs/            the statuses of a card's slices
 
 The mounts lie apart, so that a pod's folder can always be deleted.
 
@@ -77,7 +77,7 @@ class LimiterFiles:
         self, pod_uid: str, record: PodRecord, container: str, flags: int
     ) -> list[dict[str, Any]]:
         """Returns the mounts. Can be repeated: sound files are kept."""
-        first = _first_with_the_same_files(record, container)
+        first = first_with_the_same_files(record, container)
         own, shared = (self._pods / pod_uid / "containers" / name for name in (container, first))
         accounts, grant = self._writable / pod_uid / first, _grant(record, container, flags)
         _write_limits(own, grant)
@@ -93,9 +93,11 @@ class LimiterFiles:
         # A mounted file would not follow the rename that replaces a Grant.
         files = {GRANT_FOLDER: (own / GRANT_FOLDER, "ro")}
         files[USAGE_FILE] = accounts / USAGE_FILE, "rw"
-        for number, gpu in enumerate(grant):
-            if gpu.compute_percent:
-                status = self._statuses.join(pod_uid, first, gpu.uuid)
+        for number, piece in enumerate(record.of(container)):
+            # Mounts are for life, and a share or a higher priority may come to the card later.
+            may_need = not piece.mps and self._statuses.has_room(pod_uid, first, piece.uuid)
+            if piece.time_percent or may_need:
+                status = self._statuses.join(pod_uid, first, piece.uuid)
                 files[TIME_FILE] = accounts / TIME_FILE, "rw"
                 files[STATUS_FOLDER.format(number)] = status.parent, "ro"
                 files[STATUS_FILE.format(number)] = status, "rw"
@@ -177,7 +179,7 @@ def _grant(record: PodRecord, container: str, flags: int) -> Grant:
     )
 
 
-def _first_with_the_same_files(assignment: Assignment, container: str) -> str:
+def first_with_the_same_files(assignment: Assignment, container: str) -> str:
     cards: dict[str, list[str]] = {}
     for piece in assignment.slices:
         if piece.role == "init" and piece.needs_limiter:

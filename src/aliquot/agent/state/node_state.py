@@ -17,6 +17,7 @@ from msgspec import structs
 from aliquot.agent.context import Context
 from aliquot.agent.devices import cdi
 from aliquot.agent.mps.cards import MpsCards
+from aliquot.agent.state.card_time import CardTime
 from aliquot.agent.state.checkpoint import Checkpoint
 from aliquot.agent.state.limiter_files import LimiterFiles
 from aliquot.agent.state.preload import Preload
@@ -52,6 +53,7 @@ class NodeState:
         self._refused: dict[str, Assignment] = {}
         self._preload = Preload(context.settings.state_folder)
         self.limiter_files = LimiterFiles(context.settings.run_folder, tmpfs)
+        self._time = CardTime(self._pods, self._checkpoint.records)
         gate.adopt(*self._checkpoint.records.values())
 
     def snapshot(self) -> Snapshot:
@@ -77,7 +79,7 @@ class NodeState:
 
         A pod that was admitted before keeps the sizes that it has by now.
         """
-        record = self._checkpoint.records.get(pod.key) or _record_of(assignment)
+        record = self._checkpoint.records.get(pod.key) or _record_of(assignment, pod)
         self._admit(pod, record)
         slices, hooks = record.of(container), []
         mounts = self._mps.mounts_for(slices)
@@ -86,6 +88,7 @@ class NodeState:
             config = self._context.config.current
             flags = MAY_BURST if config and config.compute == "burst" else 0
             mounts += self.limiter_files.write(pod.key, record, container, flags)
+            self._divide_time(record)
             preload = self._preload.write(self._pods / pod.key / "containers" / container)
             mounts += preload.mounts
             hooks.append(preload.hook)
@@ -113,6 +116,7 @@ class NodeState:
             self._check_room(pod_uid, resized)
         self._save(pod_uid, resized)
         self.limiter_files.resize(pod_uid, resized, container)
+        self._divide_time(resized)
 
     def follow_use(self, allocation: Allocation, used_mib: Mapping[str, int]) -> None:
         """Lowers a shrinking Allocation to what it uses of each card, down to its Grant."""
@@ -129,7 +133,10 @@ class NodeState:
         self.limiter_files.release(pod_uid)
         with suppress(FileNotFoundError):
             shutil.rmtree(self._pods / pod_uid)
+        record = self._checkpoint.records.get(pod_uid)
         self._checkpoint.forget(pod_uid)
+        if record:
+            self._divide_time(record)
         self._forget_refusal(pod_uid)
 
     def mend(self, pods: Mapping[str, LivePod]) -> None:
@@ -138,9 +145,10 @@ class NodeState:
             self._checkpoint.read(uid)
             assignment = pods[uid].assignment if uid in pods else None
             if uid in self._checkpoint.unreadable and assignment:
-                self._checkpoint.write(uid, _record_of(assignment))
+                self._checkpoint.write(uid, _record_of(assignment, pods[uid]))
             if record := self._checkpoint.records.get(uid):
                 self._gate.adopt(record)
+                self._divide_time(record)
                 self._context.changes.notify()
 
     def _admit(self, pod: LivePod, record: PodRecord) -> None:
@@ -173,6 +181,9 @@ class NodeState:
         self._checkpoint.write(pod_uid, record)
         self._context.changes.notify()
 
+    def _divide_time(self, changed: PodRecord) -> None:
+        self._time.divide(self._checkpoint.records, changed.uuids)
+
     def _forget_refusal(self, pod_uid: str) -> None:
         self._refused = {uid: each for uid, each in self._refused.items() if uid != pod_uid}
         self._context.changes.notify()
@@ -189,8 +200,8 @@ def _require_fit(wanted: Assignment, node: NodeInfo) -> None:
         raise ConflictError(f"{message}; the container starts once earlier ones have ended")
 
 
-def _record_of(assignment: Assignment) -> PodRecord:
-    return PodRecord(**structs.asdict(assignment))
+def _record_of(assignment: Assignment, pod: LivePod) -> PodRecord:
+    return PodRecord(**structs.asdict(assignment), priority=pod.priority)
 
 
 def _resized(

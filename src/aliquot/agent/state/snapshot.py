@@ -18,9 +18,10 @@ class Allocation(NamedTuple):
 
 
 class PodRecord(Assignment, frozen=True, kw_only=True):
-    """A pod's Allocations. Until one is resized, this is a copy of its annotation."""
+    """A pod's Allocations. It opens as its annotation does, and has the sizes of now."""
 
     shrinking_to: dict[str, int] = {}  # MiB, by container
+    priority: int = 0
 
     def allocation(self, pod_uid: str, container: str) -> Allocation:
         slices = tuple(self.of(container))

@@ -20,6 +20,7 @@ from aliquot.host.mounts import Tmpfs
 from aliquot.model import turns
 
 MOST_STATUSES = 250  # The limiter reads 256 entries.
+_KEPT_FOR_SHARES = 100
 _SPARE_FOLDER = ".spare"
 _SUFFIX = ".tmpfs"
 
@@ -30,10 +31,15 @@ class StatusFolders:
         self._tmpfs = tmpfs
         make_folder(root, mode=0o700)
 
+    def has_room(self, pod_uid: str, member: str, uuid: str) -> bool:
+        """For the status of a slice without a share, which can do without one."""
+        names = {status.name for status in self._root.glob(f"{uuid}{_SUFFIX}/*-*")}
+        return len(names | {status_name(pod_uid, member)}) <= MOST_STATUSES - _KEPT_FOR_SHARES
+
     def join(self, pod_uid: str, member: str, uuid: str) -> Path:
         """The status of a pod's member, none of whose processes runs yet."""
         folder = self._root / f"{uuid}{_SUFFIX}"
-        status = folder / f"{_alias(pod_uid)}-{_alias(pod_uid + member)}"
+        status = folder / status_name(pod_uid, member)
         make_folder(folder)
         if not self._tmpfs.is_mounted(folder):
             self._tmpfs.mount(folder, MOST_STATUSES * mmap.PAGESIZE, 3 * MOST_STATUSES)
@@ -99,6 +105,10 @@ class StatusFolders:
         except OSError as error:
             if error.errno != errno.ENOSPC:
                 raise
+
+
+def status_name(pod_uid: str, member: str) -> str:
+    return f"{_alias(pod_uid)}-{_alias(pod_uid + member)}"
 
 
 def _alias(name: str) -> str:

@@ -1,4 +1,4 @@
-"""Each slice with a compute share tells its neighbours of its work, in a card's status folder."""
+"""Each slice that takes turns tells its neighbours of its work, in a card's status folder."""
 
 import os
 
