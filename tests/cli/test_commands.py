@@ -120,6 +120,5 @@ def test_help_has_an_example(command):
 def test_run_and_help_load_no_slow_library():
     script = "import sys, aliquot.cli.main, aliquot.cli.run; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {"msgspec", "yaml", "asyncio", "aiohttp", "grpc", "httpx2", "numpy"}.intersection(
-        loaded
-    )
+    slow = {"msgspec", "yaml", "asyncio", "aiohttp", "grpc", "httpx2", "numpy", "pathlib"}
+    assert not {*slow, "argcomplete", "jinja2", "rich"}.intersection(loaded)

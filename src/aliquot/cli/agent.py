@@ -12,10 +12,10 @@ from aliquot.cli.options import (
     AGENT_PORT,
     Parser,
     add_namespace,
-    add_paths,
     add_plugin_config_map,
     add_status_address,
 )
+from aliquot.cli.paths import add_paths
 from aliquot.kube.kubeconfig import ClusterChoice
 from aliquot.model.names import DEFAULT_NAMESPACE
 from aliquot.model.sharing import PROFILE_LABEL

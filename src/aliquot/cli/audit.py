@@ -1,7 +1,8 @@
 from argparse import Namespace
 
 from aliquot.cli.cluster import add_node, check_node, on_cluster, pod_of
-from aliquot.cli.options import Parser, add_report_files
+from aliquot.cli.options import Parser
+from aliquot.cli.paths import add_report_files
 from aliquot.cli.values import timeout
 from aliquot.probes.audit.survey import survey
 from aliquot.probes.interrupts import stopping_on_signals

@@ -4,7 +4,8 @@ from argparse import ArgumentTypeError, Namespace
 from collections.abc import Callable
 
 from aliquot.cli.cluster import add_node, check_node, on_cluster, pod_of
-from aliquot.cli.options import Parser, add_report_files
+from aliquot.cli.options import Parser
+from aliquot.cli.paths import add_report_files
 from aliquot.cli.values import number, timeout, whole_number
 from aliquot.model.errors import BadInputError
 from aliquot.probes.bench.measure import measure

@@ -4,7 +4,8 @@ from pathlib import Path
 
 from aliquot.cli.cluster import add_pod, add_query, on_cluster, pod_of
 from aliquot.cli.options import Parser, first_given
-from aliquot.cli.values import new_file, timeout
+from aliquot.cli.paths import new_file
+from aliquot.cli.values import timeout
 from aliquot.model.errors import BadInputError
 from aliquot.tools.doctor.examination import examine
 from aliquot.tools.doctor.gathering import Scope

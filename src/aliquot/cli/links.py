@@ -6,7 +6,8 @@ from pathlib import Path
 
 from aliquot.cli.cluster import add_node, check_node, on_cluster, pod_of
 from aliquot.cli.options import Parser, add_output
-from aliquot.cli.values import new_file, number, timeout, whole_number
+from aliquot.cli.paths import new_file
+from aliquot.cli.values import number, timeout, whole_number
 from aliquot.model import codec
 from aliquot.model.errors import BadInputError
 from aliquot.tools.files.text import read_json_text

@@ -1,7 +1,8 @@
 from argparse import Namespace
 
 from aliquot.agent.mps.supervisor import supervise
-from aliquot.cli.options import Parser, add_paths
+from aliquot.cli.options import Parser
+from aliquot.cli.paths import add_paths
 
 EXAMPLE = "aliquot mps --driver-root /run/nvidia/driver"
 

@@ -4,7 +4,7 @@ import argparse
 import re
 from typing import Any, NoReturn
 
-from aliquot.cli.values import absolute, namespace_name, new_file, port
+from aliquot.cli.values import namespace_name, port
 from aliquot.model.errors import BadInputError
 from aliquot.model.names import DEFAULT_NAMESPACE
 
@@ -62,12 +62,6 @@ def add_output(parser: Parser, *further: str) -> None:
     parser.add_argument("-o", "--output", choices=formats, default="text", help="(default: text)")
 
 
-def add_report_files(parser: Parser, page: str) -> None:
-    add_output(parser)
-    parser.add_argument("--json", type=new_file, metavar="FILE", help="also write the report there")
-    parser.add_argument("--html", type=new_file, metavar="FILE", help=f"also write {page} there")
-
-
 def add_namespace(parser: Parser, meaning: str, default: str | None = None) -> None:
     parser.add_argument(
         "-n",
@@ -103,13 +97,6 @@ def add_plugin_config_map(parser: argparse._ActionsContainer, meaning: str) -> N
     parser.add_argument(
         "--device-plugin-configmap", type=_namespaced_name, metavar="NAMESPACE/NAME", help=meaning
     )
-
-
-def add_paths(parser: Parser, *paths: tuple[str, str | None, str]) -> None:
-    """Each is a flag, its default and its meaning."""
-    for flag, default, meaning in paths:
-        told = f"{meaning} (default: {default})" if default else meaning
-        parser.add_argument(flag, type=absolute, default=default, metavar="PATH", help=told)
 
 
 def add_status_address(parser: Parser, default_port: int) -> None:

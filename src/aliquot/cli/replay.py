@@ -1,7 +1,7 @@
 from argparse import Namespace
 
 from aliquot.cli.options import Parser, add_output
-from aliquot.cli.values import new_file
+from aliquot.cli.paths import new_file
 from aliquot.model.errors import BadInputError
 from aliquot.tools.render.output import print_report
 from aliquot.tools.replay.replay import replay

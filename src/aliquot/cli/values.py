@@ -1,11 +1,9 @@
 """The types of arguments."""
 
-import os
 import re
 from argparse import ArgumentTypeError
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import TypeVar
 
 from aliquot.model.errors import BadInputError
@@ -53,19 +51,6 @@ def matching(pattern: str, what: str, fix: str) -> Callable[[str], str]:
         return text
 
     return parse
-
-
-def absolute(text: str) -> Path:
-    return Path(os.path.abspath(text))
-
-
-def new_file(text: str) -> Path:
-    """Found out now, and not after a long run."""
-    path = Path(text)
-    may_create = path.parent.is_dir() and os.access(path.parent, os.W_OK)
-    if path.is_dir() or not (os.access(path, os.W_OK) if path.exists() else may_create):
-        raise ArgumentTypeError(f"cannot write {text}; name a file in a folder that you can write")
-    return path
 
 
 port = whole_number(1, 65535)
