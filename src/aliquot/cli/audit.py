@@ -1,14 +1,12 @@
 from argparse import Namespace
 
-from aliquot.cli.cluster import add_node, check_node, on_cluster, pod_of
+from aliquot.cli.cluster import add_node, add_start_timeout, check_node, on_cluster, pod_of
 from aliquot.cli.options import Parser
 from aliquot.cli.paths import add_report_files
-from aliquot.cli.values import timeout
 from aliquot.probes.audit.survey import survey
 from aliquot.probes.interrupts import stopping_on_signals
 from aliquot.tools.audit.report import audit_of, compared_with, read_audit
 from aliquot.tools.audit.text import audit_page, audit_text
-from aliquot.tools.pods.settings import START_SECONDS
 from aliquot.tools.render.output import as_json, print_report, tell
 
 EXAMPLE = "aliquot audit --node gpu-1 --compare before.json --html audit.html"
@@ -25,12 +23,7 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument("--compare", metavar="OLD.json", help="show what changed since that audit")
     add_report_files(parser, "a page")
     add_node(parser, "run as pods on this node")
-    parser.add_argument(
-        "--timeout",
-        type=timeout,
-        metavar="SECONDS",
-        help=f"how long each pod may take to start (default: {START_SECONDS})",
-    )
+    add_start_timeout(parser, "each pod")
 
 
 def run(options: Namespace) -> int:

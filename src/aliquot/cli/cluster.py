@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
 
 from aliquot.cli.options import Parser, add_namespace, add_output, first_given
-from aliquot.cli.values import namespace_name
+from aliquot.cli.values import namespace_name, timeout
 from aliquot.model.errors import BadInputError
 from aliquot.model.names import DEFAULT_NAMESPACE
 from aliquot.tools.pods.settings import DEFAULT_IMAGE, START_SECONDS, PodSettings
@@ -45,6 +45,11 @@ def add_pod(parser: Parser, pod: str, image_flag: str = "--image") -> None:
     parser.add_argument(
         "--runtime-class", metavar="NAME", help=f"{pod}'s RuntimeClass, if GPU pods need one"
     )
+
+
+def add_start_timeout(parser: Parser, pod: str) -> None:
+    meaning = f"how long {pod} may take to start (default: {START_SECONDS})"
+    parser.add_argument("--timeout", type=timeout, metavar="SECONDS", help=meaning)
 
 
 def add_node(parser: Parser, meaning: str) -> None:

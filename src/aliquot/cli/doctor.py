@@ -2,10 +2,9 @@ import time
 from argparse import ArgumentTypeError, Namespace
 from pathlib import Path
 
-from aliquot.cli.cluster import add_pod, add_query, on_cluster, pod_of
+from aliquot.cli.cluster import add_pod, add_query, add_start_timeout, on_cluster, pod_of
 from aliquot.cli.options import Parser, first_given
 from aliquot.cli.paths import new_file
-from aliquot.cli.values import timeout
 from aliquot.model.errors import BadInputError
 from aliquot.tools.doctor.examination import examine
 from aliquot.tools.doctor.gathering import Scope
@@ -13,7 +12,6 @@ from aliquot.tools.doctor.leaving.reading import read_holdings
 from aliquot.tools.doctor.leaving.report import leaving_report
 from aliquot.tools.doctor.leaving.successors import SUCCESSORS
 from aliquot.tools.doctor.support import write_archive
-from aliquot.tools.pods.settings import START_SECONDS
 from aliquot.tools.render.findings import as_text
 from aliquot.tools.render.output import print_report, tell
 
@@ -44,12 +42,7 @@ def add_arguments(parser: Parser) -> None:
     )
     parser.add_argument("--smoke", action="store_true", help="also run a small GPU pod on each")
     add_pod(parser, "that pod")
-    parser.add_argument(
-        "--timeout",
-        type=timeout,
-        metavar="SECONDS",
-        help=f"how long that pod may take to start (default: {START_SECONDS})",
-    )
+    add_start_timeout(parser, "that pod")
     parser.add_argument(
         "--bundle",
         nargs="?",

@@ -1,6 +1,6 @@
 """A waiting pod, against every GPU node."""
 
-from typing import Any
+from typing import Any, TypedDict
 
 from msgspec import structs
 
@@ -17,7 +17,17 @@ from aliquot.placement.placer import Placer
 from aliquot.placement.state.ledger import NodeInfo
 from aliquot.queries.offers import free_slices
 
-Report = dict[str, Any]
+
+class NodeGroup(TypedDict):
+    names: list[str]
+    reason: str
+    blockedBy: list[str]
+
+
+class Prospects(TypedDict):
+    nodes: list[NodeGroup]
+    fitsNow: list[str] | None  # None where there is room
+    hopeless: str | None
 
 
 class Surveyor:
@@ -26,10 +36,10 @@ class Surveyor:
         self._placer = Placer.of(cluster)
         self._names = {b.info.key: f"{b.info.namespace}/{b.name}" for b in cluster.bookings}
 
-    def survey(self, pod: dict[str, Any], pod_info: PodInfo) -> Report:
+    def survey(self, pod: dict[str, Any], pod_info: PodInfo) -> Prospects:
         constraints = Constraints(pod)
         pod_info = self._placer.domains.brought_up_to_date(pod_info)
-        groups: dict[str, Report] = {}
+        groups: dict[str, NodeGroup] = {}
         allowed, has_room = [], False
         for node in self._nodes:
             objection = constraints.why_not_selected(node) or constraints.why_no_room(node.capacity)

@@ -24,7 +24,7 @@ def bookings(facts: Facts) -> Iterator[Verdict]:
         pods = placed[node.name]
         found = [*_against_inventory(pods, node.published), *_against_use(pods, node, facts)]
         if not found and node.usage:
-            found = [Verdict("pass", "the books agree with the cards, and with what runs on them")]
+            found = [Verdict("pass", "the bookings agree with the cards and their use")]
         elif node.is_ours and not node.usage:
             found += [Verdict("not-tested", "its agent gave no account of what is in use")]
         yield from (verdict._replace(about=node.name) for verdict in found)

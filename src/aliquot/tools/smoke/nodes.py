@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from aliquot.gpu.cuda import LIBRARY
 from aliquot.kube.client import ApiError, Client, object_path
 from aliquot.kube.nodes import KubeNode
 from aliquot.kube.running_config import read_running_config
@@ -78,7 +79,7 @@ def without_report(id: str, error: Exception) -> Check:
         )
     if isinstance(error, ApiError) and error.status in (401, 403):
         return Check(id, "not-tested", str(error), "pass -n with a namespace that may use GPUs")
-    return Check(id, "fail", str(error), _NO_DRIVER_FIX if "libcuda" in str(error) else _FIX)
+    return Check(id, "fail", str(error), _NO_DRIVER_FIX if LIBRARY in str(error) else _FIX)
 
 
 def judge(id: str, asking: Asking, report: dict[str, Any]) -> Check:

@@ -1,38 +1,22 @@
 """From the facts to an answer, as JSON."""
 
-from typing import Any
-
 from aliquot.kube.client import Object
 from aliquot.kube.objects import LivePod, live_pod
+from aliquot.model.assignment import Slice
 from aliquot.model.names import REQUEST_ANNOTATION
 from aliquot.model.waiting import Wait, conditions_in, without_codes
-from aliquot.queries.waiting import Surveyor
+from aliquot.queries.waiting import Prospects, Surveyor
+from aliquot.tools.render.text import Report
 from aliquot.tools.why.facts import Facts
-from aliquot.tools.why.pods import (
-    how_it_went,
-    our_findings,
-    state_of,
-    why_not_ours,
-)
+from aliquot.tools.why.pods import how_it_went, our_findings, state_of, why_not_ours
 from aliquot.tools.why.workloads import obstacles
-
-Report = dict[str, Any]
 
 FINDINGS = ("waiting", "refused", "stuck", "ended")
 
 
 def why_report(facts: Facts) -> Report:
     surveyor = Surveyor(facts.cluster) if facts.cluster else None
-    surveys: dict[str, Report] = {}
-
-    def survey(raw: Object, pod: LivePod) -> Report:
-        """Replicas get one answer. A DaemonSet's differ in their affinity."""
-        maker = raw["metadata"].get("generateName", pod.name)
-        alike = repr((maker, pod.request, raw["spec"].get("affinity")))
-        if surveyor and alike not in surveys:
-            surveys[alike] = surveyor.survey(raw, pod.info)
-        return surveys.get(alike, {})
-
+    surveys: dict[str, Prospects] = {}
     answers = [_answer(None, *obstacle) for obstacle in obstacles(facts)]
     for raw in facts.pods:
         pod = live_pod(raw)
@@ -40,7 +24,12 @@ def why_report(facts: Facts) -> Report:
         if pod.is_waiting and not raw["spec"].get("schedulingGates"):
             said = {c.reason: c.message for c in conditions_in("\n".join(answer["reasons"]))}
             answer["hopeless"] = said.pop(Wait.INFEASIBLE, None)
-            answer |= survey(raw, pod)
+            if surveyor:
+                # Replicas get one answer. A DaemonSet's differ in their affinity.
+                maker = raw["metadata"].get("generateName", pod.name)
+                alike = repr((maker, pod.request, raw["spec"].get("affinity")))
+                surveys[alike] = surveys.get(alike) or surveyor.survey(raw, pod.info)
+                answer |= surveys[alike]
             # Where we see room, the scheduler may know of an obstacle that we do not model.
             if answer["nodes"] and answer["fitsNow"] is not None:
                 answer["reasons"] = list(said.values())
@@ -51,14 +40,13 @@ def why_report(facts: Facts) -> Report:
         answers.append(_answer(facts.target.name, "ended", how_it_went(facts)))
     for answer in answers:
         answer["reasons"] = list(map(without_codes, answer["reasons"]))
+    nodes = facts.cluster.nodes if facts.cluster else ()
+    is_any_waiting = any(each["wants"] and each["state"] == "waiting" for each in answers)
     return {
         "namespace": facts.namespace,
         "target": f"{facts.target.kind.name.lower()}/{facts.target.name}",
-        "simulated": any(n.inventory.simulated for n in facts.cluster.nodes)
-        if facts.cluster
-        else False,
-        "fromEventsOnly": surveyor is None
-        and any(a["wants"] and a["state"] == "waiting" for a in answers),
+        "simulated": any(node.inventory.simulated for node in nodes),
+        "fromEventsOnly": is_any_waiting and not surveyor,
         "pods": answers,
         "skipped": list(facts.cluster.skipped) if facts.cluster else [],
     }
@@ -88,14 +76,12 @@ def _about(raw: Object, pod: LivePod, facts: Facts) -> Report:
             for wanted in (pod.request.containers if pod.request else ())
         ],
         "has": [
-            ("a whole GPU of " if piece.whole else "")
-            + f"{piece.memory_mib} MiB"
-            + (
-                " (schedule-only)"
-                if piece.schedule_only
-                else " (unenforced)" * (not piece.enforced)
-            )
-            + f" for {piece.container}" * several
+            _described(piece) + f" for {piece.container}" * several
             for piece in (pod.assignment.slices if pod.assignment else ())
         ],
     }
+
+
+def _described(piece: Slice) -> str:
+    note = " (schedule-only)" if piece.schedule_only else " (unenforced)" * (not piece.enforced)
+    return "a whole GPU of " * piece.whole + f"{piece.memory_mib} MiB{note}"
