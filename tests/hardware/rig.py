@@ -10,7 +10,7 @@ import threading
 import time
 from importlib.util import find_spec
 
-from aliquot.local.preload import showing_only
+from aliquot.gpu.environment import showing_only
 from native import build
 from tests.support.probe import MIB, Probe, compile_probe
 from tests.support.shares import SLICE_MIB, Card, compile_busy

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from aliquot.agent.mps.folder import MpsFolder
-from aliquot.gpu.mps import PIPE_VARIABLE, MpsDaemon
+from aliquot.gpu.environment import PIPE_VARIABLE
+from aliquot.gpu.mps import MpsDaemon
 from aliquot.model.errors import UnavailableError
 from aliquot.model.mps import Daemons, Limits, Wishes
 from tests.support import downloads

@@ -1,22 +1,18 @@
 """Whether this machine's GPUs are in confidential computing mode."""
 
-from typing import NamedTuple
+from typing import Literal
 
 import pynvml
 
 from aliquot.gpu.nvml import session
 
-
-class ConfidentialState(NamedTuple):
-    is_on: bool
-    has_dev_tools: bool
+Confidential = Literal["unknown", "off", "on", "devtools"]
 
 
-def read_confidential_state() -> ConfidentialState | None:
-    """None where the driver does not say."""
+def read_confidential_mode() -> Confidential:
     with session(None):
         try:
             state = pynvml.nvmlSystemGetConfComputeState()
         except pynvml.NVMLError:
-            return None
-    return ConfidentialState(bool(state.ccFeature), bool(state.devToolsMode))
+            return "unknown"
+    return "devtools" if state.devToolsMode else "on" if state.ccFeature else "off"

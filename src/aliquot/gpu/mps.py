@@ -9,11 +9,11 @@ from typing import BinaryIO
 
 import pynvml
 
+from aliquot.gpu.environment import CARDS_VARIABLE, PIPE_VARIABLE
 from aliquot.gpu.nvml import find_library, link_libraries, session
 from aliquot.model.errors import UnavailableError
 from aliquot.model.names import MPS_CONTROL
 
-PIPE_VARIABLE = "CUDA_MPS_PIPE_DIRECTORY"
 EXCLUSIVE_PROCESS = 3
 
 _PROGRAM_FOLDERS = ("usr/bin", "bin", "usr/sbin")
@@ -114,7 +114,7 @@ class MpsDaemon:
         own = {
             PIPE_VARIABLE: str(self.pipes),
             "CUDA_MPS_LOG_DIRECTORY": str(self._logs),
-            "CUDA_VISIBLE_DEVICES": self._uuid,
+            CARDS_VARIABLE: self._uuid,
             "PATH": self._search_path(),
         }
         if self._driver_root and self._driver_root != Path("/") and self.pipes.exists():

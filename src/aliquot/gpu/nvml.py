@@ -187,10 +187,14 @@ def with_links(card: Card, cards: list[Card]) -> Card:
     return card._replace(nvlink_peers=tuple(by_nvlink), switch_peers=tuple(by_switch))
 
 
-def _total_and_reserved_mib(handle: Any) -> tuple[int, int]:
-    # Drivers before 510 lack the second version, and leave their reserve out of the total.
+def read_memory(handle: Any) -> Any:
+    """Drivers before 510 lack the second version, and leave their reserve out of the total."""
     memory = if_supported(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
-    memory = memory or pynvml.nvmlDeviceGetMemoryInfo(handle)
+    return memory or pynvml.nvmlDeviceGetMemoryInfo(handle)
+
+
+def _total_and_reserved_mib(handle: Any) -> tuple[int, int]:
+    memory = read_memory(handle)
     usable_mib = (memory.total - getattr(memory, "reserved", 0)) // MIB
     return memory.total // MIB, memory.total // MIB - usable_mib
 

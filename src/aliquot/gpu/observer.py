@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import pynvml
 
-from aliquot.gpu.nvml import host_mib, if_supported, session
+from aliquot.gpu.nvml import host_mib, if_supported, read_memory, session
 from aliquot.gpu.process_lists import ProcessLists
 from aliquot.gpu.watchdog import ask_driver
 from aliquot.model.errors import UnavailableError
@@ -59,9 +59,9 @@ class Observer:
         now = time.monotonic()
         try:
             handle = self._handle(uuid)
-            if not (memory := _used_and_free_mib(handle)):
+            if not (memory := if_supported(read_memory, handle)):
                 return _of_unified_memory(*self._lists.read(handle))
-            used_mib, free_mib = memory
+            used_mib, free_mib = -(-memory.used // MIB), memory.free // MIB
             last, taken_at = self._last.get(uuid, (None, 0.0))
             is_recent = may_reuse and now - taken_at < RELIST_SECONDS
             if is_recent and last and used_mib - last.used_mib < GUARD_TOLERANCE_MIB:
@@ -239,12 +239,6 @@ def read_card(uuid: str) -> Reading:
 
 def _address(handle: Any) -> int:
     return ctypes.cast(handle, ctypes.c_void_p).value or 0
-
-
-def _used_and_free_mib(handle: Any) -> tuple[int, int] | None:
-    memory = if_supported(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
-    memory = memory or if_supported(pynvml.nvmlDeviceGetMemoryInfo, handle)
-    return (-(-memory.used // MIB), memory.free // MIB) if memory else None
 
 
 def _of_unified_memory(figures: dict[int, int], clients: frozenset[int], problem: str) -> Reading:

@@ -41,11 +41,8 @@ def opened_without_waiting(path: str | os.PathLike[str], flags: int = os.O_RDONL
 
 def sync_folder(path: str | os.PathLike[str]) -> None:
     """Makes the renames in it last through a loss of power."""
-    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-    try:
+    with opened_without_waiting(path, os.O_DIRECTORY) as descriptor:
         os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def make_folder(path: str | os.PathLike[str], mode: int = 0o755) -> None:

@@ -5,6 +5,7 @@ import os
 from itertools import filterfalse
 from pathlib import Path
 
+from aliquot.host.files import opened_without_waiting
 from aliquot.model.errors import UnavailableError
 
 _NO_SUID_DEVICES_OR_PROGRAMS = 0x2 | 0x4 | 0x8
@@ -76,11 +77,8 @@ def _check(status: int, folder: Path) -> None:
 
 def _check_propagation(folder: Path) -> None:
     """Or else the container runtime would find the folder empty, and not say why."""
-    descriptor = os.open(folder, os.O_PATH)
-    try:
+    with opened_without_waiting(folder, os.O_PATH) as descriptor:
         about = Path(f"/proc/self/fdinfo/{descriptor}").read_bytes().split()
-    finally:
-        os.close(descriptor)
     mount_id = about[about.index(b"mnt_id:") + 1]
     mounts = map(bytes.split, Path("/proc/self/mountinfo").read_bytes().splitlines())
     if not any(row[0] == mount_id and row[6].startswith(b"shared:") for row in mounts):

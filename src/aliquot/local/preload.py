@@ -4,11 +4,13 @@ import os
 
 from aliquot.enforce.limiter.libraries import LIMITER, library_path
 from aliquot.enforce.limiter.slice_folder import (
+    CONTAINER_FOLDER,
     USAGE_FILE,
     write_empty_measured,
     write_empty_usage,
     write_grant,
 )
+from aliquot.gpu.environment import showing_only
 from aliquot.local.scratch import prepended
 from aliquot.model.grant import Grant
 
@@ -23,5 +25,5 @@ def prepare_slice(folder: str, grant: Grant, environment: dict[str, str]) -> dic
     return showing_only([gpu.uuid for gpu in grant], prepended(environment, "LD_PRELOAD", limiter))
 
 
-def showing_only(uuids: list[str], environment: dict[str, str]) -> dict[str, str]:
-    return environment | {"CUDA_VISIBLE_DEVICES": ",".join(uuids)}
+def is_in_slice() -> bool:
+    return os.path.exists(CONTAINER_FOLDER) or LIMITER in os.environ.get("LD_PRELOAD", "")

@@ -4,15 +4,15 @@ import os
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
-from typing import NamedTuple, Self
 
 from aliquot.enforce.limiter.libraries import LIMITER
+from aliquot.gpu.environment import showing_only
 from aliquot.host.worker import Worker
-from aliquot.local.preload import prepare_slice, showing_only
-from aliquot.local.scratch import Scratch
+from aliquot.local.preload import prepare_slice
+from aliquot.local.scratch import scratch_folder
 from aliquot.local.sim import create_driver_root, using_driver
 from aliquot.local.sim_cards import SimulatedCard
-from aliquot.local.tenant import grow
+from aliquot.local.tenant import Outcome, grow
 from aliquot.model.assignment import Slice
 from aliquot.model.grant import GrantedGpu
 from aliquot.model.inventory import Gpu
@@ -20,42 +20,23 @@ from aliquot.model.inventory import Gpu
 _PATIENCE_SECONDS = 300
 
 
-class Outcome(NamedTuple):
-    """One process on one GPU."""
-
-    sees_mib: int
-    allocated_mib: int  # by NVML's figure for the process, so with its context
-    refused: bool
-
-
-class SimulatedNode:
+class SimulatedNode(ExitStack):
     """A MIG instance is a card of its own here. Tenants keep their memory until `with` ends."""
 
     def __init__(self, gpus: list[Gpu]) -> None:
-        self._resources = ExitStack()
-        scratch = Scratch()
-        self._resources.callback(scratch.remove)
-        self._root = Path(scratch.path)
-        self._gpus = gpus
-        self._simulated_uuid: dict[str, str] = {}
-
-    def __enter__(self) -> Self:
-        gpus = self._gpus
+        super().__init__()
         cards = [SimulatedCard(gpu.model, gpu.memory_mib, gpu.reserved_mib) for gpu in gpus]
-        with self._resources as cleaning_up_on_failure:
+        with ExitStack() as cleanup:
+            self._root = Path(scratch_folder(cleanup))
             uuids = create_driver_root(self._root, cards, machine_name="demo")
-            self._resources = cleaning_up_on_failure.pop_all()
+            self.push(cleanup.pop_all())
         self._simulated_uuid = dict(zip((gpu.uuid for gpu in gpus), uuids, strict=True))
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._resources.close()
 
     def run(self, slices: list[Slice], targets_mib: list[int]) -> list[Outcome]:
         """Starts one container's process, and waits until it has grown as far as it can."""
         name = f"the process for {slices[0].container}"
         with ExitStack() as until_it_has_grown:
-            owner = until_it_has_grown if slices[0].role == "init" else self._resources
+            owner = until_it_has_grown if slices[0].role == "init" else self
             tenant = owner.enter_context(Worker(name, _PATIENCE_SECONDS, self._environment(slices)))
             return [Outcome(*outcome) for outcome in tenant.ask(grow, targets_mib)]
 

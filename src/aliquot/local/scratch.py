@@ -3,26 +3,23 @@
 import os
 import shutil
 import tempfile
+from contextlib import ExitStack
 
 from aliquot.host.files import make_folder
 
 _LOADER_SEPARATORS = frozenset(" :;$\t\n")
 
 
-class Scratch:
-    """A descendant that changes user can reach `path`, but nobody can find it by listing."""
-
-    def __init__(self) -> None:
-        parent = os.path.abspath(tempfile.gettempdir())
-        if _LOADER_SEPARATORS.intersection(parent):
-            parent = "/tmp"
-        self._outer = tempfile.mkdtemp(prefix="aliquot-", dir=parent)
-        self.path = os.path.join(self._outer, os.urandom(8).hex())
-        make_folder(self.path)
-        os.chmod(self._outer, 0o711)
-
-    def remove(self) -> None:
-        shutil.rmtree(self._outer, ignore_errors=True)
+def scratch_folder(cleanup: ExitStack) -> str:
+    """A descendant that changes user can reach it, but nobody can find it by listing."""
+    parent = os.path.abspath(tempfile.gettempdir())
+    if _LOADER_SEPARATORS.intersection(parent):
+        parent = "/tmp"
+    outer = tempfile.mkdtemp(prefix="aliquot-", dir=parent)
+    cleanup.callback(shutil.rmtree, outer, ignore_errors=True)
+    make_folder(folder := os.path.join(outer, os.urandom(8).hex()))
+    os.chmod(outer, 0o711)
+    return folder
 
 
 def prepended(environment: dict[str, str], variable: str, path: str) -> dict[str, str]:

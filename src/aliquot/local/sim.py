@@ -7,6 +7,7 @@ import shlex
 import shutil
 import sys
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from aliquot.enforce.limiter.libraries import SIMULATOR, library_path
 from aliquot.enforce.limiter.slice_folder import write_empty_usage
 from aliquot.host.files import make_folder, write_atomically
 from aliquot.host.kernel_module import FOLDER_VARIABLE
-from aliquot.local.scratch import Scratch, prepended
+from aliquot.local.scratch import prepended, scratch_folder
 from aliquot.local.sim_cards import LONGEST_NAME_BYTES, SimulatedCard
 from aliquot.local.sim_faults import (
     PARAMETERS,
@@ -60,13 +61,11 @@ HEALTHY = Condition()
 
 
 def run_simulated(command: list[str], cards: Sequence[SimulatedCard], condition: Condition) -> int:
-    scratch = Scratch()
-    try:
-        create_driver_root(Path(scratch.path), cards, "sim", condition)
-    except BadInputError:
-        scratch.remove()
-        raise
-    return run_tree(command, using_driver(Path(scratch.path), dict(os.environ)), scratch.remove)
+    with ExitStack() as cleanup:
+        root = Path(scratch_folder(cleanup))
+        create_driver_root(root, cards, "sim", condition)
+        clean_up = cleanup.pop_all().close
+    return run_tree(command, using_driver(root, dict(os.environ)), clean_up)
 
 
 def using_driver(root: Path, environment: dict[str, str]) -> dict[str, str]:

@@ -6,13 +6,12 @@ from contextlib import ExitStack
 from typing import NamedTuple
 
 from aliquot.enforce.guard.guard import Rules
-from aliquot.enforce.limiter.libraries import LIMITER
-from aliquot.enforce.limiter.slice_folder import CONTAINER_FOLDER
+from aliquot.gpu.environment import named_gpu
 from aliquot.gpu.nvml import Card, Driver
 from aliquot.gpu.watchdog import require_driver
 from aliquot.local.ordinals import showing_by_number
-from aliquot.local.preload import prepare_slice
-from aliquot.local.scratch import Scratch
+from aliquot.local.preload import is_in_slice, prepare_slice
+from aliquot.local.scratch import scratch_folder
 from aliquot.local.status_folders import publish_share
 from aliquot.local.tree import run_tree
 from aliquot.local.tree_guard import TreeGuard
@@ -33,7 +32,7 @@ class SliceRequest(NamedTuple):
 
 def run_in_slice(command: list[str], request: SliceRequest, gpu: str | None, rules: Rules) -> int:
     memory_mib = request.memory_mib
-    if os.path.exists(CONTAINER_FOLDER) or LIMITER in os.environ.get("LD_PRELOAD", ""):
+    if is_in_slice():
         raise UnavailableError(
             "this process is in a slice already, and slices do not nest; run the command directly"
         )
@@ -50,20 +49,19 @@ def run_in_slice(command: list[str], request: SliceRequest, gpu: str | None, rul
         card.uuid, memory_mib, request.compute_percent, flags=MAY_BURST * request.may_burst
     )
     with ExitStack() as cleanup:
-        scratch = Scratch()
-        cleanup.callback(scratch.remove)
+        folder = scratch_folder(cleanup)
         try:
-            environment = prepare_slice(scratch.path, (granted,), dict(os.environ))
+            environment = prepare_slice(folder, (granted,), dict(os.environ))
         except OSError as error:
             raise UnavailableError(
-                f"{scratch.path}: {error.strerror}; set TMPDIR to a folder with 2 MiB of room"
+                f"{folder}: {error.strerror}; set TMPDIR to a folder with 2 MiB of room"
             ) from error
         environment |= showing_by_number(card, driver)
         percent = request.compute_percent
-        status = percent and publish_share(scratch.path, card.uuid, percent, environment)
+        status = percent and publish_share(folder, card.uuid, percent, environment)
         if status:
             cleanup.callback(status.remove)
-        guard = TreeGuard(scratch.path, card, memory_mib, rules, driver.cards)
+        guard = TreeGuard(folder, card, memory_mib, rules, driver.cards)
         guard.announce()
         clean_up = cleanup.pop_all().close
 
@@ -76,9 +74,7 @@ def run_in_slice(command: list[str], request: SliceRequest, gpu: str | None, rul
 
 
 def choose_card(gpu: str | None, driver: Driver) -> Card:
-    source = "--gpu"
-    if gpu is None and "CUDA_VISIBLE_DEVICES" in os.environ:
-        source, gpu = "CUDA_VISIBLE_DEVICES", os.environ["CUDA_VISIBLE_DEVICES"].split(",")[0]
+    source, gpu = named_gpu(gpu)
     name = "0" if gpu is None else gpu.strip()
     for number, why in driver.unreadable.items():
         if name == str(number) or not driver.cards:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from aliquot.enforce.limiter.share_status import STATUS_FILE, STATUS_FOLDER, TIME_FILE, new_status
-from aliquot.host.files import write_atomically
+from aliquot.host.files import opened_without_waiting, write_atomically
 from aliquot.model import turns
 from aliquot.model.errors import UnavailableError
 
@@ -62,14 +62,11 @@ def _check_room(percent: int, taken_percent: int) -> None:
 @contextmanager
 def _one_at_a_time(folder: str) -> Iterator[None]:
     """Anybody can lock the folder, so the wait is bounded."""
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
+    with opened_without_waiting(folder, os.O_DIRECTORY) as descriptor:
         deadline = time.monotonic() + _LOCK_WAIT_SECONDS
         while not _try_lock(descriptor) and time.monotonic() < deadline:
             time.sleep(0.005)
         yield
-    finally:
-        os.close(descriptor)
 
 
 def _try_lock(descriptor: int) -> bool:
@@ -92,15 +89,11 @@ def _shares_in_use(folder: str) -> Iterator[int]:
     """Also clears the status that a killed keeper has left, without the lock that it held."""
     for name in (name for name in os.listdir(folder) if not name.startswith(".")):
         path = os.path.join(folder, name)
-        with suppress(OSError):
-            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
-            try:
-                if not _try_lock(descriptor):
-                    yield int(share[1]) if (share := _SHARE_IN_NAME.fullmatch(name)) else 0
-                elif time.time() - os.fstat(descriptor).st_mtime > _NEWLY_MADE_SECONDS:
-                    os.unlink(path)
-            finally:
-                os.close(descriptor)
+        with suppress(OSError), opened_without_waiting(path, os.O_NOFOLLOW) as descriptor:
+            if not _try_lock(descriptor):
+                yield int(share[1]) if (share := _SHARE_IN_NAME.fullmatch(name)) else 0
+            elif time.time() - os.fstat(descriptor).st_mtime > _NEWLY_MADE_SECONDS:
+                os.unlink(path)
 
 
 class StatusFile:

@@ -2,14 +2,21 @@
 
 import os
 from ctypes import c_size_t
+from typing import NamedTuple
 
 from aliquot.gpu import cuda
 from aliquot.gpu.observer import Observer
 from aliquot.model.quantity import MIB
 
 
-def grow(targets_mib: list[int]) -> list[tuple[int, int, bool]]:
-    """For each GPU: the total that it shows, what it then holds, and whether it was refused."""
+class Outcome(NamedTuple):
+    sees_mib: int
+    allocated_mib: int  # by NVML's figure for the process, so with its context
+    refused: bool
+
+
+def grow(targets_mib: list[int]) -> list[Outcome]:
+    """To the size given for each of its GPUs, or as near as it can get."""
     observer, outcomes = Observer(), []
 
     def own_mib(uuid: str) -> int:
@@ -22,7 +29,7 @@ def grow(targets_mib: list[int]) -> list[tuple[int, int, bool]]:
         except cuda.GpuOutOfMemoryError:
             is_refused = True
         total = cuda.get(c_size_t, "cuDeviceTotalMem_v2", ordinal).value
-        outcomes.append((total // MIB, own_mib(uuid), is_refused))
+        outcomes.append(Outcome(total // MIB, own_mib(uuid), is_refused))
     return outcomes
 
 

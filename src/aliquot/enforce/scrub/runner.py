@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from aliquot.enforce.scrub.child import scrub_here
-from aliquot.gpu.mps import PIPE_VARIABLE
+from aliquot.gpu.environment import PIPE_VARIABLE, showing_only
 from aliquot.gpu.nvml import link_libraries
 from aliquot.host.polling import call_once
 from aliquot.host.worker import Worker
@@ -20,8 +20,7 @@ async def scrub(gpu: Gpu, driver_root: Path, seconds: float = TIME_LIMIT_SECONDS
     """Raises UnavailableError, with the reason, unless the memory has been overwritten."""
     with tempfile.TemporaryDirectory() as libraries:
         link_libraries(str(driver_root), libraries)  # CUDA loads its compiler by name.
-        environment = os.environ | {
-            "CUDA_VISIBLE_DEVICES": gpu.uuid,
+        environment = showing_only([gpu.uuid], os.environ) | {
             "CUDA_CACHE_DISABLE": "1",
             "LD_LIBRARY_PATH": libraries,
             PIPE_VARIABLE: os.devnull,  # so that it is no client of somebody's MPS daemon

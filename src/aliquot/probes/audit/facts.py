@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from aliquot.gpu.confidential import Confidential
 from aliquot.model.grant import CONTEXT_MIB
 
 Mode = Literal["whole", "time-sliced", "MPS", "MIG", "vGPU"]
-Confidential = Literal["unknown", "off", "on", "devtools"]
 
 
 @dataclass(frozen=True)

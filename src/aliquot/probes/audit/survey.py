@@ -2,21 +2,19 @@
 
 import os
 
-from aliquot.gpu.confidential import read_confidential_state
-from aliquot.gpu.mps import PIPE_VARIABLE
+from aliquot.gpu.confidential import read_confidential_mode
+from aliquot.gpu.environment import has_mps_daemon, named_gpu
 from aliquot.gpu.nvml import Card, Driver, MigInstance
 from aliquot.gpu.observer import read_card
 from aliquot.gpu.watchdog import ask_driver, require_driver
 from aliquot.model.errors import BadInputError, UnavailableError
 from aliquot.model.grant import uuid_bytes
 from aliquot.probes.audit import surroundings
-from aliquot.probes.audit.facts import Confidential, Facts, Mode, Target
+from aliquot.probes.audit.facts import Facts, Mode, Target
 from aliquot.probes.audit.limits import OwnSlice, find_limits, own_slice
 from aliquot.probes.audit.trials import Trials
 from aliquot.probes.children import ending_what_starts
 from aliquot.probes.pod_log import Tell
-
-_USUAL_MPS_PIPES = "/tmp/nvidia-mps"
 
 
 def survey(gpu: str | None, allow_busy: bool, tell: Tell, without_driver: str) -> Facts:
@@ -54,9 +52,7 @@ def _choose(gpu: str | None, driver: Driver, own: OwnSlice) -> tuple[Card, Card 
     if not parts:
         why = next(iter(driver.unreadable.values()), "the driver shows no GPU or MIG instance")
         raise UnavailableError(f"{why}; check it with nvidia-smi")
-    source, name = "--gpu", gpu
-    if gpu is None and not granted and "CUDA_VISIBLE_DEVICES" in os.environ:
-        source, name = "CUDA_VISIBLE_DEVICES", os.environ["CUDA_VISIBLE_DEVICES"].split(",")[0]
+    source, name = ("--gpu", gpu) if granted else named_gpu(gpu)
     if name is None:
         return parts[0]
     by_index = [(card, part) for card, part in parts if name.strip() == str(card.number)]
@@ -69,17 +65,13 @@ def _choose(gpu: str | None, driver: Driver, own: OwnSlice) -> tuple[Card, Card 
 
 def _describe(card: Card, part: Card | MigInstance, driver: Driver, own: OwnSlice) -> Target:
     reading = read_card(part.uuid)
-    pipes = os.environ.get(PIPE_VARIABLE) or _USUAL_MPS_PIPES
     modes: dict[Mode, bool] = {
-        "MPS": bool(reading.mps_clients) or os.path.exists(f"{pipes}/control"),
+        "MPS": bool(reading.mps_clients) or has_mps_daemon(),
         "MIG": part is not card,
         "vGPU": card.is_vgpu,
         "time-sliced": bool(own.grant) or reading.is_in_use,
         "whole": True,
     }
-    confidential: Confidential = "unknown"
-    if state := ask_driver(read_confidential_state):
-        confidential = "devtools" if state.has_dev_tools else "on" if state.is_on else "off"
     return Target(
         index=card.number,
         uuid=part.uuid,
@@ -89,6 +81,6 @@ def _describe(card: Card, part: Card | MigInstance, driver: Driver, own: OwnSlic
         usable_mib=part.total_mib - part.reserved_mib,
         context_mib=card.context_mib,
         mode=next(mode for mode, applies in modes.items() if applies),
-        confidential=confidential,
+        confidential=ask_driver(read_confidential_mode),
         is_busy=reading.is_in_use,
     )

@@ -6,8 +6,8 @@ import signal
 from collections.abc import Callable
 from typing import Any
 
+from aliquot.gpu.environment import CARDS_VARIABLE, showing_only
 from aliquot.host.worker import Worker
-from aliquot.local.preload import showing_only
 from aliquot.model.errors import UnavailableError
 
 EXITED, KILLED = "exited", "was killed"
@@ -23,15 +23,14 @@ def new_marker() -> int:
 
 def own_card() -> str:
     """The UUID that this task was given."""
-    return os.environ["CUDA_VISIBLE_DEVICES"]
+    return os.environ[CARDS_VARIABLE]
 
 
 def run_task(
     uuid: str, task: Callable[..., object], *arguments: object, ending: str = EXITED
 ) -> Any:
     """Returns once that process has ended."""
-    environment = showing_only([uuid], dict(os.environ))
-    with Worker("a test process", _PATIENCE_SECONDS, environment) as worker:
+    with Worker("a test process", _PATIENCE_SECONDS, showing_only([uuid], os.environ)) as worker:
         result = worker.ask(task, *arguments)
         worker.send(*_LAST_CALLS[ending])
         if not worker.has_ended(_PATIENCE_SECONDS):

@@ -1,15 +1,15 @@
 """Runs every trial on this machine."""
 
-import os
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 
 from aliquot import __version__
-from aliquot.enforce.limiter.libraries import LIMITER
-from aliquot.enforce.limiter.slice_folder import CONTAINER_FOLDER
 from aliquot.gpu.nvml import Card
 from aliquot.gpu.observer import read_card
 from aliquot.gpu.watchdog import require_driver
 from aliquot.host.worker import Worker
+from aliquot.local.preload import is_in_slice
 from aliquot.local.slices import choose_card
 from aliquot.model.errors import UnavailableError
 from aliquot.probes.bench import figures, timing
@@ -22,7 +22,7 @@ from aliquot.probes.pod_log import Tell
 
 def measure(settings: Settings, tell: Tell, without_driver: str) -> Report:
     """`without_driver` is the advice to give if there is none."""
-    if os.path.exists(CONTAINER_FOLDER) or LIMITER in os.environ.get("LD_PRELOAD", ""):
+    if is_in_slice():
         raise UnavailableError("this process is in a slice, and bench needs a whole card")
     driver = require_driver(without_driver)
     card = choose_card(settings.gpu, driver)
@@ -33,7 +33,10 @@ def measure(settings: Settings, tell: Tell, without_driver: str) -> Report:
             "skewed by it; choose an idle card, or pass --allow-busy"
         )
     trials = _Trials(settings, card, driver.simulated, bool(others), tell)
-    trials.run()
+    try:
+        trials.run()
+    except UnavailableError as error:
+        raise UnavailableError(f"the workload fails even alone: {error}") from error
     notes = [f"The card was in use ({others}), which skews every figure."] if others else []
     return {
         "simulated": driver.simulated,
@@ -87,35 +90,25 @@ class _Trials:
 
     def run(self) -> None:
         for mode, tenants in self._cases:
-            try:
-                with arranged(mode, self._card, tenants, self._settings.burst) as arrangement:
-                    self._attempt("timing", self._time, mode, arrangement)
-                    if mode != ALONE:
-                        self._attempt("memory", self._push_memory, mode, arrangement)
-            except UnavailableError as error:
-                self._pass_over(mode, tenants, "all", error)
+            attempt = partial(self._attempt, mode, tenants)
+            with attempt("all"), arranged(mode, self._card, tenants, self._settings.burst) as how:
+                with attempt("timing"):
+                    self._time(mode, how)
+                if mode != ALONE:
+                    with attempt("memory"):
+                        self._push_memory(mode, how)
 
-    def _attempt(
-        self,
-        name: str,
-        trial: Callable[[str, Arrangement], None],
-        mode: str,
-        arrangement: Arrangement,
-    ) -> None:
+    @contextmanager
+    def _attempt(self, mode: str, tenants: int, trial: str) -> Iterator[None]:
         try:
-            trial(mode, arrangement)
+            yield
         except UnavailableError as error:
             if mode == ALONE:
                 raise
-            self._pass_over(mode, arrangement.tenants, name, error)
-
-    def _pass_over(self, mode: str, tenants: int, trial: str, error: UnavailableError) -> None:
-        if mode == ALONE:
-            raise UnavailableError(f"the workload fails even alone: {error}") from error
-        self._progress(mode, tenants, f"not run: {error}")
-        self.not_run.append(
-            {"mode": mode, "tenants": tenants, "trial": trial, "reason": str(error)}
-        )
+            self._progress(mode, tenants, f"not run: {error}")
+            self.not_run.append(
+                {"mode": mode, "tenants": tenants, "trial": trial, "reason": str(error)}
+            )
 
     def _time(self, mode: str, arrangement: Arrangement) -> None:
         settings, tenants = self._settings, arrangement.tenants

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from aliquot.enforce.limiter.libraries import LIMITER, library_path
-from aliquot.gpu.mps import PIPE_VARIABLE, MpsDaemon
+from aliquot.gpu.environment import PIPE_VARIABLE, showing_only
+from aliquot.gpu.mps import MpsDaemon
 from aliquot.gpu.nvml import Card
 from aliquot.gpu.observer import read_card
 from aliquot.host.worker import own_program
-from aliquot.local.preload import showing_only
-from aliquot.local.scratch import Scratch
+from aliquot.local.scratch import scratch_folder
 from aliquot.model.errors import UnavailableError
 from aliquot.probes.bench.settings import MPS, SLICES, Share, share_of
 from aliquot.probes.children import ending_what_starts
@@ -33,10 +33,9 @@ class Arrangement(NamedTuple):
 def arranged(mode: str, card: Card, tenants: int, burst: bool) -> Iterator[Arrangement]:
     share = share_of(card.usable_mib, tenants)
     with ExitStack() as cleanup:
-        scratch = Scratch()
-        cleanup.callback(scratch.remove)
+        folder = scratch_folder(cleanup)
         cleanup.enter_context(ending_what_starts())
-        daemon = MpsDaemon(Path(scratch.path), card.uuid)
+        daemon = MpsDaemon(Path(folder), card.uuid)
         # In the other modes this folder has no daemon, which keeps the copies off the machine's.
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("CUDA_MPS_")}
         environment = showing_only([card.uuid], inherited) | {PIPE_VARIABLE: str(daemon.pipes)}

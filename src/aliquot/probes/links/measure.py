@@ -6,6 +6,7 @@ from itertools import groupby, permutations
 from typing import Any
 
 from aliquot.gpu.cuda import visible_devices
+from aliquot.gpu.environment import showing_only
 from aliquot.gpu.links import CardLinks
 from aliquot.gpu.nvml import Card, session
 from aliquot.gpu.watchdog import ask_driver, require_driver
@@ -125,7 +126,7 @@ class _Machine:
 
 def _worker(cards: list[Card], timeout: float) -> Worker:
     """Beside a card in MIG mode, CUDA would show one instance and nothing else."""
-    environment = {"CUDA_VISIBLE_DEVICES": ",".join(card.uuid for card in cards)} | dict(os.environ)
+    environment = showing_only((card.uuid for card in cards), {}) | os.environ
     if_hung = f"a copy did not answer in {timeout:g} s; see --timeout"
     return Worker("a copy", timeout, environment, if_hung=if_hung)
 
