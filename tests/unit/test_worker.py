@@ -25,11 +25,13 @@ def worker():
     assert started.has_ended()
 
 
-def test_it_keeps_an_instance_between_calls_and_passes_over_what_else_is_printed(worker):
+def test_it_keeps_an_instance_between_calls_and_what_it_prints_is_no_answer(worker):
     worker.send(Counter, "abb")
     worker.send(os.system, "echo a banner; printf 'half a line'")
     worker.send(Counter.most_common, 1)
-    assert [worker.receive() for _ in range(3)] == [None, 0, [["b", 2]]]
+    assert [worker.receive() for _ in range(3)] == [None, 0, [("b", 2)]]
+    worker.send(iter, "ab")
+    assert [worker.receive(), worker.receive()] == ["a", "b"]
     assert worker.ask(os.path.normpath, "a" * 200_000) == "a" * 200_000
 
 

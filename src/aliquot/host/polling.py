@@ -4,12 +4,14 @@ import asyncio
 import sys
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar, cast
 
 from aliquot.host.worker import DYING_SECONDS, Worker
 from aliquot.model.errors import UnavailableError
 
 _POLL_SECONDS = 0.02
+
+T = TypeVar("T")
 
 
 async def comes_true(condition: Callable[[], bool], seconds: float) -> bool:
@@ -22,14 +24,14 @@ async def comes_true(condition: Callable[[], bool], seconds: float) -> bool:
     return True
 
 
-async def call_once(worker: Worker, function: Callable[..., object], *arguments: object) -> Any:
+async def call_once(worker: Worker, function: Callable[..., T], *arguments: object) -> T:
     """Returns only once the worker has ended, and so has left the card."""
     try:
         worker.send(function, *arguments)
         worker.send(sys.exit)
         if not await comes_true(worker.has_ended, worker.seconds):
             raise UnavailableError(worker.if_hung)
-        return worker.receive()
+        return cast(T, worker.receive())
     finally:
         worker.close()
         await comes_true(worker.has_ended, DYING_SECONDS)

@@ -3,26 +3,23 @@
 A process can also load only one NVML, and cannot fork once it has started CUDA.
 """
 
-import json
-import os
-import select
 import subprocess
 import sys
 import tempfile
-import time
-from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from multiprocessing.connection import Pipe
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar, cast
 
-from aliquot.host import worker_main
 from aliquot.model.errors import UnavailableError
 
 PACKAGE = Path(__file__).parents[1]
 DYING_SECONDS = 5.0  # Inside the driver, a process can outlive even its killing.
 
 _LONGEST_REASON = 400
+
+T = TypeVar("T")
 
 
 class WorkerEndedError(UnavailableError):
@@ -39,7 +36,7 @@ def own_program(module: str) -> list[str]:
 
 
 class Worker:
-    """Arguments and results travel as JSON, by pipe, where no neighbour sees them."""
+    """Arguments and results travel by a socket, where no neighbour sees them."""
 
     def __init__(
         self,
@@ -53,20 +50,18 @@ class Worker:
         self.seconds = seconds
         self.if_hung = if_hung or f"{name} hung for {seconds:g} s"
         self._name = name
-        self._answers: deque[Any] = deque()
-        self._unread = b""
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
+        self._connection, theirs = Pipe()
         # Not the event loop's way to start a process, which would run gRPC's fork handlers.
-        self._process = subprocess.Popen(
-            [*prefix, *own_program(worker_main.__name__)],
-            env=environment,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._errors,
-            start_new_session=True,  # Ctrl-C does not reach it: its owner ends it, in order.
-        )
-        assert self._process.stdin and self._process.stdout
-        self._input, self._output = self._process.stdin, self._process.stdout
+        with theirs:
+            self._process = subprocess.Popen(
+                [*prefix, *own_program("aliquot.host.worker_main")],
+                env=environment,
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=self._errors,
+                start_new_session=True,  # Ctrl-C does not reach it: its owner ends it, in order.
+            )
 
     def __enter__(self) -> Self:
         return self
@@ -76,32 +71,25 @@ class Worker:
         self.has_ended(DYING_SECONDS)
 
     def fileno(self) -> int:
-        return self._output.fileno()
+        return self._connection.fileno()
 
     def send(self, function: Callable[..., object], *arguments: object) -> None:
-        """A class is instantiated there, and its methods are then called on that instance."""
-        request = json.dumps([function.__module__, function.__qualname__, *arguments])
-        with suppress(BrokenPipeError):  # `receive` will say why
-            os.write(self._input.fileno(), f"{request}\n".encode())
+        """A class is instantiated there, and its methods are then called on that instance.
+        A generator answers once for each value."""
+        with suppress(ConnectionError):  # `receive` will say why
+            self._connection.send((function, arguments))
 
     def receive(self, busy_for: float = 0) -> Any:
-        deadline, readable = time.monotonic() + busy_for + self.seconds, select.poll()
-        readable.register(self, select.POLLIN)
-        while not self._answers:
-            if not readable.poll(1000 * max(0, deadline - time.monotonic())):
-                raise UnavailableError(self.if_hung)
-            self._read()
-        return self._answers.popleft()
+        if not self._connection.poll(busy_for + self.seconds):
+            raise UnavailableError(self.if_hung)
+        try:
+            return self._connection.recv()
+        except (EOFError, OSError) as error:
+            raise WorkerEndedError(self._why_ended()) from error
 
-    def receive_all(self) -> list[Any]:
-        """The next answer, and those that came with it."""
-        answers = [self.receive(), *self._answers]
-        self._answers.clear()
-        return answers
-
-    def ask(self, function: Callable[..., object], *arguments: object) -> Any:
+    def ask(self, function: Callable[..., T], *arguments: object) -> T:
         self.send(function, *arguments)
-        return self.receive()
+        return cast(T, self.receive())
 
     def has_ended(self, seconds: float = 0) -> bool:
         with suppress(subprocess.TimeoutExpired):
@@ -111,15 +99,8 @@ class Worker:
     def close(self) -> None:
         """Kills it, and does not wait."""
         self._process.kill()
-        for file in (self._input, self._output, self._errors):
-            file.close()
-
-    def _read(self) -> None:
-        if not (data := os.read(self.fileno(), 1 << 16)):
-            raise WorkerEndedError(self._why_ended())
-        *lines, self._unread = (self._unread + data).split(b"\n")
-        marked = (line.partition(worker_main.MARK.encode())[2] for line in lines)
-        self._answers += map(json.loads, filter(None, marked))
+        self._connection.close()
+        self._errors.close()
 
     def _why_ended(self) -> str:
         if not self.has_ended(self.seconds):

@@ -1,30 +1,25 @@
-"""The program of a Worker. It answers each line of JSON on its input with one."""
+"""The program of a Worker. Its standard input is the connection to its parent."""
 
-import json
 import os
-import pkgutil
 import select
 import sys
 import threading
+from collections.abc import Iterator
+from multiprocessing.connection import Connection
 
 from aliquot.model.errors import AliquotError
 
-MARK = "aliquot-answer "  # A preloaded library may print too.
 
-
-def answer(value: object) -> None:
-    print(MARK + json.dumps(value), flush=True)
-
-
-def _serve() -> None:
+def _serve(parent: Connection) -> None:
     instance = None
-    for line in sys.stdin:
-        module, name, *arguments = json.loads(line)
-        function = pkgutil.resolve_name(f"{module}:{name}")
-        result = function(instance, *arguments) if "." in name else function(*arguments)
+    while True:
+        function, arguments = parent.recv()
+        is_method = "." in function.__qualname__
+        result = function(instance, *arguments) if is_method else function(*arguments)
         if isinstance(function, type):
             instance, result = result, None
-        answer(result)
+        for answer in result if isinstance(result, Iterator) else [result]:
+            parent.send(answer)
 
 
 def _end_with_the_parent() -> None:
@@ -38,6 +33,6 @@ def _end_with_the_parent() -> None:
 if __name__ == "__main__":
     threading.Thread(target=_end_with_the_parent, daemon=True).start()
     try:
-        _serve()
+        _serve(Connection(os.dup(sys.stdin.fileno())))
     except (AliquotError, OSError) as error:
         sys.exit(str(error))

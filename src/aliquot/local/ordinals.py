@@ -28,6 +28,5 @@ def _ask_cuda(card: Card) -> int | None:
         suppress(OSError, UnavailableError),
         Worker("CUDA", GIVE_UP_SECONDS, environment) as worker,
     ):
-        ordinals: dict[str, int] = worker.ask(visible_devices)
-        return ordinals.get(card.uuid)
+        return worker.ask(visible_devices).get(card.uuid)
     return None

@@ -38,7 +38,7 @@ class SimulatedNode(ExitStack):
         with ExitStack() as until_it_has_grown:
             owner = until_it_has_grown if slices[0].role == "init" else self
             tenant = owner.enter_context(Worker(name, _PATIENCE_SECONDS, self._environment(slices)))
-            return [Outcome(*outcome) for outcome in tenant.ask(grow, targets_mib)]
+            return tenant.ask(grow, targets_mib)
 
     def _environment(self, slices: list[Slice]) -> dict[str, str]:
         environment = using_driver(self._root, dict(os.environ))

@@ -9,6 +9,7 @@ from aliquot.gpu.free_memory import FreeMemory
 from aliquot.gpu.nvml import find_library
 from aliquot.gpu.observer import Observer, Reading
 from aliquot.model.errors import UnavailableError
+from aliquot.model.trust import Scrubbed
 
 PROCESS_NAME = "aliquot-scrub"
 # The driver frees a process's memory some time after its end.
@@ -46,8 +47,7 @@ def why_not_covered(reading: Reading) -> str:
     return ""
 
 
-def scrub_here(uuid: str, driver_root: str) -> tuple[int, int]:
-    """The bytes that were not zero, and those that it covered."""
+def scrub_here(uuid: str, driver_root: str) -> Scrubbed:
     Path("/proc/self/comm").write_text(PROCESS_NAME)
     observer, deadline = Observer(driver_root), time.monotonic() + EMPTYING_SECONDS
     while problem := why_not_empty(observer.read(uuid), uuid.startswith("MIG-")):
@@ -63,4 +63,4 @@ def scrub_here(uuid: str, driver_root: str) -> tuple[int, int]:
             raise UnavailableError(f"{left} bytes were not zero after they had been overwritten")
         if problem := why_not_covered(observer.read(uuid)):
             raise UnavailableError(problem)
-        return found, memory.covered_bytes
+        return Scrubbed(found_bytes=found, covered_bytes=memory.covered_bytes)

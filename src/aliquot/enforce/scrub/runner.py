@@ -27,5 +27,4 @@ async def scrub(gpu: Gpu, driver_root: Path, seconds: float = TIME_LIMIT_SECONDS
         }
         if_hung = f"the driver did not answer within {seconds:g} s"
         worker = Worker("its process", seconds, environment, if_hung=if_hung)
-        found, covered = await call_once(worker, scrub_here, gpu.uuid, str(driver_root))
-    return Scrubbed(found_bytes=found, covered_bytes=covered)
+        return await call_once(worker, scrub_here, gpu.uuid, str(driver_root))

@@ -33,6 +33,6 @@ def push_memory(copies: Sequence[Worker], card: Card) -> Report:
 def _grow(copy: Worker, target_mib: int) -> int | None:
     """None if that was the end of it."""
     try:
-        return int(copy.ask(Workloads.grow, target_mib))
+        return copy.ask(Workloads.grow, target_mib)
     except WorkerEndedError:
         return None

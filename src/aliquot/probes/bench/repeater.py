@@ -1,8 +1,7 @@
-"""One copy of a user's command, run again and again by a worker.
+"""One copy of a user's command, which a worker runs again and again.
 
-For each step it answers when that began and ended. A step is a whole run, or with a pattern the
-time from one matching line of output to the next. The loop is inside the slice, so that making the
-slice is no part of any step.
+A step is a whole run, or with a pattern the time from one matching line of output to the next.
+The loop is inside the slice, so that making the slice is no part of any step.
 """
 
 import os
@@ -10,13 +9,25 @@ import re
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
+from itertools import pairwise
 
-from aliquot.host.worker_main import answer
+
+def repeat(pattern: str, command: list[str]) -> Iterator[tuple[float, float]]:
+    """When each step began and ended."""
+    while True:
+        step = None
+        try:
+            for step in pairwise(_bounds_of_steps(pattern, command)):
+                yield step
+        except OSError as error:
+            sys.exit(f"cannot run {command[0]}: {error.strerror}; check the command after --")
+        if not step:
+            sys.exit(f"{command[0]} printed fewer than two lines that match --step")
 
 
-def run_once(pattern: str, command: list[str]) -> None:
-    began = None if pattern else time.monotonic()
-    last_line, steps = "", 0
+def _bounds_of_steps(pattern: str, command: list[str]) -> Iterator[float]:
+    began, last_line = time.monotonic(), ""
     with subprocess.Popen(
         command,
         env=os.environ | {"PYTHONUNBUFFERED": "1"},
@@ -28,27 +39,9 @@ def run_once(pattern: str, command: list[str]) -> None:
         for line in process.stdout or ():
             last_line = line.strip() or last_line
             if pattern and re.search(pattern, line):
-                steps += began is not None
-                began = _end_step(began)
+                yield time.monotonic()
     if status := process.returncode:
         ending = f"exited with {status}" if status > 0 else f"was ended by signal {-status}"
         sys.exit(f"{command[0]} {ending}" + (f": {last_line}" if last_line else ""))
     if not pattern:
-        _end_step(began)
-    elif not steps:
-        sys.exit(f"{command[0]} printed fewer than two lines that match --step")
-
-
-def _end_step(began: float | None) -> float:
-    now = time.monotonic()
-    if began is not None:
-        answer([began, now])
-    return now
-
-
-def repeat(pattern: str, command: list[str]) -> None:
-    try:
-        while True:
-            run_once(pattern, command)
-    except OSError as error:
-        sys.exit(f"cannot run {command[0]}: {error.strerror}; check the command after --")
+        yield from (began, time.monotonic())

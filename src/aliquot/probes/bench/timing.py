@@ -57,7 +57,7 @@ def time_built_in(copies: Sequence[Worker], step: object, settings: Settings) ->
     begin = time.monotonic() + _HEAD_START_SECONDS + settings.warm_up
     for copy in copies:
         copy.send(Workloads.run, step, begin, begin + settings.seconds)
-    samples = [Sample(*copy.receive(settings.warm_up + settings.seconds)) for copy in copies]
+    samples = [copy.receive(settings.warm_up + settings.seconds) for copy in copies]
     if not all(sample.latencies for sample in samples):
         raise UnavailableError(f"a copy got no turn in {settings.seconds:g} s; raise --seconds")
     return samples
@@ -85,6 +85,8 @@ def _steps_from(
             )
         wait = min(patience, end - now) if now < end else patience
         for copy in select.select(copies, [], [], wait)[0]:
-            steps[copy] += (ended - began for began, ended in copy.receive_all() if began >= begin)
+            began, ended = copy.receive()
+            if began >= begin:
+                steps[copy].append(ended - began)
             heard_at[copy] = time.monotonic()
     return list(steps.values())

@@ -3,12 +3,13 @@
 import random
 import time
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from aliquot.gpu import cuda
 from aliquot.gpu.launcher import Launcher
 from aliquot.model.errors import UnavailableError
 from aliquot.model.quantity import MIB
+from aliquot.probes.bench.figures import Sample
 from aliquot.probes.bench.settings import BANDWIDTH, COMPUTE
 
 SWEEP_MIB = 256  # more than any card's cache
@@ -49,9 +50,8 @@ class Workloads:
         small = max(1, self._gpu.multiprocessors // _REQUEST_PART_OF_CARD)
         return self._sized(Step("churn", 1000, small, pause=PAUSE_SECONDS), REQUEST_SECONDS)
 
-    def run(self, fields: list[Any], begin: float, end: float) -> tuple[float, list[float]]:
+    def run(self, step: Step, begin: float, end: float) -> Sample:
         """Steps a second between these two times, and their latencies. Until then it warms up."""
-        step = Step(*fields)
         done, latencies = 0.0, []
         self._time(step)
         while (started := time.monotonic()) < end:
@@ -63,7 +63,7 @@ class Workloads:
             if (inside := min(ended, end) - max(started, begin)) > 0:
                 done += inside / (ended - started)
                 latencies.append(latency)
-        return done / (end - begin), latencies
+        return Sample(done / (end - begin), latencies)
 
     def grow(self, target_mib: int) -> int:
         """What it then holds, having taken ever smaller pieces once it was refused."""

@@ -26,7 +26,13 @@ def run_tools(timeout: float, tell: Tell) -> tuple[dict[str, str], list[str]]:
         tell(f"running {name}")
         try:
             with ending_what_starts():
-                outputs[name] = _output_of(command, timeout)
+                outputs[name] = subprocess.check_output(
+                    command,
+                    stdin=subprocess.DEVNULL,
+                    stderr=subprocess.PIPE,
+                    errors="replace",
+                    timeout=timeout,
+                )
         except subprocess.TimeoutExpired:
             problems.append(f"{name} did not finish in {timeout:g} s; see --timeout.")
         except subprocess.CalledProcessError as error:
@@ -35,14 +41,3 @@ def run_tools(timeout: float, tell: Tell) -> tuple[dict[str, str], list[str]]:
         except OSError as error:
             problems.append(f"{name} cannot be run: {error.strerror}.")
     return outputs, problems
-
-
-def _output_of(command: tuple[str, ...], timeout: float) -> str:
-    return subprocess.run(
-        command,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        errors="replace",
-        timeout=timeout,
-        check=True,
-    ).stdout
