@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -84,10 +83,18 @@ def test_the_readme_lists_every_page():
     assert [p for p in PAGES if f"({p.relative_to(ROOT)})" not in README.read_text()] == [README]
 
 
-def test_each_page_that_the_code_names_exists():
-    search = ["git", "grep", "-ohE", r"docs/[a-z/-]+\.md", "--", ":!docs"]
-    named = subprocess.run(search, cwd=ROOT, capture_output=True, text=True, check=True).stdout
-    assert [page for page in named.split() if not (ROOT / page).exists()] == []
+def test_each_page_that_the_product_names_exists():
+    files = [*ROOT.glob("src/**/*.py"), *ROOT.glob("charts/**/*.yaml")]
+    named = {page for f in files for page in re.findall(r"docs/[a-z/-]+\.md", f.read_text())}
+    assert named and [page for page in named if not (ROOT / page).exists()] == []
+
+
+def test_the_architecture_names_each_package_and_only_files_that_exist():
+    text, source = (ROOT / "docs/architecture.md").read_text(), ROOT / "src/aliquot"
+    packages = [file.parent.name for file in source.glob("*/__init__.py")]
+    assert [name for name in packages if f"`{name}`" not in text] == []
+    files = re.findall(r"`([a-z][a-z_/]+\.(?:py|h))`", text)
+    assert files and [f for f in files if not ((source / f).exists() or (ROOT / f).exists())] == []
 
 
 def test_the_generated_pages_are_current():
