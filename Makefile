@@ -5,8 +5,12 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 LIMITER := src/aliquot/_native/libaliquot.so
 NATIVE_SOURCES := $(shell find native -name '*.[ch]' -o -name '*.map') native/build.py
 C_SOURCES := $(shell find native tests benchmarks -name '*.[ch]')
+# Many tests mostly wait, so there are more workers than two cores. A file stays with one worker,
+# because its tests share a cluster, and files go in order, so that the quick ones come last.
+WORKERS ?= 3
+PYTEST := $(BIN)/pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo cluster as-root test test-cluster test-image test-hardware lint format bench clean
+.PHONY: demo cluster as-root test test-quick test-cluster test-image test-hardware lint format bench clean
 
 demo: $(LIMITER)
 	@$(BIN)/aliquot demo
@@ -22,10 +26,13 @@ as-root:
 		{ echo "A cluster needs root, for its namespaces and containers. make demo does not." >&2; exit 2; }
 
 test: $(VENV)/.test $(LIMITER)
-	$(BIN)/pytest $(ARGS)
+	$(PYTEST) $(ARGS)
+
+test-quick: $(VENV)/.test $(LIMITER)
+	$(PYTEST) --quick tests/cli tests/native tests/unit $(ARGS)
 
 test-cluster: $(VENV)/.test $(LIMITER)
-	$(BIN)/pytest --no-skips tests/cluster $(ARGS)
+	$(PYTEST) --no-skips tests/cluster $(ARGS)
 
 test-image: $(VENV)/.test $(LIMITER)
 	$(BIN)/pytest --no-skips tests/image $(ARGS)

@@ -12,14 +12,23 @@ collect_ignore = ["image", "upgrade"]
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail what would be skipped, as in CI")
+    parser.addoption("--quick", action="store_true", help="none that is slow or needs a download")
     parser.addoption("--programs", type=int, default=60, help="how many well-behaved ones to run")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: takes seconds, so `make test-quick` leaves it out")
+    if config.getoption("--quick"):
+        config.option.markexpr = "not slow"
+        os.environ["ALIQUOT_TESTS_DOWNLOAD"] = "no"
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
     in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
-    if report.skipped and (in_ci or item.config.getoption("--no-skips")):
+    option = item.config.getoption
+    if report.skipped and (option("--no-skips") or (in_ci and not option("--quick"))):
         report.outcome, report.longrepr = "failed", f"may not be skipped here: {_reason(report)}"
     return report
 

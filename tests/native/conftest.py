@@ -18,6 +18,11 @@ from tests.support.once import filled_once
 from tests.support.probe import Probe, compile_probe
 
 
+def pytest_itemcollected(item):
+    if hasattr(item, "callspec") and item.callspec.params.get("native") == "sanitized":
+        item.add_marker("slow")  # Building it alone takes half a minute.
+
+
 class Build(NamedTuple):
     libraries: Path
     linked_probe: Path

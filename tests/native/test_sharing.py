@@ -67,6 +67,7 @@ def test_a_process_killed_at_any_moment_leaks_nothing(machine):
 
 
 @pytest.mark.parametrize("native", ["shipped"], indirect=True)
+@pytest.mark.slow
 def test_nor_does_one_that_is_killed_after_any_number_of_instructions(machine):
     """KILL_STRIDE=1 tries every instruction, which takes minutes."""
     environment, libc = machine.slice(1024), ctypes.CDLL(None)

@@ -112,6 +112,8 @@ def wheels_for_the_image():
 
 
 def _cached(fetch, *packages, version=""):
+    if os.environ.get("ALIQUOT_TESTS_DOWNLOAD") == "no":
+        pytest.skip("tests that need a downloaded program, which `make test` runs")
     folder, problem = _fetch_once(fetch, packages, version)
     if problem:
         pytest.skip(f"tests that need {', '.join(packages)}: {problem}")

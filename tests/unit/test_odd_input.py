@@ -178,6 +178,7 @@ def test_nothing_raises_and_nothing_stays_booked():
     assert outcomes >= {"placed", "pending"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("part", LARGEST)
 def test_no_cost_grows_faster_than_the_input(part, monkeypatch):
     """Under a square, each item of the second stretch would cost four times one of the first."""
