@@ -12,6 +12,7 @@ from aliquot.host.cgroups import own_unified_folder
 from aliquot.probes.pod_log import REPORT, entries
 from tests.support.commands import ALIQUOT, aliquot, assert_one_message
 
+pytestmark = pytest.mark.slow
 IDS = [
     *("residue", "on-chip-residue", "scrub-setting", "rotation", "memory-limit", "visibility"),
     *("driver-surface", "hardware"),

@@ -14,6 +14,7 @@ from aliquot.probes.pod_log import REPORT, entries
 from aliquot.tools.pods.bundle import bundle
 from tests.support.commands import ALIQUOT, aliquot, assert_one_message, eventually
 
+pytestmark = pytest.mark.slow
 SIM = ("sim", "--gpu", "NVIDIA A30:24258", "--")
 QUICK = ("--tenants=2", "--seconds=0.2", "--warm-up=0", "--repeats=1")
 BENCH = (*SIM, ALIQUOT, "bench", *QUICK)

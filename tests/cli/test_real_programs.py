@@ -11,6 +11,7 @@ from tests.hardware.framework_cases import RUNNER
 from tests.support import downloads
 from tests.support.commands import ALIQUOT, aliquot, assert_one_message
 
+pytestmark = pytest.mark.slow
 CUDA = """
 import ctypes, os, subprocess, sys, threading, time
 from ctypes import byref, c_size_t, c_void_p

@@ -98,6 +98,7 @@ def test_a_missing_program_is_named(short_folder, monkeypatch):
 
 
 @pytest.mark.parametrize("native", ["shipped"], indirect=True)
+@pytest.mark.slow
 def test_a_change_waits_for_tenants_and_the_compute_mode_comes_back(machine, short_folder):
     (uuid,), root = machine.uuids, Path(machine.environment["LD_LIBRARY_PATH"]).parent.parent
     folder = MpsFolder(short_folder, root)
