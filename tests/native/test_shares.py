@@ -149,18 +149,18 @@ def test_a_process_that_never_synchronises_leaves_its_debt_to_the_next(machine, 
     assert paid_seconds(card, began) > 4
 
 
-def test_whatever_is_on_the_board_does_no_harm(card, tenant):
+def test_whatever_is_in_the_status_folder_does_no_harm(card, tenant):
     probe, spin = tenant
-    board, dice = Path(card.slice_folders[0], "board0"), random.Random(6)
-    os.mkfifo(board / "pipe")
-    (board / "folder").mkdir()
-    (board / "link").symlink_to("/dev/zero")
-    (board / "short").write_bytes(turns.empty_status(2)[:20])
+    statuses, dice = Path(card.slice_folders[0], "board0"), random.Random(6)
+    os.mkfifo(statuses / "pipe")
+    (statuses / "folder").mkdir()
+    (statuses / "link").symlink_to("/dev/zero")
+    (statuses / "short").write_bytes(turns.empty_status(2)[:20])
     for number, extreme in enumerate((2**63 - 1, -(2**63))):
-        (board / str(number)).write_bytes(
+        (statuses / str(number)).write_bytes(
             turns.SHARE_STATUS.pack(turns.STATUS_MAGIC, 1, 3, *[extreme] * 5)
         )
-    (board / "noise").write_bytes(turns.empty_status(4)[:24] + dice.randbytes(40))
+    (statuses / "noise").write_bytes(turns.empty_status(4)[:24] + dice.randbytes(40))
     assert [launch_for(probe, spin, 4) for _ in range(10)] == [0] * 10
     probe.must("cuCtxSynchronize")
 

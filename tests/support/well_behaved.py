@@ -15,6 +15,7 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from aliquot.agent.monitor.guard_thread import ROUND_SECONDS
 from aliquot.enforce.guard.guard import UNDOING_SECONDS, Guard, Rules
@@ -53,11 +54,11 @@ class Node:
 
     def watch(self):
         observer = Observer()
-        corrector = Corrector(observer.figures)
+        correct = partial(Corrector(observer.figures).run_round, self.folders)
         processes = Processes(self.owners.get)
         guard = Guard(observer.read, processes, self.problems.append, time.monotonic)
-        scope = Scope([self.uuid], self.folders, self, Rules(True, GUARD_TOLERANCE_MIB))
-        loop = GuardLoop(guard, corrector, lambda: scope, self.review, ROUND_SECONDS)
+        scope = Scope([self.uuid], self, Rules(True, GUARD_TOLERANCE_MIB))
+        loop = GuardLoop(guard, correct, lambda: scope, self.review, ROUND_SECONDS)
         while not self.is_done.is_set():
             loop.run_cycle()
             self.problems += [loop.problem] * bool(loop.problem)

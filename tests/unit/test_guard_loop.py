@@ -25,9 +25,15 @@ class Rig:
     def __init__(self):
         self.world, self.work, self.rounds, self.looks = World(), 0, [], []
         self.world.now = 0
-        self.scope = Scope(["gpu"], ["folder"], Slice(4000), ENFORCING)
+        self.scope = Scope(["gpu"], Slice(4000), ENFORCING)
         self.loop = GuardLoop(
-            self.world.guard, self, lambda: self.scope, self.review, 0.1, self.clock, self.sleep
+            self.world.guard,
+            self.correct,
+            lambda: self.scope,
+            self.review,
+            0.1,
+            self.clock,
+            self.sleep,
         )
 
     def clock(self):
@@ -36,8 +42,8 @@ class Rig:
     def sleep(self, seconds):
         self.world.now += seconds
 
-    def run_round(self, folders):
-        self.rounds.append((round(self.clock(), 3), folders))
+    def correct(self):
+        self.rounds.append(round(self.clock(), 3))
         self.sleep(self.work)
 
     def review(self, states, began):
@@ -62,18 +68,8 @@ def test_every_third_round_is_followed_by_a_look(rig, work, rounds, looks):
     rig.work = work
     rig.world.start("a", 500)
     rig.loop.run_cycle(), rig.loop.run_cycle()
-    assert rig.rounds == [(time, ["folder"]) for time in rounds]
+    assert rig.rounds == rounds
     assert rig.looks == [(time, 500) for time in looks]
-
-
-def test_a_new_slice_is_corrected_in_the_very_next_round(rig):
-    def run_round(folders):
-        rig.rounds.append(folders)
-        rig.scope = rig.scope._replace(slice_folders=["folder", "new"])
-
-    rig.run_round = run_round
-    rig.loop.run_cycle()
-    assert rig.rounds == [["folder"], ["folder", "new"], ["folder", "new"]]
 
 
 def test_each_look_holds_the_sizes_and_rules_of_its_moment(rig):

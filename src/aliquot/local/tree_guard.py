@@ -3,6 +3,7 @@
 import os
 import time
 from contextlib import suppress
+from functools import partial
 
 from aliquot.enforce.guard.advice import enough_mib, framework_caps, what_happened
 from aliquot.enforce.guard.guard import Finding, Groups, Guard, Rules
@@ -46,8 +47,8 @@ class TreeGuard:
         observer, keeper = Observer(), os.getpid()
         processes = Processes(lambda pid: keeper in ancestors_of(pid)[1:])
         guard = Guard(observer.read, processes, self._tell, time.monotonic)
-        corrector = Corrector(observer.figures)
-        loop = GuardLoop(guard, corrector, self._scope, self._review, ROUND_SECONDS)
+        correct = partial(Corrector(observer.figures).run_round, self._folders)
+        loop = GuardLoop(guard, correct, self._scope, self._review, ROUND_SECONDS)
         loop.start()
         said = ""
         while True:
@@ -67,7 +68,7 @@ class TreeGuard:
     def _scope(self) -> Scope:
         sees_all = self._looks % LOOKS_BETWEEN_OTHER_CARDS == 0
         uuids = self._numbers if sees_all else [self._card.uuid]
-        return Scope(uuids, self._folders, self, self._rules)
+        return Scope(uuids, self, self._rules)
 
     def _review(self, states: CardStates, _: float) -> None:
         state = states[self._card.uuid]

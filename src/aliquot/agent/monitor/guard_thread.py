@@ -78,7 +78,7 @@ class GuardThread:
         guard = Guard(
             observer.read, Processes(owner_of), self._found, time.monotonic, hooks.end_mps_client
         )
-        self._loop = GuardLoop(guard, self._corrector, self._scope, self._review, ROUND_SECONDS)
+        self._loop = GuardLoop(guard, self._correct, self._scope, self._review, ROUND_SECONDS)
         self._limits = DriverLimits(observer)
         self._statuses: dict[str, CardStatus] = {}
         self._troubles: dict[str, Trouble | None] = {}
@@ -107,9 +107,12 @@ class GuardThread:
     def _status(self, uuid: str) -> CardStatus:
         return self._statuses.get(uuid) or CardStatus()
 
+    def _correct(self) -> None:
+        self._corrector.run_round(self._slice_folders())
+
     def _scope(self) -> Scope:
         now = self.input
-        return Scope((gpu.uuid for gpu in now.gpus), self._slice_folders(), now.bookings, now.rules)
+        return Scope([gpu.uuid for gpu in now.gpus], now.bookings, now.rules)
 
     def _review(self, states: CardStates, now: float) -> None:
         is_slow_check = now - self._slow_check_at >= SLOW_CHECK_SECONDS

@@ -1,12 +1,10 @@
 """The loop that corrects the limiter's charges and runs the guard, for the agent and for `run`."""
 
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from aliquot.enforce.guard.guard import Bookings, CardState, Guard, Rules
-from aliquot.enforce.limiter.correction import Corrector
-from aliquot.enforce.limiter.slice_folder import Folder
 from aliquot.gpu.nvml import HANGS
 from aliquot.gpu.watchdog import Watchdog
 
@@ -16,10 +14,9 @@ CardStates = Mapping[str, CardState]  # by UUID
 
 
 class Scope(NamedTuple):
-    """What is to be guarded now. The last three are new objects only when they have changed."""
+    """What is to be guarded now. A card is judged again whenever `bookings` is a new object."""
 
     uuids: Iterable[str]
-    slice_folders: Collection[Folder]
     bookings: Bookings
     rules: Rules
 
@@ -28,15 +25,16 @@ class GuardLoop:
     def __init__(
         self,
         guard: Guard,
-        corrector: Corrector,
+        correct: Callable[[], None],
         scope: Callable[[], Scope],
         review: Callable[[CardStates, float], None],
         round_seconds: float,
         clock: Callable[[], float] = time.monotonic,
         sleep: Callable[[float], None] = time.sleep,
     ) -> None:
-        """`review` gets what each look found, and when it began. It may call NVML."""
-        self._guard, self._corrector = guard, corrector
+        """`correct` runs one round of a Corrector. `review` gets what each look found, and when it
+        began. Both may call NVML."""
+        self._guard, self._correct = guard, correct
         self._scope, self._review = scope, review
         self._round_seconds = round_seconds
         self._clock, self._sleep = clock, sleep
@@ -56,7 +54,7 @@ class GuardLoop:
         try:
             for _ in range(ROUNDS_BETWEEN_LOOKS):
                 self._wait_for_round()
-                self._corrector.run_round(self._scope().slice_folders)
+                self._correct()
             self._look(self._scope(), self._clock())
             self._failure = ""
         except Exception as error:  # A guard that has died must not look alive.
