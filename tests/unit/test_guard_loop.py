@@ -4,10 +4,13 @@ import threading
 
 import pytest
 
+from aliquot.enforce.guard.guard import CardState
 from aliquot.enforce.guard.loop import GuardLoop, Scope
 from aliquot.enforce.guard.verdicts import Tenant, Who
-from aliquot.gpu.nvml import HANGS, HUNG_SECONDS, DriverFaultError
+from aliquot.gpu.nvml import HANGS, HUNG_SECONDS, Card, DriverFaultError
+from aliquot.gpu.observer import Reading
 from aliquot.gpu.watchdog import Watchdog
+from aliquot.local.tree_guard import PEAK_FILE, TreeGuard
 from tests.support.world import ENFORCING, OBSERVING, World
 
 
@@ -125,3 +128,18 @@ def test_no_second_call_joins_one_that_hangs_and_its_late_result_is_kept():
     with pytest.raises(ZeroDivisionError):
         watchdog.result(60)
     assert watchdog.result(60) == 1
+
+
+def test_the_guard_of_run_adds_no_file_to_a_folder_that_is_being_removed(tmp_path):
+    card, peak = Card(0, "gpu", "A30", 24576, 0, False), tmp_path / PEAK_FILE
+    guard = TreeGuard(str(tmp_path), card, 4000, ENFORCING, [card])
+
+    def see(mib):
+        guard._review({"gpu": CardState(Reading(), guard.tenants("gpu", {True: {1: mib}}))}, 0)
+
+    guard.announce()
+    see(1200), see(900)
+    assert peak.read_text() == "1200"
+    peak.unlink()
+    see(3000)
+    assert list(tmp_path.iterdir()) == []

@@ -41,6 +41,8 @@ class TreeGuard:
         corrector = Corrector(lambda uuid: {})
         corrector.run_round(self._folders)
         corrector.close()
+        with suppress(OSError):
+            write_atomically(self._peak_file, b"0", sync=False)
 
     def run(self) -> None:
         """In the keeper, which adopts orphans and so stays above every process of the tree."""
@@ -76,8 +78,9 @@ class TreeGuard:
         self._blind = state.blind
         if (used_mib := state.tenants[0].used_mib) > self._peak_mib:
             self._peak_mib = used_mib
-            with suppress(OSError):  # the tree has just ended
-                write_atomically(self._peak_file, b"%d" % used_mib, sync=False)
+            # In place: a new file would keep the folder from being removed as the tree ends.
+            with suppress(OSError), open(self._peak_file, "r+b") as file:
+                file.write(b"%d" % used_mib)
 
     def _tell(self, finding: Finding) -> None:
         text = what_happened(finding, "the command", f"GPU {self._numbers[finding.uuid]}")
