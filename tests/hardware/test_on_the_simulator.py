@@ -1,8 +1,11 @@
 """Keeps `make test-hardware` from rotting between visits to a GPU."""
 
 import shlex
+import shutil
+import subprocess
 import sys
 
+import pynvml
 import pytest
 
 from aliquot.local.sim import Condition, create_driver_root, using_driver
@@ -15,9 +18,9 @@ from tests.support.commands import ROOT, aliquot
 from tests.support.ways import WAYS
 
 
-def run_cases(tmp_path, *arguments, **variables):
+def run_cases(tmp_path, *arguments, python=sys.executable, **variables):
     command = (
-        sys.executable,
+        python,
         "-m",
         "tests.hardware",
         "--report",
@@ -50,6 +53,16 @@ def test_it_says_what_to_change_in_the_simulator_and_runs_shares_as_users_do(tmp
 def test_what_does_not_fit_the_budget_is_not_run(tmp_path):
     result, report = run_cases(tmp_path, "--budget=0.001", "--cases=totals")
     assert result.returncode == 0 and "| totals | not run | 0 | out of time |" in report
+
+
+def test_it_needs_no_package_but_nvidia_ml_py(tmp_path):
+    subprocess.check_call([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"])
+    shutil.copy(pynvml.__file__, tmp_path)
+    cases, path = ("--cases", "audit", "guard"), f"{ROOT / 'src'}:{tmp_path}"
+    python = tmp_path / "bare/bin/python"
+    result, report = run_cases(tmp_path, *cases, python=python, PYTHONPATH=path)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert report.count("| pass |") >= 4 and "msgspec must be installed" in report
 
 
 def test_the_audits_command_is_run_where_its_packages_are(tmp_path):

@@ -13,7 +13,7 @@ from aliquot.enforce.limiter.libraries import SIMULATOR, library_path
 from aliquot.host.files import write_atomically
 from aliquot.model.errors import BadInputError
 from aliquot.model.grant import MAX_GPUS
-from aliquot.model.health import APPLICATION_XIDS
+from aliquot.model.xids import APPLICATION_XIDS
 
 VGPU_GUEST = "vgpu-guest"
 DRIVER_BRANCHES = (570, 580, 615)

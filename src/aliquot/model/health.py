@@ -3,10 +3,7 @@
 from typing import NamedTuple
 
 from aliquot.model.conditions import Condition, Reason, withheld
-
-# A program's own faults, which leave the GPU healthy.
-APPLICATION_XIDS = frozenset({13, 31, 43, 45, 68, 109})
-PROGRAM_FAULTS = APPLICATION_XIDS - {45}  # That one is the clean-up after a kill.
+from aliquot.model.xids import APPLICATION_XIDS
 
 LOST = withheld(Reason.GPU_LOST, "it is lost")
 _NEEDS_RESET = withheld(Reason.GPU_FAULT, "the driver says that it needs a reset")

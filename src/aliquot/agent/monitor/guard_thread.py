@@ -22,8 +22,9 @@ from aliquot.enforce.guard.verdicts import Who, crowding_mib, unsold_mib
 from aliquot.enforce.limiter.correction import Corrector
 from aliquot.gpu.observer import Observer
 from aliquot.model.conditions import Condition
-from aliquot.model.health import PROGRAM_FAULTS, Signs, Trouble, trouble_after
+from aliquot.model.health import Signs, Trouble, trouble_after
 from aliquot.model.inventory import Gpu
+from aliquot.model.xids import PROGRAM_FAULTS
 
 ROUND_SECONDS = 0.1
 SLOW_CHECK_SECONDS = 2.0
