@@ -1,7 +1,9 @@
 """The supervisor with the stand-in, and our use of NVIDIA's own control program with no GPU."""
 
 import json
+import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -61,6 +63,28 @@ def test_nvidias_daemon_starts_takes_its_limits_and_stops(short_folder, monkeypa
     finally:
         daemon.stop()
     assert daemon.thread_percent() is None
+
+
+def test_nvidias_daemon_is_replaced_when_it_hangs_and_its_log_is_bounded(short_folder, monkeypatch):
+    monkeypatch.setenv("PATH", str(downloads.mps_control() / "usr/bin"))
+    daemon = MpsDaemon(short_folder, "GPU-00000000-0000-0000-0000-000000000000")
+    try:
+        daemon.start(4000, 25)
+        with open(log := daemon.logs / "control.log", "ab") as file:
+            file.write(b"x" * 2 * MIB)
+        daemon.trim_logs()
+        assert daemon.thread_percent() == 25 and 0 < log.stat().st_blocks < 100
+        (hung,) = daemon.processes()
+        os.kill(hung, signal.SIGSTOP)
+        with monkeypatch.context() as impatient:
+            impatient.setattr(MpsDaemon.ask, "__defaults__", (0.5,))
+            with pytest.raises(UnavailableError, match=r"does not answer in 0.5 s$"):
+                daemon.ask("get_server_list")
+            daemon.stop()
+        eventually(lambda: hung not in daemon.processes())
+        daemon.start(4000, 50)
+    finally:
+        daemon.stop()
 
 
 def test_nvidias_daemon_starts_under_a_driver_root_with_another_glibc(short_folder):
@@ -130,6 +154,7 @@ def test_a_change_waits_for_tenants_and_the_compute_mode_comes_back(machine, sho
         assert folder.daemon(uuid).thread_percent() == 25
         assert mode_after_wishing(0) == DEFAULT
         assert (folder.read(Daemons), folder.daemon(uuid).thread_percent()) == (Daemons(), None)
+        assert not folder.daemon(uuid).logs.exists()
     finally:
         folder.daemon(uuid).stop()
 

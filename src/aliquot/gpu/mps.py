@@ -2,8 +2,10 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -11,12 +13,15 @@ import pynvml
 
 from aliquot.gpu.environment import CARDS_VARIABLE, PIPE_VARIABLE
 from aliquot.gpu.nvml import find_library, link_libraries, session
+from aliquot.host import proc
 from aliquot.model.errors import UnavailableError
 from aliquot.model.names import MPS_CONTROL
 
 EXCLUSIVE_PROCESS = 3
 
 _PROGRAM_FOLDERS = ("usr/bin", "bin", "usr/sbin")
+_LOG_VARIABLE = "CUDA_MPS_LOG_DIRECTORY"
+_MOST_LOG_BYTES = 1 << 20
 _TIMEOUT_SECONDS = 10.0
 _LONGEST_SOCKET_PATH = 107
 
@@ -26,8 +31,8 @@ class MpsDaemon:
 
     def __init__(self, folder: Path, uuid: str, driver_root: Path | None = None) -> None:
         self.pipes = folder / "pipe"
-        self._logs = folder / "log"
-        self._said = self._logs / "start.log"
+        self.logs = folder / "log"
+        self._said = self.logs / "start.log"
         self._uuid = uuid
         self._driver_root = driver_root
 
@@ -35,7 +40,7 @@ class MpsDaemon:
         """The limits are for each client process. Returns whether it serves several users."""
         if len(os.fsencode(self.pipes / "control_privileged")) > _LONGEST_SOCKET_PATH:
             raise UnavailableError(f"{self.pipes} is too long for a socket; use a shorter folder")
-        for folder in (self.pipes, self._logs):
+        for folder in (self.pipes, self.logs):
             folder.mkdir(parents=True, exist_ok=True)
             folder.chmod(0o755)
         # Older drivers refuse that flag.
@@ -43,12 +48,12 @@ class MpsDaemon:
         if not serves_several and (status := self._launch()):
             said = self._said.read_text(errors="replace").strip().rpartition("\n")[2]
             why = said or f"status {status}"
-            raise UnavailableError(f"{MPS_CONTROL} does not start ({why}); see {self._logs}")
+            raise UnavailableError(f"{MPS_CONTROL} does not start ({why}); see {self.logs}")
         self.ask(f"set_default_device_pinned_mem_limit 0 {memory_mib}M")
         self.ask(f"set_default_active_thread_percentage {thread_percent}")
         if self.thread_percent() != thread_percent:
             self.stop()
-            raise UnavailableError(f"{MPS_CONTROL} does not take its limits; see {self._logs}")
+            raise UnavailableError(f"{MPS_CONTROL} does not take its limits; see {self.logs}")
         return serves_several
 
     def thread_percent(self) -> int | None:
@@ -59,8 +64,25 @@ class MpsDaemon:
             return None
 
     def stop(self) -> None:
+        """One that hangs is killed, since the next would wait behind it."""
         if self.thread_percent() is not None:
             self.ask(f"quit -t {_TIMEOUT_SECONDS / 2:.0f}")
+            return
+        for pid in self.processes():
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+
+    def processes(self) -> list[int]:
+        """The daemon and its server. A client is not told where the logs are."""
+        mark = os.fsencode(f"{_LOG_VARIABLE}={self.logs}")
+        environments = proc.scan(lambda pid: proc.read(pid, "environ"))
+        return [pid for pid, variables in environments if mark in variables.split(b"\0")]
+
+    def trim_logs(self) -> None:
+        """It logs every health check, and the logs lie in the node's memory."""
+        for file in self.logs.glob("*.log"):
+            if file.stat().st_blocks * 512 > _MOST_LOG_BYTES:
+                os.truncate(file, 0)
 
     def terminate_client(self, pid: int, timeout: float) -> bool:
         """Ends its GPU work. Only after that is it safe for the other clients to signal it."""
@@ -97,7 +119,9 @@ class MpsDaemon:
                 timeout=timeout,
                 start_new_session=True,
             )
-        except (OSError, subprocess.TimeoutExpired) as error:
+        except subprocess.TimeoutExpired as error:
+            raise UnavailableError(f"{MPS_CONTROL} does not answer in {timeout:g} s") from error
+        except OSError as error:
             raise UnavailableError(f"{MPS_CONTROL} fails: {error}") from error
 
     def _search_path(self) -> str:
@@ -113,7 +137,7 @@ class MpsDaemon:
         """The daemon finds its server on PATH, and the server needs the driver's libraries."""
         own = {
             PIPE_VARIABLE: str(self.pipes),
-            "CUDA_MPS_LOG_DIRECTORY": str(self._logs),
+            _LOG_VARIABLE: str(self.logs),
             CARDS_VARIABLE: self._uuid,
             "PATH": self._search_path(),
         }

@@ -36,7 +36,8 @@ class MpsFolder:
     def erase_leavings(self, uuid: str, was_last: bool) -> None:
         """Of a daemon that has stopped. Its tenants could write here, and the next may be
         strangers. The shared folder itself stays, because it is mounted."""
-        for path in (*self.daemon(uuid).pipes.glob("*"), *(self.shm.iterdir() if was_last else ())):
+        daemon, shared = self.daemon(uuid), self.shm.iterdir() if was_last else ()
+        for path in (*daemon.pipes.glob("*"), daemon.logs, *shared):
             if path.is_dir() and not path.is_symlink():
                 shutil.rmtree(path)
             else:

@@ -103,10 +103,12 @@ class Supervisor:
 
     def _tend(self, uuid: str, wish: Limits | None) -> None:
         daemon, serving = self._folder.daemon(uuid), self._daemons.limits_on(uuid)
+        daemon.trim_logs()
         answers = serving is not None and daemon.thread_percent() is not None
         if answers and serving == wish:
             return
-        self._refuse_if_in_use(uuid, answers)
+        # The server of a daemon that hangs may still be doing its clients' work.
+        self._refuse_if_in_use(uuid, answers or bool(daemon.processes()))
         root, state = self._folder.driver_root, self._daemons.cards.get(uuid)
         if state is None and not self._tmpfs.is_mounted(daemon.pipes):  # Tenants can write there.
             make_folder(daemon.pipes)
@@ -126,14 +128,14 @@ class Supervisor:
         self._set(uuid, structs.replace(state, limits=wish, serves_several_users=several))
         log.info("%s: MPS serves %d MiB to each client", uuid, wish.memory_mib)
 
-    def _refuse_if_in_use(self, uuid: str, daemon_answers: bool) -> None:
+    def _refuse_if_in_use(self, uuid: str, daemon_runs: bool) -> None:
         """A daemon's own server is on the card too. The clients of a dead one have no work left."""
         reading = self._observer.read(uuid)
         if reading.problem:
             raise UnavailableError(f"it is not known whether the card is in use: {reading.problem}")
         is_ours = uuid in self._daemons.cards
         users = reading.mps_clients if is_ours else reading.processes.keys()
-        if users and (daemon_answers or not is_ours):
+        if users and (daemon_runs or not is_ours):
             raise UnavailableError(f"the change waits for process {min(users)} to leave the card")
 
     def _set(self, uuid: str, state: DaemonState | None) -> None:
