@@ -57,6 +57,7 @@ class Agent:
             config=SimpleNamespace(current=Config()),
             hardware=self,
             pods=self.pods,
+            nodes={},
             other_plugins=SimpleNamespace(record=OtherDevices({}, [])),
         )
         history = History(settings.state_folder, self.layout)

@@ -19,7 +19,7 @@ from aliquot.agent.kubelet.handoff import HandOff, may_be_starting
 from aliquot.agent.kubelet.plugin import DevicePlugin
 from aliquot.agent.monitor.guard_thread import CardStatus
 from aliquot.agent.publish.inventory import Devices, build_inventory
-from aliquot.agent.state.cleanup import Cleanup
+from aliquot.agent.state.cleanup import list_and_unprepare
 from aliquot.agent.state.node_state import ConflictError
 from aliquot.enforce.limiter import slice_folder
 from aliquot.enforce.limiter.slice_folder import read_refusals
@@ -47,8 +47,7 @@ class Node(Agent):
 
     def restart(self):
         super().restart()
-        self.cleanup = Cleanup(self.context, self.state)
-        self.handoff = HandOff(self.context, self.state, self.cleanup)
+        self.handoff = HandOff(self.context, self.state)
 
     def bind(self, name, mib, card=0, inits=0, **how):
         steps = [
@@ -321,7 +320,7 @@ async def test_a_pod_that_starts_while_the_pods_are_listed_keeps_its_files(node)
         return [], ""
 
     node.list = list_slowly
-    await node.cleanup.run_round()
+    await list_and_unprepare(node.context, node.state)
     assert node.state.snapshot().admitted.keys() == {"late"}
 
 
@@ -349,5 +348,5 @@ def test_only_a_refused_pod_that_waiting_will_not_help_is_published(node):
     node.pods["a"] = node.pods["a"]._replace(ends_by=1.0)
     assert published() == ()
     del node.pods["b"]
-    asyncio.run(node.cleanup.run_round())
+    asyncio.run(list_and_unprepare(node.context, node.state))
     assert node.state.snapshot().refused == {}

@@ -31,8 +31,7 @@ class Node(Agent):
         self.monitor = SimpleNamespace(
             snapshot=self.state.snapshot,
             statuses={uuid(0): CardStatus()},
-            bypassed=set(),
-            guard=SimpleNamespace(held_by_driver=set()),
+            guard=SimpleNamespace(held_by_driver=set(), bypassed=set()),
         )
 
     async def patch(self, path, patch, form):
@@ -70,7 +69,7 @@ async def test_a_pod_is_written_only_when_what_holds_it_has_changed(node):
     await until(lambda: node.check.cdi_works)
     for layer, shown in (
         (node.monitor.guard.held_by_driver, (True, True)),
-        (node.monitor.bypassed, (False, True)),
+        (node.monitor.guard.bypassed, (False, True)),
     ):
         layer.add(who_is(POD, "main"))
         node.context.changes.notify()

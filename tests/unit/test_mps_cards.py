@@ -43,7 +43,7 @@ def test_a_node_that_is_released_says_when_its_daemons_have_stopped(folder, monk
     monkeypatch.setattr(folder, "has_supervisor", lambda: True)
     folder.write(Daemons(cards={uuid(0): DaemonState(earlier_compute_mode=0, limits=LIMITS)}))
     cards = settled_on(folder)
-    cards.wind_down(inventory(16000))
+    cards.follow(inventory(16000))
     assert cards.has_daemons
     cards.run_round(time.monotonic() + SETTLING_SECONDS)
     assert folder.read(Wishes).cards == {}

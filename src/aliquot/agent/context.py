@@ -12,6 +12,7 @@ from aliquot.agent.kubelet.other_plugins import OtherPlugins
 from aliquot.agent.publish.events import NodeEvents
 from aliquot.kube.client import Client
 from aliquot.kube.kubeconfig import ClusterChoice
+from aliquot.kube.nodes import KubeNode
 from aliquot.kube.objects import LivePod
 from aliquot.kube.running_config import RunningConfig
 from aliquot.model.config import Config
@@ -44,6 +45,12 @@ class AgentSettings(NamedTuple):
         return below(root.path, self.driver_cdi_spec) if self.driver_cdi_spec else self.cdi_spec
 
 
+class OwnNode(KubeNode):
+    @property
+    def key(self) -> str:
+        return self.name
+
+
 class Context(NamedTuple):
     settings: AgentSettings
     client: Client
@@ -53,4 +60,9 @@ class Context(NamedTuple):
     config: RunningConfig
     hardware: Hardware
     pods: Mapping[str, LivePod]  # those of this node, by UID
+    nodes: Mapping[str, OwnNode]
     other_plugins: OtherPlugins
+
+    @property
+    def node(self) -> OwnNode | None:
+        return self.nodes.get(self.settings.node)

@@ -7,10 +7,10 @@ from functools import partial
 from aiohttp import web
 
 from aliquot.agent.changes import Changes
-from aliquot.agent.context import AgentSettings, Context
+from aliquot.agent.context import AgentSettings, Context, OwnNode
 from aliquot.agent.devices.base_spec import Source
 from aliquot.agent.devices.driver_root import DriverSearch
-from aliquot.agent.devices.driver_upgrade import DriverUpgrade
+from aliquot.agent.devices.driver_upgrade import let_go_if_asked, sit_out, under_way
 from aliquot.agent.devices.hardware import Hardware
 from aliquot.agent.devices.sharing import Sharing
 from aliquot.agent.devices.toolkit import Toolkit
@@ -27,7 +27,7 @@ from aliquot.agent.publish.events import NodeEvents
 from aliquot.agent.publish.metrics import UsageCollector
 from aliquot.agent.publish.publisher import Parts, Publisher, keep_announcing
 from aliquot.agent.publish.usage_routes import OtherAgents, UsageRoutes
-from aliquot.agent.state.cleanup import Cleanup
+from aliquot.agent.state.cleanup import clean_up
 from aliquot.agent.state.node_state import NodeState
 from aliquot.agent.state.trimming import keep_trimmed
 from aliquot.agent.trust.gate import TrustGate
@@ -40,10 +40,8 @@ from aliquot.kube.client import Client, Selection, field_value
 from aliquot.kube.informer import Informer
 from aliquot.kube.objects import live_pod, pods_on
 from aliquot.kube.running_config import RunningConfig
-from aliquot.kube.throttling import until_served
 from aliquot.model.config import Config
 from aliquot.model.errors import BadInputError
-from aliquot.model.podspec import field_at
 from aliquot.serving.access import Access
 from aliquot.serving.lifetime import end_if_stuck, run_together
 from aliquot.serving.status import Status
@@ -56,30 +54,28 @@ STUCK_SECONDS = 60.0
 
 async def run_agent(settings: AgentSettings) -> None:
     async with Client(settings.cluster) as client:
-        runtime = await until_served(partial(_check_surroundings, client, settings))
-        await _Agent(client, settings, runtime).run()
-
-
-async def _check_surroundings(client: Client, settings: AgentSettings) -> str:
-    """Returns the node's container runtime."""
-    selection = Selection("nodes", f"metadata.name={field_value(settings.node)}")
-    nodes, _ = await client.list(selection, dict)
-    if not nodes:
-        raise BadInputError(f"there is no node {settings.node}; give its name with --node")
-    if not settings.plugin_folder.is_dir():
-        raise BadInputError(
-            f"{settings.plugin_folder} is missing; give the kubelet's --kubelet-dir"
-        )
-    return str(field_at(nodes[0], ("status", "nodeInfo", "containerRuntimeVersion")) or "")
+        changes = Changes()
+        selection = Selection("nodes", f"metadata.name={field_value(settings.node)}")
+        nodes = Informer(client, selection, OwnNode, changes.notify)
+        await nodes.sync()
+        if not nodes.items:
+            raise BadInputError(f"there is no node {settings.node}; give its name with --node")
+        if not (folder := settings.plugin_folder).is_dir():
+            raise BadInputError(f"{folder} is missing; give the kubelet's --kubelet-dir")
+        await run_together(nodes.run(), _Agent(client, settings, changes, nodes.items).run())
 
 
 class _Agent:
-    def __init__(self, client: Client, settings: AgentSettings, runtime: str) -> None:
-        changes, guard_only = Changes(), settings.guard_only
+    def __init__(
+        self, client: Client, settings: AgentSettings, changes: Changes, nodes: dict[str, OwnNode]
+    ) -> None:
+        guard_only = settings.guard_only
         self._pods = Informer(client, pods_on(settings.node), live_pod, changes.notify)
         self._sharing = Sharing(client, settings.sharing, changes)
         self._monitor: Monitor | None = None
-        toolkit = Toolkit(settings.state_folder, runtime)
+        toolkit = Toolkit(
+            settings.state_folder, nodes[settings.node].info("containerRuntimeVersion")
+        )
         source = Source(toolkit.generate, settings.ready_made_spec, self._sharing.flags)
         search = DriverSearch(settings.host_root, settings.driver_root)
         fixed_config = settings.config or (Config() if guard_only else None)
@@ -92,24 +88,23 @@ class _Agent:
             RunningConfig(client, settings.own_namespace, fixed_config, changes.notify),
             Hardware(search, None if guard_only else source, settings.run_folder, changes.notify),
             self._pods.items,
+            nodes,
             OtherPlugins(client, settings.node, settings.plugin_folder, changes),
         )
 
     async def run(self) -> None:
-        settings, client, status = (
-            self._context.settings,
-            self._context.client,
-            self._context.status,
-        )
-        access = Access(client, settings.own_namespace)
-        others = OtherAgents(client, settings.own_namespace)
+        context, settings = self._context, self._context.settings
+        access = Access(context.client, settings.own_namespace)
+        others = OtherAgents(context.client, settings.own_namespace)
         usage = UsageRoutes(access, settings.node, self._usage, others)
-        async with status.serving(settings.address, access, usage.routes()) as port:
-            upgrade = DriverUpgrade(client, settings.node)
-            if reason := await upgrade.under_way():
-                status.why_not_ready = reason
-                await upgrade.sit_out(MpsFolder(settings.run_folder, settings.host_root))
-            await run_together(self._work(port), upgrade.let_go_at_the_next())
+        reconcile = context.changes.reconcile
+        async with context.status.serving(settings.address, access, usage.routes()) as port:
+            if reason := under_way(context):
+                log.info("%s; keeping off it meanwhile", reason)
+                context.status.why_not_ready = reason
+                await self._pods.sync()
+                await run_together(self._pods.run(), reconcile(partial(sit_out, context)))
+            await run_together(self._work(port), reconcile(partial(let_go_if_asked, context)))
 
     async def _work(self, port: int) -> None:
         context = self._context
@@ -147,21 +142,21 @@ class _Agent:
         mps = MpsCards(folder, context.pods, context.changes)
         gate = _trust_gate(context, mps)
         state = NodeState(context, gate, mps)
-        cleanup = Cleanup(context, state)
-        plugin = DevicePlugin(settings.plugin_folder, HandOff(context, state, cleanup))
+        plugin = DevicePlugin(settings.plugin_folder, HandOff(context, state))
         monitor = Monitor(context, state, mps.end_client)
         check = LimiterCheck(context, monitor)
-        parts = Parts(state, plugin, monitor, check, self._sharing, gate, mps)
-        publisher = Publisher(context, parts)
+        publisher = Publisher(
+            context, Parts(state, plugin, monitor, check, self._sharing, gate, mps)
+        )
         await context.other_plugins.dra.sync()
-        await publisher.node.sync()
         serving = asyncio.create_task(
             run_together(
                 self._watch(monitor, port),
                 context.other_plugins.dra.run(),
+                context.changes.reconcile(partial(clean_up, context, state)),
                 gate.run(state.snapshot),
                 keep_trimmed(state.limiter_files),
-                *(part.run() for part in (self._sharing, mps, cleanup, check, publisher)),
+                *(part.run() for part in (self._sharing, mps, check, publisher)),
                 stay_registered(plugin, context.changes),
                 end_if_stuck(STUCK_SECONDS),
             )

@@ -73,20 +73,14 @@ def mount(host_path: Path, container_path: str, access: str = "ro") -> dict[str,
 
 
 def container_spec(
-    base: BaseSpec,
-    token: str,
-    uuids: list[str],
-    mounts: list[dict[str, Any]],
-    variables: Mapping[str, str],
-    hooks: Iterable[dict[str, Any]] = (),
+    base: BaseSpec, token: str, uuids: list[str], added: list[Edits], variables: Mapping[str, str]
 ) -> dict[str, Any]:
     """Fields of NVIDIA's that we do not know are carried over, and so is its `cdiVersion`."""
     by_name = {device.name: device.container_edits for device in base.devices}
     if missing := [uuid for uuid in uuids if uuid not in by_name]:
         raise UnavailableError(f"the base CDI spec has no device {missing[0]}")
     ours = {**variables, VISIBLE_DEVICES: NO_DEVICES}
-    added = {"mounts": mounts, "hooks": list(hooks) or None}
-    edits = _merged([base.container_edits, *(by_name[uuid] for uuid in uuids), added])
+    edits = _merged([base.container_edits, *(by_name[uuid] for uuid in uuids), *added])
     theirs = [entry for entry in edits.get("env", ()) if entry.partition("=")[0] not in ours]
     edits["env"] = theirs + [f"{name}={value}" for name, value in ours.items()]
     devices = [{"name": token, "containerEdits": edits}]

@@ -11,12 +11,9 @@ _SELINUX_SHARED_LABEL = "security.selinux", b"system_u:object_r:container_file_t
 
 
 def install_by_content(source: Path, state_folder: Path) -> Path:
-    return install_bytes(source.name, source.read_bytes(), state_folder)
-
-
-def install_bytes(name: str, content: bytes, state_folder: Path) -> Path:
     """The path holds the content's hash, so an upgrade changes no file that a container has."""
-    path = state_folder / hashlib.sha256(content).hexdigest()[:16] / name
+    content = source.read_bytes()
+    path = state_folder / hashlib.sha256(content).hexdigest()[:16] / source.name
     if not (path.is_file() and path.read_bytes() == content):
         make_folder(path.parent)
         write_atomically(path, content, mode=0o755)

@@ -19,6 +19,7 @@ FILE_NAME = "kubelet_internal_checkpoint"
 REPLICA_MARK = "::"
 _DEVICE_MOUNTS = "/var/run/nvidia-container-devices"
 _CDI_GPU = "/gpu="
+_UUID_LENGTH = 40
 
 
 class Seating(NamedTuple):
@@ -76,6 +77,11 @@ class _Data(msgspec.Struct, rename="pascal"):
 
 class _Checkpoint(msgspec.Struct, rename="pascal"):
     data: _Data
+
+
+def card_of(device_id: str) -> str:
+    """Most plugins' ids begin with a UUID."""
+    return device_id[:_UUID_LENGTH]
 
 
 def read_seatings(plugin_folder: Path) -> list[Seating]:

@@ -8,11 +8,10 @@ from aliquot.admission.forms import aliyun
 from aliquot.agent.context import Context
 from aliquot.agent.devices import cdi
 from aliquot.agent.kubelet.checkpoint import read_seatings
-from aliquot.agent.state.cleanup import Cleanup
+from aliquot.agent.state.cleanup import list_and_unprepare
 from aliquot.agent.state.node_state import ConflictError, NodeState
 from aliquot.agent.trust.gate import ScrubRunsError
 from aliquot.kube.objects import LivePod
-from aliquot.model.assignment import Assignment
 from aliquot.model.errors import UnavailableError
 
 log = logging.getLogger(__name__)
@@ -37,10 +36,9 @@ def may_be_starting(in_order: list[str], prepared: Set[str], completed: Set[str]
 
 
 class HandOff:
-    def __init__(self, context: Context, state: NodeState, cleanup: Cleanup) -> None:
+    def __init__(self, context: Context, state: NodeState) -> None:
         self._context = context
         self._state = state
-        self._cleanup = cleanup
 
     async def prepare(self, seats: set[str]) -> None:
         """Prepares the container that is starting with one of these seats."""
@@ -60,11 +58,11 @@ class HandOff:
                 by_pod.setdefault(seating.pod_uid, {})[seating.container] = token
         pods = self._context.pods
         if not by_pod.keys() <= pods.keys():
-            pods = await self._cleanup.run_round()
+            pods = await list_and_unprepare(self._context, self._state)
         try:
             await self._prepare_pods(by_pod, pods)
         except ConflictError:
-            await self._prepare_pods(by_pod, await self._cleanup.run_round())
+            await self._prepare_pods(by_pod, await list_and_unprepare(self._context, self._state))
 
     async def _prepare_pods(self, by_pod: dict[str, Tokens], pods: Mapping[str, LivePod]) -> None:
         self._state.mend(pods)
@@ -85,7 +83,7 @@ class HandOff:
                 "create the pod anew"
             )
         due = self._due(pod, seated)
-        await hardware.wait_for_spec(_cards_of(due, assignment))
+        await hardware.wait_for_spec({s.uuid for s in assignment.slices if s.container in due})
         for name in due:
             form = next((c.form for c in pod.request.containers if c.name == name), "")
             variables = aliyun.variables(form, name, assignment, hardware.inventory)
@@ -98,7 +96,3 @@ class HandOff:
         starting = may_be_starting(list(seated), prepared, pod.completed)
         files = self._state.limiter_files
         return [name for name in seated if name in starting or files.can_grow(pod.key, name)]
-
-
-def _cards_of(containers: list[str], assignment: Assignment) -> set[str]:
-    return {piece.uuid for piece in assignment.slices if piece.container in containers}

@@ -3,12 +3,12 @@
 import asyncio
 import logging
 import os
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from aliquot.agent.changes import Changes
-from aliquot.agent.kubelet.checkpoint import FILE_NAME, OtherDevices, read_other_devices
+from aliquot.agent.kubelet.checkpoint import FILE_NAME, OtherDevices, card_of, read_other_devices
 from aliquot.kube.client import Client, Object, Selection, field_value
 from aliquot.kube.informer import Informer
 from aliquot.kube.objects import LivePod
@@ -21,7 +21,6 @@ from aliquot.model.podspec import field_at
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.5
-_UUID_LENGTH = 40
 _BY_DRA = withheld(Reason.OFFERED_BY_DRA, "NVIDIA's DRA driver offers it")
 _HELD = withheld(Reason.HELD_BY_PLUGINS_POD, "a pod that got it from another plugin still runs")
 
@@ -73,24 +72,22 @@ class OtherPlugins:
                     holders.setdefault(uuid, set()).add(f"{pod.namespace}/{pod.name}")
         return {uuid: tuple(sorted(names)) for uuid, names in holders.items()}
 
-    def conditions(self, inventory: Inventory, held: Iterable[str], ended: Set[str]) -> Conditions:
-        """`ended` are the resources of which the node has none left. The kubelet's own record of
-        a plugin outlasts it by five minutes."""
+    def conditions(self, inventory: Inventory, held: Iterable[str], has: Object) -> Conditions:
+        """`has` is the node's allocatable. The kubelet's record outlasts a plugin by 5 minutes."""
         conditions = dict.fromkeys(held, _HELD)
         for resource, ids in self.record.offered.items():
-            if resource not in ended:
-                offer = withheld(
-                    Reason.OFFERED_BY_PLUGIN, f"another plugin offers it as {resource}"
-                )
-                conditions |= dict.fromkeys(named_gpus(ids, inventory), offer)
+            if has.get(resource) != "0":
+                why = f"another plugin offers it as {resource}"
+                for uuid in named_gpus(ids, inventory):
+                    conditions[uuid] = withheld(Reason.OFFERED_BY_PLUGIN, why)
         published = (uuid for found in self.dra.items.values() for uuid in found.uuids)
         return conditions | dict.fromkeys(named_gpus(published, inventory), _BY_DRA)
 
 
 def named_gpus(device_ids: Iterable[str], inventory: Inventory) -> set[str]:
-    """Those on offer. Most plugins' ids begin with a UUID; any other id may mean any card."""
+    """Those on offer. An id that begins with no UUID may mean any card."""
     ours = {gpu.uuid for gpu in inventory.gpus}
-    named = {device_id[:_UUID_LENGTH] for device_id in device_ids}
+    named = set(map(card_of, device_ids))
     return named if named <= ours else ours
 
 

@@ -2,10 +2,10 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
-from aliquot.agent.kubelet.checkpoint import REPLICA_MARK, OtherDevices
+from aliquot.agent.kubelet.checkpoint import REPLICA_MARK, OtherDevices, card_of
 from aliquot.agent.monitor.tenants import Booking, who_is
 from aliquot.enforce.guard.verdicts import Mode, Tenant
 from aliquot.host.files import make_folder, write_atomically
@@ -15,8 +15,6 @@ from aliquot.model.errors import FormatError
 from aliquot.model.inventory import Inventory
 
 log = logging.getLogger(__name__)
-
-_UUID_LENGTH = 40
 
 
 class Remembered(Value, frozen=True, kw_only=True):
@@ -43,30 +41,14 @@ class Replicas:
         self, plugins: OtherDevices, pods: Mapping[str, LivePod], inventory: Inventory
     ) -> list[Booking]:
         earlier, self._remembered = self._remembered, {}
-        bookings = list(self._bookings(plugins, pods, inventory, earlier))
-        # A restarting kubelet's record may lack a pod for a moment.
-        self._remembered |= {k: n for k, n in earlier.items() if k.partition("/")[0] in pods}
-        if self._remembered != earlier:
-            try:
-                write_atomically(self._path, encode(Remembered(replicas=self._remembered)).encode())
-            except OSError as error:
-                log.warning("cannot remember the replicas: %s", error)
-        return bookings
-
-    def _bookings(
-        self,
-        plugins: OtherDevices,
-        pods: Mapping[str, LivePod],
-        inventory: Inventory,
-        earlier: Mapping[str, int],
-    ) -> Iterator[Booking]:
-        offered = Counter(_card(each) for ids in plugins.offered.values() for each in ids)
+        bookings = []
+        offered = Counter(card_of(each) for ids in plugins.offered.values() for each in ids)
         for given in plugins.given:
             pod = pods.get(given.pod_uid)
             if pod is None or pod.finished:
                 continue
             are_replicas = all(REPLICA_MARK in each for each in given.ids)
-            counts = Counter(map(_card, given.ids))
+            counts = Counter(map(card_of, given.ids))
             uuids = given.gpus_in(inventory)
             known = [gpu for gpu in inventory.gpus if gpu.uuid in uuids]
             for gpu in known or inventory.gpus:
@@ -77,10 +59,13 @@ class Replicas:
                     self._remembered[key] = replicas
                     limit_mib = gpu.usable_mib // replicas * counts[gpu.uuid]
                     tenant = tenant._replace(mode=self._mode, limit_mib=limit_mib)
-                yield Booking(
-                    gpu.uuid, tenant, bool(known) and given.container in dict(pod.running)
-                )
-
-
-def _card(device_id: str) -> str:
-    return device_id[:_UUID_LENGTH]
+                is_due = bool(known) and given.container in dict(pod.running)
+                bookings.append(Booking(gpu.uuid, tenant, is_due))
+        # A restarting kubelet's record may lack a pod for a moment.
+        self._remembered |= {k: n for k, n in earlier.items() if k.partition("/")[0] in pods}
+        if self._remembered != earlier:
+            try:
+                write_atomically(self._path, encode(Remembered(replicas=self._remembered)).encode())
+            except OSError as error:
+                log.warning("cannot remember the replicas: %s", error)
+        return bookings

@@ -41,6 +41,7 @@ class GuardInput(NamedTuple):
     bookings: NodeBookings
     rules: Rules
     sets_driver_limits: bool
+    slice_folders: Collection[Path]
 
 
 class CardStatus(NamedTuple):
@@ -63,16 +64,9 @@ class Hooks(NamedTuple):
 
 
 class GuardThread:
-    def __init__(
-        self,
-        driver_root: Path,
-        first_input: GuardInput,
-        slice_folders: Callable[[], Collection[Path]],
-        hooks: Hooks,
-    ) -> None:
+    def __init__(self, driver_root: Path, first_input: GuardInput, hooks: Hooks) -> None:
         self.input = first_input
         self.history = UsageHistory()
-        self._slice_folders = slice_folders
         self._hooks = hooks
         self._observer = observer = Observer(str(driver_root))
         self._corrector = Corrector(observer.figures)
@@ -109,7 +103,7 @@ class GuardThread:
         return self._statuses.get(uuid) or CardStatus()
 
     def _correct(self) -> None:
-        self._corrector.run_round(self._slice_folders())
+        self._corrector.run_round(self.input.slice_folders)
 
     def _scope(self) -> Scope:
         now = self.input

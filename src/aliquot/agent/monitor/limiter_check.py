@@ -21,7 +21,7 @@ from aliquot.kube.client import STRATEGIC_MERGE, ApiError, object_path
 from aliquot.kube.objects import LivePod
 from aliquot.model.conditions import NODE, Conditions, Reason, withheld
 from aliquot.model.enforcement import Enforcement
-from aliquot.serving.lifetime import run_together, wait_at_most
+from aliquot.serving.lifetime import run_together
 
 log = logging.getLogger(__name__)
 
@@ -47,25 +47,21 @@ class LimiterCheck:
         return {NODE: _IGNORES_CDI} if self._cdi_failed and not self.cdi_works else {}
 
     async def run(self) -> None:
-        await run_together(self._keep_looking(), self._keep_pods_current())
+        await run_together(*map(self._context.changes.reconcile, (self._look, self._update_pods)))
 
-    async def _keep_looking(self) -> None:
-        changed = self._context.changes.subscribe()
-        while True:
-            limited = self._limited()
-            self._found = {key: found for key, found in self._found.items() if key in limited}
-            unseen = limited.keys() - self._found.keys()
-            fresh = await asyncio.to_thread(check_containers, unseen) if unseen else {}
-            for container_id, found in fresh.items():
-                self._found[container_id] = found
-                self._cdi_failed |= found == _WITHOUT_MOUNTS
-                self.cdi_works |= found != _WITHOUT_MOUNTS
-                if not found.limiter:
-                    self._context.events.about_missing_limiter(
-                        *limited[container_id], found.problem
-                    )
-                self._context.changes.notify()
-            await wait_at_most(INTERVAL_SECONDS if len(fresh) < len(unseen) else None, changed)
+    async def _look(self) -> float | None:
+        limited = self._limited()
+        self._found = {key: found for key, found in self._found.items() if key in limited}
+        unseen = limited.keys() - self._found.keys()
+        fresh = await asyncio.to_thread(check_containers, unseen) if unseen else {}
+        for container_id, found in fresh.items():
+            self._found[container_id] = found
+            self._cdi_failed |= found == _WITHOUT_MOUNTS
+            self.cdi_works |= found != _WITHOUT_MOUNTS
+            if not found.limiter:
+                self._context.events.about_missing_limiter(*limited[container_id], found.problem)
+            self._context.changes.notify()
+        return INTERVAL_SECONDS if len(fresh) < len(unseen) else None
 
     def _limited(self) -> dict[str, tuple[LivePod, str]]:
         """The running containers that should have the limiter, by their ids."""
@@ -76,23 +72,14 @@ class LimiterCheck:
             if pod.assignment and any(piece.needs_limiter for piece in pod.assignment.of(name))
         }
 
-    async def _keep_pods_current(self) -> None:
+    async def _update_pods(self) -> float | None:
         """Not before the guard has looked, or each start of the agent would rewrite them."""
-        changed, problem = self._context.changes.subscribe(), None
-        while True:
-            if problem:
-                log.warning("cannot record in a pod whether the limiter holds it: %s", problem)
-                await asyncio.sleep(RETRY_SECONDS)
-            else:
-                await wait_at_most(None, changed)
-            problem = await self._patch_pods() if self._monitor.statuses else None
-
-    async def _patch_pods(self) -> ApiError | None:
         guard, problem = self._monitor.guard, None
-        for container_id, (pod, name) in self._limited().items():
+        held, bypassed = guard.held_by_driver, guard.bypassed
+        for container_id, (pod, name) in self._limited().items() if self._monitor.statuses else ():
             if found := self._found.get(container_id):
-                found = structs.replace(found, driver=who_is(pod, name) in guard.held_by_driver)
-                if who_is(pod, name) in self._monitor.bypassed:
+                found = structs.replace(found, driver=who_is(pod, name) in held)
+                if who_is(pod, name) in bypassed:
                     found = structs.replace(found, limiter=False, problem=BYPASSED)
             if found and (name, found) not in pod.enforcement:
                 path = object_path("pods", pod.name, pod.namespace) + "/status"
@@ -102,7 +89,10 @@ class LimiterCheck:
                     await self._context.client.patch(path, patch, STRATEGIC_MERGE)
                 except ApiError as error:
                     problem = problem if error.status == 404 else error
-        return problem
+        if problem:  # Without the right, every change would bring as many refusals again.
+            log.warning("cannot record in a pod whether the limiter holds it: %s", problem)
+            await asyncio.sleep(RETRY_SECONDS)
+        return 0 if problem else None
 
 
 def check_containers(container_ids: set[str], proc: Root = PROC) -> dict[str, Enforcement]:

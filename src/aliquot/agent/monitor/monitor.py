@@ -14,13 +14,12 @@ from aliquot.agent.state.node_state import NodeState
 from aliquot.agent.state.snapshot import Allocation, Snapshot
 from aliquot.enforce.guard.guard import EndMpsClient, Finding, Rules, spare_mps_client
 from aliquot.enforce.guard.history import Report
-from aliquot.enforce.guard.verdicts import Who
 from aliquot.enforce.limiter.slice_folder import read_refusals
 from aliquot.model.config import Config
 from aliquot.model.errors import FormatError
 from aliquot.model.grant import uuid_bytes
 from aliquot.model.health import LOST
-from aliquot.serving.lifetime import run_together, wait_at_most
+from aliquot.serving.lifetime import run_together
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +36,6 @@ class Monitor:
     ) -> None:
         """Without `state`, it guards only the pods of another device plugin."""
         self.statuses: dict[str, CardStatus] = {}  # as of the last review
-        self.bypassed: frozenset[Who] = frozenset()  # likewise
         self._context = context
         self._state = state
         self._replicas = Replicas(context.settings.run_folder, holds_them=state is None)
@@ -45,13 +43,13 @@ class Monitor:
         self._shrinking: set[Allocation] = set()
         self._loop = asyncio.get_running_loop()
         hooks = Hooks(self._report, context.status.timer("guard"), end_mps_client)
-        self.guard = GuardThread(
-            context.hardware.root.path, self._input(), lambda: self.snapshot().slice_folders, hooks
-        )
+        self.guard = GuardThread(context.hardware.root.path, self._input(), hooks)
 
     async def run(self) -> None:
         self.guard.start()
-        await run_together(self._keep_input_current(), self._keep_reviewing())
+        await run_together(
+            self._context.changes.reconcile(self._renew_input), self._keep_reviewing()
+        )
 
     @property
     def mode(self) -> str:
@@ -103,33 +101,26 @@ class Monitor:
     def _input(self) -> GuardInput:
         """Until the config is known, nothing is ended."""
         context, snapshot = self._context, self.snapshot()
-        settings, config, inventory = (
-            context.settings,
-            context.config.current,
-            context.hardware.inventory,
-        )
+        settings, inventory = context.settings, context.hardware.inventory
         pods = {uid: snapshot.as_admitted(pod) for uid, pod in context.pods.items()}
         booked = [booking for pod in pods.values() for booking in bookings_of(pod)]
         booked += self._replicas.bookings(context.other_plugins.record, pods, inventory)
-        usual = "observe" if settings.guard_only or config is None else "enforce"
-        config = config or Config()
+        usual = "enforce" if context.config.current and not settings.guard_only else "observe"
+        config = context.config.current or Config()
         rules = Rules((config.guard or usual) == "enforce", config.guard_tolerance_mib)
         sets_limits = rules.ends_processes or not settings.guard_only
         bookings = NodeBookings(pods, booked, settings.own_namespace)
-        return GuardInput(inventory.gpus, bookings, rules, sets_limits)
+        return GuardInput(inventory.gpus, bookings, rules, sets_limits, snapshot.slice_folders)
 
-    async def _keep_input_current(self) -> None:
-        changed = self._context.changes.subscribe()
-        while True:
-            await wait_at_most(None, changed)
-            self.guard.input = self._input()
-            await asyncio.sleep(INPUT_PAUSE_SECONDS)
+    async def _renew_input(self) -> None:
+        self.guard.input = self._input()
+        await asyncio.sleep(INPUT_PAUSE_SECONDS)
 
     async def _keep_reviewing(self) -> None:
         while True:
             await asyncio.sleep(REVIEW_SECONDS)
-            statuses, self.bypassed = self.guard.statuses(), self.guard.bypassed
-            current = statuses, self.guard.held_by_driver, self.bypassed, self.mode
+            statuses = self.guard.statuses()
+            current = statuses, self.guard.held_by_driver, self.guard.bypassed, self.mode
             if current != self._reviewed:
                 self._context.events.about_changes(self.statuses, statuses, self.guard.input)
                 self.statuses, self._reviewed = statuses, current

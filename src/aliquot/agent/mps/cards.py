@@ -14,13 +14,13 @@ from aliquot.agent.changes import Changes
 from aliquot.agent.devices import cdi
 from aliquot.agent.devices.host_files import label_for_containers
 from aliquot.agent.mps.folder import MpsFolder
+from aliquot.host.polling import comes_true
 from aliquot.kube.objects import LivePod
 from aliquot.model.assignment import Slice
 from aliquot.model.conditions import NODE, Conditions, Reason, degraded, withheld
 from aliquot.model.errors import UnavailableError
 from aliquot.model.inventory import Gpu, Inventory
 from aliquot.model.mps import Daemons, Limits, Wishes, limits_of
-from aliquot.model.sharing import PluginConfig
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +31,7 @@ TERMINATE_SECONDS = 1.0
 PAUSING_SECONDS = 30.0
 MOST_LABELLED = 256  # in a folder that tenants can fill. Later files take the folder's label.
 CLIENT_PIPES = "/tmp/nvidia-mps"  # where CUDA looks by default
+_CHANGING = "its MPS config is changing"
 _ONE_USER = degraded(
     Reason.MPS_SERVES_ONE_USER,
     "this driver's MPS serves one Unix user at a time, so pods on a card need one runAsUser",
@@ -111,9 +112,6 @@ class MpsCards:
             and not (gpu.offer.mps and (gpu.withheld or gpu.held_by))
         }
 
-    def wind_down(self, inventory: Inventory) -> None:
-        self.follow(PluginConfig().applied_to(inventory))
-
     def conditions(self, inventory: Inventory) -> Conditions:
         conditions = {
             gpu.uuid: withheld(Reason.MPS_NOT_READY, why)
@@ -155,12 +153,10 @@ class MpsCards:
             return False
 
     async def _daemons_come_to(self, state: Callable[[Daemons], bool]) -> bool:
-        deadline = time.monotonic() + PAUSING_SECONDS
-        while not ((daemons := self._folder.read_if_sound(Daemons)) and state(daemons)):
-            if time.monotonic() > deadline:
-                return False
-            await asyncio.sleep(POLL_SECONDS)
-        return True
+        def have_come() -> bool:
+            return bool((daemons := self._folder.read_if_sound(Daemons)) and state(daemons))
+
+        return await comes_true(have_come, PAUSING_SECONDS)
 
     def _write(self, wishes: dict[str, Limits]) -> None:
         self._folder.write(Wishes(cards=wishes, paused=tuple(sorted(self._pauses))))
@@ -177,9 +173,7 @@ class MpsCards:
         daemons, has_supervisor = self._seen
         if gpu.uuid in self._due:
             pods = self._pods_on(gpu.uuid)
-            return "its MPS config is changing" + f", once its {pods} pod(s) have ended" * bool(
-                pods
-            )
+            return _CHANGING + f", once its {pods} pod(s) have ended" * bool(pods)
         if not gpu.offer.mps and gpu.uuid not in daemons.cards:
             return None
         if not has_supervisor:
@@ -187,4 +181,4 @@ class MpsCards:
         if problem := daemons.problems.get(gpu.uuid):
             return f"MPS: {problem}"
         is_ready = gpu.offer.mps and daemons.limits_on(gpu.uuid) == limits_of(gpu)
-        return None if is_ready else "its MPS config is changing"
+        return None if is_ready else _CHANGING

@@ -63,13 +63,11 @@ class NodeEvents:
             old, new = before.get(gpu.uuid, CardStatus()), now[gpu.uuid]
             card = f"GPU {gpu.label} of node {self._node.name}"
             if new.blind != old.blind:
-                blind = f"The guard is blind on {card}, and ends nothing: {new.blind}."
-                news = (
-                    (reasons.BLIND, blind)
-                    if new.blind
-                    else (reasons.SEEING, f"The guard sees {card}.")
-                )
-                self._tell(None, *news, gpu)
+                reason, message = reasons.SEEING, f"The guard sees {card}."
+                if new.blind:
+                    reason = reasons.BLIND
+                    message = f"The guard is blind on {card}, and ends nothing: {new.blind}."
+                self._tell(None, reason, message, gpu)
             if bool(new.trouble) != bool(old.trouble):
                 self._tell_everyone_on(gpu, card, new.trouble, guarded)
             if new.crowding_mib and not old.crowding_mib:
@@ -140,9 +138,8 @@ class NodeEvents:
 
     def _tell(self, who: Who | None, reason: str, message: str, gpu: Gpu | None = None) -> None:
         fields = {"reason": reason} | ({"gpu": gpu.uuid} if gpu else {})
-        fields |= (
-            {"namespace": who.namespace, "pod": who.pod, "container": who.container} if who else {}
-        )
+        if who:
+            fields |= {"namespace": who.namespace, "pod": who.pod, "container": who.container}
         log.warning("%s", message, extra={"fields": fields})
         subject = Subject("Pod", who.namespace, who.pod, who.uid) if who else self._node
         self._recorder.record(Event(subject, reason, message, self._node.name))

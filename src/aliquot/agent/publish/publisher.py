@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from aliquot.agent.context import Context
+from aliquot.agent.context import Context, OwnNode
 from aliquot.agent.devices.sharing import Sharing
 from aliquot.agent.kubelet.plugin import DevicePlugin
 from aliquot.agent.monitor.limiter_check import LimiterCheck
@@ -16,16 +16,15 @@ from aliquot.agent.mps.cards import MpsCards
 from aliquot.agent.publish.inventory import build_inventory
 from aliquot.agent.state.node_state import NodeState
 from aliquot.agent.trust.gate import TrustGate
-from aliquot.kube.client import ApiError, Object, Selection, field_value, object_path
-from aliquot.kube.informer import Informer
-from aliquot.kube.objects import live_node
+from aliquot.kube.client import ApiError, Object, object_path
 from aliquot.model.codec import encode
-from aliquot.model.conditions import NODE, Conditions, Reason, withheld
+from aliquot.model.conditions import NODE, Reason, withheld
 from aliquot.model.endpoint import Endpoint
 from aliquot.model.features import feature_labels
 from aliquot.model.inventory import Inventory
 from aliquot.model.names import ENDPOINT_ANNOTATION, INVENTORY_ANNOTATION, RELEASING_LABEL
-from aliquot.serving.lifetime import run_together, wait_at_most
+from aliquot.model.sharing import PluginConfig
+from aliquot.serving.lifetime import run_together
 
 log = logging.getLogger(__name__)
 
@@ -39,13 +38,6 @@ _NOT_CONNECTED = withheld(Reason.AGENT_NOT_CONNECTED, "its agent is not connecte
 _RELEASING = withheld(
     Reason.RELEASING, "it is being released; `aliquot operator adopt` opens it again"
 )
-
-
-class OwnNode(NamedTuple):
-    key: str
-    inventory: Inventory | None
-    labels: dict[str, str]
-    ended: frozenset[str]  # resources of which it has none left
 
 
 class Parts(NamedTuple):
@@ -64,38 +56,29 @@ class Publisher:
     def __init__(self, context: Context, parts: Parts) -> None:
         self._context = context
         self._parts = parts
-        self._name = context.settings.node
-        self._stopping = self._has_failed = False
-        selection = Selection("nodes", f"metadata.name={field_value(self._name)}")
-        self.node = Informer(context.client, selection, _own_node, context.changes.notify)
+        self._stopping = False
 
     async def run(self) -> None:
-        await run_together(self.node.run(), self._keep_publishing(), self._keep_readiness_true())
+        await run_together(
+            *map(self._context.changes.reconcile, (self._judge_readiness, self._publish))
+        )
 
     async def announce_stop(self) -> None:
         self._stopping = True
         self._context.changes.notify()
         await self._publish()
 
-    async def _keep_readiness_true(self) -> None:
+    async def _judge_readiness(self) -> None:
         """A rollout must not go on from a node that can start no slice."""
-        status, changed = self._context.status, self._context.changes.subscribe()
-        while True:
-            await wait_at_most(None, changed)
-            if self._stopping:
-                status.why_not_ready = "it is stopping"
-            elif not self._parts.plugin.is_registered:
-                status.why_not_ready = "the kubelet is not connected"
-            elif status.why_not_ready != (why := self._context.hardware.why_no_spec):
-                status.why_not_ready = why
-                if why:  # `doctor` quotes the last line.
-                    log.warning("not ready: %s", why)
-
-    async def _keep_publishing(self) -> None:
-        changed = self._context.changes.subscribe()
-        while True:
-            await wait_at_most(RETRY_SECONDS if self._has_failed else None, changed)
-            await self._publish()
+        status = self._context.status
+        if self._stopping:
+            status.why_not_ready = "it is stopping"
+        elif not self._parts.plugin.is_registered:
+            status.why_not_ready = "the kubelet is not connected"
+        elif status.why_not_ready != (why := self._context.hardware.why_no_spec):
+            status.why_not_ready = why
+            if why:  # `doctor` quotes the last line.
+                log.warning("not ready: %s", why)
 
     def _describe(self, node: OwnNode) -> Inventory:
         """Also points the sharing config and MPS at what the node's labels ask for."""
@@ -111,14 +94,14 @@ class Publisher:
             cdi_works=limiter_check.cdi_works,
             is_stopping_mps=is_released and mps.has_daemons,
         )
-        conditions: list[Conditions] = [
+        conditions = [
             limiter_check.conditions(),
             sharing.conditions(),
-            others.conditions(devices.found, devices.held_by, node.ended),
+            others.conditions(devices.found, devices.held_by, node.allocatable),
         ]
         without_mps = build_inventory(state.snapshot(), pods, devices, conditions)
         if is_released:
-            mps.wind_down(without_mps)
+            mps.follow(PluginConfig().applied_to(without_mps))  # No card wants a daemon.
             conditions.append({NODE: _RELEASING})
         elif not without_mps.withheld:  # Without a config, no card would seem to want MPS.
             mps.follow(without_mps)
@@ -127,39 +110,39 @@ class Publisher:
             conditions.append({NODE: _STOPPED if self._stopping else _NOT_CONNECTED})
         return build_inventory(state.snapshot(), pods, devices, conditions)
 
-    async def _publish(self) -> None:
-        node, self._has_failed = self.node.items.get(self._name), False
-        if node is None:
-            return
+    async def _publish(self) -> float | None:
+        if (node := self._context.node) is None:
+            return None
         inventory = self._describe(node)
         earlier = node.inventory.labels if node.inventory else {}
         ours, changes = settle_labels(feature_labels(inventory), earlier, node.labels)
         inventory = structs.replace(inventory, labels=ours)
         if inventory == node.inventory and not changes and not self._stopping:
-            return
+            return None
         metadata = {"annotations": {INVENTORY_ANNOTATION: encode(inventory)}, "labels": changes}
-        try:
-            await self._context.client.patch(
-                object_path("nodes", self._name), {"metadata": metadata}
-            )
-        except ApiError as error:
-            log.warning("cannot publish the Inventory: %s", error)
-            self._has_failed = True
+        return await _patch_node(self._context, metadata, "publish the Inventory")
 
 
 async def keep_announcing(context: Context, port: int) -> None:
     """A patch that changes nothing writes nothing, so this only matters to a node made anew."""
     settings = context.settings
     endpoint = Endpoint(port=port, namespace=settings.own_namespace, pod=settings.own_pod, tls=True)
-    path = object_path("nodes", settings.node)
+    metadata = {"annotations": {ENDPOINT_ANNOTATION: encode(endpoint)}}
     while True:
-        pause = ANNOUNCING_SECONDS
-        try:
-            await context.client.annotate(path, {ENDPOINT_ANNOTATION: encode(endpoint)})
-        except ApiError as error:
-            log.warning("cannot say where `top` finds this agent: %s", error)
-            pause = RETRY_SECONDS
-        await asyncio.sleep(pause)
+        retry = await _patch_node(context, metadata, "say where `top` finds this agent")
+        await asyncio.sleep(retry or ANNOUNCING_SECONDS)
+
+
+async def _patch_node(context: Context, metadata: Object, purpose: str) -> float | None:
+    """After a failure, returns how soon to try again."""
+    try:
+        await context.client.patch(
+            object_path("nodes", context.settings.node), {"metadata": metadata}
+        )
+    except ApiError as error:
+        log.warning("cannot %s: %s", purpose, error)
+        return RETRY_SECONDS
+    return None
 
 
 def settle_labels(
@@ -172,13 +155,3 @@ def settle_labels(
     ours = {key: value for key, value in wanted.items() if key in still_ours or key not in present}
     changes = {key: ours.get(key) for key in still_ours | ours.keys()}
     return ours, {key: value for key, value in changes.items() if present.get(key) != value}
-
-
-def _own_node(raw: Object) -> OwnNode:
-    allocatable = raw.get("status", {}).get("allocatable", {})
-    return OwnNode(
-        key=raw["metadata"]["name"],
-        inventory=live_node(raw).inventory,
-        labels=raw["metadata"].get("labels", {}),
-        ended=frozenset(name for name, amount in allocatable.items() if amount == "0"),
-    )

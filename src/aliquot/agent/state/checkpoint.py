@@ -17,8 +17,6 @@ _FILE = "assignment.json"
 
 
 class Checkpoint:
-    """Snapshots share its two mappings, so they are replaced and never changed."""
-
     def __init__(self, pods_folder: Path) -> None:
         self.records: dict[str, PodRecord] = {}
         self.unreadable: dict[str, str] = {}
@@ -31,20 +29,18 @@ class Checkpoint:
     def read(self, pod_uid: str) -> None:
         path = self._folder / pod_uid / _FILE
         try:
-            self._keep(pod_uid, decode(path.read_text(), PodRecord))
+            self.records[pod_uid] = decode(path.read_text(), PodRecord)
+            self.unreadable.pop(pod_uid, None)
         except (OSError, UnicodeError, FormatError) as error:
-            self.unreadable = self.unreadable | {pod_uid: f"{path} cannot be read ({error})"}
+            self.unreadable[pod_uid] = f"{path} cannot be read ({error})"
 
     def write(self, pod_uid: str, record: PodRecord) -> None:
         if self.records.get(pod_uid) != record:
             make_folder(self._folder / pod_uid)
             write_atomically(self._folder / pod_uid / _FILE, encode(record).encode())
-            self._keep(pod_uid, record)
+            self.records[pod_uid] = record
+            self.unreadable.pop(pod_uid, None)
 
     def forget(self, pod_uid: str) -> None:
-        self.records = {uid: each for uid, each in self.records.items() if uid != pod_uid}
-        self.unreadable = {uid: why for uid, why in self.unreadable.items() if uid != pod_uid}
-
-    def _keep(self, pod_uid: str, record: PodRecord) -> None:
-        self.records = self.records | {pod_uid: record}
-        self.unreadable = {uid: why for uid, why in self.unreadable.items() if uid != pod_uid}
+        self.records.pop(pod_uid, None)
+        self.unreadable.pop(pod_uid, None)

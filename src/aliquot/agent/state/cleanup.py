@@ -11,39 +11,30 @@ from aliquot.host.proc import PROC, Root
 from aliquot.kube.client import ApiError
 from aliquot.kube.objects import LivePod, live_pod, pods_on
 from aliquot.model.errors import UnavailableError
-from aliquot.serving.lifetime import wait_at_most
 
 log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 2.0
 
 
-class Cleanup:
-    def __init__(self, context: Context, state: NodeState) -> None:
-        self._context = context
-        self._state = state
+async def clean_up(context: Context, state: NodeState) -> float | None:
+    try:
+        state.mend(context.pods)
+        if await _gone(state.pod_uids(), context.pods):
+            await list_and_unprepare(context, state)
+    except (ApiError, OSError, UnavailableError) as error:
+        log.warning("cannot remove the files of ended pods yet: %s", error)
+    return RETRY_SECONDS if _over(state.pod_uids(), context.pods) else None
 
-    async def run(self) -> None:
-        pods, changed = self._context.pods, self._context.changes.subscribe()
-        while True:
-            await wait_at_most(
-                RETRY_SECONDS if _over(self._state.pod_uids(), pods) else None, changed
-            )
-            try:
-                self._state.mend(pods)
-                if await _gone(self._state.pod_uids(), pods):
-                    await self.run_round()
-            except (ApiError, OSError, UnavailableError) as error:
-                log.warning("cannot remove the files of ended pods yet: %s", error)
 
-    async def run_round(self) -> dict[str, LivePod]:
-        """Our copy of the pods may be behind, so this lists them afresh, and returns that list."""
-        known = self._state.pod_uids()  # One that comes later may be missing from the list.
-        listed, _ = await self._context.client.list(pods_on(self._context.settings.node), live_pod)
-        pods = {pod.key: pod for pod in listed}
-        for uid in await _gone(known, pods):
-            self._state.unprepare(uid)
-        return pods
+async def list_and_unprepare(context: Context, state: NodeState) -> dict[str, LivePod]:
+    """Our copy of the pods may be behind, so nothing is removed on its word alone."""
+    known = state.pod_uids()  # One that comes later may be missing from the list.
+    listed, _ = await context.client.list(pods_on(context.settings.node), live_pod)
+    pods = {pod.key: pod for pod in listed}
+    for uid in await _gone(known, pods):
+        state.unprepare(uid)
+    return pods
 
 
 def _over(pod_uids: Set[str], pods: Mapping[str, LivePod]) -> set[str]:

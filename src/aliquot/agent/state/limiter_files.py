@@ -48,7 +48,7 @@ class LimiterFiles:
         self._statuses = StatusFolders(run_folder / "boards", tmpfs)
         self._tmpfs = tmpfs
         make_folder(self._writable, mode=0o700)
-        # Another thread reads this, so it is replaced and never changed.
+        # Snapshots share this with the guard's thread, so it is only ever replaced.
         self.folders = frozenset(
             file.parent
             for file in self._pods.glob(f"*/containers/*/{USAGE_FILE}")

@@ -8,7 +8,7 @@ No method waits, so no two overlap. Each writes the checkpoint before it acts, a
 
 import json
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -29,6 +29,7 @@ from aliquot.model.assignment import Assignment
 from aliquot.model.errors import BadInputError, UnavailableError
 from aliquot.model.grant import MAY_BURST, SMALLEST_USEFUL_MIB
 from aliquot.placement.filter.fit import Unschedulable, fit
+from aliquot.placement.state.layout import Layout
 from aliquot.placement.state.ledger import NodeInfo
 
 
@@ -56,7 +57,8 @@ class NodeState:
 
     def snapshot(self) -> Snapshot:
         records, unreadable = self._checkpoint.records, self._checkpoint.unreadable
-        return Snapshot(records, unreadable, self._refused, self.limiter_files.folders)
+        refused = dict(self._refused)
+        return Snapshot(dict(records), dict(unreadable), refused, self.limiter_files.folders)
 
     def pod_uids(self) -> set[str]:
         """Of those that `unprepare` has work for."""
@@ -66,31 +68,24 @@ class NodeState:
         return self._spec(pod_uid, token).exists()
 
     def prepare(
-        self,
-        pod: LivePod,
-        assignment: Assignment,
-        container: str,
-        token: str,
-        variables: Mapping[str, str],
+        self, pod: LivePod, wanted: Assignment, container: str, token: str, env: Mapping[str, str]
     ) -> None:
         """Admits the pod, and makes the CDI device `token` for one of its containers.
 
         A pod that was admitted before keeps the sizes that it has by now.
         """
-        record = self._checkpoint.records.get(pod.key) or _record_of(assignment)
+        record = self._checkpoint.records.get(pod.key) or _record_of(wanted)
         self._admit(pod, record)
-        slices, hooks = record.of(container), []
-        mounts = self._mps.mounts_for(slices)
+        slices = record.of(container)
+        edits = [{"mounts": self._mps.mounts_for(slices)}]
         self._save(pod.key, record)
         if slices[0].needs_limiter:
             config = self._context.config.current
             flags = MAY_BURST if config and config.compute == "burst" else 0
-            mounts += self.limiter_files.write(pod.key, record, container, flags)
-            preload = self._preload.write(self._pods / pod.key / "containers" / container)
-            mounts += preload.mounts
-            hooks.append(preload.hook)
+            edits.append({"mounts": self.limiter_files.write(pod.key, record, container, flags)})
+            edits.append(self._preload.write(self._pods / pod.key / "containers" / container))
         base, uuids = self._context.hardware.base_spec, [piece.uuid for piece in slices]
-        spec = cdi.container_spec(base, token, uuids, mounts, variables, hooks)
+        spec = cdi.container_spec(base, token, uuids, edits, env)
         # The spec comes last: with it, the container can start.
         write_atomically(self._spec(pod.key, token), json.dumps(spec).encode())
 
@@ -110,7 +105,7 @@ class NodeState:
         booked = {piece.uuid: max(piece.memory_mib, memory_mib) for piece in slices}
         resized = _resized(record, container, booked, memory_mib)
         if resized.slices != record.slices:
-            self._check_room(pod_uid, resized)
+            self._check_fit(resized, self._others(pod_uid))
         self._save(pod_uid, resized)
         self.limiter_files.resize(pod_uid, container, memory_mib)
 
@@ -130,11 +125,12 @@ class NodeState:
         with suppress(FileNotFoundError):
             shutil.rmtree(self._pods / pod_uid)
         self._checkpoint.forget(pod_uid)
-        self._forget_refusal(pod_uid)
+        self._refused.pop(pod_uid, None)
+        self._context.changes.notify()
 
     def mend(self, pods: Mapping[str, LivePod]) -> None:
         """Reads damaged records again, or else writes them anew from their pods' annotations."""
-        for uid in self._checkpoint.unreadable:
+        for uid in list(self._checkpoint.unreadable):
             self._checkpoint.read(uid)
             assignment = pods[uid].assignment if uid in pods else None
             if uid in self._checkpoint.unreadable and assignment:
@@ -146,47 +142,39 @@ class NodeState:
     def _admit(self, pod: LivePod, record: PodRecord) -> None:
         """The last word on overbooking and trust domains. An admitted pod passes again."""
         if pod.key in self._checkpoint.records:
-            _require_fit(record, NodeInfo("", self._context.hardware.inventory))
+            self._check_fit(record, ())
             return
         try:
-            self._check_room(pod.key, record)
+            self._check_fit(record, self._others(pod.key))
         except ConflictError:
-            self._refused = self._refused | {pod.key: record}
+            self._refused[pod.key] = record
             self._context.changes.notify()
             raise
-        self._forget_refusal(pod.key)
+        self._refused.pop(pod.key, None)
         self._gate.clear_for(pod, record, self.snapshot())
 
-    def _check_room(self, pod_uid: str, wanted: Assignment) -> None:
+    def _others(self, pod_uid: str) -> list[Assignment]:
         for problem in self._checkpoint.unreadable.values():
             raise UnavailableError(
                 f"{problem}, so what that pod holds is not known; the container starts once "
                 "the file is mended or that pod has ended"
             )
-        node = NodeInfo("", self._context.hardware.inventory)
-        for uid, other in self._checkpoint.records.items():
-            if uid != pod_uid:
-                node.book(uid, other)
-        _require_fit(wanted, node)
+        return [record for uid, record in self._checkpoint.records.items() if uid != pod_uid]
+
+    def _check_fit(self, wanted: Assignment, others: Iterable[Assignment]) -> None:
+        answer = fit(wanted, NodeInfo.holding(Layout(self._context.hardware.inventory), others))
+        if isinstance(answer, Unschedulable):
+            message = answer.reason.message
+            if answer.reason.gpu is None:
+                raise UnavailableError(f"{message}; delete the pod, so that it is placed anew")
+            raise ConflictError(f"{message}; the container starts once earlier ones have ended")
 
     def _save(self, pod_uid: str, record: PodRecord) -> None:
         self._checkpoint.write(pod_uid, record)
         self._context.changes.notify()
 
-    def _forget_refusal(self, pod_uid: str) -> None:
-        self._refused = {uid: each for uid, each in self._refused.items() if uid != pod_uid}
-        self._context.changes.notify()
-
     def _spec(self, pod_uid: str, token: str) -> Path:
         return self._specs / f"aliquot_{pod_uid}_{token}.json"
-
-
-def _require_fit(wanted: Assignment, node: NodeInfo) -> None:
-    if isinstance(answer := fit(wanted, node), Unschedulable):
-        message = answer.reason.message
-        if answer.reason.gpu is None:
-            raise UnavailableError(f"{message}; delete the pod, so that it is placed anew")
-        raise ConflictError(f"{message}; the container starts once earlier ones have ended")
 
 
 def _record_of(assignment: Assignment) -> PodRecord:

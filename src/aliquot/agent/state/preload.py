@@ -1,7 +1,6 @@
 """Gets the limiter into a container's processes, ahead of what its image preloads."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from aliquot.agent.devices import cdi
 from aliquot.agent.devices.host_files import install_by_content, label_for_containers
@@ -14,17 +13,12 @@ _FIRST_LINE = f"{_LIMITER_PATH}\n".encode()
 _HOOK_SECONDS = 30
 
 
-class PreloadEdits(NamedTuple):
-    mounts: list[dict[str, Any]]
-    hook: dict[str, Any]
-
-
 class Preload:
     def __init__(self, state_folder: Path) -> None:
         self._limiter = install_by_content(Path(library_path(LIMITER)), state_folder)
         self._hook = install_by_content(Path(library_path(PRELOAD_HOOK)), state_folder)
 
-    def write(self, container_folder: Path) -> PreloadEdits:
+    def write(self, container_folder: Path) -> cdi.Edits:
         """The mount hides the image's list, so the hook copies that into ours at each start."""
         path = container_folder / "ld.so.preload"
         # A container that is starting may have mounted it already, so a sound one is kept.
@@ -38,4 +32,4 @@ class Preload:
             "args": [PRELOAD_HOOK, str(path)],
             "timeout": _HOOK_SECONDS,
         }
-        return PreloadEdits(mounts, hook)
+        return {"mounts": mounts, "hooks": [hook]}

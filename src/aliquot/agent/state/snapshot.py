@@ -1,4 +1,4 @@
-"""What NodeState holds at one moment. Nothing in it changes, so any thread may read it."""
+"""What NodeState holds at one moment. Nothing in it changes."""
 
 from collections.abc import Mapping
 from pathlib import Path
