@@ -67,5 +67,9 @@ def test_the_wheels_limiter_loads_under_glibc_2_17(wheel, tmp_path):
     assert "glibc 2.17" in result.stdout and f"binding file {limiter} " in result.stderr
 
 
+def test_the_wheel_has_the_kubelets_messages(wheel):
+    assert b"v1beta1" in zipfile.ZipFile(wheel).read("aliquot/agent/kubelet/api.binpb")
+
+
 def test_the_wheel_has_the_hook_that_the_agent_needs(wheel):
     assert zipfile.ZipFile(wheel).read(f"aliquot/_native/{PRELOAD_HOOK}").startswith(b"\x7fELF")

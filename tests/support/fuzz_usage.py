@@ -13,11 +13,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from aliquot.agent.state.limiter_files import LimiterFiles
+from aliquot.agent.state.snapshot import PodRecord
 from aliquot.enforce.limiter import slice_folder
 from aliquot.enforce.limiter.correction import Corrector
 from aliquot.host.proc import innermost_identity
 from aliquot.model import usage
-from aliquot.model.assignment import Assignment, Slice
+from aliquot.model.assignment import Slice
 from aliquot.model.errors import FormatError
 from tests.support.builders import uuid
 from tests.support.folders import PlainFolders
@@ -40,7 +41,7 @@ class Target:
 
     def run(self, data):
         """Starts the container on whatever the last run has left of its files."""
-        mounts = self._files.write("p", Assignment(slices=tuple(SLICES)), "c", 0)
+        mounts = self._files.write("p", PodRecord(slices=tuple(SLICES)), "c", 0)
         self._writable = [each["hostPath"] for each in mounts if "rw" in each["options"]]
         with open(self._folder / "usage", "r+b") as file:
             file.write(self._sound)
