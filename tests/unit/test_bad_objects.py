@@ -10,7 +10,12 @@ from hypothesis import strategies as st
 from aliquot.control.scheduler.cache import Cache
 from aliquot.kube.informer import Informer
 from aliquot.kube.objects import QUOTAS, live_node, live_pod, live_quota
-from aliquot.kube.running_config import CONFIG_MAP, RunningConfig, read_running_config
+from aliquot.kube.running_config import (
+    CONFIG_MAP,
+    RunningConfig,
+    read_installed_config,
+    read_running_config,
+)
 from aliquot.kube.snapshot import read_cluster
 from aliquot.model.assignment import Assignment, Slice
 from aliquot.model.codec import encode
@@ -274,6 +279,7 @@ def test_a_damaged_config_leaves_the_last_sound_one_or_else_what_can_be_read(tex
     assert after('{"guardToleranceMiB": 7}') == after(text) == Config(guard_tolerance_mib=7)
     config, (note,) = asyncio.run(read_running_config(api, "own"))
     assert config == remains.exempting("own") and note.startswith(f"ConfigMap own/{CONFIG_MAP}: ")
+    assert asyncio.run(read_installed_config(api, "own")) == config
 
 
 def test_a_damaged_record_of_a_nodes_profile_is_named():

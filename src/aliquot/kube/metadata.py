@@ -28,7 +28,7 @@ def annotations_of(raw: Object) -> dict[str, str]:
 
 def conditions_of(raw: Object, status: str = "True") -> dict[str, Object]:
     """Those that have this status, by their type."""
-    conditions = raw.get("status", {}).get("conditions", ())
+    conditions = raw.get("status", {}).get("conditions") or ()
     return {each["type"]: each for each in conditions if each["status"] == status}
 
 

@@ -32,6 +32,12 @@ async def read_stored_config(client: Client, own_namespace: str) -> StoredConfig
     return StoredConfig(CONFIG_MAP, None)
 
 
+async def read_installed_config(client: Client, own_namespace: str) -> Config | None:
+    """None where no `control` has run."""
+    config = (await read_stored_config(client, own_namespace)).config
+    return config and config.exempting(own_namespace)
+
+
 async def read_running_config(client: Client, own_namespace: str) -> tuple[Config, list[str]]:
     """The config, and a note if any of it is only the default."""
     _, config, problem = await read_stored_config(client, own_namespace)

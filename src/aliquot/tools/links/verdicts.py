@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from aliquot.model.findings import STATUSES, Check, Status, worst
+from aliquot.tools.render.text import first_few
 
 _MOST_NAMED = 8
 
@@ -25,9 +26,7 @@ def grouped(verdicts: Iterable[Verdict]) -> list[Verdict]:
 
 
 def named(subjects: Sequence[str]) -> str:
-    names = list(dict.fromkeys(subjects))
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more
+    return first_few(list(dict.fromkeys(subjects)), most=_MOST_NAMED)
 
 
 def check_of(name: str, verdicts: Sequence[Verdict]) -> Check:

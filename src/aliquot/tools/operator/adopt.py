@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from aliquot.kube.client import Object
-from aliquot.kube.running_config import read_running_config
+from aliquot.kube.running_config import read_installed_config
 from aliquot.model import names
 from aliquot.model.conditions import Reason
 from aliquot.model.errors import UnavailableError
@@ -32,8 +32,7 @@ async def adopt(change: Change, choice: Choice, own_namespace: str) -> Report:
     if any(node.from_other_plugins or names.NODE_LABEL not in node.labels for node in move.nodes):
         for loss in losses_under(policy):
             change.note(loss)
-    _, is_absent = await read_running_config(client, own_namespace)
-    if is_absent:
+    if not await read_installed_config(client, own_namespace):
         change.note(f"aliquot does not seem to run in {own_namespace}, so no agent may come")
 
     def without_plugin(node: Node) -> Fields:

@@ -7,7 +7,6 @@ from typing import Any
 Report = dict[str, Any]
 
 BAR_WIDTH = 60
-_FEW = 5
 
 
 def printable(text: str) -> str:
@@ -29,9 +28,9 @@ def sections(*parts: list[str]) -> list[str]:
     return [line for part in parts if part for line in ("", *part)][1:]
 
 
-def first_few(items: Sequence[str], separator: str = ", ", last: str = " ") -> str:
-    more = f"{last}and {len(items) - _FEW} more" if len(items) > _FEW else ""
-    return separator.join(items[:_FEW]) + more
+def first_few(items: Sequence[str], separator: str = ", ", last: str = " ", most: int = 5) -> str:
+    more = f"{last}and {len(items) - most} more" if len(items) > most else ""
+    return separator.join(items[:most]) + more
 
 
 def markdown_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:

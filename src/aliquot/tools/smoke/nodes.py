@@ -8,7 +8,7 @@ from typing import Any
 from aliquot.gpu.cuda import LIBRARY
 from aliquot.kube.client import ApiError, Client, object_path
 from aliquot.kube.nodes import KubeNode
-from aliquot.kube.running_config import read_running_config
+from aliquot.kube.running_config import read_installed_config
 from aliquot.model.errors import BadInputError, UnavailableError
 from aliquot.model.findings import Check, Findings
 from aliquot.probes.pod_log import Tell
@@ -41,14 +41,14 @@ async def smoke_test(
         if error.status == 404:
             raise BadInputError(f"there is no namespace {name}; name another with -n") from error
         raise
-    config, is_absent = await read_running_config(client, own_namespace)
+    config = await read_installed_config(client, own_namespace)
     turns = asyncio.Semaphore(MOST_AT_ONCE)
     reports: list[dict[str, Any]] = []
 
     async def run_on(node_name: str) -> Check:
         node = KubeNode(await client.get(object_path("nodes", node_name)))
         asking = asking_on(node)
-        where = namespace_for(asking, namespace, None if is_absent else config, own_namespace)
+        where = namespace_for(asking, namespace, config, own_namespace)
         adjust = partial(lock_down, wants_mig=asking.wants_mig)
         settings = pod._replace(namespace=where)
         job = Job("smoke", str(asking.limit_mib), asking.limits, settings, adjust)

@@ -8,7 +8,7 @@ from aliquot.admission.kinds import KINDS, POD
 from aliquot.kube.client import ApiError, Client, Object, Selection, list_all
 from aliquot.kube.metadata import annotations_of, labels_of, name_of
 from aliquot.kube.objects import NAMESPACES, OUR_PODS, PRIORITY_CLASSES, QUOTAS
-from aliquot.kube.running_config import read_running_config
+from aliquot.kube.running_config import read_installed_config
 from aliquot.model.config import Config
 from aliquot.tools.doctor.facts import NodeFacts
 from aliquot.tools.doctor.gathering import chosen_nodes, read_webhooks
@@ -27,7 +27,7 @@ class Holdings(NamedTuple):
 async def read_holdings(client: Client, own_namespace: str) -> Holdings:
     with suppress(ApiError):
         await read_webhooks(client, own_namespace)
-    config, is_absent = await read_running_config(client, own_namespace)
+    config = await read_installed_config(client, own_namespace)
     namespaces = await list_all(client, NAMESPACES, dict)
     classes = await list_all(client, PRIORITY_CLASSES, dict)
     workloads = [
@@ -40,7 +40,7 @@ async def read_holdings(client: Client, own_namespace: str) -> Holdings:
         if found["metadata"]["namespace"] != own_namespace
     ]
     return Holdings(
-        config=None if is_absent else config,
+        config=config,
         namespaces={name_of(each): labels_of(each) for each in namespaces},
         workloads=workloads,
         pods=await list_all(client, OUR_PODS, dict),

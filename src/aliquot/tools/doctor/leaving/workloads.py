@@ -7,7 +7,7 @@ from functools import reduce
 from aliquot.admission.kinds import KINDS
 from aliquot.admission.policy import Namespace
 from aliquot.kube.client import Object
-from aliquot.kube.metadata import name_of
+from aliquot.kube.metadata import conditions_of, name_of
 from aliquot.model.config import Config
 from aliquot.model.findings import Check
 from aliquot.model.names import MANAGED_LABEL
@@ -29,7 +29,7 @@ _UNINSTALLED = Config(scope="labelled")
 
 def dependent_workloads(held: Holdings, to: Successor) -> Iterator[Check]:
     config = held.config or _UNINSTALLED
-    taints = {t["key"] for node in held.nodes for t in node.raw.get("spec", {}).get("taints", ())}
+    taints = {taint.key for node in held.nodes for taint in node.taints}
     # A namespace that has just been taken out of scope still has our pods, and their templates.
     served = {pod["metadata"]["namespace"]: {MANAGED_LABEL: "true"} for pod in held.pods}
     labels = {**held.namespaces, **served}
@@ -58,11 +58,8 @@ def deleting(kind: str, raw: Object) -> str:
 
 def _makes_pods(workload: Object) -> bool:
     """Not a Job that is over, nor a revision that its Deployment only keeps for a rollback."""
-    conditions = workload.get("status", {}).get("conditions") or ()
     if workload["kind"] == "Job":
-        return not any(
-            c["type"] in ("Complete", "Failed") and c["status"] == "True" for c in conditions
-        )
+        return conditions_of(workload).keys().isdisjoint({"Complete", "Failed"})
     is_revision = workload["kind"] == "ReplicaSet" and owner_of(workload)
     return not (is_revision and workload["spec"].get("replicas") == 0)
 
