@@ -4,10 +4,13 @@ import threading
 
 import pytest
 
+from aliquot.enforce.guard.guard import CardState
 from aliquot.enforce.guard.loop import GuardLoop, Scope
 from aliquot.enforce.guard.verdicts import Tenant, Who
-from aliquot.gpu.nvml import HANGS, HUNG_SECONDS, DriverFaultError
+from aliquot.gpu.nvml import HANGS, HUNG_SECONDS, Card, DriverFaultError
+from aliquot.gpu.observer import Reading
 from aliquot.gpu.watchdog import Watchdog
+from aliquot.local.tree_guard import PEAK_FILE, TreeGuard
 from tests.support.world import ENFORCING, OBSERVING, World
 
 
@@ -25,9 +28,15 @@ class Rig:
     def __init__(self):
         self.world, self.work, self.rounds, self.looks = World(), 0, [], []
         self.world.now = 0
-        self.scope = Scope(["gpu"], ["folder"], Slice(4000), ENFORCING)
+        self.scope = Scope(["gpu"], Slice(4000), ENFORCING)
         self.loop = GuardLoop(
-            self.world.guard, self, lambda: self.scope, self.review, 0.1, self.clock, self.sleep
+            self.world.guard,
+            self.correct,
+            lambda: self.scope,
+            self.review,
+            0.1,
+            self.clock,
+            self.sleep,
         )
 
     def clock(self):
@@ -36,8 +45,8 @@ class Rig:
     def sleep(self, seconds):
         self.world.now += seconds
 
-    def run_round(self, folders):
-        self.rounds.append((round(self.clock(), 3), folders))
+    def correct(self):
+        self.rounds.append(round(self.clock(), 3))
         self.sleep(self.work)
 
     def review(self, states, began):
@@ -62,18 +71,8 @@ def test_every_third_round_is_followed_by_a_look(rig, work, rounds, looks):
     rig.work = work
     rig.world.start("a", 500)
     rig.loop.run_cycle(), rig.loop.run_cycle()
-    assert rig.rounds == [(time, ["folder"]) for time in rounds]
+    assert rig.rounds == rounds
     assert rig.looks == [(time, 500) for time in looks]
-
-
-def test_a_new_slice_is_corrected_in_the_very_next_round(rig):
-    def run_round(folders):
-        rig.rounds.append(folders)
-        rig.scope = rig.scope._replace(slice_folders=["folder", "new"])
-
-    rig.run_round = run_round
-    rig.loop.run_cycle()
-    assert rig.rounds == [["folder"], ["folder", "new"], ["folder", "new"]]
 
 
 def test_each_look_holds_the_sizes_and_rules_of_its_moment(rig):
@@ -129,3 +128,18 @@ def test_no_second_call_joins_one_that_hangs_and_its_late_result_is_kept():
     with pytest.raises(ZeroDivisionError):
         watchdog.result(60)
     assert watchdog.result(60) == 1
+
+
+def test_the_guard_of_run_adds_no_file_to_a_folder_that_is_being_removed(tmp_path):
+    card, peak = Card(0, "gpu", "A30", 24576, 0, False), tmp_path / PEAK_FILE
+    guard = TreeGuard(str(tmp_path), card, 4000, ENFORCING, [card])
+
+    def see(mib):
+        guard._review({"gpu": CardState(Reading(), guard.tenants("gpu", {True: {1: mib}}))}, 0)
+
+    guard.announce()
+    see(1200), see(900)
+    assert peak.read_text() == "1200"
+    peak.unlink()
+    see(3000)
+    assert list(tmp_path.iterdir()) == []

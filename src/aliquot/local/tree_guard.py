@@ -3,6 +3,7 @@
 import os
 import time
 from contextlib import suppress
+from functools import partial
 
 from aliquot.enforce.guard.advice import enough_mib, framework_caps, what_happened
 from aliquot.enforce.guard.guard import Finding, Groups, Guard, Rules
@@ -40,14 +41,16 @@ class TreeGuard:
         corrector = Corrector(lambda uuid: {})
         corrector.run_round(self._folders)
         corrector.close()
+        with suppress(OSError):
+            write_atomically(self._peak_file, b"0", sync=False)
 
     def run(self) -> None:
         """In the keeper, which adopts orphans and so stays above every process of the tree."""
         observer, keeper = Observer(), os.getpid()
         processes = Processes(lambda pid: keeper in ancestors_of(pid)[1:])
         guard = Guard(observer.read, processes, self._tell, time.monotonic)
-        corrector = Corrector(observer.figures)
-        loop = GuardLoop(guard, corrector, self._scope, self._review, ROUND_SECONDS)
+        correct = partial(Corrector(observer.figures).run_round, self._folders)
+        loop = GuardLoop(guard, correct, self._scope, self._review, ROUND_SECONDS)
         loop.start()
         said = ""
         while True:
@@ -67,7 +70,7 @@ class TreeGuard:
     def _scope(self) -> Scope:
         sees_all = self._looks % LOOKS_BETWEEN_OTHER_CARDS == 0
         uuids = self._numbers if sees_all else [self._card.uuid]
-        return Scope(uuids, self._folders, self, self._rules)
+        return Scope(uuids, self, self._rules)
 
     def _review(self, states: CardStates, _: float) -> None:
         state = states[self._card.uuid]
@@ -75,8 +78,9 @@ class TreeGuard:
         self._blind = state.blind
         if (used_mib := state.tenants[0].used_mib) > self._peak_mib:
             self._peak_mib = used_mib
-            with suppress(OSError):  # the tree has just ended
-                write_atomically(self._peak_file, b"%d" % used_mib, sync=False)
+            # In place: a new file would keep the folder from being removed as the tree ends.
+            with suppress(OSError), open(self._peak_file, "r+b") as file:
+                file.write(b"%d" % used_mib)
 
     def _tell(self, finding: Finding) -> None:
         text = what_happened(finding, "the command", f"GPU {self._numbers[finding.uuid]}")

@@ -22,8 +22,9 @@ from aliquot.enforce.guard.verdicts import Who, crowding_mib, unsold_mib
 from aliquot.enforce.limiter.correction import Corrector
 from aliquot.gpu.observer import Observer
 from aliquot.model.conditions import Condition
-from aliquot.model.health import PROGRAM_FAULTS, Signs, Trouble, trouble_after
+from aliquot.model.health import Signs, Trouble, trouble_after
 from aliquot.model.inventory import Gpu
+from aliquot.model.xids import PROGRAM_FAULTS
 
 ROUND_SECONDS = 0.1
 SLOW_CHECK_SECONDS = 2.0
@@ -40,6 +41,7 @@ class GuardInput(NamedTuple):
     bookings: NodeBookings
     rules: Rules
     sets_driver_limits: bool
+    slice_folders: Collection[Path]
 
 
 class CardStatus(NamedTuple):
@@ -62,23 +64,16 @@ class Hooks(NamedTuple):
 
 
 class GuardThread:
-    def __init__(
-        self,
-        driver_root: Path,
-        first_input: GuardInput,
-        slice_folders: Callable[[], Collection[Path]],
-        hooks: Hooks,
-    ) -> None:
+    def __init__(self, driver_root: Path, first_input: GuardInput, hooks: Hooks) -> None:
         self.input = first_input
         self.history = UsageHistory()
-        self._slice_folders = slice_folders
         self._hooks = hooks
         self._observer = observer = Observer(str(driver_root))
         self._corrector = Corrector(observer.figures)
         guard = Guard(
             observer.read, Processes(owner_of), self._found, time.monotonic, hooks.end_mps_client
         )
-        self._loop = GuardLoop(guard, self._corrector, self._scope, self._review, ROUND_SECONDS)
+        self._loop = GuardLoop(guard, self._correct, self._scope, self._review, ROUND_SECONDS)
         self._limits = DriverLimits(observer)
         self._statuses: dict[str, CardStatus] = {}
         self._troubles: dict[str, Trouble | None] = {}
@@ -107,9 +102,12 @@ class GuardThread:
     def _status(self, uuid: str) -> CardStatus:
         return self._statuses.get(uuid) or CardStatus()
 
+    def _correct(self) -> None:
+        self._corrector.run_round(self.input.slice_folders)
+
     def _scope(self) -> Scope:
         now = self.input
-        return Scope((gpu.uuid for gpu in now.gpus), self._slice_folders(), now.bookings, now.rules)
+        return Scope([gpu.uuid for gpu in now.gpus], now.bookings, now.rules)
 
     def _review(self, states: CardStates, now: float) -> None:
         is_slow_check = now - self._slow_check_at >= SLOW_CHECK_SECONDS
