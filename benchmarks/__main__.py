@@ -21,7 +21,7 @@ from benchmarks.load import largest_pod, long_queue
 from benchmarks.packing import Result, decision_scale, on_the_trace, packing, small_clusters
 from benchmarks.plan import plan_memory, plan_speed
 from benchmarks.scheduler import placement_rate, real_replay
-from benchmarks.shares import share_accuracy
+from benchmarks.shares import share_accuracy, urgent_latency
 from benchmarks.start_up import start_up
 
 
@@ -48,6 +48,7 @@ def main(names: list[str]) -> int:
             "peer": comparison.against_the_peer,
             "calls": lambda: (comparison.other_calls(), True),
             "shares": lambda: share_accuracy(folder, environment, uuid),
+            "priority": lambda: urgent_latency(folder, environment, uuid),
             "start-up": lambda: start_up(environment),
             "guard": lambda: guard_speed_and_cost(folder),
             "hand-off": lambda: agent_at_its_limits(folder),

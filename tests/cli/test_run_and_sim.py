@@ -228,6 +228,29 @@ while statuses():
     assert aliquot(*SIM, *python(script)).stdout == "[b'\\n', b'\\n'] 2\n"
 
 
+def test_a_running_command_gives_way_for_as_long_as_an_urgent_one_is_there():
+    follower = """
+import os, time
+from aliquot.enforce.limiter.live_page import read_live
+for weight in (0, 7000, 0):
+    while (page := read_live(os.path.dirname(os.environ["LD_PRELOAD"]))[0]).weight != weight:
+        time.sleep(0.01)
+    if page.top_rank or not weight:
+        print(page.weight, flush=True)
+"""
+    script = f"""
+import subprocess, sys
+run = [{ALIQUOT!r}, "run", "--memory=1Gi"]
+plain = subprocess.Popen([*run, "--", sys.executable, "-c", {follower!r}], stdout=-1, text=True)
+seen = plain.stdout.readline()
+urgent = subprocess.Popen([*run, "--urgent", "--compute=30", "--", "cat"], stdin=-1)
+seen += plain.stdout.readline()
+urgent.communicate()
+print(*(seen + plain.communicate()[0]).split())
+"""
+    assert aliquot(*SIM, *python(script)).stdout == "0 7000 0\n"
+
+
 @pytest.mark.parametrize(
     ("flag", "message"),
     [

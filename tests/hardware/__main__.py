@@ -12,7 +12,14 @@ import time
 from os import environ
 from pathlib import Path
 
-from tests.hardware import audit_cases, conformance, driver_cases, framework_cases, share_cases
+from tests.hardware import (
+    audit_cases,
+    conformance,
+    driver_cases,
+    framework_cases,
+    priority_cases,
+    share_cases,
+)
 from tests.hardware.report import Report
 from tests.hardware.rig import NoDriverError, Rig
 
@@ -27,6 +34,7 @@ def all_cases(rig, report):
     yield from driver_cases.limit_cases(rig)
     yield from framework_cases.share_cases(rig)
     yield from share_cases.cases(rig.card(), SHARE_SECONDS)
+    yield from priority_cases.cases(rig.card(), 2 * SHARE_SECONDS)
     yield from framework_cases.cases(rig)
     yield from audit_cases.cases(rig)
 

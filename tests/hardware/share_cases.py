@@ -38,6 +38,13 @@ SHAPES = {
     "2 tenants, 50 us and 20 ms": [Tenant(30, 50 * US), Tenant(70, 20 * MS)],
     "4 tenants alike": [Tenant(25)] * 4,
     "4 tenants unlike": FOUR_UNLIKE,
+    "beside 3 tenants without one": [Tenant(50), *[Tenant(0)] * 3],
+    "beside 3 unlike tenants without one": [
+        Tenant(50),
+        *(tenant._replace(share=0) for tenant in FOUR_UNLIKE[:3]),
+    ],
+    "a small one, beside 1 tenant without one": [Tenant(10), Tenant(0)],
+    "urgent and always busy, beside 3 without one": [Tenant(50, urgent=True), *[Tenant(0)] * 3],
 }
 
 
@@ -53,6 +60,10 @@ def conduct_cases(card, seconds):
     yield "a light tenant", partial(light_one_does_not_wait, card, seconds / 4)
     for name, harm in HARMS.items():
         yield f"a {name} neighbour", partial(neighbour_stalls_nobody, card, harm, seconds / 2)
+        yield (
+            f"a {name} urgent neighbour",
+            partial(neighbour_stalls_nobody, card, harm, seconds / 2, is_urgent=True),
+        )
 
 
 def verdict(holds, detail):
@@ -64,11 +75,18 @@ def percents(card, tenants, seconds):
 
 
 def are_within_points(tenants, got):
-    return all(abs(each - t.share) <= POINTS for t, each in zip(tenants, got, strict=True))
+    """Those without a share divide what is left."""
+    shares = [tenant.share for tenant in tenants]
+    due = [share or (100 - sum(shares)) / shares.count(0) for share in shares]
+    return all(abs(each - share) <= POINTS for share, each in zip(due, got, strict=True))
 
 
 def unlimited(tenants):
     return [tenant._replace(share=None) for tenant in tenants]
+
+
+def shares_of(tenants):
+    return " ".join(str(tenant.share or "none") for tenant in tenants)
 
 
 def listed(figures):
@@ -77,7 +95,7 @@ def listed(figures):
 
 def shares_hold(card, tenants, seconds):
     got = percents(card, tenants, seconds)
-    wanted = " ".join(str(tenant.share) for tenant in tenants)
+    wanted = shares_of(tenants)
     return verdict(are_within_points(tenants, got), f"{listed(got)}% for {wanted}")
 
 
@@ -109,16 +127,21 @@ def light_one_does_not_wait(card, seconds):
 HARMS = {
     "stopped": lambda card, process: process.send_signal(signal.SIGSTOP),
     "killed": lambda card, process: process.kill(),
-    "lying": lambda card, process: (process.kill(), process.wait(), claim_the_card_for_good(card)),
+    "lying": lambda card, process: (
+        process.kill(),
+        process.wait(),
+        claim_the_card_for_good(card.slice_folders[0]),
+    ),
 }
 
 
-def neighbour_stalls_nobody(card, harm, seconds):
+def neighbour_stalls_nobody(card, harm, seconds, is_urgent=False):
     def meanwhile(groups):
         time.sleep(seconds / 4)
         harm(card, groups[0][0])
         time.sleep(seconds * 3 / 4)
         groups[0][0].kill()
 
-    got = card.run([Tenant(50), Tenant(50)], seconds, meanwhile)[1].percent(seconds / 2, seconds)
+    tenants = [Tenant(50, urgent=is_urgent), Tenant(50)]
+    got = card.run(tenants, seconds, meanwhile)[1].percent(seconds / 2, seconds)
     return verdict(abs(got - 50) <= POINTS, f"{got:.1f}% for 50")

@@ -87,7 +87,7 @@ static void take_turns(const uint8_t *data, size_t size) {
                 part);
     if (size % 8 == 1 && truncate("board0/b", (off_t)(size % 64)))
         abort();
-    if (!turns_follow_page(0)) {
+    if (!turns_follow_page(0, now_ns())) {
         if ((symlink("board0/own", "notice0") && access("notice0", F_OK)) ||
             turns_open(".", &grant, &live))
             return;
@@ -97,7 +97,7 @@ static void take_turns(const uint8_t *data, size_t size) {
     live.gpus[0].weight = size % 3 ? 3000 : odd | 1;
     live.gpus[0].rank = size % 4 == 0;
     live.gpus[0].unlisted_weight = live.gpus[0].listed[0].weight = odd;
-    turns_follow_page(0);
+    turns_follow_page(0, now_ns());
     int64_t now = now_ns(), claim = 0;
     for (int step = 0; step < 4; step++, now += 7 * MILLISECOND_NS) {
         struct permission permission = turns_ask(0, step * MILLISECOND_NS, now);
@@ -105,7 +105,7 @@ static void take_turns(const uint8_t *data, size_t size) {
         if (wait_ns < 0 || wait_ns > SECOND_NS || permission.wait_ns < 0 ||
             permission.wait_ns > SECOND_NS)
             abort();
-        turns_keep(0, &claim, turns_grace(0, now + turns_slack(0, claim, now)), now);
+        turns_keep(0, &claim, turns_grace(0, now + turns_slack(0, claim, now, now)), now);
         turns_charge(0, now - MILLISECOND_NS, MILLISECOND_NS, permission.company, now);
     }
 }

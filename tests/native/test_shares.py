@@ -12,11 +12,13 @@ from pathlib import Path
 
 import pytest
 
+from aliquot.enforce.limiter.live_page import write_part
 from aliquot.enforce.limiter.share_status import TIME_FILE
 from aliquot.local.sim_faults import create_state
 from aliquot.model import turns
+from aliquot.model.time_division import Member, divide
 from native import build
-from tests.hardware import share_cases
+from tests.hardware import priority_cases, share_cases
 from tests.support.commands import eventually
 from tests.support.probe import NOT_PERMITTED
 from tests.support.shares import MS, SECOND, US, Card, Tenant, compile_busy
@@ -110,6 +112,28 @@ def test_the_measured_cases_run_and_can_fail(card):
     assert "of the work with no limits" in cases["4 tenants together"]()[1]
     assert cases["a light tenant"]()[1].startswith("p95 ")
     assert share_cases.shares_hold(card, [Tenant(5, 20 * MS, burst=True)], 0.4)[0] == "FAIL"
+    beside_long_kernels = [priority_cases.service(), Tenant(None, 20 * MS, processes=3)]
+    assert priority_cases.goes_first(card, beside_long_kernels, 0.4)[1].startswith("p99 ")
+    assert not any(priority_cases.Outcome(*each).is_on_target for each in ((1.2, 1), (1, 0.8)))
+
+
+def test_a_running_process_is_paced_only_while_its_page_says_so(machine, card):
+    """Its context goes while it runs free, with events that were made while it did not."""
+    probe = machine.probe(card.environment(Tenant(1))).start()
+
+    def is_charged(percent):
+        member = Member("own", percent)
+        write_part(card.slice_folders[0], 0, member, divide([member]))
+        before = paid_seconds(card, 0)
+        assert [launch_for(probe, spin, 0.2) for _ in range(2)] == [0, 0]
+        probe.must("cuCtxSynchronize")
+        return paid_seconds(card, 0) > before
+
+    for _ in range(2):
+        spin = load_spin(probe)
+        assert [is_charged(percent) for percent in (0, 10, 0, 20, 0)] == [False, True] * 2 + [False]
+        probe.must("cuDevicePrimaryCtxReset_v2", 0)
+        probe.start()
 
 
 def test_a_capture_is_not_disturbed_by_work_in_another_stream(tenant):

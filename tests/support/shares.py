@@ -30,11 +30,11 @@ def compile_busy(output, compiler):
     return output
 
 
-def claim_the_card_for_good(card):
-    """In the first tenant's status: it is busy, waits, goes first and has never been served."""
+def claim_the_card_for_good(slice_folder):
+    """In a tenant's status: it is busy, waits, goes first and has never been served."""
     status = bytearray(SHARE_STATUS.pack(STATUS_MAGIC, VERSION, 1, 2**62, 2**62, -(2**62), 0, 0))
     status[GOES_FIRST_OFFSET] = 1
-    with open(os.path.join(card.slice_folders[0], "notice0"), "r+b") as file:
+    with open(os.path.join(slice_folder, "notice0"), "r+b") as file:
         file.write(status)
 
 

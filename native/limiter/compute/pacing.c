@@ -85,7 +85,7 @@ static struct work_queue *queue_of(CUcontext context) {
 static void keep_card(struct work_queue *queue, bool has_work, int64_t now) {
     int64_t until = later(queue->finish, now);
     if (has_work)
-        until += (until == now ? LATE_NS : 0) + turns_slack(queue->gpu, queue->lease, now);
+        until += (until == now ? LATE_NS : 0) + turns_slack(queue->gpu, queue->lease, until, now);
     turns_keep(queue->gpu, &queue->lease, turns_grace(queue->gpu, until), now);
 }
 
@@ -138,6 +138,8 @@ static int64_t pause_for(struct work_queue *queue, struct backlog backlog, int64
 static int64_t try_to_begin(struct work_queue *queue, CUstream stream, uint64_t kernel,
                             struct batch **batch) {
     int64_t now = now_ns();
+    if (!turns_follow_page(queue->gpu, now))
+        return 0;
     int64_t wait_ns = turns_give_way(queue->gpu, later(0, queue->finish - now), now);
     for (unsigned i = 0; wait_ns && i < queue->pending_count; i++)
         queue->pending[i]->was_overtaken = true;
@@ -165,8 +167,7 @@ struct batch *pacing_begin(CUstream stream, uint64_t kernel) {
     for (int64_t wait_ns = 1; wait_ns;) {
         take_lock();
         struct work_queue *queue = queue_of(context);
-        bool is_paced = queue && turns_follow_page(queue->gpu);
-        wait_ns = is_paced ? try_to_begin(queue, stream, kernel, &batch) : 0;
+        wait_ns = queue ? try_to_begin(queue, stream, kernel, &batch) : 0;
         if (!times_work)
             times_work = true;
         drop_lock();

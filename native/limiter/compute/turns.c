@@ -59,7 +59,7 @@ static struct share {
     struct board board;
     int64_t statuses_read_at, ranks_read_at;
     unsigned company;
-    int64_t waited_at;
+    int64_t waited_at, rested_at;
     int64_t held_at; /* when it last had to wait with nothing on the card; 0 if it has run since */
     int64_t held_until; /* moves on by that time, at the neighbours' weight */
 } shares[MAX_GPUS];
@@ -117,7 +117,7 @@ static void shorten_debt(_Atomic int64_t *until, int64_t from, int64_t to, int64
     move(until, now - WAITING_CREDIT_NS, now + debt_ns * from / to, 0);
 }
 
-bool turns_follow_page(unsigned gpu) {
+bool turns_follow_page(unsigned gpu, int64_t now) {
     const struct live_gpu *live = gpu < MAX_GPUS ? shares[gpu].board.live : NULL;
     int64_t weight = live ? earlier(live->weight, WHOLE_CARD) : 0;
     if (!weight)
@@ -126,8 +126,8 @@ bool turns_follow_page(unsigned gpu) {
     if (!share->account)
         open_files(gpu);
     if (share->weight && weight > share->weight) {
-        shorten_debt(&share->account->paid_until, share->weight, weight, now_ns());
-        shorten_debt(&share->account->served_until, share->weight, weight, now_ns());
+        shorten_debt(&share->account->paid_until, share->weight, weight, now);
+        shorten_debt(&share->account->served_until, share->weight, weight, now);
     }
     share->weight = weight;
     share->has_percent = live->compute_percent;
@@ -198,6 +198,11 @@ static struct permission out_of_turn(unsigned gpu, int64_t now) {
         share->company = read_statuses(&share->board, 0, now).busy;
         share->statuses_read_at = now;
     }
+    /* One that never rests is light only because its neighbours leave it so little. */
+    if (share->account->busy_until < now - GRACE_NS)
+        share->rested_at = now;
+    if (share->company && now - share->rested_at > ROUND_NS)
+        share->account->light_until = now + LIGHT_WINDOW_NS;
     stop_waiting(share);
     return (struct permission){.company = share->company};
 }
@@ -332,11 +337,16 @@ static int64_t latest_lease(const struct time_account *account, int64_t now, uns
     return latest;
 }
 
-int64_t turns_slack(unsigned gpu, int64_t lease, int64_t now) {
+int64_t turns_slack(unsigned gpu, int64_t lease, int64_t finish, int64_t now) {
+    const struct share *share = &shares[gpu];
     unsigned living = 0;
-    latest_lease(shares[gpu].account, now, &living);
-    return later(0, (int64_t)living - (lease > now)) * 2 * TIME_SLICE_NS +
-           (shares[gpu].status->goes_first ? FIRST_SLACK_NS : 0);
+    latest_lease(share->account, now, &living);
+    int64_t own_ns = later(0, (int64_t)living - (lease > now)) * 2 * TIME_SLICE_NS;
+    if (share->status->goes_first)
+        return own_ns + FIRST_SLACK_NS;
+    /* Or else work that a neighbour has delayed would lose the turn, and the overlap would go on.
+     */
+    return own_ns + between(finish, share->account->turn_ends, finish + TIME_SLICE_NS) - finish;
 }
 
 void turns_keep(unsigned gpu, int64_t *lease, int64_t until, int64_t now) {

@@ -18,7 +18,7 @@ const char *turns_open(const char *folder, const struct grant_file *grant,
 
 /* Takes up the share that is now in force. False if the slice runs free on that GPU. The rest is
  * only for a GPU where this has been true. */
-bool turns_follow_page(unsigned gpu);
+bool turns_follow_page(unsigned gpu, int64_t now);
 
 /* Whether a neighbour may go first, whenever it has work. */
 bool turns_is_outranked(unsigned gpu);
@@ -40,8 +40,8 @@ struct permission turns_ask(unsigned gpu, int64_t pending_ns, int64_t now);
 /* Keeps the card until then. `lease` is what this process last kept it until, and is updated. */
 void turns_keep(unsigned gpu, int64_t *lease, int64_t until, int64_t now);
 
-/* How much later than expected work may end, because others' work is on the card too. */
-int64_t turns_slack(unsigned gpu, int64_t lease, int64_t now);
+/* How much later than `finish` work may end, because others' work is on the card too. */
+int64_t turns_slack(unsigned gpu, int64_t lease, int64_t finish, int64_t now);
 
 /* When work that ends at `finish` should stop keeping the card. */
 int64_t turns_grace(unsigned gpu, int64_t finish);
