@@ -13,6 +13,7 @@ from aliquot.local.sim import create_driver_root, using_driver
 from aliquot.local.sim_cards import parse_card
 from aliquot.tools.render.text import table
 from benchmarks.chaos import long_chaos
+from benchmarks.elastic import elastic_slices
 from benchmarks.footprint import control_footprint
 from benchmarks.guard import guard_speed_and_cost
 from benchmarks.hand_off import agent_at_its_limits
@@ -52,6 +53,7 @@ def main(names: list[str]) -> int:
             "start-up": lambda: start_up(environment),
             "guard": lambda: guard_speed_and_cost(folder),
             "hand-off": lambda: agent_at_its_limits(folder),
+            "elastic": lambda: elastic_slices(folder),
             "plan": lambda: plan_speed(folder),
             "plan-memory": lambda: plan_memory(folder),
             "packing": lambda: on_the_trace(packing),
