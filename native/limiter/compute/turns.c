@@ -199,7 +199,7 @@ static struct permission out_of_turn(unsigned gpu, int64_t now) {
         share->statuses_read_at = now;
     }
     /* One that never rests is light only because its neighbours leave it so little. */
-    if (share->account->busy_until < now - GRACE_NS)
+    if (later(share->account->busy_until, share->status->waiting_until) < now - GRACE_NS)
         share->rested_at = now;
     if (share->company && now - share->rested_at > ROUND_NS)
         share->account->light_until = now + LIGHT_WINDOW_NS;
