@@ -94,6 +94,10 @@ static uint64_t headroom_mib(struct budget budget, struct totals totals) {
     return budget.headroom_mib * (totals.contexts > 4 ? totals.contexts : 4) / 4;
 }
 
+static uint32_t limit_of(struct budget budget) {
+    return budget.current_mib ? *budget.current_mib : budget.limit_mib;
+}
+
 /* Of two contenders that both publish before they sum, at least one sees the other. */
 bool ledger_try_reserve(struct ledger *ledger, struct budget budget, uint32_t mib) {
     if (mib > budget.limit_mib)
@@ -102,7 +106,7 @@ bool ledger_try_reserve(struct ledger *ledger, struct budget budget, uint32_t mi
     own->charge += (uint64_t)mib << 32;
     struct totals totals = sum(ledger, EVERY_SLOT, budget.gpu);
     uint64_t taken_mib = totals.held + totals.asked + (budget.heeds_doubt ? totals.doubt : 0);
-    if (taken_mib + headroom_mib(budget, totals) <= budget.limit_mib)
+    if (taken_mib + headroom_mib(budget, totals) <= limit_of(budget))
         return true;
     account_settle(own, mib, 0);
     return false;
@@ -113,7 +117,7 @@ static bool could_fit(struct ledger *ledger, int fd, struct budget budget, uint3
         if (is_in_use(account_at(ledger, index, budget.gpu)))
             slot_clear_if_dead(&ledger->slots, fd, index);
     struct totals totals = sum(ledger, EVERY_SLOT, budget.gpu);
-    return totals.held + mib + headroom_mib(budget, totals) <= budget.limit_mib;
+    return totals.held + mib + headroom_mib(budget, totals) <= limit_of(budget);
 }
 
 int ledger_join_queue(const struct ledger *ledger, enum header_lock queue) {
@@ -154,6 +158,21 @@ uint64_t ledger_used_mib(const struct ledger *ledger, struct budget budget) {
     if (fd >= 0)
         close(fd);
     return totals.held + (totals.contexts ? headroom_mib(budget, totals) : 0);
+}
+
+struct need ledger_need(const struct ledger *ledger, struct budget budget, uint32_t mib) {
+    int fd = slots_reopen(&ledger->slots);
+    struct totals totals = sum(ledger, fd, budget.gpu);
+    uint64_t waiting_mib = 0, taken_mib = totals.held + headroom_mib(budget, totals);
+    for (unsigned index = 0, end = slots_to_read(&ledger->slots); index < end; index++) {
+        uint32_t its_mib = account_at(ledger, index, budget.gpu)->waiting_mib;
+        if (its_mib && (index == own_index(ledger) || slot_is_alive(fd, index)))
+            waiting_mib += its_mib;
+    }
+    if (fd >= 0)
+        close(fd);
+    return (struct need){taken_mib + mib, taken_mib + totals.asked + mib,
+                         taken_mib + totals.asked + waiting_mib};
 }
 
 /* 0 if there is none, and otherwise a digest of who asks for what. */

@@ -20,6 +20,17 @@ struct budget {
     /* Kept free for what cannot be refused; past four processes, a quarter of it for each. */
     uint32_t headroom_mib;
     bool heeds_doubt; /* counts what the driver may have taken, too */
+    /* Where a limit that can change is read again, once a reservation has been published. So
+     * whoever lowers it and then reads the accounts has seen all that the old limit allowed. May be
+     * NULL. */
+    const _Atomic uint32_t *current_mib;
+};
+
+/* The limits under which a reservation would fit. */
+struct need {
+    uint64_t least_mib;  /* beside what is held */
+    uint64_t likely_mib; /* and what is reserved */
+    uint64_t of_all_mib; /* and what others wait for */
 };
 
 /* Takes no lock and makes no system call, and so may refuse although there is room. */
@@ -36,6 +47,9 @@ static inline void account_settle(struct usage_account *account, uint32_t reserv
 
 /* What the living hold, with the headroom once one of them has a context. */
 uint64_t ledger_used_mib(const struct ledger *ledger, struct budget budget);
+
+/* The caller has added `mib` to its account's `waiting_mib`. */
+struct need ledger_need(const struct ledger *ledger, struct budget budget, uint32_t mib);
 
 /* If a process has asked to be measured, and somebody is measuring, waits for that, briefly.
  * Returns whether there was anything to wait for. */

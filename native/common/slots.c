@@ -89,6 +89,7 @@ static void clear_slot(struct usage_slot *slot) {
         for (unsigned tally = 0; tally < TALLY_COUNT; tally++)
             at->tallies[tally] = 0;
         at->doubt_mib = 0;
+        at->waiting_mib = 0;
         at->frees = 0;
         at->charge = 0;
     }

@@ -38,7 +38,8 @@ struct usage_account {
     _Atomic uint32_t refusals; /* of every process that has had this slot */
     /* What the driver may have taken beyond the charge. It counts until the stamp is answered. */
     _Atomic uint32_t doubt_mib;
-    uint8_t spare[16];
+    _Atomic uint32_t waiting_mib; /* for the slice to grow */
+    uint8_t spare[12];
 };
 
 /* A slot counts while somebody holds an OFD lock on its first byte. */
@@ -53,7 +54,12 @@ struct usage_file {
     char magic[8];
     uint32_t version;
     _Atomic uint32_t slots_ever_used;
-    uint8_t spare[48];
+    /* Under `grow-to`: a number in the high half, and the size that a call needs in the low half.
+     * It is open until the live page has that number. */
+    _Atomic uint64_t ask;
+    _Atomic int64_t asked_at_ns;
+    _Atomic uint32_t all_wanted_mib; /* the size that would do for every call that waits */
+    uint8_t spare[28];
     struct usage_slot slots[USAGE_SLOTS];
 };
 

@@ -46,7 +46,7 @@ static void use(struct ledger *ledger, const struct grant_file *grant) {
     ledger->own = &ledger->slots.file->slots[slots_claim(&ledger->slots, fd, 1)];
     for (unsigned gpu = 0; gpu < grant->gpu_count; gpu++) {
         struct budget budget = {gpu, grant->gpus[gpu].memory_mib, grant->gpus[gpu].headroom_mib,
-                                true};
+                                true, NULL};
         ledger_await_measurement(ledger, gpu);
         ledger_used_mib(ledger, budget);
         if (ledger_reserve(ledger, budget, 2))

@@ -76,6 +76,11 @@ LAYOUT = [
             ("memory_mib", "compute_percent", "weight", "rank", "top_rank", "unlisted_weight")
         )
     ),
+    ("offsetof(struct live_page, gpus[1].grow_to_mib)", 1304, live.offset_of(1, "grow_to_mib")),
+    ("offsetof(struct live_page, gpus[1].answered)", 1308, live.offset_of(1, "answered")),
+    ("offsetof(struct usage_file, ask)", 16, usage.ASK_OFFSET),
+    ("offsetof(struct usage_file, all_wanted_mib)", 32, usage.ASK_OFFSET + usage.ASK.size - 4),
+    ("offsetof(struct usage_account, doubt_mib)", 44, usage.DOUBT_OFFSET),
     *(
         (
             f"offsetof(struct live_page, gpus[1].listed[1].{field})",

@@ -1,16 +1,14 @@
 """A caller that knows nothing of seats, with the agent's own monitor and guard on a played card."""
 
 import asyncio
-from types import SimpleNamespace
 
 import pytest
 
-from aliquot.agent.monitor import driver_limits, guard_thread, monitor
+from aliquot.agent.monitor import monitor
 from aliquot.agent.monitor.tenants import Owner
 from aliquot.agent.state.node_state import ConflictError
 from aliquot.enforce.limiter.live_page import read_live
 from aliquot.enforce.limiter.slice_folder import LIVE_FILE, read_grant, write_grant
-from aliquot.gpu.observer import Reading
 from aliquot.host.cgroups import Membership
 from aliquot.kube.objects import LivePod
 from aliquot.model.assignment import Assignment, Slice
@@ -18,8 +16,10 @@ from aliquot.model.codec import decode
 from aliquot.model.errors import BadInputError
 from aliquot.model.grant import GrantedGpu
 from aliquot.model.live import decode_live
+from aliquot.model.resize import Size
 from tests.support.agent import Agent, in_a_loop, until
 from tests.support.builders import uuid
+from tests.support.node import PlayedDriver
 from tests.support.world import World
 
 
@@ -37,6 +37,10 @@ class Node(Agent):
         wanted = Assignment(slices=(Slice(container="main", uuid=uuid(0), memory_mib=mib, **how),))
         self.state.prepare(self.pods[name], wanted, "main", "token", {})
 
+    def resize(self, name, mib, container="main"):
+        self.state.make_room(name, container, Size(memory_mib=mib))
+        self.state.resize(name, container, Size(memory_mib=mib), generation=mib)
+
     def folder_of(self, name):
         return self.run_folder / "pods" / name / "containers/main"
 
@@ -48,8 +52,8 @@ class Node(Agent):
     def booked_mib(self, name):
         return self.state.snapshot().admitted[name].of("main")[0].memory_mib
 
-    def use(self, name, mib):
-        return self.card.start(Owner(Membership(name, name)), mib)
+    def use(self, name, mib, has_limiter=True):
+        return self.card.start(Owner(Membership(name, name)), mib, has_limiter=has_limiter)
 
     async def settle(self):
         """Runs a monitor of its own, until that has reviewed several looks of the guard."""
@@ -58,12 +62,13 @@ class Node(Agent):
         running = asyncio.create_task(watching.run())
         for _ in range(20):
             watching.guard._loop.run_cycle()
+            await watching.follow_shrinks()
             await asyncio.sleep(0)
         assert not running.done()
         running.cancel()
 
     async def survives(self, name, mib):
-        pid = self.use(name, mib)
+        pid = self.use(name, mib, has_limiter=False)
         await self.settle()
         task = self.card.tasks[pid]
         self.card.end(pid)
@@ -73,23 +78,9 @@ class Node(Agent):
 @pytest.fixture
 def node(tmp_path, monkeypatch):
     node = Node(tmp_path)
-    observer = SimpleNamespace(
-        read=lambda gpu, reuse=True: node.card.read(gpu, reuse) if gpu == uuid(0) else Reading(),
-        figures=lambda *_: {},
-        needs_reset=lambda gpu: False,
-        utilization=lambda gpu: None,
-        take_xids=dict,
-        listen_for_xids=lambda gpu: True,
-    )
-    monkeypatch.setattr(guard_thread, "Observer", lambda root: observer)
-    monkeypatch.setattr(guard_thread, "Processes", lambda owner_of: node.card)
-    monkeypatch.setattr(driver_limits, "unified_root", lambda: None)
-    for module, pause in (
-        (guard_thread, "ROUND_SECONDS"),
-        (monitor, "REVIEW_SECONDS"),
-        (monitor, "INPUT_PAUSE_SECONDS"),
-    ):
-        monkeypatch.setattr(module, pause, 0)
+    PlayedDriver(node.card, monkeypatch)
+    for pause in ("REVIEW_SECONDS", "INPUT_PAUSE_SECONDS"):
+        monkeypatch.setattr(monitor, pause, 0)
     return node
 
 
@@ -102,7 +93,7 @@ def maybe_restart(request, node):
 async def test_the_guard_holds_a_slice_that_has_grown(node, maybe_restart):
     node.prepare("a", 2000)
     assert await node.survives("a", 2000) and not await node.survives("a", 5000)
-    node.state.resize("a", "main", 5000)
+    node.resize("a", 5000)
     maybe_restart()
     assert node.granted_mib("a") == 5000
     assert await node.survives("a", 5000) and not await node.survives("a", 5500)
@@ -118,7 +109,7 @@ async def test_the_guard_holds_a_slice_that_has_grown(node, maybe_restart):
 async def test_a_shrink_ends_nobody_and_the_guard_follows_use_down_to_it(node, maybe_restart):
     node.prepare("a", 8000)
     kept, freed = node.use("a", 1500), node.use("a", 4500)
-    node.state.resize("a", "main", 2000)
+    node.resize("a", 2000)
     maybe_restart()
     assert (node.granted_mib("a"), node.booked_mib("a")) == (2000, 8000)
     await node.settle()
@@ -148,7 +139,7 @@ async def test_a_running_monitor_hears_of_a_resize(node):
     watching.guard.start = lambda: None
     running = asyncio.create_task(watching.run())
     for mib in (3000, 4000):
-        node.state.resize("a", "main", mib)
+        node.resize("a", mib)
         await until(lambda mib=mib: limits() == [mib])
     running.cancel()
 
@@ -157,7 +148,7 @@ async def test_a_running_monitor_hears_of_a_resize(node):
 async def test_a_blind_guard_gives_no_room_back(node):
     node.prepare("a", 8000)
     node.card.problem = "NVML lists no processes for this card"
-    node.state.resize("a", "main", 2000)
+    node.resize("a", 2000)
     await node.settle()
     assert node.booked_mib("a") == 8000
 
@@ -165,7 +156,7 @@ async def test_a_blind_guard_gives_no_room_back(node):
 def test_a_container_that_starts_again_keeps_its_new_size(node, maybe_restart):
     node.prepare("a", 4000)
     for mib in (6000, 1000):
-        node.state.resize("a", "main", mib)
+        node.resize("a", mib)
         maybe_restart()
         node.prepare("a", 4000)
         assert node.granted_mib("a") == mib
@@ -176,7 +167,7 @@ def test_the_page_that_a_container_has_mapped_stays_in_place(node, maybe_restart
     with open(node.folder_of("a") / LIVE_FILE, "rb") as mapped:
         maybe_restart()
         node.prepare("a", 4000)
-        node.state.resize("a", "main", 5000)
+        node.resize("a", 5000)
         assert decode_live(mapped.read())[0].memory_mib == 5000
 
 
@@ -191,10 +182,10 @@ def test_a_container_that_may_still_run_an_older_limiter_is_known_as_such(node, 
 
 def test_use_that_was_read_for_an_earlier_resize_is_ignored(node):
     node.prepare("a", 8000)
-    node.state.resize("a", "main", 2000)
+    node.resize("a", 2000)
     (earlier,) = node.state.snapshot().shrinking
-    node.state.resize("a", "main", 9000)
-    node.state.follow_use(earlier, {uuid(0): 0})
+    node.resize("a", 9000)
+    node.state.follow_use(earlier, 0)
     assert (node.granted_mib("a"), node.booked_mib("a")) == (9000, 9000)
 
 
@@ -202,21 +193,23 @@ def test_a_resize_that_is_refused_changes_nothing(node):
     node.prepare("a", 4000), node.prepare("b", 4000)
     before = node.state.snapshot()
     with pytest.raises(ConflictError, match="10001 of 10000 MiB"):
-        node.state.resize("a", "main", 6001)
-    for wrong in (("a", "main", 0), ("a", "other", 2000), ("c", "main", 2000)):
+        node.resize("a", 6001)
+    for wrong in (("a", 0), ("a", 2000, "other"), ("c", 2000)):
         with pytest.raises(BadInputError):
-            node.state.resize(*wrong)
+            node.resize(*wrong)
+    with pytest.raises(BadInputError, match="no room has been made"):
+        node.state.resize("a", "main", Size(memory_mib=5000), 1)
     assert node.state.snapshot() == before and node.granted_mib("a") == 4000
 
 
 def test_a_whole_card_is_not_resized(node):
     node.prepare("a", 10000, whole=True)
     with pytest.raises(BadInputError, match="cannot be resized"):
-        node.state.resize("a", "main", 5000)
+        node.resize("a", 5000)
 
 
 def test_the_record_of_a_shrinking_pod_is_still_an_assignment_of_what_it_may_hold(node):
     node.prepare("a", 8000)
-    node.state.resize("a", "main", 2000)
+    node.resize("a", 2000)
     stored = decode((node.run_folder / "pods/a/assignment.json").read_text(), Assignment)
     assert stored == Assignment(slices=(Slice(container="main", uuid=uuid(0), memory_mib=8000),))

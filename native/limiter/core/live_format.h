@@ -20,7 +20,9 @@ struct live_gpu {
     _Atomic uint32_t weight;          /* its part of a busy card's time; 0: it takes no turns */
     _Atomic uint32_t rank, top_rank;  /* its own, and the card's highest. The higher goes first */
     _Atomic uint32_t unlisted_weight; /* of each neighbour that is not listed */
-    uint8_t spare[104];
+    _Atomic uint32_t grow_to_mib;     /* the most that it may ask for just now; 0: it never grows */
+    _Atomic uint32_t answered;        /* the number of the last ask that has been dealt with */
+    uint8_t spare[96];
     struct live_neighbour listed[MOST_LISTED];
 };
 

@@ -23,12 +23,12 @@ struct green {
 static _Atomic uint32_t estimates[MAX_GPUS];
 
 /* Returns what it has reserved, or 0. */
-static uint32_t begin_context(unsigned gpu, CUdevice device) {
+static uint32_t begin_context(unsigned gpu, CUdevice device, struct shortage *shortage) {
     if (!estimates[gpu])
         estimates[gpu] = context_estimate_mib(gpu, device);
     /* The libraries that come with it are in doubt until it has been measured. */
     uint32_t mib = clamp32((uint64_t)estimates[gpu] + eager_libraries_mib());
-    return reserve_context(gpu, mib) ? mib : 0;
+    return reserve_context(gpu, mib, shortage) ? mib : 0;
 }
 
 static void settle_context(unsigned gpu, uint32_t reserved_mib, CUresult result) {
@@ -64,8 +64,13 @@ static CUresult begin_create(CUdevice device, struct driver_object **context,
     CUresult result = slice_enter(device, &gpu);
     if (result != CUDA_SUCCESS)
         return result;
-    *context = malloc(sizeof **context);
-    if (!*context || !(*reserved_mib = begin_context(gpu, device))) {
+    if (!(*context = malloc(sizeof **context)))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    struct shortage shortage = {0};
+    do
+        *reserved_mib = begin_context(gpu, device, &shortage);
+    while (make_up_for(&shortage));
+    if (!*reserved_mib) {
         free(*context);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
@@ -135,9 +140,11 @@ CUresult cuCtxDestroy_v2(CUcontext handle) {
     return destroy(ENTRY_cuCtxDestroy_v2, handle);
 }
 
-static CUresult retain(struct primary *primary, unsigned gpu, CUcontext *handle, CUdevice device) {
+static CUresult retain(unsigned gpu, CUcontext *handle, CUdevice device,
+                       struct shortage *shortage) {
+    struct primary *primary = &primaries[gpu];
     bool creates = !primary->handle;
-    uint32_t reserved_mib = creates ? begin_context(gpu, device) : 0;
+    uint32_t reserved_mib = creates ? begin_context(gpu, device, shortage) : 0;
     if (creates && !reserved_mib)
         return CUDA_ERROR_OUT_OF_MEMORY;
     CUresult result = CALL_CUDA(cuDevicePrimaryCtxRetain, handle, device);
@@ -157,10 +164,14 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *handle, CUdevice device) {
     CUresult result = slice_enter(device, &gpu);
     if (result != CUDA_SUCCESS)
         return result;
-    pthread_mutex_lock(&primaries[gpu].lock);
-    bool creates = !primaries[gpu].handle;
-    result = retain(&primaries[gpu], gpu, handle, device);
-    pthread_mutex_unlock(&primaries[gpu].lock);
+    struct shortage shortage = {0};
+    bool creates;
+    do {
+        pthread_mutex_lock(&primaries[gpu].lock);
+        creates = !primaries[gpu].handle;
+        result = retain(gpu, handle, device, &shortage);
+        pthread_mutex_unlock(&primaries[gpu].lock);
+    } while (make_up_for(&shortage));
     if (result != CUDA_SUCCESS || !creates || has_turned_out_to_fit(gpu))
         return result;
     cuDevicePrimaryCtxRelease_v2(device);

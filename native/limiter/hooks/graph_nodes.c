@@ -1,6 +1,7 @@
 /* Adding a node loads its kernel, and an allocation that can never fit is refused at once. */
 #include "core/driver.h"
 #include "core/slice.h"
+#include "memory/growth.h"
 #include "memory/kernels.h"
 #include "sizes.h"
 
@@ -10,8 +11,7 @@ static CUresult check_node(const CUallocationNode *node) {
     if (!node || !device_at(node->properties.head.location, &device) ||
         slice_gpu_of_device(device, &gpu) != CUDA_SUCCESS || gpu == NO_GPU)
         return CUDA_SUCCESS;
-    return node->bytes > slice_live(gpu)->memory_mib * MIB ? CUDA_ERROR_OUT_OF_MEMORY
-                                                             : CUDA_SUCCESS;
+    return node->bytes > reachable_mib(gpu) * MIB ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
 }
 
 static CUresult load_kernel_of(const CUkernelNode *node) {

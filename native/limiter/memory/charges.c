@@ -9,7 +9,8 @@ static atomic_bool in_doubt[MAX_GPUS];
 struct budget budget_of(unsigned gpu, enum borrowing borrowing) {
     const struct grant_gpu *limits = slice_limits(gpu);
     uint32_t headroom_mib = limits->headroom_mib - limits->headroom_mib / 4 * borrowing;
-    return (struct budget){gpu, slice_live(gpu)->memory_mib, headroom_mib, true};
+    const _Atomic uint32_t *size_mib = &slice_live(gpu)->memory_mib;
+    return (struct budget){gpu, *size_mib, headroom_mib, true, size_mib};
 }
 
 static struct usage_account *own_account(unsigned gpu) {

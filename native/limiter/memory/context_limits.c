@@ -50,7 +50,8 @@ static uint64_t copies_of(int limit) {
     return is_stack ? resident_threads(device) ?: 1 : 1;
 }
 
-CUresult set_sized_limit(CUcontext context, unsigned gpu, int limit, size_t value) {
+static CUresult try_limit(CUcontext context, unsigned gpu, int limit, size_t value,
+                          struct shortage *shortage) {
     objects_lock();
     struct limits *limits = limits_of(context, gpu);
     uint32_t before = limits ? limits->charged_mib[limit] : 0;
@@ -59,7 +60,7 @@ CUresult set_sized_limit(CUcontext context, unsigned gpu, int limit, size_t valu
         return CUDA_ERROR_OUT_OF_MEMORY;
     uint32_t after = blocks_mib(times(left_of(value, limits->defaults[limit]), copies_of(limit)));
     uint32_t more = (uint32_t)left_of(after, before);
-    if (more && !reserve(gpu, more))
+    if (more && !reserve_without_growing(gpu, more, shortage))
         return CUDA_ERROR_OUT_OF_MEMORY;
 
     CUresult result = CALL_CUDA(cuCtxSetLimit, limit, value);
@@ -73,17 +74,36 @@ CUresult set_sized_limit(CUcontext context, unsigned gpu, int limit, size_t valu
     return result;
 }
 
+CUresult set_sized_limit(CUcontext context, unsigned gpu, int limit, size_t value) {
+    struct shortage shortage = {0};
+    CUresult result;
+    do
+        result = try_limit(context, gpu, limit, value, &shortage);
+    while (make_up_for(&shortage));
+    return result;
+}
+
+static CUresult try_stack(struct place place, uint32_t bytes, struct shortage *shortage) {
+    static pthread_mutex_t growing = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&growing);
+    int mode = exchange_capture_mode(CU_CAPTURE_RELAXED);
+    size_t now;
+    CUresult result = CALL_CUDA(cuCtxGetLimit, &now, CU_LIMIT_STACK);
+    if (result == CUDA_SUCCESS && bytes > now) /* Another thread may have grown it further. */
+        result = try_limit(place.context, place.gpu, CU_LIMIT_STACK, bytes, shortage);
+    exchange_capture_mode(mode);
+    pthread_mutex_unlock(&growing);
+    return result;
+}
+
 CUresult grow_stack(struct place place, uint32_t bytes) {
     size_t now;
     if (!bytes || CALL_CUDA(cuCtxGetLimit, &now, CU_LIMIT_STACK) != CUDA_SUCCESS || bytes <= now)
         return CUDA_SUCCESS;
-    static pthread_mutex_t growing = PTHREAD_MUTEX_INITIALIZER;
-    pthread_mutex_lock(&growing);
-    int mode = exchange_capture_mode(CU_CAPTURE_RELAXED);
-    CUresult result = CALL_CUDA(cuCtxGetLimit, &now, CU_LIMIT_STACK);
-    if (result == CUDA_SUCCESS && bytes > now) /* Another thread may have grown it further. */
-        result = set_sized_limit(place.context, place.gpu, CU_LIMIT_STACK, bytes);
-    exchange_capture_mode(mode);
-    pthread_mutex_unlock(&growing);
+    struct shortage shortage = {0};
+    CUresult result;
+    do
+        result = try_stack(place, bytes, &shortage);
+    while (make_up_for(&shortage));
     return result == CUDA_ERROR_OUT_OF_MEMORY ? result : CUDA_SUCCESS;
 }

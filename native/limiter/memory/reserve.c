@@ -1,8 +1,15 @@
 #include "memory/reserve.h"
 
+#include "clock.h"
 #include "core/slice.h"
+#include "memory/growth.h"
 #include "memory/physical.h"
 #include "memory/pools.h"
+
+/* Others may take the new room first. */
+#define MOST_GROWTHS 8
+/* The guard leaves a slice that is over its limit a second to undo that. */
+#define OVERDRAWN_PATIENCE_NS (600 * MILLISECOND_NS)
 
 /* A doubt that nobody settles in time refuses nothing. */
 static bool reserve_past_doubts(struct budget budget, uint32_t mib) {
@@ -24,7 +31,7 @@ static bool reserve_when_sure(struct budget budget, uint32_t mib) {
 static bool reserve_by_any_means(struct budget budget, uint32_t mib) {
     if (reserve_when_sure(budget, mib))
         return true;
-    if (mib > budget.limit_mib)
+    if (mib > reachable_mib(budget.gpu))
         return false;
     physical_drop_closed_exports();
     pools_trim(budget.gpu);
@@ -33,17 +40,42 @@ static bool reserve_by_any_means(struct budget budget, uint32_t mib) {
 }
 
 bool reserve_borrowing(unsigned gpu, uint32_t mib, enum borrowing borrowing) {
-    bool reserved = reserve_by_any_means(budget_of(gpu, borrowing), mib);
-    if (!reserved)
-        count_refusal(gpu);
-    return reserved;
+    int64_t deadline = 0;
+    for (;;) {
+        struct budget budget = budget_of(gpu, borrowing);
+        if (reserve_by_any_means(budget, mib))
+            return true;
+        deadline = deadline ?: now_ns() + GROWTH_PATIENCE_NS;
+        if (!grow(budget, mib, deadline)) {
+            count_refusal(gpu);
+            return false;
+        }
+    }
 }
 
 bool reserve(unsigned gpu, uint32_t mib) {
     return reserve_borrowing(gpu, mib, NONE_OF_THE_HEADROOM);
 }
 
-bool reserve_context(unsigned gpu, uint32_t mib) {
+bool reserve_without_growing(unsigned gpu, uint32_t mib, struct shortage *shortage) {
+    shortage->budget = budget_of(gpu, NONE_OF_THE_HEADROOM);
+    shortage->mib = reserve_by_any_means(shortage->budget, mib) ? 0 : mib;
+    return !shortage->mib;
+}
+
+bool make_up_for(struct shortage *shortage) {
+    uint32_t mib = shortage->mib;
+    shortage->mib = 0;
+    if (!mib)
+        return false;
+    if (shortage->growths++ < MOST_GROWTHS &&
+        grow(shortage->budget, mib, now_ns() + GROWTH_PATIENCE_NS))
+        return true;
+    count_refusal(shortage->budget.gpu);
+    return false;
+}
+
+bool reserve_context(unsigned gpu, uint32_t mib, struct shortage *shortage) {
     if (try_reserve(gpu, clamp32(times(mib, 2)))) {
         add_doubt(gpu, mib);
         settle(gpu, TALLY_EXACT, mib, 0);
@@ -51,7 +83,7 @@ bool reserve_context(unsigned gpu, uint32_t mib) {
     }
     int queue = ledger_join_queue(slice_ledger(), OF_NEW_CONTEXTS);
     ledger_await_certainty(slice_ledger(), gpu);
-    bool reserved = reserve(gpu, mib);
+    bool reserved = reserve_without_growing(gpu, mib, shortage);
     if (reserved)
         add_doubt(gpu, mib);
     ledger_leave_queue(queue, OF_NEW_CONTEXTS);
@@ -59,7 +91,8 @@ bool reserve_context(unsigned gpu, uint32_t mib) {
 }
 
 bool is_within_limit(unsigned gpu, enum borrowing borrowing) {
-    return reserve_past_doubts(budget_of(gpu, borrowing), 0);
+    struct budget budget = budget_of(gpu, borrowing);
+    return reserve_past_doubts(budget, 0) || grow(budget, 0, now_ns() + OVERDRAWN_PATIENCE_NS);
 }
 
 bool has_turned_out_to_fit(unsigned gpu) {

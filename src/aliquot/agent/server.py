@@ -27,6 +27,7 @@ from aliquot.agent.publish.events import NodeEvents
 from aliquot.agent.publish.metrics import UsageCollector
 from aliquot.agent.publish.publisher import Parts, Publisher, keep_announcing
 from aliquot.agent.publish.usage_routes import OtherAgents, UsageRoutes
+from aliquot.agent.resize.resizer import Resizer
 from aliquot.agent.state.cleanup import clean_up
 from aliquot.agent.state.node_state import NodeState
 from aliquot.agent.state.trimming import keep_trimmed
@@ -155,6 +156,7 @@ class _Agent:
                 context.other_plugins.dra.run(),
                 context.changes.reconcile(partial(clean_up, context, state)),
                 gate.run(state.snapshot),
+                Resizer(context, state, monitor).run(),
                 keep_trimmed(state.limiter_files),
                 *(part.run() for part in (self._sharing, mps, check, publisher)),
                 stay_registered(plugin, context.changes),

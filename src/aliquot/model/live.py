@@ -18,7 +18,7 @@ MOST_LISTED = 64
 WORD = 4
 HEADER = struct.Struct("<8sII112x")
 TAKES_TURNS_OFFSET = 12
-FIELDS = struct.Struct("<6I104x")
+FIELDS = struct.Struct("<8I96x")
 NEIGHBOUR = struct.Struct("<4I")
 ENTRY_SIZE = FIELDS.size + MOST_LISTED * NEIGHBOUR.size
 SIZE = HEADER.size + MAX_GPUS * ENTRY_SIZE
@@ -31,6 +31,8 @@ class LiveGpu(NamedTuple):
     rank: int = 0  # A higher one goes first.
     top_rank: int = 0  # on its card
     unlisted_weight: int = 0  # of each neighbour that is not listed
+    grow_to_mib: int = 0  # the most that it may ask for just now. With 0, it never grows.
+    answered: int = 0  # the number of the last ask that has been dealt with
 
 
 class Neighbour(NamedTuple):

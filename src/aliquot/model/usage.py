@@ -21,9 +21,14 @@ ACCOUNT = struct.Struct("<10I24x")
 SLOT_SIZE = SLOT_HEAD.size + MAX_GPUS * ACCOUNT.size
 SIZE = HEADER.size + SLOTS * SLOT_SIZE
 
+# Within the header.
+ASK_OFFSET = 16
+ASK = struct.Struct("<II8xI")
+
 # Within an account.
 STAMP_OFFSET = 16
 REFUSALS_OFFSET = 40
+DOUBT_OFFSET = 44
 
 ROUND_BEGAN_OFFSET = 16
 CORRECTION = struct.Struct("<iI")
@@ -52,6 +57,14 @@ class Holding(NamedTuple):
     pid_namespace: int
     pid: int
     accounts: tuple[Account, ...]  # in the Grant's order
+
+
+class Ask(NamedTuple):
+    """For a larger slice. It is open until the live page has its number."""
+
+    needed_mib: int = 0  # the size with which one call would succeed
+    number: int = 0
+    all_wanted_mib: int = 0  # the size with which all that wait would
 
 
 class Correction(NamedTuple):
@@ -91,6 +104,11 @@ def count_refusals(contents: bytes, gpu: int) -> int:
     return sum(words[first // words.itemsize :: SLOT_SIZE // words.itemsize])
 
 
+def doubt_mib(contents: bytes, slot: int, gpu: int) -> int:
+    at = slot_offset(slot) + SLOT_HEAD.size + gpu * ACCOUNT.size + DOUBT_OFFSET
+    return int.from_bytes(contents[at : at + 4], "little")
+
+
 def wishes_in(contents: bytes, gpus: int) -> list[bytes]:
     """Every account's stamp and estimates, undecoded. They change when it wants to be measured."""
     slots = range(HEADER.size + SLOT_HEAD.size + STAMP_OFFSET, len(contents), SLOT_SIZE)
@@ -98,14 +116,16 @@ def wishes_in(contents: bytes, gpus: int) -> list[bytes]:
     return [contents[place : place + 8] for place in places]
 
 
-def decode_slots(contents: bytes, gpus: int) -> list[Holding]:
+def decode_slots(contents: bytes, gpus: int, with_reservations: bool = False) -> list[Holding]:
     """Slots that hold nothing are left out. Those of dead processes are not."""
     holdings = []
     for slot in range(_whole_slots(contents)):
         first = slot_offset(slot) + SLOT_HEAD.size
         fields = ACCOUNT.iter_unpack(contents[first : first + gpus * ACCOUNT.size])
         accounts = tuple(map(Account._make, fields))
-        if any(account.held_mib or account.imported_mib for account in accounts):
+        if any(
+            a.held_mib or a.imported_mib or (with_reservations and a.asked_mib) for a in accounts
+        ):
             pid_namespace, pid = SLOT_HEAD.unpack_from(contents, slot_offset(slot))
             holdings.append(Holding(slot, pid_namespace, pid, accounts))
     return holdings

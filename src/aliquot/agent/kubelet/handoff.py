@@ -8,7 +8,7 @@ from aliquot.admission.forms import aliyun
 from aliquot.agent.context import Context
 from aliquot.agent.devices import cdi
 from aliquot.agent.kubelet.checkpoint import read_seatings
-from aliquot.agent.state.cleanup import list_and_unprepare
+from aliquot.agent.state.cleanup import is_running, list_and_unprepare
 from aliquot.agent.state.node_state import ConflictError, NodeState
 from aliquot.agent.trust.gate import ScrubRunsError
 from aliquot.kube.objects import LivePod
@@ -85,11 +85,21 @@ class HandOff:
         due = self._due(pod, seated)
         await hardware.wait_for_spec({s.uuid for s in assignment.slices if s.container in due})
         for name in due:
+            await self._replace_old_limiter(pod.key, name)
             form = next((c.form for c in pod.request.containers if c.name == name), "")
             variables = aliyun.variables(form, name, assignment, hardware.inventory)
             self._state.prepare(pod, assignment, name, seated[name], variables)
             fields = {"namespace": pod.namespace, "pod": pod.name, "container": name}
             log.info("prepared a container", extra={"fields": fields})
+
+    async def _replace_old_limiter(self, pod_uid: str, container: str) -> None:
+        """The kubelet starts a pod's containers one at a time, so none is being created now. One
+        that has no process gets the limiter of the spec that is written next."""
+        if not (
+            self._state.can_resize(pod_uid, container)
+            or await asyncio.to_thread(is_running, pod_uid, container)
+        ):
+            self._state.limiter_files.forget_old_limiter(pod_uid, container)
 
     def _due(self, pod: LivePod, seated: Mapping[str, str]) -> list[str]:
         prepared = {n for n, token in seated.items() if self._state.is_prepared(pod.key, token)}

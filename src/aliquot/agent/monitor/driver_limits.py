@@ -23,9 +23,11 @@ class _Retry(NamedTuple):
 class DriverLimits:
     def __init__(self, observer: Observer) -> None:
         self.held: frozenset[Who] = frozenset()
+        self.lagging: frozenset[Who] = frozenset()  # The driver still has a lower limit on them.
         self._observer = observer
         self._root = unified_root()
         self._settled: dict[str, dict[str, int]] = {}  # the sizes set or lifted, by container id
+        self._last_set: dict[str, dict[str, int]] = {}
         self._retries: dict[str, _Retry] = {}
         self._sets_them = True
 
@@ -50,6 +52,13 @@ class DriverLimits:
             pause = 2 * earlier[key].pause if key in earlier else FIRST_RETRY_SECONDS
             self._retries[key] = _Retry(now + pause, min(pause, LONGEST_RETRY_SECONDS / 2))
         self.held = frozenset(bookings.containers[key] for key in self._settled if sets_them)
+        last_set = self._last_set | self._settled if sets_them else {}
+        self._last_set = {key: limits for key, limits in last_set.items() if key in sizes}
+        self.lagging = frozenset(
+            bookings.containers[key]
+            for key, limits in self._last_set.items()
+            if any(mib < sizes[key].get(uuid, 0) for uuid, mib in limits.items())
+        )
 
     def _attempt(self, wanted: dict[str, dict[str, int]]) -> list[str]:
         """Returns those that failed. A driver that has no limits may only have failed to say so."""

@@ -42,6 +42,8 @@ class GuardInput(NamedTuple):
     rules: Rules
     sets_driver_limits: bool
     slice_folders: Collection[Path]
+    number: int = 0  # Each has a higher one than the last.
+    shrinking_on: Collection[str] = ()  # cards
 
 
 class CardStatus(NamedTuple):
@@ -67,6 +69,8 @@ class GuardThread:
     def __init__(self, driver_root: Path, first_input: GuardInput, hooks: Hooks) -> None:
         self.input = first_input
         self.history = UsageHistory()
+        self.seen = -1  # the number of an input that is older than all figures of shrinking slices
+        self._raised = -1
         self._hooks = hooks
         self._observer = observer = Observer(str(driver_root))
         self._corrector = Corrector(observer.figures)
@@ -94,6 +98,10 @@ class GuardThread:
         states = self.history.states.values()
         return frozenset(t.who for state in states for t in state.tenants if t.is_bypassed)
 
+    def has_raised(self, who: Who, number: int) -> bool:
+        """Whether the guard and the driver allow what the input with this number books."""
+        return self._raised >= number and who not in self._limits.lagging
+
     def statuses(self) -> dict[str, CardStatus]:
         if blind := self._loop.problem:
             return {g.uuid: self._status(g.uuid)._replace(blind=blind) for g in self.input.gpus}
@@ -104,6 +112,7 @@ class GuardThread:
 
     def _correct(self) -> None:
         self._corrector.run_round(self.input.slice_folders)
+        self._follow(self.input, time.monotonic())  # An allocation may be waiting for it.
 
     def _scope(self) -> Scope:
         now = self.input
@@ -124,16 +133,19 @@ class GuardThread:
             else:
                 statuses[uuid] = self._status(uuid)
         self._statuses = statuses
-        self._follow(self.input, now)
+        self.seen = self._raised
         self._hooks.time_round(time.monotonic() - now)
 
     def _follow(self, current: GuardInput, now: float) -> None:
         if current is not self._followed:
             self._followed = current
             self.history.keep_only(current.bookings.pods.keys())
+            for uuid in current.shrinking_on:  # The next look must not reuse an earlier reading.
+                self._observer.read(uuid)
         elif not self._limits.is_due(now):
             return
         self._limits.apply(current.bookings, current.sets_driver_limits, now)
+        self._raised = current.number
 
     def _next_status(
         self, uuid: str, state: CardState, xids: tuple[int, ...], now: float

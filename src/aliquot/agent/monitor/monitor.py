@@ -1,6 +1,7 @@
 """The part of the agent that also runs alone: the guard, health, and what they report."""
 
 import asyncio
+import itertools
 import logging
 import time
 from contextlib import suppress
@@ -14,6 +15,7 @@ from aliquot.agent.state.node_state import NodeState
 from aliquot.agent.state.snapshot import Allocation, Snapshot
 from aliquot.enforce.guard.guard import EndMpsClient, Finding, Rules, spare_mps_client
 from aliquot.enforce.guard.history import Report
+from aliquot.enforce.limiter.claims import claimed_mib
 from aliquot.enforce.limiter.slice_folder import read_refusals
 from aliquot.model.config import Config
 from aliquot.model.errors import FormatError
@@ -40,16 +42,16 @@ class Monitor:
         self._state = state
         self._replicas = Replicas(context.settings.run_folder, holds_them=state is None)
         self._reviewed: object = None
-        self._shrinking: set[Allocation] = set()
+        self._shrinking: dict[Allocation, int] = {}  # with the guard's first input since
+        self._numbers = itertools.count()
         self._loop = asyncio.get_running_loop()
         hooks = Hooks(self._report, context.status.timer("guard"), end_mps_client)
         self.guard = GuardThread(context.hardware.root.path, self._input(), hooks)
 
     async def run(self) -> None:
         self.guard.start()
-        await run_together(
-            self._context.changes.reconcile(self._renew_input), self._keep_reviewing()
-        )
+        steps = map(self._context.changes.reconcile, (self._follow_changes, self.follow_shrinks))
+        await run_together(*steps, self._keep_reviewing())
 
     @property
     def mode(self) -> str:
@@ -91,6 +93,30 @@ class Monitor:
     def snapshot(self) -> Snapshot:
         return self._state.snapshot() if self._state else Snapshot()
 
+    def renew_input(self) -> int:
+        """Gives the guard the node as it is now. Returns the number of that input."""
+        self.guard.input = self._input()
+        return self.guard.input.number
+
+    async def use_of(self, pod_uid: str, container: str) -> int | None:
+        """The most that a container holds of a card, or has been allowed to allocate.
+
+        None if that is not known, or if one of its processes lacks the limiter: nothing would tell
+        that one of a smaller size but the guard's signal.
+        """
+        if not (self._state and (record := self._state.record_of(pod_uid))):
+            return None
+        folder = self._state.limiter_files.folder_of(pod_uid, container)
+        try:
+            figures = [await asyncio.to_thread(claimed_mib, folder) if folder.exists() else 0]
+        except (OSError, FormatError):
+            return None
+        for piece in record.of(container):
+            if (seen_mib := self._seen_mib(pod_uid, container, piece.uuid)) is None:
+                return None
+            figures.append(seen_mib)
+        return max(figures)
+
     def _refusals(self, pod_uid: str, container: str, uuid: str) -> int | None:
         folder = self._context.settings.run_folder / "pods" / pod_uid / "containers" / container
         with suppress(OSError, FormatError):
@@ -110,10 +136,14 @@ class Monitor:
         rules = Rules((config.guard or usual) == "enforce", config.guard_tolerance_mib)
         sets_limits = rules.ends_processes or not settings.guard_only
         bookings = NodeBookings(pods, booked, settings.own_namespace)
-        return GuardInput(inventory.gpus, bookings, rules, sets_limits, snapshot.slice_folders)
+        shrinking_on = {piece.uuid for each in snapshot.shrinking for piece in each.slices}
+        folders, number = snapshot.slice_folders, next(self._numbers)
+        return GuardInput(
+            inventory.gpus, bookings, rules, sets_limits, folders, number, shrinking_on
+        )
 
-    async def _renew_input(self) -> None:
-        self.guard.input = self._input()
+    async def _follow_changes(self) -> None:
+        self.renew_input()
         await asyncio.sleep(INPUT_PAUSE_SECONDS)
 
     async def _keep_reviewing(self) -> None:
@@ -125,28 +155,33 @@ class Monitor:
                 self._context.events.about_changes(self.statuses, statuses, self.guard.input)
                 self.statuses, self._reviewed = statuses, current
                 self._context.changes.notify()
+
+    async def follow_shrinks(self) -> float | None:
+        """Only by figures from after the Grant fell: an earlier one may be too low."""
+        shrinking, earlier = self.snapshot().shrinking, self._shrinking
+        number = self.renew_input() if shrinking - earlier.keys() else 0
+        self._shrinking = {each: earlier.get(each, number) for each in shrinking}
+        due = [each for each, first in self._shrinking.items() if first <= self.guard.seen]
+        for allocation in due:
+            used_mib = await self.use_of(allocation.pod_uid, allocation.container)
             try:
-                self._follow_shrinks()
+                if self._state and used_mib is not None:
+                    self._state.follow_use(allocation, used_mib)
             except OSError as error:
                 log.warning("cannot record that a slice has shrunk: %s", error)
+        if len(due) < len(shrinking):
+            return INPUT_PAUSE_SECONDS
+        return REVIEW_SECONDS if shrinking else None
 
-    def _follow_shrinks(self) -> None:
-        """From their second review on: a reading from before the Grant fell may be too low."""
-        earlier, self._shrinking = self._shrinking, self.snapshot().shrinking
-        for allocation in earlier & self._shrinking:
-            used_mib = self._use_of(allocation)
-            if self._state and len(used_mib) == len(allocation.slices):
-                self._state.follow_use(allocation, used_mib)
-
-    def _use_of(self, allocation: Allocation) -> dict[str, int]:
-        """On the cards that the guard sees. A process without a container's name may be its."""
-        own = {(allocation.pod_uid, allocation.container), (allocation.pod_uid, "")}
-        return {
-            uuid: sum(t.used_mib for t in card.tenants if (t.who.uid, t.who.container) in own)
-            for uuid in (piece.uuid for piece in allocation.slices)
-            if (card := self.guard.history.states.get(uuid)) and (status := self.statuses.get(uuid))
-            if not (card.blind or status.blind)
-        }
+    def _seen_mib(self, pod_uid: str, container: str, uuid: str) -> int | None:
+        """A process without a container's name may be its."""
+        card, status = self.guard.history.states.get(uuid), self.guard.statuses().get(uuid)
+        if not (card and status) or card.blind or status.blind:
+            return None
+        own = [
+            t for t in card.tenants if t.who.uid == pod_uid and t.who.container in (container, "")
+        ]
+        return sum(t.used_mib for t in own) if all(t.has_limiter for t in own) else None
 
     def _report(self, finding: Finding) -> None:
         """The guard's thread calls this."""

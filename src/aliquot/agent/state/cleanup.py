@@ -47,6 +47,13 @@ async def _gone(pod_uids: Set[str], pods: Mapping[str, LivePod]) -> set[str]:
     return over and over - await asyncio.to_thread(pods_with_processes, over)
 
 
+def is_running(pod_uid: str, container: str, proc: Root = PROC) -> bool:
+    """Whether any process has that container's files among its mounts."""
+    folder = f"/{pod_uid}/containers/{container}/"
+    contained = (pid for pid, cgroups in scan_cgroups(proc) if any(parse_membership(cgroups)))
+    return any(folder in read_mounts(pid, proc) for pid in contained)
+
+
 def pods_with_processes(pod_uids: Set[str], proc: Root = PROC) -> set[str]:
     """A pod's sandbox counts, so this also covers a container that is about to start."""
     found: set[str] = set()

@@ -63,6 +63,9 @@ class LimiterFiles:
             if not (self._pods / folder.name).exists():
                 self.release(folder.name)
 
+    def folder_of(self, pod_uid: str, container: str) -> Path:
+        return self._pods / pod_uid / "containers" / container
+
     def files_that_can_grow(self) -> dict[Path, int]:
         """Those of containers that started in format 1, with their sizes."""
         sizes = {each / name: len(_EMPTY[name]) for each in self.folders for name in _EMPTY}
@@ -71,7 +74,7 @@ class LimiterFiles:
 
     def can_grow(self, pod_uid: str, container: str) -> bool:
         """Its files lie in the run folder itself, as in format 1."""
-        return writable.is_plain(self._pods / pod_uid / "containers" / container / USAGE_FILE)
+        return writable.is_plain(self.folder_of(pod_uid, container) / USAGE_FILE)
 
     def write(
         self, pod_uid: str, record: PodRecord, container: str, flags: int
@@ -109,11 +112,15 @@ class LimiterFiles:
 
     def reads_live_page(self, pod_uid: str, container: str) -> bool:
         """Whether new sizes reach its running processes. Also true if it has yet to start."""
-        return _may_have_live_page(self._pods / pod_uid / "containers" / container)
+        return _may_have_live_page(self.folder_of(pod_uid, container))
+
+    def forget_old_limiter(self, pod_uid: str, container: str) -> None:
+        """For a container that has no process left, and whose files are about to be written."""
+        (self.folder_of(pod_uid, container) / GRANT_FILE).unlink(missing_ok=True)
 
     def resize(self, pod_uid: str, record: PodRecord, container: str) -> None:
         """Puts the record's sizes in force. Without a live page, only for new processes."""
-        folder = self._pods / pod_uid / "containers" / container
+        folder = self.folder_of(pod_uid, container)
         if (folder / GRANT_FILE).exists():
             flags = slice_folder.read_grant(folder)[0].flags
             _write_limits(folder, _grant(record, container, flags))
@@ -147,7 +154,7 @@ class LimiterFiles:
 def _may_have_live_page(folder: Path) -> bool:
     """A container may be running when its files are written again, and it keeps its limiter.
 
-    So a Grant that once lacked the flag never gets it.
+    So a Grant that lacks the flag gets it only through `forget_old_limiter`.
     """
     try:
         return all(gpu.flags & HAS_LIVE_PAGE for gpu in slice_folder.read_grant(folder))
@@ -172,9 +179,9 @@ def _link_accounts(folder: Path, accounts: Path) -> None:
 
 
 def _grant(record: PodRecord, container: str, flags: int) -> Grant:
-    shrunk_mib = record.shrinking_to.get(container)
+    lower_mib = record.held_below_mib(container)
     return tuple(
-        GrantedGpu(s.uuid, shrunk_mib or s.memory_mib, s.time_percent, flags=flags)
+        GrantedGpu(s.uuid, lower_mib or s.memory_mib, s.time_percent, flags=flags)
         for s in record.of(container)
     )
 

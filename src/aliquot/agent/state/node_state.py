@@ -3,7 +3,7 @@
 RUN_FOLDER/pods/UID/                     a pod's record, and the limiter's files
 CDI_FOLDER/aliquot_UID_TOKEN.json        a container's CDI spec
 
-No method waits, so no two overlap. Each writes the checkpoint before it acts, and can be repeated.
+No method waits, so no two overlap. Each books room before it is used, and can be repeated.
 """
 
 import json
@@ -28,10 +28,16 @@ from aliquot.host.mounts import TMPFS, Tmpfs
 from aliquot.kube.objects import LivePod
 from aliquot.model.assignment import Assignment
 from aliquot.model.errors import BadInputError, UnavailableError
-from aliquot.model.grant import MAY_BURST, SMALLEST_USEFUL_MIB
+from aliquot.model.grant import MAY_BURST
+from aliquot.model.quantity import LARGEST_SLICE_MIB
+from aliquot.model.resize import Size, why_fixed
 from aliquot.placement.filter.fit import Unschedulable, fit
 from aliquot.placement.state.layout import Layout
 from aliquot.placement.state.ledger import NodeInfo
+from aliquot.placement.state.load import pod_load
+
+# Each release is a write to the pod, so a shrink is not followed MiB by MiB.
+LEAST_RELEASE_MIB = 64
 
 
 class ConflictError(UnavailableError):
@@ -61,6 +67,9 @@ class NodeState:
         records, unreadable = self._checkpoint.records, self._checkpoint.unreadable
         refused = dict(self._refused)
         return Snapshot(dict(records), dict(unreadable), refused, self.limiter_files.folders)
+
+    def record_of(self, pod_uid: str) -> PodRecord | None:
+        return self._checkpoint.records.get(pod_uid)
 
     def pod_uids(self) -> set[str]:
         """Of those that `unprepare` has work for."""
@@ -92,34 +101,54 @@ class NodeState:
         # The spec comes last: with it, the container can start.
         write_atomically(self._spec(pod.key, token), json.dumps(spec).encode())
 
-    def resize(self, pod_uid: str, container: str, memory_mib: int) -> None:
-        """Gives a container this much of each of its cards.
+    def can_resize(self, pod_uid: str, container: str) -> bool:
+        return self.limiter_files.reads_live_page(pod_uid, container)
 
-        A shrink ends nobody. It lowers the Grant, and leaves the rest to `follow_use`.
+    def room_mib(self, pod_uid: str, container: str) -> int:
+        """The most memory that a container could have beside its neighbours."""
+        record, inventory = self._resizable(pod_uid, container), self._context.hardware.inventory
+        node = NodeInfo.holding(Layout(inventory), self._others(pod_uid))
+        # At this size the container is surely part of its pod's peak.
+        own = pod_load(_with_slices(record, container, memory_mib=LARGEST_SLICE_MIB).slices)
+        uuids = {piece.uuid for piece in record.of(container)}
+        cards = [gpu for gpu in node.gpus if gpu.uuid in uuids]
+        free = (g.usable_mib - node.load(g).memory_mib - own[g.uuid].memory_mib for g in cards)
+        return max(0, min(free) + LARGEST_SLICE_MIB) if cards else 0
+
+    def make_room(self, pod_uid: str, container: str, size: Size) -> None:
+        """The first half of growth: it raises the guard and the driver, and not the limiter."""
+        record = self._resizable(pod_uid, container)
+        booked_mib = max(record.booked_mib(container), size.memory_mib)
+        raised = _with_slices(record, container, memory_mib=booked_mib)
+        self._check_rise(pod_uid, container, size)
+        self._save(pod_uid, _limited(raised, container, growing_from=record.limiter_mib(container)))
+
+    def resize(self, pod_uid: str, container: str, size: Size, generation: int) -> None:
+        """Gives a container's limiter this size. More memory needs `make_room` first.
+
+        A shrink ends nobody: it leaves the guard and the driver to `follow_use`. The limiter comes
+        before the checkpoint, so that a generation that is on record is in force.
         """
-        record = self._checkpoint.records.get(pod_uid)
-        if not (record and (slices := record.of(container))):
-            raise BadInputError(f"pod {pod_uid} has no GPU container {container} on this node")
-        gpus = [self._context.hardware.inventory.gpu(piece.uuid) for piece in slices]
-        if any(s.whole or s.mps for s in slices) or any(gpu and gpu.mig for gpu in gpus):
-            raise BadInputError("whole cards, MIG and MPS cannot be resized; create the pod anew")
-        if memory_mib < SMALLEST_USEFUL_MIB:
-            raise BadInputError(f"a slice needs at least {SMALLEST_USEFUL_MIB} MiB")
-        booked = {piece.uuid: max(piece.memory_mib, memory_mib) for piece in slices}
-        resized = _resized(record, container, booked, memory_mib)
-        if resized.slices != record.slices:
-            self._check_fit(resized, self._others(pod_uid))
-        self._save(pod_uid, resized)
+        record = self._resizable(pod_uid, container)
+        if not 0 < size.memory_mib <= record.booked_mib(container):
+            raise BadInputError(f"no room has been made for {size}")
+        self._check_rise(pod_uid, container, size)
+        resized = _with_slices(record, container, compute_percent=size.compute_percent)
+        resized = _limited(resized, container, shrinking_to=size.memory_mib)
+        resized = structs.replace(resized, generations=record.generations | {container: generation})
         self.limiter_files.resize(pod_uid, resized, container)
+        self._save(pod_uid, resized)
         self._divide_time(resized)
 
-    def follow_use(self, allocation: Allocation, used_mib: Mapping[str, int]) -> None:
-        """Lowers a shrinking Allocation to what it uses of each card, down to its Grant."""
-        pod_uid, container, slices, target_mib = allocation
-        if target_mib and allocation in self.snapshot().shrinking:
-            booked = {s.uuid: max(target_mib, min(s.memory_mib, used_mib[s.uuid])) for s in slices}
-            record = self._checkpoint.records[pod_uid]
-            self._save(pod_uid, _resized(record, container, booked, target_mib))
+    def follow_use(self, allocation: Allocation, used_mib: int) -> None:
+        """Lowers a shrinking Allocation to what it uses of its fullest card, down to its Grant."""
+        pod_uid, container, target_mib = allocation.pod_uid, allocation.container, allocation.to_mib
+        if allocation not in self.snapshot().shrinking:
+            return
+        record = self._checkpoint.records[pod_uid]
+        if used_mib <= max(target_mib, record.booked_mib(container) - LEAST_RELEASE_MIB):
+            lowered = _with_slices(record, container, memory_mib=max(target_mib, used_mib))
+            self._save(pod_uid, _limited(lowered, container, shrinking_to=target_mib))
 
     def unprepare(self, pod_uid: str) -> None:
         """Frees the room of a pod none of whose processes is left."""
@@ -141,7 +170,7 @@ class NodeState:
             self._checkpoint.read(uid)
             assignment = pods[uid].assignment if uid in pods else None
             if uid in self._checkpoint.unreadable and assignment:
-                self._checkpoint.write(uid, _record_of(assignment, pods[uid]))
+                self._checkpoint.write(uid, _record_of(assignment, pods[uid], may_be_running=True))
             if record := self._checkpoint.records.get(uid):
                 self._gate.adopt(record)
                 self._divide_time(record)
@@ -160,6 +189,24 @@ class NodeState:
             raise
         self._refused.pop(pod.key, None)
         self._gate.clear_for(pod, record, self.snapshot())
+
+    def _resizable(self, pod_uid: str, container: str) -> PodRecord:
+        record = self._checkpoint.records.get(pod_uid)
+        if not (record and record.of(container)):
+            raise BadInputError(f"pod {pod_uid} has no GPU container {container} on this node")
+        if problem := why_fixed(record.of(container)):
+            raise BadInputError(f"container {container} cannot be resized: {problem}")
+        if not self.can_resize(pod_uid, container):
+            raise BadInputError(f"container {container} cannot be resized: its limiter is too old")
+        return record
+
+    def _check_rise(self, pod_uid: str, container: str, size: Size) -> None:
+        """A shrink needs no room, so it also goes through on a card that is overbooked."""
+        record = self._checkpoint.records[pod_uid]
+        booked = Size.of(record.of(container)[0])
+        if (both := booked.covering(size)) != booked:
+            raised = _with_slices(record, container, **structs.asdict(both))
+            self._check_fit(raised, self._others(pod_uid))
 
     def _others(self, pod_uid: str) -> list[Assignment]:
         for problem in self._checkpoint.unreadable.values():
@@ -188,18 +235,38 @@ class NodeState:
         return self._specs / f"aliquot_{pod_uid}_{token}.json"
 
 
-def _record_of(assignment: Assignment, pod: LivePod) -> PodRecord:
-    return PodRecord(**structs.asdict(assignment), priority=pod.priority)
+def _record_of(assignment: Assignment, pod: LivePod, may_be_running: bool = False) -> PodRecord:
+    """With the sizes in the pod's annotations, which are all that a restart of the node leaves."""
+    record = PodRecord(**structs.asdict(assignment), priority=pod.priority)
+    for name, granted in pod.elastic.resized.containers.items() if pod.elastic else ():
+        if not record.of(name):
+            continue
+        record = _with_slices(record, name, compute_percent=granted.size.compute_percent)
+        if may_be_running:  # Nothing says what its limiter allows, so it is resized again.
+            record = _limited(record, name, growing_from=granted.size.memory_mib)
+        else:
+            record = _with_slices(record, name, memory_mib=granted.size.memory_mib)
+    return record
 
 
-def _resized(
-    record: PodRecord, container: str, booked_mib: Mapping[str, int], granted_mib: int
-) -> PodRecord:
-    slices = tuple(
-        structs.replace(s, memory_mib=booked_mib[s.uuid]) if s.container == container else s
-        for s in record.slices
+def _with_slices(record: PodRecord, container: str, **changes: int | None) -> PodRecord:
+    slices = (
+        structs.replace(s, **changes) if s.container == container else s for s in record.slices
     )
-    shrinking_to = record.shrinking_to | {container: granted_mib}
-    if max(booked_mib.values()) == granted_mib:
-        del shrinking_to[container]
-    return structs.replace(record, slices=slices, shrinking_to=shrinking_to)
+    return structs.replace(record, slices=tuple(slices))
+
+
+def _limited(
+    record: PodRecord, container: str, shrinking_to: int = 0, growing_from: int = 0
+) -> PodRecord:
+    """Notes the limiter's size, where that is below the booking."""
+
+    def noted(sizes: Mapping[str, int], mib: int) -> dict[str, int]:
+        others = {name: size for name, size in sizes.items() if name != container}
+        return others | {container: mib} if 0 < mib < record.booked_mib(container) else others
+
+    return structs.replace(
+        record,
+        shrinking_to=noted(record.shrinking_to, shrinking_to),
+        growing_from=noted(record.growing_from, growing_from),
+    )

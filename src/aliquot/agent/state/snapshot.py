@@ -14,18 +14,33 @@ class Allocation(NamedTuple):
     pod_uid: str
     container: str
     slices: tuple[Slice, ...]  # as they are booked, and as the guard and the driver hold them
-    shrinking_to_mib: int | None  # the size in its Grant, while it may still use more
+    to_mib: int  # as its limiter holds them
+    generation: int
 
 
 class PodRecord(Assignment, frozen=True, kw_only=True):
     """A pod's Allocations. It opens as its annotation does, and has the sizes of now."""
 
     shrinking_to: dict[str, int] = {}  # MiB, by container
+    growing_from: dict[
+        str, int
+    ] = {}  # its limiter's MiB, until the guard and the driver allow more
+    generations: dict[str, int] = {}  # of the `Granted` that is in force
     priority: int = 0
 
+    def booked_mib(self, container: str) -> int:
+        return max(piece.memory_mib for piece in self.of(container))
+
+    def limiter_mib(self, container: str) -> int:
+        """For a container that has one size on all of its cards."""
+        return self.held_below_mib(container) or self.booked_mib(container)
+
+    def held_below_mib(self, container: str) -> int | None:
+        return self.shrinking_to.get(container) or self.growing_from.get(container)
+
     def allocation(self, pod_uid: str, container: str) -> Allocation:
-        slices = tuple(self.of(container))
-        return Allocation(pod_uid, container, slices, self.shrinking_to.get(container))
+        slices, generation = tuple(self.of(container)), self.generations.get(container, 0)
+        return Allocation(pod_uid, container, slices, self.limiter_mib(container), generation)
 
 
 class Snapshot(NamedTuple):

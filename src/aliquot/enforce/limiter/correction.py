@@ -128,7 +128,8 @@ class Corrector:
 
 class _Slice:
     def __init__(self, folder: Folder) -> None:
-        self._grant = read_grant(folder)
+        self._folder, self._grant = folder, read_grant(folder)
+        self._most_mib = [gpu.memory_mib for gpu in self._grant]
         self.uuids = [gpu.uuid for gpu in self._grant]
         with ExitStack() as files:
             self._usage = files.enter_context(UsageReader(folder))
@@ -158,11 +159,15 @@ class _Slice:
         return self._usage.is_current()
 
     def managed_mib(self, uuid: bytes) -> int:
-        return sum(
-            min(gpu.memory_mib, sum(h.accounts[number].unattributed_mib for h in self._living))
-            for number, gpu in enumerate(self._grant)
-            if uuid_bytes(gpu.uuid) == uuid
-        )
+        """No more than the largest size that it has had, since a shrink takes nothing away."""
+        for number in (n for n, gpu in enumerate(self._grant) if uuid_bytes(gpu.uuid) == uuid):
+            declared_mib = sum(held.accounts[number].unattributed_mib for held in self._living)
+            if declared_mib > self._most_mib[number]:
+                with suppress(OSError, FormatError):
+                    size_mib = read_grant(self._folder)[number].memory_mib
+                    self._most_mib[number] = max(self._most_mib[number], size_mib)
+            return min(self._most_mib[number], declared_mib)
+        return 0
 
     def is_due(self) -> bool:
         accounts, contents = self.accounts, self._usage.read()

@@ -42,6 +42,13 @@ def change_live(folder: Folder, gpu: int, **fields: int) -> None:
         _store(words, gpu, **fields)
 
 
+def answer_ask(folder: Folder, grow_to_mib: int, number: int) -> None:
+    """The number comes last: a caller that sees it goes by the sizes that it then finds."""
+    with _words_of(folder) as words:
+        for gpu in range(MAX_GPUS):
+            _store(words, gpu, grow_to_mib=grow_to_mib, answered=number)
+
+
 def write_part(folder: Folder, gpu: int, member: Member, division: Division) -> None:
     """Puts the slice's part of a card's time in force."""
     listed = [word for neighbour in division.listed for word in neighbour]

@@ -76,6 +76,9 @@ class UsageReader:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         os.close(self._descriptor)
 
     def is_current(self) -> bool:
@@ -93,6 +96,10 @@ class UsageReader:
             self._header, self._length = b"spoilt", usage.HEADER.size
             return b""
         return os.pread(self._descriptor, self._length, 0)
+
+    def read_ask(self) -> usage.Ask:
+        found = os.pread(self._descriptor, usage.ASK.size, usage.ASK_OFFSET)
+        return usage.Ask(*usage.ASK.unpack(found.ljust(usage.ASK.size, b"\0")))
 
     def is_alive(self, held: usage.Holding) -> bool:
         question = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, usage.slot_offset(held.slot), 1, 0)
