@@ -145,9 +145,7 @@ class _Agent:
         plugin = DevicePlugin(settings.plugin_folder, HandOff(context, state))
         monitor = Monitor(context, state, mps.end_client)
         check = LimiterCheck(context, monitor)
-        publisher = Publisher(
-            context, Parts(state, plugin, monitor, check, self._sharing, gate, mps)
-        )
+        publisher = Publisher(context, Parts(plugin, monitor, check, self._sharing, gate, mps))
         await context.other_plugins.dra.sync()
         serving = asyncio.create_task(
             run_together(

@@ -149,9 +149,5 @@ def _reading(plugin_folder: Path) -> Iterator[_Data]:
 
 def _seating(entry: _Entry) -> Seating:
     answer = plugin_api.decode("ContainerAllocateResponse", entry.alloc_resp or b"")
-    return Seating(
-        entry.pod_uid,
-        entry.container_name,
-        entry.ids,
-        tuple(device.name for device in answer.cdi_devices),
-    )
+    devices = tuple(device.name for device in answer.cdi_devices)
+    return Seating(entry.pod_uid, entry.container_name, entry.ids, devices)

@@ -62,9 +62,8 @@ class DevicePlugin:
         answers = []
         for wish in decode("PreferredAllocationRequest", request).containers:
             fresh_first = sorted(wish.available, key=recorded.__contains__)
-            answers.append(
-                {"ids": list(dict.fromkeys([*wish.required, *fresh_first]))[: wish.size]}
-            )
+            seats = list(dict.fromkeys([*wish.required, *fresh_first]))
+            answers.append({"ids": seats[: wish.size]})
         return encode("DeviceIdsByContainer", containers=answers)
 
     async def _allocate(self, request: bytes, context: Any) -> bytes:

@@ -85,9 +85,8 @@ class NodeBookings:
             assert isinstance(owner, Owner)
             tenants.append(self._tenant(owner, bookings)._replace(processes=processes))
         present = {tenant.who for tenant in tenants}
-        return tenants + [
-            b.tenant for who, b in bookings.items() if b.is_due and who not in present
-        ]
+        idle = [each for who, each in bookings.items() if each.is_due and who not in present]
+        return tenants + [each.tenant for each in idle]
 
     def _tenant(self, owner: Owner, bookings: Mapping[Who, Booking]) -> Tenant:
         pod_uid, container_id = owner.membership

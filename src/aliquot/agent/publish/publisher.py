@@ -14,7 +14,6 @@ from aliquot.agent.monitor.limiter_check import LimiterCheck
 from aliquot.agent.monitor.monitor import Monitor
 from aliquot.agent.mps.cards import MpsCards
 from aliquot.agent.publish.inventory import build_inventory
-from aliquot.agent.state.node_state import NodeState
 from aliquot.agent.trust.gate import TrustGate
 from aliquot.kube.client import ApiError, Object, object_path
 from aliquot.model.codec import encode
@@ -43,7 +42,6 @@ _RELEASING = withheld(
 class Parts(NamedTuple):
     """Those that have a say in the Inventory."""
 
-    state: NodeState
     plugin: DevicePlugin
     monitor: Monitor
     limiter_check: LimiterCheck
@@ -82,7 +80,7 @@ class Publisher:
 
     def _describe(self, node: OwnNode) -> Inventory:
         """Also points the sharing config and MPS at what the node's labels ask for."""
-        state, plugin, monitor, limiter_check, sharing, gate, mps = self._parts
+        plugin, monitor, limiter_check, sharing, gate, mps = self._parts
         others, pods, devices = self._context.other_plugins, self._context.pods, monitor.devices()
         is_released = RELEASING_LABEL in node.labels
         sharing.follow(node.labels)
@@ -99,7 +97,7 @@ class Publisher:
             sharing.conditions(),
             others.conditions(devices.found, devices.held_by, node.allocatable),
         ]
-        without_mps = build_inventory(state.snapshot(), pods, devices, conditions)
+        without_mps = build_inventory(monitor.snapshot(), pods, devices, conditions)
         if is_released:
             mps.follow(PluginConfig().applied_to(without_mps))  # No card wants a daemon.
             conditions.append({NODE: _RELEASING})
@@ -108,7 +106,7 @@ class Publisher:
             conditions.append(mps.conditions(without_mps))
         if self._stopping or not plugin.is_registered:
             conditions.append({NODE: _STOPPED if self._stopping else _NOT_CONNECTED})
-        return build_inventory(state.snapshot(), pods, devices, conditions)
+        return build_inventory(monitor.snapshot(), pods, devices, conditions)
 
     async def _publish(self) -> float | None:
         if (node := self._context.node) is None:

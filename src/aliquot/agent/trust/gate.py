@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable
 
 from aliquot.agent.devices.hardware import Hardware
 from aliquot.agent.mps.cards import MpsCards
@@ -44,11 +44,13 @@ class TrustGate:
         """For a new pod that fits. Raises UnavailableError until its cards hold nothing of another
         domain, and then records them as this domain's."""
         self._catch_up()
-        concerned = self._with_idle_mps_cards(assignment.uuids, snapshot)
+        in_use = self._in_use(snapshot)
+        concerned = self._with_idle_mps_cards(assignment.uuids, in_use)
         if job := self._scrubber.job_on(concerned):
             raise ScrubRunsError(job)
         domain = assignment.trust_domain
-        due = [gpu for gpu in self._gpus(concerned) if self._history.needs_scrub(gpu.uuid, domain)]
+        gpus = (gpu for gpu in self._cards.inventory.gpus if gpu.uuid in concerned)
+        due = [gpu for gpu in gpus if self._history.needs_scrub(gpu.uuid, domain)]
         for gpu in due:
             if failure := self._scrubber.failure(gpu.uuid):
                 raise UnavailableError(
@@ -56,7 +58,7 @@ class TrustGate:
                     f"{failure.problem}; the agent tries again"
                 )
         if due:
-            raise ScrubRunsError(self._start(due, pod, snapshot))
+            raise ScrubRunsError(self._start(due, pod, in_use))
         self._history.note_use(concerned, domain)
 
     def unscrubbed(self) -> dict[str, Unscrubbed]:
@@ -77,10 +79,11 @@ class TrustGate:
     def run_round(self, snapshot: Snapshot) -> None:
         """No other domain is placed on a card whose scrub has failed, so no pod asks for this."""
         self._catch_up()
-        due = {g.uuid for g in self._cards.inventory.gpus if self._scrubber.is_due_again(g.uuid)}
-        for gpu in self._gpus(due and due - self._in_use(snapshot)):
-            if not self._scrubber.job_on([gpu.uuid]):
-                self._start([gpu], None, snapshot)
+        in_use = self._in_use(snapshot)
+        for gpu in self._cards.inventory.gpus:
+            is_idle = gpu.uuid not in in_use and not self._scrubber.job_on([gpu.uuid])
+            if is_idle and self._scrubber.is_due_again(gpu.uuid):
+                self._start([gpu], None, in_use)
 
     def _catch_up(self) -> None:
         self._history.follow(self._cards.layout)
@@ -88,21 +91,16 @@ class TrustGate:
             self._history.note_use(assignment.uuids, assignment.trust_domain)
         self._unrecorded = []
 
-    def _start(
-        self, gpus: Sequence[Gpu], pod: LivePod | None, snapshot: Snapshot
-    ) -> asyncio.Task[None]:
-        daemons = self._with_idle_mps_cards({gpu.uuid for gpu in gpus}, snapshot) & self._mps.cards
+    def _start(self, gpus: list[Gpu], pod: LivePod | None, in_use: set[str]) -> asyncio.Task[None]:
+        daemons = self._with_idle_mps_cards({gpu.uuid for gpu in gpus}, in_use) & self._mps.cards
         return self._scrubber.start(gpus, pod, self._mps.paused(daemons))
 
-    def _with_idle_mps_cards(self, uuids: set[str], snapshot: Snapshot) -> set[str]:
+    def _with_idle_mps_cards(self, uuids: set[str], in_use: set[str]) -> set[str]:
         """They pass to a domain together: their shared memory is emptied when all daemons stop."""
         mps = self._mps.cards
-        return uuids | mps if uuids & mps and not self._in_use(snapshot) & mps else uuids
+        return uuids | mps if uuids & mps and not in_use & mps else uuids
 
     def _in_use(self, snapshot: Snapshot) -> set[str]:
         if snapshot.unreadable:
             return {gpu.uuid for gpu in self._cards.inventory.gpus}
         return {uuid for given in snapshot.admitted.values() for uuid in given.uuids}
-
-    def _gpus(self, uuids: Collection[str]) -> list[Gpu]:
-        return [gpu for gpu in self._cards.inventory.gpus if gpu.uuid in uuids]
