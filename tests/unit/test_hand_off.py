@@ -5,6 +5,7 @@ import base64
 import json
 import os
 import shutil
+import subprocess
 import traceback
 
 import pytest
@@ -269,13 +270,19 @@ def test_a_damaged_file_of_mps_stops_no_other_pod(node, name, caplog):
     assert "usage" in node.start("a") and name in caplog.text
 
 
-def test_a_file_that_was_made_longer_is_cut_back(node):
+def take_room_beyond_the_end(file, size):
+    subprocess.run(["fallocate", "--keep-size", f"--length={size}", file], check=True)
+
+
+@pytest.mark.parametrize("enlarge", [os.truncate, take_room_beyond_the_end])
+def test_a_file_that_was_made_larger_is_cut_back(node, enlarge):
     node.bind("a", 1000, compute_percent=30)
     files = [node.start("a")[name] for name in ("usage", "time", "notice0")]
     before = [file.read_bytes() for file in files]
     for file in files:
-        os.truncate(file, 1 << 30)
+        enlarge(file, 16 << 20)
     node.state.limiter_files.trim()
+    assert all(512 * file.stat().st_blocks < 2 << 20 for file in files)
     assert [file.stat().st_size for file in files] == list(map(len, before))
     assert [file.read_bytes() for file in files] == before
 

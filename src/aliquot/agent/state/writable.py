@@ -67,8 +67,9 @@ def fill_holes(path: Path, size: int) -> None:
 
 
 def trim(path: str | Path, size: int) -> None:
-    """A hole at the end takes no room, and nothing can refuse one."""
+    """A hole at the end takes no room, and `fallocate` takes room beyond the end."""
     with suppress(OSError):
-        if os.stat(path).st_size > in_pages(size):
+        found = os.stat(path)
+        if max(found.st_size, 512 * found.st_blocks) > in_pages(size):
             with opened_without_waiting(path, os.O_RDWR) as descriptor:
-                os.ftruncate(descriptor, in_pages(size))
+                os.ftruncate(descriptor, min(found.st_size, in_pages(size)))
