@@ -42,6 +42,19 @@ def test_each_freed_place_wakes_the_next_pod_and_no_other(control):
         control.end(name)
 
 
+def test_the_oldest_keeps_its_turn_while_no_scheduler_runs(control):
+    wait(control, 3)
+    for name, raw in control.pods.items():
+        raw["status"] = {"conditions": [{"type": "PodScheduled", "status": "False"}]}
+        raw["metadata"]["creationTimestamp"] = f"2026-01-01T00:00:0{name[1]}Z"
+        control.see(name, live_pod(raw))
+        assert returns(control, name) is None
+    control.end("on-a")
+    assert (control.woken(), control.woken(after=RETURN_SECONDS)) == (["p0"], ["p1"])
+    control.cache.see_full_list(control.now)  # as when a scheduler has won the Lease
+    assert [returns(control, name) for name in ("p2", "p1", "p0")] == [None, None, "a"]
+
+
 @pytest.mark.parametrize("has_woken", [False, True])
 def test_pods_that_the_scheduler_retries_by_itself_wait_for_their_turn(control, has_woken):
     wait(control, 5)

@@ -73,7 +73,8 @@ class Queue:
         entry.cause, entry.is_over_quota = cause, cause == "quota"
 
     def add_unchecked(self, pod: LivePod, nodes: Sequence[str] | None = None) -> None:
-        """For one that may fit already."""
+        """For one that may fit already. Room is shared out anew, since one ahead may be back."""
+        self._end_turn(pod.key)
         entry = self._renewed(pod)
         entry.checked = _NEVER
         if nodes is not None:
