@@ -162,6 +162,7 @@ def test_an_agent_can_change_only_its_own_conditions_of_its_own_pods(serving):
     its_pod = serving.agents[NODE].pod["metadata"]["name"]
     bound = ("--bound-object-kind=Pod", f"--bound-object-name={its_pod}")
     token = serving.kubectl("create", "token", "aliquot-agent", *bound, *OURS).stdout.strip()
+    of_no_pod = serving.kubectl("create", "token", "aliquot-agent", *OURS).stdout.strip()
     serving.apply(
         [
             pod(name, spec={"nodeSelector": {"kubernetes.io/hostname": node}})
@@ -170,7 +171,7 @@ def test_an_agent_can_change_only_its_own_conditions_of_its_own_pods(serving):
     )
     eventually(lambda: serving.get("pod/here")["status"]["phase"] == "Running")
 
-    def refusal(name, change):
+    def refusal(name, change, token=token):
         as_agent = {"Content-Type": STRATEGIC_MERGE, "Authorization": f"Bearer {token}"}
         path = f"/api/v1/namespaces/default/pods/{name}/status?dryRun=All"
         with in_network_of(serving.plane.place), Api(serving.plane).http as http:
@@ -189,6 +190,7 @@ def test_an_agent_can_change_only_its_own_conditions_of_its_own_pods(serving):
             {"metadata": {"annotations": {"a": "b"}}},
         ):
             assert "only a pod's conditions" in refusal("here", change), change
+            assert "only a pod's conditions" in refusal("elsewhere", change, of_no_pod), change
     finally:
         serving.kubectl("delete", "pod/here", "pod/elsewhere", "--now")
 

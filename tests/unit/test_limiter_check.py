@@ -9,6 +9,7 @@ import pytest
 from aliquot.agent.monitor import limiter_check
 from aliquot.agent.monitor.guard_thread import CardStatus
 from aliquot.agent.monitor.tenants import who_is
+from aliquot.control.manifests.rbac import agent_account
 from aliquot.kube.client import ApiError
 from aliquot.kube.objects import LivePod
 from aliquot.model.assignment import Assignment, Slice
@@ -109,3 +110,8 @@ def test_what_an_agent_of_release_0_1_found_is_read_from_its_inventory():
     assert POD.enforcement_of("main", stored) == Enforcement(
         limiter=False, problem="why", driver=True
     )
+
+
+def test_the_right_to_write_it_never_comes_without_its_policy():
+    objects = {(each["kind"], each["metadata"]["name"]) for each in agent_account("ours")}
+    assert ("ValidatingAdmissionPolicyBinding", "aliquot-agent-keeps-to-its-pods") in objects

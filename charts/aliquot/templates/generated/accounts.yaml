@@ -48,6 +48,35 @@ subjects:
 ---
 apiVersion: admissionregistration.k8s.io/v1
 metadata:
+  name: aliquot-agent-keeps-to-its-pods
+kind: ValidatingAdmissionPolicy
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups: ['']
+      apiVersions: [v1]
+      operations: [UPDATE]
+      resources: [pods/status]
+  validations:
+  - expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]).all(node, node == object.spec.?nodeName.orValue(''))
+    message: an aliquot agent may change only the pods of its own node
+  - expression: object.metadata.?labels == oldObject.metadata.?labels && object.metadata.?annotations == oldObject.metadata.?annotations && object.metadata.?finalizers == oldObject.metadata.?finalizers && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences && [object.?status.orValue({}), oldObject.?status.orValue({})].all(m, m.all(k, (k in ["conditions"]) || object.?status.orValue({})[?k] == oldObject.?status.orValue({})[?k])) && object.status.?conditions.orValue([]).filter(c, !c.type.startsWith("limiter.aliquot.dev/")) == oldObject.status.?conditions.orValue([]).filter(c, !c.type.startsWith("limiter.aliquot.dev/"))
+    message: an aliquot agent may change only a pod's conditions limiter.aliquot.dev/CONTAINER
+  matchConditions:
+  - name: applies
+    expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:aliquot-agent'
+---
+apiVersion: admissionregistration.k8s.io/v1
+metadata:
+  name: aliquot-agent-keeps-to-its-pods
+kind: ValidatingAdmissionPolicyBinding
+spec:
+  policyName: aliquot-agent-keeps-to-its-pods
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+metadata:
   name: aliquot-usage-reader
 kind: ValidatingAdmissionPolicy
 spec:
@@ -185,35 +214,6 @@ metadata:
 kind: ValidatingAdmissionPolicyBinding
 spec:
   policyName: aliquot-agent-keeps-to-its-node
-  validationActions: [Deny]
----
-apiVersion: admissionregistration.k8s.io/v1
-metadata:
-  name: aliquot-agent-keeps-to-its-pods
-kind: ValidatingAdmissionPolicy
-spec:
-  failurePolicy: Fail
-  matchConstraints:
-    resourceRules:
-    - apiGroups: ['']
-      apiVersions: [v1]
-      operations: [UPDATE]
-      resources: [pods/status]
-  validations:
-  - expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) == [object.spec.?nodeName.orValue('')]
-    message: an aliquot agent may change only the pods of its own node
-  - expression: object.metadata.?labels == oldObject.metadata.?labels && object.metadata.?annotations == oldObject.metadata.?annotations && object.metadata.?finalizers == oldObject.metadata.?finalizers && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences && [object.?status.orValue({}), oldObject.?status.orValue({})].all(m, m.all(k, (k in ["conditions"]) || object.?status.orValue({})[?k] == oldObject.?status.orValue({})[?k])) && object.status.?conditions.orValue([]).filter(c, !c.type.startsWith("limiter.aliquot.dev/")) == oldObject.status.?conditions.orValue([]).filter(c, !c.type.startsWith("limiter.aliquot.dev/"))
-    message: an aliquot agent may change only a pod's conditions limiter.aliquot.dev/CONTAINER
-  matchConditions:
-  - name: applies
-    expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:aliquot-agent'
----
-apiVersion: admissionregistration.k8s.io/v1
-metadata:
-  name: aliquot-agent-keeps-to-its-pods
-kind: ValidatingAdmissionPolicyBinding
-spec:
-  policyName: aliquot-agent-keeps-to-its-pods
   validationActions: [Deny]
 ---
 apiVersion: admissionregistration.k8s.io/v1

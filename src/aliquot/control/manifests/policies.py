@@ -10,10 +10,10 @@ from aliquot.control.manifests.cel import (
     names_cdi_devices,
     text,
 )
+from aliquot.control.manifests.pod_status_policy import TOKENS_NODE
 from aliquot.control.manifests.rbac import AGENT, CONTROL
 from aliquot.control.manifests.validating import Object, policy
 from aliquot.model.config import Config
-from aliquot.model.enforcement import CONDITION_PREFIX
 from aliquot.model.features import FEATURE_KEYS
 from aliquot.model.installation import OWN_PRIORITY_CLASS
 from aliquot.model.names import (
@@ -23,8 +23,6 @@ from aliquot.model.names import (
     MANAGED_LABEL,
     REQUEST_ANNOTATION,
 )
-
-_AGENTS_NODE = "request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])"
 
 
 def admission_policies(namespace: str, config: Config) -> list[Object]:
@@ -61,7 +59,7 @@ def agent_policy(namespace: str) -> list[Object]:
         changes_only("metadata.?labels", f"k.matches({text(FEATURE_KEYS)})"),
     ]
     rules = {
-        f"{_AGENTS_NODE} == [object.metadata.name]": (
+        f"{TOKENS_NODE} == [object.metadata.name]": (
             "an aliquot agent may change only its own node"
         ),
         " && ".join(nothing_else): (
@@ -69,30 +67,7 @@ def agent_policy(namespace: str) -> list[Object]:
         ),
     }
     is_agent = f"request.userInfo.username == 'system:serviceaccount:{namespace}:{AGENT}'"
-    return [
-        *policy("aliquot-agent-keeps-to-its-node", ("UPDATE", "nodes"), rules, is_agent),
-        *policy("aliquot-agent-keeps-to-its-pods", ("UPDATE", "pods/status"), _on_pods(), is_agent),
-    ]
-
-
-def _on_pods() -> dict[str, str]:
-    """What the agent may do with the status of a pod."""
-    kept = ("labels", "annotations", "finalizers", "ownerReferences")
-    ours = f"c.type.startsWith({text(CONDITION_PREFIX)})"
-    theirs = f"status.?conditions.orValue([]).filter(c, !{ours})"
-    nothing_else = [
-        *(f"object.metadata.?{part} == oldObject.metadata.?{part}" for part in kept),
-        changes_only("?status", is_one_of(["conditions"])),
-        f"object.{theirs} == oldObject.{theirs}",
-    ]
-    return {
-        f"{_AGENTS_NODE} == [object.spec.?nodeName.orValue('')]": (
-            "an aliquot agent may change only the pods of its own node"
-        ),
-        " && ".join(nothing_else): (
-            f"an aliquot agent may change only a pod's conditions {CONDITION_PREFIX}CONTAINER"
-        ),
-    }
+    return policy("aliquot-agent-keeps-to-its-node", ("UPDATE", "nodes"), rules, only_if=is_agent)
 
 
 def priority_policy(namespace: str) -> list[Object]:

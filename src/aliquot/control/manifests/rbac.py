@@ -4,6 +4,7 @@ from typing import Any
 
 from aliquot.control.manifests.autoscaler_policies import marking_policy
 from aliquot.control.manifests.flow_control import lease_flow_schema
+from aliquot.control.manifests.pod_status_policy import pod_status_policy
 from aliquot.control.manifests.usage_policy import usage_policy
 from aliquot.kube.running_config import CONFIG_MAP
 from aliquot.model.endpoint import METRICS_PATH, USAGE_PROXY
@@ -107,6 +108,7 @@ def agent_account(namespace: str) -> list[Object]:
     return [
         _object("v1", "Namespace", namespace),
         *_account_with_role(AGENT, namespace),
+        *pod_status_policy(AGENT, namespace),
         *usage_policy(namespace),
         *_readers(namespace),
     ]
