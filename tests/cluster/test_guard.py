@@ -163,7 +163,7 @@ def test_a_pod_that_uses_a_gpu_without_asking_is_reported(cluster):
     assert probe.finish() == ""
 
 
-def test_a_faulty_card_is_withdrawn_its_pods_are_told_and_it_returns(cluster):
+def test_a_faulty_card_is_withheld_its_pods_are_told_and_it_returns(cluster):
     def withheld():
         return [gpu["withheld"] for gpu in cards(cluster, "new")]
 
