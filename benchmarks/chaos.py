@@ -12,10 +12,13 @@ def long_chaos(folder: Path) -> tuple[list[list[str]], bool]:
     """A broken invariant ends it with an error that names the card or the pod."""
     from tests.cluster.chaos import run
     from tests.cluster.sandbox.cluster import running_cluster
+    from tests.cluster.sandbox.control_plane import own_control_plane
 
     seed = int(os.environ.get("CHAOS_SEED", "0"))
-    (folder / "chaos").mkdir()
-    with running_cluster(folder / "chaos", run.GPUS, run.CONFIG, values=run.VALUES) as cluster:
+    with (
+        own_control_plane(folder / "chaos") as plane,
+        running_cluster(plane, run.GPUS, run.CONFIG, values=run.VALUES) as cluster,
+    ):
         chaos = run.Chaos(cluster, seed)
         began, rests = time.monotonic(), []
         while len(chaos.churn.uids) < PODS:

@@ -18,12 +18,15 @@ MOST_SECONDS, MOST_PERCENT, MOST_MIB = 1.0, 2.0, 100
 
 def guard_speed_and_cost(folder: Path) -> tuple[list[list[str]], bool]:
     from tests.cluster.sandbox.cluster import running_cluster
+    from tests.cluster.sandbox.control_plane import own_control_plane
     from tests.support.builders import pod, workload
     from tests.support.commands import eventually
 
-    (folder / "cluster").mkdir()
     gpus = {"n1": ["NVIDIA H100"] * CARDS}
-    with running_cluster(folder / "cluster", gpus, {"placement": "spread"}) as cluster:
+    with (
+        own_control_plane(folder / "cluster") as plane,
+        running_cluster(plane, gpus, {"placement": "spread"}) as cluster,
+    ):
         cluster.apply(workload("Deployment", pod("app", memory="2Gi"), replicas=PODS))
         names = [
             each["metadata"]["name"] for each in eventually(lambda: cluster.wait_running(PODS), 600)

@@ -42,9 +42,12 @@ Row = tuple[str, float, float, str]
 
 def agent_at_its_limits(folder: Path) -> tuple[list[list[str]], bool]:
     from tests.cluster.sandbox.cluster import running_cluster
+    from tests.cluster.sandbox.control_plane import own_control_plane
 
-    (folder / "limits").mkdir()
-    with running_cluster(folder / "limits", {"n1": ["NVIDIA H100"] * 2}) as cluster:
+    with (
+        own_control_plane(folder / "limits") as plane,
+        running_cluster(plane, {"n1": ["NVIDIA H100"] * 2}) as cluster,
+    ):
         measured = [*_largest_pod(cluster), *_many_at_once(cluster), *_beside_the_careless(cluster)]
     rows = [["AGENT (simulated cards)", "USUAL", "EXTREME", "RATIO", "TARGET"]]
     rows += (
@@ -107,7 +110,6 @@ def _start(cluster: Any, pods: list[Any]) -> tuple[float, float]:
 
 
 def _beside_the_careless(cluster: Any) -> list[Row]:
-    from tests.cluster.sandbox.images import build_python_image
     from tests.support.builders import container, pod
     from tests.support.commands import eventually
 
@@ -120,7 +122,7 @@ def _beside_the_careless(cluster: Any) -> list[Row]:
         ways = partial(seconds_to_signal, cluster, "greedy"), scrape_seconds
         return [1000 * statistics.median(way() for _ in range(ROUNDS)) for way in ways]
 
-    cluster.nodes["n1"].load_image(build_python_image(cluster.plane.folder, _PYTHON))
+    cluster.load_python_image(_PYTHON)
     cluster.apply(pod("greedy", memory="2Gi"))
     cluster.wait_running(1)
     usual = medians_ms()

@@ -10,7 +10,8 @@ from typing import Any
 from aliquot.tools.replay.replay import replay
 from aliquot.tools.replay.trace import read_nodes, read_pods, to_capacity
 from benchmarks.packing import MOST_POINTS_OFF, NODE_LIST, pod_list
-from tests.cluster.sandbox.paper import eight_cards, paper_cluster, paper_node, seconds_of_binds
+from tests.cluster.sandbox.control_plane import own_control_plane
+from tests.cluster.sandbox.paper import PaperCluster, eight_cards, paper_node, seconds_of_binds
 from tests.support.builders import container, pod
 
 NODES, PODS, ROUNDS = 200, 1000, 7
@@ -25,7 +26,8 @@ def placement_rate(folder: Path) -> tuple[list[list[str]], bool]:
     plain = [_pod(number) for number in range(PODS)]
     sliced = [_pod(number, memory=f"{2 << number % 4}Gi") for number in range(PODS)]
     rows, shares = [["PODS A SECOND", "PLAIN, BARE SCHEDULER", "GPU", "RATIO", "TARGET"]], []
-    with paper_cluster(_new(folder / "rate")) as cluster:
+    with own_control_plane(folder / "rate") as plane:
+        cluster = PaperCluster(plane)
         cluster.create([paper_node(f"n{number}", eight_cards(number)) for number in range(NODES)])
         for number in range(1, ROUNDS + 1):
             cluster.create(plain)
@@ -46,7 +48,8 @@ def real_replay(folder: Path, trace: str) -> tuple[list[list[str]], bool]:
     nodes = random.Random(0).sample(read_nodes(str(Path(trace, NODE_LIST))), SCALED_NODES)
     rows = [["POD LIST", "PODS", "REPLAY", "REAL SCHEDULER", "OTHER PODS UNDER THE DEFAULT ONE"]]
     is_met = True
-    with paper_cluster(_new(folder / "replay")) as cluster:
+    with own_control_plane(folder / "replay") as plane:
+        cluster = PaperCluster(plane)
         for name in SCALED_LISTS:
             pods = to_capacity(read_pods(str(pod_list(trace, name))), nodes, seed=0)
             offline = replay(nodes, pods, "pack")["allocatedPercent"]
@@ -56,11 +59,6 @@ def real_replay(folder: Path, trace: str) -> tuple[list[list[str]], bool]:
             rows.append([name, str(len(pods)), *(f"{f:.2f}" for f in (offline, real, beside))])
             is_met &= abs(real - offline) <= MOST_POINTS_OFF
     return rows, is_met
-
-
-def _new(folder: Path) -> Path:
-    folder.mkdir()
-    return folder
 
 
 def _pod(number: int, **limits: str) -> object:

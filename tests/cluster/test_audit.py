@@ -6,7 +6,6 @@ import pytest
 
 from aliquot.kube.nodes import KubeNode
 from aliquot.tools.smoke.asking import asking_on
-from tests.cluster.sandbox.images import build_python_image
 from tests.support.builders import quota
 from tests.support.commands import eventually
 
@@ -16,8 +15,7 @@ PYTHON = "example.com/python:1"
 
 @pytest.fixture(scope="module")
 def cluster(installed):
-    image = build_python_image(installed.plane.folder, PYTHON)
-    installed.nodes["n1"].place.run("ctr", "-n", "k8s.io", "images", "import", image)
+    installed.load_python_image(PYTHON)
     return installed
 
 

@@ -8,7 +8,7 @@ import pytest
 from aliquot.control.manifests import flow_control
 from aliquot.control.manifests.rbac import CONTROL
 from aliquot.model.names import ASSIGNMENT_ANNOTATION, DEFAULT_NAMESPACE, INVENTORY_ANNOTATION
-from tests.cluster.sandbox.paper import paper_cluster, paper_node
+from tests.cluster.sandbox.paper import PaperCluster, paper_node
 from tests.support.builders import container, inventory, namespace, pod, quota, uuid
 from tests.support.commands import eventually
 from tests.support.odd_objects import with_deep_managed_fields
@@ -17,16 +17,16 @@ SOUND = inventory(24000)
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
+def cluster(plane):
     """`control` is not restarted here, so a test fails if it ends."""
-    with paper_cluster(tmp_path_factory.mktemp("cluster")) as it:
-        nodes = [paper_node(name, SOUND) for name in ("n1", "n2")]
-        for node in nodes:
-            node["metadata"]["labels"] = {"name": node["metadata"]["name"]}
-        it.create([*nodes, namespace("other")])
-        it.kubectl("create", "serviceaccount", "default", "-n", "other")
-        with it.control(), it.our_scheduler():
-            yield it
+    it = PaperCluster(plane)
+    nodes = [paper_node(name, SOUND) for name in ("n1", "n2")]
+    for node in nodes:
+        node["metadata"]["labels"] = {"name": node["metadata"]["name"]}
+    it.create([*nodes, namespace("other")])
+    it.kubectl("create", "serviceaccount", "default", "-n", "other")
+    with it.control(), it.our_scheduler():
+        yield it
 
 
 @pytest.fixture(autouse=True)

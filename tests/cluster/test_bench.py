@@ -5,7 +5,6 @@ import signal
 
 import pytest
 
-from tests.cluster.sandbox.images import build_python_image
 from tests.support.builders import IMAGE, quota
 from tests.support.commands import assert_one_message, eventually
 
@@ -17,8 +16,7 @@ BENCH = ("aliquot", "bench", "--node=n1", "--tenants=2", "--repeats=1", "--warm-
 
 @pytest.fixture(scope="module")
 def cluster(installed):
-    image = build_python_image(installed.plane.folder, PYTHON)
-    installed.nodes["n1"].place.run("ctr", "-n", "k8s.io", "images", "import", image)
+    installed.load_python_image(PYTHON)
     return installed
 
 

@@ -9,7 +9,6 @@ import trustme
 
 from aliquot.model.names import DEFAULT_NAMESPACE
 from aliquot.model.quantity import MIB
-from tests.cluster.sandbox.images import build_python_image
 from tests.cluster.sandbox.node import DRIVER
 from tests.support.builders import annotated, container, env, pod
 from tests.support.commands import assert_one_message, eventually
@@ -23,9 +22,7 @@ SMOKE = ("--smoke", f"--image={PYTHON}")
 
 @pytest.fixture(scope="module")
 def cluster(installed):
-    image = build_python_image(installed.plane.folder, PYTHON)
-    for node in installed.nodes.values():
-        node.place.run("ctr", "-n", "k8s.io", "images", "import", image)
+    installed.load_python_image(PYTHON)
     return installed
 
 

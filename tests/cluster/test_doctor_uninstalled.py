@@ -5,8 +5,6 @@ import json
 import pytest
 
 from aliquot.model import names
-from tests.cluster.sandbox.cluster import skip_unless_possible
-from tests.cluster.sandbox.control_plane import ControlPlane
 from tests.support.builders import annotated, container, namespace, pod, quota, workload
 from tests.support.commands import assert_one_message
 from tests.support.doctor import amiss, commands_in, doctor
@@ -35,25 +33,16 @@ def named(kind, name, api="v1", **metadata):
 
 
 @pytest.fixture(scope="module")
-def plane(tmp_path_factory):
-    skip_unless_possible()
-    plane = ControlPlane(tmp_path_factory.mktemp("cluster"))
-    try:
-        plane.start_api_alone()
-        labels = {
-            "nvidia.com/cuda.driver-version.full": "580.95.05",
-            "nvidia.com/gpu.present": "true",
-        }
-        create(
-            plane,
-            node("cpu", "docker://28.1.1"),
-            node("new", "containerd://2.1.4", labels),
-            node("old", "containerd://1.6.20", has={"nvidia.com/gpu": "4"}),
-            named("ServiceAccount", "default"),
-        )
-        yield plane
-    finally:
-        plane.place.close()
+def plane(plane):
+    labels = {"nvidia.com/cuda.driver-version.full": "580.95.05", "nvidia.com/gpu.present": "true"}
+    create(
+        plane,
+        node("cpu", "docker://28.1.1"),
+        node("new", "containerd://2.1.4", labels),
+        node("old", "containerd://1.6.20", has={"nvidia.com/gpu": "4"}),
+        named("ServiceAccount", "default"),
+    )
+    return plane
 
 
 def test_before_installing_it_names_what_stands_in_the_way(plane):

@@ -100,9 +100,10 @@ def test_pods_outlive_a_restart_of_the_kubelet(cluster):
 def test_the_servers_find_their_way_back_to_a_restarted_api_server(cluster):
     cluster.apply(pod("before", memory="20Gi"))
     cluster.wait_running(1)
-    cluster.plane.api_server.stop(signal.SIGKILL)
-    cluster.plane.api_server.start()
-    cluster.plane.wait_for_api_server()
+    api_server = cluster.plane.api_server
+    api_server.service.stop(signal.SIGKILL)
+    api_server.service.start()
+    api_server.wait_until_ready()
     cluster.kubectl("delete", "pod/before")
     eventually(lambda: cluster.apply(pod("after", memory="20Gi")))
     cluster.wait_running(1)

@@ -42,8 +42,8 @@ mount --rbind dev /dev
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    with empty_cluster(tmp_path_factory.mktemp("cluster"), GPUS) as it:
+def cluster(plane):
+    with empty_cluster(plane, GPUS) as it:
         programs = {f"/usr/local/bin/{k}": v for k, v in toolkit_programs(PYTHON).items()}
         image = it.images.build("with-toolkit", programs)
         for node in it.nodes.values():

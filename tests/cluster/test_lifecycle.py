@@ -51,13 +51,13 @@ def as_typed(cluster, line):
 
 
 @pytest.fixture(scope="module")
-def installed(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("cluster")
+def installed(plane):
+    folder = plane.folder
     (folder / "checkout/examples").mkdir(parents=True)
     (folder / "checkout/charts").symlink_to(ROOT / "charts")
     example = with_test_image((EXAMPLES / "fraction.yaml").read_text())
     (folder / "checkout/examples/fraction.yaml").write_text(example)
-    with empty_cluster(folder, GPUS) as cluster:
+    with empty_cluster(plane, GPUS) as cluster:
         install = in_the_manual("helm install")
         cluster.release.values = VALUES
         as_typed(cluster, f"{install} {cluster.release.values_flag()}")

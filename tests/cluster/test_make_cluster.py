@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster.sandbox.cluster import skip_unless_possible
+from tests.cluster.sandbox.api_server import skip_unless_possible
 from tests.cluster.sandbox.isolation import CGROUPS
 from tests.cluster.sandbox.shell import TO_TRY
 from tests.cluster.sandbox.stand_ins import example_images

@@ -7,16 +7,15 @@ import pytest
 
 from aliquot.kube.objects import live_pod
 from aliquot.tools.replay.replay import replay
-from tests.cluster.sandbox.paper import paper_cluster, paper_node
+from tests.cluster.sandbox.paper import PaperCluster, paper_node
 from tests.support.builders import inventory, pod
 from tests.support.planning import Planning, gpu_node
 from tests.support.traces import small_trace
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    with paper_cluster(tmp_path_factory.mktemp("cluster")) as it:
-        yield it
+def cluster(plane):
+    return PaperCluster(plane)
 
 
 def test_the_real_scheduler_packs_as_replay_does(cluster, tmp_path):

@@ -11,7 +11,7 @@ from aliquot.control.manifests.rbac import CONTROL
 from aliquot.model.names import DEFAULT_NAMESPACE
 from tests.cluster.sandbox.control_plane import LEASE
 from tests.cluster.sandbox.isolation import in_network_of
-from tests.cluster.sandbox.paper import paper_cluster, paper_node
+from tests.cluster.sandbox.paper import PaperCluster, paper_node
 from tests.support.builders import inventory, pod
 from tests.support.commands import eventually
 
@@ -74,8 +74,9 @@ def refusals(cluster):
     return int(re.search(r'rejected_requests_total{flow_schema="narrow".*} (\d+)', metrics)[1])
 
 
-def test_control_starts_through_429s_and_the_lease_is_never_among_them(tmp_path):
-    with paper_cluster(tmp_path) as cluster, contextlib.ExitStack() as running:
+def test_control_starts_through_429s_and_the_lease_is_never_among_them(plane):
+    cluster = PaperCluster(plane)
+    with contextlib.ExitStack() as running:
         cluster.create([paper_node("n1", inventory(24000))])
         with throttled(cluster) as status_of:
             before = refusals(cluster)

@@ -4,7 +4,9 @@ import pytest
 
 from aliquot import __version__
 from aliquot.model.names import DEFAULT_NAMESPACE
-from tests.cluster.sandbox.cluster import empty_cluster, skip_unless_possible
+from tests.cluster.sandbox.api_server import skip_unless_possible
+from tests.cluster.sandbox.cluster import empty_cluster
+from tests.cluster.sandbox.control_plane import own_control_plane
 from tests.cluster.sandbox.product_image import REPOSITORY
 from tests.image.buildah import TOOLKIT_PROGRAMS, build_image
 from tests.support.commands import EXAMPLES
@@ -18,7 +20,7 @@ def cluster(tmp_path_factory):
     skip_unless_possible()
     folder = tmp_path_factory.mktemp("cluster")
     archive = build_image(folder, f"{REPOSITORY}:{TAG}")
-    with empty_cluster(folder, {NODE: ["A30"]}) as it:
+    with own_control_plane(folder) as plane, empty_cluster(plane, {NODE: ["A30"]}) as it:
         it.nodes[NODE].load_image(archive)
         it.install({"image": {"tag": TAG}, "mps": {"enabled": True}})
         yield it

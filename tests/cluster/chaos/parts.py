@@ -86,7 +86,7 @@ class Replica(NamedTuple):
 
 class Parts:
     def __init__(self, cluster):
-        self.api_server = Program(cluster.plane.api_server)
+        self.api_server = Program(cluster.plane.api_server.service)
         self.kubelets = {name: Program(node.kubelet) for name, node in cluster.nodes.items()}
         self.agents = {name: Server(agent) for name, agent in cluster.agents.items()}
         self.replicas = {}  # by the name under which each holds the Lease

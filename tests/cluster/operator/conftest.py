@@ -3,8 +3,6 @@ import pytest
 from tests.cluster.operator import objects
 from tests.cluster.operator.api import NAMESPACE, POLICIES, POOLS, Api
 from tests.cluster.operator.world import World
-from tests.cluster.sandbox.cluster import skip_unless_possible
-from tests.cluster.sandbox.control_plane import ControlPlane
 from tests.cluster.sandbox.isolation import in_network_of
 from tests.support.builders import namespace
 from tests.support.commands import eventually
@@ -13,15 +11,9 @@ DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 
 
 @pytest.fixture(scope="module")
-def plane(tmp_path_factory):
-    skip_unless_possible()
-    plane = ControlPlane(tmp_path_factory.mktemp("operator"))
-    try:
-        plane.start_api_alone()
-        with in_network_of(plane.place):
-            yield plane
-    finally:
-        plane.place.close()
+def plane(plane):
+    with in_network_of(plane.place):
+        yield plane
 
 
 @pytest.fixture(scope="module")

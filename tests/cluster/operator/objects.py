@@ -6,7 +6,7 @@ from pathlib import Path
 import yaml
 
 from tests.cluster.operator.api import NAMESPACE
-from tests.cluster.sandbox.control_plane import API_ADDRESS
+from tests.cluster.sandbox.api_server import API_ADDRESS
 
 OLD, NEW = "570.172.08", "580.95.05"
 REPOSITORY = "registry.example/nvidia"

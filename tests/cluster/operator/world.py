@@ -18,7 +18,7 @@ from tests.cluster.operator import api as paths
 from tests.cluster.operator import objects
 from tests.cluster.operator.controller import Controller
 from tests.cluster.operator.machine import Machine
-from tests.cluster.sandbox.control_plane import API_ADDRESS
+from tests.cluster.sandbox.api_server import API_ADDRESS
 from tests.support.builders import pod
 from tests.support.commands import ALIQUOT, eventually
 

@@ -6,13 +6,10 @@ import json
 import os
 import re
 import shutil
-import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx2
-import pytest
 import yaml
 
 from aliquot.cli.options import AGENT_PORT, CONTROL_PORT, EXTENDER_PORT
@@ -25,7 +22,7 @@ from aliquot.model.names import (
     NODE_LABEL,
     SEAT,
 )
-from tests.cluster.sandbox.control_plane import LEASE, ControlPlane
+from tests.cluster.sandbox.control_plane import LEASE
 from tests.cluster.sandbox.images import build_tenant_image
 from tests.cluster.sandbox.isolation import Cgroups, in_network_of
 from tests.cluster.sandbox.node import DRIVER, Node
@@ -34,48 +31,51 @@ from tests.cluster.sandbox.release import Release, merged
 from tests.cluster.sandbox.servers import Container, Replica
 from tests.support.builders import IMAGE, namespace, pod
 from tests.support.commands import eventually
+from tests.support.once import filled_once
 from tests.support.probe import Probe
 
 
 @contextlib.contextmanager
-def running_cluster(
-    folder, gpus_by_node, config=None, profiles=None, guard_only=False, values=None
-):
+def running_cluster(plane, gpus_by_node, config=None, profiles=None, guard_only=False, values=None):
     """With the chart installed and every node labelled. `scope` is `all`, unless `config` says."""
-    with empty_cluster(folder, gpus_by_node) as cluster:
+    with empty_cluster(plane, gpus_by_node) as cluster:
         cluster.install(merged({"guardOnly": bool(guard_only)}, values or {}), config, profiles)
         yield cluster
 
 
 @contextlib.contextmanager
-def empty_cluster(folder, gpus_by_node):
-    """Its nodes have drivers and our images. Every log is in `folder`, the pods' under NODE/log."""
-    skip_unless_possible()
+def empty_cluster(plane, gpus_by_node):
+    """Its nodes have drivers and our images. Pods' logs are in the plane's folder, in NODE/log."""
     with contextlib.ExitStack() as stack:
-        stack.callback(_remove_images, folder)
-        cgroups = Cgroups(f"aliquot-test-{os.getpid()}-{folder.name}")
+        stack.callback(_remove_images, plane.folder)
+        cgroups = Cgroups(f"aliquot-test-{os.getpid()}-{plane.folder.name}")
         stack.callback(cgroups.remove)
-        plane = ControlPlane(folder)
         nodes = []
         # The control plane holds the PID namespace, so closing it first ends everything.
         stack.callback(lambda: [part.place.close() for part in (plane, *nodes)])
+        plane.start_controllers()
         images = ProductImages(plane)
-        with ThreadPoolExecutor() as pool:
-            archives = [pool.submit(build_tenant_image, folder), pool.submit(images.build)]
-            plane.start()
+        archives = list(_usual_images(plane, images).glob("*.tar"))
         for number, (name, gpus) in enumerate(gpus_by_node.items(), start=1):
             nodes.append(Node(plane, cgroups, name, number))
-            nodes[-1].start(images.seed, *(archive.result() for archive in archives))
+            nodes[-1].start(images.seed, *archives)
             nodes[-1].install_driver(gpus)
+        plane.wait_for_controllers()
         for node in nodes:
             node.wait_until_ready()
         plane.route_services(nodes[0].name)
         yield Cluster(plane, nodes, images)
 
 
+def _usual_images(plane, images):
+    """Their folder. They are built once for each API server."""
+    folder = plane.api_server.folder / "images"
+    return filled_once(folder, lambda: (build_tenant_image(folder), images.build(folder=folder)))
+
+
 def _remove_images(folder):
     """They are hundreds of MiB for each node, and only the logs tell of a failure."""
-    for store in (*folder.glob("*/lib/containerd"), *folder.glob("etcd")):
+    for store in folder.glob("*/lib/containerd"):
         shutil.rmtree(store, ignore_errors=True)
     for archive in folder.glob("*.tar"):
         archive.unlink()
@@ -84,16 +84,6 @@ def _remove_images(folder):
 def with_test_image(manifest):
     """In place of the examples' images, since no registry can be reached."""
     return re.sub(r"example\.com/\w+(:1)?|debian:12-slim", IMAGE, manifest)
-
-
-def skip_unless_possible():
-    if os.geteuid() != 0:
-        pytest.skip("the tests on real Kubernetes, which need root")
-    trial = ["unshare", "--mount", "--net", "--pid", "--cgroup", "--fork", "true"]
-    if not shutil.which("unshare") or subprocess.run(trial, capture_output=True).returncode:
-        pytest.skip("the tests on real Kubernetes, which need to make namespaces with unshare")
-    if not any(os.access(f"/sys/fs/cgroup/{sub}cgroup.procs", os.W_OK) for sub in ("", "pids/")):
-        pytest.skip("the tests on real Kubernetes, which need writable cgroups")
 
 
 class Cluster:
@@ -191,6 +181,12 @@ class Cluster:
     def kubeconfig_of(self, account, where=DEFAULT_NAMESPACE):
         return f"--kubeconfig={self.plane.write_kubeconfig(account, self.token_of(account, where))}"
 
+    def load_python_image(self, name):
+        """Onto every node. It has only the interpreter and its standard library."""
+        archive = self.images.build_python(name)
+        for node in self.nodes.values():
+            node.load_image(archive)
+
     def start_other_plugin(self, node, resource, replicas):
         program = Path(__file__).with_name("other_plugin.py")
         command = (sys.executable, "-P", program, f"{DRIVER}/cdi.json", resource, replicas)
@@ -268,9 +264,8 @@ class Cluster:
 
     def host_probe(self, node):
         place = self.nodes[node].place
-        command = place.enter(
-            "env", f"LD_LIBRARY_PATH={DRIVER}/usr/lib64", self.plane.folder / "probe"
-        )
+        program = _usual_images(self.plane, self.images) / "probe"
+        command = place.enter("env", f"LD_LIBRARY_PATH={DRIVER}/usr/lib64", program)
         return Probe(command, place.environment)
 
     def inject(self, node, *faults):

@@ -32,12 +32,6 @@ def build_tenant_image(folder):
     return archive
 
 
-def build_python_image(folder, name):
-    archive = folder / "python.tar"
-    write_image(archive, name, layer_of(python_files()), {"Env": ["PATH=/opt/bin"]})
-    return archive
-
-
 def busybox_files():
     busybox = downloads.container_tools() / "bin/busybox"
     applets = subprocess.check_output([busybox, "--list"], text=True).split()

@@ -14,6 +14,12 @@ CGROUPS = Path("/sys/fs/cgroup")
 HOLD = "echo held; cat >/dev/null; exit"
 
 
+def own_namespaces(*more):
+    """The command for a Place that has its own processes, all of which end when it is closed."""
+    usual = ("--mount", "--pid", "--uts", "--ipc", "--fork", "--mount-proc", "--kill-child")
+    return ["unshare", *usual, *more, "bash", "-c", HOLD]
+
+
 def child_of(pid):
     return int(eventually(Path(f"/proc/{pid}/task/{pid}/children").read_text, seconds=10))
 
@@ -68,7 +74,8 @@ class Place:
         return Path(f"/proc/{self.pid}/root") / str(inside).lstrip("/")
 
     def close(self):
-        self._holder.communicate(timeout=60)
+        if self._holder.returncode is None:
+            self._holder.communicate(timeout=60)
         for service in self._started:
             service.wait()
 
@@ -93,6 +100,10 @@ class Service:
     @property
     def pid(self):
         return self._nsenter.pid
+
+    @property
+    def has_ended(self):
+        return self._nsenter.poll() is not None
 
     def stop(self, signal_number=signal.SIGKILL, grace_seconds=60):
         """As a service manager does, it kills one that outstays its grace."""

@@ -59,7 +59,7 @@ class Node:
     def start(self, seed_images, *archives):
         for part in ("lib", "log", "networks"):
             (self.folder / part).mkdir(parents=True)
-        self._plane.add_address(self.address)
+        self._plane.api_server.add_address(self.address)
         self.place.run("bash", "-ec", "\n".join(self._mounts()))
         seed_images(self.folder / "lib/containerd")
         self._start_containerd()

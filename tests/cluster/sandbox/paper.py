@@ -14,22 +14,11 @@ from aliquot.model.codec import encode
 from aliquot.model.host import Host
 from aliquot.model.inventory import Gpu, Inventory
 from aliquot.model.names import DEFAULT_NAMESPACE, INVENTORY_ANNOTATION, SEAT
-from tests.cluster.sandbox.control_plane import ControlPlane
 from tests.support.builders import container, pod
 from tests.support.commands import eventually
 
 _BOUND = re.compile(r'^I\d{4} (\S+) .*"Successfully bound pod to node"', re.MULTILINE)
 _ROOMY = Host(128_000, 1 << 20)
-
-
-@contextlib.contextmanager
-def paper_cluster(folder):
-    plane = ControlPlane(folder)
-    try:
-        plane.start_api_alone()
-        yield PaperCluster(plane)
-    finally:
-        plane.place.close()
 
 
 def card_uuid(node, index):

@@ -58,27 +58,41 @@ class ProductImages:
             copy.unlink()
             shutil.copy(database, copy)
 
-    def build(self, tag=aliquot.__version__, changed=None):
+    def build(self, tag=aliquot.__version__, changed=None, folder=None):
         """`changed` has other contents for some of the package's files."""
         compileall.compile_dir(_PACKAGE, quiet=1)
         found = {path.relative_to(_PACKAGE): path for path in _PACKAGE.rglob("*") if path.is_file()}
         package = found | {Path(name): content for name, content in (changed or {}).items()}
         files = {self._site / "aliquot" / name: content for name, content in package.items()}
         layer = layer_of(files | {"usr/local/bin/aliquot": _LAUNCHER.encode()})
-        archive = self._plane.folder / f"aliquot-{tag}.tar"
+        archive = (folder or self._plane.folder) / f"aliquot-{tag}.tar"
         write_image(archive, f"{REPOSITORY}:{tag}", layer, _dockerfile_settings(), self.base_layers)
         return archive
 
+    def build_python(self, name):
+        archive = self._plane.folder / "python.tar"
+        write_image(
+            archive,
+            name,
+            layer_of({"opt/empty": b""}),
+            {"Env": ["PATH=/opt/bin"]},
+            self.base_layers[:1],
+        )
+        return archive
+
     def _fill_store(self):
-        base, scheduler = self._store / "base.tar", self._store / "scheduler.tar"
-        layers = write_image(base, f"{REPOSITORY}:base", layer_of(self._base_files()), {})
+        python, base, scheduler = (
+            self._store / f"{n}.tar" for n in ("python", "base", "scheduler")
+        )
+        layers = write_image(python, f"{REPOSITORY}:python", layer_of(python_files()), {})
+        layers = write_image(base, f"{REPOSITORY}:base", layer_of(self._base_files()), {}, layers)
         program = downloads.kubernetes() / "bin/kube-scheduler"
         version = subprocess.check_output([program, "--version"], text=True).split()[1]
         # Under its real name, which the chart must work out from the cluster's version.
         name = f"registry.k8s.io/kube-scheduler:{version}"
         files = {"bin/kube-scheduler": program, _LOADER: Path(_LOADER)}
         write_image(scheduler, name, layer_of(files), {"Env": [_PATH]})
-        self._unpack(base, scheduler)
+        self._unpack(python, base, scheduler)
         (self._store / "layers.json").write_text(json.dumps(layers))
 
     def _base_files(self):
@@ -91,7 +105,7 @@ class ProductImages:
         extensions = [path for path in packages.values() if path.suffix == ".so"]
         bundled = tuple({str(found.locate_file("")) for found in self._needs.values()})
         system = {n: p for n, p in libraries_of(*extensions).items() if not n.startswith(bundled)}
-        return python_files() | busybox_files() | system | packages
+        return busybox_files() | system | packages
 
     def _unpack(self, *archives):
         place, socket = self._plane.place, "/run/unpacking/socket"

@@ -14,6 +14,7 @@ import pytest
 
 from aliquot.model.names import MANAGED_LABEL
 from tests.cluster.sandbox.cluster import empty_cluster
+from tests.cluster.sandbox.control_plane import own_control_plane
 from tests.cluster.sandbox.stand_ins import build_stand_ins
 from tests.support.commands import ROOT
 
@@ -58,7 +59,7 @@ def main():
 
 @contextlib.contextmanager
 def _cluster_in(folder):
-    with empty_cluster(folder, GPUS) as cluster:
+    with own_control_plane(folder) as plane, empty_cluster(plane, GPUS) as cluster:
         try:
             for archive in build_stand_ins(folder, cluster.images.base_layers):
                 for node in cluster.nodes.values():
