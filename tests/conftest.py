@@ -6,8 +6,7 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 pytest.register_assert_rewrite("tests.support", "tests.cluster.sandbox")
-# These run only when they are named. One takes minutes, and the other needs the git history.
-collect_ignore = ["image", "upgrade"]
+collect_ignore = ["image"]  # It takes minutes, so it runs only when it is named.
 
 
 def pytest_addoption(parser):

@@ -26,5 +26,6 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+          fetch-depth: 0  # The upgrade tests build the released version.
       # containerd cannot keep its layers on the container's own overlay.
       - run: TMPDIR="$RUNNER_TEMP" ${{ matrix.command }}

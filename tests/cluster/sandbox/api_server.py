@@ -71,6 +71,7 @@ class ApiServer:
         environment = {
             "PATH": os.pathsep.join([*map(str, folders), os.environ["PATH"]]),
             "LIBMOUNT_UTAB": str(folder / "utab"),
+            "GOGC": "300",  # Less garbage collection: CPU is scarcer than memory here.
         }
         self.place = Place(own_namespaces("--net"), environment, folder, "cluster")
 
@@ -78,6 +79,7 @@ class ApiServer:
         self._make_network()
         self._write_credentials()
         self._start_etcd()
+        self._http = self.client()  # It keeps its connections, which saves a handshake a call.
         key = self.folder / "tls.key"
         self.service = self.place.start(
             "api-server",
@@ -136,9 +138,9 @@ class ApiServer:
         return decode_object(self._fetch(path, **query))
 
     def _fetch(self, path, **query):
-        with in_network_of(self.place), self.client() as http:
+        with in_network_of(self.place):
             try:
-                return http.get(path, params=query).raise_for_status().content
+                return self._http.get(path, params=query).raise_for_status().content
             except httpx2.HTTPError as error:
                 raise AssertionError(f"cannot read {path}: {error!r}") from error
 
@@ -183,7 +185,5 @@ class ApiServer:
 
 def _stored(call):
     first, end = (b64encode(key).decode() for key in (b"/registry/", b"/registry0"))
-    pairs = call("range", key=first, range_end=end)["kvs"]
-    return {
-        p["key"]: p["value"] for p in pairs if not b64decode(p["key"]).startswith(_ITS_HEARTBEATS)
-    }
+    stored = {pair["key"]: pair["value"] for pair in call("range", key=first, range_end=end)["kvs"]}
+    return {key: it for key, it in stored.items() if not b64decode(key).startswith(_ITS_HEARTBEATS)}
