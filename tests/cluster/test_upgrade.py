@@ -37,12 +37,11 @@ def released(plane):
     with empty_cluster(plane, GPUS) as cluster:
         cluster.kubectl("label", "node/mps", "nvidia.com/device-plugin.config=mps")
         files = (Path(find_spec(name).origin) for name in OLDER_DEPENDENCIES)
+        older = {cluster.images._site / file.name: file for file in files}
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(product_image, "_PACKAGE", checkout / "src/aliquot")
             patch.setattr(release, "CHART", checkout / "charts/aliquot")
-            image = cluster.images.build(
-                "released", {cluster.images._site / f.name: f for f in files}
-            )
+            image = cluster.images.build("released", older)
             for node in cluster.nodes.values():
                 node.load_image(image)
             values = {"image": {"tag": "released"}, "mps": {"enabled": True, **ON_MPS}}
@@ -103,9 +102,8 @@ def test_an_old_pod_keeps_its_limiter_and_is_shown_as_held_by_it(cluster):
 
     files = released_checkout() / "src/aliquot/_native" / LIMITER, Path(library_path(LIMITER))
     for name, file in zip(("old", "new"), files, strict=True):
-        assert hashlib.md5(file.read_bytes()).hexdigest() in shell(
-            cluster, name, f"md5sum {LIMITER}"
-        )
+        digest = hashlib.md5(file.read_bytes()).hexdigest()
+        assert digest in shell(cluster, name, f"md5sum {LIMITER}")
     eventually(lambda: layers() == ["limiter", "guard"])
 
 
