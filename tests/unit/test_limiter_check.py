@@ -79,6 +79,15 @@ async def test_a_pod_is_written_only_when_what_holds_it_has_changed(node):
 
 
 @in_a_loop
+async def test_only_a_running_container_proves_the_runtime(node):
+    node.start()
+    await until(lambda: node.check.cdi_works)
+    del node.pods[POD.key]
+    node.context.changes.notify()
+    await until(lambda: not node.check.cdi_works)
+
+
+@in_a_loop
 async def test_an_agent_without_the_right_goes_on_and_tries_again(node, caplog):
     node.refusals = 3
     node.start()

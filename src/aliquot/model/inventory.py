@@ -122,7 +122,7 @@ class Inventory(Value, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()  # what is amiss, short of withholding anything
     labels: dict[str, str] = {}  # the feature labels that the agent has set, and so may change
     conditions: tuple[Condition, ...] = ()
-    cdi_works: bool = False  # The agent has seen a container with its CDI device.
+    cdi_works: bool = False  # A container with the limiter runs, which proves the runtime.
 
     @property
     def has_started_a_slice(self) -> bool:

@@ -37,29 +37,34 @@ _WITHOUT_MOUNTS = Enforcement(limiter=False, problem=_IGNORES_CDI.message)
 
 class LimiterCheck:
     def __init__(self, context: Context, monitor: Monitor) -> None:
-        self.cdi_works = self._cdi_failed = False
+        self._cdi_worked = self._cdi_failed = False
         self._context = context
         self._monitor = monitor
         self._found: dict[str, Enforcement] = {}  # by container id
 
+    @property
+    def cdi_works(self) -> bool:
+        return any(found.limiter for found in self._found.values())
+
     def conditions(self) -> Conditions:
         """One container with our mounts proves the runtime, so a tenant cannot close the node."""
-        return {NODE: _IGNORES_CDI} if self._cdi_failed and not self.cdi_works else {}
+        return {NODE: _IGNORES_CDI} if self._cdi_failed and not self._cdi_worked else {}
 
     async def run(self) -> None:
         await run_together(*map(self._context.changes.reconcile, (self._look, self._update_pods)))
 
     async def _look(self) -> float | None:
-        limited = self._limited()
-        self._found = {key: found for key, found in self._found.items() if key in limited}
+        limited, earlier = self._limited(), self._found
+        self._found = {key: found for key, found in earlier.items() if key in limited}
         unseen = limited.keys() - self._found.keys()
         fresh = await asyncio.to_thread(check_containers, unseen) if unseen else {}
         for container_id, found in fresh.items():
             self._found[container_id] = found
             self._cdi_failed |= found == _WITHOUT_MOUNTS
-            self.cdi_works |= found != _WITHOUT_MOUNTS
+            self._cdi_worked |= found != _WITHOUT_MOUNTS
             if not found.limiter:
                 self._context.events.about_missing_limiter(*limited[container_id], found.problem)
+        if self._found != earlier:
             self._context.changes.notify()
         return INTERVAL_SECONDS if len(fresh) < len(unseen) else None
 
