@@ -9,6 +9,7 @@ import pytest
 from aliquot.agent.monitor import limiter_check
 from aliquot.agent.monitor.guard_thread import CardStatus
 from aliquot.agent.monitor.tenants import who_is
+from aliquot.control.manifests.rbac import agent_account
 from aliquot.kube.client import ApiError
 from aliquot.kube.objects import LivePod
 from aliquot.model.assignment import Assignment, Slice
@@ -78,6 +79,15 @@ async def test_a_pod_is_written_only_when_what_holds_it_has_changed(node):
 
 
 @in_a_loop
+async def test_only_a_running_container_proves_the_runtime(node):
+    node.start()
+    await until(lambda: node.check.cdi_works)
+    del node.pods[POD.key]
+    node.context.changes.notify()
+    await until(lambda: not node.check.cdi_works)
+
+
+@in_a_loop
 async def test_an_agent_without_the_right_goes_on_and_tries_again(node, caplog):
     node.refusals = 3
     node.start()
@@ -109,3 +119,8 @@ def test_what_an_agent_of_release_0_1_found_is_read_from_its_inventory():
     assert POD.enforcement_of("main", stored) == Enforcement(
         limiter=False, problem="why", driver=True
     )
+
+
+def test_the_right_to_write_it_never_comes_without_its_policy():
+    objects = {(each["kind"], each["metadata"]["name"]) for each in agent_account("ours")}
+    assert ("ValidatingAdmissionPolicyBinding", "aliquot-agent-keeps-to-its-pods") in objects
