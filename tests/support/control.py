@@ -48,7 +48,15 @@ class Control:
         self.now = self.cpu_seconds = 0.0
         self.pods, self.nodes, self.patched, self.evicted = {}, [], [], []
         self.budgets, self.unpatchable = [], set()
-        self.cache = Cache(Config(**config), self._clock, Decisions(lambda: self.cpu_seconds))
+        self._config, self._inventories = Config(**config), {}
+        self.restart()
+        self._tenants = request(memory="1Gi")
+        for name, inventory in dict(nodes).items():
+            self.add_node(name, inventory)
+
+    def restart(self):
+        """A new process, which lists the nodes and the pods that were asked about."""
+        self.cache = Cache(self._config, self._clock, Decisions(lambda: self.cpu_seconds))
         self.nominations = Nominations(self.cache, self._clock)
         self.resizer = Resizer(self, self.cache, self._clock)
         extender = Extender(
@@ -56,15 +64,17 @@ class Control:
         )
         webhook = Webhook(self, self.cache.placer)
         self._handlers = {r.path: r.handler for r in (*extender.routes(), *webhook.routes())}
-        self._tenants = request(memory="1Gi")
-        for name, inventory in dict(nodes).items():
-            self.add_node(name, inventory)
+        for name, inventory in self._inventories.items():
+            self.cache.see_node(name, LiveNode(name, "", inventory))
+        for uid, raw in self.pods.items():
+            Control.see(self, uid, live_pod(raw))
 
     def _clock(self):
         return self.now
 
     def add_node(self, name, inventory):
         self.nodes.append(name)
+        self._inventories[name] = inventory
         self.cache.see_node(name, LiveNode(name, "", inventory))
 
     def see(self, uid, pod):

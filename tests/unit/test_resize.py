@@ -293,6 +293,10 @@ def test_a_namespace_sets_the_default_and_the_most():
     for metadata in (GROWS, GIVES_WAY):
         with pytest.raises(RefusedError, match="namespace class allows at most"):
             admitted(pod(memory="1Gi", metadata=metadata), class_)
+    fixed = admitted(
+        pod(memory="1Gi", metadata={"annotations": {names.GROW_TO_ANNOTATION: "0"}}), class_
+    )
+    assert (fixed.request.grow_to_mib, fixed.warnings) == (None, ())
     assert "has no effect" in admitted(pod(memory="8Gi", metadata=GROWS)).warnings[0]
 
 

@@ -17,7 +17,7 @@ from aliquot.model.resize import read_wish
 
 
 def with_elasticity(request: Request, pod: Pod, namespace: Namespace) -> Request:
-    grow_to_mib = _setting(names.GROW_TO_ANNOTATION, parse_slice_mib, pod, namespace)
+    grow_to_mib = _setting(names.GROW_TO_ANNOTATION, _parse_grow_to, pod, namespace)
     seconds = _setting(names.RECLAIM_AFTER_ANNOTATION, parse_seconds, pod, namespace)
     request = structs.replace(request, reclaim_after_seconds=seconds)
     if not (grow_to_mib and any(_may_grow(each, grow_to_mib) for each in request.containers)):
@@ -32,7 +32,8 @@ def with_elasticity(request: Request, pod: Pod, namespace: Namespace) -> Request
 
 
 def warnings_for(pod: Pod, request: Request) -> Iterator[str]:
-    if names.GROW_TO_ANNOTATION in pod.metadata.annotations and not request.grow_to_mib:
+    has_asked = pod.metadata.annotations.get(names.GROW_TO_ANNOTATION, "0") != "0"
+    if has_asked and not request.grow_to_mib:
         yield (
             f"annotation {names.GROW_TO_ANNOTATION} has no effect; only an enforced slice that is "
             f"smaller than that can grow, so ask for less {keys.MEMORY}"
@@ -66,10 +67,14 @@ def _setting(key: str, parse: Callable[[str], int], pod: Pod, namespace: Namespa
         value = most if own is None else parse(own)
     except BadInputError as error:
         raise RefusedError(annotation_path(key), str(error)) from error
-    if value and most and value > most:
+    if value and most is not None and value > most:
         problem = f"namespace {namespace.name} allows at most {theirs}; write that or less"
         raise RefusedError(annotation_path(key), problem)
     return value
+
+
+def _parse_grow_to(text: str) -> int:
+    return 0 if text == "0" else parse_slice_mib(text)
 
 
 def _may_grow(wanted: ContainerRequest, grow_to_mib: int) -> bool:

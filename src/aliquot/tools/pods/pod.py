@@ -13,6 +13,7 @@ from aliquot.kube.metadata import name_of
 from aliquot.kube.nodes import KubeNode
 from aliquot.kube.objects import PRIORITY_CLASSES
 from aliquot.model.errors import UnavailableError
+from aliquot.model.names import GROW_TO_ANNOTATION
 from aliquot.probes.pod_log import ERROR, PROGRESS, REPORT, Tell, entries
 from aliquot.tools.pods.bundle import bundle
 from aliquot.tools.pods.quota import create_within_quota
@@ -102,7 +103,11 @@ def pod_manifest(name: str, node: KubeNode, job: Job) -> Object:
     return {
         "apiVersion": "v1",
         "kind": "Pod",
-        "metadata": {"name": name, "labels": {"app.kubernetes.io/name": f"aliquot-{job.probe}"}},
+        "metadata": {
+            "name": name,
+            "labels": {"app.kubernetes.io/name": f"aliquot-{job.probe}"},
+            "annotations": {GROW_TO_ANNOTATION: "0"},  # It tests its limit.
+        },
         "spec": {
             "restartPolicy": "Never",
             "automountServiceAccountToken": False,

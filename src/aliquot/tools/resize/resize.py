@@ -15,6 +15,7 @@ from aliquot.queries.resizing import Progress, progress_of
 
 SHORTEST_POLL_SECONDS = 0.03
 LONGEST_POLL_SECONDS = 1.0
+RELEASE_SECONDS = 2.5  # for the agent to see that a container is already below its new size
 
 
 class Change(NamedTuple):
@@ -89,6 +90,7 @@ async def _outcome(
     while True:
         pod, _ = await _running_pod(client, pod.name, pod.namespace)
         progress, waited = progress_of(pod, container, wished), loop.time() - began
-        if progress["state"] != "unanswered" or waited >= seconds:
+        patience = {"unanswered": seconds, "shrinking": min(seconds, RELEASE_SECONDS)}
+        if waited >= patience.get(progress["state"], 0):
             return progress
         await asyncio.sleep(min(LONGEST_POLL_SECONDS, SHORTEST_POLL_SECONDS + waited / 10))
