@@ -20,6 +20,12 @@ def add_arguments(parser: Parser) -> None:
         help="GPU memory for CMD and all its descendants together, such as 4Gi",
     )
     parser.add_argument(
+        "--grow-to",
+        type=explained(parse_slice_mib),
+        metavar="SIZE",
+        help="let that grow as needed up to SIZE, within the card's free memory",
+    )
+    parser.add_argument(
         "--compute",
         type=compute_share,
         metavar="PERCENT",
@@ -50,6 +56,13 @@ def run(options: Namespace) -> int:
         raise BadInputError(f"there is nothing to run; give a command after --, as in: {EXAMPLE}")
     if options.burst and not options.compute:
         raise BadInputError("--burst goes beyond a compute share; add --compute PERCENT")
-    request = SliceRequest(options.memory, options.compute, options.burst, options.urgent)
+    if options.grow_to and options.grow_to < options.memory:
+        raise BadInputError(
+            f"--grow-to: {options.grow_to} MiB is less than --memory; "
+            f"give {options.memory}Mi or more"
+        )
+    request = SliceRequest(
+        options.memory, options.compute, options.burst, options.urgent, options.grow_to
+    )
     rules = Rules(options.guard == "enforce", GUARD_TOLERANCE_MIB)
     return run_in_slice(options.command, request, options.gpu, rules)

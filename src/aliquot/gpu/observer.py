@@ -85,7 +85,7 @@ class Observer:
             since = self._sampled_until.get(uuid, 0)
             samples = pynvml.nvmlDeviceGetProcessUtilization(self._handle(uuid), since)
         except pynvml.NVMLError_NotFound:
-            return {}
+            return {} if uuid in self._sampled_until or self._is_at_rest(uuid) else None
         except (pynvml.NVMLError, UnavailableError):
             return None
         by_pid: dict[int, list[int]] = {}
@@ -164,6 +164,13 @@ class Observer:
                 self._session.close()
         self._session = self._events = None
         self._handles, self._registered, self._last = {}, {}, {}
+
+    def _is_at_rest(self, uuid: str) -> bool:
+        """A card that has never given a sample of a process may be unable to."""
+        with suppress(pynvml.NVMLError, UnavailableError):
+            rates = pynvml.nvmlDeviceGetUtilizationRates(self._handle(uuid))
+            return not (rates.gpu or rates.memory)
+        return False
 
     def _hard_limit(self, uuid: str, cgroup: str) -> int:
         answer = pynvml.c_nvmlGetMemoryLimits_v1_t(cgroup.encode())

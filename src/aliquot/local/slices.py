@@ -10,6 +10,7 @@ from aliquot.enforce.guard.guard import Rules
 from aliquot.gpu.environment import named_gpu
 from aliquot.gpu.nvml import Card, Driver
 from aliquot.gpu.watchdog import require_driver
+from aliquot.local.grower import LocalGrower
 from aliquot.local.ordinals import showing_by_number
 from aliquot.local.preload import is_in_slice, prepare_slice
 from aliquot.local.scratch import scratch_folder
@@ -30,10 +31,11 @@ class SliceRequest(NamedTuple):
     compute_percent: int | None = None
     may_burst: bool = False
     is_urgent: bool = False
+    grow_to_mib: int | None = None
 
 
 def run_in_slice(command: list[str], request: SliceRequest, gpu: str | None, rules: Rules) -> int:
-    memory_mib = request.memory_mib
+    memory_mib, grow_to_mib = request.memory_mib, request.grow_to_mib
     if is_in_slice():
         raise UnavailableError(
             "this process is in a slice already, and slices do not nest; run the command directly"
@@ -45,8 +47,9 @@ def run_in_slice(command: list[str], request: SliceRequest, gpu: str | None, rul
             f"--memory: {memory_mib} MiB is more than GPU {card.number} ({card.model}) has; "
             f"ask for {card.usable_mib}Mi or less"
         )
-    if problem := why_too_small(memory_mib, card.context_mib, card.model):
-        print(f"aliquot: warning: --memory: {problem}", file=sys.stderr)
+    flag = "--grow-to" if grow_to_mib else "--memory"
+    if problem := why_too_small(grow_to_mib or memory_mib, card.context_mib, card.model):
+        print(f"aliquot: warning: {flag}: {problem}", file=sys.stderr)
     granted = GrantedGpu(
         card.uuid, memory_mib, request.compute_percent, flags=MAY_BURST * request.may_burst
     )
@@ -62,7 +65,8 @@ def run_in_slice(command: list[str], request: SliceRequest, gpu: str | None, rul
         wish = Wish(request.compute_percent or 0, request.may_burst, request.is_urgent)
         member = CardMember(folder, card.uuid, wish, environment)
         cleanup.callback(member.leave)
-        guard = TreeGuard(folder, card, memory_mib, rules, driver.cards)
+        grower = LocalGrower(folder, granted, grow_to_mib, member.turn) if grow_to_mib else None
+        guard = TreeGuard(folder, card, memory_mib, rules, driver.cards, grower)
         guard.announce()
         clean_up = cleanup.pop_all().close
 

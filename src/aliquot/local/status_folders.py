@@ -11,7 +11,7 @@ import stat
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
 from aliquot.enforce.limiter.live_page import write_part
@@ -25,6 +25,7 @@ PARENT_VARIABLE = "ALIQUOT_BOARDS_DIR"
 _FOR_EVERYONE = 0o1777
 _NEWLY_MADE_SECONDS = 60
 _LOCK_WAIT_SECONDS = 2.0
+_TURN_WAIT_SECONDS = 0.5  # An allocation waits for it, and so does the guard.
 _LOOK_SECONDS = 0.05
 # Flags, a random part and the share. A command whose limiter reads no live page writes no flags.
 _NAME = re.compile(r"([0-3]?)[0-9a-f]{16}-([0-9]{1,3})")
@@ -84,10 +85,19 @@ class CardMember:
             self._has_left, self._division = True, None
             os.unlink(self._status)
 
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """Keeps the card's other commands from taking theirs. Without a folder, all go at once."""
+        with ExitStack() as held:
+            with suppress(OSError):
+                _make_for_everyone(self._board)
+                held.enter_context(_one_at_a_time(self._board, _TURN_WAIT_SECONDS))
+            yield
+
     def _post_wish(self) -> None:
         try:
             _make_for_everyone(self._board)
-            with _one_at_a_time(self._board):
+            with _one_at_a_time(self._board, _LOCK_WAIT_SECONDS):
                 taken_percent = sum(each.percent for each in _living_members(self._board))
                 _check_room(self._member.percent, taken_percent)
                 self._post()
@@ -136,10 +146,10 @@ def _check_room(percent: int, taken_percent: int) -> None:
 
 
 @contextmanager
-def _one_at_a_time(folder: str) -> Iterator[None]:
+def _one_at_a_time(folder: str, seconds: float) -> Iterator[None]:
     """Anybody can lock the folder, so the wait is bounded."""
     with opened_without_waiting(folder, os.O_DIRECTORY) as descriptor:
-        deadline = time.monotonic() + _LOCK_WAIT_SECONDS
+        deadline = time.monotonic() + seconds
         while not _try_lock(descriptor) and time.monotonic() < deadline:
             time.sleep(0.005)
         yield

@@ -4,9 +4,11 @@ import os
 import time
 from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 from aliquot.enforce.guard.advice import enough_mib, framework_caps, what_happened
 from aliquot.enforce.guard.guard import Finding, Groups, Guard, Rules
+from aliquot.enforce.guard.idleness import CardIdleness
 from aliquot.enforce.guard.loop import CardStates, GuardLoop, Scope
 from aliquot.enforce.guard.processes import Processes
 from aliquot.enforce.guard.verdicts import Tenant, Who
@@ -15,25 +17,52 @@ from aliquot.gpu.nvml import Card
 from aliquot.gpu.observer import Observer
 from aliquot.host.files import write_atomically
 from aliquot.host.proc import ancestors_of
+from aliquot.local.grower import LocalGrower
 
 ROUND_SECONDS = 0.05
 LOOKS_BETWEEN_OTHER_CARDS = 6
 REVIEW_SECONDS = 0.5
-PEAK_FILE = "peak"  # for `top`
+SAMPLE_SECONDS = 2.0
+PEAK_FILE, IDLE_FILE = "peak", "idle"  # for `top`
+
+_OWN, _OTHERS = Who(), Who(pod="others")
+
+
+class _Slice(NamedTuple):
+    uuid: str
+    limit_mib: int
+
+    def tenants(self, uuid: str, groups: Groups) -> list[Tenant]:
+        if uuid != self.uuid:
+            return [Tenant(_OWN, "unbooked", 0, groups[True])] if True in groups else []
+        return [
+            Tenant(_OWN, "enforced", self.limit_mib, groups.get(True, {})),
+            Tenant(_OTHERS, "unmanaged", 0, groups.get(False, {})),
+        ]
 
 
 class TreeGuard:
     def __init__(
-        self, folder: str, card: Card, limit_mib: int, rules: Rules, cards: list[Card]
+        self,
+        folder: str,
+        card: Card,
+        limit_mib: int,
+        rules: Rules,
+        cards: list[Card],
+        grower: LocalGrower | None = None,
     ) -> None:
-        self._folders, self._peak_file = [folder], os.path.join(folder, PEAK_FILE)
+        self._folder, self._folders = folder, [folder]
         self._card = card
         self._numbers = {
             part.uuid: each.number for each in cards for part in each.instances or (each,)
         }
-        self._limit_mib = limit_mib
+        self._first_mib = limit_mib
         self._rules = rules
+        self._grower = grower
+        self._observer = Observer()
+        self._idleness = CardIdleness()
         self._peak_mib = self._looks = 0
+        self._sampled_at = time.monotonic()
         self._blind = ""
 
     def announce(self) -> None:
@@ -41,15 +70,18 @@ class TreeGuard:
         corrector = Corrector(lambda uuid: {})
         corrector.run_round(self._folders)
         corrector.close()
+        if self._grower:
+            self._grower.announce()
         with suppress(OSError):
-            write_atomically(self._peak_file, b"0", sync=False)
+            write_atomically(os.path.join(self._folder, PEAK_FILE), b"0", sync=False)
+            write_atomically(os.path.join(self._folder, IDLE_FILE), b"0", sync=False)
 
     def run(self) -> None:
         """In the keeper, which adopts orphans and so stays above every process of the tree."""
-        observer, keeper = Observer(), os.getpid()
+        observer, keeper = self._observer, os.getpid()
         processes = Processes(lambda pid: keeper in ancestors_of(pid)[1:])
         guard = Guard(observer.read, processes, self._tell, time.monotonic)
-        correct = partial(Corrector(observer.figures).run_round, self._folders)
+        correct = partial(self._correct, Corrector(observer.figures))
         loop = GuardLoop(guard, correct, self._scope, self._review, ROUND_SECONDS)
         loop.start()
         said = ""
@@ -59,28 +91,40 @@ class TreeGuard:
                 _say(f"the guard is blind, and ends nothing: {blind}")
             said = blind
 
-    def tenants(self, uuid: str, groups: Groups) -> list[Tenant]:
-        if uuid != self._card.uuid:
-            return [Tenant(Who(), "unbooked", 0, groups[True])] if True in groups else []
-        return [
-            Tenant(Who(), "enforced", self._limit_mib, groups.get(True, {})),
-            Tenant(Who(), "unmanaged", 0, groups.get(False, {})),
-        ]
+    @property
+    def _limit_mib(self) -> int:
+        return self._grower.guarded_mib if self._grower else self._first_mib
+
+    def _correct(self, corrector: Corrector) -> None:
+        corrector.run_round(self._folders)
+        if self._grower:
+            self._grower.answer(self._observer.read)
 
     def _scope(self) -> Scope:
         sees_all = self._looks % LOOKS_BETWEEN_OTHER_CARDS == 0
         uuids = self._numbers if sees_all else [self._card.uuid]
-        return Scope(uuids, self, self._rules)
+        return Scope(uuids, _Slice(self._card.uuid, self._limit_mib), self._rules)
 
-    def _review(self, states: CardStates, _: float) -> None:
+    def _review(self, states: CardStates, now: float) -> None:
         state = states[self._card.uuid]
         self._looks += 1
         self._blind = state.blind
         if (used_mib := state.tenants[0].used_mib) > self._peak_mib:
             self._peak_mib = used_mib
-            # In place: a new file would keep the folder from being removed as the tree ends.
-            with suppress(OSError), open(self._peak_file, "r+b") as file:
-                file.write(b"%d" % used_mib)
+            self._publish(PEAK_FILE, used_mib)
+        self._idleness.see(state)
+        if now - self._sampled_at >= SAMPLE_SECONDS:
+            self._sampled_at = now
+            self._idleness.sample(self._observer.utilization(self._card.uuid), now)
+            seconds = self._idleness.seconds.get(_OWN)
+            self._publish(IDLE_FILE, "unknown" if seconds is None else int(seconds))
+        if self._grower:
+            self._grower.review(state, now)
+
+    def _publish(self, name: str, figure: int | str) -> None:
+        """In place: a new file would keep the folder from being removed as the tree ends."""
+        with suppress(OSError), open(os.path.join(self._folder, name), "r+b") as file:
+            file.write(f"{figure:<10}".encode())
 
     def _tell(self, finding: Finding) -> None:
         text = what_happened(finding, "the command", f"GPU {self._numbers[finding.uuid]}")

@@ -15,10 +15,12 @@ SEEING = "GpuGuardRestored"
 OVERBOOKED = "GpuOverbooked"
 SCRUBBED = "GpuScrubbed"
 SCRUB_FAILED = "GpuScrubFailed"
+IDLE = "GpuIdle"
+NOT_IDLE = "GpuNoLongerIdle"
 RECLAIMED = "GpuReclaimed"
 PREEMPTED = "Preempted"  # as the scheduler calls its own
 
-GOOD_NEWS = (RECOVERED, SEEING, SCRUBBED)
+GOOD_NEWS = (RECOVERED, SEEING, SCRUBBED, NOT_IDLE)
 # What `why` shows of a pod. Within a group, only the latest event still holds.
 ON_PODS = (
     (LIMITER_MISSING,),
@@ -27,5 +29,6 @@ ON_PODS = (
     (MPS_FAULT,),
     (CROWDED,),
     (UNHEALTHY, RECOVERED),
+    (IDLE, NOT_IDLE),
     (ENDED, WOULD_END, SPARED, NEAR_LIMIT),
 )

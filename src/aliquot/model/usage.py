@@ -66,6 +66,10 @@ class Ask(NamedTuple):
     number: int = 0
     all_wanted_mib: int = 0  # the size with which all that wait would
 
+    def wanted_mib(self, most_mib: int) -> int:
+        """Enough for all that wait, if that can be had."""
+        return max(self.needed_mib, self.all_wanted_mib * (self.all_wanted_mib <= most_mib))
+
 
 class Correction(NamedTuple):
     mib: int

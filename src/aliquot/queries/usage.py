@@ -30,6 +30,7 @@ class TenantUsage(Container):
     watchedSeconds: int
     bookedComputePercent: int | None
     usedComputePercent: int | None
+    idleSeconds: NotRequired[int | None]  # The agent of an earlier release has none.
     findings: dict[str, int]
 
 

@@ -16,6 +16,7 @@ from aliquot.enforce.guard.guard import (
     Rules,
 )
 from aliquot.enforce.guard.history import UsageHistory
+from aliquot.enforce.guard.idleness import Shares
 from aliquot.enforce.guard.loop import CardStates, GuardLoop, Scope
 from aliquot.enforce.guard.processes import Processes
 from aliquot.enforce.guard.verdicts import Who, crowding_mib, unsold_mib
@@ -44,6 +45,7 @@ class GuardInput(NamedTuple):
     slice_folders: Collection[Path]
     number: int = 0  # Each has a higher one than the last.
     shrinking_on: Collection[str] = ()  # cards
+    reclaimable_on: Collection[str] = ()  # cards on which work must be noticed at once
 
 
 class CardStatus(NamedTuple):
@@ -83,6 +85,7 @@ class GuardThread:
         self._troubles: dict[str, Trouble | None] = {}
         self._needs_reset: dict[str, bool | None] = {}
         self._crowded_since: dict[str, float] = {}
+        self._samples: dict[str, list[Shares]] = {}  # since the last slow check
         self._followed: GuardInput | None = None
         self._slow_check_at = -SLOW_CHECK_SECONDS
 
@@ -123,18 +126,26 @@ class GuardThread:
         if is_slow_check:
             self._slow_check_at = now
             self._needs_reset = {uuid: self._observer.needs_reset(uuid) for uuid in states}
-            self.history.utilization = {uuid: self._observer.utilization(uuid) for uuid in states}
         xids, statuses = self._observer.take_xids(), {}
         for uuid, state in states.items():
             is_new = self.history.states.get(uuid) is not state
             self.history.see(uuid, state, now)
+            if is_slow_check or uuid in self.input.reclaimable_on:
+                self._sample(uuid, now)
             if is_new or is_slow_check or uuid in xids or uuid in self._crowded_since:
                 statuses[uuid] = self._next_status(uuid, state, tuple(xids.get(uuid, ())), now)
             else:
                 statuses[uuid] = self._status(uuid)
         self._statuses = statuses
         self.seen = self._raised
+        if is_slow_check:
+            self.history.utilization = {uuid: _mean(self._samples.pop(uuid)) for uuid in states}
         self._hooks.time_round(time.monotonic() - now)
+
+    def _sample(self, uuid: str, now: float) -> None:
+        shares = self._observer.utilization(uuid)
+        self._samples.setdefault(uuid, []).append(shares)
+        self.history.idleness[uuid].sample(shares, now)
 
     def _follow(self, current: GuardInput, now: float) -> None:
         if current is not self._followed:
@@ -185,3 +196,9 @@ class GuardThread:
     def _found(self, finding: Finding) -> None:
         self.history.note(finding, time.monotonic())
         self._hooks.report(finding)
+
+
+def _mean(samples: list[Shares]) -> Shares:
+    known = [shares for shares in samples if shares is not None]
+    pids = {pid for shares in known for pid in shares}
+    return {pid: sum(s.get(pid, 0) for s in known) / len(known) for pid in pids} if known else None

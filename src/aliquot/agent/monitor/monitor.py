@@ -9,7 +9,7 @@ from contextlib import suppress
 from aliquot.agent.context import Context
 from aliquot.agent.kubelet.replicas import Replicas
 from aliquot.agent.monitor.guard_thread import CardStatus, GuardInput, GuardThread, Hooks
-from aliquot.agent.monitor.tenants import NodeBookings, bookings_of
+from aliquot.agent.monitor.tenants import NodeBookings, bookings_of, who_is
 from aliquot.agent.publish.inventory import Devices, build_inventory
 from aliquot.agent.state.node_state import NodeState
 from aliquot.agent.state.snapshot import Allocation, Snapshot
@@ -17,6 +17,7 @@ from aliquot.enforce.guard.guard import EndMpsClient, Finding, Rules, spare_mps_
 from aliquot.enforce.guard.history import Report
 from aliquot.enforce.limiter.claims import claimed_mib
 from aliquot.enforce.limiter.slice_folder import read_refusals
+from aliquot.kube.objects import LivePod
 from aliquot.model.config import Config
 from aliquot.model.errors import FormatError
 from aliquot.model.grant import uuid_bytes
@@ -117,6 +118,18 @@ class Monitor:
             figures.append(seen_mib)
         return max(figures)
 
+    def idle_seconds(self, pod: LivePod) -> float:
+        """The least of its running GPU containers', on all their cards. 0 if one is not known."""
+        statuses, running = self.guard.statuses(), dict(pod.running)
+        figures = [
+            self.guard.history.idle_seconds(piece.uuid, who_is(pod, piece.container)) or 0
+            if piece.uuid in statuses and not statuses[piece.uuid].blind
+            else 0
+            for piece in (pod.assignment.slices if pod.assignment else ())
+            if piece.container in running
+        ]
+        return min(figures, default=0)
+
     def _refusals(self, pod_uid: str, container: str, uuid: str) -> int | None:
         folder = self._context.settings.run_folder / "pods" / pod_uid / "containers" / container
         with suppress(OSError, FormatError):
@@ -136,10 +149,16 @@ class Monitor:
         rules = Rules((config.guard or usual) == "enforce", config.guard_tolerance_mib)
         sets_limits = rules.ends_processes or not settings.guard_only
         bookings = NodeBookings(pods, booked, settings.own_namespace)
-        shrinking_on = {piece.uuid for each in snapshot.shrinking for piece in each.slices}
-        folders, number = snapshot.slice_folders, next(self._numbers)
+        idle = (pod.assignment for pod in pods.values() if pod.is_reclaimable and pod.assignment)
         return GuardInput(
-            inventory.gpus, bookings, rules, sets_limits, folders, number, shrinking_on
+            inventory.gpus,
+            bookings,
+            rules,
+            sets_limits,
+            snapshot.slice_folders,
+            next(self._numbers),
+            shrinking_on={piece.uuid for each in snapshot.shrinking for piece in each.slices},
+            reclaimable_on={uuid for assignment in idle for uuid in assignment.uuids},
         )
 
     async def _follow_changes(self) -> None:

@@ -14,8 +14,10 @@ from aliquot.kube.events import Event, Recorder, Subject
 from aliquot.kube.objects import LivePod
 from aliquot.model import reasons
 from aliquot.model.conditions import Condition
+from aliquot.model.duration import duration_text
 from aliquot.model.inventory import Gpu
 from aliquot.model.keys import MEMORY
+from aliquot.model.names import RECLAIM_AFTER_ANNOTATION
 from aliquot.model.quantity import MIB
 from aliquot.model.trust import Scrubbed
 
@@ -43,6 +45,18 @@ class NodeEvents:
     def about_missing_limiter(self, pod: LivePod, container: str, problem: str) -> None:
         message = f"container {container} runs without the limiter: {problem}"
         self._tell(who_is(pod, container), reasons.LIMITER_MISSING, message)
+
+    def about_idleness(self, pod: LivePod, after_seconds: int) -> None:
+        message = (
+            f"This pod is not using its GPU. Once that has lasted {duration_text(after_seconds)}, "
+            f"as its {RECLAIM_AFTER_ANNOTATION} says, it may be evicted for a pod that waits. "
+            "Any work on the GPU starts that time again."
+        )
+        self._tell(who_is(pod, ""), reasons.IDLE, message)
+
+    def about_end_of_idleness(self, pod: LivePod) -> None:
+        message = "This pod no longer counts as idle, and keeps its GPU."
+        self._tell(who_is(pod, ""), reasons.NOT_IDLE, message)
 
     def about(self, finding: Finding, gpu: Gpu, has_driver_limit: bool) -> None:
         tenant = finding.tenant

@@ -44,6 +44,7 @@ _OF_CONTAINERS = (
     Series("memory_peak_bytes", "peakMiB", MIB, "The most that the agent has seen it use"),
     Series("compute_booked_ratio", "bookedComputePercent", _PERCENT, "Its share of GPU time"),
     Series("compute_used_ratio", "usedComputePercent", _PERCENT, "NVML's figure over two seconds"),
+    Series("idle_seconds", "idleSeconds", 1, "For how long it has not used this card, by NVML"),
 )
 _REFUSED = "Calls that the limiter has refused, by the container's own count"
 _REFUSALS = Series("refused_allocations", "refusals", 1, _REFUSED, CounterMetricFamily)

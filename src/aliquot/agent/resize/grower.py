@@ -102,8 +102,7 @@ class Grower:
         self._paid_up_at = max(self._paid_up_at, now) + ASK_SECONDS
         self._wanted_before, self.wants_mib = self.wants_mib, ask.needed_mib
         if now >= self._refused_until:
-            wanted_mib = ask.all_wanted_mib if ask.all_wanted_mib <= most_mib else 0
-            wanted_mib = max(wanted_mib, ask.needed_mib)
+            wanted_mib = ask.wanted_mib(most_mib)
             self.wants_mib = ample_mib(size_mib, wanted_mib, most_mib, room.mib, room.growers)
         self.asked += 1
         self._is_with_control = True

@@ -15,6 +15,7 @@ from aliquot.agent.context import Context
 from aliquot.agent.monitor.monitor import Monitor
 from aliquot.agent.monitor.tenants import who_is
 from aliquot.agent.resize.grower import Grower, Room
+from aliquot.agent.resize.reclaim import IdlePod
 from aliquot.agent.resize.reports import Reports
 from aliquot.agent.state.node_state import NodeState
 from aliquot.agent.state.snapshot import PodRecord
@@ -36,6 +37,7 @@ log = logging.getLogger(__name__)
 
 REVIEW_SECONDS = 1.0
 LISTENING_SECONDS = 0.04
+WAKING_SECONDS = 0.1
 USE_SECONDS = 2.0
 _OLD_LIMITER = Condition(
     type=RESIZE_REFUSED,
@@ -64,6 +66,7 @@ class Resizer:
         # A generation, and the first input of the guard that has room for it.
         self._rising: dict[_Key, tuple[int, int]] = {}
         self._problems: dict[_Key, str] = {}
+        self._idle: dict[str, IdlePod] = {}
         self._reviewed = Changes()
 
     async def run(self) -> None:
@@ -78,6 +81,7 @@ class Resizer:
         self._reports.keep_only(uids)
         self._rising = {key: each for key, each in self._rising.items() if key[0] in uids}
         self._problems = {key: each for key, each in self._problems.items() if key[0] in uids}
+        self._idle = {uid: each for uid, each in self._idle.items() if uid in uids}
         for key in [key for key in self._growers if key[0] not in uids]:
             self._growers.pop(key).close()
         for uid in uids:
@@ -88,9 +92,14 @@ class Resizer:
     async def listen(self) -> float | None:
         """For what somebody waits on, and no change announces."""
         asking = (key for key, grower in self._growers.items() if grower.has_news())
-        for uid in {uid for uid, _ in (*asking, *self._rising)}:
+        pods = (self._context.pods[uid] for uid in self._idle if uid in self._context.pods)
+        idle = [pod for pod in pods if self._reports.last(pod).is_idle]
+        waking = {pod.key for pod in idle if not self._is_idle(pod, was_idle=True)}
+        for uid in waking | {uid for uid, _ in (*asking, *self._rising)}:
             self._settle(uid)
-        return LISTENING_SECONDS if self._growers or self._rising else None
+        if self._growers or self._rising:
+            return LISTENING_SECONDS
+        return WAKING_SECONDS if idle else None
 
     async def weigh(self) -> None:
         """Lets the slices that have grown shrink back, once they use less."""
@@ -138,7 +147,18 @@ class Resizer:
             containers[name] = grower.added_to(held) if grower else held
         has_asked = any(held.asked for held in containers.values())
         is_listed = elastic.wish or elastic.resized.containers or last.containers or has_asked
-        self._reports.send(pod, InForce(containers=containers if is_listed else {}))
+        is_idle = self._is_idle(pod, last.is_idle)
+        self._reports.send(
+            pod, InForce(containers=containers if is_listed else {}, is_idle=is_idle)
+        )
+
+    def _is_idle(self, pod: LivePod, was_idle: bool) -> bool:
+        if not (after_seconds := pod.request and pod.request.reclaim_after_seconds):
+            return False
+        if pod.key not in self._idle:
+            self._idle[pod.key] = IdlePod(self._context.events, was_idle)
+        idle_seconds = self._monitor.idle_seconds(pod)
+        return self._idle[pod.key].is_idle(pod, idle_seconds, after_seconds, self._clock())
 
     def _put_in_force(self, pod: LivePod, name: str, granted: Granted) -> bool:
         """One that does not fit yet is tried again at each change on the node."""

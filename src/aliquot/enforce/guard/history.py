@@ -4,18 +4,18 @@ The guard's thread writes, and others read, so containers here are replaced and 
 """
 
 from collections import Counter
-from collections.abc import Mapping, Set
+from collections.abc import Set
 from typing import Any, NamedTuple
 
 from aliquot.enforce.guard.advice import enough_mib
 from aliquot.enforce.guard.guard import CardState, Finding
+from aliquot.enforce.guard.idleness import CardIdleness, Shares
 from aliquot.enforce.guard.verdicts import Tenant, Who
 from aliquot.gpu.nvml import HANGS
 from aliquot.gpu.observer import Reading
 from aliquot.model.inventory import Gpu
 
 Report = dict[str, Any]
-Shares = Mapping[int, float] | None  # percent of the card's time, by PID
 
 ENDINGS_KEPT = 50
 # A slice is far too large if a size with a margin would save this part of it, and this much.
@@ -36,6 +36,7 @@ class UsageHistory:
     def __init__(self) -> None:
         self.states: dict[str, CardState] = {}
         self.utilization: dict[str, Shares] = {}
+        self.idleness: dict[str, CardIdleness] = {}
         self.peaks: dict[str, int] = {}
         self.tenants: dict[tuple[str, Who], TenantHistory] = {}
         self.endings: tuple[tuple[float, Finding], ...] = ()
@@ -44,6 +45,9 @@ class UsageHistory:
         if self.states.get(uuid) is state:
             return
         self.states = self.states | {uuid: state}
+        if uuid not in self.idleness:
+            self.idleness = self.idleness | {uuid: CardIdleness()}
+        self.idleness[uuid].see(state)
         self.peaks = self.peaks | {uuid: max(self.peaks.get(uuid, 0), state.reading.used_mib)}
         changes = {}
         for tenant in state.tenants:
@@ -69,6 +73,9 @@ class UsageHistory:
 
     def keep_only(self, pod_uids: Set[str]) -> None:
         self.tenants = {k: v for k, v in self.tenants.items() if k[1].uid in pod_uids}
+
+    def idle_seconds(self, uuid: str, who: Who) -> float | None:
+        return self.idleness[uuid].seconds.get(who) if uuid in self.idleness else None
 
     def card_report(self, gpu: Gpu, now: float) -> Report:
         """A figure that NVML does not give now is None."""
@@ -113,6 +120,7 @@ class UsageHistory:
         is_too_large = saving >= max(SAVING_MIB, tenant.limit_mib * SAVING_PERCENT // 100)
         is_known = now - history.since >= ADVICE_AFTER_SECONDS and not tenant.is_provisional
         busy = sum(shares.get(pid, 0) for pid in tenant.processes) if shares is not None else None
+        idle = None if state.blind else self.idle_seconds(uuid, tenant.who)
         return _names(tenant.who) | {
             "mode": tenant.mode,
             "bookedMiB": 0 if tenant.is_provisional else tenant.limit_mib,
@@ -122,6 +130,7 @@ class UsageHistory:
             "enoughMiB": enough if is_too_large and is_known and not state.blind else None,
             "bookedComputePercent": tenant.compute_percent,
             "usedComputePercent": None if busy is None else min(100, round(busy)),
+            "idleSeconds": None if idle is None else int(idle),
             "findings": dict(history.findings),
         }
 

@@ -14,7 +14,7 @@ CardStates = Mapping[str, CardState]  # by UUID
 
 
 class Scope(NamedTuple):
-    """What is to be guarded now. A card is judged again whenever `bookings` is a new object."""
+    """What is to be guarded now. A card is judged again whenever `bookings` differs."""
 
     uuids: Iterable[str]
     bookings: Bookings

@@ -9,7 +9,7 @@ from aliquot.tools.render.text import bar, printable, table
 
 _LEGEND = "A capital is used, a small letter is booked and unused, # has no booking, a dot is free."
 _OTHERS = "An = is booked by another namespace."
-_COLUMNS = ["", "TENANT", "USED", "BOOKED", "PEAK", "COMPUTE", ""]
+_COLUMNS = ["", "TENANT", "USED", "BOOKED", "PEAK", "COMPUTE", "IDLE", ""]
 _ACTIONS = {"ended": "ended", "would-end": "would have been ended"}
 _MODES = {
     "unenforced": "unenforced",
@@ -48,7 +48,7 @@ def _card(node: NodeUsage, gpu: CardUsage, width: int) -> list[str]:
         parts += [(letter, used), (letter.lower(), tenant["bookedMiB"] - used)]
         rows.append(_row(letter, tenant))
     if gpu["unattributedMiB"]:
-        rows.append(["#", "unattributed", _mib(gpu["unattributedMiB"]), "-", "-", "-", ""])
+        rows.append(["#", "unattributed", _mib(gpu["unattributedMiB"]), "-", "-", "-", "-", ""])
     unlisted = (gpu["usedMiB"] or 0) - sum(tenant["usedMiB"] or 0 for tenant in gpu["tenants"])
     others = max(0, gpu["bookedMiB"] - sum(tenant["bookedMiB"] for tenant in gpu["tenants"]))
     drawn = bar([*parts, ("=", others), ("#", max(0, unlisted - others))], gpu["usableMiB"], width)
@@ -72,6 +72,7 @@ def _row(letter: str, tenant: TenantUsage) -> list[str]:
         _name(tenant),
         *sizes,
         compute + f" of {booked}%" * bool(booked),
+        "-" if (idle := tenant.get("idleSeconds")) is None else _duration(idle),
         "; ".join(notes),
     ]
 
