@@ -16,6 +16,7 @@ from tests.hardware import (
     audit_cases,
     conformance,
     driver_cases,
+    elastic_cases,
     framework_cases,
     priority_cases,
     share_cases,
@@ -32,6 +33,7 @@ def all_cases(rig, report):
     yield from driver_cases.unseen_memory_cases(rig)
     yield from conformance.cases(rig, report)
     yield from driver_cases.limit_cases(rig)
+    yield from elastic_cases.cases(rig)
     yield from framework_cases.share_cases(rig)
     yield from share_cases.cases(rig.card(), SHARE_SECONDS)
     yield from priority_cases.cases(rig.card(), 2 * SHARE_SECONDS)

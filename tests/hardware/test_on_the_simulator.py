@@ -37,7 +37,7 @@ def test_the_cases_that_need_only_the_driver_pass(tmp_path):
     result, report = run_cases(tmp_path, "--skip", *slow)
     assert result.returncode == 0, result.stdout + result.stderr
     assert report.startswith("# aliquot on NVIDIA H100 (simulated)\n\nDriver 580.95.05")
-    assert report.count("| pass |") + report.count("| differs |") == len(WAYS) + 23
+    assert report.count("| pass |") + report.count("| differs |") == len(WAYS) + 27
     assert "| PyTorch, six workers in a tight slice | not run | 0 | torch is not" in report
     assert result.stdout.index("six workers") < result.stdout.index("lazy loading")
 

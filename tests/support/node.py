@@ -79,6 +79,8 @@ class ElasticNode(Agent):
     def restart(self):
         async def start():
             self.monitor = Monitor(self.context, self.state)
+            loop = self.monitor.guard._loop
+            loop._clock, loop._round_began = lambda: self.now, self.now
             self.resizer = Resizer(self.context, self.state, self.monitor, lambda: self.now)
 
         super().restart()
@@ -145,6 +147,9 @@ class ElasticNode(Agent):
     def agent_step(self):
         self.watch()
         self._run(self.resizer.review())
+
+    def listen_step(self):
+        self._run(self.resizer.listen())
 
     def guard_step(self):
         self.monitor.renew_input()

@@ -106,6 +106,15 @@ def test_the_agent_has_the_last_word(node):
     node.start("b")
 
 
+@pytest.mark.parametrize("runs", [False, True])
+def test_an_older_limiter_is_forgotten_only_once_its_container_has_ended(node, monkeypatch, runs):
+    monkeypatch.setattr(handoff, "is_running", lambda pod_uid, container: runs)
+    node.bind("a", 6000)
+    slice_folder.write_grant(node.start("a")["grant"].parent, (GrantedGpu(uuid(0), 6000),))
+    node.start("a")
+    assert node.state.can_resize("a", "main") != runs
+
+
 def test_starting_again_keeps_sound_files_and_replaces_spoilt_ones(node):
     node.bind("a", 6000, compute_percent=30)
     mounts = node.start("a")
