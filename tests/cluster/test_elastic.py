@@ -92,8 +92,8 @@ def test_a_size_outlasts_the_container_the_agent_and_control(cluster):
     cluster.wait_running(1)
     assert resize(cluster, "--memory=6Gi").returncode == 0
     for server in (cluster.agents["n1"], cluster.control):
-        server.kill()
-    cluster.wait_until_serving()
+        server.stop()
+        server.start()
     cluster.execute("tenant", "touch", "/dev/end", check=False)
 
     def has_restarted():
