@@ -174,6 +174,15 @@ def test_no_file_of_a_new_start_can_grow(cluster):
     assert statuses_seen_by(cluster, "old") == statuses_seen_by(cluster, "new")
 
 
+def test_a_container_can_be_resized_only_once_it_has_started_with_the_new_limiter(cluster):
+    def resize(name):
+        return cluster.kubectl("aliquot", "resize", name, "--memory=3Gi", check=False)
+
+    assert "the limiter of an earlier release" in resize("old").stderr
+    assert resize("restarts").returncode == 0
+    assert [cluster.total_mib(name) for name in ("old", "restarts")] == [[2048], [3072]]
+
+
 def test_what_an_old_container_adds_to_its_files_is_taken_away(cluster):
     shell(cluster, "old", "for f in usage time notice0; do head -c 50000000 /dev/zero >> $f; done")
     sizes = "stat -c %s usage time notice0"

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from aliquot.enforce.limiter.live_page import change_live
+from aliquot.local.owners import owner_of
 from aliquot.local.tree_guard import IDLE_FILE, SAMPLE_SECONDS
 from tests.hardware.driver_cases import GUARD_SECONDS
 from tests.support import ways
@@ -24,18 +25,22 @@ def _total_mib(probe):
     return probe.must("cuMemGetInfo_v2", "&", "&")[1] // MIB
 
 
+def _folder_of(probe):
+    return Path(owner_of(probe.call("getpid")[0]).folder)
+
+
 def resize(rig):
     """It writes the live page, as the agent does."""
-    with rig.joining(4096) as environment:
-        folder, probe = Path(environment["LD_PRELOAD"]).parent, rig.probe(environment).start()
-        held = probe.must("cuMemAlloc_v2", "&", 2048 * MIB)
-        change_live(folder, 0, memory_mib=1536)
-        assert (probe.allocate(2 * MIB), _total_mib(probe)) == (OUT_OF_MEMORY, 1536)
-        probe.must("cuMemsetD8_v2", held, 1, 2048 * MIB)
-        probe.must("cuMemFree_v2", held)
-        assert (probe.allocate(2 * MIB), probe.allocate(2048 * MIB)) == (0, OUT_OF_MEMORY)
-        change_live(folder, 0, memory_mib=4096)
-        assert (probe.allocate(2048 * MIB), probe.nvml_mib()[0]) == (0, 4096)
+    probe = rig.probe_in_slice(4096)
+    folder = _folder_of(probe)
+    held = probe.must("cuMemAlloc_v2", "&", 2048 * MIB)
+    change_live(folder, 0, memory_mib=1536)
+    assert (probe.allocate(2 * MIB), _total_mib(probe)) == (OUT_OF_MEMORY, 1536)
+    probe.must("cuMemsetD8_v2", held, 1, 2048 * MIB)
+    probe.must("cuMemFree_v2", held)
+    assert (probe.allocate(2 * MIB), probe.allocate(2048 * MIB)) == (0, OUT_OF_MEMORY)
+    change_live(folder, 0, memory_mib=4096)
+    assert (probe.allocate(2048 * MIB), probe.nvml_mib()[0]) == (0, 4096)
     return "pass", "it kept what it held, and got nothing more until it fitted"
 
 
@@ -67,17 +72,16 @@ def rivals(rig):
 
 def idle_time(rig):
     """Whether this card's NVML tells a process that works now and then from one that rests."""
-    with rig.joining(2048) as environment:
-        figure = Path(environment["LD_PRELOAD"]).with_name(IDLE_FILE)
-        probe = rig.probe(environment).start()
-        function, at_work = ways.load_spin(probe), set()
-        for _ in range(6):
-            assert ways.launch_for(probe, function, 1) == 0
-            time.sleep(SAMPLE_SECONDS / 2)
-            at_work.add(figure.read_text().strip())
-        assert at_work <= {"0", "unknown"}, f"with 1 ms of work a second it was idle for {at_work}"
-        time.sleep(3 * SAMPLE_SECONDS)
-        at_rest = figure.read_text().strip()
+    probe = rig.probe_in_slice(2048)
+    figure = _folder_of(probe) / IDLE_FILE
+    function, at_work = ways.load_spin(probe), set()
+    for _ in range(6):
+        assert ways.launch_for(probe, function, 1) == 0
+        time.sleep(SAMPLE_SECONDS / 2)
+        at_work.add(figure.read_text().strip())
+    assert at_work <= {"0", "unknown"}, f"with 1 ms of work a second it was idle for {at_work}"
+    time.sleep(3 * SAMPLE_SECONDS)
+    at_rest = figure.read_text().strip()
     assert at_rest != "0", "at rest it still counted as working"
     if at_rest == "unknown":
         return "differs", "NVML gives no samples here, so no slice ever counts as idle"

@@ -1,5 +1,6 @@
 """The limiter under `grow-to`. The test answers its asks."""
 
+import select
 import threading
 from contextlib import contextmanager
 from pathlib import Path
@@ -140,6 +141,16 @@ def test_a_context_that_waits_for_room_keeps_no_other_from_being_made(machine):
     ask = growing.await_ask(lambda ask: ask.all_wanted_mib > ask.needed_mib)
     growing.answer(ask, 2000)
     assert [probe.receive()[0] for probe in (waiting, other)] == [0, 0]
+
+
+def test_a_call_that_began_before_a_shrink_is_held_to_the_new_size(machine):
+    measured = Measured(machine, 2000)
+    with measured.without_figures():
+        probe = machine.probe(measured.environment).start()
+        probe.send("cuMemAlloc_v2", "&", 1600 * MIB)
+        is_waiting_to_be_measured = not select.select([probe.process.stdout], [], [], 0.3)[0]
+        change_live(measured.folder, 0, memory_mib=1000)
+    assert is_waiting_to_be_measured and measured.during(probe.receive)[0] == OUT_OF_MEMORY
 
 
 def test_a_slices_claim_is_what_its_limiter_counts(machine):

@@ -8,6 +8,8 @@
 
 /* Others may take the new room first. */
 #define MOST_GROWTHS 8
+/* A wait for a measurement comes out of a call's patience, but for this much. */
+#define LEAST_PATIENCE_NS SECOND_NS
 /* The guard leaves a slice that is over its limit a second to undo that. */
 #define OVERDRAWN_PATIENCE_NS (600 * MILLISECOND_NS)
 
@@ -40,17 +42,16 @@ static bool reserve_by_any_means(struct budget budget, uint32_t mib) {
 }
 
 bool reserve_borrowing(unsigned gpu, uint32_t mib, enum borrowing borrowing) {
-    int64_t deadline = 0;
-    for (;;) {
-        struct budget budget = budget_of(gpu, borrowing);
-        if (reserve_by_any_means(budget, mib))
+    struct budget budget = budget_of(gpu, borrowing);
+    int64_t began = slice_live(gpu)->grow_to_mib ? now_ns() : 0;
+    if (reserve_by_any_means(budget, mib))
+        return true;
+    int64_t deadline = later(began + GROWTH_PATIENCE_NS, now_ns() + LEAST_PATIENCE_NS);
+    while (grow(budget, mib, deadline))
+        if (reserve_by_any_means(budget = budget_of(gpu, borrowing), mib))
             return true;
-        deadline = deadline ?: now_ns() + GROWTH_PATIENCE_NS;
-        if (!grow(budget, mib, deadline)) {
-            count_refusal(gpu);
-            return false;
-        }
-    }
+    count_refusal(gpu);
+    return false;
 }
 
 bool reserve(unsigned gpu, uint32_t mib) {

@@ -21,7 +21,7 @@ from aliquot.agent.state.node_state import NodeState
 from aliquot.agent.state.snapshot import PodRecord
 from aliquot.kube.objects import LivePod
 from aliquot.model.conditions import Condition
-from aliquot.model.errors import AliquotError, FormatError, UnavailableError
+from aliquot.model.errors import AliquotError, FormatError
 from aliquot.model.resize import (
     RESIZE_REFUSED,
     Elastic,
@@ -205,6 +205,6 @@ class Resizer:
         cards = self._record_of(uid).uuids
         records = (self._state.record_of(other) for other, _ in self._growers)
         growers = sum(not cards.isdisjoint(record.uuids) for record in records if record)
-        with suppress(UnavailableError):
+        with suppress(AliquotError, OSError):
             return Room(self._state.room_mib(uid, name), growers)
         return Room(0, growers)
