@@ -17,9 +17,11 @@ from aliquot.kube.objects import LivePod, live_quota
 from aliquot.model import names
 from aliquot.model.assignment import Assignment, Slice
 from aliquot.model.codec import encode
+from aliquot.model.conditions import Reason, withheld
 from aliquot.model.config import Config
 from aliquot.model.enforcement import Enforcement
 from aliquot.model.errors import AliquotError
+from aliquot.model.health import LOST
 from aliquot.model.trust import Unscrubbed
 from aliquot.tools.doctor.facts import Facts, NodeFacts
 from aliquot.tools.doctor.report import CHECKS, diagnose
@@ -81,6 +83,10 @@ def served(gpu=(), says=(), seats="9", raw=(), **facts):
 
 
 INCOMPLETE = "the base CDI spec is incomplete: the node has no /dev/nvidia-uvm"
+LOST_AND_INCOMPLETE = {
+    "withheld": LOST.message,
+    "conditions": (withheld(Reason.BASE_SPEC_INCOMPLETE, INCOMPLETE), LOST),
+}
 
 
 def unable_to_start(attempt):
@@ -178,6 +184,7 @@ FAULTS = {
     ],
     "base-cdi-spec": [
         (on(served({"withheld": "the base CDI spec has no device"})), "fail", "GPU 0: the base"),
+        (on(served(LOST_AND_INCOMPLETE)), "fail", "nvidia-uvm"),
         (on(served({"withheld": INCOMPLETE}, says={"withheld": INCOMPLETE})), "fail", "nvidia-uvm"),
         (
             on(unable_to_start(lambda: Toolkit(NOWHERE).generate(Order(None, NOWHERE)))),

@@ -64,6 +64,11 @@ class Gpu(Value, frozen=True, kw_only=True):
         """For which it is withheld."""
         return reason_of(self.withheld, self.conditions)
 
+    def message_of(self, reason: str) -> str | None:
+        """Also of a condition that a graver one hides."""
+        shown = self.withheld if self.reason == reason else None
+        return next((each.message for each in self.conditions if each.reason == reason), shown)
+
     @property
     def context_mib(self) -> int:
         chip = self.chip or chip_of(self.model)

@@ -74,8 +74,8 @@ def runtime_cdi(node: NodeFacts) -> Iterator[Verdict]:
 def base_cdi_spec(node: NodeFacts) -> Iterator[Verdict]:
     gaps: dict[str, list[str]] = {}
     for gpu in node.gpus:
-        if gpu.withheld and gpu.reason == Reason.BASE_SPEC_INCOMPLETE:
-            gaps.setdefault(gpu.withheld, []).append(gpu.label)
+        if why := gpu.message_of(Reason.BASE_SPEC_INCOMPLETE):
+            gaps.setdefault(why, []).append(gpu.label)
     if node.reason == Reason.NO_DRIVER:  # What an earlier agent has published is stale.
         yield Verdict("not-tested", "its agent makes the spec once it has found the driver")
     elif gaps:
