@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from aliquot.kube.objects import live_node
-from aliquot.model.names import DEFAULT_NAMESPACE, NODE_LABEL
+from aliquot.model.names import DEFAULT_NAMESPACE, NODE_LABEL, RETRY_ANNOTATION
 from aliquot.model.operator import MIG_STATE
 from aliquot.model.sharing import PROFILE_LABEL
 from tests.cluster.sandbox.cluster import empty_cluster
@@ -104,16 +104,27 @@ def container_of(cluster, name):
     return "running" in status.get("state", ()) and status["containerID"]
 
 
-def seconds_until_started(cluster, name, node, last_node):
-    """By the runtime's log file, since the pod's status comes up to a second later."""
-    logs = cluster.nodes[node].folder / "log/pods"
-    before, began = set(logs.glob(f"default_{name}_*/main/*.log")), time.monotonic()
-    installation(cluster, node).add_nodes(last_node)
-    eventually(lambda: set(logs.glob(f"default_{name}_*/main/*.log")) - before)
-    seconds = time.monotonic() - began
-    print(f"{name} started {seconds:.1f} s after /dev/{last_node}")
-    eventually(lambda: container_of(cluster, name))
-    return seconds
+@pytest.fixture
+def assert_starts(cluster, pytestconfig):
+    """The container starts unaided once the last device node is there, and with --timed soon."""
+
+    def check(name, node, last_node):
+        # By the runtime's log file, since the pod's status comes up to a second later.
+        logs = cluster.nodes[node].folder / "log/pods"
+        before, began = set(logs.glob(f"default_{name}_*/main/*.log")), time.monotonic()
+        installation(cluster, node).add_nodes(last_node)
+        eventually(lambda: set(logs.glob(f"default_{name}_*/main/*.log")) - before)
+        seconds = time.monotonic() - began
+        print(f"{name} started {seconds:.1f} s after /dev/{last_node}")
+        eventually(lambda: container_of(cluster, name))
+        if pytestconfig.getoption("--timed"):
+            assert seconds <= LONGEST_WAIT_SECONDS
+
+    return check
+
+
+def woken_at(cluster, name):
+    return cluster.get(f"pod/{name}")["metadata"]["annotations"].get(RETRY_ANNOTATION)
 
 
 def assert_held(probe):
@@ -133,14 +144,14 @@ def test_agents_wait_for_a_driver_and_doctor_fails_an_incomplete_spec(cluster):
 
 
 @pytest.mark.parametrize("name", GPUS)
-def test_a_slice_starts_with_the_last_device_node_and_not_before(cluster, name):
+def test_a_slice_starts_with_the_last_device_node_and_not_before(cluster, assert_starts, name):
     driver = installation(cluster, name)
     order = random.Random(name).sample(driver.needed_nodes[:3], 3)
     for node in order[:-1]:
         driver.add_nodes(node)
         eventually(lambda node=node: f"/dev/{node}," not in f"{withheld(cluster, name)},")
     assert "nodeName" not in cluster.get(f"pod/{name}")["spec"]
-    assert seconds_until_started(cluster, name, name, order[-1]) <= LONGEST_WAIT_SECONDS
+    assert_starts(name, name, order[-1])
     assert all(has_node(cluster, name, node) for node in order)
     assert_held(probe := cluster.probe(name).start())
     probe.finish()
@@ -148,7 +159,9 @@ def test_a_slice_starts_with_the_last_device_node_and_not_before(cluster, name):
     assert "2304MiB" in said and cluster.agents[name].restarts == 0
 
 
-def test_a_mig_instance_waits_for_its_capabilities_while_the_other_card_serves(cluster):
+def test_a_mig_instance_waits_for_its_capabilities_while_the_other_card_serves(
+    cluster, assert_starts
+):
     driver, mode = installation(cluster, "amazon"), {"nvidia.com/vgpu-mode": "mig"}
     *early, last = driver.needed_nodes[3:]
     driver.add_nodes(*early)
@@ -156,14 +169,14 @@ def test_a_mig_instance_waits_for_its_capabilities_while_the_other_card_serves(c
     eventually(lambda: "two nodes in /dev/nvidia-caps" in str(cluster.get("node/amazon")))
     eventually(lambda: "Unschedulable" in str(cluster.get("pod/mig")))
     assert not withheld(cluster, "amazon")
-    assert seconds_until_started(cluster, "mig", "amazon", last) <= LONGEST_WAIT_SECONDS
+    assert_starts("mig", "amazon", last)
     assert all(has_node(cluster, "mig", node) for node in (*early, last))
     probe = cluster.probe("mig").start()
     assert probe.must("cuMemGetInfo_v2", "&", "&")[1] == 19968 * MIB
     probe.finish()
 
 
-def test_a_renewed_spec_serves_new_containers_and_leaves_running_ones_held(cluster):
+def test_a_renewed_spec_serves_new_containers_and_leaves_running_ones_held(cluster, assert_starts):
     assert doctor(cluster.plane.place)["base-cdi-spec"]["status"] == "pass"
     driver, first = installation(cluster, "operator"), container_of(cluster, "operator")
     further = ("nvidia-uvm-tools", "gdrdrv", "nvidia-fs0", "infiniband/uverbs0")
@@ -179,8 +192,9 @@ def test_a_renewed_spec_serves_new_containers_and_leaves_running_ones_held(clust
     eventually(lambda: "cannot start yet" in cluster.agents["operator"].logged())
     assert not container_of(cluster, "later")  # and the kubelet now backs off
     assert_held(probe)
-    waited = seconds_until_started(cluster, "later", "operator", "nvidia-uvm")
-    assert waited <= LONGEST_WAIT_SECONDS and has_node(cluster, "later", "nvidia-uvm")
+    earlier = woken_at(cluster, "later")
+    assert_starts("later", "operator", "nvidia-uvm")
+    assert woken_at(cluster, "later") != earlier and has_node(cluster, "later", "nvidia-uvm")
     assert_held(probe)
     probe.finish()
     assert container_of(cluster, "operator") == first
