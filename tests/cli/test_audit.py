@@ -158,7 +158,7 @@ def test_a_tenant_at_work_in_the_slice_is_not_run_short():
 
 
 def test_the_pod_that_asks_for_nothing_counts_the_cards_that_it_is_handed():
-    program = (sys.executable, "-m", "aliquot.probes.audit.in_pod", "stranger")
+    program = (sys.executable, "-m", "aliquot.probes.audit.measure", "stranger")
     assert entries(aliquot("sim", "--gpu=T4", "--gpu=T4", "--", *program).stdout, REPORT) == [2]
 
 

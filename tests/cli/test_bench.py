@@ -130,7 +130,7 @@ def test_the_bundle_fits_a_config_map_and_needs_only_the_standard_library(tmp_pa
         "warm_up": 0,
         "repeats": 1,
     }
-    program = (tmp_path / "bare/bin/python", tmp_path / "a.zip", "aliquot.probes.bench.in_pod")
+    program = (tmp_path / "bare/bin/python", tmp_path / "a.zip", "aliquot.probes.bench.measure")
     result = aliquot(*SIM, *program, json.dumps(settings))
     (report,) = entries(result.stdout, REPORT)
     assert report["notRun"] == [] and len(report["results"]) == 4

@@ -7,7 +7,7 @@ import pytest
 from aliquot.probes.pod_log import REPORT, entries
 from tests.support.commands import ALIQUOT, aliquot, assert_one_message
 
-SMOKE = (sys.executable, "-m", "aliquot.probes.smoke.in_pod", 1024)
+SMOKE = (sys.executable, "-m", "aliquot.probes.smoke.measure", 1024)
 
 
 def smoke(*wrapper):
@@ -27,7 +27,7 @@ def test_without_a_limit_it_leaves_the_neighbours_memory_alone():
 
 
 def test_it_notices_sums_that_were_left_out():
-    too_few_blocks = "import aliquot.probes.smoke.in_pod as it; it.BLOCK_THREADS *= 2; "
+    too_few_blocks = "import aliquot.probes.smoke.measure as it; it.BLOCK_THREADS *= 2; "
     program = too_few_blocks + "print(it.smoke(0, str)['wrong'])"
     result = aliquot("sim", "--gpu=A30", "--", sys.executable, "-c", program)
     assert int(result.stdout) == 100_000 - 196 * 256

@@ -93,7 +93,7 @@ def test_a_bare_python_sees_what_the_real_nvidia_smi_does(tmp_path):
     (theirs,) = machines(aliquot(*machine, "--", "sh", "-c", smi, downloads.nvidia_smi()).stdout)
     (tmp_path / "a.zip").write_bytes(bundle())
     subprocess.check_call([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"])
-    program = tmp_path / "bare/bin/python", tmp_path / "a.zip", "aliquot.probes.links.in_pod", 60
+    program = tmp_path / "bare/bin/python", tmp_path / "a.zip", "aliquot.probes.links.measure", 60
     (measured,) = entries(aliquot(*machine, "--", *program).stdout, REPORT)
     (ours,) = machines_measured(measured)
 

@@ -75,6 +75,6 @@ def test_every_probe_and_its_worker_load_from_the_bundle_with_no_package_install
     zipfile.ZipFile(BytesIO(bundle(with_limiter=False))).extractall(tmp_path)
     files = [path.relative_to(tmp_path) for path in tmp_path.glob("aliquot/probes/*/*.py")]
     modules = [".".join(path.with_suffix("").parts) for path in files]
-    assert "aliquot.probes.smoke.in_pod" in modules
+    assert "aliquot.probes.smoke.measure" in modules
     script = f"import aliquot.cli.run, aliquot.host.worker_main, {', '.join(modules)}"
     subprocess.check_call([sys.executable, "-ES", "-c", script], cwd=tmp_path)

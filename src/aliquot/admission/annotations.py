@@ -21,12 +21,11 @@ MEANT_FOR_A_GPU = (
     "|(no)?[._-]?use[._-]?gpu|numa[._-]?bind|node[._-]?scheduler[._-]?policy"
     "|device-scoring-weights|mig-[0-9]|container[.][^.]+[.]gpu)"
 )
-_MEANT_FOR_A_GPU = re.compile(MEANT_FOR_A_GPU)
 _MOST_WARNINGS = 8
 
 
 def is_meant_for_a_gpu(key: str) -> bool:
-    return bool(_MEANT_FOR_A_GPU.search(key[:LONGEST_KEY]))
+    return bool(re.search(MEANT_FOR_A_GPU, key[:LONGEST_KEY]))
 
 
 def known_annotations(config: Config) -> list[str]:

@@ -1,7 +1,5 @@
 """From a pod's containers to its Request."""
 
-from collections.abc import Iterator
-
 import msgspec
 
 from aliquot.admission.choice import read_choice, refuse_long_lists, wants_cards_to_itself
@@ -12,44 +10,35 @@ from aliquot.admission.forms.native import NATIVE
 from aliquot.admission.policy import opt_out_variable
 from aliquot.admission.spelling import nearest
 from aliquot.model import keys
-from aliquot.model.bounds import MOST_GPU_CONTAINERS, too_many_containers, why_too_large
+from aliquot.model.bounds import MOST_GPU_CONTAINERS, TOO_MANY_CONTAINERS, why_too_large
 from aliquot.model.codec import decode
 from aliquot.model.config import Config
 from aliquot.model.errors import FormatError, RefusedError
 from aliquot.model.grant import MAX_GPUS
 from aliquot.model.names import PREFIX, REQUEST_ANNOTATION, SEAT
-from aliquot.model.podspec import Member, Pod
+from aliquot.model.podspec import Pod
 from aliquot.model.request import Ask, ContainerRequest, Request
 from aliquot.model.validation import suggestion
 
 
 def read_request(pod: Pod, config: Config) -> Request | None:
     """None if the pod asks for no GPU that we serve."""
-    wanted: list[ContainerRequest] = []
-    for member, found in _gpu_containers(pod, config):
-        if len(wanted) == MOST_GPU_CONTAINERS:
-            raise RefusedError(member.path, too_many_containers())
-        wanted.append(found)
-    if request := _request_of(wanted, pod, config):
+    if request := read_admitted_request(pod, config, MOST_GPU_CONTAINERS):
         refuse_long_lists(request.choice)
         if problem := why_too_large(request):
             raise RefusedError(("spec", "containers"), problem)
     return request
 
 
-def read_admitted_request(pod: Pod, config: Config) -> Request | None:
-    """Of a pod that exists already, and so may be of any size."""
-    return _request_of([found for _, found in _gpu_containers(pod, config)], pod, config)
-
-
-def _gpu_containers(pod: Pod, config: Config) -> Iterator[tuple[Member, ContainerRequest]]:
+def read_admitted_request(pod: Pod, config: Config, most: int | None = None) -> Request | None:
+    """A pod that exists already may be of any size. For a new one, `most` bounds its containers."""
     forms, recorded = served_forms(config), _recorded(pod)
+    wanted: list[ContainerRequest] = []
     for member in pod.members():
         if found := _read_container(Limits(pod, member), forms, recorded, config):
-            yield member, found
-
-
-def _request_of(wanted: list[ContainerRequest], pod: Pod, config: Config) -> Request | None:
+            if len(wanted) == most:
+                raise RefusedError(member.path, TOO_MANY_CONTAINERS)
+            wanted.append(found)
     if not wanted:
         return None
     names = set()

@@ -3,7 +3,7 @@ from argparse import Namespace
 from aliquot.cli.cluster import add_node, add_start_timeout, check_node, on_cluster, pod_of
 from aliquot.cli.options import Parser
 from aliquot.cli.paths import add_report_files
-from aliquot.probes.audit.survey import survey
+from aliquot.probes.audit.measure import survey
 from aliquot.probes.interrupts import stopping_on_signals
 from aliquot.tools.audit.report import audit_of, compared_with, read_audit
 from aliquot.tools.audit.text import audit_page, audit_text

@@ -11,11 +11,11 @@ from aliquot.kube.nodes import KubeNode
 from aliquot.kube.objects import NODES, LivePod
 from aliquot.model.autoscalers import (
     ANNOTATIONS,
+    CLOUDS_GPU_LABEL,
     KARPENTER_POOL,
     READY_RESOURCE,
     ScaledNode,
     changes_for,
-    has_clouds_gpu_label,
 )
 from aliquot.model.keys import NVIDIA_GPU
 from aliquot.model.names import NODE_LABEL
@@ -99,7 +99,8 @@ def scaled_node(raw: Object) -> ScaledNode:
     node = KubeNode(raw)
     labels, annotations, allocatable = node.labels, node.annotations, node.allocatable
     capacity = raw.get("status", {}).get("capacity", {})
-    seems_unready = has_clouds_gpu_label(labels) and allocatable.get(NVIDIA_GPU, "0") == "0"
+    has_gpu_label = any(map(CLOUDS_GPU_LABEL.search, labels))
+    seems_unready = has_gpu_label and allocatable.get(NVIDIA_GPU, "0") == "0"
     gpus = node.gpus if labels.get(NODE_LABEL) == "true" and seems_unready else ()
     return ScaledNode(
         key=node.name,

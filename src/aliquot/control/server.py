@@ -106,7 +106,11 @@ async def run_control(settings: ControlSettings) -> None:
         sources = nodes, quotas, namespaces, pods
         leadership = Leadership(socket.gethostname(), term, sources, time.monotonic)
         await leadership.sync()
-        certificate = _certificate(client, settings)
+        certificate = (
+            CertificateFolder(settings.tls_folder)
+            if settings.tls_folder
+            else CertificateKeeper(client, settings.own_namespace, settings.tls_turn)
+        )
         await until_served(certificate.sync)
         await publish_config(client, settings.own_namespace, settings.config)
         status.registry.register(PendingCollector(cache, lambda: leadership.is_leading))
@@ -139,14 +143,6 @@ async def run_control(settings: ControlSettings) -> None:
                 )
             finally:
                 status.why_not_ready = "it is stopping"
-
-
-def _certificate(
-    client: Client, settings: ControlSettings
-) -> CertificateFolder | CertificateKeeper:
-    if settings.tls_folder:
-        return CertificateFolder(settings.tls_folder)
-    return CertificateKeeper(client, settings.own_namespace, settings.tls_turn)
 
 
 async def _while_leading(leadership: Leadership, chore: Callable[[], Job]) -> None:

@@ -3,15 +3,12 @@
 After an agent's refusal the kubelet comes back only 10 to 15 s later, unless the pod changes.
 """
 
-import logging
 import time
 from collections.abc import Mapping
 
-from aliquot.kube.client import ApiError, Client, object_path
+from aliquot.control.scheduler.waking import wake
+from aliquot.kube.client import Client
 from aliquot.kube.objects import LiveNode, LivePod
-from aliquot.model.names import RETRY_ANNOTATION
-
-log = logging.getLogger(__name__)
 
 # A report that no leader has acted on by then has been overtaken by the kubelet's own retry.
 NEWS_SECONDS = 15.0
@@ -35,11 +32,7 @@ class Stalled:
         returned, self._returned = self._returned, {}
         cards = {card for card, when in returned.items() if time.monotonic() - when < NEWS_SECONDS}
         for pod in [pod for pod in self._pods.values() if _waits_for(pod, cards)] if cards else ():
-            path = object_path("pods", pod.name, pod.namespace)
-            try:
-                await self._client.annotate(path, {RETRY_ANNOTATION: f"{time.time():.3f}"})
-            except ApiError as error:
-                log.warning("cannot wake %s/%s: %s", pod.namespace, pod.name, error)
+            await wake(self._client, pod)
 
 
 def _waits_for(pod: LivePod, cards: set[tuple[str, str]]) -> bool:

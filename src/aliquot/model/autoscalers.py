@@ -21,7 +21,7 @@ MARKS_ANNOTATION = PREFIX + "autoscaler-marks"
 ANNOTATIONS = (NO_SCALE_DOWN, KARPENTER_HANDS_OFF, MARKS_ANNOTATION)
 
 # How Cluster Autoscaler's providers name that label.
-_CLOUDS_GPU_LABEL = re.compile(r"(^|[/-])accelerator$|/(gpu|gpu-node|nvidia_name)$")
+CLOUDS_GPU_LABEL = re.compile(r"(^|[/-])accelerator$|/(gpu|gpu-node|nvidia_name)$")
 
 
 class ScaledNode(NamedTuple):
@@ -38,10 +38,6 @@ class Changes(NamedTuple):
 
     annotations: dict[str, str | None]
     resources: dict[str, str | None]
-
-
-def has_clouds_gpu_label(labels: Mapping[str, str]) -> bool:
-    return any(map(_CLOUDS_GPU_LABEL.search, labels))
 
 
 def changes_for(node: ScaledNode, has_slices: bool) -> Changes:

@@ -16,6 +16,11 @@ MOST_UUIDS = 1024  # in one list
 LONGEST_NAME = 96  # of a model or a UUID, as in NVML
 MOST_ANNOTATION_BYTES = 256 << 10  # the API server's limit, on keys and values together
 
+TOO_MANY_CONTAINERS = (
+    f"a pod may have at most {MOST_GPU_CONTAINERS} containers with a GPU, init containers "
+    "included; move some of them to another pod"
+)
+
 _LONGEST_LABEL = 63
 _RETRY_BYTES = len(RETRY_ANNOTATION) + 32
 _LONGEST_SLICE = Slice(
@@ -44,7 +49,7 @@ def why_too_large(request: Request) -> str | None:
     """An earlier release admitted pods of any size, so a stored Request may be past the limits."""
     choice = request.choice
     if len(request.containers) > MOST_GPU_CONTAINERS:
-        return too_many_containers()
+        return TOO_MANY_CONTAINERS
     slices = sum(min(wanted.ask.gpus, MAX_GPUS) for wanted in request.containers)
     if slices > MOST_SLICES:
         return (
@@ -59,22 +64,13 @@ def why_too_large(request: Request) -> str | None:
     )
 
 
-def too_many_containers() -> str:
-    return (
-        f"a pod may have at most {MOST_GPU_CONTAINERS} containers with a GPU, init containers "
-        "included; move some of them to another pod"
-    )
-
-
 def why_too_long(names: tuple[str, ...], most: int, what: str) -> str | None:
-    if not names:
-        return None
     if len(names) > most:
         return (
             f"a list may name at most {most} {what}, and this pod's names {len(names)}; "
             "shorten it, or choose nodes with a nodeSelector"
         )
-    if (longest := max(map(len, names), default=0)) > LONGEST_NAME:
+    if names and (longest := max(map(len, names))) > LONGEST_NAME:
         return (
             f"a name in a list of {what} may have at most {LONGEST_NAME} characters, and one has "
             f"{longest}; separate the names with commas"

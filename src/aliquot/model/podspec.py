@@ -1,14 +1,19 @@
 """The fields of a pod, or of a pod template, that admission reads."""
 
+from collections.abc import Mapping
 from fractions import Fraction
 from functools import cached_property
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 
+from aliquot.model.codec import Value
 from aliquot.model.errors import BadInputError, FieldError, FieldPath
 from aliquot.model.quantity import parse_quantity
 from aliquot.model.request import Role, peak
+
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
 class View(msgspec.Struct, kw_only=True, rename="camel"):
@@ -21,6 +26,26 @@ class Metadata(View, kw_only=True):
     namespace: str = ""
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
+
+
+class Requirement(Value, frozen=True, kw_only=True):
+    """Of a label selector or a node selector."""
+
+    key: str
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]
+    values: tuple[str, ...] = ()
+
+    def holds(self, labels: Mapping[str, str]) -> bool:
+        value = labels.get(self.key)
+        if self.operator in ("In", "NotIn"):
+            return (value in self.values) == (self.operator == "In")
+        if self.operator in ("Exists", "DoesNotExist"):
+            return (value is not None) == (self.operator == "Exists")
+        try:
+            difference = int(value or "") - int(self.values[0])
+        except (ValueError, IndexError):
+            return False
+        return difference > 0 if self.operator == "Gt" else difference < 0
 
 
 class Resources(View, kw_only=True):
@@ -63,9 +88,6 @@ class Container(View, kw_only=True):
     def resource_names(self) -> list[str]:
         return list(self.resources.limits | self.resources.requests)
 
-    def asks_for(self, resource: str) -> bool:
-        return resource in self.resources.requests or resource in self.resources.limits
-
 
 class PodSpec(View, kw_only=True):
     containers: Annotated[list[Container], msgspec.Meta(min_length=1)]
@@ -86,10 +108,10 @@ class Member(NamedTuple):
     def amount(self, resource: str) -> Fraction:
         resources = self.container.resources
         section = "requests" if resource in resources.requests else "limits"
-        return _amount(getattr(resources, section), resource, (*self.path, "resources", section))
+        return amount_of(getattr(resources, section), resource, (*self.path, "resources", section))
 
 
-def _amount(amounts: dict[str, Any], resource: str, path: FieldPath) -> Fraction:
+def amount_of(amounts: dict[str, Any], resource: str, path: FieldPath) -> Fraction:
     try:
         return parse_quantity(amounts.get(resource, 0))
     except BadInputError as error:
@@ -128,16 +150,16 @@ class Pod(View, kw_only=True, dict=True):
         The pod's own request stands for its containers'. So does its limit, if they ask for none.
         """
         own = self.spec.resources
-        asking = [each for each in self.members() if each.container.asks_for(resource)]
+        asking = [each for each in self.members() if resource in each.container.resource_names]
         if resource in own.requests or (resource in own.limits and not asking):
             section = "requests" if resource in own.requests else "limits"
-            amount = _amount(getattr(own, section), resource, ("spec", "resources", section))
+            amount = amount_of(getattr(own, section), resource, ("spec", "resources", section))
         elif len(asking) == 1:
             amount = asking[0].amount(resource)
         else:
             amount = peak((member.role, member.amount(resource)) for member in asking)
         if resource in self.spec.overhead:
-            amount += _amount(self.spec.overhead, resource, ("spec", "overhead"))
+            amount += amount_of(self.spec.overhead, resource, ("spec", "overhead"))
         return amount
 
 

@@ -2,17 +2,15 @@
 
 from typing import Any
 
-from aliquot.model.podspec import field_at
+from aliquot.model.podspec import PREFERRED, REQUIRED, field_at
 
 ANY_NAMESPACE = ""
-_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 def prefers_some_nodes(spec: dict[str, Any]) -> bool:
     kinds = spec.get("affinity", {}).values()
     spreads = spec.get("topologySpreadConstraints", ())
-    return any(kind.get(_PREFERRED) for kind in kinds) or any(
+    return any(kind.get(PREFERRED) for kind in kinds) or any(
         spread["whenUnsatisfiable"] == "ScheduleAnyway" for spread in spreads
     )
 
@@ -21,9 +19,9 @@ def steered_namespaces(spec: dict[str, Any], own_namespace: str) -> tuple[str, .
     """Those whose later pods this one may attract or repel."""
     if "affinity" not in spec:
         return ()
-    terms = list(field_at(spec, ("affinity", "podAffinity", _REQUIRED)) or ())
+    terms = list(field_at(spec, ("affinity", "podAffinity", REQUIRED)) or ())
     for kind in ("podAffinity", "podAntiAffinity"):
-        weighted = field_at(spec, ("affinity", kind, _PREFERRED)) or ()
+        weighted = field_at(spec, ("affinity", kind, PREFERRED)) or ()
         terms += (each["podAffinityTerm"] for each in weighted)
     if any("namespaceSelector" in term for term in terms):
         return (ANY_NAMESPACE,)

@@ -5,17 +5,13 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import field
 
-from aliquot.model.errors import BadInputError, FieldError, FieldPath
 from aliquot.model.host import Host
 from aliquot.model.keys import FAMILIES, MEMORY
 from aliquot.model.names import PREFIX, SEAT
-from aliquot.model.podspec import Metadata, View, field_at
-from aliquot.model.quantity import MIB, parse_quantity
+from aliquot.model.podspec import PREFERRED, REQUIRED, Metadata, View, amount_of, field_at
+from aliquot.model.quantity import MIB
 from aliquot.model.request import Request
 from aliquot.model.validation import convert
-
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 KNOWN_SCOPES = (
     "Terminating",
@@ -79,9 +75,7 @@ class Quota(NamedTuple):
         return f"{self.namespace}/{self.name}"
 
     def with_counts_of(self, live: "Quota | None") -> "Quota":
-        counts = (
-            {limit.resource: limit.counted_by_kubernetes for limit in live.limits} if live else {}
-        )
+        counts = {each.resource: each.counted_by_kubernetes for each in live.limits} if live else {}
         limits = (
             limit._replace(counted_by_kubernetes=counts.get(limit.resource, Fraction(0)))
             for limit in self.limits
@@ -123,11 +117,11 @@ def gpu_resource_of(key: str) -> str | None:
 def parse_quota(raw: object, default_namespace: str = "") -> Quota:
     quota = convert(raw, _ResourceQuota)
     limits = []
-    for key, hard in sorted(quota.spec.hard.items()):
+    for key in sorted(quota.spec.hard):
         if resource := gpu_resource_of(key):
-            counted = f"requests.{resource}"
-            used = _amount(quota.status.used.get(counted, 0), ("status", "used", counted))
-            limits.append(Limit(key, resource, _amount(hard, ("spec", "hard", key)), used))
+            used = amount_of(quota.status.used, f"requests.{resource}", ("status", "used"))
+            hard = amount_of(quota.spec.hard, key, ("spec", "hard"))
+            limits.append(Limit(key, resource, hard, used))
     scopes = [Scope(scope_name=name) for name in quota.spec.scopes]
     return Quota(
         quota.metadata.namespace or default_namespace,
@@ -135,13 +129,6 @@ def parse_quota(raw: object, default_namespace: str = "") -> Quota:
         tuple(limits),
         (*scopes, *quota.spec.scope_selector.match_expressions),
     )
-
-
-def _amount(value: object, path: FieldPath) -> Fraction:
-    try:
-        return parse_quantity(value)
-    except BadInputError as error:
-        raise FieldError(path, str(error)) from error
 
 
 def traits_of(spec: dict[str, Any]) -> Traits:
@@ -164,7 +151,7 @@ def traits_of(spec: dict[str, Any]) -> Traits:
 
 def _reaches_other_namespaces(spec: dict[str, Any]) -> bool:
     for kind in ("podAffinity", "podAntiAffinity"):
-        for strength, inner in ((_REQUIRED, ()), (_PREFERRED, ("podAffinityTerm",))):
+        for strength, inner in ((REQUIRED, ()), (PREFERRED, ("podAffinityTerm",))):
             terms = field_at(spec, ("affinity", kind, strength))
             for term in terms if isinstance(terms, list) else ():
                 selector = field_at(term, (*inner, "namespaceSelector"))

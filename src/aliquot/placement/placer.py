@@ -76,17 +76,17 @@ class Placer:
             placer.hosts.set_capacity(node.name, Host.of_node(node.capacity).plus(booked))
         return placer
 
-    def fleet(self) -> Iterable[Gpu]:
+    def fleet(self) -> list[Gpu]:
         return list(self.ledger.kinds.values())
 
     def bounds(self, namespace: str) -> Bounds:
-        nodes, kinds = list(self.ledger.nodes.values()), list(self.ledger.kinds.values())
-        return Bounds(nodes, kinds, self.quotas.of(namespace), self.config)
+        nodes = list(self.ledger.nodes.values())
+        return Bounds(nodes, self.fleet(), self.quotas.of(namespace), self.config)
 
     def book(self, pod: PodInfo, node: str, assignment: Assignment | None) -> None:
         if not self.has_booked(pod, node, assignment):
             self.ledger.book(pod.key, node, self.domains.as_booked(pod.namespace, assignment))
-        self.quotas.book(pod, assignment or Assignment(slices=()))
+        self.quotas.book(pod, assignment or _NO_CARDS)
         self.book_host(pod, node)
 
     def has_booked(self, pod: PodInfo, node: str, assignment: Assignment | None) -> bool:
@@ -136,20 +136,17 @@ class Placer:
 
     def _preferred(self, pod: PodInfo, node: NodeInfo) -> Assignment | None:
         assert pod.request
-        if self.config.placement != "pack":
-            return self.first_fit(pod, [node])
         with self.deciding() as effort:
-            if len(pod.request.containers) > 1 and not self.has_room(pod, [node]):
-                return None
-            self.packer.prepare([node])
-            is_affordable, cost = self.quotas.affordable_to(pod), self.packer.card_cost
-            given = fit(pod.request, node, self.config, is_affordable, cost, effort)
+            if self.config.placement == "pack":
+                if len(pod.request.containers) > 1 and not self.has_room(pod, [node]):
+                    return None
+                self.packer.prepare([node])
+                is_affordable, cost = self.quotas.affordable_to(pod), self.packer.card_cost
+                if given := fit(pod.request, node, self.config, is_affordable, cost, effort):
+                    return given
             # The search is bounded, so in another order it may miss what `rank` has offered.
-            return given or self.first_fit(pod, [node])
-
-    def first_fit(self, pod: PodInfo, nodes: Iterable[NodeInfo]) -> Assignment | None:
-        option = self.first_option(pod, nodes)
-        return option.assignment if option else None
+            option = self.first_option(pod, [node])
+            return option.assignment if option else None
 
     def first_option(self, pod: PodInfo, nodes: Iterable[NodeInfo]) -> Option | None:
         with self.deciding() as effort:
@@ -195,11 +192,9 @@ class Placer:
         return list(map(self.ledger.node, names))
 
     def _costs(self, pod: PodInfo) -> Floats:
-        packer = self.packer
         if self.config.placement == "pack":
-            return packer.costs(pod)
-        sign = -1 if self.config.placement == "spread" else 1
-        return packer.may_fit(pod) + packer.table.ties() + sign * packer.emptiness()
+            return self.packer.costs(pod)
+        return self.packer.costs_by_emptiness(pod, spreads=self.config.placement == "spread")
 
     def _goes_by_price(self, request: Request) -> bool:
         """For several cards, their links come first."""

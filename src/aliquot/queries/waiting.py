@@ -106,4 +106,4 @@ class Surveyor:
             ask = structs.replace(ask, takes_card="always")
         wanted = ContainerRequest(name="", form="offer" if ask.offer else "native", ask=ask)
         instead = pod._replace(request=structs.replace(pod.request, containers=(wanted,)))
-        return bool(self._placer.first_fit(instead, nodes))
+        return self._placer.has_room(instead, nodes)

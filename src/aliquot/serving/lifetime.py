@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from typing import Any
 
 import uvloop
@@ -70,8 +71,6 @@ async def end_if_stuck(seconds: float) -> None:
 
 async def wait_at_most(seconds: float | None, event: asyncio.Event) -> None:
     """Clears the event for the next round."""
-    try:
+    with suppress(TimeoutError):
         await asyncio.wait_for(event.wait(), seconds)
-    except TimeoutError:
-        return
-    event.clear()
+        event.clear()

@@ -32,11 +32,9 @@ class Limits(NamedTuple):
             if self._requested(key, requested_at):
                 raise RefusedError(requested_at, "a GPU is asked for under limits; add it there")
             return None
-        try:
+        with refusing_at(self.path(key)):
             value = parse(resources.limits[key])
             limit = parse_quantity(resources.limits[key])
-        except BadInputError as error:
-            raise RefusedError(self.path(key), str(error)) from error
         if key in resources.requests and self._requested(key, requested_at) != limit:
             raise RefusedError(requested_at, "differs from the limit; make them equal or remove it")
         return value
@@ -50,17 +48,13 @@ class Limits(NamedTuple):
             return parse_quantity(self.member.container.resources.requests[key])
 
 
-def _as_written(key: str, value: object) -> tuple[str, str] | None:
-    return None
-
-
 class Form(NamedTuple):
     name: str
     keys: tuple[str, ...]
     read: Callable[[Limits], Ask | None]
     # The API server takes only whole numbers in a template. Given a valid value that is none,
     # this returns what to store in its place, and a warning or "".
-    for_template: Callable[[str, object], tuple[str, str] | None] = _as_written
+    for_template: Callable[[str, object], tuple[str, str] | None] = lambda key, value: None
     prefix: str | None = None  # of further keys
     annotations: tuple[str, ...] = ()
     annotation_pattern: str | None = None  # of further ones. The API server runs it too, in RE2.

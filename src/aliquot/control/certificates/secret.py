@@ -6,6 +6,7 @@ therefore needs no agreement between the replicas, and no moment at which all of
 
 from collections.abc import Mapping
 from datetime import datetime, timedelta
+from functools import partial
 
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -29,11 +30,12 @@ def renewed(
         KeyPair(data.get(certificate, b""), data.get(key, b""))
         for certificate, key in ((CERTIFICATE, KEY), (NEXT_CERTIFICATE, NEXT_KEY))
     )
+    issue = partial(self_signed, host, now, LIFETIME)
     issued_at = _issued_at(upcoming, host)
     if not issued_at or not _issued_at(current, host) or now - issued_at > LIFETIME - LONGEST_TURN:
-        return _stored(_issue(host, now), _issue(host, now))
+        return _stored(issue(), issue())
     if now - issued_at >= turn:
-        return _stored(upcoming, _issue(host, now), previous=current.certificate)
+        return _stored(upcoming, issue(), previous=current.certificate)
     if not all(pair.certificate in data.get(TRUSTED, b"") for pair in (current, upcoming)):
         return _stored(current, upcoming)
     return data
@@ -60,7 +62,3 @@ def _issued_at(pair: KeyPair, host: str) -> datetime | None:
     if x509.DNSName(host) not in names or key.public_key() != certificate.public_key():
         return None
     return certificate.not_valid_after_utc - LIFETIME
-
-
-def _issue(host: str, now: datetime) -> KeyPair:
-    return self_signed(host, now, LIFETIME)

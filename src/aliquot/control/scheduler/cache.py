@@ -1,4 +1,4 @@
-"""The ledger of a live cluster: what the API shows, and what we have promised since.
+"""The ledger of a live cluster: what the API shows, and what we have assumed since.
 
 The scheduler filters the next pod while the last one is still being bound, and an extender has no
 reserve call. So `offer` holds the best place at once, and `commit` confirms it or moves it.
@@ -30,7 +30,9 @@ DOUBT_SECONDS = 70.0
 OTHERS_GO_FIRST = "free GPU room goes first to more important pods, and then to older ones"
 
 
-class _Promise(NamedTuple):
+class _Assumed(NamedTuple):
+    """As in kube-scheduler: a pod that counts as placed before the API shows it so."""
+
     pod: LivePod
     ranking: list[str]
     expires_at: float
@@ -51,7 +53,7 @@ class Cache:
         self._clock = clock
         self._preferences = Preferences()
         self._waiting: dict[str, LivePod] = {}
-        self._promises: dict[str, _Promise] = {}
+        self._assumed: dict[str, _Assumed] = {}
         self._booked_by_api: dict[str, str] = {}  # with their namespaces
         self._unheard_of: set[str] = set()  # waiting at the last list, and not shown to us since
         self._news = 0  # counts the changes that could spoil a hold
@@ -89,7 +91,7 @@ class Cache:
     def see_pod(self, uid: str, pod: LivePod | None) -> None:
         self._preferences.see_pod(uid, pod.steers if pod and not pod.finished else ())
         if pod and pod.is_waiting:
-            self._waiting[uid] = pod  # This may be older news than a promise, so that stays.
+            self._waiting[uid] = pod  # This may be older news than what is assumed, so that stays.
             self._wake_if_refused_unheard(pod)
             return
         if pod and not (pod.node or pod.finished):
@@ -101,7 +103,7 @@ class Cache:
             if not self.placer.has_booked(pod.info, pod.node, pod.assignment):
                 self._news += 1
                 self._release(uid)  # What we held for it may be elsewhere.
-            self._promises.pop(uid, None)
+            self._assumed.pop(uid, None)
             self.placer.book(pod.info, pod.node, pod.assignment)
             self._booked_by_api[uid] = pod.namespace
         else:
@@ -116,8 +118,8 @@ class Cache:
 
         Whoever waits may have been refused by an earlier process, or on a stale cache.
         """
-        for uid, promise in list(self._promises.items()):
-            if promise.bound_at < asked_at:
+        for uid, assumed in list(self._assumed.items()):
+            if assumed.bound_at < asked_at:
                 self._release(uid)
         self._unheard_of = set(self._waiting)
         for pod in self._waiting.values():
@@ -135,7 +137,7 @@ class Cache:
         """The nodes worth the scheduler's scoring, best first, or why none fits."""
         self._unheard_of.discard(pod.key)
         if self._is_taken(pod.key):
-            if pod.key in self._promises:  # If that attempt comes to nothing, only we can wake it.
+            if pod.key in self._assumed:  # If that attempt comes to nothing, only we can wake it.
                 self.queue.add_unchecked(pod, nodes)
             return "an earlier attempt to place this pod may still take effect"
         self._release(pod.key)
@@ -151,7 +153,7 @@ class Cache:
         self.queue.remove(pod.key)
         ranking = [option.node for option in options]
         until = self._clock() + HOLD_SECONDS
-        self._promises[pod.key] = _Promise(pod, ranking, until, options[0], self._news)
+        self._assumed[pod.key] = _Assumed(pod, ranking, until, options[0], self._news)
         self.placer.book(pod.info, *options[0])
         return ranking
 
@@ -176,27 +178,27 @@ class Cache:
             return without_gpus
         if (best := self._best(pod, nodes)) is None:
             return []
-        self._promises[pod.key] = _Promise(pod, [], self._clock() + HOLD_SECONDS)
+        self._assumed[pod.key] = _Assumed(pod, [], self._clock() + HOLD_SECONDS)
         self.placer.book_host(pod.info, best.node)
         return [best.node]
 
     def pending_by_cause(self) -> Counter[tuple[str, str]]:
         """By namespace. We hear nothing of a pod that the scheduler's own rules turn down."""
-        waiting = (pod for uid, pod in self._waiting.items() if uid not in self._promises)
+        waiting = (pod for uid, pod in self._waiting.items() if uid not in self._assumed)
         return Counter(
             (pod.namespace, self.queue.cause_of(pod.key) or "scheduler") for pod in waiting
         )
 
-    def promised_pods(self) -> dict[str, LivePod]:
+    def assumed_pods(self) -> dict[str, LivePod]:
         """Those that are booked, but that our watch does not show as bound."""
-        return {uid: each.pod for uid, each in self._promises.items() if each.pod.request}
+        return {uid: each.pod for uid, each in self._assumed.items() if each.pod.request}
 
     def ranking(self, uid: str) -> list[str]:
-        return promise.ranking if (promise := self._promises.get(uid)) else []
+        return assumed.ranking if (assumed := self._assumed.get(uid)) else []
 
     def commit(self, uid: str, node: str) -> Assignment | str:
         """Books the pod where the scheduler chose, or says why it no longer fits."""
-        pod = self._promises[uid].pod if uid in self._promises else self._waiting.get(uid)
+        pod = self._assumed[uid].pod if uid in self._assumed else self._waiting.get(uid)
         if pod is None or pod.request is None or self._is_taken(uid):
             return "the pod is not waiting for a place"
         if not self.placer.domains.is_current(pod.info):
@@ -204,13 +206,13 @@ class Cache:
             return "its namespace's trust domain has just changed"
         given = self._still_held(uid, node) or self._book_afresh(pod, node)
         if isinstance(given, Assignment):
-            self._promises[uid] = _Promise(pod, [], self._clock() + DOUBT_SECONDS, committed=True)
+            self._assumed[uid] = _Assumed(pod, [], self._clock() + DOUBT_SECONDS, committed=True)
         return given
 
     def _still_held(self, uid: str, node: str) -> Assignment | None:
-        promise = self._promises.get(uid)
-        if promise and promise.held and (promise.held.node, promise.news) == (node, self._news):
-            return promise.held.assignment
+        assumed = self._assumed.get(uid)
+        if assumed and assumed.held and (assumed.held.node, assumed.news) == (node, self._news):
+            return assumed.held.assignment
         return None
 
     def _book_afresh(self, pod: LivePod, node: str) -> Assignment | str:
@@ -221,7 +223,7 @@ class Cache:
                 if not assignment:
                     return self.placer.explain(pod.info, [self.ledger.node(node)]).text
         except OutOfTime:  # The next try must still know the pod, which our watch may not yet.
-            self._promises[pod.key] = _Promise(pod, [], self._clock() + HOLD_SECONDS)
+            self._assumed[pod.key] = _Assumed(pod, [], self._clock() + HOLD_SECONDS)
             raise
         self.placer.book(pod.info, node, assignment)
         return assignment
@@ -229,21 +231,21 @@ class Cache:
     @between_decisions
     def bind_succeeded(self, uid: str) -> None:
         """The booking now lasts until the API shows the pod, however far behind our watch is."""
-        if promise := self._promises.get(uid):
-            self._promises[uid] = promise._replace(expires_at=math.inf, bound_at=self._clock())
+        if assumed := self._assumed.get(uid):
+            self._assumed[uid] = assumed._replace(expires_at=math.inf, bound_at=self._clock())
 
     @between_decisions
     def bind_failed(self, uid: str) -> None:
-        if uid in self._promises:
+        if uid in self._assumed:
             self._release(uid)
 
     def take_pods_to_wake(self) -> list[LivePod]:
         """Expires what is stale, and returns the refused pods for which there is room now."""
         now = self._clock()
-        for uid, promise in list(self._promises.items()):
-            if promise.expires_at <= now:
+        for uid, assumed in list(self._assumed.items()):
+            if assumed.expires_at <= now:
                 self._release(uid)
-        self.queue.share_out_room(self._promises)
+        self.queue.share_out_room(self._assumed)
         return self.queue.take_woken()
 
     @between_decisions
@@ -262,10 +264,8 @@ class Cache:
         self.placer.release(key)
 
     def _is_taken(self, uid: str) -> bool:
-        return uid in self._booked_by_api or (
-            uid in self._promises and self._promises[uid].committed
-        )
+        return uid in self._booked_by_api or (uid in self._assumed and self._assumed[uid].committed)
 
     def _release(self, uid: str) -> None:
-        promise = self._promises.pop(uid, None)
-        self.unbook(uid, promise.pod.namespace if promise else self._booked_by_api.get(uid, ""))
+        assumed = self._assumed.pop(uid, None)
+        self.unbook(uid, assumed.pod.namespace if assumed else self._booked_by_api.get(uid, ""))

@@ -74,8 +74,8 @@ class Nominations:
             self.give_up(uid)
 
     def outranks_anyone(self, pod: LivePod) -> bool:
-        promised = (other.priority for other in self._cache.promised_pods().values())
-        return any(other < pod.priority for other in (*+self._priorities, *promised))
+        assumed = (other.priority for other in self._cache.assumed_pods().values())
+        return any(other < pod.priority for other in (*+self._priorities, *assumed))
 
     def find(
         self, pod: LivePod, nodes: Iterable[str], budgets: Sequence[Budget]
@@ -104,9 +104,9 @@ class Nominations:
         by_namespace: dict[str, list[Budget]] = {}
         for budget in budgets:
             by_namespace.setdefault(budget.namespace, []).append(budget)
-        promised, candidates, is_settled = self._cache.promised_pods(), {}, True
+        assumed, candidates, is_settled = self._cache.assumed_pods(), {}, True
         for node in nodes:
-            holders = [self.pods.get(key) or promised.get(key) for key in node.pods]
+            holders = [self.pods.get(key) or assumed.get(key) for key in node.pods]
             lesser = [other for other in holders if other and other.priority < pod.priority]
             if lesser:
                 self._cache.placer.checkpoint()

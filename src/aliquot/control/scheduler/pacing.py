@@ -9,20 +9,11 @@ class Batches:
 
     def __init__(self, seconds_apart: float) -> None:
         self._seconds_apart = seconds_apart
-        self._last_at = -math.inf
-        self._next: asyncio.Event | None = None
+        self._due = -math.inf  # of the latest batch
 
     async def join(self) -> None:
-        loop = asyncio.get_running_loop()
-        if self._next is None:
-            due = self._last_at + self._seconds_apart
-            if due <= loop.time():
-                self._last_at = loop.time()
-                return
-            self._last_at, self._next = due, asyncio.Event()
-            loop.call_at(due, self._let_go, self._next)
-        await self._next.wait()
-
-    def _let_go(self, batch: asyncio.Event) -> None:
-        self._next = None
-        batch.set()
+        now = asyncio.get_running_loop().time()
+        if self._due <= now:
+            self._due = max(now, self._due + self._seconds_apart)
+        if self._due > now:
+            await asyncio.sleep(self._due - now)

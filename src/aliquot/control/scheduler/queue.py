@@ -138,7 +138,7 @@ class Queue:
             if entry.pod.namespace == namespace:
                 entry.checked = _NEVER
 
-    def share_out_room(self, promised: Container[str]) -> None:
+    def share_out_room(self, assumed: Container[str]) -> None:
         """If it runs out of time, the next call goes on from there."""
         now = self._clock()
         self._expire(now)
@@ -146,7 +146,7 @@ class Queue:
             entry
             for uid, entry in self._entries.items()
             if entry.checked < self._change and entry.not_before <= now
-            if uid not in self._woken and uid not in promised
+            if uid not in self._woken and uid not in assumed
         ]
         if not behind:
             self._spare_wakes = 0

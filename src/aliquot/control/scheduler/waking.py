@@ -6,6 +6,7 @@ import time
 from aliquot.control.scheduler.cache import Cache
 from aliquot.control.scheduler.nominations import Nominations
 from aliquot.kube.client import ApiError, Client, object_path
+from aliquot.kube.objects import LivePod
 from aliquot.model.names import RETRY_ANNOTATION
 from aliquot.placement.filter.effort import OutOfTime
 
@@ -15,10 +16,7 @@ SEARCH_SECONDS = 0.5  # The scheduler waits meanwhile, and the next round goes o
 
 
 async def wake_waiting_pods(client: Client, cache: Cache, nominations: Nominations) -> None:
-    """The scheduler may retry before we have seen the room, and then not for five minutes.
-
-    A changed annotation makes it try again.
-    """
+    """The scheduler may retry before we have seen the room, and then not for five minutes."""
     decide = cache.decisions.make
     urgent = await decide(nominations.take_pods_to_wake)
     try:
@@ -26,10 +24,17 @@ async def wake_waiting_pods(client: Client, cache: Cache, nominations: Nominatio
     except OutOfTime:
         others = await decide(cache.queue.take_woken_so_far)
     for pod in {pod.key: pod for pod in (*urgent, *others)}.values():
-        path = object_path("pods", pod.name, pod.namespace)
-        try:
-            await client.annotate(path, {RETRY_ANNOTATION: f"{time.time():.3f}"})
-        except ApiError as error:
-            if error.status != 404:
-                log.warning("cannot wake %s/%s: %s", pod.namespace, pod.name, error)
+        if not await wake(client, pod):
             cache.wake_failed(pod)
+
+
+async def wake(client: Client, pod: LivePod) -> bool:
+    """A changed annotation makes the scheduler, or the kubelet, try the pod again."""
+    path = object_path("pods", pod.name, pod.namespace)
+    try:
+        await client.annotate(path, {RETRY_ANNOTATION: f"{time.time():.3f}"})
+    except ApiError as error:
+        if error.status != 404:
+            log.warning("cannot wake %s/%s: %s", pod.namespace, pod.name, error)
+        return False
+    return True

@@ -3,7 +3,6 @@
 An answer is filed under its node's signature, so no later booking can make it wrong.
 """
 
-from collections import OrderedDict
 from collections.abc import Hashable
 from typing import NamedTuple
 
@@ -11,7 +10,6 @@ from msgspec import structs
 
 from aliquot.model.assignment import Assignment
 from aliquot.model.inventory import Gpu
-from aliquot.model.request import Request
 from aliquot.placement.state.ledger import NodeInfo
 
 MOST_REQUESTS = 32
@@ -47,20 +45,9 @@ class Answers:
         self.fits[signature] = found
         self._slices += len(found.sample.slices) if found else 0
 
-    @property
-    def size(self) -> int:
-        return max(len(self.fits), len(self.nearness), self._slices // SLICES_IN_AN_ANSWER)
-
-
-class EquivalenceCache:
-    def __init__(self) -> None:
-        self._answers: OrderedDict[Request, Answers] = OrderedDict()
-
-    def answers(self, request: Request, nodes: int) -> Answers:
-        known = self._answers.pop(request, None)
-        if known is None or known.size > nodes + SPARE_ANSWERS:
-            known = Answers()
-        self._answers[request] = known
-        if len(self._answers) > MOST_REQUESTS:
-            self._answers.popitem(last=False)
-        return known
+    def forget_if_too_many(self, nodes: int) -> None:
+        size = max(len(self.fits), len(self.nearness), self._slices // SLICES_IN_AN_ANSWER)
+        if size > nodes + SPARE_ANSWERS:
+            for known in (self.fits, self.given_up, self.nearness):
+                known.clear()
+            self._slices = 0

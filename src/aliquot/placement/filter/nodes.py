@@ -1,13 +1,14 @@
 """Which nodes a pod fits. Of alike nodes, one is judged for all."""
 
 from collections.abc import Hashable, Iterable, Iterator
+from functools import lru_cache
 
 from aliquot.model.assignment import Assignment
 from aliquot.model.config import Config
 from aliquot.model.quota import PodInfo
 from aliquot.model.request import Request
 from aliquot.placement.filter.effort import Effort
-from aliquot.placement.filter.equivalence import Answers, EquivalenceCache, Fit
+from aliquot.placement.filter.equivalence import MOST_REQUESTS, Answers, Fit
 from aliquot.placement.filter.fit import Unschedulable, fit
 from aliquot.placement.filter.profile import profile_of
 from aliquot.placement.filter.search import Affordable
@@ -22,10 +23,12 @@ class NodeFilter:
         self._ledger = ledger
         self._quotas = quotas
         self._config = config
-        self._cache = EquivalenceCache()
+        self._answers = lru_cache(MOST_REQUESTS)(lambda request: Answers())
 
     def answers(self, request: Request) -> Answers:
-        return self._cache.answers(request, len(self._ledger.nodes))
+        answers = self._answers(request)
+        answers.forget_if_too_many(len(self._ledger.nodes))
+        return answers
 
     def fitting(
         self, pod: PodInfo, nodes: Iterable[NodeInfo], effort: Effort

@@ -16,7 +16,7 @@ from aliquot.model.request import Ask, ContainerRequest, Request
 from aliquot.model.trust import is_between
 from aliquot.placement.filter.effort import Checkpoint, no_deadline
 from aliquot.placement.filter.profile import profile_of
-from aliquot.placement.filter.search import mixes_modes, numa_groups, offered_gpus
+from aliquot.placement.filter.search import mixes_modes, numa_groups
 from aliquot.placement.state.ledger import NodeInfo
 from aliquot.placement.state.load import pod_load
 
@@ -145,7 +145,7 @@ def first_obstacle(
     suspects = suspects or list(profile_of(request).hardest)
     if closed := node.why_closed():
         return Reason(Check.OPEN, len(node.gpus), f"no GPU pod is placed, because {closed}")
-    gpus = offered_gpus(node)
+    gpus = node.layout.offered_gpus
     if not gpus:
         why = next((f" ({gpu.withheld})" for gpu in node.gpus if gpu.withheld), "")
         return Reason(Check.OFFERED, len(node.gpus), f"no GPU is on offer{why}")
@@ -165,7 +165,7 @@ def first_obstacle(
 
 
 def _free_mib(request: Request, node: NodeInfo) -> list[int]:
-    domain, gpus = request.trust_domain, offered_gpus(node)
+    domain, gpus = request.trust_domain, node.layout.offered_gpus
     if domain or node.may_refuse_unlabelled:
         gpus = [gpu for gpu in gpus if node.is_open(gpu, domain)]
     return list(map(node.free_mib, gpus))
@@ -193,7 +193,7 @@ def _some(texts: list[str], joint: str, most: int) -> str:
 def _alone(
     wanted: ContainerRequest, request: Request, node: NodeInfo, config: Config
 ) -> Reason | None:
-    ask, choice, gpus = wanted.ask, request.choice, offered_gpus(node)
+    ask, choice, gpus = wanted.ask, request.choice, node.layout.offered_gpus
     for passed, condition in enumerate(conditions(ask, choice)):
         before, gpus = gpus, list(filter(condition.holds, gpus))
         if not gpus:

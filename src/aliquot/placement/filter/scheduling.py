@@ -3,20 +3,19 @@
 from collections.abc import Iterator
 from copy import copy
 from fractions import Fraction
-from typing import Any, Literal
+from typing import Any
 
 from msgspec import field, json
 
 from aliquot.model.config import Toleration
 from aliquot.model.node import FITTED_RESOURCES, Node, Taint
-from aliquot.model.podspec import Pod, View, field_at
+from aliquot.model.podspec import PREFERRED, REQUIRED, Pod, Requirement, View, field_at
 from aliquot.model.validation import convert
 
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _UNMODELLED = (
     ("affinity", "podAffinity"),
     ("affinity", "podAntiAffinity"),
-    ("affinity", "nodeAffinity", "preferredDuringSchedulingIgnoredDuringExecution"),
+    ("affinity", "nodeAffinity", PREFERRED),
     ("topologySpreadConstraints",),
     ("schedulingGates",),
     ("priorityClassName",),
@@ -24,27 +23,9 @@ _UNMODELLED = (
 )
 
 
-class _Requirement(View, kw_only=True):
-    key: str
-    operator: Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]
-    values: list[str] = []
-
-    def holds(self, labels: dict[str, str]) -> bool:
-        value = labels.get(self.key)
-        if self.operator in ("In", "NotIn"):
-            return (value in self.values) == (self.operator == "In")
-        if self.operator in ("Exists", "DoesNotExist"):
-            return (value is not None) == (self.operator == "Exists")
-        try:
-            difference = int(value or "") - int(self.values[0])
-        except (ValueError, IndexError):
-            return False
-        return difference > 0 if self.operator == "Gt" else difference < 0
-
-
 class _Term(View, kw_only=True):
-    match_expressions: list[_Requirement] = []
-    match_fields: list[_Requirement] = []
+    match_expressions: list[Requirement] = []
+    match_fields: list[Requirement] = []
 
     def selects(self, node: Node) -> bool:
         results = [requirement.holds(node.labels) for requirement in self.match_expressions]
@@ -57,7 +38,7 @@ class _Terms(View, kw_only=True):
 
 
 class _NodeAffinity(View, kw_only=True):
-    required: _Terms | None = field(default=None, name=_REQUIRED)
+    required: _Terms | None = field(default=None, name=REQUIRED)
 
 
 class _Affinity(View, kw_only=True):

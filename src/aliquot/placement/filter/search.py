@@ -41,12 +41,7 @@ def find_cards(
         and outline.compute.may_fit(sorted((card.percent for card in cards), reverse=True))
     ):
         return None
-    search = _Search(profile, node, cards, config, is_affordable, card_cost)
-    return search.run(effort)
-
-
-def offered_gpus(node: NodeInfo) -> list[Gpu]:
-    return [gpu for gpu, _ in node.layout.offered]
+    return _Search(profile, node, cards, config, is_affordable, card_cost).run(effort)
 
 
 def mixes_modes(piece: Slice, others: Load, config: Config) -> bool:

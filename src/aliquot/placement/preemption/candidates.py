@@ -10,7 +10,7 @@ from aliquot.model.inventory import Gpu
 from aliquot.model.quota import PodInfo
 from aliquot.placement.filter.profile import Profile, profile_of
 from aliquot.placement.placer import Placer
-from aliquot.placement.preemption.victims import Candidate, Holder, Search, is_allowed, least_harm
+from aliquot.placement.preemption.victims import Candidate, Holder, is_allowed, least_harm, search
 from aliquot.placement.state.ledger import NodeInfo
 from aliquot.placement.state.load import Load, pod_load
 
@@ -36,7 +36,7 @@ def promising_nodes(
             return True
         if (key := (node.signature, reach := node.widest_reach)) not in known:
             placer.checkpoint()
-            free = sorted(node.free_mib(gpu) for gpu, _ in node.layout.offered)
+            free = sorted(node.free_mib(gpu) for gpu in node.layout.offered_gpus)
             at_best = [node.layout.largest_mib] * min(reach, len(free)) + free[reach:]
             known[key] = profile.outline(node.layout).may_fit(at_best) or node.has_mps
         return known[key]
@@ -165,7 +165,7 @@ def _free_without(node: NodeInfo, holders: list[Holder]) -> list[int]:
     for holder in holders:
         for uuid, load in holder.loads.items():
             freed[uuid] += load.memory_mib
-    return [node.free_mib(gpu) + freed[gpu.uuid] for gpu, _ in node.layout.offered]
+    return [node.free_mib(gpu) + freed[gpu.uuid] for gpu in node.layout.offered_gpus]
 
 
 def _on_card(
@@ -200,7 +200,7 @@ def _among_own(
     wanted = pod_load(at_best.slices).get(gpu.uuid) if at_best else None
     if wanted is None or node.load(gpu).beside(wanted).fits(gpu):
         return None  # No eviction helps, or what it lacks is neither memory nor compute.
-    for victims in Search(holders, _lack(node, gpu, wanted), placer.checkpoint).sets():
+    for victims in search(holders, _lack(node, gpu, wanted), placer.checkpoint):
         if assignment := fit_without(victims):
             # A pod with several containers may need less of this card than it took at best.
             for spared in reversed(victims):

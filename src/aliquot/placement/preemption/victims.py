@@ -1,10 +1,10 @@
 """Which of one card's pods free enough, within their disruption budgets."""
 
+import itertools
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from heapq import nlargest
-from itertools import accumulate
 from typing import NamedTuple
 
 from aliquot.model.budget import Budget
@@ -50,7 +50,7 @@ def _fewest(holders: list[Holder], lack: Load) -> int:
 
 
 def _reaching(amounts: list[int], total: int) -> int:
-    return 1 + bisect_left(list(accumulate(sorted(amounts, reverse=True))), total)
+    return 1 + bisect_left(list(itertools.accumulate(sorted(amounts, reverse=True))), total)
 
 
 def is_allowed(victims: Sequence[Candidate]) -> bool:
@@ -71,32 +71,24 @@ def _may_suffice(chosen: list[Holder], rest: list[Holder], more: int, lack: Load
     )
 
 
-class Search:
+def search(holders: list[Holder], lack: Load, checkpoint: Checkpoint) -> Iterator[tuple[str, ...]]:
     """The sets that free what is lacking: the smallest first, and then the least important."""
+    steps = itertools.count(1)
 
-    def __init__(self, holders: list[Holder], lack: Load, checkpoint: Checkpoint) -> None:
-        self._checkpoint = checkpoint
-        self._holders = sorted(holders, key=lambda h: (h.pod.priority, h.load, h.pod.key))
-        self._lack = lack
-        self._steps = 0
-
-    def sets(self) -> Iterator[tuple[str, ...]]:
-        for size in range(1, len(self._holders) + 1):
-            yield from self._complete([], self._holders, size)
-
-    def _complete(
-        self, chosen: list[Holder], rest: list[Holder], more: int
-    ) -> Iterator[tuple[str, ...]]:
+    def complete(chosen: list[Holder], rest: list[Holder], more: int) -> Iterator[tuple[str, ...]]:
         """The most important victim is chosen first, from as low in `rest` as will do."""
-        may_suffice = _may_suffice(chosen, rest, more, self._lack)
+        may_suffice = _may_suffice(chosen, rest, more, lack)
         if not (may_suffice and is_allowed([holder.pod for holder in chosen])):
             return
         if not more:
             yield tuple(holder.pod.key for holder in reversed(chosen))
             return
         for index in range(more - 1, len(rest)):
-            self._checkpoint()
-            self._steps += 1
-            if self._steps > MOST_STEPS:
+            checkpoint()
+            if next(steps) > MOST_STEPS:
                 return
-            yield from self._complete([*chosen, rest[index]], rest[:index], more - 1)
+            yield from complete([*chosen, rest[index]], rest[:index], more - 1)
+
+    ordered = sorted(holders, key=lambda h: (h.pod.priority, h.load, h.pod.key))
+    for size in range(1, len(ordered) + 1):
+        yield from complete([], ordered, size)

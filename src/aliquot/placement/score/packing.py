@@ -11,7 +11,7 @@ from aliquot.model.config import Config
 from aliquot.model.inventory import Gpu
 from aliquot.model.quota import PodInfo
 from aliquot.model.request import Ask, Choice
-from aliquot.placement.filter.effort import Checkpoint, no_deadline
+from aliquot.placement.filter.effort import Checkpoint
 from aliquot.placement.filter.needs import Needs
 from aliquot.placement.filter.profile import profile_of
 from aliquot.placement.score.demand import Demand
@@ -26,7 +26,7 @@ MOST_PRICES = 4_000_000  # in all the price lists that are kept
 
 class Packer:
     def __init__(
-        self, ledger: Ledger, hosts: Hosts, config: Config, checkpoint: Checkpoint = no_deadline
+        self, ledger: Ledger, hosts: Hosts, config: Config, checkpoint: Checkpoint
     ) -> None:
         self.demand = Demand()
         self._ledger = ledger
@@ -87,15 +87,12 @@ class Packer:
         costs += self._forecast.node_costs(self.table, pod.host, taken, opened)
         return costs + self.table.ties()
 
-    def emptiness(self) -> Floats:
+    def costs_by_emptiness(self, pod: PodInfo, spreads: bool = False) -> Floats:
         """The GPU and the CPU that are left, each as a share of the largest node's."""
         table = self.table
-        left: Floats = table.free / len(table.cards) + table.left[0] / self._hosts.most_cpu_milli
-        return left
-
-    def may_fit(self, pod: PodInfo) -> Floats:
-        """Zero or infinite, for each column."""
-        return np.where(np.isfinite(self._on_cards(pod)[0]), 0, np.inf)
+        left = table.free / len(table.cards) + table.left[0] / self._hosts.most_cpu_milli
+        may_fit = np.isfinite(self._on_cards(pod)[0])
+        return np.where(may_fit, table.ties() + (-left if spreads else left), np.inf)
 
     def card_cost(self, ask: Ask, choice: Choice, gpu: Gpu, free_mib: int) -> float:
         kind = self.table.kind(gpu)

@@ -24,9 +24,10 @@ class Layout:
         listed = list(zip(self.gpus, kinds, strict=True)) if len(shared) <= MOST_KINDS else []
         self.samples = {kind: gpu for gpu, kind in listed}  # one card of each kind
         self.offered = [(g, kind) for g, kind in listed if not g.withheld and g.usable_mib > 0]
+        self.offered_gpus = [gpu for gpu, _ in self.offered]
         self.kinds = frozenset(kind for _, kind in self.offered)
         self.offers_mps = any(gpu.offer.mps for gpu in self.gpus)
-        self.largest_mib = max((gpu.usable_mib for gpu, _ in self.offered), default=0)
+        self.largest_mib = max((gpu.usable_mib for gpu in self.offered_gpus), default=0)
 
     @cached_property
     def digest(self) -> bytes:

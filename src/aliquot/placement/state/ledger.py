@@ -107,7 +107,7 @@ class NodeInfo:
     def domains(self) -> Mapping[str, str]:
         """By UUID, the one trust domain that may use a card. Any may use those not listed."""
         if self._domains is None:
-            self._domains = card_domains(self.gpus, self._assignments)
+            self._domains = card_domains(self.gpus, filter(None, self.pods.values()), self.has_mps)
         return self._domains
 
     @property
@@ -195,10 +195,6 @@ class NodeInfo:
             self._loads[uuid] = self._loads.get(uuid, IDLE).beside(load, times)
             if self._loads[uuid] == IDLE:
                 del self._loads[uuid]
-
-    @property
-    def _assignments(self) -> list[Assignment]:
-        return list(filter(None, self.pods.values()))
 
 
 class Ledger:

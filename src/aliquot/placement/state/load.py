@@ -11,7 +11,6 @@ class Load(NamedTuple):
     memory_mib: int = 0
     compute_percent: int = 0
     memory_only: int = 0  # how many slices are without a compute share
-    compute_shares: int = 0
 
     @property
     def has_memory_only(self) -> bool:
@@ -19,19 +18,14 @@ class Load(NamedTuple):
 
     @property
     def has_compute_share(self) -> bool:
-        return self.compute_shares > 0
+        return self.compute_percent > 0
 
     def beside(self, other: "Load", times: int = 1) -> "Load":
         return Load(
             self.memory_mib + times * other.memory_mib,
             self.compute_percent + times * other.compute_percent,
             self.memory_only + times * other.memory_only,
-            self.compute_shares + times * other.compute_shares,
         )
-
-    def or_later(self, other: "Load") -> "Load":
-        """Two loads that are never there at the same time."""
-        return Load(*map(max, self, other))
 
     def fits(self, gpu: Gpu) -> bool:
         return self.memory_mib <= gpu.usable_mib - gpu.unsold_mib and self.compute_percent <= 100
@@ -41,8 +35,7 @@ IDLE = Load()
 
 
 def load_of(piece: Slice) -> Load:
-    compute = piece.compute_percent
-    return Load(piece.memory_mib, compute or 0, int(compute is None), int(compute is not None))
+    return Load(piece.memory_mib, piece.compute_percent or 0, int(not piece.compute_percent))
 
 
 def pod_load(slices: Iterable[Slice]) -> dict[str, Load]:
@@ -53,7 +46,7 @@ def pod_load(slices: Iterable[Slice]) -> dict[str, Load]:
         now = load_of(piece)
         if piece.uuid in peak:
             now = running.get(piece.uuid, IDLE).beside(now)
-            peak[piece.uuid] = peak[piece.uuid].or_later(now)
+            peak[piece.uuid] = Load(*map(max, peak[piece.uuid], now))
         else:
             peak[piece.uuid] = now
         if piece.role != "init":

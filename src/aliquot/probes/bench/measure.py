@@ -1,5 +1,7 @@
 """Runs every trial on this machine."""
 
+import json
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -17,7 +19,7 @@ from aliquot.probes.bench.memory import push_memory
 from aliquot.probes.bench.modes import Arrangement, arranged
 from aliquot.probes.bench.settings import ALONE, COMMAND, Report, Settings
 from aliquot.probes.bench.workloads import Workloads
-from aliquot.probes.pod_log import Tell
+from aliquot.probes.pod_log import WITHOUT_DRIVER, Tell, report_to_log
 
 
 def measure(settings: Settings, tell: Tell, without_driver: str) -> Report:
@@ -147,3 +149,8 @@ class _Trials:
     def _progress(self, mode: str, tenants: int, doing: str) -> None:
         place = f"[{self._cases.index((mode, tenants)) + 1}/{len(self._cases)}]"
         self._tell(f"{place} {mode}{f', {tenants} tenants' if tenants > 1 else ''}: {doing}")
+
+
+if __name__ == "__main__":  # in a pod of `--node`. The argument is the settings, as JSON.
+    settings = Settings(**json.loads(sys.argv[1]))
+    report_to_log(lambda tell: measure(settings, tell, WITHOUT_DRIVER))

@@ -1,6 +1,7 @@
 """Measures this machine. A pod has no msgspec, so the result is a Survey as plain JSON."""
 
 import os
+import sys
 from collections.abc import Sequence
 from itertools import groupby, permutations
 from typing import Any
@@ -14,7 +15,7 @@ from aliquot.host.worker import Worker, WorkerEndedError
 from aliquot.model.errors import UnavailableError
 from aliquot.probes.links.tools import run_tools
 from aliquot.probes.links.transfers import Transfers
-from aliquot.probes.pod_log import Tell
+from aliquot.probes.pod_log import WITHOUT_DRIVER, Tell, report_to_log
 
 Json = dict[str, Any]
 
@@ -134,3 +135,7 @@ def _worker(cards: list[Card], timeout: float) -> Worker:
 def _as_ranges(numbers: Sequence[int]) -> str:
     runs = ([n for _, n in run] for _, run in groupby(enumerate(numbers), lambda p: p[1] - p[0]))
     return ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
+
+
+if __name__ == "__main__":  # in a pod of `--node`. The argument is the time-out.
+    report_to_log(lambda tell: measure(float(sys.argv[1]), tell, WITHOUT_DRIVER))

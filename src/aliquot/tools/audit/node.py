@@ -12,8 +12,8 @@ from aliquot.kube.nodes import KubeNode, read_node
 from aliquot.model import keys
 from aliquot.model.errors import UnavailableError
 from aliquot.model.variables import VISIBLE_DEVICES
-from aliquot.probes.audit import in_pod
 from aliquot.probes.audit.facts import Facts, Stranger
+from aliquot.probes.audit.measure import BOLD_TENANT, STRANGER, TENANT
 from aliquot.tools.pods.pod import Job, NoRoomError, report_of_pod
 from aliquot.tools.pods.settings import PodSettings
 from aliquot.tools.render.output import tell
@@ -31,7 +31,7 @@ async def survey_node(
         return await report_of_pod(client, node, Job("audit", part, limits, pod, adjust), tell)
 
     async def as_tenant(limits: Mapping[str, int | str]) -> Facts:
-        part = in_pod.BOLD_TENANT if allow_busy else in_pod.TENANT
+        part = BOLD_TENANT if allow_busy else TENANT
         report = await run(part, limits, partial(_as_any_pod, wants_mig=asking.wants_mig))
         return msgspec.convert(report, Facts)
 
@@ -46,7 +46,7 @@ async def survey_node(
         except NoRoomError:
             tell("no whole card is free, so residue is looked for in a slice only")
     try:
-        return facts, Stranger(await run(in_pod.STRANGER, {}, _showing_all))
+        return facts, Stranger(await run(STRANGER, {}, _showing_all))
     except UnavailableError as error:
         return facts, Stranger(problem=str(error))
 

@@ -1,13 +1,8 @@
 """An audit as text, and as one HTML page."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from aliquot.tools.render import findings
 from aliquot.tools.render.page import render
-from aliquot.tools.render.text import printable
-
-Report = Mapping[str, Any]
+from aliquot.tools.render.text import Report, printable
 
 
 def audit_text(report: Report) -> list[str]:

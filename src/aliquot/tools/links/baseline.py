@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 from aliquot.model import codec
 from aliquot.model.errors import BadInputError, FormatError
 from aliquot.tools.links.rates import has_c2c
-from aliquot.tools.links.survey import Gpu, Survey
+from aliquot.tools.links.survey import Gpu, Role, Survey
 from aliquot.tools.links.verdicts import Verdict, named
 
 TOLERANCE_PERCENT = 10.0
 
 _FIX = "Find what has changed. If it was meant, store a new baseline with --save."
+_COPIES: dict[str, Role] = {"hostToDevice": "host-to-device", "deviceToHost": "device-to-host"}
 _MEANINGS = {
     "pcieGeneration": "PCIe generation",
     "pcieWidth": "PCIe width",
@@ -52,11 +53,8 @@ def read_baseline(name: str, text: str) -> Baseline:
 def _card(gpu: Gpu, machine: Survey, places: dict[int, int]) -> Card:
     """Where several tools measured one thing, the best figure stands."""
     figures: dict[str, float | None] = {
-        key: max((each.value for each in readings if each.gpu is gpu), default=None)
-        for key, readings in (
-            ("hostToDevice", machine.readings("host-to-device")),
-            ("deviceToHost", machine.readings("device-to-host")),
-        )
+        key: max((each.value for each in machine.readings(role) if each.gpu is gpu), default=None)
+        for key, role in _COPIES.items()
     }
     if (link := gpu.pcie) and not has_c2c(gpu):
         figures["pcieGeneration"] = link.max_generation if link.idle else link.generation

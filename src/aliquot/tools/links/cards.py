@@ -56,15 +56,7 @@ def _memory(memory: Memory) -> Iterator[str]:
         yield f"{memory.used_mib} MiB used: {', '.join(parts)}"
 
 
-def pcie_generation(survey: Survey) -> Iterator[Verdict]:
-    return _each_link(survey, _generation)
-
-
-def pcie_width(survey: Survey) -> Iterator[Verdict]:
-    return _each_link(survey, _width)
-
-
-def _each_link(survey: Survey, judge: Callable[[str, Pcie], Verdict]) -> Iterator[Verdict]:
+def each_link(judge: Callable[[str, Pcie], Verdict], survey: Survey) -> Iterator[Verdict]:
     for gpu in survey.gpus:
         if has_c2c(gpu):
             yield Verdict("not-tested", gpu.name, _ON_C2C)
@@ -72,7 +64,7 @@ def _each_link(survey: Survey, judge: Callable[[str, Pcie], Verdict]) -> Iterato
             yield judge(gpu.name, gpu.pcie)
 
 
-def _generation(name: str, link: Pcie) -> Verdict:
+def pcie_generation(name: str, link: Pcie) -> Verdict:
     if not (link.generation and link.max_generation):
         return Verdict("not-tested", name, "the driver does not give its generation.")
     seen = f"Gen{link.generation} of Gen{link.max_generation}"
@@ -87,7 +79,7 @@ def _generation(name: str, link: Pcie) -> Verdict:
     return Verdict("pass", name, f"{seen}.")
 
 
-def _width(name: str, link: Pcie) -> Verdict:
+def pcie_width(name: str, link: Pcie) -> Verdict:
     if not (link.width and link.max_width):
         return Verdict("not-tested", name, "the driver does not give its width.")
     seen = f"x{link.width} of x{link.max_width}"

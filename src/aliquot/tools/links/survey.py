@@ -1,7 +1,7 @@
 """What is known of one machine's links, whether it was measured or read from a tool's output."""
 
 from collections.abc import Iterator
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import field
 
@@ -66,7 +66,7 @@ class Matrix(Value, frozen=True, kw_only=True):
     role: Role | None = None  # one without is drawn, but not judged
 
 
-class Reading(Value, frozen=True, kw_only=True):
+class Reading(NamedTuple):
     """One cell of a matrix. For a copy between the host and a GPU, both ends are that GPU."""
 
     matrix: str
@@ -94,9 +94,7 @@ class Survey(Value, frozen=True, kw_only=True):
         for matrix in (matrix for matrix in self.matrices if matrix.role == role):
             for first, second, value in _cells(matrix):
                 if value is not None and first in known and second in known:
-                    yield Reading(
-                        matrix=matrix.name, gpu=known[first], peer=known[second], value=value
-                    )
+                    yield Reading(matrix.name, known[first], known[second], value)
 
 
 def _cells(matrix: Matrix) -> Iterator[tuple[int, int, float | None]]:

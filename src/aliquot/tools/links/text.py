@@ -1,16 +1,14 @@
 """The report of `links`: heat maps, and then the checks."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
 from aliquot.tools.render import findings
-from aliquot.tools.render.text import printable
-
-Report = Mapping[str, Any]
+from aliquot.tools.render.text import Report, printable
 
 _SHADES = "░▒▓█"
 _BACKGROUNDS = (210, 216, 229, 151)  # of a terminal's 256 colours, from red to green

@@ -53,24 +53,21 @@ class _Best:
     """The best figures among alike cards, and among alike pairs on the same kind of path."""
 
     def __init__(self, survey: Survey) -> None:
-        self._of_link: dict[tuple[str, ...], float] = defaultdict(float)
-        self._in_matrix: dict[tuple[str, ...], float] = defaultdict(float)
+        # A key begins with a matrix, or with None for all of them.
+        self._best: dict[tuple[str | None, ...], float] = defaultdict(float)
         for reading in chain(*map(survey.readings, _BANDWIDTHS)):
-            for best, key in (
-                (self._of_link, _likeness(reading)),
-                (self._in_matrix, (reading.matrix, *_likeness(reading))),
-            ):
-                best[key] = max(best[key], reading.value)
+            for key in ((None, *_likeness(reading)), (reading.matrix, *_likeness(reading))):
+                self._best[key] = max(self._best[key], reading.value)
 
     def pcie_of(self, gpu: Gpu) -> Link:
-        return rates.pcie_of(gpu, self._of_link[gpu.model,])
+        return rates.pcie_of(gpu, self._best[None, gpu.model])
 
     def of_link(self, reading: Reading) -> float:
-        return self._of_link[_likeness(reading)]
+        return self._best[None, *_likeness(reading)]
 
     def compared(self, reading: Reading, finding: _Finding) -> _Finding:
         """A figure that its own link would excuse must still keep up with its peers."""
-        best = self._in_matrix[reading.matrix, *_likeness(reading)]
+        best = self._best[reading.matrix, *_likeness(reading)]
         lags = 100 * reading.value < rates.PASS_PERCENT * best
         if lags and finding.status in ("pass", "not-tested"):
             text = f"a slower slot or remote memory, since alike GPUs reach {best:.2f} GB/s"

@@ -30,7 +30,7 @@ _IMAGE_FIX = "--image must name one that the node can pull, with python3 3.11 or
 
 
 class Job(NamedTuple):
-    probe: str  # the package whose `in_pod` it runs
+    probe: str  # the package whose `measure` it runs
     argument: str
     limits: Mapping[str, int | str]
     pod: PodSettings
@@ -81,7 +81,7 @@ def pod_manifest(name: str, node: KubeNode, job: Job) -> Object:
         for taint in node.taints
         if not taint.key.startswith("node.kubernetes.io/")
     ]
-    module = f"aliquot.probes.{job.probe}.in_pod"
+    module = f"aliquot.probes.{job.probe}.measure"
     container = {
         "name": job.probe,
         "image": job.pod.image,

@@ -62,7 +62,7 @@ class _Cluster:
         has_room = table.has_room_for(pod.host)
         if self._policy != "best-fit":
             return placer.best(pod, has_room)
-        costs = placer.packer.may_fit(pod) + table.ties() + placer.packer.emptiness()
+        costs = placer.packer.costs_by_emptiness(pod)
         costs[~has_room] = np.inf
         while costs[column := costs.argmin()] < np.inf:
             node = placer.ledger.node(table.names[column])

@@ -1,10 +1,12 @@
 """Gathers an audit's facts, as whoever runs this process."""
 
 import os
+import sys
+from dataclasses import asdict
 
 from aliquot.gpu.confidential import read_confidential_mode
 from aliquot.gpu.environment import has_mps_daemon, named_gpu
-from aliquot.gpu.nvml import Card, Driver, MigInstance
+from aliquot.gpu.nvml import Card, Driver, MigInstance, read_driver
 from aliquot.gpu.observer import read_card
 from aliquot.gpu.watchdog import ask_driver, require_driver
 from aliquot.model.errors import BadInputError, UnavailableError
@@ -14,7 +16,9 @@ from aliquot.probes.audit.facts import Facts, Mode, Target
 from aliquot.probes.audit.limits import OwnSlice, find_limits, own_slice
 from aliquot.probes.audit.trials import Trials
 from aliquot.probes.children import ending_what_starts
-from aliquot.probes.pod_log import Tell
+from aliquot.probes.pod_log import WITHOUT_DRIVER, Tell, report_to_log
+
+TENANT, BOLD_TENANT, STRANGER = "tenant", "bold-tenant", "stranger"
 
 
 def survey(gpu: str | None, allow_busy: bool, tell: Tell, without_driver: str) -> Facts:
@@ -84,3 +88,16 @@ def _describe(card: Card, part: Card | MigInstance, driver: Driver, own: OwnSlic
         confidential=ask_driver(read_confidential_mode),
         is_busy=reading.is_in_use,
     )
+
+
+def _play(part: str, tell: Tell) -> object:
+    if part != STRANGER:
+        return asdict(survey(None, part == BOLD_TENANT, tell, WITHOUT_DRIVER))
+    try:
+        return len(ask_driver(read_driver).cards)
+    except UnavailableError:
+        return 0
+
+
+if __name__ == "__main__":  # in a pod of `--node`. The argument is the pod's part.
+    report_to_log(lambda tell: _play(sys.argv[1], tell))
