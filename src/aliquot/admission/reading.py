@@ -95,7 +95,7 @@ def _read_container(
 def _agreed(asks: list[tuple[Form, Ask]], limits: Limits) -> tuple[Form, Ask]:
     form, ask = asks[0]
     for other, other_ask in asks[1:]:
-        if not other_ask.agrees_with(ask):
+        if other_ask.meaning != ask.meaning:
             raise RefusedError(
                 other.path_in(limits),
                 f"asks for {other_ask}, but the same container also asks for {ask} with "

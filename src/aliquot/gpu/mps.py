@@ -33,7 +33,7 @@ class MpsDaemon:
         self.pipes = folder / "pipe"
         self.logs = folder / "log"
         self._said = self.logs / "start.log"
-        self._uuid = uuid
+        self.uuid = uuid
         self._driver_root = driver_root
 
     def start(self, memory_mib: int, thread_percent: int) -> bool:
@@ -138,7 +138,7 @@ class MpsDaemon:
         own = {
             PIPE_VARIABLE: str(self.pipes),
             _LOG_VARIABLE: str(self.logs),
-            CARDS_VARIABLE: self._uuid,
+            CARDS_VARIABLE: self.uuid,
             "PATH": self._search_path(),
         }
         if self._driver_root and self._driver_root != Path("/") and self.pipes.exists():

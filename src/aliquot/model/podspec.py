@@ -88,6 +88,9 @@ class Container(View, kw_only=True):
     def resource_names(self) -> list[str]:
         return list(self.resources.limits | self.resources.requests)
 
+    def asks_for(self, resource: str) -> bool:
+        return resource in self.resources.requests or resource in self.resources.limits
+
 
 class PodSpec(View, kw_only=True):
     containers: Annotated[list[Container], msgspec.Meta(min_length=1)]
@@ -150,7 +153,7 @@ class Pod(View, kw_only=True, dict=True):
         The pod's own request stands for its containers'. So does its limit, if they ask for none.
         """
         own = self.spec.resources
-        asking = [each for each in self.members() if resource in each.container.resource_names]
+        asking = [each for each in self.members() if each.container.asks_for(resource)]
         if resource in own.requests or (resource in own.limits and not asking):
             section = "requests" if resource in own.requests else "limits"
             amount = amount_of(getattr(own, section), resource, ("spec", "resources", section))

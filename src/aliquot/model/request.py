@@ -69,10 +69,8 @@ class Ask(Value, frozen=True, kw_only=True):
             text += f" and {self.compute_percent}% compute"
         return text if self.gpus == 1 else f"{text} on each of {self.gpus} GPUs"
 
-    def agrees_with(self, other: "Ask") -> bool:
-        return self._meaning() == other._meaning()
-
-    def _meaning(self) -> tuple[object, ...]:
+    @property
+    def meaning(self) -> tuple[object, ...]:
         offer = "" if self.offer == NVIDIA_GPU else self.offer
         return self.gpus, self.memory_mib, self.share, self.compute_percent, offer
 

@@ -7,10 +7,6 @@ condition follows that text as `; message [Reason]`.
 import re
 from enum import StrEnum
 
-from aliquot.model.conditions import Condition
-
-WAITING = "Waiting"
-
 
 class Wait(StrEnum):
     INFEASIBLE = "Infeasible"
@@ -26,9 +22,9 @@ def noted(reason: Wait, message: str) -> str:
     return f"; {message} [{reason}]"
 
 
-def conditions_in(text: str) -> list[Condition]:
-    found = re.findall(rf"; ([^;]+){_CODE}", text)
-    return [Condition(type=WAITING, reason=reason, message=message) for message, reason in found]
+def notes_in(text: str) -> dict[str, str]:
+    """Each message by its reason."""
+    return {reason: message for message, reason in re.findall(rf"; ([^;]+){_CODE}", text)}
 
 
 def without_codes(text: str) -> str:

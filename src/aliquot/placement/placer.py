@@ -157,11 +157,6 @@ class Placer:
         with self.deciding() as effort:
             return any(self._filter.fitting(pod, nodes, effort))
 
-    def large_enough(self, pod: PodInfo, nodes: Iterable[NodeInfo]) -> list[NodeInfo]:
-        """Those that might take the pod if they were empty."""
-        with self.deciding() as effort:
-            return self._filter.large_enough(pod, nodes, effort)
-
     def survey(self, pod: PodInfo) -> NodeTable:
         """Comes before `best`, whose columns are this table's."""
         self.packer.demand.see(pod)

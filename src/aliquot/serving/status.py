@@ -8,7 +8,6 @@ from functools import partial
 from typing import NamedTuple
 
 from aiohttp import web
-from aiohttp.typedefs import Handler
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, generate_latest
 
 from aliquot.model.endpoint import METRICS_PATH
@@ -34,6 +33,7 @@ class Address(NamedTuple):
 class Status:
     def __init__(self, why_not_ready: str) -> None:
         self.why_not_ready = why_not_ready
+        self._readiness = web.get("/readyz", self._ready)
         self.registry = CollectorRegistry(auto_describe=False)
         ProcessCollector(registry=self.registry)
         self._durations = Histogram(
@@ -53,7 +53,8 @@ class Status:
 
     def timed(self, routes: Iterable[web.RouteDef]) -> list[web.RouteDef]:
         """Each path is an operation. They come with /readyz."""
-        return [*(web.route(r.method, r.path, self._timed(r)) for r in routes), self._readiness()]
+        timed = (web.route(r.method, r.path, partial(self._timed, r)) for r in routes)
+        return [*timed, self._readiness]
 
     @asynccontextmanager
     async def serving(
@@ -65,7 +66,7 @@ class Status:
         identity.present(self_signed("aliquot", datetime.now(UTC), _CERTIFICATE_LIFETIME))
         listen = partial(
             listening,
-            [*routes, self._readiness(), metrics],
+            [*routes, self._readiness, metrics],
             tls=identity.context,
             is_tls_optional=True,
         )
@@ -79,19 +80,13 @@ class Status:
                 log.warning("%s; metrics and health are on port %d instead", error, port)
             yield port
 
-    def _timed(self, route: web.RouteDef) -> Handler:
-        async def handle(request: web.Request) -> web.StreamResponse:
-            with self.timing(route.path.strip("/")):
-                return await route.handler(request)
+    async def _timed(self, route: web.RouteDef, request: web.Request) -> web.StreamResponse:
+        with self.timing(route.path.strip("/")):
+            return await route.handler(request)
 
-        return handle
-
-    def _readiness(self) -> web.RouteDef:
-        async def answer(request: web.Request) -> web.Response:
-            reason = self.why_not_ready
-            return web.Response(status=503 if reason else 200, text=reason or "ok")
-
-        return web.get("/readyz", answer)
+    async def _ready(self, request: web.Request) -> web.Response:
+        reason = self.why_not_ready
+        return web.Response(status=503 if reason else 200, text=reason or "ok")
 
     async def _metrics(self, access: Access, request: web.Request) -> web.Response:
         await access.check_metrics(request)

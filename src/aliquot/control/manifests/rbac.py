@@ -1,18 +1,15 @@
 """The accounts of the two servers, with what each needs and no more."""
 
-from typing import Any
-
 from aliquot.control.manifests.autoscaler_policies import marking_policy
 from aliquot.control.manifests.flow_control import lease_flow_schema
 from aliquot.control.manifests.pod_status_policy import pod_status_policy
 from aliquot.control.manifests.usage_policy import usage_policy
+from aliquot.control.manifests.validating import Object
 from aliquot.kube.running_config import CONFIG_MAP
 from aliquot.model.endpoint import METRICS_PATH, USAGE_PROXY
 from aliquot.model.installation import METRICS_READER, WEBHOOK_CONFIGURATION, WEBHOOK_SECRET
 from aliquot.model.names import SCHEDULER
 from aliquot.model.tokens import USAGE_ACCOUNT, USAGE_RIGHT
-
-Object = dict[str, Any]
 
 CONTROL = "aliquot-control"
 AGENT = "aliquot-agent"

@@ -5,10 +5,10 @@ import logging
 import math
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from aiohttp import web
-from aiohttp.typedefs import Handler
 
 from aliquot.kube.client import ApiError
 from aliquot.kube.informer import Informer
@@ -77,15 +77,12 @@ class Leadership:
         return f"the scheduler on {self._term.host} leads, and this `control` is on {self._host}"
 
     def guarding(self, routes: Iterable[web.RouteDef]) -> list[web.RouteDef]:
-        return [web.post(r.path, self._guarded(r)) if r.path in _DECISIONS else r for r in routes]
+        return [web.route(r.method, r.path, partial(self._guarded, r)) for r in routes]
 
-    def _guarded(self, route: web.RouteDef) -> Handler:
-        async def handle(request: web.Request) -> web.StreamResponse:
-            if reason := await self.why_not_leading():
-                return json_response({"Error": f"aliquot: {reason}"})
-            return await route.handler(request)
-
-        return handle
+    async def _guarded(self, route: web.RouteDef, request: web.Request) -> web.StreamResponse:
+        if route.path in _DECISIONS and (reason := await self.why_not_leading()):
+            return json_response({"Error": f"aliquot: {reason}"})
+        return await route.handler(request)
 
     def _is_ours(self) -> bool:
         """While nobody holds the Lease, there is nobody to get in the way of."""

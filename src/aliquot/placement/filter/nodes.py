@@ -86,22 +86,6 @@ class NodeFilter:
         else:  # Other nodes took the steps. At the pod's next attempt they will need none.
             effort.undecided.add(signature)
 
-    def large_enough(
-        self, pod: PodInfo, nodes: Iterable[NodeInfo], effort: Effort
-    ) -> list[NodeInfo]:
-        assert pod.request
-        profile = profile_of(pod.request)
-        known: dict[Hashable, bool] = {}
-
-        def might_take_it(node: NodeInfo) -> bool:
-            if (key := (node.layout.digest, profile.accepted(node.layout))) not in known:
-                abandoned = effort.abandoned
-                fits = any(self.fitting(pod, [node.without(node.pods)], effort))
-                known[key] = fits or effort.abandoned > abandoned
-            return known[key]
-
-        return list(filter(might_take_it, nodes))
-
     def _within(
         self,
         is_affordable: Affordable,

@@ -1,6 +1,6 @@
 """Why a pod does not fit, in the words that events, `why` and `plan` all use."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from enum import IntEnum, auto
 from itertools import islice
 from operator import attrgetter
@@ -158,7 +158,7 @@ def first_obstacle(
         Check.TOGETHER,
         sum(free),
         f"the containers want {_all_asks(request)}, which do not fit together; the most that is "
-        f"free is {_some(list(map(str, free)), ' + ', _MOST_CARDS_SHOWN)} MiB"
+        f"free is {_some(free, ' + ', _MOST_CARDS_SHOWN)} MiB"
         + " on cards open to its trust domain"
         * (len(free) < len(gpus)),
     )
@@ -185,9 +185,9 @@ def _all_asks(request: Request) -> str:
     return _some(texts, " and ", _MOST_ASKS_SHOWN)
 
 
-def _some(texts: list[str], joint: str, most: int) -> str:
+def _some(items: Sequence[object], joint: str, most: int) -> str:
     """A refusal's text is sent once for every node."""
-    return joint.join(texts if len(texts) <= most else [*texts[:most], "more"])
+    return joint.join(map(str, items if len(items) <= most else [*items[:most], "more"]))
 
 
 def _alone(
@@ -247,11 +247,11 @@ def _among(
     roomy = [gpu for gpu in pieces if free_places(gpu)]
     if (free := sum(map(free_places, roomy))) < ask.gpus:
         reason = _short_of_memory(ask, gpus, node, free)
-        if unsold_mib := sum(gpu.unsold_mib for gpu in gpus):
-            reason = reason._replace(
-                message=f"{reason.message} ({unsold_mib} MiB is in use unbooked)"
-            )
-        return reason._replace(blockers=node.holders_of_whole(gpus))
+        unsold_mib = sum(gpu.unsold_mib for gpu in gpus)
+        remark = f" ({unsold_mib} MiB is in use unbooked)" if unsold_mib else ""
+        return reason._replace(
+            message=reason.message + remark, blockers=node.holders_of_whole(gpus)
+        )
 
     def count(cards: Iterable[Gpu]) -> int:
         return sum(map(free_places, cards))
@@ -284,11 +284,7 @@ def _short_of_memory(ask: Ask, gpus: list[Gpu], node: NodeInfo, free_places: int
         return Reason(Check.MEMORY, free_places, f"{free_places} of {total} are free")
     if gpus[0].mig:
         sizes = sorted(gpu.usable_mib for gpu in gpus if not node.load(gpu).memory_mib)
-        free = (
-            f"have {_some(list(map(str, sizes)), ', ', _MOST_CARDS_SHOWN)} MiB"
-            if sizes
-            else "are none"
-        )
+        free = f"have {_some(sizes, ', ', _MOST_CARDS_SHOWN)} MiB" if sizes else "are none"
         return Reason(
             Check.MEMORY,
             free_places,

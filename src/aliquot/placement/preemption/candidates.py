@@ -41,7 +41,24 @@ def promising_nodes(
             known[key] = profile.outline(node.layout).may_fit(at_best) or node.has_mps
         return known[key]
 
-    return list(filter(is_promising, placer.large_enough(pod, nodes)))
+    return list(filter(is_promising, _large_enough(placer, pod, profile, nodes)))
+
+
+def _large_enough(
+    placer: Placer, pod: PodInfo, profile: Profile, nodes: Iterable[NodeInfo]
+) -> list[NodeInfo]:
+    """Those that might take the pod if they were empty."""
+    known: dict[object, bool] = {}
+    found = []
+    with placer.deciding() as effort:
+        for node in nodes:
+            if (key := (node.layout.digest, profile.accepted(node.layout))) not in known:
+                abandoned = effort.abandoned
+                fits = placer.has_room(pod, [node.without(node.pods)])
+                known[key] = fits or effort.abandoned > abandoned
+            if known[key]:
+                found.append(node)
+    return found
 
 
 def find_room(

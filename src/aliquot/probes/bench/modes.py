@@ -1,7 +1,7 @@
 """The ways to put several tenants on one card."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -25,8 +25,7 @@ class Arrangement(NamedTuple):
     tenants: int
     environment: dict[str, str]
     prefix: Sequence[str] = ()
-    confirm: Callable[[], None] = lambda: None  # raises if the copies did not run in this mode
-    before_signals: Callable[[], None] = lambda: None
+    daemon: MpsDaemon | None = None
 
 
 @contextmanager
@@ -42,16 +41,8 @@ def arranged(mode: str, card: Card, tenants: int, burst: bool) -> Iterator[Arran
         if mode == MPS:
             cleanup.callback(_stop, daemon)
             daemon.start(share.memory_mib, share.percent)
-            yield Arrangement(
-                tenants,
-                environment,
-                confirm=lambda: _confirm_served(daemon),
-                before_signals=lambda: _terminate_clients(daemon, card.uuid),
-            )
-        else:
-            yield Arrangement(
-                tenants, environment, _in_slice(share, burst) if mode == SLICES else ()
-            )
+        prefix = _in_slice(share, burst) if mode == SLICES else ()
+        yield Arrangement(tenants, environment, prefix, daemon if mode == MPS else None)
 
 
 def _in_slice(share: Share, burst: bool) -> list[str]:
@@ -60,16 +51,16 @@ def _in_slice(share: Share, burst: bool) -> list[str]:
     return [*own_program("aliquot"), "run", *limits, *["--burst"] * burst, "--"]
 
 
-def _confirm_served(daemon: MpsDaemon) -> None:
+def confirm_served(daemon: MpsDaemon) -> None:
     """A client that cannot reach the daemon runs without it, and says nothing."""
     if not daemon.ask("get_server_list").split():
         raise UnavailableError("no copy connected to the MPS daemon, so none ran under MPS")
 
 
-def _terminate_clients(daemon: MpsDaemon, uuid: str) -> None:
+def terminate_clients(daemon: MpsDaemon) -> None:
     """A signal to a busy client can hang the server. The daemon knows only its own clients."""
-    with suppress(UnavailableError):
-        for pid in read_card(uuid).mps_clients:
+    with uninterrupted(), suppress(UnavailableError):
+        for pid in read_card(daemon.uuid).mps_clients:
             daemon.terminate_client(pid, _TERMINATE_SECONDS)
 
 

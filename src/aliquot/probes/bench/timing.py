@@ -9,12 +9,11 @@ from functools import partial
 from aliquot.host.worker import Worker
 from aliquot.model.errors import UnavailableError
 from aliquot.probes.bench.figures import Sample
-from aliquot.probes.bench.modes import Arrangement
+from aliquot.probes.bench.modes import Arrangement, confirm_served, terminate_clients
 from aliquot.probes.bench.repeater import repeat
 from aliquot.probes.bench.settings import Settings
 from aliquot.probes.bench.workloads import Workloads
 from aliquot.probes.children import ending_what_starts
-from aliquot.probes.interrupts import uninterrupted
 
 _HEAD_START_SECONDS = 0.02
 
@@ -47,10 +46,11 @@ def _running(arrangement: Arrangement, timeout: float) -> Iterator[list[Worker]]
     with ExitStack() as pipes, ending_what_starts():
         try:
             yield [pipes.enter_context(start()) for _ in range(arrangement.tenants)]
-            arrangement.confirm()
+            if arrangement.daemon:
+                confirm_served(arrangement.daemon)
         finally:
-            with uninterrupted():
-                arrangement.before_signals()
+            if arrangement.daemon:
+                terminate_clients(arrangement.daemon)
 
 
 def time_built_in(copies: Sequence[Worker], step: object, settings: Settings) -> list[Sample]:

@@ -3,6 +3,7 @@
 from aliquot.model import keys
 from aliquot.probes.bench.memory import GREEDY
 from aliquot.probes.bench.settings import ALONE, MPS, SLICES, TIME_SLICING, Report, share_of
+from aliquot.tools.bench.content import results_of
 
 WHOLE = "whole"
 # The best isolated first. A later one has to be clearly faster to be chosen.
@@ -23,11 +24,7 @@ def draft_policy(report: Report, tolerated: float) -> Report:
 
 
 def _rule(report: Report, workload: Report, tolerated: float) -> Report:
-    shared = [
-        result
-        for result in report["results"]
-        if result["workload"] == workload["name"] and result["mode"] != ALONE
-    ]
+    shared = [result for result in results_of(report, workload) if result["mode"] != ALONE]
     tolerable = [result for result in shared if result["slowdown"] <= tolerated]
     safe = [result for result in tolerable if _memory_trial(report, result) in (GREEDY, None)]
     if not safe:

@@ -4,7 +4,7 @@ from aliquot.kube.client import Object
 from aliquot.kube.objects import LivePod, live_pod
 from aliquot.model.assignment import Slice
 from aliquot.model.names import REQUEST_ANNOTATION
-from aliquot.model.waiting import Wait, conditions_in, without_codes
+from aliquot.model.waiting import Wait, notes_in, without_codes
 from aliquot.queries.waiting import Prospects, Surveyor
 from aliquot.tools.render.text import Report
 from aliquot.tools.why.facts import Facts
@@ -22,7 +22,7 @@ def why_report(facts: Facts) -> Report:
         pod = live_pod(raw)
         answer = _about(raw, pod, facts)
         if pod.is_waiting and not raw["spec"].get("schedulingGates"):
-            said = {c.reason: c.message for c in conditions_in("\n".join(answer["reasons"]))}
+            said = notes_in("\n".join(answer["reasons"]))
             answer["hopeless"] = said.pop(Wait.INFEASIBLE, None)
             if surveyor:
                 # Replicas get one answer. A DaemonSet's differ in their affinity.
