@@ -1,6 +1,6 @@
 """The report that `audit`, `links` and `doctor` share."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
@@ -34,3 +34,21 @@ class Findings(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
 def worst(*statuses: Status) -> Status:
     """A whole has passed only if each of its parts was tested."""
     return min(statuses, key=STATUSES.index, default="not-tested")
+
+
+class Part(NamedTuple):
+    """One observation of a check. With no status, it only explains."""
+
+    text: str
+    status: Status | None = None
+    fix: str = ""
+
+
+def untested(what: str, why: str, fix: str = "") -> Part:
+    return Part(f"{what}: not-tested, because {why.rstrip('.')}.", "not-tested", fix)
+
+
+def check(name: str, *parts: Part) -> Check:
+    status = worst(*(part.status for part in parts if part.status))
+    fixes = dict.fromkeys(part.fix for part in parts if part.fix)
+    return Check(name, status, "\n".join(part.text for part in parts), "\n".join(fixes))

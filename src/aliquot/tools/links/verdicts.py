@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from aliquot.model.findings import STATUSES, Check, Status, worst
+from aliquot.model.findings import STATUSES, Check, Part, Status, check
 from aliquot.tools.render.text import first_few
 
 _MOST_NAMED = 8
@@ -30,10 +30,11 @@ def named(subjects: Sequence[str]) -> str:
 
 
 def check_of(name: str, verdicts: Sequence[Verdict]) -> Check:
-    lines = (f"{each.subject}: {each.text}" if each.subject else each.text for each in verdicts)
-    fixes = dict.fromkeys(verdict.fix for verdict in verdicts if verdict.fix)
-    status = worst(*(verdict.status for verdict in verdicts))
-    return Check(name, status, "\n".join(lines), "\n".join(fixes))
+    parts = (
+        Part(f"{subject}: {text}" if subject else text, status, fix)
+        for status, subject, text, fix in verdicts
+    )
+    return check(name, *parts)
 
 
 def span(figures: Iterable[float]) -> str:

@@ -3,9 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from aliquot.model.findings import Check
+from aliquot.model.findings import Check, Part, check, untested
 from aliquot.probes.audit.facts import Parameters, Surface
-from aliquot.tools.audit.verdicts.parts import Part, check, untested
 
 _REGISTRIES = ("RegistryDwords", "RegistryDwordsPerDevice")
 # As the driver reads it: in any case, without blanks, and with any number but zero for true.

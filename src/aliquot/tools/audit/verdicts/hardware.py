@@ -1,9 +1,8 @@
 """What a card's mode separates, by NVIDIA's account in docs/reference/isolation.md."""
 
 from aliquot.model.features import family_of
-from aliquot.model.findings import Check
+from aliquot.model.findings import Check, Part, check, untested
 from aliquot.probes.audit.facts import Mode, Target
-from aliquot.tools.audit.verdicts.parts import Part, check, untested
 
 _ASPECTS = ("Addresses", "Capacity", "Faults", "Cache", "Bandwidth")
 _OWN_TABLES = "separate, since each process has its own page tables"

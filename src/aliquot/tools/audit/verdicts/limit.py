@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 
 from aliquot.model import keys
-from aliquot.model.findings import Check
+from aliquot.model.findings import Check, Part, check, untested
 from aliquot.model.variables import BELIEVED_LIMIT
 from aliquot.probes.audit.facts import Limit, Limits
-from aliquot.tools.audit.verdicts.parts import Part, check, untested
 
 _ASK = f"ask for {keys.MEMORY} under resources.limits, or use `aliquot run --memory`."
 _LAYERS = {

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 
-from aliquot.model.findings import Check
+from aliquot.model.findings import Check, Part, check, untested
 from aliquot.model.quantity import MIB
 from aliquot.probes.audit.facts import Handover, OnChip, Residue, Rotation
-from aliquot.tools.audit.verdicts.parts import Part, check, untested
 
 _STORES = {"registers": "Registers", "shared": "Shared memory", "local": "Local memory"}
 _SEPARATE = "label their namespaces with different aliquot.dev/trust-domain values"

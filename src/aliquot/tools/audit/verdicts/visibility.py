@@ -1,9 +1,8 @@
 """Whether a container reaches only the cards that it was given."""
 
-from aliquot.model.findings import Check
+from aliquot.model.findings import Check, Part, check, untested
 from aliquot.model.variables import VISIBLE_DEVICES
 from aliquot.probes.audit.facts import Sight, Stranger
-from aliquot.tools.audit.verdicts.parts import Part, check, untested
 
 _RUNTIME = f"Whether the runtime honours {VISIBLE_DEVICES} from a pod"
 _DISTRUST = (
