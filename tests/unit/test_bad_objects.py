@@ -28,9 +28,8 @@ from aliquot.queries.bookings import bookings_report
 from aliquot.queries.offers import offers_report
 from aliquot.queries.quota import quota_use
 from aliquot.queries.waiting import Surveyor
+from aliquot.tools.inspect.allowances import offers_text, quota_text
 from aliquot.tools.inspect.cgpu import cgpu_text
-from aliquot.tools.inspect.offers import offers_text
-from aliquot.tools.inspect.quota import quota_text
 from aliquot.tools.inspect.text import inspect_text
 from aliquot.tools.operator.node_profiles import RECORD, Profiled
 from aliquot.tools.operator.nodes import Node

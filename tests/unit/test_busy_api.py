@@ -8,7 +8,8 @@ import pytest
 from aiohttp import web
 
 from aliquot.control.scheduler.leadership import Leadership
-from aliquot.kube import informer, throttling
+from aliquot.kube import client as kube_client
+from aliquot.kube import informer
 from aliquot.kube.client import ApiError, Client, Selection
 from aliquot.kube.decoding import decode_object
 from aliquot.kube.kubeconfig import ClusterChoice
@@ -69,7 +70,7 @@ class Api:
 @pytest.fixture
 def api(tmp_path, monkeypatch):
     api = Api(tmp_path)
-    for module in (throttling, informer):
+    for module in (kube_client, informer):
         monkeypatch.setattr(module, "time", api.time)
         monkeypatch.setattr(module, "asyncio", api.time)
     return api

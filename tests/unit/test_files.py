@@ -191,7 +191,7 @@ def test_a_subfolder_with_manifests_is_not_passed_over_in_silence(tmp_path):
         (tmp_path / name).write_text(CLEAN)
     manifests = read_manifests([str(tmp_path), str(tmp_path / "named")])
     note = f"{tmp_path / 'apps'}: this subfolder is not planned; to plan it, name it too"
-    assert [each.notes for each in manifests] == [(note,), (), ()]
+    assert [each.document.notes for each in manifests] == [(note,), (), ()]
 
 
 @pytest.mark.parametrize(

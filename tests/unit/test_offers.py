@@ -8,7 +8,7 @@ from aliquot.model.config import Config
 from aliquot.placement.filter.reasons import explain
 from aliquot.placement.placer import Placer
 from aliquot.queries.offers import offers_report
-from aliquot.tools.inspect.offers import offers_markdown
+from aliquot.tools.inspect.allowances import offers_text
 from tests.support.builders import (
     admitted,
     annotated,
@@ -260,7 +260,8 @@ def test_offers_are_listed_with_what_is_free(tmp_path):
     ]
     placer = Placer.of(Planning(tmp_path, nodes).cluster)
     place(placer.ledger.node("a"), request(memory="5000Mi"))
-    assert offers_markdown(offers_report(placer.ledger.nodes.values(), Config()))[:4] == [
+    report = offers_report(placer.ledger.nodes.values(), Config())
+    assert offers_text(report, in_markdown=True)[:4] == [
         "| Model | Resource | Cards | Slices per card | MiB per slice | Free |",
         "|---|---|---|---|---|---|",
         "| A100 | nvidia.com/mig-3g.20gb.shared | 1 | 8 | 4992 | 8 of 8 |",

@@ -38,7 +38,7 @@ def node(labels, allocatable=None, **info):
 def survey(config=None, operands=(), pods=(), **spec):
     policy = {"metadata": {"name": "p"}, "spec": {"devicePlugin": {"config": config}} | spec}
     named = profiles_of_config_map("ConfigMap c", {FOUR: FOUR_TEXT})
-    return Survey(policy, "gpu-operator", list(operands), {"n": list(pods)}, None, named)
+    return Survey(policy, "gpu-operator", list(operands), {"n": list(pods)}, named)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from aliquot.cli.options import (
     add_plugin_config_map,
     add_status_address,
 )
-from aliquot.cli.paths import add_paths
+from aliquot.cli.paths import add_path
 from aliquot.kube.kubeconfig import ClusterChoice
 from aliquot.model.names import DEFAULT_NAMESPACE
 from aliquot.model.sharing import PROFILE_LABEL
@@ -55,7 +55,8 @@ def add_arguments(parser: Parser) -> None:
     )
     add_namespace(parser, "aliquot's own namespace", DEFAULT_NAMESPACE)
     add_status_address(parser, AGENT_PORT)
-    add_paths(parser, *_PATHS)
+    for path in _PATHS:
+        add_path(parser, *path)
     parser.add_argument(
         "--driver-cdi-spec", metavar="PATH", help="as --cdi-spec, but below the driver root"
     )
@@ -81,6 +82,7 @@ def _driver_root(options: Namespace) -> DriverRoot | None:
 
 
 def run(options: Namespace) -> int:
+    file = options.device_plugin_config
     settings = AgentSettings(
         cluster=ClusterChoice(options.kubeconfig, options.context),
         node=options.node,
@@ -100,9 +102,7 @@ def run(options: Namespace) -> int:
         state_folder=options.state_dir,
         run_folder=options.run_dir,
         sharing=SharingSettings(
-            read_file=partial(read_profiles, file)
-            if (file := options.device_plugin_config)
-            else None,
+            read_file=partial(read_profiles, file) if file else None,
             config_map=options.device_plugin_configmap,
             parse_config_map=profiles_of_config_map,
             default_profile=options.default_profile,

@@ -46,9 +46,7 @@ def _pattern(text: str) -> str:
 def add_arguments(parser: Parser) -> None:
     def add(flag: str, kind: Callable[[str], object], name: str, meaning: str) -> None:
         usual = getattr(_USUAL, flag[2:].replace("-", "_"), None)
-        shown = ",".join(map(str, usual)) if isinstance(usual, tuple) else usual
-        meaning += f" (default: {shown})" if usual else ""
-        parser.add_argument(flag, type=kind, default=usual, metavar=name, help=meaning)
+        parser.add_option(flag, name, meaning, kind, usual)
 
     add("--tenants", _tenants, "N,N", "how many copies share the card")
     add("--modes", _some_of(MODES), "LIST", "ways of sharing")
@@ -59,13 +57,8 @@ def add_arguments(parser: Parser) -> None:
         "REGEX",
         "the line that CMD prints after each step (default: a run is a step)",
     )
-    parser.add_argument(
-        "--tolerate",
-        type=number(1, 1000, "x"),
-        default=2.5,
-        metavar="FACTOR",
-        help="the most that the draft policy may slow a tenant (default: %(default)s)",
-    )
+    meaning = "the most that the draft policy may slow a tenant"
+    parser.add_option("--tolerate", "FACTOR", meaning, number(1, 1000, "x"), 2.5)
     add("--seconds", number(0.05, 3600, "s"), "SECONDS", "the length of each repeat")
     add("--warm-up", number(0, 3600, "s"), "SECONDS", "the time before the first repeat")
     add("--repeats", whole_number(1, 100), "N", "how often each is measured")

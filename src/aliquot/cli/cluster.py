@@ -23,13 +23,8 @@ def add_cluster(parser: Parser) -> None:
 
 
 def add_own_namespace(parser: Parser) -> None:
-    parser.add_argument(
-        "--aliquot-namespace",
-        type=namespace_name,
-        default=DEFAULT_NAMESPACE,
-        metavar="NAME",
-        help="where aliquot runs, and has its config (default: %(default)s)",
-    )
+    meaning = "where aliquot runs, and has its config"
+    parser.add_option("--aliquot-namespace", "NAME", meaning, namespace_name, DEFAULT_NAMESPACE)
 
 
 def add_query(parser: Parser, namespace_meaning: str) -> None:
@@ -49,7 +44,7 @@ def add_pod(parser: Parser, pod: str, image_flag: str = "--image") -> None:
 
 def add_start_timeout(parser: Parser, pod: str) -> None:
     meaning = f"how long {pod} may take to start (default: {START_SECONDS})"
-    parser.add_argument("--timeout", type=timeout, metavar="SECONDS", help=meaning)
+    parser.add_option("--timeout", "SECONDS", meaning, timeout)
 
 
 def add_node(parser: Parser, meaning: str) -> None:

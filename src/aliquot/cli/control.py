@@ -39,13 +39,7 @@ def add_arguments(parser: Parser) -> None:
         help="how often it replaces its own (default: 30 days)",
     )
     parser.add_argument("--webhook-host", metavar="ADDRESS", help="(default: every address)")
-    parser.add_argument(
-        "--webhook-port",
-        type=port,
-        default=WEBHOOK_PORT,
-        metavar="PORT",
-        help="(default: %(default)s)",
-    )
+    parser.add_option("--webhook-port", "PORT", "", port, WEBHOOK_PORT)
     add_status_address(parser, CONTROL_PORT)
     add_cluster(parser)
 

@@ -1,4 +1,3 @@
-import time
 from argparse import ArgumentTypeError, Namespace
 from pathlib import Path
 
@@ -6,11 +5,11 @@ from aliquot.cli.cluster import add_pod, add_query, add_start_timeout, on_cluste
 from aliquot.cli.options import Parser, first_given
 from aliquot.cli.paths import new_file
 from aliquot.model.errors import BadInputError
-from aliquot.tools.doctor.examination import examine
 from aliquot.tools.doctor.gathering import Scope
 from aliquot.tools.doctor.leaving.reading import read_holdings
 from aliquot.tools.doctor.leaving.report import leaving_report
 from aliquot.tools.doctor.leaving.successors import SUCCESSORS
+from aliquot.tools.doctor.report import examine
 from aliquot.tools.doctor.support import write_archive
 from aliquot.tools.render.findings import as_text
 from aliquot.tools.render.output import print_report, tell
@@ -74,7 +73,7 @@ def run(options: Namespace) -> int:
         findings, files = on_cluster(options, examine, scope, smoke, bool(options.bundle))
     print_report(findings.as_report(), options.output, as_text)
     if options.bundle:
-        write_archive(options.bundle, files, time.time())
+        write_archive(options.bundle, files)
         tell(f"wrote {options.bundle}, which names your nodes, namespaces and GPU pods")
     return findings.exit_status
 

@@ -30,26 +30,15 @@ def add_arguments(parser: Parser) -> None:
         metavar="FILE",
         help=f"measure nothing, but read saved output ('-' is standard input): {', '.join(KINDS)}",
     )
-    parser.add_argument("--save", type=new_file, metavar="FILE", help="store a baseline there")
+    parser.add_option("--save", "FILE", "store a baseline there", new_file)
     parser.add_argument("--baseline", metavar="FILE", help="fail on a drop, or a missing card")
-    parser.add_argument(
-        "--tolerance",
-        type=number(0, 100, "%"),
-        metavar="PERCENT",
-        help=f"the drop from the baseline that passes (default: {TOLERANCE_PERCENT:g})",
-    )
-    parser.add_argument(
-        "--timeout",
-        type=timeout,
-        default=300,
-        metavar="SECONDS",
-        help="the time for one measurement or tool, or for the pod to start (default: %(default)s)",
-    )
+    meaning = f"the drop from the baseline that passes (default: {TOLERANCE_PERCENT:g})"
+    parser.add_option("--tolerance", "PERCENT", meaning, number(0, 100, "%"))
+    meaning = "the time for one measurement or tool, or for the pod to start"
+    parser.add_option("--timeout", "SECONDS", meaning, timeout, 300)
     add_output(parser)
     add_node(parser, "run as a pod on this node, which takes its cards whole")
-    parser.add_argument(
-        "--gpus", type=whole_number(1, 100), metavar="N", help="cards for the pod (default: all)"
-    )
+    parser.add_option("--gpus", "N", "cards for the pod (default: all)", whole_number(1, 100))
 
 
 def run(options: Namespace) -> int:

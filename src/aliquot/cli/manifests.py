@@ -31,7 +31,7 @@ def add_arguments(parser: Parser) -> None:
     target = parser.add_mutually_exclusive_group()
     target.add_argument("--url", help="admission: where the API server reaches the webhook")
     target.add_argument("--service", metavar="NAME", help="admission: or its Service, on port 443")
-    parser.add_argument("--ca-file", type=Path, metavar="FILE", help="admission: the webhook's CA")
+    parser.add_option("--ca-file", "FILE", "admission: the webhook's CA", Path)
     parser.add_argument("--kubeconfig", metavar="FILE", help="scheduler: if it runs outside a pod")
     add_plugin_config_map(parser, "accounts: let the agent read this ConfigMap")
 
@@ -61,7 +61,6 @@ def _client_config(options: Namespace, path: str) -> dict[str, Any]:
         raise BadInputError(f"{options.ca_file}: give a PEM file with certificates and no key")
     trust = {"caBundle": base64.b64encode(authority).decode()}
     if options.service:
-        return {
-            "service": {"namespace": options.namespace, "name": options.service, "path": path}
-        } | trust
+        service = {"namespace": options.namespace, "name": options.service, "path": path}
+        return {"service": service} | trust
     return {"url": options.url.rstrip("/") + path} | trust

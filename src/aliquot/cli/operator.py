@@ -1,4 +1,5 @@
 import asyncio
+import sys
 from argparse import Namespace
 from functools import partial
 
@@ -16,13 +17,14 @@ from aliquot.tools.operator.profiles import Sharing
 from aliquot.tools.operator.release import release
 from aliquot.tools.operator.sharing import restore_sharing, set_sharing
 from aliquot.tools.operator.status import read_status
-from aliquot.tools.operator.text import outcome_text, print_differences, status_text
-from aliquot.tools.operator.upgrade import Order, upgrade_driver
+from aliquot.tools.operator.text import difference_text, outcome_text, status_text
+from aliquot.tools.operator.upgrade import upgrade_driver
 from aliquot.tools.render.output import print_report, warn
 from aliquot.tools.render.text import Report
+from aliquot.tools.smoke.nodes import smoke_test
 
 EXAMPLE = "aliquot operator status"
-_LONGEST_TIMEOUT_SECONDS = 7 * 86400
+_timeout = whole_number(1, 7 * 86400)
 _version = matching(
     r"[0-9][\w.-]{0,63}|sha256:[0-9a-f]{64}", "driver version", "write one such as 580.95.05"
 )
@@ -73,12 +75,8 @@ def _add_nodes(parser: Parser) -> None:
 
 def _add_change(parser: Parser, seconds: int) -> None:
     parser.add_argument("--dry-run", action="store_true", help="only show the difference")
-    parser.add_argument(
-        "--timeout",
-        type=whole_number(1, _LONGEST_TIMEOUT_SECONDS),
-        default=seconds,
-        metavar="SECONDS",
-        help="how long to wait without progress (default: %(default)s)",
+    parser.add_option(
+        "--timeout", "SECONDS", "how long to wait without progress", _timeout, seconds
     )
 
 
@@ -124,7 +122,10 @@ def _choice(options: Namespace) -> Choice:
 
 
 async def _change(client: Client, choice: Choice, options: Namespace) -> Report:
-    show = partial(print_differences, beside_json=options.output == "json")
+    def show(differences: list[Report]) -> None:
+        stream = sys.stderr if options.output == "json" else sys.stdout
+        print(*difference_text(differences), sep="\n", file=stream, flush=True)
+
     change = Change(client, options.dry_run, options.timeout, show, warn)
     try:
         match options.action:
@@ -138,9 +139,10 @@ async def _change(client: Client, choice: Choice, options: Namespace) -> Report:
                 sharing = Sharing(bool(options.mps), options.mps or options.time_slicing)
                 return await set_sharing(change, choice, sharing)
             case _:
-                smoke = pod_of(options, None), options.aliquot_namespace
-                order = Order(options.pool, options.version, options.fips_image, *smoke)
-                return await upgrade_driver(change, order)
+                pod, own = pod_of(options, None), options.aliquot_namespace
+                smoke = partial(smoke_test, client, pod=pod, own_namespace=own, tell=warn)
+                target = options.pool, options.version
+                return await upgrade_driver(change, *target, options.fips_image, smoke)
     except asyncio.CancelledError:
         warn("interrupted; the same command goes on from here")
         raise

@@ -2,6 +2,7 @@
 
 import argparse
 import re
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from aliquot.cli.values import namespace_name, port
@@ -24,6 +25,14 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise BadInputError(f"{message.removeprefix('argument ')} (see {self.prog} --help)")
+
+    def add_option(
+        self, flag: str, metavar: str, meaning: str, kind: Callable[[str], Any], default: Any = None
+    ) -> None:
+        """Its help ends with its default, if it has one."""
+        shown = ",".join(map(str, default)) if isinstance(default, tuple) else default
+        told = f"{meaning} (default: {shown})".lstrip() if default else meaning
+        self.add_argument(flag, type=kind, default=default, metavar=metavar, help=told)
 
     def add_command(self) -> None:
         self._takes_command = True
@@ -63,13 +72,9 @@ def add_output(parser: Parser, *further: str) -> None:
 
 
 def add_namespace(parser: Parser, meaning: str, default: str | None = None) -> None:
+    told = f"{meaning} (default: {default})" if default else meaning
     parser.add_argument(
-        "-n",
-        "--namespace",
-        type=namespace_name,
-        default=default,
-        metavar="NAME",
-        help=meaning + (f" (default: {default})" if default else ""),
+        "-n", "--namespace", type=namespace_name, default=default, metavar="NAME", help=told
     )
 
 
@@ -77,13 +82,8 @@ def add_installation(parser: Parser) -> None:
     """What `control` and its manifests must agree on."""
     parser.add_argument("--config", metavar="FILE", help="aliquot's config, as YAML")
     add_namespace(parser, "aliquot's own namespace", DEFAULT_NAMESPACE)
-    parser.add_argument(
-        "--extender-port",
-        type=port,
-        default=EXTENDER_PORT,
-        metavar="PORT",
-        help="the extender's port, on loopback (default: %(default)s)",
-    )
+    meaning = "the extender's port, on loopback"
+    parser.add_option("--extender-port", "PORT", meaning, port, EXTENDER_PORT)
 
 
 def _namespaced_name(text: str) -> tuple[str, str]:
@@ -101,9 +101,5 @@ def add_plugin_config_map(parser: argparse._ActionsContainer, meaning: str) -> N
 
 def add_status_address(parser: Parser, default_port: int) -> None:
     parser.add_argument("--http-host", metavar="ADDRESS", help="(default: every address)")
-    parser.add_argument(
-        "--http-port",
-        type=port,
-        metavar="PORT",
-        help=f"for /healthz and /readyz, and with TLS /metrics (default: {default_port})",
-    )
+    meaning = f"for /healthz and /readyz, and with TLS /metrics (default: {default_port})"
+    parser.add_option("--http-port", "PORT", meaning, port)

@@ -7,10 +7,6 @@ from pathlib import Path
 from aliquot.cli.options import Parser, add_output
 
 
-def _absolute(text: str) -> Path:
-    return Path(os.path.abspath(text))
-
-
 def new_file(text: str) -> Path:
     """Found out now, and not after a long run."""
     path = Path(text)
@@ -22,12 +18,9 @@ def new_file(text: str) -> Path:
 
 def add_report_files(parser: Parser, page: str) -> None:
     add_output(parser)
-    parser.add_argument("--json", type=new_file, metavar="FILE", help="also write the report there")
-    parser.add_argument("--html", type=new_file, metavar="FILE", help=f"also write {page} there")
+    parser.add_option("--json", "FILE", "also write the report there", new_file)
+    parser.add_option("--html", "FILE", f"also write {page} there", new_file)
 
 
-def add_paths(parser: Parser, *paths: tuple[str, str | None, str]) -> None:
-    """Each is a flag, its default and its meaning."""
-    for flag, default, meaning in paths:
-        told = f"{meaning} (default: {default})" if default else meaning
-        parser.add_argument(flag, type=_absolute, default=default, metavar="PATH", help=told)
+def add_path(parser: Parser, flag: str, default: str | None, meaning: str) -> None:
+    parser.add_option(flag, "PATH", meaning, lambda text: Path(os.path.abspath(text)), default)

@@ -28,15 +28,9 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument(
         "--policy", action="append", choices=POLICIES, help="repeat it to compare (default: pack)"
     )
-    parser.add_argument(
-        "--seed",
-        type=int,
-        metavar="N",
-        help="shuffle the pods, and cut or repeat them until they ask for every GPU",
-    )
-    parser.add_argument(
-        "--chart", type=new_file, metavar="FILE.svg", help="draw allocation against arrivals"
-    )
+    meaning = "shuffle the pods, and cut or repeat them until they ask for every GPU"
+    parser.add_option("--seed", "N", meaning, int)
+    parser.add_option("--chart", "FILE.svg", "draw allocation against arrivals", new_file)
     add_output(parser)
 
 

@@ -45,12 +45,8 @@ def add_arguments(parser: Parser) -> None:
         metavar="N,N",
         help="joins these cards by NVLink; repeat it for more groups (default: all SXM cards)",
     )
-    parser.add_argument(
-        "--install",
-        type=Path,
-        metavar="FOLDER",
-        help="run nothing, but leave a driver root and its cdi.json there for `aliquot agent`",
-    )
+    meaning = "run nothing, but leave a driver root and its cdi.json there for `aliquot agent`"
+    parser.add_option("--install", "FOLDER", meaning, Path)
     parser.add_argument(
         "--driver",
         type=int,
@@ -66,9 +62,7 @@ def add_arguments(parser: Parser) -> None:
         metavar="NAME",
         help=f"{HELP}. Without --gpu, it strikes the machine that is running",
     )
-    parser.add_argument(
-        "--into", type=Path, metavar="FOLDER", help="that machine's folder, if --install made it"
-    )
+    parser.add_option("--into", "FOLDER", "that machine's folder, if --install made it", Path)
     parser.add_command()
 
 

@@ -15,13 +15,7 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument(
         "--local", action="store_true", help="this machine, as when there is no kubeconfig"
     )
-    parser.add_argument(
-        "--interval",
-        type=number(0.1, 3600),
-        default=2.0,
-        metavar="SECONDS",
-        help="between redraws (default: 2)",
-    )
+    parser.add_option("--interval", "SECONDS", "between redraws", number(0.1, 3600), 2)
     parser.add_argument("--once", action="store_true", help="print once, as when piped")
     add_query(parser, "list only this namespace's tenants")
 

@@ -22,7 +22,7 @@ from aliquot.control.scheduler.preemption import Preemptor
 from aliquot.control.scheduler.waking import wake_waiting_pods
 from aliquot.control.stalled import Stalled
 from aliquot.control.webhook.handlers import Webhook
-from aliquot.kube.client import Client
+from aliquot.kube.client import Client, until_served
 from aliquot.kube.informer import Informer
 from aliquot.kube.kubeconfig import ClusterChoice
 from aliquot.kube.lease import read_term
@@ -41,7 +41,6 @@ from aliquot.kube.objects import (
     other_pod,
 )
 from aliquot.kube.running_config import publish_config
-from aliquot.kube.throttling import until_served
 from aliquot.kube.transport import AiohttpTransport
 from aliquot.model.config import Config
 from aliquot.serving.access import Access

@@ -1,7 +1,11 @@
 """The API calls that aliquot makes, on plain JSON: typed models would drop unknown fields."""
 
+import asyncio
+import logging
+import math
 import re
-from collections.abc import AsyncIterator, Callable, Iterator
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
@@ -14,15 +18,10 @@ from lightkube import ConfigError
 
 from aliquot.kube.decoding import decode_object
 from aliquot.kube.kubeconfig import ClusterChoice, MakeTransport, open_connection
-from aliquot.kube.throttling import (
-    DECISION_PATIENCE_SECONDS,
-    PATIENCE_SECONDS,
-    Throttled,
-    retrying,
-)
 from aliquot.model.errors import UnavailableError
 from aliquot.model.podspec import field_at
 
+log = logging.getLogger(__name__)
 Object = dict[str, Any]
 T = TypeVar("T")
 
@@ -31,6 +30,10 @@ WATCH_SECONDS = 240
 PAGE_SIZE = 500
 TOO_MANY_REQUESTS = 429
 SHORTEST_RETRY_SECONDS = 1.0
+# The API server asks, with a 429, to wait for up to 32 s.
+PATIENCE_SECONDS = 40.0
+# A bind or an eviction that goes out later rests on a cache, or on a Lease, that may have changed.
+DECISION_PATIENCE_SECONDS = 3.0
 MERGE = "application/merge-patch+json"
 STRATEGIC_MERGE = "application/strategic-merge-patch+json"  # merges a list's entries by name
 
@@ -47,7 +50,9 @@ class ApiError(UnavailableError):
         return 400 <= self.status < 500
 
 
-class ThrottledError(ApiError, Throttled):
+class ThrottledError(ApiError):
+    """The server was too busy to look at the call."""
+
     def __init__(self, message: str, retry_after: float) -> None:
         super().__init__(TOO_MANY_REQUESTS, message)
         self.retry_after = retry_after
@@ -66,9 +71,8 @@ class Selection(NamedTuple):
 
     @property
     def query(self) -> dict[str, str]:
-        return {"fieldSelector": self.fields} | (
-            {"labelSelector": self.labels} if self.labels else {}
-        )
+        labels = {"labelSelector": self.labels} if self.labels else {}
+        return {"fieldSelector": self.fields} | labels
 
 
 def field_value(text: str) -> str:
@@ -152,9 +156,8 @@ class Client:
         await self._call("DELETE", path, params=_trial(dry_run))
 
     async def log(self, pod_path: str, **query: str) -> str:
-        return (await self._send("GET", f"{pod_path}/log", params=query)).content.decode(
-            errors="replace"
-        )
+        response = await self._send("GET", f"{pod_path}/log", params=query)
+        return response.content.decode(errors="replace")
 
     async def clock(self) -> datetime:
         """The API server's, to the second. The caller's own may be far off."""
@@ -193,7 +196,7 @@ class Client:
                 raise self._refusal(response)
             return response
 
-        return await retrying(attempt, patience)
+        return await _retrying(attempt, patience)
 
     def _refusal(self, response: httpx2.Response) -> ApiError:
         try:
@@ -269,3 +272,22 @@ async def _lines(response: httpx2.Response) -> AsyncIterator[bytes]:
             yield b"".join([*begun, end])
             begun.clear()
         begun.append(rest)
+
+
+async def _retrying(call: Callable[[], Awaitable[T]], patience: float) -> T:
+    """No attempt begins more than `patience` seconds after the first."""
+    deadline = time.monotonic() + patience
+    while True:
+        try:
+            return await call()
+        except ThrottledError as error:
+            if time.monotonic() + error.retry_after > deadline:
+                raise
+            if patience == math.inf:
+                log.warning("will try again in %g s: %s", error.retry_after, error)
+            await asyncio.sleep(error.retry_after)
+
+
+async def until_served(call: Callable[[], Awaitable[T]]) -> T:
+    """For what a server cannot do without. Ending would only bring it back with more calls."""
+    return await _retrying(call, math.inf)

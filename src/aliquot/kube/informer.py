@@ -5,10 +5,10 @@ import logging
 import math
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Generic, Protocol, TypeVar
 
-from aliquot.kube.client import ApiError, Client, Object, Selection, ThrottledError
-from aliquot.kube.throttling import until_served
+from aliquot.kube.client import ApiError, Client, Object, Selection, ThrottledError, until_served
 
 log = logging.getLogger(__name__)
 
@@ -26,43 +26,34 @@ class Keyed(Protocol):
 T = TypeVar("T", bound=Keyed)
 
 
+@dataclass(eq=False)
 class Informer(Generic[T]):
-    def __init__(
-        self,
-        client: Client,
-        selection: Selection,
-        keep: Callable[[Object], T],
-        on_change: Callable[[str, T | None], None],
-        on_listed: Callable[[float], None] = lambda started_at: None,
-        may_be_absent: bool = False,
-    ) -> None:
-        """`on_change` gets None for a deletion. `on_listed` gets when that list was asked for."""
-        self.items: dict[str, T] = {}
-        self._client = client
-        self._selection = selection
-        self._keep = keep
-        self._on_change = on_change
-        self._on_listed = on_listed
-        self._may_be_absent = may_be_absent
-        self._version = ""
-        self._watched_since = math.inf
+    client: Client
+    selection: Selection
+    keep: Callable[[Object], T]
+    on_change: Callable[[str, T | None], None]  # gets None for a deletion
+    on_listed: Callable[[float], None] = lambda started_at: None  # when that list was asked for
+    may_be_absent: bool = False
+    items: dict[str, T] = field(default_factory=dict)
+    _version: str = ""
+    _watched_since: float = math.inf
 
     async def sync(self) -> None:
         """Lists afresh, and reports the differences, so a deletion that was missed is not lost."""
         started_at = time.monotonic()
         try:
             listed, self._version = await until_served(
-                lambda: self._client.list(self._selection, self._keep)
+                lambda: self.client.list(self.selection, self.keep)
             )
         except ApiError as error:
-            if not (self._may_be_absent and error.status == 404):
+            if not (self.may_be_absent and error.status == 404):
                 raise
             listed = []
         for key in self.items.keys() - {item.key for item in listed}:
             self._set(key, None)
         for item in listed:
             self._set(item.key, item)
-        self._on_listed(started_at)
+        self.on_listed(started_at)
 
     async def run(self) -> None:
         pause = RETRY_SECONDS
@@ -86,19 +77,19 @@ class Informer(Generic[T]):
             self._watched_since = time.monotonic()
             await self._follow()
         except ThrottledError as error:  # Nothing was missed, and a list would add to the load.
-            log.warning("cannot watch %s yet: %s", self._selection.resource, error)
+            log.warning("cannot watch %s yet: %s", self.selection.resource, error)
             return error.retry_after
         except ApiError as error:
-            log.warning("lost track of %s, and will list again: %s", self._selection[0], error)
+            log.warning("lost track of %s, and will list again: %s", self.selection.resource, error)
             self._version = ""
             return 0
         return None
 
     async def _follow(self) -> None:
-        async for event, raw in self._client.watch(self._selection, self._version):
+        async for event, raw in self.client.watch(self.selection, self._version):
             self._version = raw["metadata"]["resourceVersion"]
             if event != "BOOKMARK":
-                item = self._keep(raw)
+                item = self.keep(raw)
                 self._set(item.key, None if event == "DELETED" else item)
 
     def _set(self, key: str, item: T | None) -> None:
@@ -113,4 +104,4 @@ class Informer(Generic[T]):
             del self.items[key]
         else:
             self.items[key] = item
-        self._on_change(key, item)
+        self.on_change(key, item)

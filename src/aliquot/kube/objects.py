@@ -4,13 +4,13 @@ No reader here raises for what an object holds. It keeps what can be read, assum
 rest, and says so in `problem`, which names the object.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
 from itertools import chain
 from sys import intern
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from aliquot.kube.client import Object, Selection, field_value
 from aliquot.kube.host_demand import KINDS_OF_POD, demand_of
@@ -162,7 +162,7 @@ def live_pod(pod: Object) -> LivePod:
         problem="" if finished else problem_of("pod", pod, *problems),
         created_at=intern(metadata.get("creationTimestamp") or ""),
         enforcement=enforcement_in(pod.get("status", {})),
-        completed=_shared_names(
+        completed=_shared(
             frozenset(
                 status["name"]
                 for status in pod.get("status", {}).get("initContainerStatuses", ())
@@ -199,13 +199,8 @@ def live_quota(raw: Object) -> Quota:
 
 
 @lru_cache(KINDS_OF_POD)
-def _shared(traits: Traits) -> Traits:
-    return traits
-
-
-@lru_cache(KINDS_OF_POD)
-def _shared_names(containers: frozenset[str]) -> frozenset[str]:
-    return containers
+def _shared(value: Hashable) -> Any:
+    return value
 
 
 def limits_of(pod: Object) -> Iterator[tuple[str, str]]:

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from aliquot.kube.client import Client, Ignoring, Object, Selection, object_path
+from aliquot.kube.client import Client, Ignoring, Object, Selection, object_path, until_served
 from aliquot.kube.informer import Informer
-from aliquot.kube.throttling import until_served
+from aliquot.kube.metadata import problem_of
 from aliquot.model.config import Config
 
 CONFIG_MAP = "aliquot-running-config"
@@ -90,13 +90,9 @@ def _stored(raw: Object) -> StoredConfig:
         known = [f.encode_name for f in msgspec.structs.fields(Config) if f.encode_name in written]
         sound = {key: written[key] for key in known if _is_sound(key, written[key])}
         damaged = [key for key in known if key not in sound]
-    problem = (
-        f"ConfigMap {raw['metadata']['namespace']}/{name}: {', '.join(damaged)} cannot be read; "
-        "restart `aliquot control`, which writes it anew"
-        if damaged
-        else ""
-    )
-    return StoredConfig(name, msgspec.convert(sound, Config), problem)
+    fix = "restart `aliquot control`, which writes it anew"
+    damage = f"{', '.join(damaged)} cannot be read; {fix}" if damaged else ""
+    return StoredConfig(name, msgspec.convert(sound, Config), problem_of("ConfigMap", raw, damage))
 
 
 def _is_sound(key: str, value: object) -> bool:

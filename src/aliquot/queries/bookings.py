@@ -16,14 +16,10 @@ from aliquot.placement.state.ledger import Ledger, NodeInfo
 from aliquot.placement.state.load import pod_load
 
 
-class Enforcement(TypedDict):
+class BookedSlice(SliceReport):
     layers: list[str]
     limiter: bool | None
     problem: str
-
-
-class BookedSlice(SliceReport, Enforcement):
-    pass
 
 
 class BookedPod(TypedDict):
@@ -148,11 +144,11 @@ def _tenant(pod: LivePod, gpu: Gpu, node: NodeInfo) -> BookedPod | None:
         "name": pod.name,
         "trustDomain": given.trust_domain,
         "bookedMiB": pod_load(slices)[gpu.uuid].memory_mib,
-        "slices": [{**piece.as_report(), **_seen(pod, piece, gpu, node)} for piece in slices],
+        "slices": [_slice(pod, piece, gpu, node) for piece in slices],
     }
 
 
-def _seen(pod: LivePod, piece: Slice, gpu: Gpu, node: NodeInfo) -> Enforcement:
+def _slice(pod: LivePod, piece: Slice, gpu: Gpu, node: NodeInfo) -> BookedSlice:
     """`limiter` is null until the agent has looked into the running container."""
     found = pod.enforcement_of(piece.container, node.inventory)
     is_guarded = bool(
@@ -166,6 +162,7 @@ def _seen(pod: LivePod, piece: Slice, gpu: Gpu, node: NodeInfo) -> Enforcement:
         "mig": gpu.mig,
     }
     return {
+        **piece.as_report(),
         "layers": [name for name, holds in layers.items() if holds],
         "limiter": found.limiter if found else None,
         "problem": found.problem if found else "",

@@ -28,32 +28,28 @@ class Offers(TypedDict):
 
 def offers_report(nodes: Iterable[NodeInfo], config: Config) -> Offers:
     nodes = [node for node in nodes if node.inventory]
-    rows: dict[tuple[str, str, int, int], OfferRow] = {}
+    free: dict[tuple[str, str, int, int], list[int]] = {}  # on each card of a kind
     for node in nodes:
         by_card: dict[tuple[int, str, int], list[Gpu]] = {}
         for gpu in (gpu for gpu in node.gpus if gpu.offer.resource):
             by_card.setdefault((gpu.index, gpu.offer.resource, gpu.share_mib), []).append(gpu)
         for (_, resource, mib), parts in by_card.items():
-            model, slices = parts[0].model, sum(gpu.offer.replicas for gpu in parts)
-            row = rows.setdefault(
-                (model, resource, slices, mib),
-                OfferRow(
-                    model=model,
-                    resource=resource,
-                    cards=0,
-                    slicesPerCard=slices,
-                    sliceMiB=mib,
-                    total=0,
-                    free=0,
-                ),
-            )
-            row["cards"] += 1
-            row["total"] += slices
-            row["free"] += sum(free_slices(gpu, node, config) for gpu in parts)
-    return {
-        "simulated": any(node.inventory and node.inventory.simulated for node in nodes),
-        "offers": [rows[key] for key in sorted(rows)],
-    }
+            kind = parts[0].model, resource, sum(gpu.offer.replicas for gpu in parts), mib
+            free.setdefault(kind, []).append(sum(free_slices(gpu, node, config) for gpu in parts))
+    rows = [
+        OfferRow(
+            model=model,
+            resource=resource,
+            cards=len(cards),
+            slicesPerCard=slices,
+            sliceMiB=mib,
+            total=slices * len(cards),
+            free=sum(cards),
+        )
+        for (model, resource, slices, mib), cards in sorted(free.items())
+    ]
+    simulated = any(node.inventory and node.inventory.simulated for node in nodes)
+    return {"simulated": simulated, "offers": rows}
 
 
 def free_slices(gpu: Gpu, node: NodeInfo, config: Config) -> int:

@@ -1,5 +1,6 @@
 """A waiting pod, against every GPU node."""
 
+from bisect import bisect_left
 from typing import Any, TypedDict
 
 from msgspec import structs
@@ -85,20 +86,17 @@ class Surveyor:
         config = self._placer.config
         names = {g.offer.resource for n in nodes for g in n.gpus if free_slices(g, n, config)}
         if config.nvidia_gpu != "ignore":
-            usable = (name for name in sorted(names - {""}))
+            usable = sorted(names - {""})
             fits += [f"{name}: 1" for name in usable if self._fits(pod, nodes, Ask(offer=name))]
         return fits
 
     def _largest(self, pod: PodInfo, nodes: list[NodeInfo], compute: int | None) -> int | None:
-        low = SMALLEST_SLICE_MIB - 1
-        high = max((node.free_mib(gpu) for node in nodes for gpu in node.gpus), default=0)
-        while low < high:
-            middle = (low + high + 1) // 2
-            if self._fits(pod, nodes, Ask(memory_mib=middle, compute_percent=compute)):
-                low = middle
-            else:
-                high = middle - 1
-        return low if low >= SMALLEST_SLICE_MIB else None
+        def fits(mib: int) -> bool:
+            return self._fits(pod, nodes, Ask(memory_mib=mib, compute_percent=compute))
+
+        most = max((node.free_mib(gpu) for node in nodes for gpu in node.gpus), default=0)
+        mib = most - bisect_left(range(most, SMALLEST_SLICE_MIB - 1, -1), True, key=fits)
+        return mib if mib >= SMALLEST_SLICE_MIB else None
 
     def _fits(self, pod: PodInfo, nodes: list[NodeInfo], ask: Ask) -> bool:
         assert pod.request

@@ -10,10 +10,9 @@ from typing import Any
 
 from aiohttp import web
 
-from aliquot.kube.client import ApiError
+from aliquot.kube.client import ApiError, until_served
 from aliquot.kube.informer import Informer
 from aliquot.kube.lease import Term
-from aliquot.kube.throttling import until_served
 from aliquot.serving.http import json_response
 from aliquot.serving.lifetime import run_together
 

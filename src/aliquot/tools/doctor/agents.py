@@ -1,4 +1,4 @@
-"""Whether each node's agent runs, answers, and is of the installed release."""
+"""Whether each node's agent runs, finds the kubelet, answers, and is of the installed release."""
 
 from collections.abc import Iterator
 
@@ -6,12 +6,22 @@ from aliquot.kube.agents import UPGRADE_REQUIRED
 from aliquot.kube.client import Object
 from aliquot.kube.metadata import is_ready, name_of
 from aliquot.model.conditions import Reason
+from aliquot.model.podspec import field_at
 from aliquot.tools.doctor.drivers import DRIVER_REASONS
 from aliquot.tools.doctor.facts import AGENT_ANNOTATIONS, Facts, NodeFacts
-from aliquot.tools.doctor.kubelet import wrong_kubelet_folder
 from aliquot.tools.doctor.verdicts import Verdict, command
 
 _JUDGED_ELSEWHERE = (*DRIVER_REASONS, Reason.RUNTIME_IGNORES_CDI, Reason.BASE_SPEC_INCOMPLETE)
+# A constant of the device plugin API, which the kubelet's --root-dir does not move.
+USUAL_FOLDER = "/var/lib/kubelet/device-plugins"
+_LEAVE_IT = (
+    "leave agent.kubeletDir at /var/lib/kubelet, with `helm upgrade`: the kubelet keeps "
+    "device-plugins there whatever its --root-dir is"
+)
+_FIND_IT = (
+    "find device-plugins/kubelet.sock on the node, and set agent.kubeletDir to the folder above "
+    "device-plugins with `helm upgrade`"
+)
 
 
 def agents(facts: Facts) -> Iterator[Verdict]:
@@ -44,7 +54,7 @@ def _agent_of(node: NodeFacts, facts: Facts, images: set[str]) -> Verdict:
     if not is_ready(node.raw):
         fix = "mend the node, or delete it if it is gone"
         return Verdict("fail", "the node is not ready, so what its agent last said is stale", fix)
-    if verdict := wrong_kubelet_folder(node):
+    if verdict := _wrong_kubelet_folder(node):
         return verdict
     if pod and not is_ready(pod):
         causes = why_not_ready(pod), node.last_words, *node.mount_failures
@@ -78,3 +88,22 @@ def _reach_of(node: NodeFacts) -> Verdict:
 
 def _image(pod: Object, container: str) -> str:
     return next((c["image"] for c in pod["spec"]["containers"] if c["name"] == container), "")
+
+
+def _wrong_kubelet_folder(node: NodeFacts) -> Verdict | None:
+    volumes = field_at(node.agent_pod, ("spec", "volumes")) or ()
+    folder = next((v["hostPath"]["path"] for v in volumes if v["name"] == "plugins"), None)
+    if not (folder and node.agent_pod):
+        return None
+    is_usual = folder == USUAL_FOLDER
+    fix = _FIND_IT if is_usual else _LEAVE_IT
+    if any(folder in failure for failure in node.mount_failures):
+        return Verdict("fail", f"its agent cannot start, as the node has no folder {folder}", fix)
+    is_unconnected = node.inventory and node.inventory.reason == Reason.AGENT_NOT_CONNECTED
+    if is_unconnected and not is_ready(node.agent_pod):
+        seen = f"no kubelet answers its agent in {folder}"
+        return Verdict("fail", seen, f"if that lasts, {fix}")
+    if node.is_guard_only and not is_usual:  # It registers nothing, so nothing else would show.
+        seen = f"its guard knows the other plugin's pods only if {folder} is the kubelet's"
+        return Verdict("warn", seen, f"unless that is a link to {USUAL_FOLDER}, {fix}")
+    return None

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from aliquot.kube.client import Object
-from aliquot.kube.objects import LivePod
+from aliquot.kube.objects import LivePod, skipped
 from aliquot.model.config import Config
 from aliquot.model.inventory import Inventory
 from aliquot.placement.filter.fit import overbooked_gpu
@@ -91,3 +91,13 @@ def _judge_tenant(tenant: Object, gpu: int, tolerance_mib: int) -> Iterator[Verd
 
 def _named(pod: LivePod) -> str:
     return f"{pod.namespace}/{pod.name}"
+
+
+def objects(facts: Facts) -> Iterator[Verdict]:
+    """Whether all that the bookings rest on can be read."""
+    problems = skipped(facts.pods, facts.quotas, facts.nodes)
+    problems += filter(None, (*(n.endpoint_problem for n in facts.nodes), facts.config_problem))
+    for problem in problems:
+        yield Verdict("warn", problem, "mend or delete each; the servers recover by themselves")
+    if not problems:
+        yield Verdict("pass", "Every GPU pod, GPU node and quota can be read")

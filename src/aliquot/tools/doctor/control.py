@@ -54,9 +54,11 @@ def leader(facts: Facts) -> Iterator[Verdict]:
     host = Term(spec.get("holderIdentity", "")).host
     fix = f"see why the replicas do not run{see_control(facts)}"
     leading = next((pod for pod in replicas if name_of(pod) == host), None)
-    if not host or "renewTime" not in spec:
+    renewed_at = spec.get("renewTime")
+    age = int((facts.now - datetime.fromisoformat(renewed_at)).total_seconds()) if renewed_at else 0
+    if not (host and renewed_at):
         yield Verdict("fail", "No scheduler holds the Lease, so no GPU pod is placed", fix)
-    elif (age := _seconds_since(spec["renewTime"], facts)) > spec.get("leaseDurationSeconds", 0):
+    elif age > spec.get("leaseDurationSeconds", 0):
         seen = f"{host} last renewed the Lease {age} s ago, so no GPU pod is placed"
         yield Verdict("fail", seen, fix)
     elif leading and not is_ready(leading):
@@ -66,7 +68,3 @@ def leader(facts: Facts) -> Iterator[Verdict]:
     for pod in replicas:
         if pod is not leading and not is_ready(pod):
             yield Verdict("warn", f"A standby is missing: {why_not_ready(pod)}", fix)
-
-
-def _seconds_since(time: str, facts: Facts) -> int:
-    return int((facts.now - datetime.fromisoformat(time)).total_seconds())

@@ -13,14 +13,14 @@ from aliquot.kube.metadata import is_ready, labels_of, name_of
 from aliquot.kube.nodes import chosen_names
 from aliquot.kube.objects import NODES, OUR_PODS, QUOTAS, live_pod, live_quota
 from aliquot.kube.running_config import read_stored_config
-from aliquot.model import names
+from aliquot.model import keys, names
 from aliquot.model.config import Config
 from aliquot.model.errors import BadInputError
 from aliquot.model.installation import WEBHOOK_CONFIGURATION, WEBHOOK_SECRET
 from aliquot.model.podspec import field_at
 from aliquot.tools.doctor.facts import NAME_LABEL, Facts, NodeFacts
 from aliquot.tools.doctor.plugins import has_gpus
-from aliquot.tools.doctor.trial import try_gpu_pod
+from aliquot.tools.smoke.asking import RESTRICTED_CONTEXT, SLICE_MIB
 
 T = TypeVar("T")
 
@@ -54,10 +54,10 @@ async def gather(client: Client, scope: Scope, passed_smoke_test: Sequence[str] 
         try:
             return await reading
         except ApiError as error:
-            if error.status not in (403, 404):
-                raise
             if error.status == 403:
                 denied[fact] = error
+            elif error.status != 404:
+                raise
             return None
 
     own = scope.own_namespace
@@ -103,7 +103,7 @@ async def gather(client: Client, scope: Scope, passed_smoke_test: Sequence[str] 
         facts,
         nodes=nodes,
         still_running=frozenset(container for pod in later for _, container in pod.running),
-        trial=await try_gpu_pod(client, scope.namespace, config) if facts.has_control else None,
+        trial=await _try_gpu_pod(client, scope.namespace, config) if facts.has_control else None,
     )
 
 
@@ -160,3 +160,24 @@ async def _mount_failures(client: Client, pod: Object) -> list[str]:
             events = Selection("events", fields, pod["metadata"]["namespace"])
             return sorted(set(await list_all(client, events, lambda event: event["message"])))
     return []
+
+
+async def _try_gpu_pod(client: Client, namespace: str | None, config: Config) -> Object | ApiError:
+    """A dry run, which takes the way of a tenant's pod. Gives the pod as stored, or the refusal."""
+    where = namespace or client.context_namespace
+    if where in config.exempt_namespaces:
+        where = "default"
+    container = {
+        "name": "trial",
+        "image": "never-pulled",
+        "resources": {"limits": {keys.MEMORY: f"{SLICE_MIB}Mi", "cpu": "10m", "memory": "64Mi"}},
+        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+    }
+    pod = {
+        "metadata": {"generateName": "aliquot-doctor-"},
+        "spec": {"containers": [container], "securityContext": RESTRICTED_CONTEXT},
+    }
+    try:
+        return await client.create("pods", where, pod, dry_run=True)
+    except ApiError as error:
+        return error

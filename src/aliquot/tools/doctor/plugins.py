@@ -11,7 +11,7 @@ from aliquot.model.autoscalers import (
 )
 from aliquot.model.conditions import Reason
 from aliquot.tools.doctor.facts import Facts, NodeFacts
-from aliquot.tools.doctor.verdicts import Verdict, command
+from aliquot.tools.doctor.verdicts import Verdict, command, on_each_node
 
 OFFERED_BY_OTHERS = (Reason.OFFERED_BY_PLUGIN, Reason.OFFERED_BY_DRA)
 
@@ -70,11 +70,7 @@ def _other_plugins_on(node: NodeFacts, is_in_use: bool) -> Verdict:
 
 def autoscaler(facts: Facts) -> Iterator[Verdict]:
     """It removes a node whose slices have ended, and adds none for a pod that waits for one."""
-    found = [
-        verdict._replace(about=node.name)
-        for node in facts.nodes
-        for verdict in _autoscalers_of(node, facts)
-    ]
+    found = list(on_each_node(lambda node: _autoscalers_of(node, facts))(facts))
     yield from found or [Verdict("pass", "No autoscaler was found to manage a GPU node")]
 
 

@@ -1,16 +1,21 @@
-"""The table of checks."""
+"""The table of checks, and one run of them on a cluster."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from aliquot.model.findings import Check, Findings
+from aliquot.kube.client import Client
+from aliquot.model.findings import Findings
 from aliquot.tools.doctor import control, drivers, plugins, versions
 from aliquot.tools.doctor.agents import agents
-from aliquot.tools.doctor.bookings import bookings
+from aliquot.tools.doctor.bookings import bookings, objects
 from aliquot.tools.doctor.certificate import certificate
 from aliquot.tools.doctor.facts import Facts
-from aliquot.tools.doctor.objects import objects
+from aliquot.tools.doctor.gathering import Scope, chosen_nodes, gather
+from aliquot.tools.doctor.support import collect
 from aliquot.tools.doctor.verdicts import Judge, Verdict, as_check, on_each_node
+from aliquot.tools.pods.settings import PodSettings
+from aliquot.tools.render.output import tell
+from aliquot.tools.smoke.nodes import smoke_test
 
 
 class _Entry(NamedTuple):
@@ -40,20 +45,33 @@ CHECKS = (
 
 
 def diagnose(facts: Facts, smoke: Findings | None = None) -> Findings:
-    checks = [_check(entry, facts) for entry in CHECKS]
+    checks = [as_check(entry.id, _verdicts(entry, facts)) for entry in CHECKS]
     if smoke is None:
         return Findings(simulated=facts.is_simulated, checks=tuple(checks))
     checks += smoke.checks or [as_check("smoke", [])]
     return Findings(simulated=facts.is_simulated or smoke.simulated, checks=tuple(checks))
 
 
-def _check(entry: _Entry, facts: Facts) -> Check:
-    return as_check(entry.id, _obstacles(entry, facts) or entry.judge(facts))
-
-
-def _obstacles(entry: _Entry, facts: Facts) -> Sequence[Verdict]:
+def _verdicts(entry: _Entry, facts: Facts) -> Iterable[Verdict]:
     if denied := [facts.denied[name] for name in entry.needs if name in facts.denied]:
         return [Verdict("not-tested", f"It could not be read: {denied[0]}")]
     if entry.is_about_control and not facts.has_control:
         return [Verdict("not-tested", f"No control is installed in {facts.own_namespace}")]
-    return []
+    return entry.judge(facts)
+
+
+async def examine(
+    client: Client, scope: Scope, smoke: PodSettings | None, for_support: bool
+) -> tuple[Findings, dict[str, str]]:
+    """The report and, if asked for, the files of a support archive.
+
+    The smoke test comes first, because the other checks learn from it and from what it sets off.
+    """
+    tried, passed = None, []
+    if smoke:
+        nodes = [node.name for node in await chosen_nodes(client, scope.nodes)]
+        tried = await smoke_test(client, nodes, smoke, scope.own_namespace, tell)
+        passed = [n for n, check in zip(nodes, tried.checks, strict=True) if check.status == "pass"]
+    facts = await gather(client, scope, passed)
+    findings = diagnose(facts, tried)
+    return findings, await collect(client, facts, findings) if for_support else {}

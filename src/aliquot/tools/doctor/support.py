@@ -4,6 +4,7 @@ import io
 import json
 import os
 import tarfile
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -50,14 +51,13 @@ _OUR_ANNOTATIONS = (names.REQUEST_ANNOTATION, names.ASSIGNMENT_ANNOTATION, *AGEN
 
 async def collect(client: Client, facts: Facts, findings: Findings) -> dict[str, str]:
     """The archive's files. One that cannot be read holds the reason."""
-    usage = {node.name: node.usage for node in facts.nodes}
     documents = {
         "doctor": findings.as_report(),
         "versions": {"aliquot": __version__, "kubernetes": facts.version, "at": str(facts.now)},
         "config": msgspec.to_builtins(facts.config),
         "lease": (facts.lease or {}).get("spec"),
         "nodes": [_trimmed(node.raw, _NODE) for node in facts.nodes],
-        "usage": usage,
+        "usage": {node.name: node.usage for node in facts.nodes},
         "own-pods": [_trimmed(pod, (*_POD, "spec.containers.image")) for pod in facts.own_pods],
         "gpu-pods": await _listed(client, OUR_PODS, _POD),
         "events": await _listed(client, Selection("events", "source=aliquot"), _EVENT),
@@ -69,12 +69,12 @@ async def collect(client: Client, facts: Facts, findings: Findings) -> dict[str,
     return files | await _logs(client, facts)
 
 
-def write_archive(path: Path, files: Mapping[str, str], time: float) -> None:
+def write_archive(path: Path, files: Mapping[str, str]) -> None:
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
         for name, text in files.items():
             member, data = tarfile.TarInfo(f"{FOLDER}/{name}"), text.encode()
-            member.size, member.mtime = len(data), int(time)
+            member.size, member.mtime = len(data), int(time.time())
             archive.addfile(member, io.BytesIO(data))
     try:
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:

@@ -68,7 +68,7 @@ class Composer:
         while event := self._loader.get_event():
             if isinstance(event, yaml.DocumentStartEvent):
                 self._anchors.clear()
-                row = len(self.outline)
+                row = len(self.outline.keys)
                 value = self._value(self._loader.get_event(), None, 0)
                 if self.outline.has_nulls(row):
                     _drop_nulls(value)

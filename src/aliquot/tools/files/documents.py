@@ -42,9 +42,8 @@ class Document(NamedTuple):
         return [k for k, row in entries.items() if isinstance(k, str) and shapes[row] == NULL]
 
     def describe(self, error: FieldError) -> str:
-        return (
-            f"{self.place(error.path)}: {FieldError(self._as_written(error.path), error.problem)}"
-        )
+        as_written = FieldError(self._as_written(error.path), error.problem)
+        return f"{self.place(error.path)}: {as_written}"
 
     @contextmanager
     def locating_errors(self) -> Iterator[None]:

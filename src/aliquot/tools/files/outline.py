@@ -19,9 +19,6 @@ class Outline:
         self.sizes = array("I")  # in rows, with its own
         self._entries: dict[int, dict[object, int]] = {}
 
-    def __len__(self) -> int:
-        return len(self.keys)
-
     def add(self, key: object, key_line: int, line: int, shape: int) -> int:
         self.keys.append(key)
         self.key_lines.append(key_line)
@@ -36,7 +33,7 @@ class Outline:
 
     def repeat(self, row: int, key: object, key_line: int) -> None:
         """For an alias."""
-        rows, copy = slice(row, row + self.sizes[row]), len(self)
+        rows, copy = slice(row, row + self.sizes[row]), len(self.keys)
         self.keys += self.keys[rows]
         self.key_lines += self.key_lines[rows]
         self.lines += self.lines[rows]

@@ -5,14 +5,16 @@ from typing import NamedTuple, cast
 from aliquot.kube.client import ApiError, Client
 from aliquot.kube.snapshot import read_bookings, read_quota_bookings
 from aliquot.model.errors import UnavailableError
+from aliquot.model.keys import MEMORY
 from aliquot.placement.placer import Placer
 from aliquot.queries.bookings import chosen_nodes
 from aliquot.queries.offers import Offers, offers_report
-from aliquot.queries.quota import quota_use
-from aliquot.tools.inspect.offers import offers_markdown, offers_text
-from aliquot.tools.inspect.quota import quota_text
+from aliquot.queries.quota import QuotaUse, quota_use
 from aliquot.tools.render.output import print_notes
-from aliquot.tools.render.text import Report, sections
+from aliquot.tools.render.text import Report, bar, markdown_table, sections, table
+
+_OFFER_COLUMNS = ["Model", "Resource", "Cards", "Slices per card", "MiB per slice", "Free"]
+_BAR_WIDTH = 20
 
 
 class Parts(NamedTuple):
@@ -46,8 +48,38 @@ async def fetch_allowances(client: Client, parts: Parts, own_namespace: str) -> 
 
 
 def allowances_text(report: Report, in_markdown: bool) -> list[str]:
-    offers = offers_markdown if in_markdown else offers_text
     return sections(
-        offers(cast(Offers, report)) if "offers" in report else [],
+        offers_text(cast(Offers, report), in_markdown) if "offers" in report else [],
         quota_text(report["quotas"]) if "quotas" in report else [],
     )
+
+
+def offers_text(report: Offers, in_markdown: bool = False) -> list[str]:
+    rows = [
+        [
+            offer["model"] + " (simulated)" * report["simulated"],
+            *(offer["resource"], offer["cards"], offer["slicesPerCard"], offer["sliceMiB"]),
+            f"{offer['free']} of {offer['total']}",
+        ]
+        for offer in report["offers"]
+    ]
+    if not rows:
+        return ["Nothing is on offer under NVIDIA's names."]
+    if not in_markdown:
+        return table([[column.upper() for column in _OFFER_COLUMNS], *rows])
+    closing = f"Ask under `resources.limits`, or for any other size with `{MEMORY}`."
+    return [*markdown_table(_OFFER_COLUMNS, rows), "", closing]
+
+
+def quota_text(quotas: list[QuotaUse]) -> list[str]:
+    rows = [
+        [
+            *(quota["namespace"], quota["name"], quota["key"]),
+            f"{quota['used']}/{quota['hard']} {quota['unit']}",
+            bar([("#", quota["used"])], quota["hard"], _BAR_WIDTH),
+        ]
+        for quota in quotas
+    ]
+    if not rows:
+        return ["No ResourceQuota limits GPUs."]
+    return table([["NAMESPACE", "QUOTA", "KEY", "USED", ""], *rows])

@@ -10,9 +10,9 @@ from aliquot.model.errors import UnavailableError
 from aliquot.model.operator import DEPLOY_PLUGIN, GPU_PRESENT
 from aliquot.model.podspec import field_at
 from aliquot.tools.operator.change import Change, StalledError
-from aliquot.tools.operator.edits import label
+from aliquot.tools.operator.edits import Fields, label
 from aliquot.tools.operator.health import STRATEGY_LABEL
-from aliquot.tools.operator.moving import Fields, Move
+from aliquot.tools.operator.moving import Move
 from aliquot.tools.operator.nodes import Choice, Node, gpu_pods
 from aliquot.tools.operator.survey import is_enabled, read_policy
 from aliquot.tools.render.text import Report

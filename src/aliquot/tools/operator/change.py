@@ -6,6 +6,7 @@ A change keeps nothing but what it has written to the cluster, so running it aga
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass, field
 from typing import Literal
 
 from aliquot.kube.client import ApiError, Client
@@ -26,31 +27,24 @@ class StalledError(AliquotError):
     """The cluster did not do what it was waited for."""
 
 
+@dataclass
 class Change:
-    def __init__(
-        self,
-        client: Client,
-        dry_run: bool,
-        patience_seconds: float,
-        show: Callable[[list[Report]], None],
-        tell: Tell,
-    ) -> None:
-        self.client = client
-        self.dry_run = dry_run
-        self._tell = tell
-        self._patience_seconds = patience_seconds
-        self._show = show
-        self._differences: list[Report] = []
-        self._notes: list[str] = []
+    client: Client
+    dry_run: bool
+    patience_seconds: float
+    show: Callable[[list[Report]], None]
+    tell: Tell
+    _differences: list[Report] = field(default_factory=list)
+    _notes: list[str] = field(default_factory=list)
 
     def note(self, text: str) -> None:
         self._notes.append(text)
-        self._tell(f"note: {text}")
+        self.tell(f"note: {text}")
 
     def turn_back(self, why: str) -> None:
         """A time-out that was too short for the change must not also cut short its undoing."""
-        self._patience_seconds = max(self._patience_seconds, LEAST_SECONDS_TO_UNDO)
-        self._tell(why)
+        self.patience_seconds = max(self.patience_seconds, LEAST_SECONDS_TO_UNDO)
+        self.tell(why)
 
     async def write(self, edits: Iterable[Edit]) -> None:
         """The API server tries them all first, so that a missing permission changes nothing."""
@@ -59,7 +53,7 @@ class Change:
             await edit.apply(self.client, dry_run=True)
         for edit in needed:
             differences = list(edit.differences())
-            self._show(differences)
+            self.show(differences)
             self._differences += differences
             if not self.dry_run:
                 await edit.apply(self.client, dry_run=False)
@@ -75,14 +69,14 @@ class Change:
                 return
             for line in lines:
                 if line not in earlier:
-                    self._tell(f"waiting: {line}")
+                    self.tell(f"waiting: {line}")
             if frozenset(lines) not in seen:
                 seen.add(frozenset(lines))
                 progress_at, pause = time.monotonic(), SHORTEST_PAUSE_SECONDS
-            left = progress_at + self._patience_seconds - time.monotonic()
+            left = progress_at + self.patience_seconds - time.monotonic()
             if left <= 0:
                 why = first_few(lines, separator="; ", last="; ")
-                raise StalledError(f"no progress in {self._patience_seconds:g} s: {why}")
+                raise StalledError(f"no progress in {self.patience_seconds:g} s: {why}")
             await asyncio.sleep(min(pause, left))
             pause = min(1.5 * pause, LONGEST_PAUSE_SECONDS)
 

@@ -7,6 +7,8 @@ from aliquot.kube.client import Client, Object, object_path
 from aliquot.model.errors import FieldPath, dotted
 from aliquot.model.podspec import field_at
 
+Fields = Mapping[FieldPath, str | None]  # None removes a field
+
 
 class Target(NamedTuple):
     kind: str
@@ -26,7 +28,7 @@ class Target(NamedTuple):
 class Edit(NamedTuple):
     target: Target
     before: Object | None  # None makes the object
-    fields: Mapping[FieldPath, str | None]  # None removes a field
+    fields: Fields
     deletes: bool = False
 
     def differences(self) -> Iterator[dict[str, Any]]:
@@ -55,7 +57,7 @@ def annotation(key: str) -> FieldPath:
     return "metadata", "annotations", key
 
 
-def _nested(fields: Mapping[FieldPath, str | None]) -> Object:
+def _nested(fields: Fields) -> Object:
     body: dict[Any, Any] = {}
     for (*parents, key), value in fields.items():
         place = body

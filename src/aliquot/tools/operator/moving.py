@@ -1,15 +1,14 @@
 """The same step on each of some nodes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
-from aliquot.model.errors import FieldPath, UnavailableError
+from aliquot.model.errors import UnavailableError
 from aliquot.model.operator import is_replacing_driver
 from aliquot.tools.operator.change import Change
+from aliquot.tools.operator.edits import Fields
 from aliquot.tools.operator.health import pending_on
 from aliquot.tools.operator.nodes import Choice, Node, read_nodes
 from aliquot.tools.operator.survey import take_survey
-
-Fields = Mapping[FieldPath, str | None]
 
 
 class Move:

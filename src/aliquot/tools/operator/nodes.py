@@ -9,9 +9,9 @@ from aliquot.kube.nodes import KubeNode, chosen_names
 from aliquot.kube.objects import NODES, limits_of, pods_on
 from aliquot.model import keys, names
 from aliquot.model.conditions import Reason
-from aliquot.model.errors import BadInputError, FieldPath
+from aliquot.model.errors import BadInputError
 from aliquot.model.operator import DEPLOY_PLUGIN
-from aliquot.tools.operator.edits import Edit, Target
+from aliquot.tools.operator.edits import Edit, Fields, Target
 
 
 class Choice(NamedTuple):
@@ -39,10 +39,8 @@ class Node(KubeNode):
         """Under NVIDIA's names. A card that another plugin's pod still has is booked, not lost."""
         counts: Counter[str] = Counter()
         for gpu in self.gpus:
-            is_usable = not self.why_agent_is_not_serving and gpu.reason in (
-                None,
-                Reason.HELD_BY_PLUGINS_POD,
-            )
+            is_sound = gpu.reason in (None, Reason.HELD_BY_PLUGINS_POD)
+            is_usable = is_sound and not self.why_agent_is_not_serving
             if gpu.offer.resource and (is_usable or not only_usable):
                 counts[gpu.offer.resource] += gpu.offer.replicas
         return dict(counts)
@@ -50,7 +48,7 @@ class Node(KubeNode):
     def matches(self, selector: Mapping[str, str]) -> bool:
         return selector.items() <= self.labels.items()
 
-    def edit(self, fields: Mapping[FieldPath, str | None]) -> Edit:
+    def edit(self, fields: Fields) -> Edit:
         return Edit(Target("Node", "nodes", self.name), self.raw, fields)
 
 

@@ -1,13 +1,11 @@
 """`NVIDIADriver` objects, each of which gives some nodes their driver."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from aliquot.kube.client import Client, Object
-from aliquot.model.errors import FieldPath
 from aliquot.model.operator import GPU_PRESENT, POOL_OWNER
 from aliquot.model.podspec import field_at
-from aliquot.tools.operator.edits import Edit, Target
+from aliquot.tools.operator.edits import Edit, Fields, Target
 from aliquot.tools.operator.nodes import Node
 from aliquot.tools.operator.survey import POOLS, Survey, is_enabled, list_if_served
 
@@ -32,7 +30,7 @@ class Pool(NamedTuple):
     def is_image_of(self, version: str, image: str | None) -> bool:
         return f"{image}-".startswith(f"{self.image(version)}-")
 
-    def edit(self, fields: Mapping[FieldPath, str | None]) -> Edit:
+    def edit(self, fields: Fields) -> Edit:
         target = Target("NVIDIADriver", POOLS.resource, self.name, api=POOLS.api)
         return Edit(target, self.raw, fields)
 

@@ -12,12 +12,12 @@ from aliquot.kube.client import Object
 from aliquot.model.errors import UnavailableError
 from aliquot.model.podspec import field_at
 from aliquot.model.sharing import PROFILE_LABEL, PluginConfig
-from aliquot.tools.operator.edits import Edit, Target
+from aliquot.tools.operator.edits import Edit
 from aliquot.tools.operator.nodes import Node
-from aliquot.tools.operator.survey import CONFIG_DEFAULT, CONFIG_NAME, Survey
+from aliquot.tools.operator.survey import CONFIG_DEFAULT, CONFIG_NAME, OWN_CONFIG_MAP, Survey
 
-OWN_CONFIG_MAP = "aliquot-sharing"  # for a ClusterPolicy that names none
 _DIGEST_LENGTH = 6
+_OUR_NAME = re.compile(rf"aliquot-(mps|time-slicing)-\d+-[0-9a-f]{{{_DIGEST_LENGTH}}}")
 
 
 class Sharing(NamedTuple):
@@ -33,17 +33,16 @@ class Sharing(NamedTuple):
         config["sharing"] = {"mps" if self.mps else "timeSlicing": dict(sorted(settings.items()))}
         text = yaml.safe_dump({"version": "v1"} | config, sort_keys=False)
         method = "mps" if self.mps else "time-slicing"
-        return f"aliquot-{method}-{self.replicas}-{_digest(text)}", text
+        digest = hashlib.sha256(text.encode()).hexdigest()[:_DIGEST_LENGTH]
+        return f"aliquot-{method}-{self.replicas}-{digest}", text
 
 
 def is_ours(profile: str) -> bool:
-    return bool(
-        re.fullmatch(rf"aliquot-(mps|time-slicing)-\d+-[0-9a-f]{{{_DIGEST_LENGTH}}}", profile)
-    )
+    return bool(_OUR_NAME.fullmatch(profile))
 
 
 def adding(survey: Survey, config_map: Object | None, texts: Mapping[str, str]) -> list[Edit]:
-    target = _config_map(survey)
+    target = survey.config_map_target
     return [
         Edit(target, config_map, {("data", name): text for name, text in texts.items()}),
         Edit(survey.policy_target, survey.policy, {CONFIG_NAME: target.name}),
@@ -54,7 +53,7 @@ def tidying(survey: Survey, config_map: Object | None, in_use: Set[str]) -> list
     """NVIDIA's plugin cannot start on an empty ConfigMap, so the policy lets go of ours first."""
     if config_map is None:
         return []
-    target, data = _config_map(survey), config_map.get("data", {})
+    target, data = survey.config_map_target, config_map.get("data", {})
     kept = in_use | {field_at(survey.policy, CONFIG_DEFAULT)}
     unused = [name for name in data if is_ours(name) and name not in kept]
     if target.name != OWN_CONFIG_MAP or len(unused) < len(data):
@@ -78,15 +77,3 @@ def require_no_dormant_choice(survey: Survey, others: list[Node]) -> None:
                 f"{node.name} has the label {PROFILE_LABEL}, and there is no ConfigMap of "
                 "profiles; remove that label"
             )
-
-
-def config_map_name(survey: Survey) -> str:
-    return field_at(survey.policy, CONFIG_NAME) or OWN_CONFIG_MAP
-
-
-def _config_map(survey: Survey) -> Target:
-    return Target("ConfigMap", "configmaps", config_map_name(survey), survey.namespace)
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:_DIGEST_LENGTH]

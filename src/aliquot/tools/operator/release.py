@@ -3,11 +3,10 @@
 from aliquot.kube.client import ApiError, Client
 from aliquot.kube.objects import LivePod, live_pod, pods_on
 from aliquot.model import names
-from aliquot.model.errors import FieldPath
 from aliquot.model.operator import DEPLOY_PLUGIN
 from aliquot.tools.operator.change import Change, StalledError
-from aliquot.tools.operator.edits import annotation, label
-from aliquot.tools.operator.moving import Fields, Move
+from aliquot.tools.operator.edits import Fields, annotation, label
+from aliquot.tools.operator.moving import Move
 from aliquot.tools.operator.nodes import Choice, Node
 from aliquot.tools.operator.survey import is_enabled, read_policy
 from aliquot.tools.render.text import Report
@@ -61,12 +60,9 @@ def _handed_back(node: Node) -> Fields:
     ours = node.inventory.labels if node.inventory else {}
     labels = [names.RELEASING_LABEL, *(key for key in ours if node.labels.get(key) == ours[key])]
     annotations = names.INVENTORY_ANNOTATION, names.ENDPOINT_ANNOTATION
-    fields: dict[FieldPath, str | None] = dict.fromkeys(
-        [*map(label, labels), *map(annotation, annotations)]
-    )
-    if node.labels.get(DEPLOY_PLUGIN) == "false":
-        fields[label(DEPLOY_PLUGIN)] = "true"
-    return fields
+    removed = dict.fromkeys([*map(label, labels), *map(annotation, annotations)])
+    is_plugin_off = node.labels.get(DEPLOY_PLUGIN) == "false"
+    return removed | {label(DEPLOY_PLUGIN): "true"} if is_plugin_off else removed
 
 
 async def _our_pods(client: Client, node: Node) -> list[LivePod]:

@@ -7,15 +7,8 @@ from aliquot.model import keys
 from aliquot.model.errors import FormatError, UnavailableError
 from aliquot.model.podspec import field_at
 from aliquot.model.sharing import PROFILE_LABEL, PluginConfig
-from aliquot.tools.operator import profiles
+from aliquot.tools.operator import health, profiles
 from aliquot.tools.operator.change import Change, StalledError
-from aliquot.tools.operator.health import (
-    COUNT_LABEL,
-    config_of,
-    devices_of,
-    health_of,
-    is_under_nvidia,
-)
 from aliquot.tools.operator.moving import Move
 from aliquot.tools.operator.node_profiles import Profiled
 from aliquot.tools.operator.nodes import Choice, Node, gpu_pods, read_nodes
@@ -72,7 +65,7 @@ async def restore_sharing(change: Change, choice: Choice) -> Report:
 
 
 async def _config_map(change: Change, survey: Survey) -> Object | None:
-    return await read_config_map(change.client, survey.namespace, profiles.config_map_name(survey))
+    return await read_config_map(change.client, survey.namespace, survey.config_map_target.name)
 
 
 async def _end_with(
@@ -104,15 +97,15 @@ def _bystander(change: Change, node: Node) -> Profiled:
 
 
 def _profile_for(survey: Survey, node: Node, sharing: Sharing) -> tuple[str, str]:
-    devices = devices_of(node)
-    if not is_under_nvidia(survey, node):
+    devices = health.devices_of(node)
+    if not health.is_under_nvidia(survey, node):
         raise UnavailableError(
             f"NVIDIA's plugin does not serve {node.name}; `release` it first, "
             "or give aliquot's agent a profile"
         )
     if not devices:
         raise UnavailableError(
-            f"{node.name} has no label {COUNT_LABEL}, so no count can be expected of it; "
+            f"{node.name} has no label {health.COUNT_LABEL}, so no count can be expected of it; "
             "name a node on which GPU Feature Discovery runs"
         )
     has_mig = keys.NVIDIA_GPU not in devices or "-MIG-" in node.labels.get(_PRODUCT_LABEL, "")
@@ -120,13 +113,13 @@ def _profile_for(survey: Survey, node: Node, sharing: Sharing) -> tuple[str, str
         raise UnavailableError(
             f"MPS does not serve the MIG instances of {node.name}; time-slice it"
         )
-    return sharing.profile(config_of(survey, node), sorted({keys.NVIDIA_GPU, *devices}))
+    return sharing.profile(health.config_of(survey, node), sorted({keys.NVIDIA_GPU, *devices}))
 
 
 async def _require_no_pod_under_mps(
     change: Change, survey: Survey, node: Node, to_mps: bool
 ) -> None:
-    if not to_mps and health_of(survey, node).sharing != "mps":
+    if not to_mps and health.health_of(survey, node).sharing != "mps":
         return
     if pods := await gpu_pods(change.client, node):
         raise UnavailableError(

@@ -24,7 +24,14 @@ async def read_status(client: Client, choice: Choice) -> Report:
         for node in await read_nodes(client, choice)
         if choice.names or node.labels.get(GPU_PRESENT) == "true"
     ]
-    policy = _policy(survey)
+    policy = {
+        "name": survey.policy["metadata"]["name"],
+        "state": survey.policy["status"].get("state"),
+        "message": conditions_of(survey.policy).get("Error", {}).get("message"),
+        "namespace": survey.namespace,
+        "migStrategy": field_at(survey.policy, ("spec", "mig", "strategy")),
+        "devicePluginConfig": field_at(survey.policy, CONFIG_NAME) or None,
+    }
     operands = [
         {"name": each.name, "ready": each.is_ready, "pods": each.ready, "desired": each.desired}
         for each in survey.operands
@@ -39,17 +46,6 @@ async def read_status(client: Client, choice: Choice) -> Report:
         "operands": operands,
         "pools": [_pool(pool, nodes) for pool in pools],
         "nodes": described,
-    }
-
-
-def _policy(survey: Survey) -> Report:
-    return {
-        "name": survey.policy["metadata"]["name"],
-        "state": survey.policy["status"].get("state"),
-        "message": conditions_of(survey.policy).get("Error", {}).get("message"),
-        "namespace": survey.namespace,
-        "migStrategy": field_at(survey.policy, ("spec", "mig", "strategy")),
-        "devicePluginConfig": field_at(survey.policy, CONFIG_NAME) or None,
     }
 
 
@@ -72,11 +68,7 @@ def _node(survey: Survey, pools: list[Pool], node: Node) -> Report:
         "driverVersion": _driver_version(node),
         "upgradeState": state,
         "profile": None if node.is_adopted else profile_name(survey, node) or None,
-        "sharing": health.sharing,
-        "replicas": health.replicas,
-        "expected": health.expected,
-        "advertised": health.advertised,
-        "problems": problems,
+        **health._replace(problems=problems)._asdict(),
         "labels": {
             key: value
             for key, value in sorted(node.labels.items())

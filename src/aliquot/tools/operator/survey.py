@@ -15,6 +15,7 @@ POLICIES = Selection("clusterpolicies", api="/apis/nvidia.com/v1")
 POOLS = Selection("nvidiadrivers", api="/apis/nvidia.com/v1alpha1")
 CONFIG_NAME = ("spec", "devicePlugin", "config", "name")
 CONFIG_DEFAULT = ("spec", "devicePlugin", "config", "default")
+OWN_CONFIG_MAP = "aliquot-sharing"  # for a ClusterPolicy that names none
 _DRIVER_CONTAINER = "nvidia-driver-ctr"
 
 
@@ -41,13 +42,17 @@ class Survey(NamedTuple):
     namespace: str
     operands: list[Operand]
     pods: dict[str, list[OperandPod]]  # by node
-    config_map: Object | None
     profiles: Profiles
 
     @property
     def policy_target(self) -> Target:
         name = self.policy["metadata"]["name"]
         return Target("ClusterPolicy", POLICIES.resource, name, api=POLICIES.api)
+
+    @property
+    def config_map_target(self) -> Target:
+        name = field_at(self.policy, CONFIG_NAME) or OWN_CONFIG_MAP
+        return Target("ConfigMap", "configmaps", name, self.namespace)
 
     def unready_on(self, node: Node) -> list[str]:
         """Trouble on another node is no reason to undo a change to this one."""
@@ -99,7 +104,7 @@ async def take_survey(client: Client) -> Survey:
     config_map = await read_config_map(client, namespace, name) if name else None
     data = (config_map or {}).get("data", {})
     profiles = profiles_of_config_map(f"ConfigMap {namespace}/{name}", data)
-    return Survey(policy, namespace, operands, pods, config_map, profiles)
+    return Survey(policy, namespace, operands, pods, profiles)
 
 
 async def read_config_map(client: Client, namespace: str, name: str) -> Object | None:

@@ -1,6 +1,5 @@
 """`aliquot operator`'s reports, as text."""
 
-import sys
 from collections.abc import Mapping
 
 from aliquot.tools.render.text import Report, printable, sections, table
@@ -36,11 +35,6 @@ def status_text(report: Report) -> list[str]:
         table([("NODE", "FEATURES"), *((node["name"], _features(node)) for node in nodes)]),
         [printable(f"{node['name']}: {each}") for node in nodes for each in node["problems"]],
     )
-
-
-def print_differences(differences: list[Report], beside_json: bool) -> None:
-    stream = sys.stderr if beside_json else sys.stdout
-    print(*difference_text(differences), sep="\n", file=stream, flush=True)
 
 
 def difference_text(differences: list[Report]) -> list[str]:

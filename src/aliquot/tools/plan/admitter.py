@@ -71,10 +71,9 @@ class Admitter:
             constraints = verdict.constraints.with_demand_of(pod)
         except FieldError as error:
             raise error.under(replicas.kind.pod_path) from error
-        pod_info = verdict.info._replace(
-            traits=traits_of(pod["spec"]), host=Host.of(constraints.demand)
-        )
-        return Verdict(verdict.status, verdict.reason, verdict.warnings, pod_info, constraints)
+        host = Host.of(constraints.demand)
+        pod_info = verdict.info._replace(traits=traits_of(pod["spec"]), host=host)
+        return verdict._replace(info=pod_info, constraints=constraints)
 
     def _judged(self, replicas: Replicas, namespace: Namespace, remarks: list[str]) -> Verdict:
         document = replicas.document

@@ -5,25 +5,34 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from aliquot.admission.kinds import POD
+from aliquot.admission.schedulers import is_queued
 from aliquot.model.errors import BadInputError, FieldError, FieldPath
 from aliquot.model.podspec import field_at
 from aliquot.tools.files.documents import Document, parse_documents
 from aliquot.tools.plan.custom_resources import Part, Resource, Role
 from aliquot.tools.plan.parameters import Parameters, UnknownRequest
+from aliquot.tools.plan.workloads import SUSPENDED, Replicas, Workload
 
 MOST_GROWTH = 100
 
 _MERGED_BY_NAME = ("containers", "initContainers", "env")
 
 
-class Assembled(NamedTuple):
-    role: str
-    pod: Document
-    how_many: int
-    sources: list[FieldPath]  # of its parts, in the resource
+def custom_workload(document: Document, resource: Resource, name: str) -> Workload:
+    spec, why_idle = document.value.get("spec"), ""
+    is_suspended = field_at(spec, ("suspend",)) or field_at(spec, ("runPolicy", "suspend"))
+    if resource.is_only_a_template:
+        why_idle = "it is a template, which makes no pod until a workflow uses it"
+    elif is_suspended and not is_queued(POD, document.value):
+        why_idle = SUSPENDED
+    replicas = list(_assemble(document, resource, name))
+    if why_idle:
+        replicas = [each._replace(how_many=0) for each in replicas]
+    return Workload(replicas, resource.takes_turns(spec), why_idle)
 
 
-def assemble(document: Document, resource: Resource) -> Iterator[Assembled]:
+def _assemble(document: Document, resource: Resource, name: str) -> Iterator[Replicas]:
     spec = _steps(resource.spec)
     parameters = Parameters(document.value) if resource.has_parameters else None
     budget = _Budget(document.value)
@@ -38,8 +47,9 @@ def assemble(document: Document, resource: Resource) -> Iterator[Assembled]:
                 continue
             # Without containers, all of it comes from another object, such as KServe's runtime.
             if field_at(pod.value, ("spec", "containers")):
-                name = role.name or entry.read("name") or entry.read("groupName") or at[-1]
-                yield Assembled(str(name).lower(), pod, role.how_many(entry.number), sources)
+                suffix = role.name or entry.read("name") or entry.read("groupName") or at[-1]
+                how_many = role.how_many(entry.number)
+                yield Replicas(f"{name}-{str(suffix).lower()}", pod, POD, how_many, sources)
 
 
 class _Budget:

@@ -12,8 +12,6 @@ _PHASES = (("phase",), ("state", "phase"), ("jobDeploymentStatus",))
 
 _LONGEST_CHAIN = 16
 
-_Key = tuple[str, str, str]
-
 
 def has_finished(manifest: Manifest) -> bool:
     if not (status := manifest.document.value.get("status")):
@@ -71,5 +69,5 @@ class Ownership:
                 return next(filter(None, found), None)
         return None
 
-    def _key(self, neighbour: Manifest, kind: str, name: str) -> _Key:
+    def _key(self, neighbour: Manifest, kind: str, name: str) -> tuple[str, str, str]:
         return neighbour.metadata.namespace or self._default_namespace, kind, name

@@ -1,7 +1,7 @@
 """The objects in users' files."""
 
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -18,9 +18,10 @@ from aliquot.tools.files.plugin_config import is_plugin_config
 from aliquot.tools.files.stray_lines import HELMS_REPORT
 from aliquot.tools.files.text import STANDARD_INPUT, display_name, read_text
 from aliquot.tools.plan import folders
+from aliquot.tools.plan.assembly import custom_workload
 from aliquot.tools.plan.custom_resources import RESOURCES, Resource
 from aliquot.tools.plan.gpu_keys import requests_in
-from aliquot.tools.plan.workloads import MOST_REPLICAS, Workload, built_in_workload, custom_workload
+from aliquot.tools.plan.workloads import MOST_REPLICAS, Workload, built_in_workload
 
 MOST_OBJECTS = 500_000  # in all the files
 
@@ -43,11 +44,26 @@ class Manifest(NamedTuple):
     kind: Kind | None = None  # for those that the webhook sees
     resource: Resource | None = None  # for the custom ones whose pods we know
     workload: Workload = Workload()
-    notes: Sequence[str] = ()  # on how it was read
 
     @property
     def name(self) -> str:
         return self.metadata.name or self.metadata.generate_name.rstrip("-")
+
+    @property
+    def hooks(self) -> list[str]:
+        """`helm template` prints a chart's hooks too, whenever they would run."""
+        return self.metadata.annotations.get("helm.sh/hook", "").replace(",", " ").split()
+
+    @property
+    def runs_before_install(self) -> bool:
+        """Helm waits for such a pod or Job to end."""
+        return "pre-install" in self.hooks and self.kind_name in ("Pod", "Job")
+
+    @property
+    def why_not_installed(self) -> str:
+        if not self.hooks or "pre-install" in self.hooks or "post-install" in self.hooks:
+            return ""
+        return f"it is Helm's hook for {', '.join(self.hooks)[:80]}, which an install does not run"
 
 
 def read_manifests(names: list[str]) -> list[Manifest]:
@@ -139,7 +155,7 @@ def _head_of(value: Any) -> _Head:
 def _manifest(document: Document, head: _Head) -> Manifest:
     kind = _pod_kind(head.api_version, head.kind)
     resource = RESOURCES.get((head.api_version.rpartition("/")[0], head.kind))
-    manifest = Manifest(document, head.kind, head.metadata, kind, resource, notes=document.notes)
+    manifest = Manifest(document, head.kind, head.metadata, kind, resource)
     if (kind or resource or head.kind in _SETTINGS) and not manifest.name:
         raise FieldError(("metadata", "name"), "is missing; add it")
     if kind:

@@ -17,7 +17,6 @@ from aliquot.model.trust import domain_of
 from aliquot.tools.plan import hints
 from aliquot.tools.plan.admitter import Admitter, Status, constraints_of
 from aliquot.tools.plan.exports import Ownership, has_finished
-from aliquot.tools.plan.hooks import is_run_before_install, why_not_installed
 from aliquot.tools.plan.manifests import Manifest
 from aliquot.tools.plan.scheduler import Placed, Scheduler
 from aliquot.tools.plan.unplanned import NotPlanned, Unplanned
@@ -97,7 +96,7 @@ class _Planner:
         ownership = Ownership(manifests, self._default_namespace)
         kept, stood_for, owned = [], set[int](), 0
         for manifest in manifests:
-            self._plan.notes.extend(manifest.notes)
+            self._plan.notes.extend(manifest.document.notes)
             makes_pods = manifest.workload.replicas
             controllers = ownership.controllers_of(manifest) if makes_pods else []
             if any(controller.workload.replicas for controller in controllers):
@@ -115,7 +114,7 @@ class _Planner:
             )
         kept = [manifest for manifest in kept if id(manifest) not in stood_for]
         start = next((n for n, each in enumerate(kept) if each.workload.replicas), 0)
-        return kept[:start] + sorted(kept[start:], key=lambda each: not is_run_before_install(each))
+        return kept[:start] + sorted(kept[start:], key=lambda each: not each.runs_before_install)
 
     def _note_finished(self, manifest: Manifest) -> None:
         unplanned = Unplanned(manifest, self._namespace_of(manifest).name, None)
@@ -185,7 +184,7 @@ class _Planner:
 
     def _plan_workload(self, manifest: Manifest, namespace: Namespace, warnings: list[str]) -> None:
         workload, turns = manifest.workload, []
-        why_absent, is_brief = why_not_installed(manifest), is_run_before_install(manifest)
+        why_absent, is_brief = manifest.why_not_installed, manifest.runs_before_install
         for replicas in workload.replicas:
             pods: list[PlannedPod] = []
             if not why_absent:

@@ -82,9 +82,8 @@ class PodDefaults:
 def _with_requests(container: Object, defaults: Object) -> Object:
     resources = container.get("resources", {})
     missing = {k: amount for k, amount in defaults.items() if k not in resources.get("limits", ())}
-    return container | {
-        "resources": resources | {"requests": missing | resources.get("requests", {})}
-    }
+    requests = missing | resources.get("requests", {})
+    return container | {"resources": resources | {"requests": requests}}
 
 
 def _fitted(amounts: Object, path: FieldPath) -> Object:

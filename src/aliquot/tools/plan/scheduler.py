@@ -40,11 +40,9 @@ class Scheduler:
         # No node comes or goes, so the columns of the placer's table stay as they are.
         self._names = list(self.placer.survey(PodInfo("", "", None)).names)
         self._columns = {name: n for n, name in enumerate(self._names) if name in self.nodes}
-        self._left = [np.full(len(self._names), np.inf) for _ in FITTED_RESOURCES]
+        self._left = np.full((len(FITTED_RESOURCES), len(self._names)), np.inf)
         for name, column in self._columns.items():
-            capacity = _amounts(self.nodes[name].capacity, math.inf)
-            for left, amount in zip(self._left, capacity, strict=True):
-                left[column] = amount
+            self._left[:, column] = _amounts(self.nodes[name].capacity, math.inf)
         self._selections: dict[object, Mask] = {}
         self._refusals: dict[object, Pending] = {}  # They hold until a booking changes.
         self._tried = 0
@@ -87,9 +85,7 @@ class Scheduler:
         self.note_change()
 
     def _take(self, node: str, need: tuple[float, ...], times: int) -> None:
-        for left, amount in zip(self._left, need, strict=True):
-            if amount:
-                left[self._columns[node]] -= times * amount
+        self._left[:, self._columns[node]] -= np.multiply(times, need)
         self.note_change()
 
     def note_change(self) -> None:
@@ -121,7 +117,7 @@ class Scheduler:
 
     def _objections(self, constraints: Constraints, names: Iterator[str]) -> Iterator[str]:
         need = np.array(_amounts(constraints.demand))
-        is_short = (np.transpose(self._left) < need) & (need > 0)
+        is_short = (need > self._left.T) & (need > 0)
         for name in names:
             resource = FITTED_RESOURCES[is_short[self._columns[name]].argmax()]
             yield constraints.why_not_selected(self.nodes[name]) or f"too little {resource}"

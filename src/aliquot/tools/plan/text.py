@@ -9,9 +9,8 @@ from aliquot.tools.render.text import Report, printable, table
 
 def plan_text(report: Report) -> list[str]:
     pods = report["pods"]
-    counts = Counter(pod["status"] for pod in pods) + Counter(
-        {"not planned": len(report["notPlanned"])}
-    )
+    counts = Counter(pod["status"] for pod in pods)
+    counts.update("not planned" for _ in report["notPlanned"])
     if not counts:
         return ["These files make no pods."]
     rows: list[list[object]] = [["POD", "STATUS", "NODE", *SLICE_COLUMNS]]

@@ -34,22 +34,21 @@ class NotPlanned(NamedTuple):
     problem: str | None  # why it could never run
 
 
-class Unplanned:
-    def __init__(self, manifest: Manifest, namespace: str, trial: Trial | None) -> None:
-        self._manifest = manifest
-        self._namespace = namespace
-        self._trial = trial
+class Unplanned(NamedTuple):
+    manifest: Manifest
+    namespace: str
+    trial: Trial | None
 
     def of_replicas(self, replicas: Replicas, reason: str) -> Iterator[NotPlanned]:
         """A built-in workload that makes no pod is not tried: its author wants none."""
         document, path = replicas.document, replicas.kind.pod_path
         if mention := next(requests_in(field_at(document.value, path), path), None):
-            problem = self._problem(document) if self._manifest.resource else None
+            problem = self._problem(document) if self.manifest.resource else None
             yield self._entry(document, mention, reason, problem)
 
     def of_the_rest(self, reason: str) -> Iterator[NotPlanned]:
         """What lies outside the object's templates: one entry, and one for each further problem."""
-        manifest, document = self._manifest, self._manifest.document
+        manifest, document = self.manifest, self.manifest.document
         if manifest.kind or manifest.kind_name in _NO_WORKLOADS:
             return
         covered = {source for each in manifest.workload.replicas for source in each.sources}
@@ -70,8 +69,8 @@ class Unplanned:
     def _entry(
         self, document: Document, mention: Mention, reason: str, problem: str | None
     ) -> NotPlanned:
-        manifest, place = self._manifest, document.place(mention.path)
-        names = manifest.kind_name, self._namespace, manifest.name
+        manifest, place = self.manifest, document.place(mention.path)
+        names = manifest.kind_name, self.namespace, manifest.name
         return NotPlanned(*names, place, mention.key, reason, problem)
 
     def _problem(self, pod: Document) -> str | None:
@@ -83,7 +82,7 @@ class Unplanned:
                 for key in filter(is_request_key, amounts):
                     parse_quantity(amounts[key])
             try:
-                return self._trial(read, pod.value) if self._trial else None
+                return self.trial(read, pod.value) if self.trial else None
             except RefusedError as error:
                 return f"it would be refused: {pod.describe(error)}"
         return None

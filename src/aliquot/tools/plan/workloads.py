@@ -11,13 +11,11 @@ from aliquot.model.errors import FieldError, FieldPath
 from aliquot.model.podspec import View, field_at
 from aliquot.model.validation import convert
 from aliquot.tools.files.documents import Document
-from aliquot.tools.plan.assembly import assemble
-from aliquot.tools.plan.custom_resources import Resource
 
 MOST_REPLICAS = 100_000  # of one workload, and of all together
 Count = Annotated[int, Meta(ge=0, le=MOST_REPLICAS)]
 
-_SUSPENDED = "it is suspended, and names no queue that would start it"
+SUSPENDED = "it is suspended, and names no queue that would start it"
 
 
 class _Counts(View, kw_only=True):
@@ -56,21 +54,5 @@ def built_in_workload(document: Document, kind: Kind, name: str) -> Workload:
     if kind.group == "batch":
         count = min(counts.parallelism, counts.completions)
         if counts.suspend and not is_queued(kind, document.value):
-            return Workload([Replicas(name, document, kind, 0)], why_idle=_SUSPENDED)
+            return Workload([Replicas(name, document, kind, 0)], why_idle=SUSPENDED)
     return Workload([Replicas(name, document, kind, count)])
-
-
-def custom_workload(document: Document, resource: Resource, name: str) -> Workload:
-    spec, why_idle = document.value.get("spec"), ""
-    is_suspended = field_at(spec, ("suspend",)) or field_at(spec, ("runPolicy", "suspend"))
-    if resource.is_only_a_template:
-        why_idle = "it is a template, which makes no pod until a workflow uses it"
-    elif is_suspended and not is_queued(POD, document.value):
-        why_idle = _SUSPENDED
-    replicas = [
-        Replicas(
-            f"{name}-{each.role}", each.pod, POD, 0 if why_idle else each.how_many, each.sources
-        )
-        for each in assemble(document, resource)
-    ]
-    return Workload(replicas, resource.takes_turns(spec), why_idle)

@@ -16,8 +16,7 @@ _TALLY = {"pass": "passed", "warn": "warned", "fail": "failed", "not-tested": "n
 
 def as_text(report: Mapping[str, Any]) -> list[str]:
     lines = [SIMULATED, ""] if report["simulated"] else []
-    for check in report["checks"]:
-        lines += check_lines(check)
+    lines += (line for check in report["checks"] for line in check_lines(check))
     return [*lines, "", tally(report["checks"])]
 
 

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 from typing import NamedTuple
@@ -53,31 +53,24 @@ class Row(NamedTuple):
         return BadInputError(f"{self.file}:{self.line}: {column}: {value!r} {problem}")
 
 
-class _Sums:
+def _refuse_totals(
+    rows: Sequence[Row], name: str, numbers: Iterable[str], texts: Sequence[str]
+) -> None:
     """Knows a row of totals in any language by its figures. It may also be a row like any other."""
-
-    def __init__(self, name: str, numbers: Sequence[str], texts: Sequence[str]) -> None:
-        self._rows = 0
-        self._name = name
-        self._texts = texts
-        self._sums = dict.fromkeys(numbers, 0)
-        self._has_labels = False
-
-    def checked(self, row: Row) -> Row:
-        numbers = {key: row.notation.whole_number(row.text(key)) or 0 for key in self._sums}
-        is_label = not _KUBERNETES_NAME.fullmatch(row.text(self._name))
-        is_second_alike = self._rows == 1 and self._has_labels
-        adds_up = any(numbers.values()) and numbers == self._sums
-        if adds_up and is_label and not (is_second_alike or any(map(row.text, self._texts))):
+    sums, has_labels = dict.fromkeys(numbers, 0), False
+    for index, row in enumerate(rows):
+        figures = {key: row.notation.whole_number(row.text(key)) or 0 for key in sums}
+        is_label = not _KUBERNETES_NAME.fullmatch(row.text(name))
+        is_second_alike = index == 1 and has_labels
+        adds_up = any(figures.values()) and figures == sums
+        if adds_up and is_label and not (is_second_alike or any(map(row.text, texts))):
             raise row.error(
-                self._name,
+                name,
                 "has the sums of the rows above; if it is their total, name it Total, "
                 "and otherwise give it a name such as a-1",
             )
-        self._rows += 1
-        self._has_labels |= is_label
-        self._sums = {column: so_far + numbers[column] for column, so_far in self._sums.items()}
-        return row
+        has_labels |= is_label
+        sums = {column: so_far + figures[column] for column, so_far in sums.items()}
 
 
 def read_rows(
@@ -93,8 +86,9 @@ def read_rows(
     figures = ((row.line, column, row.text(column)) for row in rows for column in numbers)
     distinct = {(column, text): Cell(line, column, text) for line, column, text in figures}
     notation = notation_of(place, sorted(distinct.values()), numbers)
-    sums = _Sums(name, list(numbers), texts)
-    return [sums.checked(row._replace(notation=notation)) for row in rows]
+    rows = [row._replace(notation=notation) for row in rows]
+    _refuse_totals(rows, name, numbers, texts)
+    return rows
 
 
 def _rows(file: str, required: Sequence[str], optional: Sequence[str]) -> Iterator[Row]:

@@ -11,6 +11,12 @@ from aliquot.model.errors import UnavailableError
 
 SLICE_MIB = 1024
 _NOBODY = 65534
+RESTRICTED_CONTEXT = {
+    "runAsNonRoot": True,
+    "runAsUser": _NOBODY,
+    "runAsGroup": _NOBODY,
+    "seccompProfile": {"type": "RuntimeDefault"},
+}
 
 
 class Asking(NamedTuple):
@@ -48,26 +54,15 @@ def namespace_for(asking: Asking, wanted: Object, config: Config | None, own: st
     return own if is_managed and not asking.is_ours and config.nvidia_gpu != "ignore" else name
 
 
-def restricted_context() -> Object:
-    return {
-        "runAsNonRoot": True,
-        "runAsUser": _NOBODY,
-        "runAsGroup": _NOBODY,
-        "seccompProfile": {"type": "RuntimeDefault"},
-    }
-
-
 def lock_down(pod: Object, wants_mig: bool = False) -> None:
     """To the `restricted` Pod Security level, and a read-only root besides."""
     spec = pod["spec"]
-    spec["securityContext"] = restricted_context()
+    spec["securityContext"] = RESTRICTED_CONTEXT
     (container,) = spec["containers"]
     container["securityContext"]["readOnlyRootFilesystem"] = True
     # Many run at once, so none may take all that a quota has left.
-    container["resources"]["limits"] = {"cpu": "1", "memory": "1Gi"} | {
-        **container["resources"]["limits"]
-    }
-    container["resources"]["requests"] = {"cpu": "10m", "memory": "64Mi"}
+    limits = {"cpu": "1", "memory": "1Gi", **container["resources"]["limits"]}
+    container["resources"] = {"limits": limits, "requests": {"cpu": "10m", "memory": "64Mi"}}
     suit_to_sharing(pod, wants_mig)
 
 

@@ -45,23 +45,21 @@ async def smoke_test(
     turns = asyncio.Semaphore(MOST_AT_ONCE)
     reports: list[dict[str, Any]] = []
 
-    async def run_on(node_name: str) -> Check:
-        node = KubeNode(await client.get(object_path("nodes", node_name)))
-        asking = asking_on(node)
-        where = namespace_for(asking, namespace, config, own_namespace)
-        adjust = partial(lock_down, wants_mig=asking.wants_mig)
-        settings = pod._replace(namespace=where)
-        job = Job("smoke", str(asking.limit_mib), asking.limits, settings, adjust)
-        async with turns, asyncio.timeout(pod.start_seconds + RUNNING_SECONDS):
-            report = await report_of_pod(client, node, job, lambda s: tell(f"{node_name}: {s}"))
-        reports.append(report)
-        return judge(f"smoke/{node_name}", asking, report)
-
     async def check(node_name: str) -> Check:
+        id = f"smoke/{node_name}"
         try:
-            return await run_on(node_name)
+            node = KubeNode(await client.get(object_path("nodes", node_name)))
+            asking = asking_on(node)
+            where = namespace_for(asking, namespace, config, own_namespace)
+            adjust = partial(lock_down, wants_mig=asking.wants_mig)
+            settings = pod._replace(namespace=where)
+            job = Job("smoke", str(asking.limit_mib), asking.limits, settings, adjust)
+            async with turns, asyncio.timeout(pod.start_seconds + RUNNING_SECONDS):
+                report = await report_of_pod(client, node, job, lambda s: tell(f"{node_name}: {s}"))
         except (UnavailableError, TimeoutError) as error:
-            return without_report(f"smoke/{node_name}", error)
+            return without_report(id, error)
+        reports.append(report)
+        return judge(id, asking, report)
 
     # Unlike `gather`, a group waits for every pod's removal when it is cancelled.
     async with asyncio.TaskGroup() as group:

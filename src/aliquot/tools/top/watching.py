@@ -17,8 +17,6 @@ from aliquot.tools.render.text import BAR_WIDTH, printable
 from aliquot.tools.top.screen import Screen
 from aliquot.tools.top.text import top_text
 
-Fetch = Callable[[], Awaitable[Usage]]
-
 
 class Display(NamedTuple):
     output: str
@@ -26,7 +24,16 @@ class Display(NamedTuple):
 
 
 def show_this_machine(display: Display) -> None:
-    run_until_signal(_show(_this_machine(), display))
+    """The first answer is awaited here, outside the event loop, so that Ctrl-C ends the wait."""
+    advice = "pass --kubeconfig, or try: aliquot sim --gpu A30 -- aliquot top"
+    usage = LocalUsage(require_driver(advice))
+    first, later = [ask_driver(usage.report)], Watchdog(usage.report)
+
+    async def fetch() -> Usage:
+        report = first.pop() if first else await asyncio.to_thread(later.result, HUNG_SECONDS)
+        return cast(Usage, report)
+
+    run_until_signal(_show(fetch, display))
 
 
 async def show_cluster(
@@ -40,20 +47,7 @@ async def show_cluster(
         raise UnavailableError(f"{error}. For this machine, pass --local") from error
 
 
-def _this_machine() -> Fetch:
-    """The first answer is awaited here, outside the event loop, so that Ctrl-C ends the wait."""
-    advice = "pass --kubeconfig, or try: aliquot sim --gpu A30 -- aliquot top"
-    usage = LocalUsage(require_driver(advice))
-    first, later = [ask_driver(usage.report)], Watchdog(usage.report)
-
-    async def fetch() -> Usage:
-        report = first.pop() if first else await asyncio.to_thread(later.result, HUNG_SECONDS)
-        return cast(Usage, report)
-
-    return fetch
-
-
-async def _show(fetch: Fetch, display: Display) -> None:
+async def _show(fetch: Callable[[], Awaitable[Usage]], display: Display) -> None:
     report, screen = await fetch(), Screen()
     if display.interval is None or display.output == "json" or not screen.can_redraw:
         print_report(report, display.output, partial(top_text, width=BAR_WIDTH))

@@ -11,6 +11,7 @@ from aliquot.kube.snapshot import read_cluster
 from aliquot.model.cluster import Cluster
 from aliquot.model.config import Config
 from aliquot.model.errors import BadInputError
+from aliquot.model.podspec import field_at
 from aliquot.model.validation import suggestion
 
 _SHORT_NAMES = {"po": "Pod", "deploy": "Deployment", "sts": "StatefulSet", "ds": "DaemonSet"}
@@ -114,11 +115,9 @@ def _api(kind: Kind) -> str:
 
 def _event(raw: Object) -> Event:
     about = raw["involvedObject"]
-    times = ((raw.get("series") or {}).get("lastObservedTime"), raw.get("lastTimestamp"))
+    repeated_at = field_at(raw, ("series", "lastObservedTime")) or raw.get("lastTimestamp")
     return Event(
-        time=next(
-            filter(None, (*times, raw.get("eventTime"))), raw["metadata"]["creationTimestamp"]
-        ),
+        time=repeated_at or raw.get("eventTime") or raw["metadata"]["creationTimestamp"],
         kind=about.get("kind", ""),
         name=about.get("name", ""),
         uid=about.get("uid", ""),

@@ -25,9 +25,8 @@ def obstacles(facts: Facts) -> Iterator[tuple[str, list[str]]]:
 
 def _refusals(maker: Object, events: list[Event]) -> Iterator[str]:
     """A ReplicaSet has a condition for this. Others leave an event, until a later pod is made."""
-    failures = [
-        c["message"] for c in conditions_of(maker).values() if c["type"] == "ReplicaFailure"
-    ]
+    failure = conditions_of(maker).get("ReplicaFailure")
+    failures = [failure["message"]] if failure else []
     attempts = [
         event
         for event in events

@@ -6,12 +6,15 @@ from typing import NamedTuple
 
 from aliquot.admission.kinds import KINDS, POD
 from aliquot.kube.client import ApiError, Client, Object, Selection, list_all
-from aliquot.kube.metadata import annotations_of, labels_of, name_of
-from aliquot.kube.objects import NAMESPACES, OUR_PODS, PRIORITY_CLASSES, QUOTAS
+from aliquot.kube.metadata import annotations_of, name_of
+from aliquot.kube.objects import OUR_PODS, PRIORITY_CLASSES, QUOTAS
 from aliquot.kube.running_config import read_installed_config
+from aliquot.kube.snapshot import read_namespace_labels
 from aliquot.model.config import Config
 from aliquot.tools.doctor.facts import NodeFacts
 from aliquot.tools.doctor.gathering import chosen_nodes, read_webhooks
+
+_HELM_NAMESPACE = "meta.helm.sh/release-namespace"
 
 
 class Holdings(NamedTuple):
@@ -28,8 +31,9 @@ async def read_holdings(client: Client, own_namespace: str) -> Holdings:
     with suppress(ApiError):
         await read_webhooks(client, own_namespace)
     config = await read_installed_config(client, own_namespace)
-    namespaces = await list_all(client, NAMESPACES, dict)
+    namespaces = await read_namespace_labels(client)
     classes = await list_all(client, PRIORITY_CLASSES, dict)
+    ours = (each for each in classes if annotations_of(each).get(_HELM_NAMESPACE) == own_namespace)
     workloads = [
         found | {"kind": kind.name}
         for kind in KINDS.values()
@@ -41,15 +45,10 @@ async def read_holdings(client: Client, own_namespace: str) -> Holdings:
     ]
     return Holdings(
         config=config,
-        namespaces={name_of(each): labels_of(each) for each in namespaces},
+        namespaces=namespaces,
         workloads=workloads,
         pods=await list_all(client, OUR_PODS, dict),
         quotas=await list_all(client, QUOTAS, dict),
         nodes=await chosen_nodes(client, ()),
-        priority_classes=frozenset(name_of(c) for c in classes if _release_of(c) == own_namespace),
+        priority_classes=frozenset(map(name_of, ours)),
     )
-
-
-def _release_of(raw: Object) -> str | None:
-    """The namespace of the Helm release that an object goes with."""
-    return annotations_of(raw).get("meta.helm.sh/release-namespace")

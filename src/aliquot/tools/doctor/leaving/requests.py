@@ -15,14 +15,18 @@ from aliquot.model.errors import FieldError
 from aliquot.model.podspec import Pod
 from aliquot.model.request import Ask, ContainerRequest
 from aliquot.model.validation import convert
-from aliquot.tools.doctor.leaving.successors import NVIDIA, SUCCESSORS, Member, Successor, Wording
-from aliquot.tools.doctor.leaving.templates import Tie
+from aliquot.tools.doctor.leaving.successors import (
+    NVIDIA,
+    SUCCESSORS,
+    GpuContainer,
+    Successor,
+    Wording,
+)
 
 
-class GpuContainer(NamedTuple):
-    member: Member
-    section: str
-    requested_keys: Sequence[str]
+class Tie(NamedTuple):
+    what: str
+    patch: Object  # of the template, as a strategic merge; empty if it takes a person
 
 
 def gpu_containers(template: Object, namespace: Namespace, config: Config) -> list[GpuContainer]:
@@ -33,9 +37,9 @@ def gpu_containers(template: Object, namespace: Namespace, config: Config) -> li
         container, _, path = pod.member(wanted.name)
         limits, requests = container.resources.limits, container.resources.requests
         ours = {key: value for key, value in limits.items() if _is_gpu_key(key, config)}
-        member = Member(wanted, ours, container is pod.spec.containers[0], forms)
         requested = [key for key in requests if _is_gpu_key(key, config)]
-        containers.append(GpuContainer(member, str(path[1]), requested))
+        is_first = container is pod.spec.containers[0]
+        containers.append(GpuContainer(wanted, ours, is_first, forms, str(path[1]), requested))
     return containers
 
 
@@ -58,10 +62,10 @@ def _requests(pod: Pod, namespace: Namespace, config: Config) -> list[ContainerR
 def request_ties(
     template: Object, containers: Sequence[GpuContainer], to: Successor, config: Config
 ) -> Iterator[Tie]:
-    unserved = [each for each in containers if not to.serves(each.member)]
-    wordings = [to.wording(each.member) for each in unserved]
+    unserved = [each for each in containers if not to.serves(each)]
+    wordings = [to.wording(each) for each in unserved]
     for container, wording in zip(unserved, wordings, strict=True):
-        what = _what(container.member, to)
+        what = _what(container, to)
         if wording is None:
             yield Tie(f"{what}, and it has no like of that here: change the request", {})
         elif None in wordings:  # Half a patch would take the others' annotations away.
@@ -73,11 +77,11 @@ def request_ties(
     yield from _scheduler_ties(template, containers, to)
 
 
-def _what(member: Member, to: Successor) -> str:
-    what = f"Container {member.wanted.name} asks for {member.wanted.ask}"
+def _what(container: GpuContainer, to: Successor) -> str:
+    what = f"Container {container.wanted.name} asks for {container.wanted.ask}"
     if to is not NVIDIA:
         return f"{what}, in a form that {to.title} does not serve"
-    keepers = [name for name, other in SUCCESSORS.items() if other.serves(member)]
+    keepers = [name for name, other in SUCCESSORS.items() if other.serves(container)]
     hint = f" (`--to {keepers[0]}` keeps it)" if keepers else ""
     return f"{what}, which {to.title} does not give{hint}"
 
@@ -90,7 +94,7 @@ def _scheduler_ties(
         if containers and named not in (DEFAULT_SCHEDULER, to.scheduler):
             yield _naming(None, f"{to.title} leaves a pod of the scheduler {named} alone")
             return
-    elif to.scheduler and any(_is_in_own_form(each.member, to) for each in containers):
+    elif to.scheduler and any(_is_in_own_form(each, to) for each in containers):
         if named != to.scheduler:
             yield _naming(to.scheduler, f"{to.title} serves only pods that name {to.scheduler}")
         return
@@ -100,11 +104,11 @@ def _scheduler_ties(
         yield _naming(None, "It names aliquot's scheduler")
 
 
-def _is_in_own_form(member: Member, to: Successor) -> bool:
+def _is_in_own_form(container: GpuContainer, to: Successor) -> bool:
     """Any scheduler places what NVIDIA's plugin offers."""
-    if to.serves(member):
-        return not member.wanted.ask.offer
-    return to.wording(member) != NVIDIA.wording(member)
+    if to.serves(container):
+        return not container.wanted.ask.offer
+    return to.wording(container) != NVIDIA.wording(container)
 
 
 def _naming(scheduler: str | None, why: str) -> Tie:
@@ -117,11 +121,11 @@ def _is_gpu_key(key: str, config: Config) -> bool:
 
 def _resources(container: GpuContainer, wording: Wording) -> Object:
     changes = {
-        "limits": dict.fromkeys(container.member.limits) | dict(wording.limits),
+        "limits": dict.fromkeys(container.limits) | dict(wording.limits),
         "requests": dict.fromkeys(container.requested_keys),
     }
     resources = {section: amounts for section, amounts in changes.items() if amounts}
-    return {"name": container.member.wanted.name, "resources": resources}
+    return {"name": container.wanted.name, "resources": resources}
 
 
 def _annotations(template: Object, wording: Wording, config: Config) -> Object:

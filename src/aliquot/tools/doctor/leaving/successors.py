@@ -21,19 +21,19 @@ class Wording(NamedTuple):
     loss: str = ""
 
 
-class Member(NamedTuple):
-    """One GPU container of a template."""
-
+class GpuContainer(NamedTuple):
     wanted: ContainerRequest
     limits: Object  # its GPU keys
     is_first: bool
     forms: list[str]  # of all the pod's GPU containers
+    section: str  # of the pod's spec
+    requested_keys: list[str]
 
 
 class Successor(NamedTuple):
     title: str
-    serves: Callable[[Member], bool]  # as it stands, and with the same meaning
-    wording: Callable[[Member], Wording | None]  # None if it has no such thing
+    serves: Callable[[GpuContainer], bool]  # as it stands, and with the same meaning
+    wording: Callable[[GpuContainer], Wording | None]  # None if it has no such thing
     scheduler: str | None = None  # that a pod in its own form must have
     is_named_by_webhook: bool = False  # which leaves a pod of any other scheduler alone
     has_own_plugin: bool = False
@@ -53,9 +53,9 @@ def _per_card(theirs: PerCardKeys, ask: Ask) -> Wording:
     return Wording({key: str(value) for key, value in limits.items()}, loss=loss)
 
 
-def _read_alike(theirs: PerCardKeys, member: Member, *others: str) -> bool:
+def _read_alike(theirs: PerCardKeys, container: GpuContainer, *others: str) -> bool:
     """Neither system has fractions or units: it would take 4Gi for four billion MiB."""
-    ask, limits = member.wanted.ask, member.limits
+    ask, limits = container.wanted.ask, container.limits
     with suppress(BadInputError):
         memory = parse_quantity(limits.get(theirs.memory, 0))
         is_stored_fraction = parse_quantity(limits.get(theirs.cards, 1)) > TEMPLATE_OFFSET
@@ -68,64 +68,66 @@ def _is_slice(ask: Ask) -> bool:
     return ask.is_sized and ask.takes_card != "always"
 
 
-def _is_offer(member: Member) -> bool:
+def _is_offer(container: GpuContainer) -> bool:
     """NVIDIA's plugin serves its own names, but no key beside them."""
-    return bool(member.wanted.ask.offer) and all(map(keys.is_offer, member.limits))
+    return bool(container.wanted.ask.offer) and all(map(keys.is_offer, container.limits))
 
 
-def _whole_gpus(member: Member) -> Wording:
-    ask = member.wanted.ask
+def _whole_gpus(container: GpuContainer) -> Wording:
+    ask = container.wanted.ask
     loss = "It gets whole GPUs in that place" * _is_slice(ask)
     return Wording({ask.offer or keys.NVIDIA_GPU: str(ask.gpus)}, loss=loss)
 
 
-def _hami_serves(member: Member) -> bool:
-    if member.wanted.ask.offer.startswith(keys.MIG_PREFIX):
-        return _is_offer(member)
-    is_kais = member.wanted.form == kai.KAI.name
-    return not is_kais and _read_alike(hami.KEYS, member, keys.HAMI_PRIORITY)
+def _hami_serves(container: GpuContainer) -> bool:
+    if container.wanted.ask.offer.startswith(keys.MIG_PREFIX):
+        return _is_offer(container)
+    is_kais = container.wanted.form == kai.KAI.name
+    return not is_kais and _read_alike(hami.KEYS, container, keys.HAMI_PRIORITY)
 
 
-def _for_hami(member: Member) -> Wording | None:
+def _for_hami(container: GpuContainer) -> Wording | None:
     """A replica's size is in a node's config, which HAMi does not read."""
-    ask = member.wanted.ask
+    ask = container.wanted.ask
     return _per_card(hami.KEYS, ask) if ask.offer in ("", keys.NVIDIA_GPU) else None
 
 
-def _volcano_serves(member: Member) -> bool:
+def _volcano_serves(container: GpuContainer) -> bool:
     """Its plugin acts on the count alone, and a percentage outranks a size."""
-    has = member.limits.keys()
+    has = container.limits.keys()
     is_plain = (
         keys.VOLCANO_GPUS in has and not {volcano.KEYS.memory, volcano.KEYS.memory_percent} <= has
     )
-    is_read = member.wanted.role == "main" and is_plain and _read_alike(volcano.KEYS, member)
-    return is_read or _is_offer(member)
+    is_read = container.wanted.role == "main" and is_plain and _read_alike(volcano.KEYS, container)
+    return is_read or _is_offer(container)
 
 
-def _for_volcano(member: Member) -> Wording | None:
-    if member.wanted.ask.offer:
-        return _whole_gpus(member)
-    return _per_card(volcano.KEYS, member.wanted.ask) if member.wanted.role == "main" else None
+def _for_volcano(container: GpuContainer) -> Wording | None:
+    if container.wanted.ask.offer:
+        return _whole_gpus(container)
+    return (
+        _per_card(volcano.KEYS, container.wanted.ask) if container.wanted.role == "main" else None
+    )
 
 
-def _kai_serves(member: Member) -> bool:
-    is_fraction = member.wanted.form == kai.KAI.name and not member.limits
-    return _is_offer(member) or (is_fraction and len(set(member.forms)) == 1)
+def _kai_serves(container: GpuContainer) -> bool:
+    is_fraction = container.wanted.form == kai.KAI.name and not container.limits
+    return _is_offer(container) or (is_fraction and len(set(container.forms)) == 1)
 
 
-def _for_kai(member: Member) -> Wording | None:
+def _for_kai(container: GpuContainer) -> Wording | None:
     """KAI refuses a pod that has both a fraction and whole GPUs, and has one fraction in a pod."""
-    ask = member.wanted.ask
+    ask = container.wanted.ask
     if not _is_slice(ask) or ask.share == 1:
-        return _whole_gpus(member)
-    if len(member.forms) > 1:
+        return _whole_gpus(container)
+    if len(container.forms) > 1:
         return None
     size = {kai.FRACTION: f"{float(ask.share):.6f}".rstrip("0")} if ask.share else {}
     annotations = size or {kai.MEMORY: str(ask.memory_mib)}
     if ask.gpus > 1:
         annotations[kai.DEVICES] = str(ask.gpus)
-    if not member.is_first:
-        annotations[kai.CONTAINER] = member.wanted.name
+    if not container.is_first:
+        annotations[kai.CONTAINER] = container.wanted.name
     return Wording({}, annotations, "It loses its compute share" * bool(ask.compute_percent))
 
 

@@ -1,7 +1,7 @@
 """The workloads that would make blocked pods without aliquot, each with its fix."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from functools import reduce
 
 from aliquot.admission.kinds import KINDS
@@ -10,17 +10,11 @@ from aliquot.kube.client import Object
 from aliquot.kube.metadata import conditions_of, name_of
 from aliquot.model.config import Config
 from aliquot.model.findings import Check
-from aliquot.model.names import MANAGED_LABEL
+from aliquot.model.names import MANAGED_LABEL, NODE_LABEL
 from aliquot.model.podspec import field_at
 from aliquot.tools.doctor.leaving.reading import Holdings
-from aliquot.tools.doctor.leaving.requests import gpu_containers, request_ties
+from aliquot.tools.doctor.leaving.requests import Tie, gpu_containers, request_ties
 from aliquot.tools.doctor.leaving.successors import Successor
-from aliquot.tools.doctor.leaving.templates import (
-    Tie,
-    merged,
-    missing_tolerations,
-    ties_to_the_chart,
-)
 from aliquot.tools.doctor.verdicts import command
 
 # What the chart had, since a namespace's label outlasts the config.
@@ -38,8 +32,8 @@ def dependent_workloads(held: Holdings, to: Successor) -> Iterator[Check]:
         template = field_at(workload, kind.pod_path)
         asks = gpu_containers(template, Namespace(where, labels.get(where, {})), config)
         ties = list(request_ties(template, asks, to, config))
-        ties += ties_to_the_chart(template, held.priority_classes)
-        ties += missing_tolerations(template, config, taints) if asks else ()
+        ties += _ties_to_the_chart(template, held.priority_classes)
+        ties += _missing_tolerations(template, config, taints) if asks else ()
         if ties:
             id = f"{kind.name.lower()}/{where}/{name_of(workload)}"
             yield Check(id, "fail", "\n".join(f"{t.what}." for t in ties), _fix(workload, ties, to))
@@ -73,7 +67,7 @@ def _fix(workload: Object, ties: list[Tie], to: Successor) -> str:
         return f"change {owner}; if the rollout waits for these pods' cards, end them{delete}"
     if owner:
         return f"change {owner}, which makes it, to ask for what {to.title} serves"
-    patch: Object = reduce(merged, (tie.patch for tie in ties))
+    patch: Object = reduce(_merged, (tie.patch for tie in ties))
     if not patch:
         return "change its manifest"
     for step in reversed(kind.pod_path):
@@ -81,3 +75,40 @@ def _fix(workload: Object, ties: list[Tie], to: Successor) -> str:
     target = (kind.name.lower(), name_of(workload), "-n", workload["metadata"]["namespace"])
     patching = command("kubectl", "patch", *target, "-p", json.dumps(patch, separators=(",", ":")))
     return f"make this change, in its manifest too{patching}"
+
+
+def _ties_to_the_chart(template: Object, priority_classes: Set[str]) -> Iterator[Tie]:
+    spec = template["spec"]
+    if (name := spec.get("priorityClassName")) in priority_classes:
+        what = f"Its PriorityClass {name} goes with the chart"
+        yield Tie(what, {"spec": {"priorityClassName": None}})
+    if NODE_LABEL in spec.get("nodeSelector", {}):
+        what = f"It selects nodes by {NODE_LABEL}"
+        yield Tie(what, {"spec": {"nodeSelector": {NODE_LABEL: None}}})
+    affinity = spec.get("affinity", {}).get("nodeAffinity", {})
+    required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {})
+    for term in required.get("nodeSelectorTerms", ()):
+        for rule in term.get("matchExpressions", ()):
+            if rule["key"] == NODE_LABEL and rule["operator"] in ("In", "Exists"):
+                yield Tie(f"Its node affinity needs {NODE_LABEL}: take that term out", {})
+
+
+def _missing_tolerations(template: Object, config: Config, taints: Set[str]) -> Iterator[Tie]:
+    """The webhook adds them to GPU pods. `taints` are the keys that GPU nodes have."""
+    own = template["spec"].get("tolerations", [])
+    tolerated = {toleration.get("key", "") for toleration in own}
+    lacking = [t for t in config.tolerations if t.key in taints and not tolerated & {t.key, ""}]
+    if lacking:
+        what = f"Only the webhook lets it tolerate {', '.join(each.key for each in lacking)}"
+        yield Tie(what, {"spec": {"tolerations": [*own, *(each.as_json() for each in lacking)]}})
+
+
+def _merged(first: Object, second: Object) -> Object:
+    """Two patches as one."""
+    both = first | second
+    for key in first.keys() & second.keys():
+        if isinstance(first[key], dict):
+            both[key] = _merged(first[key], second[key])
+        elif isinstance(first[key], list):
+            both[key] = first[key] + second[key]
+    return both
