@@ -23,7 +23,7 @@ from aliquot.control.scheduler.resizer import Resizer
 from aliquot.control.scheduler.waking import wake_waiting_pods
 from aliquot.control.stalled import Stalled
 from aliquot.control.webhook.handlers import Webhook
-from aliquot.kube.client import Client
+from aliquot.kube.client import Client, until_served
 from aliquot.kube.informer import Informer
 from aliquot.kube.kubeconfig import ClusterChoice
 from aliquot.kube.lease import read_term
@@ -42,7 +42,6 @@ from aliquot.kube.objects import (
     other_pod,
 )
 from aliquot.kube.running_config import publish_config
-from aliquot.kube.throttling import until_served
 from aliquot.kube.transport import AiohttpTransport
 from aliquot.model.config import Config
 from aliquot.serving.access import Access
@@ -109,7 +108,11 @@ async def run_control(settings: ControlSettings) -> None:
         sources = nodes, quotas, namespaces, pods
         leadership = Leadership(socket.gethostname(), term, sources, time.monotonic)
         await leadership.sync()
-        certificate = _certificate(client, settings)
+        certificate = (
+            CertificateFolder(settings.tls_folder)
+            if settings.tls_folder
+            else CertificateKeeper(client, settings.own_namespace, settings.tls_turn)
+        )
         await until_served(certificate.sync)
         await publish_config(client, settings.own_namespace, settings.config)
         status.registry.register(PendingCollector(cache, lambda: leadership.is_leading))
@@ -143,14 +146,6 @@ async def run_control(settings: ControlSettings) -> None:
                 )
             finally:
                 status.why_not_ready = "it is stopping"
-
-
-def _certificate(
-    client: Client, settings: ControlSettings
-) -> CertificateFolder | CertificateKeeper:
-    if settings.tls_folder:
-        return CertificateFolder(settings.tls_folder)
-    return CertificateKeeper(client, settings.own_namespace, settings.tls_turn)
 
 
 async def _while_leading(leadership: Leadership, chore: Callable[[], Job]) -> None:
