@@ -8,9 +8,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from aliquot.control.scheduler.cache import Cache
-from aliquot.kube.objects import LiveNode, LivePod
+from aliquot.kube.objects import LiveNode
 from aliquot.model.config import Config
 from aliquot.model.inventory import Gpu, Inventory
+from aliquot.model.pod import LivePod
 from aliquot.model.request import Ask, ContainerRequest, Request
 from aliquot.tools.replay.replay import ReplayPolicy, replay
 from aliquot.tools.replay.trace import TraceNode, TracePod, read_nodes, read_pods, to_capacity

@@ -13,11 +13,12 @@ from aliquot.control.scheduler.resizer import Resizer
 from aliquot.control.scheduler.waking import wake_waiting_pods
 from aliquot.control.webhook.handlers import PATH, Webhook
 from aliquot.kube.client import ApiError
-from aliquot.kube.objects import LiveNode, LivePod, live_pod
+from aliquot.kube.objects import LiveNode, live_pod
 from aliquot.model.assignment import Assignment, Slice
 from aliquot.model.config import Config
 from aliquot.model.inventory import Gpu, Inventory
 from aliquot.model.names import ASSIGNMENT_ANNOTATION
+from aliquot.model.pod import LivePod
 from tests.support.builders import admitted, request
 
 H100_MIB = 81559

@@ -16,11 +16,11 @@ from aliquot.agent.kubelet.replicas import Replicas
 from aliquot.agent.monitor.tenants import MPS_SERVER, SCRUB, NodeBookings, Owner, bookings_of
 from aliquot.gpu.nvml import Card, Driver
 from aliquot.host.cgroups import Membership, container_by_mounts, parse_membership
-from aliquot.kube.objects import LivePod
 from aliquot.model.assignment import Assignment, Slice
 from aliquot.model.chips import Chip
 from aliquot.model.errors import UnavailableError
 from aliquot.model.health import QUIET_SECONDS, SETTLING_SECONDS, Signs, trouble_after
+from aliquot.model.pod import LivePod
 from tests.support.builders import inventory, uuid
 
 UID = "0a1b2c3d-1111-2222-3333-444455556666"

@@ -7,10 +7,10 @@ import pytest
 
 from aliquot.control.autoscalers import AutoscalerMarks
 from aliquot.kube.client import ApiError
-from aliquot.kube.objects import LivePod
 from aliquot.model.codec import encode
 from aliquot.model.inventory import Inventory
 from aliquot.model.names import INVENTORY_ANNOTATION, NODE_LABEL
+from aliquot.model.pod import LivePod
 from tests.support.builders import inventory
 
 HELD = "cluster-autoscaler.kubernetes.io/scale-down-disabled"

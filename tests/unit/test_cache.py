@@ -1,10 +1,11 @@
 import pytest
 
 from aliquot.control.scheduler.cache import DOUBT_SECONDS, HOLD_SECONDS, Cache
-from aliquot.kube.objects import LiveNode, LivePod, OtherPod, live_node, live_pod, other_pod
+from aliquot.kube.objects import LiveNode, OtherPod, live_node, live_pod, other_pod
 from aliquot.model.config import Config
 from aliquot.model.host import Host
 from aliquot.model.inventory import Inventory
+from aliquot.model.pod import LivePod
 from tests.support.builders import inventory, request, uuid
 
 NODES = ["n1", "n2"]

@@ -13,7 +13,7 @@ from aliquot.agent.devices.cdi import read_base_spec
 from aliquot.agent.devices.toolkit import Order, Toolkit
 from aliquot.gpu.nvml import find_library
 from aliquot.kube.client import ApiError
-from aliquot.kube.objects import LivePod, live_quota
+from aliquot.kube.objects import live_quota
 from aliquot.model import names
 from aliquot.model.assignment import Assignment, Slice
 from aliquot.model.codec import encode
@@ -22,6 +22,7 @@ from aliquot.model.config import Config
 from aliquot.model.enforcement import Enforcement
 from aliquot.model.errors import AliquotError
 from aliquot.model.health import LOST
+from aliquot.model.pod import LivePod
 from aliquot.model.trust import Unscrubbed
 from aliquot.tools.doctor.facts import Facts, NodeFacts
 from aliquot.tools.doctor.report import CHECKS, diagnose

@@ -5,8 +5,8 @@ import pytest
 
 from aliquot.agent.kubelet import draining
 from aliquot.agent.kubelet.checkpoint import FILE_NAME
-from aliquot.kube.objects import LivePod
 from aliquot.model.names import SEAT
+from aliquot.model.pod import LivePod
 
 BOUND = LivePod("uid", "default", "p", "n1", False, None, True, None)
 

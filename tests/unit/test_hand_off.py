@@ -24,11 +24,11 @@ from aliquot.agent.state.cleanup import list_and_unprepare
 from aliquot.agent.state.node_state import ConflictError
 from aliquot.enforce.limiter import slice_folder
 from aliquot.enforce.limiter.slice_folder import read_refusals
-from aliquot.kube.objects import LivePod
 from aliquot.model.assignment import Assignment, Slice
 from aliquot.model.errors import UnavailableError
 from aliquot.model.grant import HAS_LIVE_PAGE, GrantedGpu, decode_grant
 from aliquot.model.names import SEAT
+from aliquot.model.pod import LivePod
 from aliquot.model.request import Request
 from tests.support.agent import Agent, in_a_loop
 from tests.support.builders import uuid

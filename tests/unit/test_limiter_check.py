@@ -11,12 +11,12 @@ from aliquot.agent.monitor.guard_thread import CardStatus
 from aliquot.agent.monitor.tenants import who_is
 from aliquot.control.manifests.rbac import agent_account
 from aliquot.kube.client import ApiError
-from aliquot.kube.objects import LivePod
 from aliquot.model.assignment import Assignment, Slice
 from aliquot.model.codec import decode
 from aliquot.model.conditions import NODE, Reason
 from aliquot.model.enforcement import Enforcement, enforcement_in
 from aliquot.model.inventory import Inventory
+from aliquot.model.pod import LivePod
 from tests.support.agent import Agent, in_a_loop, until
 from tests.support.builders import uuid
 

@@ -10,12 +10,12 @@ from aliquot.agent.state.node_state import ConflictError
 from aliquot.enforce.limiter.live_page import read_live
 from aliquot.enforce.limiter.slice_folder import LIVE_FILE, read_grant, write_grant
 from aliquot.host.cgroups import Membership
-from aliquot.kube.objects import LivePod
 from aliquot.model.assignment import Assignment, Slice
 from aliquot.model.codec import decode
 from aliquot.model.errors import BadInputError
 from aliquot.model.grant import GrantedGpu
 from aliquot.model.live import decode_live
+from aliquot.model.pod import LivePod
 from aliquot.model.resize import Size
 from tests.support.agent import Agent, in_a_loop, until
 from tests.support.builders import uuid

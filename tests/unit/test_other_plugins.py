@@ -10,7 +10,7 @@ from aliquot.agent.kubelet import api as plugin_api
 from aliquot.agent.kubelet.checkpoint import FILE_NAME
 from aliquot.agent.kubelet.other_plugins import OtherPlugins
 from aliquot.agent.kubelet.replicas import Replicas
-from aliquot.kube.objects import LivePod
+from aliquot.model.pod import LivePod
 from tests.support.builders import inventory, uuid
 
 GPU, MOUNTS = "nvidia.com/gpu", "/var/run/nvidia-container-devices"

@@ -3,8 +3,9 @@ import asyncio
 import pytest
 
 from aliquot.control.scheduler.overbooked import Overbooked
-from aliquot.kube.objects import LiveNode, LivePod
+from aliquot.kube.objects import LiveNode
 from aliquot.model.assignment import Assignment, Slice
+from aliquot.model.pod import LivePod
 from tests.support.builders import inventory, uuid
 
 

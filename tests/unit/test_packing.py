@@ -4,10 +4,11 @@ from msgspec import structs
 
 from aliquot.control.scheduler.cache import Cache
 from aliquot.gpu import nvml
-from aliquot.kube.objects import LiveNode, LivePod, live_node, live_pod
+from aliquot.kube.objects import LiveNode, live_node, live_pod
 from aliquot.model.config import Config
 from aliquot.model.host import Host
 from aliquot.model.inventory import Inventory
+from aliquot.model.pod import LivePod
 from aliquot.model.quota import PodInfo
 from aliquot.placement.score import demand
 from aliquot.placement.state.ledger import NodeInfo

@@ -15,12 +15,13 @@ from aliquot.control.scheduler.nominations import (
 )
 from aliquot.control.scheduler.preemption import Preemptor
 from aliquot.kube.client import ApiError
-from aliquot.kube.objects import LiveNode, LivePod
+from aliquot.kube.objects import LiveNode
 from aliquot.model.assignment import Assignment, Slice
 from aliquot.model.budget import Budget, parse_budget
 from aliquot.model.codec import encode
 from aliquot.model.config import Config
 from aliquot.model.names import REQUEST_ANNOTATION
+from aliquot.model.pod import LivePod
 from aliquot.model.quota import parse_quota
 from aliquot.placement.preemption import candidates as preemption
 from tests.support.builders import inventory, quota, request, uuid

@@ -3,10 +3,10 @@
 import pytest
 
 from aliquot.control.scheduler.nominations import RETRY_SECONDS
-from aliquot.control.scheduler.queue import FAILED_WAKE_SECONDS, MOST_WOKEN, RETURN_SECONDS
 from aliquot.kube.objects import LiveNamespace, LiveNode, live_pod
 from aliquot.model.budget import Budget
 from aliquot.model.quota import parse_quota
+from aliquot.placement.queue.scheduling_queue import FAILED_WAKE_SECONDS, MOST_WOKEN, RETURN_SECONDS
 from tests.support.builders import inventory, pod, quota
 from tests.support.control import Control, stored
 from tests.support.steps import steps

@@ -1,8 +1,9 @@
 import pytest
 
 from aliquot.control.scheduler.cache import Cache
-from aliquot.kube.objects import LiveNode, LivePod
+from aliquot.kube.objects import LiveNode
 from aliquot.model.config import Config
+from aliquot.model.pod import LivePod
 from aliquot.model.quota import parse_quota
 from tests.support.builders import (
     SIDECAR,

@@ -1,8 +1,9 @@
 import asyncio
 
 from aliquot.control.stalled import Stalled
-from aliquot.kube.objects import LiveNode, LivePod
+from aliquot.kube.objects import LiveNode
 from aliquot.model.assignment import Assignment, Slice
+from aliquot.model.pod import LivePod
 from tests.support.builders import inventory, uuid
 
 

@@ -7,13 +7,13 @@ import pytest
 
 from aliquot.enforce.limiter.live_page import read_live
 from aliquot.enforce.limiter.slice_folder import read_grant, write_grant
-from aliquot.kube.objects import LivePod
 from aliquot.local.preload import prepare_slice
 from aliquot.local.status_folders import PARENT_VARIABLE, CardMember, Wish
 from aliquot.model.assignment import Assignment, Slice
 from aliquot.model.errors import UnavailableError
 from aliquot.model.grant import GrantedGpu
 from aliquot.model.live import MOST_LISTED, WHOLE_CARD, status_id
+from aliquot.model.pod import LivePod
 from aliquot.model.time_division import Member, divide
 from tests.support.agent import Agent
 from tests.support.builders import uuid

@@ -12,7 +12,7 @@ from msgspec import structs
 
 from aliquot.control.scheduler.extender import Extender
 from aliquot.control.scheduler.nominations import RETRY_SECONDS
-from aliquot.kube.objects import LiveNamespace, LiveNode, LivePod
+from aliquot.kube.objects import LiveNamespace, LiveNode
 from aliquot.model.assignment import Assignment, Slice
 from aliquot.model.budget import parse_budget
 from aliquot.model.cluster import Booking, Cluster
@@ -22,6 +22,7 @@ from aliquot.model.errors import RefusedError
 from aliquot.model.inventory import Inventory, Offer
 from aliquot.model.names import REQUEST_ANNOTATION
 from aliquot.model.node import Node
+from aliquot.model.pod import LivePod
 from aliquot.model.trust import DOMAIN_LABEL, Unscrubbed
 from aliquot.placement.filter.fit import overbooked_gpu
 from aliquot.queries.bookings import bookings_report

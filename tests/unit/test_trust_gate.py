@@ -11,10 +11,10 @@ from aliquot.agent.trust.history import INTERRUPTED, History
 from aliquot.agent.trust.scrubber import FIRST_PAUSE_SECONDS
 from aliquot.enforce.scrub.child import why_not_covered, why_not_empty
 from aliquot.gpu.observer import Reading
-from aliquot.kube.objects import LivePod
 from aliquot.model.assignment import Assignment, Slice
 from aliquot.model.errors import UnavailableError
 from aliquot.model.mps import Daemons, DaemonState, Limits, Wishes
+from aliquot.model.pod import LivePod
 from aliquot.model.trust import Unscrubbed
 from tests.support import agent as support
 from tests.support.agent import in_a_loop, until

@@ -1,9 +1,10 @@
 import pytest
 from msgspec import structs
 
-from aliquot.kube.objects import LiveNode, LivePod
+from aliquot.kube.objects import LiveNode
 from aliquot.model.assignment import Assignment, Slice
 from aliquot.model.errors import BadInputError
+from aliquot.model.pod import LivePod
 from aliquot.queries.bookings import bookings_report
 from aliquot.tools.inspect.cgpu import cgpu_text
 from aliquot.tools.inspect.text import inspect_text

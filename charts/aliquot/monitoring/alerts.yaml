@@ -6,7 +6,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: GPU {{ $labels.gpu }} of {{ $labels.Hostname }} is withdrawn. The node's events say why.
+          summary: GPU {{ $labels.gpu }} of {{ $labels.Hostname }} is withheld. The node's events say why.
       - alert: AliquotGuardBlind
         expr: aliquot_guard_blind == 1
         for: 5m

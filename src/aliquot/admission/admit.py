@@ -41,6 +41,7 @@ class Admission(NamedTuple):
     request: Request | None = None
     warnings: tuple[str, ...] = ()
     ignored_because: str = ""
+    asks_for_none: bool = False
 
 
 def refuse_forgery(kind: Kind, manifest: Object) -> None:
@@ -76,7 +77,8 @@ def admit(
                 for keys in left.values()
                 for key in keys
             ]
-            return Admission(result, None, tuple(warnings), (*reasons, *unserved, NO_GPU)[0])
+            why = (*reasons, *unserved, NO_GPU)[0]
+            return Admission(result, None, tuple(warnings), why, not (reasons or unserved))
         policy.check_access(namespace, config)
         if reason := schedulers.why_left_to_its_scheduler(pod, request, config):
             return Admission(result, None, tuple(warnings), reason)

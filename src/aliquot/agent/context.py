@@ -13,9 +13,9 @@ from aliquot.agent.publish.events import NodeEvents
 from aliquot.kube.client import Client
 from aliquot.kube.kubeconfig import ClusterChoice
 from aliquot.kube.nodes import KubeNode
-from aliquot.kube.objects import LivePod
 from aliquot.kube.running_config import RunningConfig
 from aliquot.model.config import Config
+from aliquot.model.pod import LivePod
 from aliquot.serving.status import Address, Status
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from aliquot.kube.client import ApiError, Client, Object, object_path
 from aliquot.kube.informer import Informer
 from aliquot.kube.nodes import KubeNode
-from aliquot.kube.objects import NODES, LivePod
+from aliquot.kube.objects import NODES
 from aliquot.model.autoscalers import (
     ANNOTATIONS,
     CLOUDS_GPU_LABEL,
@@ -19,6 +19,7 @@ from aliquot.model.autoscalers import (
 )
 from aliquot.model.keys import NVIDIA_GPU
 from aliquot.model.names import NODE_LABEL
+from aliquot.model.pod import LivePod
 from aliquot.serving.lifetime import run_together, wait_at_most
 
 log = logging.getLogger(__name__)

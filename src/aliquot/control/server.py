@@ -34,7 +34,6 @@ from aliquot.kube.objects import (
     OUR_PODS,
     QUOTAS,
     LiveNode,
-    LivePod,
     live_namespace,
     live_node,
     live_pod,
@@ -44,6 +43,7 @@ from aliquot.kube.objects import (
 from aliquot.kube.running_config import publish_config
 from aliquot.kube.transport import AiohttpTransport
 from aliquot.model.config import Config
+from aliquot.model.pod import LivePod
 from aliquot.serving.access import Access
 from aliquot.serving.http import listening
 from aliquot.serving.lifetime import Job, run_together

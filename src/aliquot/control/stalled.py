@@ -8,7 +8,8 @@ from collections.abc import Mapping
 
 from aliquot.control.scheduler.waking import wake
 from aliquot.kube.client import Client
-from aliquot.kube.objects import LiveNode, LivePod
+from aliquot.kube.objects import LiveNode
+from aliquot.model.pod import LivePod
 
 # A report that no leader has acted on by then has been overtaken by the kubelet's own retry.
 NEWS_SECONDS = 15.0

@@ -18,13 +18,14 @@ from aliquot.kube.metadata import annotation_of, conditions_of, labels_of, name_
 from aliquot.kube.nodes import KubeNode
 from aliquot.model import names
 from aliquot.model.assignment import Assignment
-from aliquot.model.enforcement import Enforcement, enforcement_in
+from aliquot.model.enforcement import enforcement_in
 from aliquot.model.errors import BadInputError
 from aliquot.model.host import AMPLE, Host
 from aliquot.model.inventory import Inventory
+from aliquot.model.pod import LivePod
 from aliquot.model.podspec import field_at
 from aliquot.model.preferences import is_avoided, prefers_some_nodes, steered_namespaces
-from aliquot.model.quota import PodInfo, Quota, Traits, gpu_resource_of, parse_quota, traits_of
+from aliquot.model.quota import Quota, gpu_resource_of, parse_quota, traits_of
 from aliquot.model.request import Request
 from aliquot.model.resize import Elastic, InForce, Resized
 from aliquot.model.trust import domain_of
@@ -45,60 +46,6 @@ OTHER_PODS = Selection(
 
 def pods_on(node: str) -> Selection:
     return Selection("pods", f"spec.nodeName={field_value(node)}")
-
-
-class LivePod(NamedTuple):
-    key: str  # the UID
-    namespace: str
-    name: str
-    node: str
-    finished: bool
-    request: Request | None
-    has_assignment: bool
-    assignment: Assignment | None  # None also if it cannot be read
-    running: tuple[tuple[str, str], ...] = ()  # containers' names, with the runtime's ids
-    traits: Traits = Traits()
-    priority: int = 0
-    may_preempt: bool = True
-    labels: tuple[tuple[str, str], ...] = ()
-    ends_by: float | None = None  # once it is being deleted: when its grace period is over
-    host: Host = Host()
-    prefers_some_nodes: bool = False
-    steers: tuple[str, ...] = ()  # namespaces
-    was_turned_down: bool = False
-    problem: str = ""
-    created_at: str = ""  # RFC 3339 in UTC, so it sorts as text
-    completed: frozenset[str] = frozenset()  # init containers that have ended well
-    elastic: Elastic | None = None  # If there is one, `assignment` has the sizes that are booked.
-    enforcement: tuple[tuple[str, Enforcement], ...] = ()  # with the containers' names
-
-    def enforcement_of(self, container: str, inventory: Inventory | None) -> Enforcement | None:
-        """None until the agent has looked into the running container."""
-        earlier = inventory.enforcement.get(f"{self.key}/{container}") if inventory else None
-        is_running = container in dict(self.running)
-        return earlier or (dict(self.enforcement).get(container) if is_running else None)
-
-    @property
-    def info(self) -> PodInfo:
-        return PodInfo(self.key, self.namespace, self.request, self.traits, self.host)
-
-    @property
-    def holds_gpus(self) -> bool:
-        """A pod that is being deleted still does."""
-        return bool(self.node) and self.has_assignment and not self.finished
-
-    @property
-    def is_staying(self) -> bool:
-        return not self.finished and self.ends_by is None
-
-    @property
-    def is_reclaimable(self) -> bool:
-        has_agreed = bool(self.request and self.request.reclaim_after_seconds)
-        return has_agreed and bool(self.elastic and self.elastic.in_force.is_idle)
-
-    @property
-    def is_waiting(self) -> bool:
-        return self.request is not None and not self.node and not self.finished
 
 
 class LiveNode(NamedTuple):

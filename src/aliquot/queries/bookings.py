@@ -5,11 +5,12 @@ from typing import TypedDict
 
 from aliquot.kube.client import Client, Ignoring, list_all
 from aliquot.kube.nodes import chosen_names
-from aliquot.kube.objects import NODES, OUR_PODS, LiveNode, LivePod, live_node, live_pod, skipped
+from aliquot.kube.objects import NODES, OUR_PODS, LiveNode, live_node, live_pod, skipped
 from aliquot.kube.snapshot import read_namespace_labels
 from aliquot.model.assignment import Slice
 from aliquot.model.conditions import Reason
 from aliquot.model.inventory import Gpu
+from aliquot.model.pod import LivePod
 from aliquot.model.reports import CardReport, SliceReport
 from aliquot.placement.state.domains import Domains
 from aliquot.placement.state.ledger import Ledger, NodeInfo

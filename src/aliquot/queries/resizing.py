@@ -3,8 +3,8 @@
 from contextlib import suppress
 from typing import Literal, TypedDict
 
-from aliquot.kube.objects import LivePod
 from aliquot.model.errors import BadInputError
+from aliquot.model.pod import LivePod
 from aliquot.model.resize import RESIZE_PENDING, Elastic, Size, read_wish
 
 State = Literal["in-force", "shrinking", "waiting", "refused", "unanswered"]

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from aliquot.agent.kubelet.checkpoint import read_seatings
 from aliquot.host.polling import comes_true
-from aliquot.kube.objects import LivePod
 from aliquot.model.errors import FormatError
+from aliquot.model.pod import LivePod
 
 # For binds that were under way when the node was withheld.
 BIND_SECONDS = 1.0

@@ -11,8 +11,8 @@ from aliquot.agent.kubelet.checkpoint import read_seatings
 from aliquot.agent.state.cleanup import is_running, list_and_unprepare
 from aliquot.agent.state.node_state import ConflictError, NodeState
 from aliquot.agent.trust.gate import ScrubRunsError
-from aliquot.kube.objects import LivePod
 from aliquot.model.errors import UnavailableError
+from aliquot.model.pod import LivePod
 
 log = logging.getLogger(__name__)
 

@@ -11,11 +11,11 @@ from aliquot.agent.changes import Changes
 from aliquot.agent.kubelet.checkpoint import FILE_NAME, OtherDevices, card_of, read_other_devices
 from aliquot.kube.client import Client, Object, Selection, field_value
 from aliquot.kube.informer import Informer
-from aliquot.kube.objects import LivePod
 from aliquot.model.conditions import Conditions, Reason, withheld
 from aliquot.model.errors import FormatError
 from aliquot.model.inventory import Inventory
 from aliquot.model.names import DRA_DRIVER
+from aliquot.model.pod import LivePod
 from aliquot.model.podspec import field_at
 
 log = logging.getLogger(__name__)

@@ -9,10 +9,10 @@ from aliquot.agent.kubelet.checkpoint import REPLICA_MARK, OtherDevices, card_of
 from aliquot.agent.monitor.tenants import Booking, who_is
 from aliquot.enforce.guard.verdicts import Mode, Tenant
 from aliquot.host.files import make_folder, write_atomically
-from aliquot.kube.objects import LivePod
 from aliquot.model.codec import Value, decode, encode
 from aliquot.model.errors import FormatError
 from aliquot.model.inventory import Inventory
+from aliquot.model.pod import LivePod
 
 log = logging.getLogger(__name__)
 

@@ -18,9 +18,9 @@ from aliquot.enforce.limiter.slice_folder import CONTAINER_FOLDER
 from aliquot.host.cgroups import scan_cgroups
 from aliquot.host.proc import PROC, Root, folder_of
 from aliquot.kube.client import STRATEGIC_MERGE, ApiError, object_path
-from aliquot.kube.objects import LivePod
 from aliquot.model.conditions import NODE, Conditions, Reason, withheld
 from aliquot.model.enforcement import Enforcement
+from aliquot.model.pod import LivePod
 from aliquot.serving.lifetime import run_together
 
 log = logging.getLogger(__name__)

@@ -17,11 +17,11 @@ from aliquot.enforce.guard.guard import EndMpsClient, Finding, Rules, spare_mps_
 from aliquot.enforce.guard.history import Report
 from aliquot.enforce.limiter.claims import claimed_mib
 from aliquot.enforce.limiter.slice_folder import read_refusals
-from aliquot.kube.objects import LivePod
 from aliquot.model.config import Config
 from aliquot.model.errors import FormatError
 from aliquot.model.grant import uuid_bytes
 from aliquot.model.health import LOST
+from aliquot.model.pod import LivePod
 from aliquot.serving.lifetime import run_together
 
 log = logging.getLogger(__name__)

@@ -15,7 +15,7 @@ from aliquot.host.cgroups import (
     read_mounts,
 )
 from aliquot.host.proc import name_of
-from aliquot.kube.objects import LivePod
+from aliquot.model.pod import LivePod
 
 MPS_SERVER = "nvidia-cuda-mps"  # the kernel keeps 15 characters of a name
 _STRICTEST_FIRST = ("enforced", "unenforced", "unguarded")

@@ -15,12 +15,12 @@ from aliquot.agent.devices import cdi
 from aliquot.agent.devices.host_files import label_for_containers
 from aliquot.agent.mps.folder import MpsFolder
 from aliquot.host.polling import comes_true
-from aliquot.kube.objects import LivePod
 from aliquot.model.assignment import Slice
 from aliquot.model.conditions import NODE, Conditions, Reason, degraded, withheld
 from aliquot.model.errors import UnavailableError
 from aliquot.model.inventory import Gpu, Inventory
 from aliquot.model.mps import Daemons, Limits, Wishes, limits_of
+from aliquot.model.pod import LivePod
 
 log = logging.getLogger(__name__)
 

@@ -11,13 +11,13 @@ from aliquot.enforce.guard.guard import Finding
 from aliquot.enforce.guard.verdicts import Who
 from aliquot.kube.client import Client
 from aliquot.kube.events import Event, Recorder, Subject
-from aliquot.kube.objects import LivePod
 from aliquot.model import reasons
 from aliquot.model.conditions import Condition
 from aliquot.model.duration import duration_text
 from aliquot.model.inventory import Gpu
 from aliquot.model.keys import MEMORY
 from aliquot.model.names import RECLAIM_AFTER_ANNOTATION
+from aliquot.model.pod import LivePod
 from aliquot.model.quantity import MIB
 from aliquot.model.trust import Scrubbed
 

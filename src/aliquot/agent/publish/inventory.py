@@ -7,9 +7,9 @@ from msgspec import structs
 
 from aliquot.agent.monitor.guard_thread import CardStatus
 from aliquot.agent.state.snapshot import Snapshot
-from aliquot.kube.objects import LivePod
 from aliquot.model.conditions import NODE, Condition, Conditions, Reason, degraded
 from aliquot.model.inventory import Gpu, Inventory, with_conditions
+from aliquot.model.pod import LivePod
 from aliquot.model.sharing import PluginConfig
 from aliquot.model.trust import Unscrubbed
 from aliquot.placement.filter.fit import overbooked_gpu

@@ -1,7 +1,7 @@
 """When a pod with `reclaim-after` is warned, and when it counts as idle."""
 
 from aliquot.agent.publish.events import NodeEvents
-from aliquot.kube.objects import LivePod
+from aliquot.model.pod import LivePod
 
 LONGEST_NOTICE_SECONDS = 600.0
 SHORTEST_NOTICE_SECONDS = 1.0

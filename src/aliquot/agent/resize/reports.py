@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from aliquot.agent.context import Context
 from aliquot.kube.client import ApiError, object_path
-from aliquot.kube.objects import LivePod
 from aliquot.model.codec import encode
 from aliquot.model.names import IN_FORCE_ANNOTATION
+from aliquot.model.pod import LivePod
 from aliquot.model.resize import InForce
 
 log = logging.getLogger(__name__)

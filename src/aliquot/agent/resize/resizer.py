@@ -19,9 +19,9 @@ from aliquot.agent.resize.reclaim import IdlePod
 from aliquot.agent.resize.reports import Reports
 from aliquot.agent.state.node_state import NodeState
 from aliquot.agent.state.snapshot import PodRecord
-from aliquot.kube.objects import LivePod
 from aliquot.model.conditions import Condition
 from aliquot.model.errors import AliquotError, FormatError
+from aliquot.model.pod import LivePod
 from aliquot.model.resize import (
     RESIZE_REFUSED,
     Elastic,

@@ -9,8 +9,9 @@ from aliquot.agent.state.node_state import NodeState
 from aliquot.host.cgroups import container_by_mounts, parse_membership, read_mounts, scan_cgroups
 from aliquot.host.proc import PROC, Root
 from aliquot.kube.client import ApiError
-from aliquot.kube.objects import LivePod, live_pod, pods_on
+from aliquot.kube.objects import live_pod, pods_on
 from aliquot.model.errors import UnavailableError
+from aliquot.model.pod import LivePod
 
 log = logging.getLogger(__name__)
 

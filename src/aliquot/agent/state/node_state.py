@@ -25,10 +25,10 @@ from aliquot.agent.state.snapshot import Allocation, PodRecord, Snapshot
 from aliquot.agent.trust.gate import TrustGate
 from aliquot.host.files import make_folder, write_atomically
 from aliquot.host.mounts import TMPFS, Tmpfs
-from aliquot.kube.objects import LivePod
 from aliquot.model.assignment import Assignment
 from aliquot.model.errors import BadInputError, UnavailableError
 from aliquot.model.grant import MAY_BURST
+from aliquot.model.pod import LivePod
 from aliquot.model.quantity import LARGEST_SLICE_MIB
 from aliquot.model.resize import Size, why_fixed
 from aliquot.placement.filter.fit import Unschedulable, fit

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from aliquot.kube.objects import LivePod
 from aliquot.model.assignment import Assignment, Slice
+from aliquot.model.pod import LivePod
 
 
 class Allocation(NamedTuple):

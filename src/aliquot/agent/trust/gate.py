@@ -9,10 +9,10 @@ from aliquot.agent.mps.cards import MpsCards
 from aliquot.agent.state.snapshot import Snapshot
 from aliquot.agent.trust.history import History
 from aliquot.agent.trust.scrubber import Scrubber
-from aliquot.kube.objects import LivePod
 from aliquot.model.assignment import Assignment
 from aliquot.model.errors import UnavailableError
 from aliquot.model.inventory import Gpu
+from aliquot.model.pod import LivePod
 from aliquot.model.trust import Unscrubbed
 
 log = logging.getLogger(__name__)

@@ -8,9 +8,9 @@ from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple
 
 from aliquot.agent.trust.history import History
-from aliquot.kube.objects import LivePod
 from aliquot.model.errors import UnavailableError
 from aliquot.model.inventory import Gpu
+from aliquot.model.pod import LivePod
 from aliquot.model.trust import Scrubbed, Unscrubbed
 
 log = logging.getLogger(__name__)

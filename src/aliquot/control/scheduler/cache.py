@@ -14,15 +14,16 @@ from typing import NamedTuple
 
 from aliquot.control.scheduler.decisions import Decisions, between_decisions
 from aliquot.control.scheduler.preferences import Preferences
-from aliquot.control.scheduler.queue import Queue
-from aliquot.kube.objects import LiveNamespace, LiveNode, LivePod, OtherPod
+from aliquot.kube.objects import LiveNamespace, LiveNode, OtherPod
 from aliquot.model.assignment import Assignment
 from aliquot.model.bounds import why_too_large
 from aliquot.model.config import Config
 from aliquot.model.host import AMPLE
+from aliquot.model.pod import LivePod
 from aliquot.model.quota import Quota
 from aliquot.placement.filter.effort import OutOfTime
 from aliquot.placement.placer import Option, Placer
+from aliquot.placement.queue.scheduling_queue import Queue
 
 HOLD_SECONDS = 10.0
 # A bind with no clear answer may yet take effect; the API server gives up on it within a minute.

@@ -4,7 +4,7 @@ import logging
 
 from aliquot.kube.client import Client
 from aliquot.kube.events import Event, Recorder, Subject
-from aliquot.kube.objects import LivePod
+from aliquot.model.pod import LivePod
 
 log = logging.getLogger(__name__)
 

@@ -15,10 +15,11 @@ from aliquot.control.scheduler.decisions import LONGEST_SECONDS
 from aliquot.control.scheduler.pacing import Batches
 from aliquot.control.scheduler.preemption import Preemptor
 from aliquot.kube.client import ApiError, Client, Object, object_path
-from aliquot.kube.objects import LivePod, live_namespace, live_pod
+from aliquot.kube.objects import live_namespace, live_pod
 from aliquot.model.bounds import why_no_room, why_too_large
 from aliquot.model.codec import encode
 from aliquot.model.names import ASSIGNMENT_ANNOTATION
+from aliquot.model.pod import LivePod
 from aliquot.placement.filter.effort import OutOfTime
 from aliquot.serving.http import json_response, read_json
 

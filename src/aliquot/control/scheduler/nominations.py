@@ -12,8 +12,8 @@ from typing import NamedTuple
 from aliquot.control.scheduler.cache import Cache
 from aliquot.control.scheduler.decisions import between_decisions
 from aliquot.control.scheduler.reclaiming import IDLE_PRIORITY, IdlePods
-from aliquot.kube.objects import LivePod
 from aliquot.model.budget import Budget
+from aliquot.model.pod import LivePod
 from aliquot.placement.filter.fit import fit
 from aliquot.placement.preemption.candidates import Nomination, find_room, harm, promising_nodes
 from aliquot.placement.preemption.victims import Candidate

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping
 
 from aliquot.control.scheduler.evictions import Evictor
 from aliquot.kube.client import ApiError, Client
-from aliquot.kube.objects import LiveNode, LivePod
+from aliquot.kube.objects import LiveNode
 from aliquot.model.inventory import Gpu, Inventory
+from aliquot.model.pod import LivePod
 from aliquot.model.reasons import OVERBOOKED
 from aliquot.placement.filter.fit import overbooked_gpu
 

@@ -9,9 +9,10 @@ from aliquot.control.scheduler.cache import Cache
 from aliquot.control.scheduler.evictions import Evictor
 from aliquot.control.scheduler.nominations import BINDING_SECONDS, Nominations
 from aliquot.kube.client import ApiError, Client, object_path
-from aliquot.kube.objects import BUDGETS, LivePod, live_pod
+from aliquot.kube.objects import BUDGETS, live_pod
 from aliquot.model.budget import Budget, parse_budget
 from aliquot.model.names import RECLAIM_AFTER_ANNOTATION
+from aliquot.model.pod import LivePod
 from aliquot.model.reasons import PREEMPTED, RECLAIMED
 from aliquot.model.waiting import Wait, noted
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from aliquot.kube.objects import LivePod
+from aliquot.model.pod import LivePod
 from aliquot.model.preferences import ANY_NAMESPACE
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator, Set
 
 from aliquot.control.scheduler.cache import Cache
-from aliquot.kube.objects import LivePod
+from aliquot.model.pod import LivePod
 
 # Less than any PriorityClass: a pod that agreed to be reclaimed gives way to everyone.
 IDLE_PRIORITY = -(1 << 32)

@@ -16,9 +16,9 @@ from msgspec import structs
 from aliquot.control.scheduler.cache import Cache
 from aliquot.control.scheduler.decisions import between_decisions
 from aliquot.kube.client import ApiError, Client, object_path
-from aliquot.kube.objects import LivePod
 from aliquot.model.codec import encode
 from aliquot.model.names import RESIZED_ANNOTATION
+from aliquot.model.pod import LivePod
 from aliquot.model.resize import RESIZE_PENDING, Obstacle, Resized
 from aliquot.placement.filter.effort import OutOfTime
 from aliquot.placement.resizing import decide_sizes

@@ -6,8 +6,8 @@ import time
 from aliquot.control.scheduler.cache import Cache
 from aliquot.control.scheduler.nominations import Nominations
 from aliquot.kube.client import ApiError, Client, object_path
-from aliquot.kube.objects import LivePod
 from aliquot.model.names import RETRY_ANNOTATION
+from aliquot.model.pod import LivePod
 from aliquot.placement.filter.effort import OutOfTime
 
 log = logging.getLogger(__name__)

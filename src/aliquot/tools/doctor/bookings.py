@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from aliquot.kube.client import Object
-from aliquot.kube.objects import LivePod, skipped
+from aliquot.kube.objects import skipped
 from aliquot.model.config import Config
 from aliquot.model.inventory import Inventory
+from aliquot.model.pod import LivePod
 from aliquot.placement.filter.fit import overbooked_gpu
 from aliquot.tools.doctor.facts import Facts, NodeFacts
 from aliquot.tools.doctor.verdicts import Verdict, command

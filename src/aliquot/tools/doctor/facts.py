@@ -7,11 +7,11 @@ from datetime import datetime
 from aliquot.kube.client import ApiError, Object
 from aliquot.kube.metadata import labels_of
 from aliquot.kube.nodes import KubeNode
-from aliquot.kube.objects import LivePod
 from aliquot.model import names
 from aliquot.model.conditions import Reason, reason_of
 from aliquot.model.config import Config
 from aliquot.model.inventory import Inventory
+from aliquot.model.pod import LivePod
 from aliquot.model.quota import Quota
 
 NAME_LABEL = "app.kubernetes.io/name"

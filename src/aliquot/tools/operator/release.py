@@ -1,9 +1,10 @@
 """Moves nodes from our device plugin back to NVIDIA's, or to none."""
 
 from aliquot.kube.client import ApiError, Client
-from aliquot.kube.objects import LivePod, live_pod, pods_on
+from aliquot.kube.objects import live_pod, pods_on
 from aliquot.model import names
 from aliquot.model.operator import DEPLOY_PLUGIN
+from aliquot.model.pod import LivePod
 from aliquot.tools.operator.change import Change, StalledError
 from aliquot.tools.operator.edits import Fields, annotation, label
 from aliquot.tools.operator.moving import Move

@@ -5,10 +5,11 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from aliquot.kube.client import Client, Ignoring, object_path
-from aliquot.kube.objects import LivePod, live_pod
+from aliquot.kube.objects import live_pod
 from aliquot.model.assignment import Assignment
 from aliquot.model.errors import BadInputError
 from aliquot.model.names import RESIZE_ANNOTATION
+from aliquot.model.pod import LivePod
 from aliquot.model.resize import Size, read_wish, write_wish
 from aliquot.model.validation import suggestion
 from aliquot.queries.resizing import Progress, progress_of

@@ -2,16 +2,16 @@
 
 import re
 
-from aliquot.admission.admit import NO_GPU, admit
+from aliquot.admission.admit import NO_GPU, Admission, admit
 from aliquot.admission.forms.fraction import TEMPLATE_OFFSET
 from aliquot.admission.kinds import POD
 from aliquot.admission.policy import Namespace
 from aliquot.kube.client import Object
-from aliquot.kube.objects import LivePod
 from aliquot.model.config import Config
 from aliquot.model.errors import FieldError
 from aliquot.model.keys import NVIDIA_GPU
 from aliquot.model.names import MANAGED_LABEL, SEAT
+from aliquot.model.pod import LivePod
 from aliquot.model.podspec import Pod, field_at
 from aliquot.model.reasons import ON_PODS, PREEMPTED, RECLAIMED
 from aliquot.model.validation import convert
@@ -107,16 +107,16 @@ def why_not_ours(raw: Object, facts: Facts) -> list[str]:
         "spec": {key: value for key, value in raw["spec"].items() if key != "nodeName"}
     }
 
-    def left_because(namespace: Namespace, config: Config) -> str:
+    def judged(namespace: Namespace, config: Config) -> Admission:
         try:
-            return admit(POD, unbound, namespace, config).ignored_because
+            return admit(POD, unbound, namespace, config)
         except FieldError:
-            return ""
+            return Admission(unbound)
 
-    if left_because(Namespace("", {}), Config()) == NO_GPU:
+    if judged(Namespace("", {}), Config()).asks_for_none:
         return [NO_GPU]
     labels = {MANAGED_LABEL: "true"} if facts.labels is None else facts.labels
-    reason = left_because(Namespace(facts.namespace, labels), facts.config)
+    reason = judged(Namespace(facts.namespace, labels), facts.config).ignored_because
     reasons = [f"aliquot left it alone: {reason or 'it did not serve this pod when that was made'}"]
     if any(member.amount(NVIDIA_GPU) > TEMPLATE_OFFSET for member in convert(raw, Pod).members()):
         reasons.append(

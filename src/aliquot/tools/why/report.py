@@ -1,9 +1,10 @@
 """From the facts to an answer, as JSON."""
 
 from aliquot.kube.client import Object
-from aliquot.kube.objects import LivePod, live_pod
+from aliquot.kube.objects import live_pod
 from aliquot.model.assignment import Slice
 from aliquot.model.names import REQUEST_ANNOTATION
+from aliquot.model.pod import LivePod
 from aliquot.model.waiting import Wait, notes_in, without_codes
 from aliquot.queries.resizing import unfinished_resizes
 from aliquot.queries.waiting import Prospects, Surveyor

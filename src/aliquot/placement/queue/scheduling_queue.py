@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from itertools import compress, count, takewhile
 from typing import NamedTuple
 
-from aliquot.kube.objects import LivePod
+from aliquot.model.pod import LivePod
 from aliquot.model.quota import PodInfo
 from aliquot.placement.placer import Option, Placer
 from aliquot.placement.state.ledger import NodeInfo

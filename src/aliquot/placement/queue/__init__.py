@@ -1,0 +1,1 @@
+"""The pods that wait, and which of them a freed place wakes."""
