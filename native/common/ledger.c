@@ -82,7 +82,7 @@ static struct totals sum(const struct ledger *ledger, int fd, unsigned gpu) {
         imported += account->tallies[TALLY_IMPORTED];
     }
     /* Imported memory is its exporter's to pay for. What no exporter here still covers is kept
-     * alive by the importer alone. */
+     * alive by the importer alone. The two are matched by size, not by identity. */
     for (unsigned index = 0; imported > exported && index < end; index++)
         if (counts(ledger, fd, index, gpu))
             totals.held +=

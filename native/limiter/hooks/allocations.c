@@ -25,7 +25,8 @@ static CUresult driver_free(enum entry_point entry, CUdeviceptr address, CUstrea
     return CALL_VARIANT(cuMemFreeAsync, entry, address, stream);
 }
 
-/* Any of the frees takes any kind of allocation. */
+/* Any of the frees takes any kind of allocation. Plain memory that is freed in a stream stops
+ * counting at once. */
 static CUresult free_tracked(enum entry_point entry, CUdeviceptr address, CUstream stream) {
     struct allocation allocation;
     if (!tracking_begin_free(address, &allocation))

@@ -1,5 +1,6 @@
 /* Under a compute share, a copy must not be timed with the kernels around it. A small one is also
- * how many programs wait for their results. */
+ * how many programs wait for their results. Memsets and 2D, 3D or batched copies are not wrapped,
+ * so between queued short kernels they are charged with those. */
 #include "compute/pacing.h"
 #include "core/driver.h"
 

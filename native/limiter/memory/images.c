@@ -11,6 +11,7 @@
 
 #include "fatbin.h"
 
+/* For an image in an unknown format. cuBLAS 12.4 and 13.1 have none. */
 #define UNREADABLE UINT64_MAX
 
 static bool is_word_character(char c) {

@@ -1,4 +1,7 @@
-"""Finds a cluster and its credentials the way kubectl does."""
+"""Finds a cluster and its credentials the way kubectl does.
+
+The first file to set a value wins. The `kubernetes` package and kr8s both let a later one win.
+"""
 
 import json
 import os
