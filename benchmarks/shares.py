@@ -1,6 +1,5 @@
 """Compute shares and priority, under the limiter and under the peer."""
 
-from functools import partial
 from pathlib import Path
 
 from benchmarks.limiter import PEER, Environment, Rows, peer_variables
@@ -9,7 +8,9 @@ from tests.hardware import priority_cases, share_cases
 from tests.support.shares import Card, Tenant, compile_busy
 
 SECONDS = 8
-LATENCY_SECONDS = 15  # for 500 requests
+# A thread that loses the CPU only adds to a p99, so each side's best round counts, also alone.
+ROUNDS = 3
+ROUND_SECONDS = 7
 
 
 class _UnderThePeer(Card):  # type: ignore[misc]
@@ -42,15 +43,23 @@ def urgent_latency(folder: Path, bare: Environment, uuid: str) -> tuple[Rows, bo
     title = "URGENT P99 OVER ALONE, BATCH'S PART OF THE REST (simulated GPU)"
     rows, met = [[title, "ALONE", "TIME-SLICING", "PEER", "ALIQUOT", "TARGET"]], True
     target = priority_cases.Outcome(priority_cases.MOST_SLOWDOWN, priority_cases.LEAST_OF_THE_REST)
+    alone_ms: dict[str, float] = {}
     for name, tenants in (priority_cases.WITH_TARGETS | priority_cases.WITHOUT_TARGETS).items():
-        alone_ms = priority_cases.p99_alone_ms(ours, tenants, LATENCY_SECONDS)
-        measure = partial(priority_cases.outcome, seconds=LATENCY_SECONDS, alone_ms=alone_ms)
+        service = repr(share_cases.unlimited(tenants[:1]))
+        alone_ms[service] = alone_ms.get(service) or min(
+            priority_cases.p99_alone_ms(ours, tenants, ROUND_SECONDS) for _ in range(ROUNDS)
+        )
         # The peer holds back only a tenant that has a limit, so it gets the rest as limits.
         limited = [tenant._replace(share=50 // (len(tenants) - 1)) for tenant in tenants[1:]]
-        sliced = measure(ours, share_cases.unlimited(tenants))
-        peer = measure(theirs, [tenants[0], *limited]) if PEER else "-"
-        got, has_target = measure(ours, tenants), name in priority_cases.WITH_TARGETS
+        sides = [(ours, tenants), (ours, share_cases.unlimited(tenants))]
+        sides += [(theirs, [tenants[0], *limited])] * bool(PEER)
+        rounds = [
+            [priority_cases.outcome(*side, ROUND_SECONDS, alone_ms[service]) for side in sides]
+            for _ in range(ROUNDS)
+        ]
+        got, sliced, *peer = map(min, zip(*rounds, strict=True))
+        has_target = name in priority_cases.WITH_TARGETS
         met &= got.is_on_target or not has_target
-        figures = sliced, peer, got, target if has_target else "-"
-        rows.append([name, f"{alone_ms:.1f} ms", *map(str, figures)])
+        figures = sliced, *(peer or "-"), got, target if has_target else "-"
+        rows.append([name, f"{alone_ms[service]:.1f} ms", *map(str, figures)])
     return rows, met

@@ -18,7 +18,7 @@
 #define LEAD_NS (8 * MILLISECOND_NS)
 #define QUEUED_NS (10 * MILLISECOND_NS)
 /* Work on the card cannot be recalled, so this little is queued where a neighbour may go first. */
-#define OUTRANKED_LEAD_NS (200 * MICROSECOND_NS)
+#define OUTRANKED_LEAD_NS (100 * MICROSECOND_NS)
 /* How soon the end of work is noticed, and for how much longer late work keeps the card. */
 #define WATCH_NS (200 * MICROSECOND_NS)
 #define LATE_NS (2 * WATCH_NS)

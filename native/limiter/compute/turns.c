@@ -281,10 +281,19 @@ static bool goes_first(struct share *share, int64_t pending_ns, int64_t now) {
     return is_within;
 }
 
+static bool has_equals(const struct live_gpu *live) {
+    unsigned of_its_rank = 0;
+    for (unsigned place = 0; place < MOST_LISTED && live->listed[place].weight; place++)
+        of_its_rank += live->listed[place].rank == live->rank;
+    return of_its_rank > 1;
+}
+
 /* Lower ranks give way, so only those of its own can be on the card with it. */
 static struct permission go_first(struct share *share, int64_t now) {
     if (now - share->statuses_read_at > STATUSES_STALE_NS) {
-        share->company = read_statuses(&share->board, share->board.live->rank, now).first_beside;
+        const struct live_gpu *live = share->board.live;
+        share->company =
+            has_equals(live) ? read_statuses(&share->board, live->rank, now).first_beside : 0;
         share->statuses_read_at = now;
     }
     stop_waiting(share);
