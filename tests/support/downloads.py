@@ -5,6 +5,7 @@ import functools
 import hashlib
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -96,6 +97,16 @@ def buildah():
     return _cached(_from_debian, *(f"{name}/bookworm" for name in ("buildah", *libraries)))
 
 
+def chromium():
+    """With a font, and those of its libraries that this machine lacks."""
+    names = ("chromium-headless-shell", "chromium-common", "fonts-inter-variable")
+    return _cached(_from_debian_with_needs, *names)
+
+
+def oauth2_proxy():
+    return _cached(_from_conda_forge, "oauth2-proxy=7") / "bin/oauth2-proxy"
+
+
 def debians_python():
     """With pip, and the C libraries that Python's own slim image has."""
     python = "python3-minimal python3.11-minimal libpython3.11-minimal libpython3.11-stdlib"
@@ -152,7 +163,21 @@ def _wheels_from_pypi(folder, packages):
     _output(sys.executable, "-m", "pip", "download", f"--dest={folder}", *flags, *packages)
 
 
+def _from_debian_with_needs(folder, packages):
+    release = f"--target-release={platform.freedesktop_os_release()['VERSION_CODENAME']}"
+    plan = _apt_get("install", "--simulate", "--no-install-recommends", release, *packages)
+    lacking = re.findall(r"^Inst (\S+)", plan, re.MULTILINE)
+    _from_debian(folder, [release, *{*packages, *lacking}])
+
+
 def _from_debian(folder, packages):
+    _apt_get("download", *packages, cwd=folder)
+    for package in folder.glob("*.deb"):
+        _output("dpkg", "--extract", package, folder)
+        package.unlink()
+
+
+def _apt_get(*arguments, cwd=None):
     """Uses the machine's own mirror through a private list, which leaves its apt set-up alone."""
     apt = CACHE / "apt"
     for part in ("lists/partial", "cache", "none"):
@@ -173,10 +198,7 @@ def _from_debian(folder, packages):
     with locked(apt):
         (apt / "sources.list").write_text(sources)
         _update_lists_once(*options)
-        _output("apt-get", *options, "download", *packages, cwd=folder)
-    for package in folder.glob("*.deb"):
-        _output("dpkg", "--extract", package, folder)
-        package.unlink()
+        return _output("apt-get", *options, *arguments, cwd=cwd)
 
 
 @functools.cache
@@ -200,3 +222,4 @@ def _output(*command, cwd=None):
 if __name__ == "__main__":
     for needed_first in (kubernetes, container_tools, helm, nvidia_smi, nftables, old_glibc, musl):
         needed_first()
+    chromium()
