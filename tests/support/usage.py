@@ -24,6 +24,7 @@ def node_usage(name, others_use_mib=5000):
         "simulated": False,
         "guard": "enforce",
         "guardOnly": False,
+        "cordoned": False,
         "problem": "",
         "gpus": [history.card_report(gpu, 0) | {"healthy": True} for gpu in gpus],
         "endings": [ending | {"secondsAgo": 1, "usedMiB": others_use_mib, "bookedMiB": 12000}],

@@ -40,7 +40,12 @@ def _parts_of(card: Card) -> list[Gpu]:
             uuid=instance.uuid,
             memory_mib=instance.total_mib,
             reserved_mib=instance.reserved_mib,
-            mig=Instance(profile=instance.profile, number=number, card_mib=card.usable_mib),
+            mig=Instance(
+                profile=instance.profile,
+                number=number,
+                card_mib=card.usable_mib,
+                card_uuid=card.uuid,
+            ),
         )
         for number, instance in enumerate(card.instances)
     ] or [whole]

@@ -8,16 +8,16 @@ from aliquot.kube.client import Client, Ignoring, Object, object_path
 from aliquot.kube.host_demand import Amounts, capacity_of
 from aliquot.kube.metadata import annotation_of, annotations_of, labels_of, name_of, problem_of
 from aliquot.model import keys, names
+from aliquot.model.cordon import cordoned_uuids, with_cordons
 from aliquot.model.endpoint import Endpoint
 from aliquot.model.errors import BadInputError
 from aliquot.model.inventory import Gpu, Inventory
-from aliquot.model.node import Taint
+from aliquot.model.node import CORDON, Taint
 from aliquot.model.podspec import field_at
 from aliquot.model.quantity import parse_quantity
 from aliquot.model.validation import suggestion
 
 _AGENT_MENDS = "restart the node's agent, which writes it anew"
-_CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +48,11 @@ class KubeNode:
             Taint(key=taint["key"], value=taint.get("value", ""), effect=taint["effect"])
             for taint in spec.get("taints", ())
         )
-        return *taints, *[_CORDON] * bool(spec.get("unschedulable"))
+        return *taints, *[CORDON] * self.is_cordoned
+
+    @property
+    def is_cordoned(self) -> bool:
+        return bool(field_at(self.raw, ("spec", "unschedulable")))
 
     def info(self, key: str) -> str:
         return field_at(self.raw, ("status", "nodeInfo", key)) or ""
@@ -76,6 +80,12 @@ class KubeNode:
 
     @property
     def inventory(self) -> Inventory | None:
+        """With the node's cordons."""
+        stored = self.stored_inventory
+        return stored and with_cordons(stored, cordoned_uuids(self.annotations))
+
+    @property
+    def stored_inventory(self) -> Inventory | None:
         """A damaged one offers nothing."""
         return self._inventory[0]
 

@@ -55,6 +55,7 @@ class LiveNode(NamedTuple):
     host: Host = AMPLE
     is_avoided: bool = False
     problem: str = ""
+    is_cordoned: bool = False
 
 
 class LiveNamespace(NamedTuple):
@@ -150,7 +151,13 @@ def live_namespace(namespace: Object) -> LiveNamespace:
 def live_node(raw: Object) -> LiveNode:
     node, avoided = KubeNode(raw), is_avoided(raw.get("spec", {}))
     return LiveNode(
-        node.name, node.address, node.inventory, node.capacity.host, avoided, node.problem
+        node.name,
+        node.address,
+        node.inventory,
+        node.capacity.host,
+        avoided,
+        node.problem,
+        node.is_cordoned,
     )
 
 

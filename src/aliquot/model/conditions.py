@@ -30,6 +30,7 @@ class Reason(StrEnum):
     HELD_BY_PLUGINS_POD = "HeldByPluginsPod"
     MPS_NOT_READY = "MpsNotReady"
     MPS_SERVES_ONE_USER = "MpsServesOneUser"
+    CORDONED = "Cordoned"
     NO_XID_EVENTS = "NoXidEvents"
     UNKNOWN = "Unknown"
 

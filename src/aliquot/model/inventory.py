@@ -8,7 +8,7 @@ from msgspec import Meta, field, structs
 
 from aliquot.model.chips import Chip, chip_of, context_mib_of
 from aliquot.model.codec import Value
-from aliquot.model.conditions import DEGRADED, Condition, gravest, reason_of
+from aliquot.model.conditions import DEGRADED, Condition, Reason, gravest, reason_of
 from aliquot.model.enforcement import Enforcement
 from aliquot.model.keys import NVIDIA_GPU
 from aliquot.model.quantity import LARGEST_SLICE_MIB
@@ -34,6 +34,7 @@ class Instance(Value, frozen=True, kw_only=True):
     profile: str
     number: int  # on its card
     card_mib: _Mib = field(name="cardMiB")
+    card_uuid: str = ""  # The agent of release 0.1 gives none.
 
 
 class Gpu(Value, frozen=True, kw_only=True):
@@ -64,6 +65,10 @@ class Gpu(Value, frozen=True, kw_only=True):
         """For which it is withheld."""
         return reason_of(self.withheld, self.conditions)
 
+    @property
+    def is_cordoned(self) -> bool:
+        return any(each.reason == Reason.CORDONED for each in self.conditions)
+
     def message_of(self, reason: str) -> str | None:
         """Also of a condition that a graver one hides."""
         shown = self.withheld if self.reason == reason else None
@@ -85,6 +90,10 @@ class Gpu(Value, frozen=True, kw_only=True):
         return self.mig.card_mib if self.mig else self.usable_mib
 
     @property
+    def card_uuid(self) -> str:
+        return (self.mig and self.mig.card_uuid) or self.uuid
+
+    @property
     def share_mib(self) -> int:
         """Of one replica."""
         return self.usable_mib // self.offer.replicas
@@ -100,6 +109,7 @@ class Gpu(Value, frozen=True, kw_only=True):
             "uuid": self.uuid,
             "model": self.model,
             "usableMiB": self.usable_mib,
+            "cordoned": self.is_cordoned,
         }
 
     def mig_report(self) -> MigReport | None:

@@ -17,9 +17,16 @@ class Taint(Settings, frozen=True, kw_only=True):
     effect: Effect
 
 
+CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
+
+
 class Node(NamedTuple):
     name: str
     labels: dict[str, str]
     taints: tuple[Taint, ...]
     capacity: dict[str, Fraction]  # a node has enough of what is not listed
     inventory: Inventory
+
+    @property
+    def is_cordoned(self) -> bool:
+        return CORDON in self.taints

@@ -14,6 +14,7 @@ class CardReport(TypedDict):
     uuid: str
     model: str
     usableMiB: int
+    cordoned: bool
 
 
 class SliceReport(TypedDict):

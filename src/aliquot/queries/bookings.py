@@ -48,6 +48,7 @@ class BookedNode(TypedDict):
     name: str
     address: str
     simulated: bool
+    cordoned: bool
     withheld: str | None
     notes: list[str]
     gpus: list[BookedCard]
@@ -116,6 +117,7 @@ def _node(node: LiveNode, node_info: NodeInfo, shown: dict[str, LivePod]) -> Boo
         "name": node.key,
         "address": node.address,
         "simulated": bool(node.inventory and node.inventory.simulated),
+        "cordoned": node.is_cordoned,
         "withheld": node_info.why_closed(),
         "notes": list(node.inventory.notes) if node.inventory else [],
         "gpus": [_gpu(gpu, node_info, pods) for gpu in node_info.gpus],

@@ -1,6 +1,6 @@
 """What a cluster offers under NVIDIA's names."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import TypedDict
 
 from aliquot.model.cards import slice_of
@@ -26,7 +26,10 @@ class Offers(TypedDict):
     offers: list[OfferRow]
 
 
-def offers_report(nodes: Iterable[NodeInfo], config: Config) -> Offers:
+def offers_report(
+    nodes: Iterable[NodeInfo], config: Config, cordoned: Container[str] = ()
+) -> Offers:
+    """Nothing is free on the nodes that are named as `cordoned`."""
     nodes = [node for node in nodes if node.inventory]
     free: dict[tuple[str, str, int, int], list[int]] = {}  # on each card of a kind
     for node in nodes:
@@ -35,7 +38,8 @@ def offers_report(nodes: Iterable[NodeInfo], config: Config) -> Offers:
             by_card.setdefault((gpu.index, gpu.offer.resource, gpu.share_mib), []).append(gpu)
         for (_, resource, mib), parts in by_card.items():
             kind = parts[0].model, resource, sum(gpu.offer.replicas for gpu in parts), mib
-            free.setdefault(kind, []).append(sum(free_slices(gpu, node, config) for gpu in parts))
+            left = sum(free_slices(gpu, node, config) for gpu in parts)
+            free.setdefault(kind, []).append(0 if node.name in cordoned else left)
     rows = [
         OfferRow(
             model=model,

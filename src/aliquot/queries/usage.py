@@ -59,6 +59,7 @@ class NodeUsage(TypedDict):
     simulated: bool
     guard: str | None
     guardOnly: NotRequired[bool]
+    cordoned: NotRequired[bool]
     gpus: list[CardUsage]
     endings: list[Ending]
 

@@ -18,6 +18,7 @@ from aliquot.enforce.guard.history import Report
 from aliquot.enforce.limiter.claims import claimed_mib
 from aliquot.enforce.limiter.slice_folder import read_refusals
 from aliquot.model.config import Config
+from aliquot.model.cordon import cordoned_uuids, with_cordons
 from aliquot.model.errors import FormatError
 from aliquot.model.grant import uuid_bytes
 from aliquot.model.health import LOST
@@ -71,6 +72,8 @@ class Monitor:
         """What `top` and the metrics show of this node."""
         settings, devices, now = self._context.settings, self.devices(), time.monotonic()
         inventory = build_inventory(self.snapshot(), self._context.pods, devices, ())
+        if (node := self._context.node) and not settings.guard_only:
+            inventory = with_cordons(inventory, cordoned_uuids(node.annotations))
         held = {(who.uid, who.container) for who in self.guard.held_by_driver}
         cards = [self.guard.history.card_report(gpu, now) for gpu in inventory.gpus]
         for gpu, card in zip(inventory.gpus, cards, strict=True):
@@ -86,6 +89,7 @@ class Monitor:
             "simulated": inventory.simulated,
             "guard": self.mode,
             "guardOnly": settings.guard_only,
+            "cordoned": bool(node and node.is_cordoned),
             "problem": "; ".join(inventory.notes),
             "gpus": cards,
             "endings": self.guard.history.endings_report(now),

@@ -37,6 +37,7 @@ _OF_CARDS = (
     Series("compute_booked_ratio", "bookedComputePercent", _PERCENT, "GPU time that is booked"),
     Series("compute_used_ratio", "usedComputePercent", _PERCENT, "GPU time in use, by NVML"),
     Series("healthy", "healthy", 1, "0 while the card has a fault"),
+    Series("cordoned", "cordoned", 1, "1 while the card itself is cordoned"),
 )
 _OF_CONTAINERS = (
     Series("memory_booked_bytes", "bookedMiB", MIB, "The size of the container's slice"),

@@ -3,10 +3,10 @@
 from aliquot.enforce.guard.history import Report
 
 # Lists of what passes, so that a key that is added to the report does not.
-_OF_THE_NODE = ("name", "simulated", "guard", "guardOnly")
+_OF_THE_NODE = ("name", "simulated", "guard", "guardOnly", "cordoned")
 _OF_A_CARD = (
     *("index", "mig", "uuid", "model", "usableMiB", "cardMiB", "healthy", "withheld", "blind"),
-    *("bookedMiB", "bookedComputePercent"),
+    *("cordoned", "bookedMiB", "bookedComputePercent"),
 )
 _HIDDEN = {"peakMiB": None, "unmanagedMiB": None, "unattributedMiB": None}
 

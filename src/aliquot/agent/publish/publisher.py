@@ -115,7 +115,7 @@ class Publisher:
         earlier = node.inventory.labels if node.inventory else {}
         ours, changes = settle_labels(feature_labels(inventory), earlier, node.labels)
         inventory = structs.replace(inventory, labels=ours)
-        if inventory == node.inventory and not changes and not self._stopping:
+        if inventory == node.stored_inventory and not changes and not self._stopping:
             return None
         metadata = {"annotations": {INVENTORY_ANNOTATION: encode(inventory)}, "labels": changes}
         return await _patch_node(self._context, metadata, "publish the Inventory")

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from aliquot.model.assignment import Assignment, Slice
 from aliquot.model.cards import conditions, needed_mib, slice_of
 from aliquot.model.config import Config
+from aliquot.model.cordon import cordon_text
 from aliquot.model.inventory import Gpu
 from aliquot.model.keys import MIG_PREFIX
 from aliquot.model.quantity import SMALLEST_SLICE_MIB
@@ -146,21 +147,23 @@ def first_obstacle(
     if closed := node.why_closed():
         return Reason(Check.OPEN, len(node.gpus), f"no GPU pod is placed, because {closed}")
     gpus = node.layout.offered_gpus
+    cordons = f" ({text})" if (text := cordon_text(node.layout.cordoned)) else ""
     if not gpus:
         why = next((f" ({gpu.withheld})" for gpu in node.gpus if gpu.withheld), "")
+        why = cordons if all(gpu.is_cordoned for gpu in node.gpus) else why
         return Reason(Check.OFFERED, len(node.gpus), f"no GPU is on offer{why}")
     for position, wanted in enumerate(suspects):
         if reason := _alone(wanted, request, node, config):
             suspects.insert(0, suspects.pop(position))
-            return reason._replace(container=wanted.name)
+            return reason._replace(container=wanted.name, message=reason.message + cordons)
     free = sorted(_free_mib(request, node), reverse=True)
     return Reason(
         Check.TOGETHER,
         sum(free),
         f"the containers want {_all_asks(request)}, which do not fit together; the most that is "
         f"free is {_some(free, ' + ', _MOST_CARDS_SHOWN)} MiB"
-        + " on cards open to its trust domain"
-        * (len(free) < len(gpus)),
+        + " on cards open to its trust domain" * (len(free) < len(gpus))
+        + cordons,
     )
 
 

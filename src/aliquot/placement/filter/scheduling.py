@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import field, json
 
 from aliquot.model.config import Toleration
-from aliquot.model.node import FITTED_RESOURCES, Node, Taint
+from aliquot.model.node import CORDON, FITTED_RESOURCES, Node, Taint
 from aliquot.model.podspec import PREFERRED, REQUIRED, Pod, Requirement, View, field_at
 from aliquot.model.validation import convert
 
@@ -75,7 +75,7 @@ class Constraints:
             return objection
         for taint in node.taints:
             if taint.effect != "PreferNoSchedule" and not self._tolerates(taint):
-                return f"untolerated taint {taint.key}"
+                return "cordoned" if taint == CORDON else f"untolerated taint {taint.key}"
         return None
 
     def why_not_wanted(self, node: Node) -> str | None:

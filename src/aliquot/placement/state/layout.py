@@ -5,6 +5,7 @@ from hashlib import blake2b
 
 from msgspec import structs
 
+from aliquot.model.cordon import cordoned_cards
 from aliquot.model.inventory import Gpu, Inventory
 
 # Every pod is priced for every kind in the cluster. A node with mixed MIG profiles has about ten.
@@ -35,6 +36,10 @@ class Layout:
         traits = self.why_closed, *map(_traits, self.gpus)
         return blake2b(ascii(traits).encode(), digest_size=16).digest()
 
+    @cached_property
+    def cordoned(self) -> list[int]:
+        return cordoned_cards(self.gpus)
+
     @property
     def at_best(self) -> "Layout":
         """With every card on offer, clean and unused."""
@@ -43,7 +48,8 @@ class Layout:
     @cached_property
     def _mended(self) -> "Layout | None":
         gpus = tuple(
-            structs.replace(gpu, withheld=None, unsold_mib=0, unscrubbed=None) for gpu in self.gpus
+            structs.replace(gpu, withheld=None, unsold_mib=0, unscrubbed=None, conditions=())
+            for gpu in self.gpus
         )
         is_amiss = gpus != self.gpus or (self.inventory and self.inventory.withheld)
         return Layout(Inventory(gpus=gpus)) if is_amiss else None

@@ -3,18 +3,26 @@
 from collections.abc import Iterator
 
 from aliquot.model.conditions import Reason
+from aliquot.model.cordon import cordon_text, cordoned_cards
+from aliquot.tools.cordon.cordon import unknown_uuids
 from aliquot.tools.doctor.facts import NodeFacts
 from aliquot.tools.doctor.plugins import OFFERED_BY_OTHERS
-from aliquot.tools.doctor.verdicts import Verdict
+from aliquot.tools.doctor.verdicts import Verdict, command
 from aliquot.tools.doctor.versions import release
 
+MOST_SHOWN = 8
 OLDEST_TESTED_DRIVER = 535
 FIRST_DRIVER_WITH_LIMITS = 615
 VERSION_LABEL = "nvidia.com/cuda.driver-version.full"
 VGPU_LABEL = "nvidia.com/vgpu.present"
 
 DRIVER_REASONS = (Reason.NO_DRIVER, Reason.DRIVER_FAILS)
-_JUDGED_ELSEWHERE = (*OFFERED_BY_OTHERS, Reason.HELD_BY_PLUGINS_POD, Reason.BASE_SPEC_INCOMPLETE)
+_JUDGED_ELSEWHERE = (
+    *OFFERED_BY_OTHERS,
+    Reason.HELD_BY_PLUGINS_POD,
+    Reason.BASE_SPEC_INCOMPLETE,
+    Reason.CORDONED,
+)
 _MEND_DRIVER = (
     "see that nvidia-smi works on the node. The agent finds the host's, the GPU Operator's and "
     "GKE's driver by itself, so set agent.driverRoot only for a driver root elsewhere"
@@ -80,8 +88,22 @@ def _lacks(node: NodeFacts) -> Iterator[str]:
 def cards(node: NodeFacts) -> Iterator[Verdict]:
     if not node.inventory:
         return
-    problems = list(_card_problems(node))
+    problems = [*_card_problems(node), *_cordons(node)]
     yield from problems or [Verdict("pass", f"{len(node.gpus)} found, and none is in trouble")]
+
+
+def _cordons(node: NodeFacts) -> Iterator[Verdict]:
+    def uncordon(*names: object) -> str:
+        return command("aliquot", "uncordon", node.name, "--gpu", ",".join(map(str, names)))
+
+    if node.is_cordoned:
+        fix = f"when the work on it is done{command('kubectl', 'uncordon', node.name)}"
+        yield Verdict("warn", "the node is cordoned", fix)
+    if indexes := cordoned_cards(node.gpus):
+        yield Verdict("warn", cordon_text(indexes), f"when it is mended{uncordon(*indexes)}")
+    if unknown := sorted(unknown_uuids(node))[:MOST_SHOWN]:
+        seen = f"a cordon names {', '.join(unknown)}, which the node does not have"
+        yield Verdict("warn", seen, f"if that is a typo or a replaced card{uncordon(*unknown)}")
 
 
 def _card_problems(node: NodeFacts) -> Iterator[Verdict]:

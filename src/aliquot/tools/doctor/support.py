@@ -17,6 +17,7 @@ from aliquot.kube.client import ApiError, Client, Object, Selection, list_all, o
 from aliquot.kube.metadata import annotations_of, labels_of, name_of
 from aliquot.kube.objects import OUR_PODS
 from aliquot.model import keys, names
+from aliquot.model.cordon import CORDON_ANNOTATIONS
 from aliquot.model.errors import BadInputError
 from aliquot.model.findings import Findings
 from aliquot.tools.doctor.facts import AGENT_ANNOTATIONS, Facts
@@ -46,7 +47,12 @@ _NODE = (
     *("status.nodeInfo.architecture", "status.nodeInfo.osImage"),
 )
 _EVENT = ("involvedObject", "reason", "message", "count", "lastTimestamp")
-_OUR_ANNOTATIONS = (names.REQUEST_ANNOTATION, names.ASSIGNMENT_ANNOTATION, *AGENT_ANNOTATIONS)
+_OUR_ANNOTATIONS = (
+    names.REQUEST_ANNOTATION,
+    names.ASSIGNMENT_ANNOTATION,
+    *AGENT_ANNOTATIONS,
+    *CORDON_ANNOTATIONS,
+)
 
 
 async def collect(client: Client, facts: Facts, findings: Findings) -> dict[str, str]:

@@ -9,13 +9,14 @@ from msgspec import Meta, field, structs
 
 from aliquot.model.cluster import Cluster
 from aliquot.model.config import Config, Settings
+from aliquot.model.cordon import cordoned
 from aliquot.model.errors import BadInputError, FieldError, FieldPath
 from aliquot.model.features import feature_labels
 from aliquot.model.grant import uuid_text
 from aliquot.model.inventory import Gpu, Instance, Inventory
 from aliquot.model.mig import parse_layout
 from aliquot.model.names import DEFAULT_NAMESPACE
-from aliquot.model.node import Node, Taint
+from aliquot.model.node import CORDON, Node, Taint
 from aliquot.model.quantity import LARGEST_SLICE_MIB, parse_quantity
 from aliquot.model.sharing import PluginConfig, Profiles
 from aliquot.model.validation import convert
@@ -37,6 +38,7 @@ class _Cards(Settings, frozen=True, kw_only=True):
     uuids: tuple[Name, ...] = ()
     numa_node: Annotated[int, Meta(ge=0)] | None = None
     link: Literal["nvlink", "pcie-switch"] | None = None  # between the cards of this entry
+    cordoned: bool = False
 
 
 class _Node(Settings, frozen=True, kw_only=True):
@@ -46,6 +48,7 @@ class _Node(Settings, frozen=True, kw_only=True):
     memory: Any = None
     labels: dict[str, str] = {}
     taints: tuple[Taint, ...] = ()
+    cordoned: bool = False
     gpus: tuple[_Cards, ...] = ()
     device_plugin_config: dict[str, Any] | str = {}
 
@@ -111,7 +114,7 @@ def _node(node: _Node, path: FieldPath, document: Document, config: Config) -> N
     inventory = plugin_config.applied_to(Inventory(gpus=gpus))
     labels = {"kubernetes.io/hostname": node.name, "kubernetes.io/os": "linux"}
     labels |= feature_labels(inventory) | node.labels
-    return Node(node.name, labels, node.taints, capacity, inventory)
+    return Node(node.name, labels, node.taints + (CORDON,) * node.cordoned, capacity, inventory)
 
 
 def _profiles(document: Document) -> Profiles:
@@ -145,6 +148,7 @@ def _gpus(node: _Node, path: FieldPath) -> Iterator[Gpu]:
                 nvlink_peers=peers if cards.link == "nvlink" else (),
                 switch_peers=peers if cards.link == "pcie-switch" else (),
             )
+            card = cordoned(card) if cards.cordoned else card
             yield from _instances(card, cards.mig, (*where, "mig")) or [card]
             index += 1
 
@@ -160,7 +164,9 @@ def _instances(card: Gpu, profiles: tuple[str, ...], path: FieldPath) -> list[Gp
             uuid=_made_up_uuid(f"{card.uuid}/{number}", "MIG"),
             memory_mib=profile.memory_mib,
             reserved_mib=0,
-            mig=Instance(profile=profile.name, number=number, card_mib=card.usable_mib),
+            mig=Instance(
+                profile=profile.name, number=number, card_mib=card.usable_mib, card_uuid=card.uuid
+            ),
         )
         for number, profile in enumerate(layout)
     ]

@@ -4,6 +4,7 @@ from typing import NamedTuple, cast
 
 from aliquot.kube.client import ApiError, Client
 from aliquot.kube.snapshot import read_bookings, read_quota_bookings
+from aliquot.model.cordon import cordon_notes
 from aliquot.model.errors import UnavailableError
 from aliquot.model.keys import MEMORY
 from aliquot.placement.placer import Placer
@@ -33,7 +34,11 @@ async def fetch_allowances(client: Client, parts: Parts, own_namespace: str) -> 
         if cluster.config.nvidia_gpu == "ignore":
             print_notes(["nvidiaGpu is ignore, so aliquot serves none of NVIDIA's names"])
             names = []
-        report |= offers_report(map(Placer.of(cluster).ledger.node, names), cluster.config)
+        chosen = set(names)
+        shown = [node for node in cluster.nodes if node.name in chosen]
+        print_notes(cordon_notes(shown))
+        closed = {node.name for node in shown if node.is_cordoned}
+        report |= offers_report(map(Placer.of(cluster).ledger.node, names), cluster.config, closed)
         skipped.update(cluster.skipped)
     if parts.quotas:
         try:

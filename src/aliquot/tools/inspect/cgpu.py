@@ -1,5 +1,6 @@
 """The layout of `kubectl inspect cgpu`, which users' scripts parse."""
 
+from aliquot.model.cordon import cordon_text
 from aliquot.model.quantity import MIB_PER_GIB
 from aliquot.queries.bookings import BookedCard, BookedNode, Bookings
 from aliquot.tools.render.slices import is_unenforced, pod_name
@@ -14,6 +15,19 @@ def cgpu_text(report: Bookings, details: bool) -> list[str]:
     booked, total = (sum(_usage(node["gpus"])[side] for node in nodes) for side in (0, 1))
     closing = f"{booked}/{total} ({_percent(booked, total)}%)"
     return [*body, *([] if details else [_RULE]), "Allocated/Total GPU Memory In Cluster:", closing]
+
+
+def cordon_lines(report: Bookings) -> list[str]:
+    """The layout has no place for these, so they are said beside it."""
+    return [
+        f"{node['name']}: {text}"
+        for node in report["nodes"]
+        if (
+            text := cordon_text(
+                [g["index"] for g in node["gpus"] if g["cordoned"]], node["cordoned"]
+            )
+        )
+    ]
 
 
 def _by_card(gpus: list[BookedCard]) -> list[BookedCard]:

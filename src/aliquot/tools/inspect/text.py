@@ -4,10 +4,12 @@ from aliquot.model.trust import is_between
 from aliquot.queries.bookings import BookedCard, BookedNode, Bookings
 from aliquot.tools.render.slices import (
     SLICE_COLUMNS,
+    cordon_notes,
     gpu_label,
     is_unenforced,
     pod_name,
     slice_cells,
+    why_withheld,
 )
 from aliquot.tools.render.text import bar, printable, table
 
@@ -33,9 +35,10 @@ def inspect_text(report: Bookings, details: bool) -> list[str]:
 
 
 def _card_row(node: BookedNode, gpu: BookedCard) -> list[object]:
-    withheld = node["withheld"] or gpu["withheld"]
+    withheld = node["withheld"] or why_withheld(gpu)
     unenforced = sum(any(map(is_unenforced, pod["slices"])) for pod in gpu["pods"])
-    notes = [f"trust domain {gpu['trustDomain']}"] * bool(gpu["trustDomain"])
+    notes = cordon_notes(node, gpu)
+    notes += [f"trust domain {gpu['trustDomain']}"] * bool(gpu["trustDomain"])
     notes += [f"{unenforced} unenforced"] * bool(unenforced)
     notes += [f"not scrubbed: {gpu['scrubProblem']}"] * bool(gpu["scrubProblem"])
     notes += [f"{gpu['unsoldMiB']} MiB unmanaged or over its booking"] * bool(gpu["unsoldMiB"])

@@ -39,7 +39,7 @@ class Node(KubeNode):
         """Under NVIDIA's names. A card that another plugin's pod still has is booked, not lost."""
         counts: Counter[str] = Counter()
         for gpu in self.gpus:
-            is_sound = gpu.reason in (None, Reason.HELD_BY_PLUGINS_POD)
+            is_sound = gpu.reason in (None, Reason.HELD_BY_PLUGINS_POD, Reason.CORDONED)
             is_usable = is_sound and not self.why_agent_is_not_serving
             if gpu.offer.resource and (is_usable or not only_usable):
                 counts[gpu.offer.resource] += gpu.offer.replicas

@@ -3,6 +3,7 @@
 from aliquot.kube.client import Client
 from aliquot.kube.metadata import conditions_of
 from aliquot.model import keys, names
+from aliquot.model.cordon import cordoned_cards
 from aliquot.model.operator import GPU_PRESENT, UPGRADE_FAILED, UPGRADE_STATE
 from aliquot.model.podspec import field_at
 from aliquot.tools.operator.health import health_of, profile_name
@@ -67,6 +68,8 @@ def _node(survey: Survey, pools: list[Pool], node: Node) -> Report:
         "pool": next((pool.name for pool in pools if pool.has(node)), None),
         "driverVersion": _driver_version(node),
         "upgradeState": state,
+        "cordoned": node.is_cordoned,
+        "cordonedGpus": cordoned_cards(node.gpus),
         "profile": None if node.is_adopted else profile_name(survey, node) or None,
         **health._replace(problems=problems)._asdict(),
         "labels": {

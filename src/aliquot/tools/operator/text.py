@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from aliquot.model.cordon import cordon_text
 from aliquot.tools.render.text import Report, printable, sections, table
 
 _SHOWN_LABELS = ("gpu.product", "gpu.count", "gpu.memory", "gpu.family", "mig.strategy")
@@ -33,7 +34,7 @@ def status_text(report: Report) -> list[str]:
         table([("POOL", "VERSION", "STATE", "NODES"), *pools]) if pools else [],
         table([columns, *map(_node_row, nodes)]),
         table([("NODE", "FEATURES"), *((node["name"], _features(node)) for node in nodes)]),
-        [printable(f"{node['name']}: {each}") for node in nodes for each in node["problems"]],
+        [printable(f"{node['name']}: {each}") for node in nodes for each in _remarks(node)],
     )
 
 
@@ -66,6 +67,10 @@ def _node_row(node: Report) -> list[str]:
     sharing = node["sharing"] + f" x{node['replicas']}" * (node["replicas"] > 1)
     told = (node[key] or "-" for key in ("name", "plugin", "pool", "driverVersion", "upgradeState"))
     return [*told, sharing, _counts(node["expected"]) or "-", _counts(node["advertised"]) or "0"]
+
+
+def _remarks(node: Report) -> list[str]:
+    return [*filter(None, [cordon_text(node["cordonedGpus"], node["cordoned"])]), *node["problems"]]
 
 
 def _counts(counts: Mapping[str, int]) -> str:

@@ -9,6 +9,7 @@ from aliquot.admission.policy import Namespace, why_out_of_scope
 from aliquot.admission.reading import read_request
 from aliquot.model.assignment import Assignment
 from aliquot.model.cluster import Booking, Cluster, namespace_settings
+from aliquot.model.cordon import cordon_notes
 from aliquot.model.node import Node
 from aliquot.model.podspec import Pod, field_at
 from aliquot.model.quota import PodInfo, parse_quota, traits_of
@@ -58,7 +59,7 @@ def plan(manifests: list[Manifest], cluster: Cluster, default_namespace: str) ->
 
 class _Planner:
     def __init__(self, cluster: Cluster, default_namespace: str) -> None:
-        self._plan = Plan([], [], list(cluster.notes))
+        self._plan = Plan([], [], [*cluster.notes, *cordon_notes(cluster.nodes)])
         self._config = cluster.config
         self._default_namespace = default_namespace
         self._namespace_labels = dict(cluster.namespace_labels)

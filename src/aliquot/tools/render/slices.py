@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from aliquot.model.cordon import CORDONED
 from aliquot.model.reports import MigReport, SliceReport
 
 SLICE_COLUMNS = ["CONTAINER", "GPU", "MEMORY", "COMPUTE", "ISOLATION"]
@@ -14,6 +15,17 @@ def pod_name(pod: Mapping[str, Any]) -> str:
 
 def gpu_label(index: int, mig: MigReport | None) -> str:
     return f"{index}:{mig['instance']} ({mig['profile']})" if mig else str(index)
+
+
+def cordon_notes(node: Mapping[str, Any], gpu: Mapping[str, Any]) -> list[str]:
+    """The agent of release 0.1 reports neither."""
+    parts = {"cordoned": gpu, "its node is cordoned": node}
+    return [note for note, part in parts.items() if part.get("cordoned")]
+
+
+def why_withheld(gpu: Mapping[str, Any]) -> str | None:
+    """Apart from a cordon."""
+    return None if gpu["withheld"] == CORDONED.message else gpu["withheld"]
 
 
 def slice_cells(piece: SliceReport, gpu: str) -> list[object]:

@@ -4,7 +4,7 @@ from itertools import cycle
 from string import ascii_uppercase
 
 from aliquot.queries.usage import CardUsage, Container, Ending, NodeUsage, TenantUsage, Usage
-from aliquot.tools.render.slices import gpu_label
+from aliquot.tools.render.slices import cordon_notes, gpu_label, why_withheld
 from aliquot.tools.render.text import bar, printable, table
 
 _LEGEND = "A capital is used, a small letter is booked and unused, # has no booking, a dot is free."
@@ -40,8 +40,9 @@ def _card(node: NodeUsage, gpu: CardUsage, width: int) -> list[str]:
     state = "withheld"
     if node.get("guardOnly"):  # What is offered is up to another plugin.
         state = "unusable" if gpu["healthy"] else "unhealthy"
-    notes = [f"{state}: {gpu['withheld']}"] * bool(gpu["withheld"])
-    notes += [f"the guard is blind: {gpu['blind']}"] * bool(gpu["blind"] and not gpu["withheld"])
+    withheld = why_withheld(gpu)
+    notes = cordon_notes(node, gpu) + [f"{state}: {withheld}"] * bool(withheld)
+    notes += [f"the guard is blind: {gpu['blind']}"] * bool(gpu["blind"] and not withheld)
     parts, rows, letters = [], [], cycle(ascii_uppercase)
     for tenant in gpu["tenants"]:
         letter, used = next(letters) if tenant["bookedMiB"] else "#", tenant["usedMiB"] or 0

@@ -1,0 +1,1 @@
+"""`aliquot cordon`, `uncordon` and `drain`."""
