@@ -12,6 +12,8 @@ from itertools import chain
 from sys import intern
 from typing import Any, NamedTuple
 
+import msgspec
+
 from aliquot.kube.client import Object, Selection, field_value
 from aliquot.kube.host_demand import KINDS_OF_POD, demand_of
 from aliquot.kube.metadata import annotation_of, conditions_of, labels_of, name_of, problem_of
@@ -20,8 +22,11 @@ from aliquot.model import names
 from aliquot.model.assignment import Assignment
 from aliquot.model.enforcement import enforcement_in
 from aliquot.model.errors import BadInputError
+from aliquot.model.gang import Gang, gang_of
 from aliquot.model.host import AMPLE, Host
 from aliquot.model.inventory import Inventory
+from aliquot.model.lifetime import Lifetime
+from aliquot.model.node import Taint
 from aliquot.model.pod import LivePod
 from aliquot.model.podspec import field_at
 from aliquot.model.preferences import is_avoided, prefers_some_nodes, steered_namespaces
@@ -42,6 +47,7 @@ OTHER_PODS = Selection(
     f"spec.schedulerName!={names.SCHEDULER},spec.nodeName!=,"
     "status.phase!=Succeeded,status.phase!=Failed",
 )
+_LACKS_HOST = ("Insufficient cpu", "Insufficient memory")
 
 
 def pods_on(node: str) -> Selection:
@@ -56,6 +62,8 @@ class LiveNode(NamedTuple):
     is_avoided: bool = False
     problem: str = ""
     is_cordoned: bool = False
+    labels: tuple[tuple[str, str], ...] = ()
+    taints: tuple[Taint, ...] = ()
 
 
 class LiveNamespace(NamedTuple):
@@ -70,12 +78,14 @@ class OtherPod(NamedTuple):
     node: str
     host: Host
     steers: tuple[str, ...] = ()
+    gang: Gang | None = None
 
 
 def other_pod(pod: Object) -> OtherPod:
     metadata, spec = pod["metadata"], pod["spec"]
     steers = steered_namespaces(spec, metadata["namespace"])
-    return OtherPod(metadata["uid"], intern(spec["nodeName"]), demand_of(pod).host, steers)
+    gang = gang_of(pod, metadata["namespace"])
+    return OtherPod(metadata["uid"], intern(spec["nodeName"]), demand_of(pod).host, steers, gang)
 
 
 def live_pod(pod: Object) -> LivePod:
@@ -89,6 +99,8 @@ def live_pod(pod: Object) -> LivePod:
         bad_assignment = bad_sizes
     finished = pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
     demand = demand_of(pod)
+    holding, refusal = conditions_of(pod), conditions_of(pod, "False").get("PodScheduled")
+    owners = (each for each in metadata.get("ownerReferences", ()) if each.get("controller"))
     problems = (
         bad_request and f"{bad_request}; create the pod anew",
         bad_assignment and f"{bad_assignment}; its node takes no GPU pod until this one is deleted",
@@ -117,7 +129,7 @@ def live_pod(pod: Object) -> LivePod:
         host=demand.host,
         prefers_some_nodes=prefers_some_nodes(pod["spec"]),
         steers=steered_namespaces(pod["spec"], metadata["namespace"]),
-        was_turned_down="PodScheduled" in conditions_of(pod, "False"),
+        was_turned_down=refusal is not None,
         problem="" if finished else problem_of("pod", pod, *problems),
         created_at=intern(metadata.get("creationTimestamp") or ""),
         enforcement=enforcement_in(pod.get("status", {})),
@@ -129,7 +141,30 @@ def live_pod(pod: Object) -> LivePod:
             )
         ),
         elastic=elastic,
+        gang=gang_of(pod, metadata["namespace"]),
+        lifetime=_lifetime(pod["spec"], holding.get("PodScheduled", {})),
+        node_rules=b"{}" if "nodeName" in pod["spec"] else _node_rules(pod["spec"]),
+        is_gated=bool(pod["spec"].get("schedulingGates")),
+        lacks_host=any(text in (refusal or {}).get("message", "") for text in _LACKS_HOST),
+        was_preempted=holding.get("DisruptionTarget", {}).get("reason") == "PreemptionByScheduler",
+        has_succeeded=pod.get("status", {}).get("phase") == "Succeeded",
+        owner=intern(next(owners, {}).get("uid", "")),
     )
+
+
+def _lifetime(spec: Object, scheduled: Object) -> Lifetime:
+    placed_at = None
+    with suppress(TypeError, ValueError):
+        placed_at = datetime.fromisoformat(scheduled.get("lastTransitionTime", "")).timestamp()
+    is_service = spec.get("restartPolicy", "Always") == "Always"
+    return Lifetime(placed_at, spec.get("activeDeadlineSeconds"), is_service)
+
+
+def _node_rules(spec: Object) -> Any:
+    rules = {key: spec[key] for key in ("nodeSelector", "tolerations") if key in spec}
+    if affinity := field_at(spec, ("affinity", "nodeAffinity")):
+        rules["affinity"] = {"nodeAffinity": affinity}
+    return _shared(msgspec.json.encode(rules))
 
 
 def _elastic(pod: Object, assigned: Assignment | None) -> tuple[Elastic | None, str]:
@@ -158,6 +193,8 @@ def live_node(raw: Object) -> LiveNode:
         avoided,
         node.problem,
         node.is_cordoned,
+        tuple((intern(key), intern(value)) for key, value in node.labels.items()),
+        node.taints,
     )
 
 

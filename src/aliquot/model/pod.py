@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 from aliquot.model.assignment import Assignment
 from aliquot.model.enforcement import Enforcement
+from aliquot.model.gang import Gang
 from aliquot.model.host import Host
 from aliquot.model.inventory import Inventory
+from aliquot.model.lifetime import Lifetime
 from aliquot.model.quota import PodInfo, Traits
 from aliquot.model.request import Request
 from aliquot.model.resize import Elastic
@@ -35,6 +37,14 @@ class LivePod(NamedTuple):
     completed: frozenset[str] = frozenset()  # init containers that have ended well
     elastic: Elastic | None = None  # If there is one, `assignment` has the sizes that are booked.
     enforcement: tuple[tuple[str, Enforcement], ...] = ()  # with the containers' names
+    gang: Gang | None = None
+    lifetime: Lifetime = Lifetime()
+    node_rules: bytes = b"{}"  # while it waits: what in its `spec` selects nodes, as JSON
+    is_gated: bool = False
+    lacks_host: bool = False  # The scheduler has found too little CPU or memory on some node.
+    was_preempted: bool = False  # by a scheduler's own preemption
+    has_succeeded: bool = False
+    owner: str = ""  # the UID of its controller
 
     def enforcement_of(self, container: str, inventory: Inventory | None) -> Enforcement | None:
         """None until the agent has looked into the running container."""
@@ -63,3 +73,9 @@ class LivePod(NamedTuple):
     @property
     def is_waiting(self) -> bool:
         return self.request is not None and not self.node and not self.finished
+
+    @property
+    def is_queued(self) -> bool:
+        """A gang's member waits its turn also if it asks for no GPU."""
+        is_ours = bool(self.request or self.gang)
+        return is_ours and not self.node and self.is_staying and not self.is_gated

@@ -1,0 +1,58 @@
+"""Pods that start together or not at all, as each project marks them."""
+
+from typing import Any, NamedTuple
+
+from aliquot.model.podspec import field_at
+
+# The scheduler must get through them all while the first one's bind still waits.
+MOST_MEMBERS = 512
+
+KUBERNETES = "scheduling.k8s.io"
+VOLCANO = "scheduling.volcano.sh"
+# By the key of a label or an annotation: the API group of the PodGroup that it names.
+MARKS = {
+    "scheduling.k8s.io/group-name": VOLCANO,
+    "scheduling.volcano.sh/group-name": VOLCANO,
+    "scheduling.x-k8s.io/pod-group": "scheduling.x-k8s.io",
+    "pod-group.scheduling.sigs.k8s.io": "scheduling.sigs.k8s.io",
+    "pod-group-name": "scheduling.run.ai",  # KAI's
+    "pod-group.scheduling.sigs.k8s.io/name": "",  # It has none, and each pod states the size.
+}
+SIZE_MARK = "pod-group.scheduling.sigs.k8s.io/min-available"
+API_GROUPS = frozenset({KUBERNETES, *MARKS.values()} - {""})
+
+_LONGEST_NAME = 253
+
+
+class Gang(NamedTuple):
+    """Equal for all its members, and for its PodGroup."""
+
+    namespace: str
+    name: str
+    api_group: str
+    stated_size: int = 0  # only without an API group
+
+    @property
+    def key(self) -> str:
+        return "/".join(map(str, self))
+
+
+def gang_of(pod: dict[str, Any], namespace: str) -> Gang | None:
+    """Of a pod or a template, which admission or the API server has found well formed."""
+    if name := field_at(pod["spec"].get("schedulingGroup") or {}, ("podGroupName",)):
+        return Gang(namespace, str(name)[:_LONGEST_NAME], KUBERNETES)
+    metadata = pod.get("metadata") or {}
+    marks = (metadata.get("labels") or {}) | (metadata.get("annotations") or {})
+    for key, api_group in MARKS.items():
+        if name := marks.get(key):
+            size = "" if api_group else marks.get(SIZE_MARK, "")[:9]
+            stated = int(size) if size.isdecimal() else 0
+            return Gang(namespace, name[:_LONGEST_NAME], api_group, stated)
+    return None
+
+
+def least_size(pod_group: dict[str, Any]) -> int:
+    """How many members must start together. With 1, they are pods like any other."""
+    paths = ("spec", "minMember"), ("spec", "schedulingPolicy", "gang", "minCount")
+    sizes = (field_at(pod_group, path) for path in paths)
+    return max([1, *(size for size in sizes if isinstance(size, int))])
