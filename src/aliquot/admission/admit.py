@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from aliquot.admission import bypass, elastic, policy, rewrite, schedulers
+from aliquot.admission import affinity, bypass, elastic, policy, rewrite, schedulers
 from aliquot.admission.annotations import idle_annotations
 from aliquot.admission.fleet import (
     Fleet,
@@ -86,6 +86,9 @@ def admit(
         request = with_whole_models(request, fleet).in_domain(domain_of(namespace.labels))
         request = elastic.with_elasticity(request, pod, namespace)
         _refuse_full_annotations(pod, request)
+        template = field_at(manifest, kind.pod_path)
+        affinity.refuse_too_many_terms(template)
+        warnings += affinity.idle_topology_keys(template)
         policy.check_allowed(pod, request, namespace)
         refuse_too_many_slices(pod, request, fleet)
         if schedulers.is_queued(kind, manifest):

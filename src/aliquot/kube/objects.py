@@ -4,7 +4,7 @@ No reader here raises for what an object holds. It keeps what can be read, assum
 rest, and says so in `problem`, which names the object.
 """
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
@@ -19,6 +19,7 @@ from aliquot.kube.host_demand import KINDS_OF_POD, demand_of
 from aliquot.kube.metadata import annotation_of, conditions_of, labels_of, name_of, problem_of
 from aliquot.kube.nodes import KubeNode
 from aliquot.model import names
+from aliquot.model.affinity import replica_of, stored_terms
 from aliquot.model.assignment import Assignment
 from aliquot.model.enforcement import enforcement_in
 from aliquot.model.errors import BadInputError
@@ -69,6 +70,7 @@ class LiveNode(NamedTuple):
 class LiveNamespace(NamedTuple):
     key: str  # the name
     trust_domain: str
+    labels: Mapping[str, str] = {}
 
 
 class OtherPod(NamedTuple):
@@ -141,6 +143,8 @@ def live_pod(pod: Object) -> LivePod:
             )
         ),
         elastic=elastic,
+        avoids=_shared(stored_terms(pod)),
+        replica_of=intern(replica_of(metadata)),
         gang=gang_of(pod, metadata["namespace"]),
         lifetime=_lifetime(pod["spec"], holding.get("PodScheduled", {})),
         node_rules=b"{}" if "nodeName" in pod["spec"] else _node_rules(pod["spec"]),
@@ -180,7 +184,8 @@ def _elastic(pod: Object, assigned: Assignment | None) -> tuple[Elastic | None, 
 
 
 def live_namespace(namespace: Object) -> LiveNamespace:
-    return LiveNamespace(name_of(namespace), domain_of(labels_of(namespace)))
+    labels = labels_of(namespace)
+    return LiveNamespace(name_of(namespace), domain_of(labels), labels)
 
 
 def live_node(raw: Object) -> LiveNode:

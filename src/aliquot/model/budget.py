@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from aliquot.model.affinity import LabelSelector, selects
 from aliquot.model.podspec import Requirement
 
 
@@ -17,7 +18,7 @@ class Budget(NamedTuple):
     def covers(self, namespace: str, labels: Mapping[str, str]) -> bool:
         if namespace != self.namespace or self.selector is None:
             return False
-        return all(term.holds(labels) for term in self.selector)
+        return selects(self.selector, labels)
 
 
 def parse_budget(raw: dict[str, Any]) -> Budget:
@@ -26,9 +27,5 @@ def parse_budget(raw: dict[str, Any]) -> Budget:
     is_current = status.get("observedGeneration", 0) >= metadata.get("generation", 0)
     allowed = status.get("disruptionsAllowed", 0) if is_current else 0
     selector = raw.get("spec", {}).get("selector")
-    terms = None
-    if selector is not None:
-        labels = selector.get("matchLabels", {}).items()
-        terms = tuple(Requirement(key=key, operator="In", values=(value,)) for key, value in labels)
-        terms += msgspec.convert(selector.get("matchExpressions", ()), tuple[Requirement, ...])
+    terms = None if selector is None else msgspec.convert(selector, LabelSelector).requirements()
     return Budget(metadata["namespace"], metadata["name"], allowed, terms)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from aliquot.model.affinity import Affinity, Term
 from aliquot.model.assignment import Assignment
 from aliquot.model.enforcement import Enforcement
 from aliquot.model.gang import Gang
@@ -37,6 +38,8 @@ class LivePod(NamedTuple):
     completed: frozenset[str] = frozenset()  # init containers that have ended well
     elastic: Elastic | None = None  # If there is one, `assignment` has the sizes that are booked.
     enforcement: tuple[tuple[str, Enforcement], ...] = ()  # with the containers' names
+    avoids: tuple[Term, ...] = ()  # on its cards
+    replica_of: str = ""
     gang: Gang | None = None
     lifetime: Lifetime = Lifetime()
     node_rules: bytes = b"{}"  # while it waits: what in its `spec` selects nodes, as JSON
@@ -54,7 +57,8 @@ class LivePod(NamedTuple):
 
     @property
     def info(self) -> PodInfo:
-        return PodInfo(self.key, self.namespace, self.request, self.traits, self.host)
+        affinity = Affinity(self.labels, self.avoids, self.replica_of)
+        return PodInfo(self.key, self.namespace, self.request, self.traits, self.host, affinity)
 
     @property
     def holds_gpus(self) -> bool:

@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import field
 
+from aliquot.model.affinity import Affinity
 from aliquot.model.host import Host
 from aliquot.model.keys import FAMILIES, MEMORY
 from aliquot.model.names import PREFIX, SEAT
@@ -37,6 +38,7 @@ class PodInfo(NamedTuple):
     request: Request | None
     traits: Traits = Traits()
     host: Host = Host()
+    affinity: Affinity = Affinity()
 
 
 class Scope(View, kw_only=True):

@@ -29,6 +29,7 @@ from aliquot.placement.filter.reasons import (
     first_obstacle,
 )
 from aliquot.placement.score.packing import Packer
+from aliquot.placement.score.replicas import apart_from_replicas
 from aliquot.placement.score.table import Floats, Mask, NodeTable
 from aliquot.placement.state.domains import Domains
 from aliquot.placement.state.hosts import Hosts
@@ -57,13 +58,16 @@ class Placer:
         self.domains = Domains()
         self.hosts = Hosts()
         self.packer = Packer(self.ledger, self.hosts, config, checkpoint)
-        self._filter = NodeFilter(self.ledger, self.quotas, config)
+        self.neighbours = self.packer.neighbours
+        self._filter = NodeFilter(self.ledger, self.quotas, self.neighbours, config)
         self._effort: Effort | None = None
 
     @classmethod
     def of(cls, cluster: Cluster) -> "Placer":
         placer = cls(cluster.config)
         placer.domains = Domains(cluster.namespace_labels)
+        for name, labels in cluster.namespace_labels.items():
+            placer.neighbours.label_namespace(name, labels)
         for node in cluster.nodes:
             placer.ledger.set_inventory(node.name, node.inventory)
         for quota in cluster.quotas:
@@ -86,12 +90,14 @@ class Placer:
     def book(self, pod: PodInfo, node: str, assignment: Assignment | None) -> None:
         if not self.has_booked(pod, node, assignment):
             self.ledger.book(pod.key, node, self.domains.as_booked(pod.namespace, assignment))
+            self.neighbours.book(pod, node, assignment)
         self.quotas.book(pod, assignment or _NO_CARDS)
         self.book_host(pod, node)
 
     def has_booked(self, pod: PodInfo, node: str, assignment: Assignment | None) -> bool:
         booked = self.domains.as_booked(pod.namespace, assignment)
-        return (pod.key, booked) in self.ledger.node(node).pods.items()
+        is_there = (pod.key, booked) in self.ledger.node(node).pods.items()
+        return is_there and self.neighbours.is_current(pod)
 
     def set_domain(self, namespace: str, domain: str | None) -> None:
         """None for a namespace that is gone."""
@@ -110,6 +116,7 @@ class Placer:
         """Whether the pod had a booking."""
         self.quotas.release(key)
         self.hosts.release(key)
+        self.neighbours.release(key)
         return self.ledger.release(key)
 
     def deciding(self) -> AbstractContextManager[Effort]:
@@ -126,23 +133,47 @@ class Placer:
 
     def fit(self, pod: PodInfo, node: NodeInfo) -> Assignment | Unschedulable:
         """`fit`, within the pod's quotas and on the cards that the policy prefers."""
-        return self._preferred(pod, node) or Unschedulable(partial(self._reason, pod, node))
+        with self.deciding():
+            if given := self._preferred(pod, node):
+                return self._apart(pod, node, given, [node]).assignment
+        return Unschedulable(partial(self._reason, pod, node))
+
+    def _apart(
+        self, pod: PodInfo, node: NodeInfo, given: Assignment, among: Mask | list[NodeInfo]
+    ) -> Option:
+        """That place, or one as good with fewer of its workload's replicas."""
+        assert pod.request
+        choice, replicas = pod.request.choice, self.neighbours.replicas(pod)
+        has_own_policy = choice.node_policy or choice.card_policy
+        if replicas and self.config.placement == "pack" and not has_own_policy:
+            if isinstance(among, list):
+                self.packer.prepare(among)
+                among = self.packer.table.among(each.name for each in among)
+            node, given = apart_from_replicas(
+                self.packer, pod, (node, given), replicas, among, partial(self._by_price, pod)
+            )
+        return Option(node.name, given)
+
+    def _by_price(self, pod: PodInfo, node: NodeInfo) -> Assignment | None:
+        """`node` is as the pod sees it."""
+        assert pod.request
+        is_affordable, cost = self.quotas.affordable_to(pod), self.packer.card_cost
+        return fit(pod.request, node, self.config, is_affordable, cost, self._effort) or None
 
     def _reason(self, pod: PodInfo, node: NodeInfo) -> Reason:
         assert pod.request
         if over := self.why_over_quota(pod, node):
             return Reason(Check.QUOTA, 0, over)
-        return first_obstacle(pod.request, node, self.config)
+        return first_obstacle(pod.request, self.neighbours.seen_by(pod, node), self.config)
 
     def _preferred(self, pod: PodInfo, node: NodeInfo) -> Assignment | None:
         assert pod.request
-        with self.deciding() as effort:
+        with self.deciding():
             if self.config.placement == "pack":
                 if len(pod.request.containers) > 1 and not self.has_room(pod, [node]):
                     return None
                 self.packer.prepare([node])
-                is_affordable, cost = self.quotas.affordable_to(pod), self.packer.card_cost
-                if given := fit(pod.request, node, self.config, is_affordable, cost, effort):
+                if given := self._by_price(pod, self.neighbours.seen_by(pod, node)):
                     return given
             # The search is bounded, so in another order it may miss what `rank` has offered.
             option = self.first_option(pod, [node])
@@ -176,10 +207,9 @@ class Placer:
             name = self.packer.table.names[column]
             if pod.request is None:
                 return Option(name, _NO_CARDS)
-            if self._goes_by_price(pod.request) and (
-                given := self.fit(pod, self.ledger.node(name))
-            ):
-                return Option(name, given)
+            node = self.ledger.node(name)
+            if self._goes_by_price(pod.request) and (given := self._preferred(pod, node)):
+                return self._apart(pod, node, given, allowed)
             return next(iter(self.rank(pod, self._nodes_at(costs < np.inf))), None)
 
     def _nodes_at(self, columns: Mask) -> list[NodeInfo]:
@@ -216,9 +246,13 @@ class Placer:
                 found = [found[position] for position in order]
             else:
                 found.sort(key=lambda pair: (pair[1].rank, pair[0].name))
-            (node, best), *others = found
-            given = (self.fit(pod, node) if packs else None) or best.on(node)
-        return [Option(node.name, given), *(Option(other.name, _NO_CARDS) for other, _ in others)]
+            (node, best), ranked = found[0], [node for node, _ in found]
+            given = (self._preferred(pod, node) if packs else None) or best.on(node)
+            first = self._apart(pod, node, given, ranked)
+        return [
+            first,
+            *(Option(each.name, _NO_CARDS) for each in ranked if each.name != first.node),
+        ]
 
     def why_over_quota(self, pod: PodInfo, *nodes: NodeInfo) -> str | None:
         """For a pod that fits none of `nodes`: None if it would not fit without quotas either."""
@@ -226,7 +260,7 @@ class Placer:
         if not self.quotas.limits(pod.namespace):
             return None
         with self.deciding() as effort:
-            fitting = self._filter.regardless_of_quota(pod.request, nodes, effort)
+            fitting = self._filter.regardless_of_quota(pod, nodes, effort)
             reasons = (self.quotas.why_over(pod, found.sample) for _, _, found in fitting)
             return next(filter(None, reasons), None)
 
@@ -238,7 +272,8 @@ class Placer:
                 cause: Cause = "quota"
             else:
                 known = self._filter.answers(pod.request).nearness
-                text, cause = explain(pod.request, nodes, self.config, known, self.checkpoint)
+                seen = (self.neighbours.seen_by(pod, node) for node in nodes)
+                text, cause = explain(pod.request, seen, self.config, known, self.checkpoint)
                 text += SEARCH_WAS_CUT_SHORT * bool(effort.abandoned)
         # A tenant who may not list nodes learns this only from the scheduler's event.
         if infeasible := self.bounds(pod.namespace).why_infeasible(pod):

@@ -77,6 +77,7 @@ class Cache:
     @between_decisions
     def see_namespace(self, name: str, namespace: LiveNamespace | None) -> None:
         self.placer.set_domain(name, namespace.trust_domain if namespace else None)
+        self.placer.neighbours.label_namespace(name, namespace.labels if namespace else None)
         self._news += 1
         self.queue.note_new_domain(name)
 

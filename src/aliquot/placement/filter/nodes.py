@@ -12,14 +12,18 @@ from aliquot.placement.filter.equivalence import MOST_REQUESTS, Answers, Fit
 from aliquot.placement.filter.fit import Unschedulable, fit
 from aliquot.placement.filter.profile import profile_of
 from aliquot.placement.filter.search import Affordable
-from aliquot.placement.filter.topology import distance
+from aliquot.placement.filter.topology import APART, distance
 from aliquot.placement.score.policies import node_key
 from aliquot.placement.state.ledger import Ledger, NodeInfo
+from aliquot.placement.state.neighbours import Neighbours
 from aliquot.placement.state.quota import Quotas
 
 
 class NodeFilter:
-    def __init__(self, ledger: Ledger, quotas: Quotas, config: Config) -> None:
+    def __init__(
+        self, ledger: Ledger, quotas: Quotas, neighbours: Neighbours, config: Config
+    ) -> None:
+        self._neighbours = neighbours
         self._ledger = ledger
         self._quotas = quotas
         self._config = config
@@ -36,7 +40,7 @@ class NodeFilter:
         assert pod.request
         is_affordable = self._quotas.affordable_to(pod)
         within: dict[Hashable, Fit | None] = {}
-        for node, signature, found in self.regardless_of_quota(pod.request, nodes, effort):
+        for node, signature, found in self.regardless_of_quota(pod, nodes, effort):
             if is_affordable is None:
                 yield node, found
                 continue
@@ -47,8 +51,13 @@ class NodeFilter:
                 yield node, affordable
 
     def regardless_of_quota(
-        self, request: Request, nodes: Iterable[NodeInfo], effort: Effort
+        self, pod: PodInfo, nodes: Iterable[NodeInfo], effort: Effort
     ) -> Iterator[tuple[NodeInfo, Hashable, Fit]]:
+        """The nodes come as the pod sees them."""
+        assert pod.request
+        request = pod.request
+        if weights := self._neighbours.weights(pod):
+            nodes = (node.avoiding(weights) for node in nodes)
         profile, answers = profile_of(request), self.answers(request)
         known = answers.fits
         if len(request.containers) > 1:
@@ -110,4 +119,7 @@ class NodeFilter:
         size = sum(piece.memory_mib for piece in given.slices) if request.choice.mig else 0
         policy = request.choice.node_policy or self._config.placement
         apart = distance(given, node.gpus) if len(given.slices) > 1 else 0
-        return Fit((apart, size, *node_key(policy, node, given)), given, node.gpus)
+        aversion = sum(node.aversion.get(uuid, 0) for uuid in given.uuids) if node.aversion else 0
+        # The first figure goes before any price, and what the pod prefers before links.
+        first = aversion * (APART + 1) + apart
+        return Fit((first, size, *node_key(policy, node, given)), given, node.gpus)

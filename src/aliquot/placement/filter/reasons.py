@@ -6,6 +6,7 @@ from itertools import islice
 from operator import attrgetter
 from typing import Literal, NamedTuple
 
+from aliquot.model.affinity import TOPOLOGY_KEY
 from aliquot.model.assignment import Assignment, Slice
 from aliquot.model.cards import conditions, needed_mib, slice_of
 from aliquot.model.config import Config
@@ -77,6 +78,10 @@ class Explanation(NamedTuple):
 
 _MOST_ASKS_SHOWN = 4
 _MOST_CARDS_SHOWN = 16
+_ANTI_AFFINITY = (
+    "there is room, but only on cards that its own or another pod's anti-affinity on "
+    f"{TOPOLOGY_KEY} rules out"
+)
 
 
 def explain(
@@ -162,7 +167,8 @@ def first_obstacle(
         sum(free),
         f"the containers want {_all_asks(request)}, which do not fit together; the most that is "
         f"free is {_some(free, ' + ', _MOST_CARDS_SHOWN)} MiB"
-        + " on cards open to its trust domain" * (len(free) < len(gpus))
+        + f" on cards open to its {'anti-affinity' if node.rivals else 'trust domain'}"
+        * (len(free) < len(gpus))
         + cordons,
     )
 
@@ -171,12 +177,12 @@ def _free_mib(request: Request, node: NodeInfo) -> list[int]:
     domain, gpus = request.trust_domain, node.layout.offered_gpus
     if domain or node.may_refuse_unlabelled:
         gpus = [gpu for gpu in gpus if node.is_open(gpu, domain)]
-    return list(map(node.free_mib, gpus))
+    return [node.free_mib(gpu) for gpu in gpus if not node.is_barred(gpu)]
 
 
 def _all_free_mib(request: Request, node: NodeInfo) -> int:
-    minds_domains = request.trust_domain or node.may_refuse_unlabelled
-    return sum(_free_mib(request, node)) if minds_domains else node.all_free_mib
+    is_choosy = request.trust_domain or node.may_refuse_unlabelled or node.rivals
+    return sum(_free_mib(request, node)) if is_choosy else node.all_free_mib
 
 
 def _all_asks(request: Request) -> str:
@@ -263,6 +269,10 @@ def _among(
     roomy = [gpu for gpu in roomy if node.is_open(gpu, domain)]
     if count(roomy) < ask.gpus:
         return _of_another_domain(closed, domain, node)
+    rivals = node.rivals_on(roomy) if node.rivals else ()
+    roomy = [gpu for gpu in roomy if not node.is_barred(gpu)]
+    if count(roomy) < ask.gpus:
+        return Reason(Check.ISOLATION, -len(rivals), _ANTI_AFFINITY, blockers=rivals)
     idle = {gpu: max(0, 100 - node.load(gpu).compute_percent) for gpu in roomy}
     if count(gpu for gpu in roomy if idle[gpu] >= (pieces[gpu].compute_percent or 0)) < ask.gpus:
         most = sorted(idle.values())[-min(ask.gpus, len(idle))]

@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec import field, json
 
+from aliquot.model.affinity import ANTI_AFFINITY, TOPOLOGY_KEY, listed_terms
 from aliquot.model.config import Toleration
 from aliquot.model.node import CORDON, FITTED_RESOURCES, Node, Taint
 from aliquot.model.podspec import PREFERRED, REQUIRED, Pod, Requirement, View, field_at
@@ -14,7 +15,6 @@ from aliquot.model.validation import convert
 
 _UNMODELLED = (
     ("affinity", "podAffinity"),
-    ("affinity", "podAntiAffinity"),
     ("affinity", "nodeAffinity", PREFERRED),
     ("topologySpreadConstraints",),
     ("schedulingGates",),
@@ -97,6 +97,9 @@ class Constraints:
     def unmodelled(self) -> Iterator[str]:
         present = (path for path in _UNMODELLED if path[0] in self._raw)
         yield from (".".join(path) for path in present if field_at(self._raw, path))
+        rules = field_at(self._raw, ANTI_AFFINITY[1:])
+        if any(key != TOPOLOGY_KEY for _, key in listed_terms(rules)):
+            yield "affinity.podAntiAffinity"
         for key in ("persistentVolumeClaim", "ephemeral"):
             if _any_has(self._raw.get("volumes"), key):
                 yield f"{key} volumes"

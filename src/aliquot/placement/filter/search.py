@@ -71,8 +71,10 @@ def _open_cards(profile: Profile, outline: Outline, node: NodeInfo, config: Conf
             continue
         if not profile.accepts_uuid(gpu) or (minds_domains and not node.is_open(gpu, domain)):
             continue
+        if node.aversion and node.is_barred(gpu):
+            continue
         if wants_one:  # Of alike cards, it would take the first.
-            if (alike := (id(kind), load, gpu.unsold_mib)) in seen:
+            if (alike := (id(kind), load, gpu.unsold_mib, node.aversion.get(gpu.uuid))) in seen:
                 continue
             seen.add(alike)
         if not all(mixes_modes(piece, load, config) for piece in outline.samples[kind]):
@@ -117,7 +119,8 @@ class _Search:
             # An init container runs before the others have taken anything.
             others = (card.mib, card.percent) if profile.has_init else None
             modes = card.load.has_memory_only, card.load.has_compute_share
-            card.family = self._family(id(card.pieces), numa_node, others, modes)
+            aversion = node.aversion.get(card.gpu.uuid)
+            card.family = self._family(id(card.pieces), numa_node, others, modes, aversion)
 
     def run(self, effort: Effort) -> Assignment | None:
         queue = self._outline.queue
@@ -218,8 +221,15 @@ class _Search:
         groups: Iterable[list[Card]] = self._numa_groups(ranked)
         # Replicas have an order of their own, and a plain init container keeps to its pod's cards.
         if ask.gpus > 1 and not has_replicas(ask, ranked) and wanted.container.role != "init":
-            groups = chain(_near_sets(groups, ask.gpus), groups)
+            near = _near_sets(groups, ask.gpus)
+            if self._node.aversion:  # What the pod says that it prefers goes before links.
+                least = self._aversion_to(ranked[: ask.gpus])
+                near = (cards for cards in near if self._aversion_to(cards) <= least)
+            groups = chain(near, groups)
         return chain.from_iterable(picks(ask, group, room) for group in groups)
+
+    def _aversion_to(self, cards: list[Card]) -> float:
+        return sum(self._node.aversion_to(card.gpu) for card in cards)
 
     def _mark_sidecars(self) -> None:
         """Comes before the first init container, when all the others have their cards."""
@@ -256,12 +266,14 @@ class _Search:
         def key(card: Card) -> tuple[object, ...]:
             gpu, booked_mib = card.gpu, card.load.memory_mib + card.peak_mib
             leaves_own_cards = wanted.container.role == "init" and not card.peak_mib
-            alike = id(card.pieces), booked_mib, gpu.unsold_mib, leaves_own_cards
+            aversion = self._node.aversion.get(gpu.uuid, 0)
+            alike = id(card.pieces), booked_mib, gpu.unsold_mib, leaves_own_cards, aversion
             if alike not in known:
                 size = gpu.usable_mib if choice.mig else 0
                 free_mib = gpu.usable_mib - gpu.unsold_mib - booked_mib
                 cost = self._card_cost(ask, choice, gpu, free_mib) if self._card_cost else 0
-                known[alike] = leaves_own_cards, size, cost, card_key(policy, gpu, booked_mib)
+                by_policy = card_key(policy, gpu, booked_mib)
+                known[alike] = leaves_own_cards, aversion, size, cost, by_policy
             return known[alike]
 
         return sorted(cards, key=key)

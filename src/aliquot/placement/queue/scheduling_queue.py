@@ -127,7 +127,8 @@ class Queue:
         """The same for pods that fit the same places."""
         if (entry := self._entries.get(uid)) is None:
             return uid
-        return entry.pod.request, entry.pod.namespace, entry.pod.traits, entry.offered
+        pod, barred = entry.pod, self._placer.neighbours.likeness(entry.pod.info)
+        return pod.request, pod.namespace, pod.traits, barred, entry.offered
 
     def note_room(self, node: str) -> None:
         if self._entries:
@@ -286,4 +287,5 @@ class Queue:
     def _count(self, woken: _Woken) -> None:
         if woken.place:
             self._placer.ledger.book(woken.info.key, *woken.place)
+            self._placer.neighbours.book(woken.info, *woken.place)
             self._placer.quotas.book(woken.info, woken.place.assignment)

@@ -108,14 +108,18 @@ class Forecast:
 
     def node_costs(self, table: NodeTable, need: Host, taken: Floats, opened: Floats) -> Floats:
         """The growth of the free GPU that lacks CPU or memory, or idle cards beside it."""
-        costs: Floats = np.zeros(len(taken))
-        if self._minds_hosts:
-            unfed = table.free - self._feeds @ table.left
-            unfed_after = unfed + (self._feeds @ need)[:, None] - taken
-            costs = self._weights @ (np.maximum(unfed_after, 0) - np.maximum(unfed, 0))
+        costs = self.unfed_costs(table, need, taken)
         idle_after = (table.idle - opened).astype(np.intp)
         costs += self._shut_out.take(idle_after, mode="clip") * (table.free - taken)
         costs += (self._emptier_node - self._shut_out.take(table.idle, mode="clip")) * table.free
+        return costs
+
+    def unfed_costs(self, table: NodeTable, need: Host, taken: Floats) -> Floats:
+        if not self._minds_hosts:
+            return np.zeros(len(taken))
+        unfed = table.free - self._feeds @ table.left
+        unfed_after = unfed + (self._feeds @ need)[:, None] - taken
+        costs: Floats = self._weights @ (np.maximum(unfed_after, 0) - np.maximum(unfed, 0))
         return costs
 
 

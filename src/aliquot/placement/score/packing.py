@@ -16,12 +16,14 @@ from aliquot.placement.filter.needs import Needs
 from aliquot.placement.filter.profile import profile_of
 from aliquot.placement.score.demand import Demand
 from aliquot.placement.score.forecast import Forecast
-from aliquot.placement.score.table import GAPS, STEPS, Floats, NodeTable, steps
+from aliquot.placement.score.table import GAPS, STEPS, Floats, Mask, NodeTable, steps
 from aliquot.placement.state.hosts import Hosts
 from aliquot.placement.state.ledger import Ledger, NodeInfo
+from aliquot.placement.state.neighbours import Neighbours
 
 MOST_PODS_PER_FORECAST = 256
 MOST_PRICES = 4_000_000  # in all the price lists that are kept
+FOR_EACH_WEIGHT = 200.0  # of a preferred anti-affinity: more than packing can ever gain
 
 
 class Packer:
@@ -29,6 +31,7 @@ class Packer:
         self, ledger: Ledger, hosts: Hosts, config: Config, checkpoint: Checkpoint
     ) -> None:
         self.demand = Demand()
+        self.neighbours = Neighbours(checkpoint)
         self._ledger = ledger
         self._hosts = hosts
         self._may_mix = config.mix_isolation_modes
@@ -99,6 +102,45 @@ class Packer:
         size = self._needs.of(ask, choice)[kind]
         return float(self._forecast.prices(kind, size)[steps(max(0, free_mib), gpu)])
 
+    def card_losses(self, pod: PodInfo) -> tuple[Floats, Floats]:
+        """For each card: what the pod would waste there, and its price, which also breaks ties."""
+        assert pod.request
+        table, profile, forecast = self.table, profile_of(pod.request), self._forecast
+        closed, aversion = table.closed_to(pod.request.trust_domain), self._aversion(pod)
+        largest = max(profile.asks, key=lambda ask: ask.memory_on(table.kinds[0].usable_mib))
+        each, shares = self._card_prices(largest, profile.choice_of_kinds, closed, aversion)
+        taken = largest.gpus * shares
+        on_node = forecast.node_costs(table, pod.host, taken, np.zeros(len(taken))) + table.ties()
+        return each + forecast.unfed_costs(table, pod.host, taken), each + on_node
+
+    def _aversion(self, pod: PodInfo) -> Floats | None:
+        """For each card, as a price. None for a pod that avoids no other."""
+        if not (weights := self.neighbours.weights(pod)):
+            return None
+        table, prices = self.table, np.zeros(self.table.cards.shape)
+        for column in np.flatnonzero(table.among(set(map(self._ledger.node_of, weights)))).tolist():
+            self._checkpoint()
+            node = table.nodes[column].avoiding(weights)
+            gpus = [] if node.why_closed() else node.layout.offered_gpus
+            prices[: len(gpus), column] = list(map(node.aversion_to, gpus))
+        return prices * FOR_EACH_WEIGHT
+
+    def _card_prices(
+        self, ask: Ask, choice: Choice, closed: Mask | None, aversion: Floats | None
+    ) -> tuple[Floats, Floats]:
+        """For each card, and for each node the share of a card that is taken."""
+        table, (prices, shares) = self.table, self._price_list(ask, choice)
+        each = prices.take(table.cards)
+        if closed is not None:
+            each[closed] = np.inf
+        if aversion is not None:
+            each += aversion
+        if ask.compute_percent:
+            each[table.compute > 100 - ask.compute_percent] = np.inf
+        if not (self._may_mix or ask.offer):
+            each[table.has_memory_only if ask.compute_percent else table.compute > 0] = np.inf
+        return each, shares.take(table.cards[0])
+
     def _on_cards(self, pod: PodInfo) -> tuple[Floats, Floats, Floats]:
         """The cost, the GPU taken and the idle cards opened. Containers are priced one by one."""
         table = self.table
@@ -106,18 +148,11 @@ class Packer:
         costs, taken, opened = np.zeros(size), np.zeros(size), np.zeros(size)
         if pod.request is None:
             return costs, taken, opened
-        closed = table.closed_to(pod.request.trust_domain)
+        closed, aversion = table.closed_to(pod.request.trust_domain), self._aversion(pod)
         profile = profile_of(pod.request)
         for ask, times in profile.asks.items():
             self._checkpoint()
-            prices, shares = self._price_list(ask, profile.choice_of_kinds)
-            each = prices.take(table.cards)
-            if closed is not None:
-                each[closed] = np.inf
-            if ask.compute_percent:
-                each[table.compute > 100 - ask.compute_percent] = np.inf
-            if not (self._may_mix or ask.offer):
-                each[table.has_memory_only if ask.compute_percent else table.compute > 0] = np.inf
+            each, shares = self._card_prices(ask, profile.choice_of_kinds, closed, aversion)
             last = cheapest = each.min(axis=0)
             if ask.gpus == 1:
                 costs += times * cheapest
@@ -129,7 +164,7 @@ class Packer:
                     costs += np.inf
                 costs += times * chosen.sum(axis=0)
                 last = chosen.max(axis=0)
-            taken += times * ask.gpus * shares.take(table.cards[0])
+            taken += times * ask.gpus * shares
             opened += times * ask.gpus * ((each <= last) & table.is_idle).any(axis=0)
         return costs, taken, opened
 

@@ -28,6 +28,7 @@ def steps(mib: int, gpu: Gpu) -> int:
 class NodeTable:
     def __init__(self) -> None:
         self.names: list[str] = []
+        self.nodes: dict[int, NodeInfo] = {}  # by column, as last written
         self.kinds: list[Gpu] = []  # one card of each
         # A card is 1 + GAPS * its kind + its free steps: an index into a list of prices.
         self.cards = np.zeros((1, 0), np.intp)
@@ -55,7 +56,7 @@ class NodeTable:
         column = self._columns.get(node.name)
         if column is None:
             column = self._add(node.name)
-        self._stamps[node.name] = node.stamp
+        self._stamps[node.name], self.nodes[column] = node.stamp, node
         offered = [] if node.why_closed() else node.layout.offered
         if len(offered) > len(self.cards):
             self._grow(len(offered) - len(self.cards), 0)

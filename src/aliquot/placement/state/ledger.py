@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Set
+from copy import copy
 from operator import attrgetter
 
 import msgspec
 
+from aliquot.model.affinity import NEVER
 from aliquot.model.assignment import Assignment, Slice
 from aliquot.model.inventory import Gpu, Inventory
 from aliquot.placement.state.card_domains import card_domains
@@ -23,6 +25,7 @@ class Signature(msgspec.Struct, frozen=True, cache_hash=True):
     loads: tuple[Load, ...]
     domains: tuple[str | None, ...]
     pods: tuple[int, ...]  # how many there are of each sort that matters
+    aversion: tuple[float, ...]
 
 
 class NodeInfo:
@@ -32,6 +35,9 @@ class NodeInfo:
         self.stamp = object()  # replaced at each change
         # None stands for an Assignment that could not be read: that pod may hold anything.
         self.pods: dict[str, Assignment | None] = {}
+        # Only as one pod sees the node: how much it avoids each card, and which pods bar any.
+        self.aversion: Mapping[str, float] = {}
+        self.rivals: tuple[str, ...] = ()
         self._loads: dict[str, Load] = {}
         self._unreadable: set[str] = set()
         self._limited: set[str] = set()
@@ -71,6 +77,7 @@ class NodeInfo:
                 tuple(map(self.load, self.gpus)),
                 tuple(self.domains.get(gpu.uuid) for gpu in named),
                 (len(self.pods), *map(len, sorts)),
+                tuple(map(self.aversion_to, self.gpus)) if self.aversion else (),
             )
         return self._signature
 
@@ -84,6 +91,43 @@ class NodeInfo:
         for key, given in staying:
             after.book(key, given)
         return after
+
+    def avoiding(self, weights: Mapping[str, float]) -> "NodeInfo":
+        """As a pod sees it that avoids these pods. Only for reading, and only for that pod."""
+        if not self.aversion and self.pods.keys().isdisjoint(weights.keys()):
+            return self
+        indexes = {gpu.uuid: gpu.index for gpu in self.gpus}  # MIG instances have their card's.
+        here = sorted(self.pods.keys() & weights.keys())
+        by_card: dict[int | None, float] = {}
+        for key in here:
+            given = self.pods[key]
+            for index in set(map(indexes.get, given.uuids if given else ())):
+                by_card[index] = by_card.get(index, 0) + weights[key]
+        view = self._with({uuid: by_card[n] for uuid, n in indexes.items() if n in by_card})
+        view.rivals = tuple(key for key in here if weights[key] == NEVER)
+        return view
+
+    def only(self, uuids: Collection[str]) -> "NodeInfo":
+        """With its other cards barred."""
+        barred = {gpu.uuid: NEVER for gpu in self.gpus if gpu.uuid not in uuids}
+        return self._with({**self.aversion, **barred})
+
+    def _with(self, aversion: Mapping[str, float]) -> "NodeInfo":
+        view = copy(self)
+        view.aversion, view._signature = aversion, None
+        return view
+
+    def aversion_to(self, gpu: Gpu) -> float:
+        return self.aversion.get(gpu.uuid, 0)
+
+    def is_barred(self, gpu: Gpu) -> bool:
+        return self.aversion.get(gpu.uuid) == NEVER
+
+    def rivals_on(self, gpus: Iterable[Gpu]) -> tuple[str, ...]:
+        """The pods that bar these cards."""
+        cards = {gpu.index for gpu in gpus}
+        uuids = {gpu.uuid for gpu in self.gpus if gpu.index in cards}
+        return tuple(key for key in self.rivals if (its := self.pods[key]) and its.uuids & uuids)
 
     def load(self, gpu: Gpu) -> Load:
         return self._loads.get(gpu.uuid, IDLE)

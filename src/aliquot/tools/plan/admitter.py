@@ -8,6 +8,7 @@ from aliquot.admission.essence import essence
 from aliquot.admission.fleet import Fleet
 from aliquot.admission.kinds import POD
 from aliquot.admission.policy import Namespace
+from aliquot.model.affinity import REPLICATING_KINDS, Affinity, card_terms
 from aliquot.model.config import Config
 from aliquot.model.errors import FieldError, RefusedError
 from aliquot.model.host import Host
@@ -45,6 +46,12 @@ class Admitter:
         self._known.clear()
 
     def judge(self, replicas: Replicas, namespace: Namespace) -> Verdict:
+        verdict = self._verdict(replicas, namespace)
+        if verdict.info is None:
+            return verdict
+        return verdict._replace(info=verdict.info._replace(affinity=_affinity(replicas, namespace)))
+
+    def _verdict(self, replicas: Replicas, namespace: Namespace) -> Verdict:
         """Alike objects are judged once, unless the verdict names a line."""
         document, kind = replicas.document, replicas.kind
         remarks = list(hints.overlooked_keys(document, kind.pod_path, self._config))
@@ -107,6 +114,16 @@ class Admitter:
         admission = admit(kind, value, *circumstances)
         pod = field_at(admission.object, kind.pod_path)
         return admission, pod if kind is POD else admit(POD, pod, *circumstances).object
+
+
+def _affinity(replicas: Replicas, namespace: Namespace) -> Affinity:
+    """Of an admitted template."""
+    template = field_at(replicas.document.value, replicas.kind.pod_path)
+    labels = field_at(template, ("metadata", "labels")) or {}
+    terms = tuple(card_terms(template, namespace.name, labels))
+    is_replicated = replicas.kind.name in REPLICATING_KINDS and (replicas.how_many or 0) > 1
+    workload = f"{replicas.kind.name}/{replicas.name}" * is_replicated
+    return Affinity(tuple(labels.items()), terms, workload)
 
 
 def constraints_of(replicas: Replicas, template: dict[str, Any]) -> Constraints:

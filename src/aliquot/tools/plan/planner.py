@@ -164,6 +164,9 @@ class _Planner:
         self._namespace_labels[manifest.name] = {**earlier, **settings}
         domain = domain_of(self._namespace_labels[manifest.name])
         self._placer.set_domain(manifest.name, domain)
+        self._placer.neighbours.label_namespace(
+            manifest.name, self._namespace_labels[manifest.name]
+        )
         if domain != domain_of(earlier) and self._placer.quotas.bookings_in(manifest.name):
             self._plan.notes.append(
                 f"{manifest.document.place()}: namespace {manifest.name} changes its trust "

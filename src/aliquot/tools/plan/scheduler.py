@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from aliquot.model.affinity import Affinity
 from aliquot.model.assignment import Assignment
 from aliquot.model.cluster import Booking, Cluster
 from aliquot.model.node import FITTED_RESOURCES, Node
@@ -50,7 +51,8 @@ class Scheduler:
     def place(self, pod: PodInfo, constraints: Constraints, only: str = "") -> Placed | Pending:
         """`only` is the node of a DaemonSet's pod."""
         need = _amounts(constraints.demand)
-        question = pod, constraints.selection, need, only
+        barred = self.placer.neighbours.likeness(pod)
+        question = pod._replace(affinity=Affinity()), barred, constraints.selection, need, only
         self._tried += 1
         pod = pod._replace(key=str(self._tried))
         table = self.placer.survey(pod)
