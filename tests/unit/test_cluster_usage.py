@@ -2,11 +2,10 @@
 
 import asyncio
 
-from aliquot.agent.publish.namespace_usage import seen_by
 from aliquot.kube.client import ApiError
 from aliquot.model.names import ENDPOINT_ANNOTATION, SEAT
 from aliquot.model.tokens import USAGE_AUDIENCE, USAGE_TOKEN_HEADER
-from aliquot.queries.usage import ClusterUsage
+from aliquot.queries.usage import ClusterUsage, seen_by
 from aliquot.tools.top.text import top_text
 from tests.support.builders import pod
 from tests.support.usage import SECRET, node_usage
@@ -37,6 +36,8 @@ class Cluster:
         return {"status": {"token": audience}}
 
     async def get(self, path, headers):
+        if "/history/" in path:
+            raise ApiError(503, "no endpoints available")
         self.paths.append(path)
         namespace = headers[USAGE_TOKEN_HEADER].removeprefix(USAGE_AUDIENCE).lstrip("/")
         return seen_by(namespace, node_usage("n1")) if namespace else node_usage("n1")

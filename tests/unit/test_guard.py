@@ -7,11 +7,12 @@ import random
 import pytest
 
 from aliquot.enforce.guard.guard import HIDDEN_SECONDS, CardState, Finding, Guard
-from aliquot.enforce.guard.history import ADVICE_AFTER_SECONDS, UsageHistory
+from aliquot.enforce.guard.history import UsageHistory
 from aliquot.enforce.guard.processes import Process
 from aliquot.enforce.guard.verdicts import Tenant, Who, judge, unsold_mib
 from aliquot.gpu.observer import Reading
 from aliquot.model.inventory import Gpu
+from aliquot.model.sizing import ADVICE_AFTER_SECONDS
 from tests.support.world import OBSERVING, TOLERANCE, World
 
 

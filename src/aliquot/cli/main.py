@@ -12,30 +12,40 @@ from aliquot.cli.options import Parser
 from aliquot.model.errors import AliquotError
 from aliquot.tools.render.text import printable
 
-COMMANDS = {
-    "demo": "watch tenants share simulated GPUs",
-    "plan": "admit and place manifests offline",
-    "replay": "place a trace of pods, and compare policies",
-    "run": "run a command in a slice of this machine's GPU",
-    "sim": "run a command on simulated GPUs",
-    "inspect": "show what is booked in a cluster",
-    "top": "watch what is used, in a cluster or on this machine",
-    "why": "say why a pod waits, or was ended",
-    "resize": "change the memory or compute of a running pod's slice",
-    "cordon": "keep new pods off a card",
-    "uncordon": "let a cordoned card take pods again",
-    "drain": "cordon a card, and evict its pods",
-    "audit": "test what is isolated between a GPU's tenants",
-    "bench": "measure what sharing a GPU costs",
-    "doctor": "check what aliquot depends on in a cluster, or what depends on it",
-    "operator": "check and change a cluster that runs NVIDIA's GPU Operator",
-    "links": "check GPUs' bandwidth and topology",
-    "control": "serve the webhook and the scheduler extender",
-    "agent": "serve one node's GPUs",
-    "mps": "keep one node's MPS daemons running",
-    "manifests": "print the objects that connect a cluster to aliquot",
-    "completion": "print the script that completes aliquot's commands in a shell",
+GROUPS = {
+    "to try it out, without a cluster": {
+        "demo": "watch tenants share simulated GPUs",
+        "plan": "admit and place manifests offline",
+        "replay": "place a trace of pods, and compare policies",
+        "run": "run a command in a slice of this machine's GPU",
+        "sim": "run a command on simulated GPUs",
+    },
+    "for those who run GPU pods": {
+        "top": "watch what is used, in a cluster or on this machine",
+        "inspect": "show what is booked in a cluster",
+        "why": "say why a pod waits, or was ended",
+        "resize": "change the memory or compute of a running pod's slice",
+        "usage": "show who booked and used how many GPU-hours in a month",
+    },
+    "for administrators": {
+        "doctor": "check what aliquot depends on in a cluster, or what depends on it",
+        "cordon": "keep new pods off a card",
+        "uncordon": "let a cordoned card take pods again",
+        "drain": "cordon a card, and evict its pods",
+        "audit": "test what is isolated between a GPU's tenants",
+        "bench": "measure what sharing a GPU costs",
+        "links": "check GPUs' bandwidth and topology",
+        "operator": "check and change a cluster that runs NVIDIA's GPU Operator",
+    },
+    "to set it up; the chart runs the servers": {
+        "completion": "print the script that completes aliquot's commands in a shell",
+        "manifests": "print the objects that connect a cluster to aliquot",
+        "control": "serve the webhook and the scheduler extender",
+        "agent": "serve one node's GPUs",
+        "mps": "keep one node's MPS daemons running",
+    },
 }
+COMMANDS = {name: summary for group in GROUPS.values() for name, summary in group.items()}
 NO_WAY_TO_RUN = 2
 _COMPLETE = "__complete"  # what saved scripts of 0.1.0 call
 
@@ -67,7 +77,7 @@ def dispatch(program: str, arguments: list[str]) -> int:
         return _run(name, f"{program} {name}", COMMANDS[name], rest)
     if arguments[:1] == [_COMPLETE]:
         return _complete(arguments[1:])
-    parser = _list_of_commands(program)
+    parser = _overview(program)
     if arguments and arguments[0] not in ("-h", "--help", "--version"):
         parser.error(f"{arguments[0]} is no command; begin with one of {', '.join(COMMANDS)}")
     parser.parse_args(arguments or ["--help"])
@@ -86,15 +96,25 @@ def command_parser(module: str, program: str, summary: str) -> Parser:
     return parser
 
 
-def _list_of_commands(program: str, typed: Container[str] = ()) -> Parser:
-    """Only the commands that were `typed` get their arguments."""
+def _overview(program: str) -> Parser:
+    groups = (
+        f"{title}:\n" + "".join(f"  {name:<12}{summary}\n" for name, summary in group.items())
+        for title, group in GROUPS.items()
+    )
     parser = Parser(
         prog=program,
-        description="Multi-tenant GPU sharing for Kubernetes.",
+        usage="%(prog)s [-h] [--version] COMMAND ...",
+        description="\n".join(["Multi-tenant GPU sharing for Kubernetes.\n", *groups]),
         epilog="example:\n  aliquot demo",
     )
     parser.add_argument("--version", action="version", version=f"aliquot {__version__}")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    return parser
+
+
+def _list_of_commands(program: str, typed: Container[str]) -> Parser:
+    """For completion. Only the commands that were `typed` get their arguments."""
+    parser = _overview(program)
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", prog=program)
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary)
         if name in typed:

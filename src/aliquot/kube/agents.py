@@ -51,9 +51,12 @@ class Agents:
 
     async def usage_of_namespace(self, node: str, namespace: str, own_namespace: str) -> Object:
         """For someone who may neither list nodes nor reach aliquot's pods."""
-        path = object_path("services", "", own_namespace)
-        path += f"{USAGE_PROXY}/proxy{USAGE_PATH}/{quote(node, safe='')}"
-        return await self._get(path, own_namespace, UsageScope(namespace))
+        path = f"{USAGE_PROXY}/proxy{USAGE_PATH}/{quote(node, safe='')}"
+        return await self.through_service(path, own_namespace, UsageScope(namespace))
+
+    async def through_service(self, path: str, own_namespace: str, scope: UsageScope) -> Object:
+        services = object_path("services", "", own_namespace)
+        return await self._get(services + path, own_namespace, scope)
 
     async def _get(self, path: str, own_namespace: str, scope: UsageScope) -> Object:
         token = await self._token(own_namespace, scope)

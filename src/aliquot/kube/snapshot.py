@@ -60,7 +60,7 @@ class _Reader:
         if not pod.holds_gpus:
             return None
         demand = demand_of(raw).known
-        return Booking(pod.info, pod.name, pod.node, pod.assignment, _maker(raw), demand)
+        return Booking(pod.info, pod.name, pod.node, pod.assignment, maker_of(raw), demand)
 
     def _node(self, raw: Object) -> Node | None:
         node = KubeNode(raw)
@@ -113,7 +113,7 @@ async def read_namespace_labels(client: Client) -> dict[str, dict[str, str]]:
     return dict(await list_all(client, NAMESPACES, settings))
 
 
-def _maker(pod: Object) -> tuple[str, str]:
+def maker_of(pod: Object) -> tuple[str, str]:
     metadata = pod["metadata"]
     owner = next(
         iter(metadata.get("ownerReferences", ())), {"kind": "Pod", "name": metadata["name"]}

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from aliquot.enforce.guard.advice import enough_mib, framework_caps, what_happened
+from aliquot.enforce.guard.advice import framework_caps, what_happened
 from aliquot.enforce.guard.guard import Finding, Groups, Guard, Rules
 from aliquot.enforce.guard.idleness import CardIdleness
 from aliquot.enforce.guard.loop import CardStates, GuardLoop, Scope
@@ -18,6 +18,7 @@ from aliquot.gpu.observer import Observer
 from aliquot.host.files import write_atomically
 from aliquot.host.proc import ancestors_of
 from aliquot.local.grower import LocalGrower
+from aliquot.model.sizing import enough_mib
 
 ROUND_SECONDS = 0.05
 LOOKS_BETWEEN_OTHER_CARDS = 6

@@ -23,3 +23,11 @@ def duration_text(seconds: int) -> str:
         count, seconds = divmod(seconds, unit)
         text += f"{count}{name}" * bool(count)
     return text or "0s"
+
+
+def rough_duration(seconds: int) -> str:
+    """For a person, in one unit."""
+    for unit, length in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds // length} {unit}"
+    return f"{seconds} s"

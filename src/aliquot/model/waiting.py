@@ -16,6 +16,7 @@ class Wait(StrEnum):
 
 
 _CODE = rf" \[({'|'.join(Wait)})\]"
+_CONTROL_IS_DOWN = "aliquot's scheduler cannot reach `aliquot control`; is that running?"
 
 
 def noted(reason: Wait, message: str) -> str:
@@ -29,3 +30,10 @@ def notes_in(text: str) -> dict[str, str]:
 
 def without_codes(text: str) -> str:
     return re.sub(_CODE, "", text)
+
+
+def from_the_scheduler(message: str) -> str:
+    """Without what it adds about its own preemption, which knows nothing of cards."""
+    if re.search(r'Post "http://127\.0\.0\.1:[0-9]+/(filter|bind)"', message):
+        return _CONTROL_IS_DOWN
+    return re.split(r"\.? (?:no new claims to deallocate, )?preemption: ", message)[0]

@@ -1,30 +1,49 @@
 """What is booked in a live cluster. It is read from the API, so `control` may be down."""
 
+import asyncio
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from typing import TypedDict
 
-from aliquot.kube.client import Client, Ignoring, list_all
+from aliquot.kube.client import ApiError, Client, Ignoring, list_all
 from aliquot.kube.nodes import chosen_names
-from aliquot.kube.objects import NODES, OUR_PODS, LiveNode, live_node, live_pod, skipped
+from aliquot.kube.objects import NODES, OUR_PODS, LiveNode, live_node, skipped
 from aliquot.kube.snapshot import read_namespace_labels
 from aliquot.model.assignment import Slice
 from aliquot.model.conditions import Reason
-from aliquot.model.inventory import Gpu
+from aliquot.model.errors import BadInputError
+from aliquot.model.inventory import Gpu, Instance, Inventory
 from aliquot.model.pod import LivePod
 from aliquot.model.reports import CardReport, SliceReport
+from aliquot.model.waiting import without_codes
 from aliquot.placement.state.domains import Domains
 from aliquot.placement.state.ledger import Ledger, NodeInfo
 from aliquot.placement.state.load import pod_load
+from aliquot.queries.pods import SeenPod, seen_pod
 from aliquot.queries.resizing import Progress, unfinished_resizes
+from aliquot.queries.usage import CardUsage, ClusterUsage, NodeUsage, TenantUsage, Usage
+
+USE_PATIENCE_SECONDS = 15.0
 
 
-class BookedSlice(SliceReport):
+class Use(TypedDict):
+    """None where no agent has told it."""
+
+    usedMiB: int | None
+    usedComputePercent: int | None
+
+
+_UNKNOWN = Use(usedMiB=None, usedComputePercent=None)
+
+
+class BookedSlice(SliceReport, Use):
     layers: list[str]
     limiter: bool | None
     problem: str
 
 
-class BookedPod(TypedDict):
+class BookedPod(Use):
+    uid: str
     namespace: str
     name: str
     trustDomain: str
@@ -32,7 +51,7 @@ class BookedPod(TypedDict):
     slices: list[BookedSlice]
 
 
-class BookedCard(CardReport):
+class BookedCard(CardReport, Use):
     bookedMiB: int
     bookedComputePercent: int
     withheld: str | None
@@ -58,6 +77,8 @@ class WaitingPod(TypedDict):
     namespace: str
     name: str
     wants: list[str]
+    since: str  # RFC 3339
+    reason: str  # empty until the scheduler has turned it down
 
 
 class Bookings(TypedDict):
@@ -68,13 +89,64 @@ class Bookings(TypedDict):
     skipped: list[str]
 
 
-async def fetch_bookings(client: Client, node: str | None, namespace: str | None) -> Bookings:
-    nodes = await list_all(client, NODES, live_node)
-    pods = await list_all(client, OUR_PODS, live_pod)
+async def fetch_bookings(
+    client: Client, node: str | None, namespace: str | None, own_namespace: str | None = None
+) -> Bookings:
+    """With `own_namespace` it asks the agents too, and then `view` in `namespace` is enough."""
+    agents = ClusterUsage(client, own_namespace, node, namespace) if own_namespace else None
+    try:
+        nodes = await list_all(client, NODES, live_node)
+        pods = await list_all(client, OUR_PODS, seen_pod)
+    except ApiError as error:
+        if not (error.status == 403 and agents and namespace):
+            raise
+        pods = await list_all(client, OUR_PODS._replace(namespace=namespace), seen_pod)
+        return tenants_bookings(await agents.from_the_agents(), pods)
     labels = {}
     with Ignoring(403):  # They only show which pods' namespaces have changed their domain.
         labels = await read_namespace_labels(client)
-    return bookings_report(nodes, pods, node, namespace, labels)
+    reasons = {pod.key: pod.waits_because for pod in pods}
+    report = bookings_report(nodes, [pod.live for pod in pods], node, namespace, labels, reasons)
+    if agents:
+        with suppress(ApiError, BadInputError, TimeoutError):  # The bookings stand without it.
+            async with asyncio.timeout(USE_PATIENCE_SECONDS):
+                with_use(report, await agents.from_the_agents())
+    return report
+
+
+def tenants_bookings(usage: Usage, pods: list[SeenPod]) -> Bookings:
+    """For someone who may not list nodes: the cards of their pods, as the agents show them."""
+    nodes = list(map(_as_its_agent_tells, usage["nodes"]))
+    reasons = {pod.key: pod.waits_because for pod in pods}
+    report = bookings_report(nodes, [pod.live for pod in pods], None, None, reasons=reasons)
+    told = {gpu["uuid"]: gpu for node in usage["nodes"] for gpu in node["gpus"]}
+    for gpu in (gpu for node in report["nodes"] for gpu in node["gpus"]):
+        gpu["bookedMiB"] = max(gpu["bookedMiB"], told[gpu["uuid"]]["bookedMiB"])
+        gpu["bookedComputePercent"] = told[gpu["uuid"]]["bookedComputePercent"]
+        gpu["cordoned"] = told[gpu["uuid"]].get("cordoned", False)
+    return with_use(report, usage)
+
+
+def with_use(report: Bookings, usage: Usage) -> Bookings:
+    """Changes `report`."""
+    told = {(node["name"], gpu["uuid"]): gpu for node in usage["nodes"] for gpu in node["gpus"]}
+    for node in report["nodes"]:
+        for gpu in (gpu for gpu in node["gpus"] if (node["name"], gpu["uuid"]) in told):
+            card = told[node["name"], gpu["uuid"]]
+            _fill(gpu, [card])
+            for pod in gpu["pods"]:
+                own = [tenant for tenant in card["tenants"] if tenant["uid"] == pod["uid"]]
+                _fill(pod, own)
+                for piece in pod["slices"]:
+                    _fill(piece, [each for each in own if each["container"] == piece["container"]])
+    return report
+
+
+def waiting_pods(pods: Iterable[SeenPod]) -> list[WaitingPod]:
+    """Oldest first."""
+    waiting = [pod for pod in pods if pod.live.is_waiting]
+    waiting.sort(key=lambda pod: (pod.live.created_at, pod.live.namespace, pod.live.name))
+    return list(map(_waiting, waiting))
 
 
 def bookings_report(
@@ -83,8 +155,12 @@ def bookings_report(
     only_node: str | None,
     namespace: str | None,
     namespace_labels: Mapping[str, Mapping[str, str]] = {},
+    reasons: Mapping[str, str] = {},
 ) -> Bookings:
-    """`namespace` narrows the lists of pods. The totals always count everyone."""
+    """`namespace` narrows the lists of pods. The totals always count everyone.
+
+    `reasons` has what the scheduler has said of waiting pods, by their UIDs.
+    """
     by_name = {node.key: node for node in nodes if node.inventory}
     nodes = [by_name[name] for name in chosen_nodes(by_name, only_node)]
     ledger, domains = Ledger(), Domains(namespace_labels)
@@ -97,7 +173,9 @@ def bookings_report(
     return {
         "simulated": any(node.inventory and node.inventory.simulated for node in nodes),
         "nodes": [_node(node, ledger.node(node.key), shown) for node in nodes],
-        "waiting": [_waiting(pod) for pod in _by_name(shown.values()) if pod.is_waiting],
+        "waiting": waiting_pods(
+            SeenPod(uid, pod, "", reasons.get(uid, "")) for uid, pod in shown.items()
+        ),
         "resizing": [each for pod in _by_name(shown.values()) for each in unfinished_resizes(pod)],
         "skipped": skipped(nodes, pods),
     }
@@ -127,6 +205,7 @@ def _node(node: LiveNode, node_info: NodeInfo, shown: dict[str, LivePod]) -> Boo
 def _gpu(gpu: Gpu, node: NodeInfo, pods: list[LivePod]) -> BookedCard:
     return {
         **gpu.identity_report(),
+        **_UNKNOWN,
         # Nothing holds another plugin's pod to a part of its card.
         "bookedMiB": gpu.usable_mib if gpu.held_by else node.load(gpu).memory_mib,
         "bookedComputePercent": node.load(gpu).compute_percent,
@@ -146,8 +225,10 @@ def _tenant(pod: LivePod, gpu: Gpu, node: NodeInfo) -> BookedPod | None:
     if not (given and slices):
         return None
     return {
+        "uid": pod.key,
         "namespace": pod.namespace,
         "name": pod.name,
+        **_UNKNOWN,
         "trustDomain": given.trust_domain,
         "bookedMiB": pod_load(slices)[gpu.uuid].memory_mib,
         "slices": [_slice(pod, piece, gpu, node) for piece in slices],
@@ -169,12 +250,51 @@ def _slice(pod: LivePod, piece: Slice, gpu: Gpu, node: NodeInfo) -> BookedSlice:
     }
     return {
         **piece.as_report(),
+        **_UNKNOWN,
         "layers": [name for name, holds in layers.items() if holds],
         "limiter": found.limiter if found else None,
         "problem": found.problem if found else "",
     }
 
 
-def _waiting(pod: LivePod) -> WaitingPod:
-    wants = [str(wanted.ask) for wanted in pod.request.containers] if pod.request else []
-    return {"namespace": pod.namespace, "name": pod.name, "wants": wants}
+def _waiting(seen: SeenPod) -> WaitingPod:
+    pod = seen.live
+    return {
+        "namespace": pod.namespace,
+        "name": pod.name,
+        "wants": [str(wanted.ask) for wanted in pod.request.containers] if pod.request else [],
+        "since": pod.created_at,
+        "reason": without_codes(seen.waits_because),
+    }
+
+
+def _fill(use: Use, parts: Iterable[TenantUsage | CardUsage]) -> None:
+    for key in ("usedMiB", "usedComputePercent"):
+        figures = [figure for part in parts if (figure := part[key]) is not None]
+        use[key] = sum(figures) if figures else None
+
+
+def _as_its_agent_tells(node: NodeUsage) -> LiveNode:
+    gpus = (
+        Gpu(
+            uuid=gpu["uuid"],
+            index=gpu["index"],
+            model=gpu["model"],
+            memory_mib=gpu["usableMiB"],
+            withheld=gpu["withheld"],
+            unsold_mib=gpu.get("unsoldMiB", 0),
+            blind=gpu["blind"] or "",
+            mig=Instance(profile=mig["profile"], number=mig["instance"], card_mib=0)
+            if mig
+            else None,
+        )
+        for gpu in node["gpus"]
+        for mig in [gpu["mig"]]
+    )
+    inventory = Inventory(
+        gpus=tuple(gpus),
+        simulated=node["simulated"],
+        guard=node["guard"] or "",
+        notes=(node["problem"],) * bool(node["problem"]),
+    )
+    return LiveNode(node["name"], "", inventory, is_cordoned=node.get("cordoned", False))

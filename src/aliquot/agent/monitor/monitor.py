@@ -49,6 +49,7 @@ class Monitor:
         self._loop = asyncio.get_running_loop()
         hooks = Hooks(self._report, context.status.timer("guard"), end_mps_client)
         self.guard = GuardThread(context.hardware.root.path, self._input(), hooks)
+        self.guard.history.began_unseen = {uid for uid, pod in context.pods.items() if pod.running}
 
     async def run(self) -> None:
         self.guard.start()
@@ -83,7 +84,7 @@ class Monitor:
                 tenant["refusals"] = self._refusals(*key, gpu.uuid) if all(key) else None
                 tenant["driverLimit"] = key in held
                 if settings.guard_only and tenant["peakMiB"]:  # Replicas come in one size.
-                    tenant["enoughMiB"] = None
+                    tenant["enoughMiB"] = tenant["enoughSoFarMiB"] = None
         return {
             "name": settings.node,
             "simulated": inventory.simulated,

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from aliquot.agent.monitor.guard_thread import CardStatus, GuardInput
 from aliquot.agent.monitor.tenants import who_is
 from aliquot.agent.trust.scrubber import Outcome
-from aliquot.enforce.guard.advice import enough_mib, framework_caps, what_happened
+from aliquot.enforce.guard.advice import framework_caps, what_happened
 from aliquot.enforce.guard.guard import Finding
 from aliquot.enforce.guard.verdicts import Who
 from aliquot.kube.client import Client
@@ -19,6 +19,7 @@ from aliquot.model.keys import MEMORY
 from aliquot.model.names import RECLAIM_AFTER_ANNOTATION
 from aliquot.model.pod import LivePod
 from aliquot.model.quantity import MIB
+from aliquot.model.sizing import enough_mib
 from aliquot.model.trust import Scrubbed
 
 log = logging.getLogger(__name__)

@@ -12,11 +12,11 @@ from collections.abc import Callable
 import aiohttp
 from aiohttp import web
 
-from aliquot.agent.publish.namespace_usage import seen_by
 from aliquot.enforce.guard.history import Report
 from aliquot.kube.client import ApiError, Client, Object, Selection
 from aliquot.model.endpoint import USAGE_PATH, USAGE_SERVICE
 from aliquot.model.tokens import USAGE_TOKEN_HEADER
+from aliquot.queries.usage import seen_by
 from aliquot.serving.access import Access
 from aliquot.serving.http import json_response
 

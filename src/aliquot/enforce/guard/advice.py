@@ -1,21 +1,12 @@
 """What the guard tells a tenant's owner."""
 
 from aliquot.enforce.guard.guard import Finding
-from aliquot.model.grant import HEADROOM_MIB, SMALLEST_USEFUL_MIB
-
-_STEP_MIB = 256
-_MARGIN_PERCENT = 20
+from aliquot.model.grant import HEADROOM_MIB
 
 BYPASSED = (
     "a GPU process has loaded code with RTLD_DEEPBIND or dlmopen, which reaches the driver "
     "around the limiter"
 )
-
-
-def enough_mib(peak_mib: int) -> int:
-    """A size with room for the limiter's headroom, and for a peak that was missed."""
-    wanted = max(peak_mib * (100 + _MARGIN_PERCENT) // 100, peak_mib + 128, SMALLEST_USEFUL_MIB)
-    return -(-wanted // _STEP_MIB) * _STEP_MIB
 
 
 def what_happened(finding: Finding, subject: str, card: str) -> str:

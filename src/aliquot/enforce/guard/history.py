@@ -7,22 +7,17 @@ from collections import Counter
 from collections.abc import Set
 from typing import Any, NamedTuple
 
-from aliquot.enforce.guard.advice import enough_mib
 from aliquot.enforce.guard.guard import CardState, Finding
 from aliquot.enforce.guard.idleness import CardIdleness, Shares
 from aliquot.enforce.guard.verdicts import Tenant, Who
 from aliquot.gpu.nvml import HANGS
 from aliquot.gpu.observer import Reading
 from aliquot.model.inventory import Gpu
+from aliquot.model.sizing import enough_mib, if_far_smaller, is_watched_enough
 
 Report = dict[str, Any]
 
 ENDINGS_KEPT = 50
-# A slice is far too large if a size with a margin would save this part of it, and this much.
-SAVING_PERCENT = 40
-SAVING_MIB = 1024
-# A program that is still loading says nothing about its size.
-ADVICE_AFTER_SECONDS = 600
 _UNSEEN = CardState(Reading(), [], "NVML has not answered yet")
 
 
@@ -34,6 +29,7 @@ class TenantHistory(NamedTuple):
 
 class UsageHistory:
     def __init__(self) -> None:
+        self.began_unseen: Set[str] = frozenset()  # pods that ran before the first look
         self.states: dict[str, CardState] = {}
         self.utilization: dict[str, Shares] = {}
         self.idleness: dict[str, CardIdleness] = {}
@@ -95,6 +91,7 @@ class UsageHistory:
             "peakMiB": self.peaks.get(gpu.uuid, 0),
             "bookedComputePercent": sum(tenant.compute_percent or 0 for tenant in booked),
             "unmanagedMiB": None if state.blind else unmanaged_mib,
+            "unsoldMiB": gpu.unsold_mib,
             "unattributedMiB": None if state.blind else state.unattributed_mib,
             "usedComputePercent": None if shares is None else min(100, round(sum(shares.values()))),
             "withheld": gpu.withheld,
@@ -115,10 +112,11 @@ class UsageHistory:
     ) -> Report:
         history = self.tenants.get((uuid, tenant.who), TenantHistory(now, tenant.used_mib))
         # What no process explains, such as managed memory, may be this tenant's.
-        enough = enough_mib(history.peak_mib + state.unattributed_mib)
-        saving = tenant.limit_mib - enough
-        is_too_large = saving >= max(SAVING_MIB, tenant.limit_mib * SAVING_PERCENT // 100)
-        is_known = now - history.since >= ADVICE_AFTER_SECONDS and not tenant.is_provisional
+        enough = if_far_smaller(
+            enough_mib(history.peak_mib + state.unattributed_mib), tenant.limit_mib
+        )
+        enough = None if state.blind or tenant.is_provisional else enough
+        watched, from_start = now - history.since, tenant.who.uid not in self.began_unseen
         busy = sum(shares.get(pid, 0) for pid in tenant.processes) if shares is not None else None
         idle = None if state.blind else self.idle_seconds(uuid, tenant.who)
         return _names(tenant.who) | {
@@ -126,8 +124,10 @@ class UsageHistory:
             "bookedMiB": 0 if tenant.is_provisional else tenant.limit_mib,
             "usedMiB": None if state.blind else tenant.used_mib,
             "peakMiB": history.peak_mib,
-            "watchedSeconds": round(now - history.since),
-            "enoughMiB": enough if is_too_large and is_known and not state.blind else None,
+            "watchedSeconds": round(watched),
+            "watchedFromStart": from_start,
+            "enoughSoFarMiB": enough,
+            "enoughMiB": enough if is_watched_enough(watched, from_start) else None,
             "bookedComputePercent": tenant.compute_percent,
             "usedComputePercent": None if busy is None else min(100, round(busy)),
             "idleSeconds": None if idle is None else int(idle),

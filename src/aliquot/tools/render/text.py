@@ -1,7 +1,7 @@
 """Plain text for terminals and pipes."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 Report = dict[str, Any]
@@ -16,11 +16,13 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-def table(rows: Iterable[Sequence[object]]) -> list[str]:
-    """Left-aligned, with two spaces between columns."""
+def table(rows: Iterable[Sequence[object]], right: Container[int] = ()) -> list[str]:
+    """With two spaces between columns. All but those in `right` are aligned to the left."""
     cells = [[printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    forms = (f"{{:{'>' if n in right else '<'}{width}}}" for n, width in enumerate(widths))
+    line = "  ".join(forms)
+    return [line.format(*row).rstrip() for row in cells]
 
 
 def sections(*parts: list[str]) -> list[str]:

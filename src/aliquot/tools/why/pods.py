@@ -15,6 +15,7 @@ from aliquot.model.pod import LivePod
 from aliquot.model.podspec import Pod, field_at
 from aliquot.model.reasons import ON_PODS, PREEMPTED, RECLAIMED
 from aliquot.model.validation import convert
+from aliquot.model.waiting import from_the_scheduler
 from aliquot.tools.why.facts import Event, Facts
 
 _ENDINGS = (
@@ -27,7 +28,6 @@ _ENDINGS = (
     "Failed",
 )
 _NO_OBSTACLES = ("FailedScheduling", "MissingClusterDNS", "DNSConfigForming")
-_CONTROL_IS_DOWN = "aliquot's scheduler cannot reach `aliquot control`; is that running?"
 _AGENT_WAS_AWAY = (
     "the kubelet met it while aliquot's agent was away, as after a reboot; "
     "if no controller replaces this pod, create it again"
@@ -69,7 +69,7 @@ def state_of(raw: Object, pod: LivePod, events: list[Event]) -> tuple[str, list[
         silence = (
             f"the scheduler {raw['spec']['schedulerName']} has not looked at it; is it running?"
         )
-        return "waiting", [_from_the_scheduler(said[-1]) if said else silence]
+        return "waiting", [from_the_scheduler(said[-1]) if said else silence]
     obstacles = [
         f"container {container['name']}: {waiting.get('message') or waiting['reason']}"
         for container in _container_statuses(status)
@@ -132,12 +132,6 @@ def how_it_went(facts: Facts) -> list[str]:
     reasons = [e.message for e in events if e.reason in _ENDINGS or "Admission" in e.reason][-3:]
     refusals = [event.message for event in events if event.reason == "FailedScheduling"]
     if refusals and not any(event.reason == "Scheduled" for event in events):
-        reasons.append(f"it was never placed: {_from_the_scheduler(refusals[-1])}")
+        reasons.append(f"it was never placed: {from_the_scheduler(refusals[-1])}")
     reasons += our_findings(events)
     return ["it no longer exists" + "; no event says why" * (not reasons), *reasons]
-
-
-def _from_the_scheduler(message: str) -> str:
-    if re.search(r'Post "http://127\.0\.0\.1:[0-9]+/(filter|bind)"', message):
-        return _CONTROL_IS_DOWN
-    return re.split(r"\.? (?:no new claims to deallocate, )?preemption: ", message)[0]

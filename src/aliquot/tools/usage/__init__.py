@@ -1,0 +1,1 @@
+"""`aliquot usage`: who booked and used what in a month."""
