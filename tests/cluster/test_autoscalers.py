@@ -67,7 +67,7 @@ def test_a_clouds_node_counts_as_ready_and_no_other_pod_is_drawn_to_it(cluster):
         {"metadata": {"labels": {"a": "b"}}},
         {"metadata": {"annotations": {"aliquot.dev/inventory": "{}"}}},
         {"status": {"allocatable": {"cpu": "99"}}},
-        {"status": {"capacity": {"nvidia.com/gpu": "1"}}},
+        {"status": {"capacity": {"nvidia.com/gpu.aliquot": "1"}}},
         {"status": {"conditions": None}},
         {"status": {"addresses": None}},
     ],

@@ -4,13 +4,17 @@ import asyncio
 import copy
 
 import pytest
+from msgspec import structs
 
 from aliquot.control.autoscalers import AutoscalerMarks
 from aliquot.kube.client import ApiError
+from aliquot.kube.nodes import KubeNode
 from aliquot.model.codec import encode
+from aliquot.model.config import Pool
 from aliquot.model.inventory import Inventory
-from aliquot.model.names import INVENTORY_ANNOTATION, NODE_LABEL
+from aliquot.model.names import INVENTORY_ANNOTATION, NODE_LABEL, SEAT
 from aliquot.model.pod import LivePod
+from aliquot.model.pools import STARTUP_TAINT
 from tests.support.builders import inventory
 
 HELD = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
@@ -34,7 +38,7 @@ def merge(target, patch):
 class World:
     """One node behind an API server, and a `control` that marks it."""
 
-    def __init__(self, labels=ON_GKE, annotations=None, has=None, cards=TWO_CARDS):
+    def __init__(self, labels=ON_GKE, annotations=None, has=None, cards=TWO_CARDS, pools=()):
         self.labels = dict(labels)
         self.annotations = {INVENTORY_ANNOTATION: encode(cards), **(annotations or {})}
         self.has = {"cpu": "8", **(has or {})}
@@ -44,13 +48,13 @@ class World:
             "status": {"capacity": self.has, "allocatable": dict(self.has)},
         }
         self.failures, self.patches = [], 0
-        self.marks = AutoscalerMarks(self)
+        self.marks = AutoscalerMarks(self, pools)
 
     async def list(self, _, keep):
         return [keep(copy.deepcopy(self.node))], "1"
 
     async def patch(self, path, patch):
-        assert path == "/api/v1/nodes/n1/status"
+        assert path == "/api/v1/nodes/n1" + "/status" * ("status" in patch)
         if self.failures:
             raise self.failures.pop()
         if patch["metadata"]["resourceVersion"] != self.node["metadata"]["resourceVersion"]:
@@ -185,3 +189,43 @@ def test_a_node_stays_ready_while_its_agent_is_replaced_and_is_clean_once_releas
     world.change({"metadata": {"labels": {NODE_LABEL: None}}})
     assert DIRECTX not in world.settle().has
     assert list(world.annotations) == [INVENTORY_ANNOTATION]
+
+
+POOLS = (Pool(name="l4", labels={"pool": "l4"}, model="A30", memory_mib=24000, gpus_per_node=2),)
+IN_POOL = ON_GKE | {"pool": "l4"}
+
+
+def with_second_card(withheld):
+    first, second = TWO_CARDS.gpus
+    return Inventory(gpus=(first, structs.replace(second, withheld=withheld)))
+
+
+def test_a_pools_node_shows_its_cards_as_an_autoscaler_knows_them_until_it_leaves_the_pool():
+    world = World(IN_POOL, pools=POOLS).settle()
+    assert world.has == {"cpu": "8", "nvidia.com/gpu": "2"}
+    assert KubeNode(world.node).from_other_plugins == {}
+    world.marks = AutoscalerMarks(world)
+    assert world.settle().has == {"cpu": "8", DIRECTX: "2"}
+
+
+def test_an_empty_node_of_a_pool_absorbs_placeholders_only_for_its_healthy_cards():
+    world = World(IN_POOL, cards=with_second_card("it is lost"), pools=POOLS)
+    assert world.settle().has["nvidia.com/gpu"] == "1"
+    assert world.settle(a=SLICE).has["nvidia.com/gpu"] == "2"
+
+
+def test_a_pools_node_gives_the_name_back_to_a_plugin_that_takes_its_cards():
+    world = World(IN_POOL, pools=POOLS).settle()
+    taken = encode(with_second_card("another plugin offers it as nvidia.com/gpu"))
+    world.change({"metadata": {"annotations": {INVENTORY_ANNOTATION: taken}}})
+    assert world.settle().has == {"cpu": "8"}
+
+
+def test_the_startup_taint_goes_once_the_node_serves_and_shows_its_cards():
+    starting = inventory(24000, 24000, withheld="its agent is not connected")
+    world = World(IN_POOL, has={SEAT: "9"}, cards=starting, pools=POOLS)
+    lasting = {"key": "team", "effect": "NoSchedule"}
+    world.node["spec"] = {"taints": [{"key": STARTUP_TAINT, "effect": "NoSchedule"}, lasting]}
+    assert len(world.settle().node["spec"]["taints"]) == 2
+    world.change({"metadata": {"annotations": {INVENTORY_ANNOTATION: encode(TWO_CARDS)}}})
+    assert world.settle().node["spec"]["taints"] == [lasting]

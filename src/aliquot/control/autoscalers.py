@@ -3,7 +3,8 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from aliquot.kube.client import ApiError, Client, Object, object_path
 from aliquot.kube.informer import Informer
@@ -14,26 +15,32 @@ from aliquot.model.autoscalers import (
     CLOUDS_GPU_LABEL,
     KARPENTER_POOL,
     READY_RESOURCE,
+    RESOURCES,
     ScaledNode,
     changes_for,
+    is_daemon,
 )
+from aliquot.model.conditions import Reason
+from aliquot.model.config import Pool
 from aliquot.model.keys import NVIDIA_GPU
 from aliquot.model.names import NODE_LABEL
 from aliquot.model.pod import LivePod
+from aliquot.model.pools import STARTUP_TAINT, count_cards, pool_of
 from aliquot.serving.lifetime import run_together, wait_at_most
 
 log = logging.getLogger(__name__)
 
 ROUND_SECONDS = 1.0
 RETRY_SECONDS = 5.0
-_DAEMON_SETS_LABEL = "pod-template-generation"  # Only that controller sets it.
+_OFFERED_BY_OTHERS = (Reason.OFFERED_BY_PLUGIN, Reason.OFFERED_BY_DRA)
 _GONE, _CHANGED = 404, 409
 
 
 class AutoscalerMarks:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, pools: Sequence[Pool] = ()) -> None:
         self._client = client
-        self.nodes = Informer(client, NODES, scaled_node, lambda name, _: self._recheck(name))
+        keep = partial(scaled_node, pools=pools)
+        self.nodes = Informer(client, NODES, keep, lambda name, _: self._recheck(name))
         self._node_of: dict[str, str] = {}  # by the UID of each pod that holds its node
         self._holders: Counter[str] = Counter()
         self._due: set[str] = set()
@@ -76,14 +83,18 @@ class AutoscalerMarks:
                 await asyncio.sleep(RETRY_SECONDS)
 
     async def _mark(self, name: str) -> None:
-        node = self.nodes.items.get(name)
-        if node is None or not any(changes := changes_for(node, name in self._holders)):
+        """The startup taint goes last, or a node would seem ready that absorbs no placeholder."""
+        if (node := self.nodes.items.get(name)) is None:
             return
-        patch = {
-            "metadata": {"resourceVersion": node.version, "annotations": changes.annotations},
-            "status": {"capacity": changes.resources, "allocatable": changes.resources},
-        }
-        await self._client.patch(f"{object_path('nodes', name)}/status", patch)
+        path, as_seen = object_path("nodes", name), {"resourceVersion": node.version}
+        if any(changes := changes_for(node, name in self._holders)):
+            patch = {
+                "metadata": {**as_seen, "annotations": changes.annotations},
+                "status": {"capacity": changes.resources, "allocatable": changes.resources},
+            }
+            await self._client.patch(f"{path}/status", patch)
+        elif (taints := node.taints_once_started) is not None:
+            await self._client.patch(path, {"metadata": as_seen, "spec": {"taints": taints}})
 
     def _recheck(self, name: str) -> None:
         self._due.add(name)
@@ -92,22 +103,40 @@ class AutoscalerMarks:
 
 def _holds_its_node(pod: LivePod) -> bool:
     """One that is being deleted does not: on a dead node it would stay for good."""
-    is_daemon = any(key == _DAEMON_SETS_LABEL for key, _ in pod.labels)
-    return pod.holds_gpus and pod.is_staying and not is_daemon
+    return pod.holds_gpus and pod.is_staying and not is_daemon(pod)
 
 
-def scaled_node(raw: Object) -> ScaledNode:
+def scaled_node(raw: Object, pools: Sequence[Pool] = ()) -> ScaledNode:
     node = KubeNode(raw)
-    labels, annotations, allocatable = node.labels, node.annotations, node.allocatable
+    annotations, allocatable = node.annotations, node.allocatable
     capacity = raw.get("status", {}).get("capacity", {})
-    has_gpu_label = any(map(CLOUDS_GPU_LABEL.search, labels))
-    seems_unready = has_gpu_label and allocatable.get(NVIDIA_GPU, "0") == "0"
-    gpus = node.gpus if labels.get(NODE_LABEL) == "true" and seems_unready else ()
+    resource = _resource_to_show(node, pools)
+    gpus = node.gpus if resource else ()
     return ScaledNode(
         key=node.name,
         version=raw["metadata"]["resourceVersion"],
         annotations={key: annotations[key] for key in ANNOTATIONS if key in annotations},
-        is_karpenters=KARPENTER_POOL in labels,
-        cards_to_show=len({gpu.index for gpu in gpus}),
-        shown=(capacity.get(READY_RESOURCE, ""), allocatable.get(READY_RESOURCE, "")),
+        is_karpenters=KARPENTER_POOL in node.labels,
+        resource=resource,
+        cards=count_cards(gpus),
+        healthy_cards=count_cards(gpu for gpu in gpus if not gpu.withheld),
+        shown={key: (capacity.get(key, ""), allocatable.get(key, "")) for key in RESOURCES},
+        taints_once_started=_taints_once_started(node),
     )
+
+
+def _resource_to_show(node: KubeNode, pools: Sequence[Pool]) -> str:
+    if node.labels.get(NODE_LABEL) != "true":
+        return ""
+    if pool_of(pools, node.labels):
+        return "" if any(gpu.reason in _OFFERED_BY_OTHERS for gpu in node.gpus) else NVIDIA_GPU
+    has_gpu_label = any(map(CLOUDS_GPU_LABEL.search, node.labels))
+    return READY_RESOURCE if has_gpu_label and NVIDIA_GPU not in node.from_other_plugins else ""
+
+
+def _taints_once_started(node: KubeNode) -> list[Object] | None:
+    taints = node.raw.get("spec", {}).get("taints", ())
+    others = [taint for taint in taints if taint["key"] != STARTUP_TAINT]
+    if len(others) == len(taints) or not node.has_seats:
+        return None
+    return others if node.inventory and not node.inventory.withheld else None

@@ -8,6 +8,7 @@ from aliquot.kube.client import Client, Ignoring, Object, object_path
 from aliquot.kube.host_demand import Amounts, capacity_of
 from aliquot.kube.metadata import annotation_of, annotations_of, labels_of, name_of, problem_of
 from aliquot.model import keys, names
+from aliquot.model.autoscalers import marks_of
 from aliquot.model.cordon import cordoned_uuids, with_cordons
 from aliquot.model.endpoint import Endpoint
 from aliquot.model.errors import BadInputError
@@ -72,10 +73,11 @@ class KubeNode:
     @property
     def from_other_plugins(self) -> dict[str, int]:
         """The GPU resources that it has from plugins other than ours."""
+        ours = names.SEAT, *marks_of(self.annotations)
         return {
             key: int(parse_quantity(amount))
             for key, amount in sorted(self.allocatable.items())
-            if key.startswith(keys.FAMILIES) and key != names.SEAT and amount != "0"
+            if key.startswith(keys.FAMILIES) and key not in ours and amount != "0"
         }
 
     @property

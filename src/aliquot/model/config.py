@@ -1,10 +1,21 @@
 """The platform team's settings. The comment above a key is its entry in the manual."""
 
+from collections.abc import Iterable
+from fractions import Fraction
 from typing import Annotated, Any, Literal
 
 import msgspec
+from msgspec import Meta
 
+from aliquot.model.errors import BadInputError
 from aliquot.model.grant import GUARD_TOLERANCE_MIB
+from aliquot.model.keys import NVIDIA_GPU
+from aliquot.model.names import PREFIX
+from aliquot.model.quantity import LARGEST_SLICE_MIB, SMALLEST_SLICE_MIB, parse_quantity
+from aliquot.model.request import MOST_REPLICAS
+
+POOL_TAINT = PREFIX + "pool"
+MOST_POOLS = 64
 
 Effect = Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
 Policy = Literal["pack", "binpack", "spread"]
@@ -32,6 +43,55 @@ class Toleration(Settings, frozen=True, kw_only=True):
         return dict(msgspec.to_builtins(self))
 
 
+class Taint(Settings, frozen=True, kw_only=True):
+    key: Annotated[str, Meta(min_length=1)]
+    value: str = ""
+    effect: Effect
+
+    def keeps_off(self, tolerations: Iterable[Toleration]) -> bool:
+        return self.effect != "PreferNoSchedule" and not any(
+            toleration.effect in ("", self.effect)
+            and toleration.key in ("", self.key)
+            and (toleration.operator == "Exists" or toleration.value == self.value)
+            for toleration in tolerations
+        )
+
+
+class Pool(Settings, frozen=True, kw_only=True):
+    """Alike nodes that an autoscaler adds and removes."""
+
+    name: Annotated[str, Meta(pattern="^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$")]
+    labels: dict[str, str]
+    model: Annotated[str, Meta(min_length=1)]
+    memory_mib: Annotated[int, Meta(ge=SMALLEST_SLICE_MIB, le=LARGEST_SLICE_MIB)] = msgspec.field(
+        name="memoryMiB"
+    )
+    gpus_per_node: Annotated[int, Meta(ge=1, le=64)] = 1
+    max_nodes: Annotated[int, Meta(ge=0)] | None = None
+    cpu: str | float | None = None
+    memory: str | float | None = None
+    taints: tuple[Taint, ...] = ()
+    # What NVIDIA's config makes of each card.
+    replicas: Annotated[int, Meta(ge=1, le=MOST_REPLICAS)] = 1
+    resource: Literal["nvidia.com/gpu", "nvidia.com/gpu.shared"] = "nvidia.com/gpu"
+
+    def __post_init__(self) -> None:
+        if not self.labels:
+            raise ValueError("its labels are empty; name one that only this pool's nodes have")
+        try:
+            _ = self.capacity
+        except BadInputError as error:
+            raise ValueError(f"its cpu or memory cannot be read: {error}") from error
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    @property
+    def capacity(self) -> dict[str, Fraction]:
+        amounts = {"cpu": self.cpu, "memory": self.memory}
+        return {key: parse_quantity(each) for key, each in amounts.items() if each is not None}
+
+
 class Config(Settings, frozen=True, kw_only=True, cache_hash=True):
     # With `labelled`, vendors' keys are served only in namespaces with the label
     # `aliquot.dev/managed=true`. aliquot's own keys are served in either case. The chart sets
@@ -53,7 +113,7 @@ class Config(Settings, frozen=True, kw_only=True, cache_hash=True):
     access_message: str = ""
     # These are added to GPU pods.
     tolerations: tuple[Toleration, ...] = (
-        Toleration(key="nvidia.com/gpu", operator="Exists", effect="NoSchedule"),
+        Toleration(key=NVIDIA_GPU, operator="Exists", effect="NoSchedule"),
     )
     # aliquot takes over the GPU pods that name one of these schedulers.
     adopt_schedulers: tuple[str, ...] = (
@@ -67,11 +127,21 @@ class Config(Settings, frozen=True, kw_only=True, cache_hash=True):
     # With `observe` the guard only reports. The default is that under `guardOnly`, else `enforce`.
     guard: Literal["enforce", "observe"] | None = None
     # By how much any container may be over its slice while its card has that much free.
-    guard_tolerance_mib: Annotated[int, msgspec.Meta(ge=0)] = msgspec.field(
+    guard_tolerance_mib: Annotated[int, Meta(ge=0)] = msgspec.field(
         default=GUARD_TOLERANCE_MIB, name="guardToleranceMiB"
     )
     # With `burst`, a compute share may also use GPU time that nobody else wants.
     compute: Literal["cap", "burst"] = "cap"
+    # The node pools that [an autoscaler](../admin/autoscalers.md) may grow for waiting pods.
+    pools: Annotated[tuple[Pool, ...], Meta(max_length=MOST_POOLS)] = ()
+
+    def __post_init__(self) -> None:
+        names = [pool.name for pool in self.pools]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"two pools have the name {twice[0]}; rename one")
+        ours = Toleration(key=POOL_TAINT, operator="Exists")
+        if self.pools and ours not in self.tolerations:
+            msgspec.structs.force_setattr(self, "tolerations", (*self.tolerations, ours))
 
     def exempting(self, namespace: str) -> "Config":
         exempt = tuple(dict.fromkeys((*self.exempt_namespaces, namespace)))

@@ -1,20 +1,12 @@
 """A node, as far as the scheduler's own rules concern it."""
 
 from fractions import Fraction
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
-from msgspec import Meta
-
-from aliquot.model.config import Effect, Settings
+from aliquot.model.config import Taint as Taint
 from aliquot.model.inventory import Inventory
 
 FITTED_RESOURCES = ("cpu", "memory")
-
-
-class Taint(Settings, frozen=True, kw_only=True):
-    key: Annotated[str, Meta(min_length=1)]
-    value: str = ""
-    effect: Effect
 
 
 CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")

@@ -18,9 +18,11 @@ SCRUB_FAILED = "GpuScrubFailed"
 IDLE = "GpuIdle"
 NOT_IDLE = "GpuNoLongerIdle"
 RECLAIMED = "GpuReclaimed"
+NODE_REQUESTED = "GpuNodeRequested"
+NO_NODE_REQUESTED = "GpuNodeNotRequested"
 PREEMPTED = "Preempted"  # as the scheduler calls its own
 
-GOOD_NEWS = (RECOVERED, SEEING, SCRUBBED, NOT_IDLE)
+GOOD_NEWS = (RECOVERED, SEEING, SCRUBBED, NOT_IDLE, NODE_REQUESTED)
 # What `why` shows of a pod. Within a group, only the latest event still holds.
 ON_PODS = (
     (LIMITER_MISSING,),

@@ -272,7 +272,7 @@ rules:
   verbs: [create]
 - apiGroups: ['']
   resources: [nodes]
-  verbs: [list, watch]
+  verbs: [list, watch, patch]
 - apiGroups: ['']
   resources: [nodes/status]
   verbs: [patch]
@@ -339,10 +339,10 @@ spec:
     - apiGroups: ['']
       apiVersions: [v1]
       operations: [UPDATE]
-      resources: [nodes/status]
+      resources: [nodes, nodes/status]
   validations:
-  - expression: dyn(object).?metadata.?labels == dyn(oldObject).?metadata.?labels && dyn(object).?metadata.?finalizers == dyn(oldObject).?metadata.?finalizers && dyn(object).?metadata.?ownerReferences == dyn(oldObject).?metadata.?ownerReferences && dyn(object).?status.?conditions == dyn(oldObject).?status.?conditions && dyn(object).?status.?addresses == dyn(oldObject).?status.?addresses && dyn(object).?status.?daemonEndpoints == dyn(oldObject).?status.?daemonEndpoints && dyn(object).?status.?nodeInfo == dyn(oldObject).?status.?nodeInfo && dyn(object).?status.?images == dyn(oldObject).?status.?images && dyn(object).?status.?volumesInUse == dyn(oldObject).?status.?volumesInUse && dyn(object).?status.?volumesAttached == dyn(oldObject).?status.?volumesAttached && dyn(object).?status.?phase == dyn(oldObject).?status.?phase && dyn(object).?status.?config == dyn(oldObject).?status.?config && dyn(object).?status.?runtimeHandlers == dyn(oldObject).?status.?runtimeHandlers && dyn(object).?status.?features == dyn(oldObject).?status.?features && [object.metadata.?annotations.orValue({}), oldObject.metadata.?annotations.orValue({})].all(m, m.all(k, (k in ["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt", "aliquot.dev/autoscaler-marks"]) || object.metadata.?annotations.orValue({})[?k] == oldObject.metadata.?annotations.orValue({})[?k])) && [object.status.?capacity.orValue({}), oldObject.status.?capacity.orValue({})].all(m, m.all(k, (k in ["microsoft.com/directx"]) || object.status.?capacity.orValue({})[?k] == oldObject.status.?capacity.orValue({})[?k])) && [object.status.?allocatable.orValue({}), oldObject.status.?allocatable.orValue({})].all(m, m.all(k, (k in ["microsoft.com/directx"]) || object.status.?allocatable.orValue({})[?k] == oldObject.status.?allocatable.orValue({})[?k]))
-    message: on a node, aliquot's control may change only cluster-autoscaler.kubernetes.io/scale-down-disabled, karpenter.sh/do-not-disrupt, aliquot.dev/autoscaler-marks, microsoft.com/directx
+  - expression: dyn(object).?metadata.?labels == dyn(oldObject).?metadata.?labels && dyn(object).?metadata.?finalizers == dyn(oldObject).?metadata.?finalizers && dyn(object).?metadata.?ownerReferences == dyn(oldObject).?metadata.?ownerReferences && dyn(object).?status.?conditions == dyn(oldObject).?status.?conditions && dyn(object).?status.?addresses == dyn(oldObject).?status.?addresses && dyn(object).?status.?daemonEndpoints == dyn(oldObject).?status.?daemonEndpoints && dyn(object).?status.?nodeInfo == dyn(oldObject).?status.?nodeInfo && dyn(object).?status.?images == dyn(oldObject).?status.?images && dyn(object).?status.?volumesInUse == dyn(oldObject).?status.?volumesInUse && dyn(object).?status.?volumesAttached == dyn(oldObject).?status.?volumesAttached && dyn(object).?status.?phase == dyn(oldObject).?status.?phase && dyn(object).?status.?config == dyn(oldObject).?status.?config && dyn(object).?status.?runtimeHandlers == dyn(oldObject).?status.?runtimeHandlers && dyn(object).?status.?features == dyn(oldObject).?status.?features && [object.metadata.?annotations.orValue({}), oldObject.metadata.?annotations.orValue({})].all(m, m.all(k, (k in ["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt", "aliquot.dev/autoscaler-marks"]) || object.metadata.?annotations.orValue({})[?k] == oldObject.metadata.?annotations.orValue({})[?k])) && [object.status.?capacity.orValue({}), oldObject.status.?capacity.orValue({})].all(m, m.all(k, (k in ["microsoft.com/directx", "nvidia.com/gpu"]) || object.status.?capacity.orValue({})[?k] == oldObject.status.?capacity.orValue({})[?k])) && [object.status.?allocatable.orValue({}), oldObject.status.?allocatable.orValue({})].all(m, m.all(k, (k in ["microsoft.com/directx", "nvidia.com/gpu"]) || object.status.?allocatable.orValue({})[?k] == oldObject.status.?allocatable.orValue({})[?k])) && [object.?spec.orValue({}), oldObject.?spec.orValue({})].all(m, m.all(k, (k in ["taints"]) || object.?spec.orValue({})[?k] == oldObject.?spec.orValue({})[?k])) && (object.?spec.?taints.orValue([]) == oldObject.?spec.?taints.orValue([]) || object.?spec.?taints.orValue([]) == oldObject.?spec.?taints.orValue([]).filter(t, t.key != "startup-taint.cluster-autoscaler.kubernetes.io/aliquot"))
+    message: on a node, aliquot's control may change only cluster-autoscaler.kubernetes.io/scale-down-disabled, karpenter.sh/do-not-disrupt, aliquot.dev/autoscaler-marks, microsoft.com/directx, nvidia.com/gpu, startup-taint.cluster-autoscaler.kubernetes.io/aliquot
   matchConditions:
   - name: applies
     expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:aliquot-control'
@@ -353,6 +353,33 @@ metadata:
 kind: ValidatingAdmissionPolicyBinding
 spec:
   policyName: aliquot-control-only-marks-nodes
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+metadata:
+  name: aliquot-control-only-makes-placeholders
+kind: ValidatingAdmissionPolicy
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups: ['']
+      apiVersions: [v1]
+      operations: [CREATE]
+      resources: [pods]
+  validations:
+  - expression: object.spec.schedulerName == "aliquot-placeholder" && object.spec.serviceAccountName == "aliquot-usage-reader" && !has(object.spec.nodeName) && !has(object.spec.volumes) && !has(object.spec.initContainers) && !object.spec.?hostPID.orValue(false) && !object.spec.?hostIPC.orValue(false) && !object.spec.?hostNetwork.orValue(false) && object.spec.containers.all(c, !c.?securityContext.?privileged.orValue(false))
+    message: the only pods that aliquot's control creates are placeholders
+  matchConditions:
+  - name: applies
+    expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:aliquot-control'
+---
+apiVersion: admissionregistration.k8s.io/v1
+metadata:
+  name: aliquot-control-only-makes-placeholders
+kind: ValidatingAdmissionPolicyBinding
+spec:
+  policyName: aliquot-control-only-makes-placeholders
   validationActions: [Deny]
 ---
 apiVersion: flowcontrol.apiserver.k8s.io/v1
@@ -409,6 +436,9 @@ rules:
   resources: [configmaps]
   verbs: [patch]
   resourceNames: [aliquot-running-config]
+- apiGroups: ['']
+  resources: [pods]
+  verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

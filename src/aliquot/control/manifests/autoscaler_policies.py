@@ -2,7 +2,9 @@
 
 from aliquot.control.manifests.cel import PodText, any_of, changes_only, is_one_of, text
 from aliquot.control.manifests.validating import Object, policy
-from aliquot.model.autoscalers import ANNOTATIONS, READY_RESOURCE
+from aliquot.model.autoscalers import ANNOTATIONS, READY_RESOURCE, RESOURCES
+from aliquot.model.pools import PLACEHOLDER_SCHEDULER, STARTUP_TAINT
+from aliquot.model.tokens import USAGE_ACCOUNT
 
 _OS_LABEL = "kubernetes.io/os"
 _OTHER_PARTS = (
@@ -15,19 +17,44 @@ _OTHER_PARTS = (
 
 def marking_policy(account: str, namespace: str) -> list[Object]:
     """RBAC can only give the whole of a node's status, and its labels come with that."""
+    new_taints, old_taints = (f"{r}.?spec.?taints.orValue([])" for r in ("object", "oldObject"))
     only_marks = [
         *(f"dyn(object).?{part} == dyn(oldObject).?{part}" for part in _OTHER_PARTS),
         changes_only("metadata.?annotations", is_one_of(ANNOTATIONS)),
-        changes_only("status.?capacity", is_one_of([READY_RESOURCE])),
-        changes_only("status.?allocatable", is_one_of([READY_RESOURCE])),
+        changes_only("status.?capacity", is_one_of(RESOURCES)),
+        changes_only("status.?allocatable", is_one_of(RESOURCES)),
+        changes_only("?spec", is_one_of(["taints"])),
+        f"({new_taints} == {old_taints} || "
+        f"{new_taints} == {old_taints}.filter(t, t.key != {text(STARTUP_TAINT)}))",
     ]
-    keys = ", ".join((*ANNOTATIONS, READY_RESOURCE))
+    keys = ", ".join((*ANNOTATIONS, *RESOURCES, STARTUP_TAINT))
     return policy(
         "aliquot-control-only-marks-nodes",
-        ("UPDATE", "nodes/status"),
+        ("UPDATE", "nodes", "nodes/status"),
         {" && ".join(only_marks): f"on a node, aliquot's control may change only {keys}"},
-        only_if=f"request.userInfo.username == 'system:serviceaccount:{namespace}:{account}'",
+        only_if=_is(account, namespace),
     )
+
+
+def placeholder_policy(account: str, namespace: str) -> list[Object]:
+    """Any pod in our namespace could otherwise have the agent's account, or the node's files."""
+    is_harmless = [
+        f"object.spec.schedulerName == {text(PLACEHOLDER_SCHEDULER)}",
+        f"object.spec.serviceAccountName == {text(USAGE_ACCOUNT)}",
+        *(f"!has(object.spec.{key})" for key in ("nodeName", "volumes", "initContainers")),
+        *(f"!object.spec.?{key}.orValue(false)" for key in ("hostPID", "hostIPC", "hostNetwork")),
+        "object.spec.containers.all(c, !c.?securityContext.?privileged.orValue(false))",
+    ]
+    return policy(
+        "aliquot-control-only-makes-placeholders",
+        ("CREATE", "pods"),
+        {" && ".join(is_harmless): "the only pods that aliquot's control creates are placeholders"},
+        only_if=_is(account, namespace),
+    )
+
+
+def _is(account: str, namespace: str) -> str:
+    return f"request.userInfo.username == 'system:serviceaccount:{namespace}:{account}'"
 
 
 def ready_resource_policy() -> list[Object]:

@@ -1,6 +1,6 @@
 """The accounts of the two servers, with what each needs and no more."""
 
-from aliquot.control.manifests.autoscaler_policies import marking_policy
+from aliquot.control.manifests.autoscaler_policies import marking_policy, placeholder_policy
 from aliquot.control.manifests.flow_control import lease_flow_schema
 from aliquot.control.manifests.pod_status_policy import pod_status_policy
 from aliquot.control.manifests.usage_policy import usage_policy
@@ -27,7 +27,7 @@ _VERBS = {
         "pods/eviction": ["create"],
         "poddisruptionbudgets.policy": ["list"],
         "events": ["create"],
-        "nodes": _FOLLOW,
+        "nodes": [*_FOLLOW, "patch"],
         "nodes/status": ["patch"],
         "resourcequotas": _FOLLOW,
         "namespaces": ["get", *_FOLLOW],
@@ -73,9 +73,11 @@ def control_account(namespace: str) -> list[Object]:
         name = f"aliquot-{role.removeprefix('system:')}"
         objects.append(_binding(name, role, _account(CONTROL, namespace)))
     own_rules = [*_LEASE_RULES, _rule("configmaps", ["patch"], CONFIG_MAP)]
+    own_rules.append(_rule("pods", ["create"]))
     return [
         *objects,
         *marking_policy(CONTROL, namespace),
+        *placeholder_policy(CONTROL, namespace),
         lease_flow_schema(CONTROL, namespace),
         _cluster_role("aliquot-resizer", _rule("pods/resize", ["patch"])),
         _object("v1", "ConfigMap", CONFIG_MAP, namespace),
