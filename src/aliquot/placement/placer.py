@@ -1,6 +1,6 @@
 """The decisions that the extender, `plan` and `why` all make, on booked cards and quotas."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from itertools import compress
@@ -48,6 +48,15 @@ class Option(NamedTuple):
     assignment: Assignment
 
 
+class Place(NamedTuple):
+    """A pod's booking. One without GPUs has no slices."""
+
+    pod: PodInfo
+    node: str
+    assignment: Assignment = _NO_CARDS
+    charged: Assignment | None = None  # to its quotas, if that is more
+
+
 class Placer:
     def __init__(self, config: Config, checkpoint: Checkpoint = no_deadline) -> None:
         """`checkpoint` is called often during a decision, and may end it with `OutOfTime`."""
@@ -60,6 +69,7 @@ class Placer:
         self.packer = Packer(self.ledger, self.hosts, config, checkpoint)
         self.neighbours = self.packer.neighbours
         self._filter = NodeFilter(self.ledger, self.quotas, self.neighbours, config)
+        self.booked: dict[str, Place] = {}  # without those whose Assignment cannot be read
         self._effort: Effort | None = None
 
     @classmethod
@@ -88,11 +98,53 @@ class Placer:
         return Bounds(nodes, self.fleet(), self.quotas.of(namespace), self.config)
 
     def book(self, pod: PodInfo, node: str, assignment: Assignment | None) -> None:
+        self.packer.demand.see(pod)
+        self.put(Place(pod, node, assignment or _NO_CARDS))
+        if assignment is None:
+            del self.booked[pod.key]
+            self._book_cards(pod, node, None, _NO_CARDS)
+
+    def put(self, place: Place) -> None:
+        """As `book`, but the forecast of demand learns nothing from it."""
+        pod, node, assignment, charged = self.booked[place.pod.key] = place
+        self.hosts.book(pod.key, node, pod.host)
+        if assignment.slices:
+            self._book_cards(pod, node, assignment, charged or assignment)
+
+    def _book_cards(
+        self, pod: PodInfo, node: str, assignment: Assignment | None, charged: Assignment
+    ) -> None:
         if not self.has_booked(pod, node, assignment):
             self.ledger.book(pod.key, node, self.domains.as_booked(pod.namespace, assignment))
             self.neighbours.book(pod, node, assignment)
-        self.quotas.book(pod, assignment or _NO_CARDS)
-        self.book_host(pod, node)
+        self.quotas.book(pod, charged)
+
+    @contextmanager
+    def counting(self, places: Collection[Place]) -> Iterator[None]:
+        """As if these were booked too."""
+        try:
+            for place in places:
+                self.put(place)
+            yield
+        finally:
+            for place in places:
+                self.release(place.pod.key)
+
+    @contextmanager
+    def without(self, keys: Iterable[str]) -> Iterator[Mapping[str, Place]]:
+        """As if these had left. The caller may put some of them back meanwhile."""
+        gone = {key: self.booked[key] for key in keys if key in self.booked}
+        try:
+            for key in gone:
+                self.release(key)
+            yield gone
+        finally:
+            for place in gone.values():
+                self.put(place)
+
+    def has_host_for(self, pod: PodInfo, node: str) -> bool:
+        pairs = zip(pod.host, self.hosts.left(node), strict=True) if any(pod.host) else ()
+        return all(need <= left or not need for need, left in pairs)
 
     def has_booked(self, pod: PodInfo, node: str, assignment: Assignment | None) -> bool:
         booked = self.domains.as_booked(pod.namespace, assignment)
@@ -109,11 +161,11 @@ class Placer:
 
     def book_host(self, pod: PodInfo, node: str) -> None:
         """All that there is to book of a pod without GPUs."""
-        self.hosts.book(pod.key, node, pod.host)
-        self.packer.demand.see(pod)
+        self.book(pod, node, _NO_CARDS)
 
     def release(self, key: str) -> bool:
         """Whether the pod had a booking."""
+        self.booked.pop(key, None)
         self.quotas.release(key)
         self.hosts.release(key)
         self.neighbours.release(key)

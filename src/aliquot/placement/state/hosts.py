@@ -11,6 +11,9 @@ class Hosts:
         self._taken: dict[str, Host] = {}
         self._pods: dict[str, tuple[str, Host]] = {}
 
+    def capacity(self, node: str) -> Host:
+        return self._capacity.get(node, AMPLE)
+
     def left(self, node: str) -> Host:
         return self._capacity.get(node, AMPLE).plus(self._taken.get(node, Host()), -1)
 
