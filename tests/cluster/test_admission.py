@@ -5,6 +5,7 @@ import json
 import pytest
 
 from aliquot.admission.kinds import KINDS
+from aliquot.model.keys import TOTAL_MEMORY, TOTAL_SLICES
 from aliquot.model.names import ASSIGNMENT_ANNOTATION, REQUEST_ANNOTATION, SEAT
 from aliquot.model.podspec import field_at
 from aliquot.model.variables import VISIBLE_DEVICES
@@ -97,7 +98,7 @@ def test_outside_managed_namespaces_only_the_native_form_is_served(cluster):
         return json.loads(answer.stdout)["spec"]["containers"][0]["resources"]["limits"]
 
     assert limits(nvidia=1) == {"nvidia.com/gpu": "1"}
-    assert limits(memory="1Gi") == {SEAT: "1"}
+    assert limits(memory="1Gi") == {SEAT: "1", TOTAL_SLICES: "1", TOTAL_MEMORY: "1Gi"}
     bypass = env(NVIDIA_VISIBLE_DEVICES="0")
     assert (
         cluster.apply(pod("p", container(extra=bypass)), "-nother", "--dry-run=server").stderr == ""

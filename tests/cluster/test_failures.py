@@ -6,6 +6,7 @@ import time
 import pytest
 
 from aliquot.model.names import ASSIGNMENT_ANNOTATION
+from tests.support.amounts import totals_in
 from tests.support.builders import container, pod, quota, workload
 from tests.support.commands import eventually
 from tests.support.probe import MIB, OUT_OF_MEMORY
@@ -94,6 +95,7 @@ def test_pods_outlive_a_restart_of_the_kubelet(cluster):
     kubelet.start()
     cluster.apply(pod("new", memory="3Gi"))
     assert [restarts(pod) for pod in cluster.wait_running(2)] == [0, 0]
+    assert totals_in(cluster.get("pod/old")) == {"slices": 1, "memory": 2048}
     assert (cluster.total_mib("old"), cluster.total_mib("new")) == ([1024], [3072])
 
 

@@ -15,6 +15,7 @@ KEYS = {
     "memory": "aliquot.dev/gpu-memory",
     "compute": "aliquot.dev/gpu-compute",
     "gpus": "aliquot.dev/gpus",
+    "thousandths": "aliquot.dev/thousandths",
     "nvidia": "nvidia.com/gpu",
     "aliyun": "aliyun.com/gpu-mem",
     "shared": "nvidia.com/gpu.shared",

@@ -6,6 +6,7 @@ from aliquot.admission.admit import admit_pod_update
 from aliquot.admission.kinds import KINDS
 from aliquot.model.config import Config
 from aliquot.model.errors import RefusedError
+from aliquot.model.keys import TOTAL_SLICES, TOTAL_THOUSANDTHS
 from aliquot.model.names import SEAT
 from aliquot.model.podspec import field_at
 from aliquot.model.request import Ask
@@ -32,6 +33,9 @@ from tests.support.builders import (
         ),
         ({"gpus": "2"}, Ask(gpus=2)),
         ({"nvidia": 0.1}, Ask(memory_thousandths=100)),
+        ({"thousandths": 100, "gpus": 2}, Ask(gpus=2, memory_thousandths=100)),
+        ({"thousandths": "1k"}, Ask()),
+        ({"thousandths": 1000, "compute": 30}, Ask(memory_millionths=1000000, compute_percent=30)),
         ({"nvidia": "100m"}, Ask(memory_thousandths=100)),
         ({"nvidia": "1000100"}, Ask(memory_thousandths=100)),
         ({"nvidia": 2}, Ask(gpus=2, offer="nvidia.com/gpu")),
@@ -101,6 +105,9 @@ def test_aliyuns_memory_is_a_total_in_the_clusters_unit():
         (pod(memory="1Gi", compute=101), "up to 100"),
         (pod(memory="1Gi", compute=0), "never run"),
         (pod(memory="1Gi", gpus=0), "needs a GPU"),
+        (pod(thousandths=0), "write 1 to 1000"),
+        (pod(thousandths=0.1), "whole number up to 1000"),
+        (pod(thousandths=100, memory="1Gi"), "keep one"),
         (pod(aliyun=0.5), "whole number with no unit"),
         (pod(aliyun="3Gi"), "whole number with no unit"),
         (pod(aliyun=16276), "aliyunMemoryUnit: MiB"),
@@ -173,11 +180,12 @@ def test_labels_open_what_the_config_closes():
     assert admitted(pod(nvidia=1), welcome, access="labelled", scope="labelled").request
 
 
-def test_a_pod_keeps_no_gpu_key_but_its_seats():
+def test_a_pod_keeps_no_gpu_key_but_its_seats_and_totals():
     manifest = pod("p", container("a", cpu=1, nvidia=0.5), container("b", nvidia=0))
     spec = admitted(manifest).object["spec"]
+    ours = {SEAT: "1", TOTAL_SLICES: "1", TOTAL_THOUSANDTHS: "500"}
     assert [c["resources"] for c in spec["containers"]] == [
-        {"limits": {"cpu": 1, SEAT: "1"}, "requests": {SEAT: "1"}},
+        {"limits": {"cpu": 1, **ours}, "requests": ours},
         {"limits": {}},
     ]
     assert spec["schedulerName"] == "aliquot"

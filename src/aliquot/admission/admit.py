@@ -15,17 +15,18 @@ from aliquot.admission.fleet import (
     slices_too_small,
     with_whole_models,
 )
-from aliquot.admission.forms import kai
+from aliquot.admission.forms import gpu_keys_of, kai
 from aliquot.admission.forms.form import Limits
 from aliquot.admission.kinds import POD, Kind
 from aliquot.admission.policy import Namespace
 from aliquot.admission.reading import keys_left_alone, read_admitted_request, read_request
+from aliquot.admission.totals import as_quantities, totals_of
 from aliquot.admission.unserved import unserved_parts
 from aliquot.model.bounds import annotation_bytes, why_no_room
 from aliquot.model.codec import decode
 from aliquot.model.config import Config
 from aliquot.model.errors import FieldError, RefusedError
-from aliquot.model.names import ASSIGNMENT_ANNOTATION, REQUEST_ANNOTATION
+from aliquot.model.names import ASSIGNMENT_ANNOTATION, REQUEST_ANNOTATION, SEAT, SLICE_LABEL
 from aliquot.model.podspec import Pod, field_at
 from aliquot.model.request import Request
 from aliquot.model.trust import domain_of
@@ -97,7 +98,8 @@ def admit(
         warnings += [*slices_too_small(request, fleet), *kai.idle_limits(pod, request)]
         warnings += elastic.warnings_for(pod, request)
         if kind is POD:
-            rewrite.rewrite_pod(result, pod, request, config)
+            rewrite.rewrite_pod(result, pod, request, config, _seats_and_totals(request, fleet))
+            rewrite.label_as_slice(result)
             rewrite.hide_gpus_from_other_containers(result)
         else:
             warnings += schedulers.untolerated_by_daemons(kind, pod, config)
@@ -111,8 +113,8 @@ def admit_pod_update(manifest: Object, old: Object, config: Config) -> Admission
     The config may have changed since, and the pod keeps what it was given then.
     """
     recorded = field_at(old, ("metadata", "annotations", REQUEST_ANNOTATION))
-    pod, result = convert(manifest, Pod), _unshared_copy(manifest)
-    rewrite.hide_unbooked_devices(result, pod, unless_in=convert(old, Pod))
+    pod, stored, result = convert(manifest, Pod), convert(old, Pod), _unshared_copy(manifest)
+    rewrite.hide_unbooked_devices(result, pod, unless_in=stored)
     if recorded is None:
         return Admission(result, ignored_because="it was not admitted by aliquot")
     earlier = decode(recorded, Request)
@@ -123,11 +125,21 @@ def admit_pod_update(manifest: Object, old: Object, config: Config) -> Admission
     has_grown = annotation_bytes(pod.metadata.annotations) > annotation_bytes(before)
     if has_grown and ASSIGNMENT_ANNOTATION not in before:
         _refuse_full_annotations(pod, earlier)
-    rewrite.rewrite_pod(result, pod, earlier, serving_all)
+    had = {m.container.name: gpu_keys_of(m.container, config) for m in stored.members()}
+    rewrite.rewrite_pod(result, pod, earlier, serving_all, had)
+    if SLICE_LABEL in stored.metadata.labels:
+        rewrite.label_as_slice(result)
     rewrite.keep_tolerations(result, old)
     rewrite.keep_gpus_hidden(result, old)
     result["metadata"]["annotations"][REQUEST_ANNOTATION] = recorded
     return Admission(result, earlier)
+
+
+def _seats_and_totals(request: Request, fleet: Fleet) -> dict[str, Object]:
+    return {
+        wanted.name: {SEAT: "1"} | as_quantities(totals_of(wanted, request.choice, fleet))
+        for wanted in request.containers
+    }
 
 
 def _refuse_full_annotations(pod: Pod, request: Request) -> None:

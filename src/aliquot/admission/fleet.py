@@ -7,6 +7,7 @@ from msgspec import structs
 
 from aliquot.admission import choice
 from aliquot.admission.forms.form import Limits
+from aliquot.model.assignment import Slice
 from aliquot.model.cards import conditions, slice_of
 from aliquot.model.chips import why_too_small
 from aliquot.model.errors import RefusedError
@@ -14,12 +15,21 @@ from aliquot.model.grant import CONTEXT_MIB
 from aliquot.model.inventory import Gpu
 from aliquot.model.keys import MEMORY
 from aliquot.model.podspec import Pod
-from aliquot.model.request import Ask, Request, is_whole_model
+from aliquot.model.request import Ask, Choice, ContainerRequest, Request, is_whole_model
 
 # One card of each kind, since a cluster may have thousands of cards.
 Fleet = Callable[[], Iterable[Gpu]]
 
 _MOST_REMEMBERED = 32
+
+
+def candidate_slices(
+    wanted: ContainerRequest, accepted: Choice, kinds: Iterable[Gpu]
+) -> Iterator[Slice]:
+    """What one of its cards or replicas would be, on each kind of card that it may get."""
+    wishes = list(conditions(wanted.ask, accepted.of_kinds()))
+    cards = (gpu for gpu in kinds if all(wish.holds(gpu) for wish in wishes))
+    return filter(None, (slice_of(wanted, gpu) for gpu in cards))
 
 
 def refuse_too_many_slices(pod: Pod, request: Request, fleet: Fleet) -> None:

@@ -45,8 +45,8 @@ def refuse_our_marks(pod: Pod) -> None:
     for key in filter(pod.metadata.annotations.__contains__, names.RESIZING_ANNOTATIONS):
         raise RefusedError(annotation_path(key), f"only a running pod can be resized; {fix}")
     for container, _, path in pod.members():
-        if names.SEAT in container.resource_names:
-            where = (*path, "resources", "limits", names.SEAT)
+        for key in filter(container.asks_for, keys.WRITTEN_BY_US):
+            where = (*path, "resources", "limits", key)
             raise RefusedError(where, f"only aliquot may set this; {fix}")
 
 

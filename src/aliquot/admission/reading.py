@@ -70,7 +70,7 @@ def _read_container(
 ) -> ContainerRequest | None:
     container = limits.member.container
     for key in (names := container.resource_names):
-        if key.startswith(PREFIX) and key not in NATIVE.keys:
+        if key.startswith(PREFIX) and key not in NATIVE.keys and key not in keys.TOTALS:
             fix = suggestion(key, NATIVE.keys)
             raise RefusedError(limits.path(key), f"aliquot has no such resource; {fix}")
 

@@ -1,14 +1,14 @@
 """The changes that admission makes. Each function edits the pod or template that it is given."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from aliquot.admission.bypass import shows_all
-from aliquot.admission.forms import is_known_key, served_forms
+from aliquot.admission.forms import gpu_keys_of, served_forms
 from aliquot.model import names
 from aliquot.model.codec import encode
 from aliquot.model.config import Config
-from aliquot.model.podspec import Pod, field_at
+from aliquot.model.podspec import Member, Pod, field_at
 from aliquot.model.request import Request
 from aliquot.model.variables import VISIBLE_DEVICES
 
@@ -18,22 +18,37 @@ _SECTIONS = ("limits", "requests")
 _NO_GPU = {"name": VISIBLE_DEVICES, "value": "void"}
 
 
-def rewrite_pod(raw: Object, pod: Pod, request: Request, config: Config) -> None:
-    """Leaves no GPU key but the seat: a kubelet counts every key that its node has ever had."""
-    seated = {wanted.name for wanted in request.containers}
-    for container, _, path in pod.members():
-        for section in _SECTIONS:
-            amounts = field_at(raw, (*path, "resources", section)) or {}
-            for key in [key for key in amounts if is_known_key(key, config)]:
-                del amounts[key]
-            if container.name in seated:
-                resources = field_at(raw, path).setdefault("resources", {})
-                resources.setdefault(section, {})[names.SEAT] = "1"
-
+def rewrite_pod(
+    raw: Object, pod: Pod, request: Request, config: Config, kept: Mapping[str, Object]
+) -> None:
+    """Each container loses its GPU keys, since a kubelet counts every key that its node has ever
+    had, and gets those in `kept`."""
+    for member in pod.members():
+        replace_gpu_keys(raw, member, kept.get(member.container.name, {}), config)
     annotations = raw.setdefault("metadata", {}).setdefault("annotations", {})
     annotations[names.REQUEST_ANNOTATION] = encode(request)
     raw["spec"]["schedulerName"] = names.SCHEDULER
     _tolerate(raw, (toleration.as_json() for toleration in config.tolerations))
+
+
+def replace_gpu_keys(raw: Object, member: Member, amounts: Object, config: Config) -> None:
+    container, earlier = field_at(raw, member.path), gpu_keys_of(member.container, config)
+    for section in _SECTIONS:
+        present = field_at(container, ("resources", section)) or {}
+        for key in earlier:
+            present.pop(key, None)
+        if amounts:
+            container.setdefault("resources", {}).setdefault(section, {}).update(amounts)
+
+
+def label_as_slice(raw: Object) -> None:
+    """An autoscaler copies a DaemonSet's pods onto each node that it imagines, which would then
+    never count as empty."""
+    labels, owners = raw["metadata"].get("labels", {}), raw["metadata"].get("ownerReferences")
+    if isinstance(owners, list) and any(field_at(o, ("kind",)) == "DaemonSet" for o in owners):
+        labels.pop(names.SLICE_LABEL, None)
+    else:
+        raw["metadata"]["labels"] = labels | {names.SLICE_LABEL: "true"}
 
 
 def keep_tolerations(raw: Object, old: Object) -> None:

@@ -1,10 +1,21 @@
 """The resource names under which pods ask for GPUs, and under which quotas limit them."""
 
-from aliquot.model.names import PREFIX
+from aliquot.model.names import PREFIX, SEAT
 
 MEMORY = PREFIX + "gpu-memory"
 COMPUTE = PREFIX + "gpu-compute"
 GPUS = PREFIX + "gpus"
+THOUSANDTHS = PREFIX + "thousandths"  # It lacks "gpu", which Kubeflow Trainer takes for a count.
+
+# Only the webhook writes these. No node may list them: a kubelet fails a running pod for good when
+# a listed sum falls, and an autoscaler would believe that it can place a slice.
+TOTAL_SLICES = PREFIX + "total-slices"
+TOTAL_MEMORY = PREFIX + "total-memory"
+TOTAL_THOUSANDTHS = PREFIX + "total-thousandths"
+TOTAL_COMPUTE = PREFIX + "total-compute"
+TOTAL_OF = {MEMORY: TOTAL_MEMORY, THOUSANDTHS: TOTAL_THOUSANDTHS, COMPUTE: TOTAL_COMPUTE}
+TOTALS = (TOTAL_SLICES, *TOTAL_OF.values())
+WRITTEN_BY_US = (SEAT, *TOTALS)
 
 NVIDIA_PREFIX = "nvidia.com/"
 NVIDIA_GPU = NVIDIA_PREFIX + "gpu"

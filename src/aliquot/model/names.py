@@ -22,6 +22,7 @@ DEFAULTED_ANNOTATIONS = (GROW_TO_ANNOTATION, RECLAIM_AFTER_ANNOTATION)  # by a p
 
 NODE_LABEL = PREFIX + "node"
 RELEASING_LABEL = PREFIX + "releasing"
+SLICE_LABEL = PREFIX + "slice"  # on every GPU pod but a DaemonSet's
 MANAGED_LABEL = PREFIX + "managed"
 ACCESS_LABEL = PREFIX + "access"
 ALLOW_UNENFORCED_LABEL = PREFIX + "allow-unenforced"

@@ -17,6 +17,7 @@ Role = Literal["init", "sidecar", "main"]
 
 MILLION = 1_000_000
 MOST_REPLICAS = 1000
+WHOLE_CARD = 1000  # in thousandths
 
 _DESIGNATION = re.compile(r"[a-z][0-9]+[a-z]?")  # such as L4, H20 or A10G
 _BRANDS = re.compile(r"^((nvidia|tesla|geforce) )+")

@@ -63,5 +63,5 @@ class _Traffic:
     def call_the_webhook(self):
         while not self.stopping.wait(0.05):
             trial = self._api.create(f"{TENANTS}?dryRun=All", pod("trial", nvidia=0.1))
-            assert trial["spec"]["containers"][0]["resources"]["limits"] == {SEAT: "1"}
+            assert SEAT in trial["spec"]["containers"][0]["resources"]["limits"]
             self.calls += 1

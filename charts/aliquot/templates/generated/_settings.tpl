@@ -49,6 +49,14 @@ extenders:
   httpTimeout: 15s
   managedResources:
   - name: nvidia.com/gpu.aliquot
+  - name: aliquot.dev/total-slices
+    ignoredByScheduler: true
+  - name: aliquot.dev/total-memory
+    ignoredByScheduler: true
+  - name: aliquot.dev/total-thousandths
+    ignoredByScheduler: true
+  - name: aliquot.dev/total-compute
+    ignoredByScheduler: true
 - urlPrefix: http://127.0.0.1:8888
   prioritizeVerb: prioritize-host
   weight: 1

@@ -1,6 +1,7 @@
 """The table of request forms. The webhook's match conditions are generated from it."""
 
 from functools import cache
+from typing import Any
 
 from aliquot.admission.forms import aliyun
 from aliquot.admission.forms.form import Form
@@ -12,8 +13,9 @@ from aliquot.admission.forms.native import NATIVE
 from aliquot.admission.forms.offers import OFFERS
 from aliquot.admission.forms.volcano import VOLCANO
 from aliquot.model.config import Config
-from aliquot.model.keys import FAMILIES
+from aliquot.model.keys import FAMILIES, WRITTEN_BY_US
 from aliquot.model.names import SEAT
+from aliquot.model.podspec import Container
 
 NVIDIA_FORMS = (FRACTION, HAMI, OFFERS)
 
@@ -59,6 +61,12 @@ def _owned(config: Config) -> tuple[frozenset[str], tuple[str, ...]]:
 def is_known_key(key: str, config: Config) -> bool:
     keys, prefixes = _owned(config)
     return key in keys or key.startswith(prefixes)
+
+
+def gpu_keys_of(container: Container, config: Config) -> dict[str, Any]:
+    """With their amounts."""
+    amounts = container.resources.requests | container.resources.limits
+    return {k: amounts[k] for k in amounts if k in WRITTEN_BY_US or is_known_key(k, config)}
 
 
 def is_unserved_gpu_key(key: str, config: Config) -> bool:

@@ -23,6 +23,7 @@ from aliquot.model.names import (
     INVENTORY_ANNOTATION,
     MANAGED_LABEL,
     REQUEST_ANNOTATION,
+    SLICE_LABEL,
 )
 
 
@@ -45,6 +46,7 @@ def admission_policies(namespace: str, config: Config) -> list[Object]:
         *policy(
             "aliquot-assigns-gpus", ("CREATE", "pods/binding", "bindings"), {ours_or_plain: forged}
         ),
+        *_slice_label_policies(),
         *resize_policies(namespace),
         *_against_bypasses(config),
         *ready_resource_policy(),
@@ -82,6 +84,21 @@ def priority_policy(namespace: str) -> list[Object]:
     }
     has_it = f"object.spec.?priorityClassName.orValue('') == {text(OWN_PRIORITY_CLASS)}"
     return policy("aliquot-keeps-its-priority", ("CREATE", "pods"), rules, only_if=has_it)
+
+
+def _slice_label_policies() -> list[Object]:
+    """An autoscaler tells an empty node by this label, so a wrong one would harm every tenant."""
+    new, old = (f"{r}.metadata.?labels[?{text(SLICE_LABEL)}]" for r in ("object", "oldObject"))
+    only_ours = {
+        f"!{new}.hasValue() || {_annotation('object', REQUEST_ANNOTATION)}.hasValue()": (
+            f"only aliquot may set the label {SLICE_LABEL}; remove it"
+        )
+    }
+    stays = {f"!{old}.hasValue() || {new} == {old}": f"the label {SLICE_LABEL} cannot change"}
+    return [
+        *policy("aliquot-labels-slices", ("CREATE", "pods"), only_ours),
+        *policy("aliquot-slice-label-stays", ("UPDATE", "pods", "pods/status"), only_ours | stays),
+    ]
 
 
 def _against_bypasses(config: Config) -> list[Object]:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from aliquot.model.keys import TOTALS
 from aliquot.model.names import SCHEDULER, SEAT
 
 # These would outvote the placement policy. What a pod itself says it prefers still counts.
@@ -30,7 +31,10 @@ def scheduler_configuration(
         "weight": 1,
         "nodeCacheCapable": True,
         "httpTimeout": "15s",
-        "managedResources": [{"name": SEAT}],
+        "managedResources": [
+            {"name": SEAT},
+            *({"name": key, "ignoredByScheduler": True} for key in TOTALS),
+        ],
     }
     # It has no managed resource, so it hears of pods without GPUs, which can strand them too.
     for_other_pods = {

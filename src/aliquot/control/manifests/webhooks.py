@@ -93,7 +93,7 @@ def namespaces_in_scope(config: Config) -> list[Object]:
 
 def _has_our_marks(pod: PodText) -> str:
     marks = (names.REQUEST_ANNOTATION, names.ASSIGNMENT_ANNOTATION, *names.RESIZING_ANNOTATIONS)
-    return any_of(pod.has_annotation(is_one_of(marks)), pod.has_key(is_one_of([names.SEAT])))
+    return any_of(pod.has_annotation(is_one_of(marks)), pod.has_key(is_one_of(keys.WRITTEN_BY_US)))
 
 
 def _has_a_new_wish(pod: PodText) -> str:
@@ -181,7 +181,7 @@ def _was_applied_again(new: PodText, old: PodText) -> str:
     was_ours = old.has_annotation(is_one_of([names.REQUEST_ANNOTATION]))
     has_gpu_key = new.has_key(
         f"{starts_with((*keys.FAMILIES, keys.HAMI_PRIORITY, names.PREFIX))} "
-        f"&& k != {text(names.SEAT)}"
+        f"&& !{is_one_of(keys.WRITTEN_BY_US)}"
     )
     left_us = f"{new.root}.spec.schedulerName != {text(names.SCHEDULER)}"
     shows_devices = (pod.bypasses()[VISIBLE_DEVICES] for pod in (new, old))

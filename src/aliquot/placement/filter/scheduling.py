@@ -9,6 +9,7 @@ from msgspec import field, json
 
 from aliquot.model.affinity import ANTI_AFFINITY, TOPOLOGY_KEY, listed_terms
 from aliquot.model.config import Toleration
+from aliquot.model.keys import TOTALS
 from aliquot.model.node import CORDON, FITTED_RESOURCES, Node, Taint
 from aliquot.model.podspec import PREFERRED, REQUIRED, Pod, Requirement, View, field_at
 from aliquot.model.validation import convert
@@ -106,7 +107,7 @@ class Constraints:
         if any(_any_has(c.get("ports"), "hostPort") for c in self._raw["containers"]):
             yield "hostPort"
         others = {key for m in self._pod.members() for key in m.container.resource_names}
-        yield from sorted(key for key in others - self.demand.keys() if "gpu" not in key)
+        yield from sorted(key for key in others - {*self.demand, *TOTALS} if "gpu" not in key)
 
     def _tolerates(self, taint: Taint) -> bool:
         return any(

@@ -9,7 +9,7 @@ from aliquot.model.assignment import Assignment, Slice
 from aliquot.model.config import Config
 from aliquot.model.quantity import LARGEST_SLICE_MIB, MIB
 from aliquot.model.quota import Quota
-from aliquot.model.request import ContainerRequest, Request, peak
+from aliquot.model.request import WHOLE_CARD, ContainerRequest, Request, peak
 
 Measure = Callable[[Slice], Fraction]
 
@@ -42,6 +42,7 @@ _METERS = {
     keys.MEMORY: _Meter((), _memory, " MiB"),
     keys.COMPUTE: _Meter((), _compute, "%"),
     keys.GPUS: _Meter((), lambda piece: Fraction(1)),
+    keys.THOUSANDTHS: _Meter((), lambda piece: WHOLE_CARD * _part_of_card(piece)),
     keys.NVIDIA_GPU: _Meter(_NVIDIA),
     keys.HAMI_MEMORY: _Meter(_NVIDIA, _memory, " MiB"),
     keys.HAMI_MEMORY_PERCENT: _Meter(_NVIDIA, _memory_percent, "%"),
@@ -56,6 +57,7 @@ _METERS = {
     keys.ALIYUN_COMPUTE: _Meter(_ALIYUN, _compute, "%"),
 }
 _BY_NAME_ALONE = _Meter(())
+_FOR_EVERY_FORM = (keys.MEMORY, keys.COMPUTE, keys.GPUS, keys.THOUSANDTHS)
 
 
 def is_metered(resource: str) -> bool:
@@ -125,7 +127,7 @@ def _is_own(wanted: ContainerRequest, resource: str) -> bool:
 def _counts(wanted: ContainerRequest, resource: str, quota: Quota) -> bool:
     """A vendor's key also counts other forms, or changing syntax would be a way out of it. But a
     quota that has a key for that other form has spoken for it, and NVIDIA's counts stay apart."""
-    if resource in (keys.MEMORY, keys.COMPUTE, keys.GPUS) or _is_own(wanted, resource):
+    if resource in _FOR_EVERY_FORM or _is_own(wanted, resource):
         return True
     is_named = wanted.ask.offer not in ("", keys.NVIDIA_GPU)
     if resource not in _METERS or (is_named and _METERS[resource].measure is None):

@@ -12,8 +12,7 @@ from aliquot.admission.quotas import idle_quota_keys, is_gpu_quota_key
 from aliquot.admission.spelling import nearest
 from aliquot.model.config import Config
 from aliquot.model.errors import BadInputError, FieldPath, dotted
-from aliquot.model.keys import NVIDIA_GPU
-from aliquot.model.names import SEAT
+from aliquot.model.keys import NVIDIA_GPU, WRITTEN_BY_US
 from aliquot.model.podspec import field_at
 from aliquot.model.quantity import parse_quantity
 from aliquot.model.quota import KNOWN_SCOPES, Quota
@@ -96,7 +95,7 @@ def _hint(manifest: Any, path: FieldPath, pod_path: FieldPath, config: Config) -
     if _admission_warns_of(path, pod_path, config):
         return None
     is_resource = _is_resource(path[len(pod_path) :]) and path[: len(pod_path)] == pod_path
-    if is_resource and (is_known_key(key, config) or key == SEAT):
+    if is_resource and (is_known_key(key, config) or key in WRITTEN_BY_US):
         return None
     for section, known in _pod_marks(config).items():
         home = (*pod_path, "metadata", section)
