@@ -76,6 +76,7 @@ def _accounts() -> str:
         _yaml(rbac.control_account(NAMESPACE)),
         _either(f"not {_CERT_MANAGER}", _yaml(rbac.certificate_access(NAMESPACE))),
         _either(source, _yaml(reader)),
+        _either(".Values.console.enabled", _yaml(rbac.console_account(NAMESPACE))),
     ]
     always = [*agent, *agent_policy(NAMESPACE), *priority_policy(NAMESPACE)]
     return _yaml(always) + _either(_FULL, "".join(control))

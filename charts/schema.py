@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from aliquot.control.certificates.secret import LONGEST_TURN
+from aliquot.history.store import LONGEST_INTERVAL_SECONDS
 from aliquot.model.config import Config
 
 Schema = dict[str, Any]
@@ -71,6 +72,7 @@ _SCHEMAS: dict[str, Schema] = {
         "minimum": 1,
         "maximum": int(LONGEST_TURN.total_seconds()),
     },
+    "intervalSeconds": {"type": "integer", "minimum": 1, "maximum": LONGEST_INTERVAL_SECONDS},
     "issuerRef": _only("name", "kind", "group"),
     "tenants": {"type": "object", "additionalProperties": {"type": "integer"}},
     **dict.fromkeys(("nodeSelector", "labels"), _TEXTS),

@@ -87,6 +87,36 @@ mps:
   # This comes on top of the agent's.
   nodeSelector: {}
 
+console:
+  # Records the history that `aliquot usage` and the advice on sizes rest on.
+  enabled: true
+  # Between two samples of use. Bookings are counted to the second, whatever this is.
+  intervalSeconds: 30
+  storage:
+    # By default this is the default StorageClass, or without one a folder on the oldest node.
+    className: ""
+    # This is enough for 20,000 slices that each last a day.
+    size: 10Gi
+    # Keeps the history in `agent.stateDir` on the node with this `kubernetes.io/hostname`.
+    node: ""
+    # A PersistentVolumeClaim of your own, in place of the three values above.
+    existingClaim: ""
+  # For the console's container.
+  resources:
+    requests: {cpu: 20m, memory: 128Mi}
+  # On OpenShift, set `runAsUser` and `fsGroup` to null.
+  podSecurityContext:
+    runAsNonRoot: true
+    runAsUser: 65532
+    fsGroup: 65532
+    seccompProfile: {type: RuntimeDefault}
+  # By default this is control's.
+  priorityClassName: ""
+  # By default this is control's.
+  nodeSelector: {}
+  # By default these are control's.
+  tolerations: []
+
 certificate:
   # How long each of the webhook's certificates serves: 30 days by default, and 90 at most.
   rotationSeconds: 2592000

@@ -9,8 +9,8 @@ import pytest
 import yaml
 
 from aliquot import __version__
-from aliquot.cli import agent, control, mps
-from aliquot.cli.options import AGENT_PORT, CONTROL_PORT, WEBHOOK_PORT, Parser
+from aliquot.cli import agent, console, control, mps
+from aliquot.cli.options import AGENT_PORT, CONSOLE_PORT, CONTROL_PORT, WEBHOOK_PORT, Parser
 from aliquot.control.manifests.policies import admission_policies
 from aliquot.control.manifests.webhooks import webhook_configuration
 from aliquot.model.config import Config
@@ -113,8 +113,9 @@ def test_the_agent_sees_the_driver_and_the_hosts_devices_at_their_own_paths(root
 
 @pytest.mark.parametrize("values", [EVERYTHING, CERT_MANAGER, {"guardOnly": True}])
 def test_each_server_takes_the_arguments_that_it_is_given(values):
-    commands = {"control": control, "agent": agent, "mps": mps}
+    commands = {"control": control, "agent": agent, "mps": mps, "console": console}
     ports = {"control": [WEBHOOK_PORT, CONTROL_PORT], "agent": [AGENT_PORT], "mps": []}
+    ports["console"] = [CONSOLE_PORT]
     workloads = [each for each in rendered(values).values() if "template" in each.get("spec", ())]
     assert workloads
     for workload in workloads:
@@ -192,6 +193,27 @@ def test_by_default_two_replicas_serve_only_what_is_labelled():
     assert pod_of(objects["DaemonSet/aliquot-agent"])["nodeSelector"] == {NODE_LABEL: "true"}
     narrowed = rendered({"agent": {"nodeSelector": {"pool": "a"}}})["DaemonSet/aliquot-agent"]
     assert pod_of(narrowed)["nodeSelector"] == {NODE_LABEL: "true", "pool": "a"}
+
+
+def test_the_history_is_on_a_volume_that_outlasts_the_release():
+    def storage(**settings):
+        objects = rendered({"console": {"storage": settings}})
+        spec = pod_of(objects["Deployment/aliquot-console"])
+        kinds = "PersistentVolumeClaim", "PersistentVolume"
+        return spec, *(objects.get(f"{kind}/aliquot-history") for kind in kinds)
+
+    spec, claim, volume = storage(className="fast")
+    assert claim["spec"]["storageClassName"] == "fast" and not volume
+    assert claim["metadata"]["annotations"] == {"helm.sh/resource-policy": "keep"}
+    assert "initContainers" not in spec and "storageClassName" not in storage()[1]["spec"]
+    spec, claim, volume = storage(node="n7")
+    assert volume["spec"]["persistentVolumeReclaimPolicy"] == "Retain"
+    assert '["n7"]' in json.dumps(volume["spec"]["nodeAffinity"])
+    spec, claim, volume = storage(existingClaim="mine", node="n7")
+    assert spec["volumes"][0]["persistentVolumeClaim"] == {"claimName": "mine"}
+    assert not (claim or volume)
+    names = rendered({"console": {"enabled": False}})
+    assert not [name for name in names if re.search("console|history", name)]
 
 
 def test_guard_only_installs_the_agent_and_nothing_that_admits_or_places():

@@ -12,11 +12,12 @@ from aliquot.model.tokens import (
     USAGE_TOKEN_HEADER,
 )
 from tests.support.builders import pod
-from tests.support.commands import assert_one_message, eventually
+from tests.support.commands import CHART, assert_one_message, eventually
 from tests.support.doctor import doctor
 from tests.support.probe import MIB
 
 GPUS = {"n1": ["NVIDIA A30:24258"], "n2": ["NVIDIA A30:24258"]}
+VALUES = {"console": {"enabled": True}}
 SECRET = "secret-project"
 OURS = ("-n", DEFAULT_NAMESPACE)
 TEN_MINUTES = "--duration=10m"
@@ -93,6 +94,44 @@ def test_a_viewer_is_shown_their_namespace_and_no_other(cluster, student):
     assert "a" + "=" * 20 in top(cluster, student, "-n", "default").stdout
     assert_one_message(top(cluster, student, "-n", "other"), 'in the namespace "other"')
     assert_one_message(top(cluster, student), "pass -n")
+
+
+def usage(cluster, *flags):
+    return cluster.kubectl("aliquot", "usage", *flags, check=False)
+
+
+def hours_of(cluster, *flags):
+    result = usage(cluster, "-ojson", *flags)
+    assert result.returncode == 0, result.stderr
+    return {row["name"]: row for row in json.loads(result.stdout)["rows"]}
+
+
+def test_the_history_shows_a_viewer_their_namespace_and_no_other(cluster, student):
+    eventually(lambda: hours_of(cluster)["default"]["usedMemoryGpuHours"] > 0)
+    assert hours_of(cluster).keys() == {"default", "other"}
+    assert hours_of(cluster, student, "-n", "default").keys() == {"default"}
+    assert hours_of(cluster, student, "-ndefault", "--by=model")["NVIDIA A30"]["pods"] == 2
+    assert_one_message(usage(cluster, student, "-n", "other"), "takes get on usage.aliquot.dev")
+    assert_one_message(usage(cluster, student), "pass -n")
+
+
+def test_without_a_storage_class_the_history_stays_with_its_node(cluster):
+    before = eventually(lambda: hours_of(cluster)["other"])
+    cluster.kubectl("delete", "pod", *OURS, "-lapp.kubernetes.io/component=console")
+    after = eventually(lambda: hours_of(cluster)["other"], seconds=120)
+    assert after["bookedMemoryGpuHours"] > before["bookedMemoryGpuHours"] and after["pods"] == 1
+    assert len(json.loads(usage(cluster, "-ojson").stdout)["gaps"]) == 1  # before the install
+    assert cluster.nodes["n1"].place.path("/var/lib/aliquot/usage/usage.db").exists()
+
+    marks = {"storageclass.kubernetes.io/is-default-class": "true"}
+    head = {"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "provisioner": "a.test/b"}
+    cluster.apply(head | {"metadata": {"name": "usual", "annotations": marks}})
+    trial = ("aliquot", CHART, cluster.release.values_flag(), "--dry-run=server")
+    assert "kind: PersistentVolume\n" in cluster.release.helm("template", *trial).stdout
+    elsewhere = cluster.plane.place.run("helm", "template", *trial, "--namespace=new").stdout
+    assert (
+        "kind: PersistentVolumeClaim" in elsewhere and "kind: PersistentVolume\n" not in elsewhere
+    )
 
 
 def test_a_usage_token_is_only_what_its_user_may_have_and_is_no_login(cluster, student):

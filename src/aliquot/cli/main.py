@@ -42,6 +42,7 @@ GROUPS = {
         "manifests": "print the objects that connect a cluster to aliquot",
         "control": "serve the webhook and the scheduler extender",
         "agent": "serve one node's GPUs",
+        "console": "record and serve the history of use",
         "mps": "keep one node's MPS daemons running",
     },
 }

@@ -24,7 +24,8 @@ APPLICATION_ID = 0x414C5148  # ALQH
 DAY = 86400
 MONTHS_KEPT = 13  # before the current one
 NEEDS_DAYS = 30
-LONGEST_STEP_SECONDS = 180.0
+LONGEST_STEP_SECONDS = 180.0  # between two rounds; more is a gap
+LONGEST_INTERVAL_SECONDS = 60
 # Bounds on what one pod can have stored.
 MOST_LABELS = 100
 MOST_INCIDENTS = 50  # of each kind

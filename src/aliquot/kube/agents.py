@@ -59,7 +59,7 @@ class Agents:
         return await self._get(services + path, own_namespace, scope)
 
     async def _get(self, path: str, own_namespace: str, scope: UsageScope) -> Object:
-        token = await self._token(own_namespace, scope)
+        token = await asyncio.shield(self._token(own_namespace, scope))  # Others wait for it too.
         return await self._client.get(path, {USAGE_TOKEN_HEADER: token})
 
     def _token(self, own_namespace: str, scope: UsageScope) -> asyncio.Task[str]:

@@ -7,9 +7,8 @@ USAGE_PATH = "/usage"
 USAGE_SERVICE = "aliquot-usage"  # any agent that is ready
 USAGE_PROXY = f"https:{USAGE_SERVICE}:usage"  # its name for the API server's proxy, and for RBAC
 
-CONSOLE = "aliquot-console"
 HISTORY_PATH = "/history"
-HISTORY_PROXY = f"https:{CONSOLE}:history"
+HISTORY_PROXY = "https:aliquot-console:history"
 
 
 class Endpoint(Value, frozen=True, kw_only=True):

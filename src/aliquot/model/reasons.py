@@ -2,6 +2,7 @@
 
 LIMITER_MISSING = "LimiterMissing"
 NEAR_LIMIT = "GpuMemoryNearLimit"
+REFUSED = "GpuMemoryRefused"
 WOULD_END = "GpuMemoryExceededObserved"
 ENDED = "GpuMemoryExceeded"
 SPARED = "GpuMemoryOverLimit"
@@ -32,5 +33,6 @@ ON_PODS = (
     (CROWDED,),
     (UNHEALTHY, RECOVERED),
     (IDLE, NOT_IDLE),
+    (REFUSED,),
     (ENDED, WOULD_END, SPARED, NEAR_LIMIT),
 )

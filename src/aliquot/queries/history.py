@@ -9,11 +9,20 @@ from urllib.parse import urlencode
 
 from aliquot.kube.agents import Agents
 from aliquot.kube.client import ApiError, Client, Ignoring, Object
-from aliquot.model.endpoint import CONSOLE, HISTORY_PATH, HISTORY_PROXY
+from aliquot.model import reasons
+from aliquot.model.endpoint import HISTORY_PATH, HISTORY_PROXY
 from aliquot.model.errors import BadInputError
 from aliquot.model.tokens import UsageScope
 
 IncidentKind = Literal["refused", "resized", "killed", "preempted", "reclaimed", "evicted"]
+# By the reasons of the events that tell of them.
+INCIDENTS: dict[str, IncidentKind] = {
+    reasons.REFUSED: "refused",
+    reasons.ENDED: "killed",
+    reasons.PREEMPTED: "preempted",
+    reasons.RECLAIMED: "reclaimed",
+    reasons.OVERBOOKED: "evicted",
+}
 
 LABEL_PREFIX = "label:"
 _LABEL_KEY = r"([a-z0-9.-]{1,253}/)?[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?"
@@ -159,5 +168,5 @@ class ClusterHistory:
                 error.status,
                 f"the history of use cannot be read: {error}. The chart keeps it unless "
                 f"console.enabled is false; see: kubectl describe pod -n {own} "
-                f"-l app.kubernetes.io/component={CONSOLE.removeprefix('aliquot-')}",
+                "-l app.kubernetes.io/component=console",
             ) from error

@@ -1,4 +1,4 @@
-"""Pods and nodes, with what reports need of them beyond what the servers keep."""
+"""Pods, nodes and events, with what reports need of them beyond what the servers keep."""
 
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ from aliquot.kube.objects import LiveNode, live_node, live_pod
 from aliquot.kube.snapshot import maker_of
 from aliquot.model.endpoint import Endpoint
 from aliquot.model.pod import LivePod
+from aliquot.model.podspec import field_at
 from aliquot.model.waiting import from_the_scheduler
 
 _LONGEST_WORKLOAD = 320  # A pod's author may write anything as its owner.
@@ -28,6 +29,18 @@ class SeenNode(NamedTuple):
     endpoint: Endpoint | None = None
 
 
+class SeenEvent(NamedTuple):
+    time: str
+    kind: str  # This, the name and the UID are of what it is about.
+    name: str
+    uid: str
+    is_warning: bool
+    reason: str
+    message: str
+    key: str = ""
+    namespace: str = ""
+
+
 def seen_pod(raw: Object) -> SeenPod:
     live, (kind, name) = live_pod(raw), maker_of(raw)
     workload = "" if kind == "Pod" else f"{kind.lower()}/{name}"[:_LONGEST_WORKLOAD]
@@ -38,3 +51,19 @@ def seen_pod(raw: Object) -> SeenPod:
 def seen_node(raw: Object) -> SeenNode:
     live = live_node(raw)
     return SeenNode(live.key, live, KubeNode(raw).endpoint)
+
+
+def seen_event(raw: Object) -> SeenEvent:
+    about, metadata = raw["involvedObject"], raw["metadata"]
+    repeated_at = field_at(raw, ("series", "lastObservedTime")) or raw.get("lastTimestamp")
+    return SeenEvent(
+        time=repeated_at or raw.get("eventTime") or metadata["creationTimestamp"],
+        kind=about.get("kind", ""),
+        name=about.get("name", ""),
+        uid=about.get("uid", ""),
+        is_warning=raw.get("type") == "Warning",
+        reason=raw.get("reason", ""),
+        message=raw.get("message", ""),
+        key=metadata["uid"],
+        namespace=metadata["namespace"],
+    )

@@ -150,8 +150,10 @@ class ClusterUsage:
         )
 
 
-async def usage_of_nodes(agents: Agents, endpoints: Mapping[str, Endpoint]) -> Usage:
-    return await _collect(endpoints, lambda node: agents.usage(node, endpoints[node]))
+async def usage_of_nodes(
+    agents: Agents, endpoints: Mapping[str, Endpoint], seconds: float | None = None
+) -> Usage:
+    return await _collect(endpoints, lambda node: agents.usage(node, endpoints[node]), seconds)
 
 
 def advised(usage: Usage, peaks: Peaks) -> Usage:
@@ -194,14 +196,20 @@ def _card(card: Object, tenants: list[Object]) -> Object:
     return shown | _HIDDEN | used | {"tenants": tenants}
 
 
-async def _collect(names: Iterable[str], ask: Callable[[str], Awaitable[Object]]) -> Usage:
+async def _collect(
+    names: Iterable[str], ask: Callable[[str], Awaitable[Object]], seconds: float | None = None
+) -> Usage:
+    """Those that have not answered after `seconds` count as silent."""
+    deadline = seconds and asyncio.get_running_loop().time() + seconds
+
     async def fetch(name: str) -> NodeUsage:
         try:
-            return cast(NodeUsage, await ask(name))
-        except ApiError as error:
-            if error.status in (401, 403):
+            async with asyncio.timeout_at(deadline):
+                return cast(NodeUsage, await ask(name))
+        except (ApiError, TimeoutError) as error:
+            if isinstance(error, ApiError) and error.status in (401, 403):
                 raise
-            why = f"its agent does not answer: {error}"
+            why = f"its agent does not answer: {str(error) or 'the time is up'}"
             return NodeUsage(
                 name=name, problem=why, simulated=False, guard=None, gpus=[], endings=[]
             )

@@ -2,6 +2,8 @@
 
 import json
 
+import yaml
+
 from aliquot.model.names import DEFAULT_NAMESPACE
 from tests.cluster.sandbox.node import DRIVER
 from tests.cluster.sandbox.product_image import REPOSITORY
@@ -31,6 +33,7 @@ def sandbox_values(first_node):
         "scheduler": {"image": never, **light},
         "agent": {"driverRoot": DRIVER, "cdiSpec": "cdi.json", **light},
         "mps": light,
+        "console": {"enabled": False, "intervalSeconds": 2, **light},  # on, where a test needs it
     }
 
 
@@ -86,5 +89,7 @@ class Release:
 
     def values_flag(self):
         file = self._plane.folder / "values.json"
-        file.write_text(json.dumps(merged(self._usual, self.values)))
+        known = yaml.safe_load((CHART / "values.yaml").read_text())  # It may be the released one.
+        usual = {key: value for key, value in self._usual.items() if key in known}
+        file.write_text(json.dumps(merged(usual, self.values)))
         return f"--values={file}"

@@ -65,7 +65,7 @@ def _cluster_in(folder):
                 for node in cluster.nodes.values():
                     node.load_image(archive)
             cluster.kubectl("label", "namespace", "default", f"{MANAGED_LABEL}=true")
-            cluster.install({}, {"scope": "labelled"})
+            cluster.install({"console": {"enabled": True}}, {"scope": "labelled"})
             yield cluster
         finally:
             _ignore_endings()

@@ -94,8 +94,8 @@ spec:
   - expression: '!object.spec.audiences[0].matches("^aliquot\\.dev/usage/[a-z0-9-]+$") || authorizer.group("aliquot.dev").resource("usage").subresource("").namespace(object.spec.audiences[0].substring(18)).check(''get'').allowed()'
     message: seeing a namespace's use takes get on usage.aliquot.dev there, which the role view has
     reason: Forbidden
-  - expression: '!(object.spec.audiences[0] == "aliquot.dev/usage") || (authorizer.group("").resource("pods").subresource("proxy").namespace("{{ .Release.Namespace }}").check(''get'').allowed() || authorizer.group("").resource("nodes").subresource("proxy").namespace('''').check(''get'').allowed())'
-    message: seeing every namespace's use takes get on pods/proxy in namespace {{ .Release.Namespace }}
+  - expression: '!(object.spec.audiences[0] == "aliquot.dev/usage") || (authorizer.group("aliquot.dev").resource("usage").subresource("").namespace('''').check(''get'').allowed() || authorizer.group("").resource("pods").subresource("proxy").namespace("{{ .Release.Namespace }}").check(''get'').allowed() || authorizer.group("").resource("nodes").subresource("proxy").namespace('''').check(''get'').allowed())'
+    message: seeing every namespace's use takes get on usage.aliquot.dev in all of them, or on pods/proxy in namespace {{ .Release.Namespace }}
     reason: Forbidden
   matchConditions:
   - name: applies
@@ -560,5 +560,102 @@ subjects:
 - kind: ServiceAccount
   name: aliquot-agent
   namespace: '{{ .Release.Namespace }}'
+{{- end }}
+{{- if .Values.console.enabled }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: aliquot-console
+  namespace: '{{ .Release.Namespace }}'
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: aliquot-console
+rules:
+- apiGroups: ['']
+  resources: [pods]
+  verbs: [list, watch]
+- apiGroups: ['']
+  resources: [nodes]
+  verbs: [list, watch]
+- apiGroups: ['']
+  resources: [events]
+  verbs: [list, watch]
+- apiGroups: ['']
+  resources: [resourcequotas]
+  verbs: [list, watch]
+- apiGroups: ['']
+  resources: [namespaces]
+  verbs: [list, watch]
+- apiGroups: [authentication.k8s.io]
+  resources: [tokenreviews]
+  verbs: [create]
+- apiGroups: [authorization.k8s.io]
+  resources: [subjectaccessreviews]
+  verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: aliquot-console
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: aliquot-console
+subjects:
+- kind: ServiceAccount
+  name: aliquot-console
+  namespace: '{{ .Release.Namespace }}'
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: aliquot-console
+  namespace: '{{ .Release.Namespace }}'
+rules:
+- apiGroups: ['']
+  resources: [pods/proxy]
+  verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: aliquot-console
+  namespace: '{{ .Release.Namespace }}'
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: aliquot-console
+subjects:
+- kind: ServiceAccount
+  name: aliquot-console
+  namespace: '{{ .Release.Namespace }}'
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: aliquot-history-reader
+  namespace: '{{ .Release.Namespace }}'
+rules:
+- apiGroups: ['']
+  resources: [services/proxy]
+  verbs: [get]
+  resourceNames: ['https:aliquot-console:history']
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: aliquot-history-reader
+  namespace: '{{ .Release.Namespace }}'
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: aliquot-history-reader
+subjects:
+- apiGroup: rbac.authorization.k8s.io
+  kind: Group
+  name: system:authenticated
 {{- end }}
 {{- end }}

@@ -1,4 +1,4 @@
-"""The accounts of the two servers, with what each needs and no more."""
+"""The accounts of the servers, with what each needs and no more."""
 
 from aliquot.control.manifests.autoscaler_policies import marking_policy, placeholder_policy
 from aliquot.control.manifests.flow_control import lease_flow_schema
@@ -6,13 +6,14 @@ from aliquot.control.manifests.pod_status_policy import pod_status_policy
 from aliquot.control.manifests.usage_policy import usage_policy
 from aliquot.control.manifests.validating import Object
 from aliquot.kube.running_config import CONFIG_MAP
-from aliquot.model.endpoint import METRICS_PATH, USAGE_PROXY
+from aliquot.model.endpoint import HISTORY_PROXY, METRICS_PATH, USAGE_PROXY
 from aliquot.model.installation import METRICS_READER, WEBHOOK_CONFIGURATION, WEBHOOK_SECRET
 from aliquot.model.names import SCHEDULER
 from aliquot.model.tokens import USAGE_ACCOUNT, USAGE_RIGHT
 
 CONTROL = "aliquot-control"
 AGENT = "aliquot-agent"
+CONSOLE = "aliquot-console"
 
 _GROUP = "rbac.authorization.k8s.io"
 _FOLLOW = ["list", "watch"]
@@ -31,6 +32,10 @@ _VERBS = {
         "nodes/status": ["patch"],
         "resourcequotas": _FOLLOW,
         "namespaces": ["get", *_FOLLOW],
+        **_REVIEWS,
+    },
+    CONSOLE: {
+        **dict.fromkeys(("pods", "nodes", "events", "resourcequotas", "namespaces"), _FOLLOW),
         **_REVIEWS,
     },
     AGENT: {
@@ -61,7 +66,7 @@ _LEASE_RULES = [
 
 
 def accounts(namespace: str, plugin_config_map: tuple[str, str] | None = None) -> list[Object]:
-    objects = [*agent_account(namespace), *control_account(namespace)]
+    objects = [*agent_account(namespace), *control_account(namespace), *console_account(namespace)]
     if plugin_config_map:
         objects += plugin_config_access(namespace, *plugin_config_map)
     return objects
@@ -85,6 +90,17 @@ def control_account(namespace: str) -> list[Object]:
         *_role(
             CONFIG_MAP, namespace, [_rule("configmaps", ["get", *_FOLLOW], CONFIG_MAP)], _EVERY_USER
         ),
+    ]
+
+
+def console_account(namespace: str) -> list[Object]:
+    """It reads the agents as `top` does, and any user with a usage token may reach it."""
+    to_agents = [_rule("pods/proxy", ["get"])]
+    to_history = [_rule("services/proxy", ["get"], HISTORY_PROXY)]
+    return [
+        *_account_with_role(CONSOLE, namespace),
+        *_role(CONSOLE, namespace, to_agents, _account(CONSOLE, namespace)),
+        *_role("aliquot-history-reader", namespace, to_history, _EVERY_USER),
     ]
 
 

@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from aliquot.model.calendar import seconds_of
@@ -52,8 +52,8 @@ def usage_csv(report: MonthUsage) -> str:
     text = io.StringIO()
     sheet = csv.writer(text)
     sheet.writerow(["month", report["by"], *_FIGURES, "gapHours", "simulated"])
-    row: Mapping[str, Any]
-    for row in report["rows"]:
+    rows: Sequence[Mapping[str, Any]] = report["rows"]
+    for row in rows:
         name = printable(row["name"] or "")
         name = "'" * name.lstrip().startswith(_FORMULA) + name
         sheet.writerow([report["month"], name, *(row[key] for key in _FIGURES), *common])

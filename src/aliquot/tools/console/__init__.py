@@ -1,0 +1,1 @@
+"""`aliquot console`: records the history of use, and serves it."""
