@@ -22,11 +22,13 @@ from aliquot.model.config import Config
 from aliquot.model.enforcement import Enforcement
 from aliquot.model.errors import AliquotError
 from aliquot.model.health import LOST
+from aliquot.model.host import Host
 from aliquot.model.pod import LivePod
 from aliquot.model.trust import Unscrubbed
 from aliquot.tools.doctor.facts import Facts, NodeFacts
+from aliquot.tools.doctor.gathering import foreign_pod
 from aliquot.tools.doctor.report import CHECKS, diagnose
-from tests.support.builders import inventory, quota, request, uuid
+from tests.support.builders import inventory, pod, quota, request, uuid
 from tests.support.commands import ROOT
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
@@ -149,6 +151,15 @@ def but(**facts):
 
 def checks(facts):
     return {check.id: check for check in diagnose(facts).checks}
+
+
+def crowded(cpu="5", owner="Job", **spec):
+    """A node of 8 CPUs, whose GPU pod takes a quarter of the card and 2 CPUs."""
+    node = served()
+    node.raw["status"]["allocatable"]["cpu"], node.raw["spec"] = "8", spec
+    metadata = {"namespace": "batch", "ownerReferences": [{"kind": owner}]}
+    other = foreign_pod("own", pod(cpu=cpu, spec={"nodeName": "n1"}, metadata=metadata))
+    return but(nodes=[node], pods=[booked(mib=6000)._replace(host=Host(2000))], other_pods=[other])
 
 
 HELD = {
@@ -280,6 +291,12 @@ FAULTS = {
         (on(served(usage=usage(tenant("unmanaged", booked=0)))), "warn", "outside any pod"),
         (on(served(usage=usage(tenant(used=1281)))), "warn", "holds 1281 MiB"),
     ],
+    "stranded": [
+        (crowded(), "warn", "strand 0.75 of 1 cards"),
+        (crowded(), "warn", "$ kubectl taint nodes n1 nvidia.com/gpu=present:NoSchedule"),
+        (crowded(cpu="4"), "warn", "Cards by node: n1 0.5. Such pods by namespace: batch 1"),
+        (crowded(taints=[{"key": "nvidia.com/gpu", "effect": "NoSchedule"}]), "warn", "take the"),
+    ],
     "objects": [
         (on(GARBLED), "warn", "node n1: annotation aliquot.dev/inventory"),
         (on(plain_node(annotations={names.ENDPOINT_ANNOTATION: "{"})), "warn", "aliquot.dev/agent"),
@@ -340,6 +357,13 @@ def test_the_manual_lists_each_check(id):
 def test_these_are_no_faults(facts):
     found = {id: check.status for id, check in checks(facts).items() if check.status != "pass"}
     assert found == ({"driver": "not-tested"} if len(facts.nodes) > 1 else {})
+
+
+def test_only_a_pod_that_could_move_and_whose_cpu_is_missed_strands_a_card():
+    ample = replace(crowded(), pods=[booked(mib=6000)._replace(host=Host(500))])
+    for facts in (ample, crowded(owner="DaemonSet")):
+        assert checks(facts)["stranded"].status == "pass"
+    assert checks(replace(crowded(), pods=[]))["stranded"].status == "not-tested"
 
 
 def test_the_guard_alone_needs_no_cdi_and_wants_the_other_plugin():

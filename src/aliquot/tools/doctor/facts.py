@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import NamedTuple
 
 from aliquot.kube.client import ApiError, Object
 from aliquot.kube.metadata import labels_of
@@ -10,6 +11,7 @@ from aliquot.kube.nodes import KubeNode
 from aliquot.model import names
 from aliquot.model.conditions import Reason, reason_of
 from aliquot.model.config import Config
+from aliquot.model.host import Host
 from aliquot.model.inventory import Inventory
 from aliquot.model.pod import LivePod
 from aliquot.model.quota import Quota
@@ -65,6 +67,15 @@ class NodeFacts(KubeNode):
         return reason_of(self.complaint, self.inventory.conditions if self.inventory else ())
 
 
+class ForeignPod(NamedTuple):
+    """One that another scheduler has placed."""
+
+    namespace: str
+    node: str
+    host: Host
+    could_move: bool  # It takes CPU or memory, and neither a GPU nor a DaemonSet ties it there.
+
+
 @dataclass(frozen=True)
 class Facts:
     now: datetime  # by the API server's clock
@@ -77,6 +88,7 @@ class Facts:
     own_pods: Sequence[Object] = ()
     pods: Sequence[LivePod] = ()  # those of our scheduler, before the agents were asked
     still_running: frozenset[str] = frozenset()  # their containers' ids, after that
+    other_pods: Sequence[ForeignPod] = ()
     webhooks: Object | None = None
     trial: Object | ApiError | None = None  # what became of a GPU pod in a dry run
     certificate: bytes = b""

@@ -4,21 +4,31 @@ import base64
 from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 from aliquot.kube.agents import Agents, in_turns
 from aliquot.kube.client import ApiError, Client, Object, Selection, list_all, object_path
+from aliquot.kube.host_demand import demand_of
 from aliquot.kube.lease import lease_path
 from aliquot.kube.metadata import is_ready, labels_of, name_of
 from aliquot.kube.nodes import chosen_names
-from aliquot.kube.objects import NODES, OUR_PODS, QUOTAS, live_pod, live_quota
+from aliquot.kube.objects import (
+    NODES,
+    OTHER_PODS,
+    OUR_PODS,
+    QUOTAS,
+    limits_of,
+    live_pod,
+    live_quota,
+)
 from aliquot.kube.running_config import read_stored_config
 from aliquot.model import keys, names
 from aliquot.model.config import Config
 from aliquot.model.errors import BadInputError
 from aliquot.model.installation import WEBHOOK_CONFIGURATION, WEBHOOK_SECRET
 from aliquot.model.podspec import field_at
-from aliquot.tools.doctor.facts import NAME_LABEL, Facts, NodeFacts
+from aliquot.tools.doctor.facts import NAME_LABEL, Facts, ForeignPod, NodeFacts
 from aliquot.tools.doctor.plugins import has_gpus
 from aliquot.tools.smoke.asking import RESTRICTED_CONTEXT, SLICE_MIB
 
@@ -68,6 +78,7 @@ async def gather(client: Client, scope: Scope, passed_smoke_test: Sequence[str] 
     secret = await optional("certificate", client.get(object_path("secrets", WEBHOOK_SECRET, own)))
     pods = await optional("pods", list_all(client, OUR_PODS, live_pod)) or []
     quotas = await optional("quotas", list_all(client, QUOTAS, live_quota)) or []
+    others = await optional("other_pods", list_all(client, OTHER_PODS, partial(foreign_pod, own)))
     facts = Facts(
         now=await client.clock(),  # before the Lease is read, so that a slow link cannot age it
         lease=await optional("lease", client.get(lease_path(own))),
@@ -78,6 +89,7 @@ async def gather(client: Client, scope: Scope, passed_smoke_test: Sequence[str] 
         quotas=quotas,
         own_pods=[pod for pod in in_own or () if labels_of(pod).get(NAME_LABEL) == "aliquot"],
         pods=pods,
+        other_pods=others or (),
         webhooks=webhooks,
         certificate=base64.b64decode(field_at(secret, ("data", "tls.crt")) or ""),
         autoscalers=await optional("autoscalers", _find_autoscalers(client)) or (),
@@ -105,6 +117,15 @@ async def gather(client: Client, scope: Scope, passed_smoke_test: Sequence[str] 
         still_running=frozenset(container for pod in later for _, container in pod.running),
         trial=await _try_gpu_pod(client, scope.namespace, config) if facts.has_control else None,
     )
+
+
+def foreign_pod(own_namespace: str, raw: Object) -> ForeignPod:
+    metadata, host = raw["metadata"], demand_of(raw).host
+    has_gpu = any(key.startswith(keys.FAMILIES) and n != "0" for key, n in limits_of(raw))
+    owners = {each["kind"] for each in metadata.get("ownerReferences", ())}
+    is_tied = has_gpu or raw["spec"].get("resourceClaims") or owners & {"DaemonSet", "Node"}
+    could_move = any(host) and not is_tied and metadata["namespace"] != own_namespace
+    return ForeignPod(metadata["namespace"], raw["spec"]["nodeName"], host, could_move)
 
 
 async def read_webhooks(client: Client, own_namespace: str) -> Object:

@@ -11,6 +11,7 @@ from aliquot.tools.doctor.bookings import bookings, objects
 from aliquot.tools.doctor.certificate import certificate
 from aliquot.tools.doctor.facts import Facts
 from aliquot.tools.doctor.gathering import Scope, chosen_nodes, gather
+from aliquot.tools.doctor.stranded import stranded
 from aliquot.tools.doctor.support import collect
 from aliquot.tools.doctor.verdicts import Judge, Verdict, as_check, on_each_node
 from aliquot.tools.pods.settings import PodSettings
@@ -40,6 +41,7 @@ CHECKS = (
     _Entry("leader", control.leader, ("lease",), is_about_control=True),
     _Entry("agents", agents, ("own_pods",)),
     _Entry("books", bookings, ("pods",)),
+    _Entry("stranded", stranded, ("pods", "other_pods")),
     _Entry("objects", objects, ("pods", "quotas"), is_about_control=True),
 )
 
