@@ -13,6 +13,7 @@ from aliquot.model.cluster import Cluster
 from aliquot.model.config import Config
 from aliquot.model.host import AMPLE, Host
 from aliquot.model.inventory import Gpu
+from aliquot.model.pools import pool_of
 from aliquot.model.quota import PodInfo
 from aliquot.model.request import Request
 from aliquot.model.waiting import Wait, noted
@@ -28,6 +29,7 @@ from aliquot.placement.filter.reasons import (
     explain,
     first_obstacle,
 )
+from aliquot.placement.pools.emptying import Emptying
 from aliquot.placement.score.packing import Packer
 from aliquot.placement.score.replicas import apart_from_replicas
 from aliquot.placement.score.table import Floats, Mask, NodeTable
@@ -66,6 +68,7 @@ class Placer:
         self.quotas = Quotas(config)
         self.domains = Domains()
         self.hosts = Hosts()
+        self.emptying = Emptying()
         self.packer = Packer(self.ledger, self.hosts, config, checkpoint)
         self.neighbours = self.packer.neighbours
         self._filter = NodeFilter(self.ledger, self.quotas, self.neighbours, config)
@@ -80,6 +83,8 @@ class Placer:
             placer.neighbours.label_namespace(name, labels)
         for node in cluster.nodes:
             placer.ledger.set_inventory(node.name, node.inventory)
+            if pool_of(cluster.config.pools, node.labels):
+                placer.emptying.nodes.add(node.name)
         for quota in cluster.quotas:
             placer.quotas.set(quota)
         for booking in cluster.bookings:
@@ -254,6 +259,7 @@ class Placer:
             if has_several and not self.has_room(pod, self._nodes_at(allowed)):
                 return None
             costs = np.where(allowed, self._costs(pod), np.inf)
+            costs += self.emptying.costs(self.packer.table)
             if not costs.size or costs[column := costs.argmin()] == np.inf:
                 return None
             name = self.packer.table.names[column]
@@ -298,6 +304,8 @@ class Placer:
                 found = [found[position] for position in order]
             else:
                 found.sort(key=lambda pair: (pair[1].rank, pair[0].name))
+            if self.emptying.nodes and not choice.node_policy:
+                found.sort(key=lambda pair: (pair[1].rank[0], self.emptying.step(pair[0])))
             (node, best), ranked = found[0], [node for node, _ in found]
             given = (self._preferred(pod, node) if packs else None) or best.on(node)
             first = self._apart(pod, node, given, ranked)

@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
@@ -64,7 +64,10 @@ class Extender:
         cache: Cache,
         preemptor: Preemptor,
         clock: Callable[[], float] = time.monotonic,
+        before_bind: Callable[[str, str], Awaitable[None]] | None = None,
     ) -> None:
+        """`before_bind` gets the pod's UID and its node."""
+        self._before_bind = before_bind
         self._clock = clock
         self._decide = cache.decisions.make
         self._too_slow: dict[str, float] = {}  # by UID: until when
@@ -188,6 +191,8 @@ class Extender:
             "annotations": {ASSIGNMENT_ANNOTATION: encode(assignment)},
         }
         await self._binds.join()
+        if self._before_bind:
+            await self._before_bind(choice.pod_uid, choice.node)
         try:
             await self._client.bind(pod, choice.node)
         except ApiError as error:

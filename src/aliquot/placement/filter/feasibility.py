@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from aliquot.model.config import Config
 from aliquot.model.inventory import Gpu
+from aliquot.model.pools import inventory_of
 from aliquot.model.quota import PodInfo, Quota
 from aliquot.model.request import Request
 from aliquot.placement.filter.profile import profile_of
@@ -41,7 +42,10 @@ class Bounds(NamedTuple):
 
     def why_infeasible(self, pod: PodInfo) -> Infeasible | None:
         assert pod.request
-        return _no_node(pod.request, self.nodes, self.config) or self._no_quota(pod)
+        to_come = [NodeInfo("", inventory_of(pool)) for pool in self.config.pools]
+        kinds = [*self.kinds, *(node.gpus[0] for node in to_come)]
+        no_node = _no_node(pod.request, [*self.nodes, *to_come], self.config)
+        return no_node or self._replace(kinds=kinds)._no_quota(pod)
 
     def _no_quota(self, pod: PodInfo) -> Infeasible | None:
         assert pod.request

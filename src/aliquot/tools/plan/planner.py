@@ -15,10 +15,12 @@ from aliquot.model.podspec import Pod, field_at
 from aliquot.model.quota import PodInfo, parse_quota, traits_of
 from aliquot.model.request import Request
 from aliquot.model.trust import domain_of
+from aliquot.placement.pools.estimate import Outcome, Waiting
 from aliquot.tools.plan import hints
 from aliquot.tools.plan.admitter import Admitter, Status, constraints_of
 from aliquot.tools.plan.exports import Ownership, has_finished
 from aliquot.tools.plan.manifests import Manifest
+from aliquot.tools.plan.new_nodes import as_waiting, outcomes_for, remark_on
 from aliquot.tools.plan.scheduler import Placed, Scheduler
 from aliquot.tools.plan.unplanned import NotPlanned, Unplanned
 from aliquot.tools.plan.workloads import Replicas
@@ -37,6 +39,8 @@ class PlannedPod(NamedTuple):
     request: Request | None = None
     placed: Placed | None = None
     has_ended: bool = False  # It ran for a while, and its room went to later pods.
+    waiting: Waiting | None = None  # of a pending pod, where the config has pools
+    outlook: Outcome = Outcome()
 
     @property
     def node(self) -> Node | None:
@@ -60,7 +64,7 @@ def plan(manifests: list[Manifest], cluster: Cluster, default_namespace: str) ->
 class _Planner:
     def __init__(self, cluster: Cluster, default_namespace: str) -> None:
         self._plan = Plan([], [], [*cluster.notes, *cordon_notes(cluster.nodes)])
-        self._config = cluster.config
+        self._cluster, self._config = cluster, cluster.config
         self._default_namespace = default_namespace
         self._namespace_labels = dict(cluster.namespace_labels)
         self._live_quotas = {quota.key: quota for quota in cluster.quotas}
@@ -90,7 +94,15 @@ class _Planner:
                     "the pods of this part of it" if manifest.resource else "this kind's pods"
                 )
                 self._plan.not_planned.extend(self._unplanned(manifest).of_the_rest(reason))
+        self._foresee_new_nodes(self._plan.pods)
         return self._plan
+
+    def _foresee_new_nodes(self, pods: list[PlannedPod]) -> None:
+        if pending := {number: pod.waiting for number, pod in enumerate(pods) if pod.waiting}:
+            outcomes = outcomes_for(list(pending.values()), self._cluster, self._placer)
+            for number, outcome in zip(pending, outcomes, strict=True):
+                reason = pods[number].reason + remark_on(outcome)
+                pods[number] = pods[number]._replace(reason=reason, outlook=outcome)
 
     def _to_be_made(self, manifests: list[Manifest]) -> list[Manifest]:
         """Without what an export has twice or has finished, and in the order of Helm's hooks."""
@@ -231,9 +243,9 @@ class _Planner:
             if isinstance(found, Placed):
                 pods.append(PlannedPod(*head, "placed", "", said, request, found))
             else:
-                pods.append(
-                    PlannedPod(*head, "pending", found.reason, said + found.warnings, request)
-                )
+                pod = PlannedPod(*head, "pending", found.reason, said + found.warnings, request)
+                waiting = None if only else as_waiting(replicas, verdict.info, self._config)
+                pods.append(pod._replace(waiting=waiting))
         return pods
 
     def _names(self, replicas: Replicas) -> list[tuple[str, str]]:

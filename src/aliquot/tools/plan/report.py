@@ -1,5 +1,6 @@
 """A plan as JSON."""
 
+from collections import Counter
 from typing import Any
 
 from aliquot.tools.plan.planner import Plan, PlannedPod
@@ -9,8 +10,14 @@ def plan_report(plan: Plan) -> dict[str, Any]:
     return {
         "pods": [_pod(pod) for pod in plan.pods],
         "notPlanned": [each._asdict() for each in plan.not_planned],
+        "newNodes": _new_nodes(plan),
         "notes": plan.notes,
     }
+
+
+def _new_nodes(plan: Plan) -> list[dict[str, Any]]:
+    pools = {pod.outlook.node: pod.outlook.pool for pod in plan.pods if pod.outlook.pool}
+    return [{"pool": pool, "count": count} for pool, count in Counter(pools.values()).items()]
 
 
 def has_findings(plan: Plan) -> bool:

@@ -22,6 +22,8 @@ def plan_text(report: Report) -> list[str]:
         rows += [head + cells for cells in slices or [["-" for _ in SLICE_COLUMNS]]]
     summary = ", ".join(f"{count} {status}" for status, count in counts.items())
     lines = [*table(rows), *remarks(report)] if pods else remarks(report)[1:]
+    if added := [f"{each['count']} in pool {each['pool']}" for each in report["newNodes"]]:
+        lines += ["", f"New nodes: {', '.join(added)}"]
     return [*lines, "", summary + " on simulated GPUs" * report["simulated"]]
 
 

@@ -11,6 +11,7 @@ from aliquot.queries.waiting import Prospects, Surveyor
 from aliquot.tools.render.text import Report
 from aliquot.tools.why.facts import Facts
 from aliquot.tools.why.pods import how_it_went, our_findings, state_of, why_not_ours
+from aliquot.tools.why.pools import node_request
 from aliquot.tools.why.workloads import obstacles
 
 FINDINGS = ("waiting", "refused", "stuck", "ended")
@@ -37,6 +38,7 @@ def why_report(facts: Facts) -> Report:
                 answer["reasons"] = list(said.values())
             if Wait.ROOM_KEPT in said:
                 answer["fitsNow"] = None  # It need not ask for less.
+        answer["reasons"] += node_request(raw, pod, facts)
         answers.append(answer)
     if facts.found is None:
         answers.append(_answer(facts.target.name, "ended", how_it_went(facts)))

@@ -1,0 +1,1 @@
+"""Which nodes of the autoscaled pools the waiting pods need."""
