@@ -53,6 +53,8 @@ def test_each_yaml_example_is_accepted(text, tmp_path):
     if "nodes" in example:
         cluster = example
         (tmp_path / "time-slicing.yaml").write_text("version: v1")
+    elif "config" in example:
+        cluster["config"] = example["config"]
     elif "sharing" in example:
         cluster["nodes"][0]["devicePluginConfig"] = example
     elif "resources" in example:

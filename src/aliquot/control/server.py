@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from aliquot.control.autoscalers import AutoscalerMarks
 from aliquot.control.certificates.keeper import CertificateKeeper
+from aliquot.control.pools.provisioner import Provisioner
 from aliquot.control.scheduler.cache import Cache
 from aliquot.control.scheduler.extender import Extender
 from aliquot.control.scheduler.leadership import Leadership
@@ -85,7 +86,8 @@ async def run_control(settings: ControlSettings) -> None:
         resizer = Resizer(client, cache, time.monotonic)
         overbooked = Overbooked(client, nominations.pods)
         stalled = Stalled(client, nominations.pods)
-        marks = AutoscalerMarks(client)
+        marks = AutoscalerMarks(client, settings.config.pools)
+        provisioner = Provisioner(client, settings.own_namespace, cache, nominations, time.time)
 
         def see_node(name: str, node: LiveNode | None) -> None:
             cache.see_node(name, node)
@@ -97,6 +99,7 @@ async def run_control(settings: ControlSettings) -> None:
             nominations.see_pod(uid, pod)
             resizer.see_pod(uid, pod)
             marks.see_pod(uid, pod)
+            provisioner.see_pod(uid, pod)
 
         nodes = Informer(client, NODES, live_node, see_node)
         pods = Informer(client, OUR_PODS, live_pod, see_pod, cache.see_full_list)
@@ -117,7 +120,8 @@ async def run_control(settings: ControlSettings) -> None:
         await publish_config(client, settings.own_namespace, settings.config)
         status.registry.register(PendingCollector(cache, lambda: leadership.is_leading))
         webhook = status.timed(Webhook(webhook_client, cache.placer).routes())
-        verbs = Extender(client, cache, Preemptor(client, cache, nominations)).routes()
+        preemptor = Preemptor(client, cache, nominations)
+        verbs = Extender(client, cache, preemptor, before_bind=provisioner.before_bind).routes()
         extender = status.timed(leadership.guarding(verbs))
         async with (
             listening(
@@ -138,6 +142,7 @@ async def run_control(settings: ControlSettings) -> None:
                     others.run(),
                     resizer.run(lambda: leadership.is_leading),
                     marks.run(lambda: leadership.is_leading),
+                    provisioner.run(lambda: leadership.is_leading),
                     _while_leading(
                         leadership, partial(wake_waiting_pods, client, cache, nominations)
                     ),

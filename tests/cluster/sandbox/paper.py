@@ -72,9 +72,9 @@ class PaperCluster:
         self.kubectl("apply", "-f-", input=self._manifests("admission", *webhook))
 
     @contextlib.contextmanager
-    def control(self):
+    def control(self, *more_flags):
         flags = f"--kubeconfig={self._account}", f"--tls-dir={self.plane.folder}"
-        with self._running("control", "aliquot", "control", *flags) as control:
+        with self._running("control", "aliquot", "control", *flags, *more_flags) as control:
             trial = json.dumps(pod(memory="1Gi"))
             dry_run = ("create", "-f-", "--dry-run=server", "-ojson")
             eventually(lambda: SEAT in self.kubectl(*dry_run, input=trial).stdout)
@@ -85,7 +85,7 @@ class PaperCluster:
             "ours", self._manifests("scheduler", f"--kubeconfig={self._account}")
         )
 
-    def bare_scheduler(self):
+    def bare_scheduler(self, *more_names):
         """The default one, but for scoring every node and calling the API as often as ours."""
         config = {
             "apiVersion": "kubescheduler.config.k8s.io/v1",
@@ -93,6 +93,7 @@ class PaperCluster:
             "clientConnection": {"kubeconfig": self._account, **CLIENT_RATE},
             "leaderElection": {"leaderElect": False},
             "percentageOfNodesToScore": 100,
+            "profiles": [{"schedulerName": name} for name in ("default-scheduler", *more_names)],
         }
         return self._scheduler("bare", yaml.safe_dump(config))
 

@@ -10,7 +10,7 @@ from msgspec import field, json
 from aliquot.model.affinity import ANTI_AFFINITY, TOPOLOGY_KEY, listed_terms
 from aliquot.model.config import Toleration
 from aliquot.model.keys import TOTALS
-from aliquot.model.node import CORDON, FITTED_RESOURCES, Node, Taint
+from aliquot.model.node import CORDON, FITTED_RESOURCES, Node
 from aliquot.model.podspec import PREFERRED, REQUIRED, Pod, Requirement, View, field_at
 from aliquot.model.validation import convert
 
@@ -75,7 +75,7 @@ class Constraints:
         if objection := self.why_not_wanted(node):
             return objection
         for taint in node.taints:
-            if taint.effect != "PreferNoSchedule" and not self._tolerates(taint):
+            if taint.keeps_off(self._spec.tolerations):
                 return "cordoned" if taint == CORDON else f"untolerated taint {taint.key}"
         return None
 
@@ -108,14 +108,6 @@ class Constraints:
             yield "hostPort"
         others = {key for m in self._pod.members() for key in m.container.resource_names}
         yield from sorted(key for key in others - {*self.demand, *TOTALS} if "gpu" not in key)
-
-    def _tolerates(self, taint: Taint) -> bool:
-        return any(
-            toleration.effect in ("", taint.effect)
-            and toleration.key in ("", taint.key)
-            and (toleration.operator == "Exists" or toleration.value == taint.value)
-            for toleration in self._spec.tolerations
-        )
 
 
 def _demand_of(pod: Pod) -> dict[str, Fraction]:

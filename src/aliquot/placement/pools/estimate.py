@@ -98,7 +98,7 @@ class Estimate:
         self.in_hand: Sequence[Waiting] = ()
         self._placer = placer
         self._nodes = {node.name: node for node in nodes}
-        self._existing = [Room(placer.ledger.node(n), placer.hosts.left(n)) for n in self._nodes]
+        self._existing: list[Room] = []
         self._templates = list(templates)
         self._new: dict[str, list[Room]] = {each.pool.name: [] for each in self._templates}
         self._in_use = nodes_in_use
@@ -114,18 +114,16 @@ class Estimate:
         turns: dict[Hashable, list[Waiting]] = {}
         for pod in pods:
             turns.setdefault(pod.gang or pod.info.key, []).append(pod)
-        ledger = self._placer.ledger
-        with ExitStack() as afterwards:
-            for info in (pod.info for pod in pods):
-                # An empty node may be held for a member of a gang, who must not be charged twice.
-                node = ledger.node(ledger.node_of(info.key))
-                if held := node.pods.get(info.key):
-                    self._discharge(info)
-                    afterwards.callback(self._charge, info, node.name, held)
-                else:
-                    afterwards.callback(self._discharge, info)
+        # A member of a gang may have a place held already, and must not count twice.
+        with self._placer.without(pod.info.key for pod in pods), ExitStack() as afterwards:
+            self._existing = [self._room_on(name) for name in self._nodes]
+            for pod in pods:
+                afterwards.callback(self._discharge, pod.info)
             for self.in_hand in turns.values():
                 self.outcomes |= self._take_turn(self.in_hand)
+
+    def _room_on(self, name: str) -> Room:
+        return Room(self._placer.ledger.node(name), self._placer.hosts.left(name))
 
     def _take_turn(self, pods: Sequence[Waiting]) -> dict[str, Outcome]:
         cards = sum(len(self._new[t.pool.name]) * t.pool.gpus_per_node for t in self._templates)

@@ -24,10 +24,11 @@ from aliquot.kube.objects import (
 )
 from aliquot.kube.running_config import read_stored_config
 from aliquot.model import keys, names
-from aliquot.model.config import Config
+from aliquot.model.config import Config, Pool
 from aliquot.model.errors import BadInputError
 from aliquot.model.installation import WEBHOOK_CONFIGURATION, WEBHOOK_SECRET
 from aliquot.model.podspec import field_at
+from aliquot.model.pools import pool_of
 from aliquot.tools.doctor.facts import NAME_LABEL, Facts, ForeignPod, NodeFacts
 from aliquot.tools.doctor.plugins import has_gpus
 from aliquot.tools.smoke.asking import RESTRICTED_CONTEXT, SLICE_MIB
@@ -52,9 +53,12 @@ class Scope(NamedTuple):
     nodes: Sequence[str] = ()  # none means all that show a GPU
 
 
-async def chosen_nodes(client: Client, wanted: Sequence[str]) -> list[NodeFacts]:
+async def chosen_nodes(
+    client: Client, wanted: Sequence[str], pools: Sequence[Pool] = ()
+) -> list[NodeFacts]:
     nodes = {node.name: node for node in await list_all(client, NODES, NodeFacts)}
-    return [nodes[name] for name in chosen_names(nodes, wanted) if wanted or has_gpus(nodes[name])]
+    chosen = (nodes[name] for name in chosen_names(nodes, wanted))
+    return [node for node in chosen if wanted or has_gpus(node) or pool_of(pools, node.labels)]
 
 
 async def gather(client: Client, scope: Scope, passed_smoke_test: Sequence[str] = ()) -> Facts:
@@ -109,7 +113,7 @@ async def gather(client: Client, scope: Scope, passed_smoke_test: Sequence[str] 
         )
         return await _ask_agent(client, agents, node)
 
-    nodes = await in_turns(look_at, await chosen_nodes(client, scope.nodes))
+    nodes = await in_turns(look_at, await chosen_nodes(client, scope.nodes, config.pools))
     later = await list_all(client, OUR_PODS, live_pod) if pods else []
     return replace(
         facts,

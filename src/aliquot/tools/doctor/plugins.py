@@ -10,7 +10,9 @@ from aliquot.model.autoscalers import (
     NO_SCALE_DOWN,
 )
 from aliquot.model.conditions import Reason
+from aliquot.model.pools import pool_of
 from aliquot.tools.doctor.facts import Facts, NodeFacts
+from aliquot.tools.doctor.pools import pools
 from aliquot.tools.doctor.verdicts import Verdict, command, on_each_node
 
 OFFERED_BY_OTHERS = (Reason.OFFERED_BY_PLUGIN, Reason.OFFERED_BY_DRA)
@@ -69,13 +71,13 @@ def _other_plugins_on(node: NodeFacts, is_in_use: bool) -> Verdict:
 
 
 def autoscaler(facts: Facts) -> Iterator[Verdict]:
-    """It removes a node whose slices have ended, and adds none for a pod that waits for one."""
-    found = list(on_each_node(lambda node: _autoscalers_of(node, facts))(facts))
+    """Outside the config's pools, it removes an empty node, and adds none for a waiting slice."""
+    found = [*pools(facts), *on_each_node(lambda node: _autoscalers_of(node, facts))(facts)]
     yield from found or [Verdict("pass", "No autoscaler was found to manage a GPU node")]
 
 
 def _autoscalers_of(node: NodeFacts, facts: Facts) -> Iterator[Verdict]:
-    if node.is_guard_only:
+    if node.is_guard_only or (facts.config and pool_of(facts.config.pools, node.labels)):
         return
     if KARPENTER_POOL in node.labels:
         name, opt_out = "Karpenter", KARPENTER_HANDS_OFF
@@ -88,5 +90,8 @@ def _autoscalers_of(node: NodeFacts, facts: Facts) -> Iterator[Verdict]:
         yield Verdict("pass", f"{name} is told to leave it alone")
     else:
         seen = f"{name} may remove it while it has no slice, and adds no node for a waiting one"
-        fix = f"give the GPU pool a fixed size, or have it create its nodes with {opt_out}=true"
+        fix = (
+            "list its pool under `pools` in the config, give the pool a fixed size, or have it "
+            f"create its nodes with {opt_out}=true"
+        )
         yield Verdict("warn", seen, fix)
