@@ -128,8 +128,8 @@ for flags in ([], ["-ojson"]): subprocess.run([{ALIQUOT!r}, "top", *flags], env=
     inner = in_slice(*python(top), mib=8192)
     outsider = f"take(3000); cu.cuMemAllocManaged(500 << 20, 1); subprocess.run({inner})"
     text, _, rest = aliquot(*CARD, "--", *python(outsider)).stdout.partition("{")
-    assert "A30 (simulated), 3960 MiB used and 8192 booked of 24258" in text
-    assert "[Aaaaaaaaaaaaaaaaaaaa#########..." in text and "2304Mi would do" in text
+    assert "1 simulated card: 3960 MiB used and 8192 booked of 24258" in text
+    assert "[Aaaaaaaaaaaaaa######..." in text and "2304Mi would do" in text
     (gpu,) = json.loads("{" + rest)["nodes"][0]["gpus"]
     assert (gpu["unmanagedMiB"], gpu["unattributedMiB"]) == (3000 + CONTEXT_MIB, 500)
     assert [(t["usedMiB"], t["peakMiB"], t["enoughMiB"]) for t in gpu["tenants"]] == [
@@ -145,9 +145,12 @@ def test_on_a_terminal_top_redraws_until_q_and_restores_the_screen():
     with subprocess.Popen(command, env=os.environ | {"TERM": "xterm"}, **streams) as process:
         os.close(other_end)  # so that reading fails, should it end early
         shown = b""
-        while shown.count(b"[red]A[/] (simulated)") < 3:
+        while shown.count(b"[red]A[/]") < 3:
             shown += os.read(terminal, 4096)
-        os.write(terminal, b"q")
+        os.write(terminal, b"s\x1b[Bs")  # in one read
+        while b"(by booked)" not in shown:
+            shown += os.read(terminal, 4096)
+        os.write(terminal, b"jq")
         while not shown.endswith(b"\x1b[?1049l"):
             shown += os.read(terminal, 4096)
     assert process.returncode == 0

@@ -91,7 +91,7 @@ def test_a_viewer_is_shown_their_namespace_and_no_other(cluster, student):
     tenants = {node: [each["name"] for each in card["tenants"]] for node, (card,) in cards.items()}
     assert tenants == {"n1": ["mine-n1"], "n2": ["mine-n2"]}
     assert cards["n1"][0]["bookedMiB"] == 14 * 1024
-    assert "a" + "=" * 20 in top(cluster, student, "-n", "default").stdout
+    assert "a" + "=" * 15 in top(cluster, student, "-n", "default").stdout
     assert_one_message(top(cluster, student, "-n", "other"), 'in the namespace "other"')
     assert_one_message(top(cluster, student), "pass -n")
 

@@ -235,7 +235,7 @@ def test_why_names_other_causes_and_suggests_only_what_the_pod_would_accept(clus
         "job/late": "has ended:\n  Job was active longer than specified deadline",
         "job/queued": "waits:\n  Job suspended",
         "ds/daemon": "taint must be tolerated",
-        "picky": f"What would fit now: {MIG_SLICE}: 1\n",
+        "picky": "What would fit now: nothing smaller\n",
         "theirs": "yunikorn has not looked at it; is it running?\n  aliquot left it alone",
     }
     for target, answer in answers.items():

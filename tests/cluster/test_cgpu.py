@@ -1,6 +1,7 @@
 """Alibaba's syntax and tools, on three nodes."""
 
 import json
+import re
 
 import pytest
 
@@ -42,7 +43,7 @@ def test_opting_out_needs_the_namespaces_label_and_is_shown(cluster):
     cluster.wait_running(1, "trusted")
     assert cluster.total_mib("free", "-n", "trusted") == [16130]
     assert "Unenforced: trusted/free" in cluster.kubectl("inspect", "cgpu", "-d").stdout
-    assert "3072 MiB  -        unenforced" in cluster.kubectl("aliquot", "inspect", "-d").stdout
+    assert re.search("3072 MiB .* unenforced", cluster.kubectl("aliquot", "inspect", "-d").stdout)
 
 
 def test_a_burst_is_packed_as_plan_says_without_a_failed_attempt(cluster, tmp_path):

@@ -12,6 +12,7 @@ from tests.support.usage import SECRET, node_usage
 
 FIRST_RELEASE = '{"version":1,"port":9410,"namespace":"ours","pod":"agent"}'
 CURRENT = FIRST_RELEASE.replace("}", ',"tls":true}')
+BESIDE_OTHERS = f"[AAaa{'=' * 20}{'.' * 16}]"
 
 
 class Cluster:
@@ -49,7 +50,7 @@ def top(cluster, namespace=None):
         await usage.fetch()
         return await usage.fetch()
 
-    return "\n".join(top_text(asyncio.run(twice()), width=20))
+    return "\n".join(top_text(asyncio.run(twice())))
 
 
 def test_what_a_namespace_sees_does_not_depend_on_its_neighbours_use():
@@ -83,7 +84,7 @@ def test_a_viewer_asks_only_about_the_nodes_of_their_gpu_pods():
     pods = [pod(spec={"nodeName": "n1"}, **{SEAT: 1}), pod(spec={"nodeName": "n2"}), pod(nvidia=1)]
     own = f"{USAGE_AUDIENCE}/mine"
     cluster = Cluster(dict.fromkeys(("n1", "n2"), CURRENT), [own], pods)
-    assert "[Aa==========........]" in top(cluster, "mine")
+    assert BESIDE_OTHERS in top(cluster, "mine")
     assert cluster.asked_for == [USAGE_AUDIENCE, own]
     assert {path.rpartition("/services/")[2] for path in cluster.paths} == {
         "https:aliquot-usage:usage/proxy/usage/n1"
@@ -94,4 +95,4 @@ def test_a_viewer_asks_only_about_the_nodes_of_their_gpu_pods():
 
 def test_an_administrator_too_sees_the_room_of_other_namespaces_as_taken():
     text = top(Cluster({"n1": CURRENT}, [USAGE_AUDIENCE]), "mine")
-    assert "[Aa==========........]" in text and SECRET not in text
+    assert BESIDE_OTHERS in text and SECRET not in text

@@ -89,5 +89,8 @@ def test_the_reports_show_cordons():
 
     usage = node_usage("n1") | {"cordoned": True}
     usage["gpus"][0] |= {"cordoned": True, "withheld": "it is lost"}
-    lines = top_text({"simulated": False, "nodes": [usage]}, 60)
-    assert lines[3:6] == ["cordoned", "its node is cordoned", "withheld: it is lost"]
+    lines = top_text({"simulated": False, "nodes": [usage]})
+    assert lines[3].endswith("cordoned, withheld") and lines[6:8] == [
+        "n1 GPU 0: cordoned; its node is cordoned",
+        "n1 GPU 0: withheld: it is lost",
+    ]

@@ -36,6 +36,9 @@ def run(options: Namespace) -> int:
         as_text = partial(allowances_text, in_markdown=options.output == "markdown")
         print_report(report, options.output, as_text)
     else:
-        bookings = on_cluster(options, fetch_bookings, options.node, options.namespace)
-        print_report(bookings, options.output, partial(inspect_text, details=options.details))
+        bookings = on_cluster(
+            options, fetch_bookings, options.node, options.namespace, options.aliquot_namespace
+        )
+        as_text = partial(inspect_text, details=options.details, namespace=options.namespace)
+        print_report(bookings, options.output, as_text)
     return 0

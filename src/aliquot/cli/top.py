@@ -5,6 +5,7 @@ from aliquot.cli.options import Parser
 from aliquot.cli.values import number
 from aliquot.kube.kubeconfig import has_kubeconfig
 from aliquot.model.errors import BadInputError
+from aliquot.tools.top.text import ORDERS
 from aliquot.tools.top.watching import Display, show_cluster, show_this_machine
 
 EXAMPLE = "aliquot top -n research"
@@ -17,6 +18,10 @@ def add_arguments(parser: Parser) -> None:
     )
     parser.add_option("--interval", "SECONDS", "between redraws", number(0.1, 3600), 2)
     parser.add_argument("--once", action="store_true", help="print once, as when piped")
+    meaning = "of cards and tenants; the key s changes it (default: name)"
+    parser.add_argument("--sort", choices=ORDERS, default="name", help=meaning)
+    meaning = "list idle and oversized slices, each with the command that mends it"
+    parser.add_argument("--waste", action="store_true", help=meaning)
     add_query(parser, "list only this namespace's tenants")
 
 
@@ -24,8 +29,11 @@ def run(options: Namespace) -> int:
     names_a_cluster = options.kubeconfig or options.context or options.node or options.namespace
     if options.local and names_a_cluster:
         raise BadInputError("--local shows this machine; leave out the node, -n and the kubeconfig")
-    display = Display(options.output, None if options.once else options.interval)
-    if options.local or not (names_a_cluster or has_kubeconfig()):
+    if options.local and options.waste:
+        raise BadInputError("--waste is for a cluster's pods; leave out --local")
+    interval = None if options.once else options.interval
+    display = Display(options.output, interval, options.sort, options.waste)
+    if options.local or not (names_a_cluster or options.waste or has_kubeconfig()):
         show_this_machine(display)
     else:
         scope = options.aliquot_namespace, options.node, options.namespace

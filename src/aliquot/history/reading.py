@@ -225,19 +225,20 @@ def _points(
 def _incidents(database: sqlite3.Connection, given: dict[str, Any]) -> list[Incident]:
     """A workload's name, such as job/train, finds those of its pods."""
     rows = database.execute(
-        "SELECT time, name, workload, kind, message FROM incidents CROSS JOIN pods ON pod = id "
-        "WHERE incidents.namespace = :namespace AND time >= :start "
+        "SELECT time, uid, name, workload, kind, message FROM incidents CROSS JOIN pods "
+        "ON pod = id WHERE incidents.namespace = :namespace AND time >= :start "
         f"AND (:pod IS NULL OR :pod IN (name, workload)) ORDER BY time DESC LIMIT {MOST_LISTED}",
         given,
     )
     return [
         Incident(
             time=time_text(time),
+            uid=uid,
             namespace=given["namespace"],
             pod=name,
             workload=workload,
             kind=kind,
             message=message,
         )
-        for time, name, workload, kind, message in rows
+        for time, uid, name, workload, kind, message in rows
     ]

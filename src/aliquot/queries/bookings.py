@@ -1,6 +1,5 @@
 """What is booked in a live cluster. It is read from the API, so `control` may be down."""
 
-import asyncio
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import TypedDict
@@ -21,9 +20,9 @@ from aliquot.placement.state.ledger import Ledger, NodeInfo
 from aliquot.placement.state.load import pod_load
 from aliquot.queries.pods import SeenPod, seen_pod
 from aliquot.queries.resizing import Progress, unfinished_resizes
-from aliquot.queries.usage import CardUsage, ClusterUsage, NodeUsage, TenantUsage, Usage
+from aliquot.queries.usage import CardUsage, ClusterUsage, NodeUsage, TenantUsage, Usage, seen_by
 
-USE_PATIENCE_SECONDS = 15.0
+USE_PATIENCE_SECONDS = 8.0
 
 
 class Use(TypedDict):
@@ -98,8 +97,10 @@ async def fetch_bookings(
         nodes = await list_all(client, NODES, live_node)
         pods = await list_all(client, OUR_PODS, seen_pod)
     except ApiError as error:
-        if not (error.status == 403 and agents and namespace):
+        if not (error.status == 403 and agents):
             raise
+        if not namespace:
+            raise ApiError(403, f"{error}. For one namespace, pass -n") from error
         pods = await list_all(client, OUR_PODS._replace(namespace=namespace), seen_pod)
         return tenants_bookings(await agents.from_the_agents(), pods)
     labels = {}
@@ -108,9 +109,11 @@ async def fetch_bookings(
     reasons = {pod.key: pod.waits_because for pod in pods}
     report = bookings_report(nodes, [pod.live for pod in pods], node, namespace, labels, reasons)
     if agents:
-        with suppress(ApiError, BadInputError, TimeoutError):  # The bookings stand without it.
-            async with asyncio.timeout(USE_PATIENCE_SECONDS):
-                with_use(report, await agents.from_the_agents())
+        with suppress(ApiError, BadInputError):  # The bookings stand without it.
+            usage = await agents.from_the_agents(USE_PATIENCE_SECONDS)
+            if namespace:
+                usage["nodes"] = [seen_by(namespace, each) for each in usage["nodes"]]
+            with_use(report, usage)
     return report
 
 

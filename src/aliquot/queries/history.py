@@ -24,6 +24,7 @@ INCIDENTS: dict[str, IncidentKind] = {
     reasons.OVERBOOKED: "evicted",
 }
 
+PATIENCE_SECONDS = 3.0  # of a command that can do without the history
 LABEL_PREFIX = "label:"
 _LABEL_KEY = r"([a-z0-9.-]{1,253}/)?[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?"
 
@@ -74,6 +75,7 @@ class Point(TypedDict):
 
 class Incident(TypedDict):
     time: str
+    uid: str
     namespace: str
     pod: str
     workload: str

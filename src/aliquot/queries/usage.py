@@ -15,12 +15,11 @@ from aliquot.model.endpoint import Endpoint
 from aliquot.model.keys import NVIDIA_PREFIX
 from aliquot.model.reports import CardReport
 from aliquot.model.sizing import enough_mib, if_far_smaller, is_watched_enough
-from aliquot.queries.history import ClusterHistory, Peaks
+from aliquot.queries.history import PATIENCE_SECONDS, ClusterHistory, Peaks
 
 N = TypeVar("N", bound=Mapping[str, Any])
 
 PEAKS_SECONDS = 30.0  # They change no more often.
-PEAKS_PATIENCE_SECONDS = 3.0
 
 # What one namespace may see. These list what passes, so that a key that is added does not.
 _OF_THE_NODE = ("name", "simulated", "guard", "guardOnly", "cordoned")
@@ -119,34 +118,35 @@ class ClusterUsage:
         if time.monotonic() - asked_at >= PEAKS_SECONDS:
             history = ClusterHistory(self._client, self._own_namespace, self._agents)
             with suppress(ApiError, TimeoutError):
-                async with asyncio.timeout(PEAKS_PATIENCE_SECONDS):
+                async with asyncio.timeout(PATIENCE_SECONDS):
                     peaks = await history.peaks(self._namespace)
             self._peaks = time.monotonic(), peaks
 
-    async def from_the_agents(self) -> Usage:
+    async def from_the_agents(self, seconds: float | None = None) -> Usage:
         if self._namespace is None:
-            return await self._of_all()
+            return await self._of_all(seconds)
         if self._may_see_all:
             with Ignoring(403):
-                return _only_namespace(await self._of_all(), self._namespace)
+                return _only_namespace(await self._of_all(seconds), self._namespace)
             self._may_see_all = False
-        return await self._of_one(self._namespace) | {"namespace": self._namespace}
+        return await self._of_one(self._namespace, seconds) | {"namespace": self._namespace}
 
-    async def _of_all(self) -> Usage:
+    async def _of_all(self, seconds: float | None) -> Usage:
         nodes = await list_all(self._client, NODES, KubeNode)
         endpoints = {node.name: endpoint for node in nodes if (endpoint := node.endpoint)}
         damaged = {node.name: problem for node in nodes if (problem := node.endpoint_problem)}
         chosen = chosen_names(endpoints | damaged, [self._node] if self._node else [], "GPU node")
         sound = {name: endpoints[name] for name in chosen if name in endpoints}
-        report = await usage_of_nodes(self._agents, sound)
+        report = await usage_of_nodes(self._agents, sound, seconds)
         return report | {"skipped": [damaged[name] for name in chosen if name in damaged]}
 
-    async def _of_one(self, namespace: str) -> Usage:
+    async def _of_one(self, namespace: str, seconds: float | None) -> Usage:
         """Its own pods say which nodes to ask."""
         listed = await list_all(self._client, Selection("pods", namespace=namespace), _gpu_node)
         return await _collect(
             [self._node] if self._node else sorted(set(listed)),
             lambda node: self._agents.usage_of_namespace(node, namespace, self._own_namespace),
+            seconds,
         )
 
 

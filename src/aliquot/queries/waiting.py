@@ -1,12 +1,16 @@
 """A waiting pod, against every GPU node."""
 
 from bisect import bisect_left
+from collections.abc import Callable
+from functools import partial
 from typing import Any, TypedDict
 
 from msgspec import structs
 
+from aliquot.model.cards import needed_mib
 from aliquot.model.cluster import Cluster
-from aliquot.model.keys import MEMORY
+from aliquot.model.inventory import Gpu
+from aliquot.model.keys import COMPUTE, MEMORY
 from aliquot.model.node import Node
 from aliquot.model.quantity import SMALLEST_SLICE_MIB
 from aliquot.model.quota import PodInfo
@@ -77,26 +81,41 @@ class Surveyor:
         return text, [] if reason.failed == Check.QUOTA else blockers
 
     def _what_fits(self, pod: PodInfo, nodes: list[NodeInfo]) -> list[str]:
-        """Requests that the same pod could make instead, with its choice of cards and its quota."""
-        fits = []
-        for compute in (None, 1):
-            if mib := self._largest(pod, nodes, compute):
-                fits.append(f"{MEMORY}: {mib}Mi" + ", with a compute share" * bool(compute))
-                break
+        """Smaller requests that the same pod could make, with its choice of cards and its quota."""
+        assert pod.request
+        asks = [wanted.ask for wanted in pod.request.containers]
+        cards = [(node, gpu) for node in nodes for gpu in node.gpus]
+        sized = list(zip(cards, _asked_mib(asks, [gpu for _, gpu in cards]), strict=True))
+        most = max((min(node.free_mib(gpu), mib) for (node, gpu), mib in sized), default=0)
+        share = max(ask.compute_percent or 0 for ask in asks) or None
+        count = max(1 if ask.offer else ask.gpus for ask in asks)
+        smaller: list[Ask] = []
+        for gpus in dict.fromkeys((count, 1)):
+            smaller = smaller or self._sizes(pod, nodes, Ask(gpus=gpus), most, share)
         config = self._placer.config
-        names = {g.offer.resource for n in nodes for g in n.gpus if free_slices(g, n, config)}
         if config.nvidia_gpu != "ignore":
-            usable = sorted(names - {""})
-            fits += [f"{name}: 1" for name in usable if self._fits(pod, nodes, Ask(offer=name))]
-        return fits
+            small = ((node, gpu) for (node, gpu), mib in sized if gpu.share_mib <= mib)
+            names = {gpu.offer.resource for node, gpu in small if free_slices(gpu, node, config)}
+            offers = (Ask(offer=name) for name in sorted(names - {""}))
+            smaller += (offer for offer in offers if self._fits(pod, nodes, offer))
+        return [_suggestion(ask, share, count, len(asks)) for ask in smaller]
 
-    def _largest(self, pod: PodInfo, nodes: list[NodeInfo], compute: int | None) -> int | None:
-        def fits(mib: int) -> bool:
-            return self._fits(pod, nodes, Ask(memory_mib=mib, compute_percent=compute))
+    def _sizes(
+        self, pod: PodInfo, nodes: list[NodeInfo], base: Ask, most_mib: int, share: int | None
+    ) -> list[Ask]:
+        """Each has more memory than the one before, and gives up more of the share for it."""
 
-        most = max((node.free_mib(gpu) for node in nodes for gpu in node.gpus), default=0)
-        mib = most - bisect_left(range(most, SMALLEST_SLICE_MIB - 1, -1), True, key=fits)
-        return mib if mib >= SMALLEST_SLICE_MIB else None
+        def fits(mib: int, compute: int | None) -> bool:
+            ask = structs.replace(base, memory_mib=mib, compute_percent=compute)
+            return self._fits(pod, nodes, ask)
+
+        sizes, least_mib = [], SMALLEST_SLICE_MIB
+        for compute in (share, 1, None) if share else (None, 1):
+            if mib := _largest(least_mib, most_mib, partial(fits, compute=compute)):
+                best = _largest(1, share, partial(fits, mib)) if share and compute else compute
+                sizes.append(structs.replace(base, memory_mib=mib, compute_percent=best))
+                least_mib = mib + 1
+        return sizes
 
     def _fits(self, pod: PodInfo, nodes: list[NodeInfo], ask: Ask) -> bool:
         assert pod.request
@@ -105,3 +124,38 @@ class Surveyor:
         wanted = ContainerRequest(name="", form="offer" if ask.offer else "native", ask=ask)
         instead = pod._replace(request=structs.replace(pod.request, containers=(wanted,)))
         return self._placer.has_room(instead, nodes)
+
+
+def _largest(least: int, most: int, fits: Callable[[int], bool]) -> int | None:
+    found = most - bisect_left(range(most, least - 1, -1), True, key=fits)
+    return found if found >= least else None
+
+
+def _asked_mib(asks: list[Ask], gpus: list[Gpu]) -> list[int]:
+    """What the largest container asks of each card. A name asks what it gives elsewhere."""
+    by_name: dict[str, int] = {}
+    for gpu in gpus:
+        by_name[gpu.offer.resource] = max(by_name.get(gpu.offer.resource, 0), gpu.share_mib)
+
+    def of(ask: Ask, gpu: Gpu) -> int:
+        if not ask.offer:
+            return needed_mib(ask, gpu)
+        is_offered = gpu.offer.resource == ask.offer
+        return ask.gpus * (gpu.share_mib if is_offered else by_name.get(ask.offer, gpu.usable_mib))
+
+    return [max(of(ask, gpu) for ask in asks) for gpu in gpus]
+
+
+def _suggestion(ask: Ask, share: int | None, gpus: int, containers: int) -> str:
+    """With whatever it gives up besides memory."""
+    text = f"{ask.offer}: 1" if ask.offer else f"{MEMORY}: {ask.memory_mib}Mi"
+    if share and ask.compute_percent:
+        text += f" with {COMPUTE}: {ask.compute_percent}"
+        text += f" in place of {share}" * (ask.compute_percent < share)
+    elif share:
+        text += " without its compute share"
+    elif ask.compute_percent:
+        text += ", with a compute share"
+    if gpus > 1:
+        text += f" on each of {gpus} GPUs" if ask.gpus > 1 else f" on one GPU in place of {gpus}"
+    return text + " for a single container" * (containers > 1)

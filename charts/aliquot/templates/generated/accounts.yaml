@@ -94,12 +94,12 @@ spec:
   - expression: '!object.spec.audiences[0].matches("^aliquot\\.dev/usage/[a-z0-9-]+$") || authorizer.group("aliquot.dev").resource("usage").subresource("").namespace(object.spec.audiences[0].substring(18)).check(''get'').allowed()'
     message: seeing a namespace's use takes get on usage.aliquot.dev there, which the role view has
     reason: Forbidden
-  - expression: '!(object.spec.audiences[0] == "aliquot.dev/usage") || (authorizer.group("aliquot.dev").resource("usage").subresource("").namespace('''').check(''get'').allowed() || authorizer.group("").resource("pods").subresource("proxy").namespace("{{ .Release.Namespace }}").check(''get'').allowed() || authorizer.group("").resource("nodes").subresource("proxy").namespace('''').check(''get'').allowed())'
+  - expression: '!(object.spec.audiences[0] == "aliquot.dev/usage") || (authorizer.group("").resource("pods").subresource("proxy").namespace("{{ .Release.Namespace }}").check(''get'').allowed() || authorizer.group("").resource("nodes").subresource("proxy").namespace('''').check(''get'').allowed())'
     message: seeing every namespace's use takes get on usage.aliquot.dev in all of them, or on pods/proxy in namespace {{ .Release.Namespace }}
     reason: Forbidden
   matchConditions:
   - name: applies
-    expression: request.namespace == "{{ .Release.Namespace }}" && request.name == "aliquot-usage-reader"
+    expression: request.namespace == "{{ .Release.Namespace }}" && request.name == "aliquot-usage-reader" && !(object.spec.audiences.size() == 1 && (object.spec.audiences[0] == "aliquot.dev/usage" || object.spec.audiences[0].matches("^aliquot\\.dev/usage/[a-z0-9-]+$")) && object.spec.expirationSeconds == 600 && object.spec.audiences[0] == "aliquot.dev/usage" && authorizer.group("aliquot.dev").resource("usage").subresource("").namespace('').check('get').allowed())
 ---
 apiVersion: admissionregistration.k8s.io/v1
 metadata:

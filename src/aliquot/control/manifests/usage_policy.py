@@ -18,9 +18,7 @@ def usage_policy(namespace: str) -> list[Object]:
         f"&& object.spec.expirationSeconds == {USAGE_TOKEN_SECONDS}"
     )
     may_see_one = _may_get(USAGE_RIGHT, f"{_AUDIENCE}.substring({len(prefix)})")
-    may_see_all = any_of(
-        _may_get(USAGE_RIGHT), _may_get("pods/proxy", text(namespace)), _may_get("nodes/proxy")
-    )
+    reaches_agents = any_of(_may_get("pods/proxy", text(namespace)), _may_get("nodes/proxy"))
     rules = {
         is_well_formed: (
             f"a usage token lasts {USAGE_TOKEN_SECONDS} s, and has the one audience "
@@ -29,12 +27,14 @@ def usage_policy(namespace: str) -> list[Object]:
         f"!{is_of_one} || {may_see_one}": (
             f"seeing a namespace's use takes get on {USAGE_RIGHT} there, which the role view has"
         ),
-        f"!({is_of_all}) || {may_see_all}": (
+        f"!({is_of_all}) || {reaches_agents}": (
             f"seeing every namespace's use takes get on {USAGE_RIGHT} in all of them, or on "
             f"pods/proxy in namespace {namespace}"
         ),
     }
     is_ours = f"request.namespace == {text(namespace)} && request.name == {text(USAGE_ACCOUNT)}"
+    # An expression can afford only two authorizations, so this third way is no rule but a way past.
+    is_ours += f" && !({is_well_formed} && {is_of_all} && {_may_get(USAGE_RIGHT)})"
     applies_to = "CREATE", "serviceaccounts/token"
     return policy(USAGE_ACCOUNT, applies_to, rules, only_if=is_ours, reason="Forbidden")
 

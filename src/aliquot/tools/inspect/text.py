@@ -1,7 +1,12 @@
 """`inspect` as text."""
 
+import time
+from collections.abc import Sequence
+
+from aliquot.model.calendar import seconds_of
+from aliquot.model.duration import rough_duration
 from aliquot.model.trust import is_between
-from aliquot.queries.bookings import BookedCard, BookedNode, Bookings
+from aliquot.queries.bookings import BookedCard, BookedNode, Bookings, Use, WaitingPod
 from aliquot.tools.render.slices import (
     SLICE_COLUMNS,
     cordon_notes,
@@ -20,16 +25,21 @@ _NO_AGENT = (
 )
 
 
-def inspect_text(report: Bookings, details: bool) -> list[str]:
+def inspect_text(report: Bookings, details: bool, namespace: str | None = None) -> list[str]:
     cards = [(node, gpu) for node in report["nodes"] for gpu in node["gpus"]]
     notes = [printable(f"{n['name']}: {note}") for n in report["nodes"] for note in n["notes"]]
     if not cards:
-        return [*(notes or _NO_AGENT), *_waiting(report)]
-    rows: list[list[object]] = [["NODE", "GPU", "MODEL", "BOOKED", "", "COMPUTE", "PODS", ""]]
+        nothing = [f"No pod of namespace {namespace} has a GPU."] if namespace else _NO_AGENT
+        return [*(notes or nothing), *_waiting(report)]
+    rows: list[list[object]] = [
+        ["NODE", "GPU", "MODEL", "BOOKED", "", "USED", "COMPUTE", "PODS", ""]
+    ]
     rows += [_card_row(node, gpu) for node, gpu in cards]
     booked = sum(gpu["bookedMiB"] for _, gpu in cards)
     usable = sum(gpu["usableMiB"] for _, gpu in cards)
     total = f"{booked} of {usable} MiB booked ({100 * booked // (usable or 1)}%)"
+    used = [gpu["usedMiB"] for _, gpu in cards if gpu["usedMiB"] is not None]
+    total += f", and {sum(used)} used{f' by {namespace}' * bool(namespace)}" * bool(used)
     slices = _slices(cards) if details else []
     return [*table(rows), "", total, *notes, *_relabelled(cards), *slices, *_waiting(report)]
 
@@ -50,6 +60,7 @@ def _card_row(node: BookedNode, gpu: BookedCard) -> list[object]:
         gpu["model"] + " (simulated)" * node["simulated"],
         f"{gpu['bookedMiB']}/{gpu['usableMiB']} MiB",
         bar([("#", gpu["bookedMiB"])], gpu["usableMiB"], _BAR_WIDTH),
+        _used(gpu),
         f"{gpu['bookedComputePercent']}%",
         len(gpu["pods"]),
         "; ".join(notes),
@@ -71,19 +82,36 @@ def _slices(cards: list[tuple[BookedNode, BookedCard]]) -> list[str]:
         [
             pod_name(pod),
             node["name"],
-            *slice_cells(piece, gpu_label(gpu["index"], gpu["mig"])),
+            *_before_last(slice_cells(piece, gpu_label(gpu["index"], gpu["mig"])), _used(piece)),
             ", ".join(piece["layers"]) or "-",
         ]
         for node, gpu in cards
         for pod in gpu["pods"]
         for piece in pod["slices"]
     ]
-    return ["", *table([["POD", "NODE", *SLICE_COLUMNS, "LAYERS"], *rows])] if rows else []
+    head = ["POD", "NODE", *_before_last(SLICE_COLUMNS, "USED"), "LAYERS"]
+    return ["", *table([head, *rows])] if rows else []
+
+
+def _before_last(cells: Sequence[object], added: str) -> list[object]:
+    return [*cells[:-1], added, cells[-1]]
 
 
 def _waiting(report: Bookings) -> list[str]:
-    waiting = (
-        f"waiting: {pod_name(p)} wants {' and '.join(p['wants'])}" for p in report["waiting"]
-    )
+    waiting = map(_wait, report["waiting"])
     resizing = (f"resizing: {pod_name(each)}: {each['message']}" for each in report["resizing"])
     return list(map(printable, (*waiting, *resizing)))
+
+
+def _wait(pod: WaitingPod) -> str:
+    text = f"waiting: {pod_name(pod)} wants {' and '.join(pod['wants'])}"
+    if pod["since"]:
+        text += f", for {rough_duration(max(0, round(time.time() - seconds_of(pod['since']))))}"
+    return text + f": {pod['reason']}" * bool(pod["reason"])
+
+
+def _used(use: Use) -> str:
+    if use["usedMiB"] is None:
+        return "-"
+    compute = use["usedComputePercent"]
+    return f"{use['usedMiB']} MiB" + f", {compute}%" * (compute is not None)

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import sys
 import termios
 import tty
@@ -13,30 +14,40 @@ from rich.text import Text
 
 from aliquot.tools.render.output import encodable
 
-_SCROLLING = {
-    b"j": 1,
-    b"\x1b[B": 1,
-    b"k": -1,
-    b"\x1b[A": -1,
-    b" ": 20,
-    b"\x1b[6~": 20,
-    b"\x1b[5~": -20,
-}
+_LINES = {b"j": 1, b"\x1b[B": 1, b"\x1bOB": 1, b"k": -1, b"\x1b[A": -1, b"\x1bOA": -1}
+_PAGES = {b" ": 1, b"\x1b[6~": 1, b"\x1b[5~": -1}
+_KEY = re.compile(rb"\x1b\[[0-9;]*[@-~]|\x1bO.|.", re.DOTALL)
+_BEGUN = re.compile(rb"(\x1b(\[[0-9;]{0,16}|O)?)?\Z")
+
+
+class Keyboard:
+    """One read can bring several keys, or part of one."""
+
+    def __init__(self) -> None:
+        self._begun = b""
+
+    def keys_in(self, data: bytes) -> list[bytes]:
+        data = self._begun + data
+        rest = next(_BEGUN.finditer(data))
+        self._begun = rest[0]
+        return _KEY.findall(data[: rest.start()])
 
 
 class Screen:
     def __init__(self) -> None:
         self._live = Live(screen=True, auto_refresh=False, redirect_stdout=False)
-        self._keys: asyncio.Queue[bytes] = asyncio.Queue()
-        self._first_line = 0
+        self._keyboard = Keyboard()
+        self._pressed: asyncio.Queue[list[bytes]] = asyncio.Queue()
+        self._first_line = self._most_first = 0
 
     @property
     def can_redraw(self) -> bool:
         return sys.stdout.isatty() and self._live.console.is_interactive
 
     @property
-    def width(self) -> int:
-        return self._live.console.width
+    def size(self) -> tuple[int, int]:
+        """Columns and lines, less the line that names the keys."""
+        return self._live.console.width, max(1, self._live.console.height - 1)
 
     @contextmanager
     def taken_over(self) -> Iterator[None]:
@@ -45,28 +56,31 @@ class Screen:
                 keyboard, loop = sys.stdin.fileno(), asyncio.get_running_loop()
                 settings = termios.tcgetattr(keyboard)
                 restoring.callback(termios.tcsetattr, keyboard, termios.TCSADRAIN, settings)
-                tty.setcbreak(keyboard)
-                loop.add_reader(keyboard, lambda: self._keys.put_nowait(os.read(keyboard, 16)))
+                tty.setcbreak(keyboard, termios.TCSANOW)  # What was typed ahead stays.
+                loop.add_reader(keyboard, self._read, keyboard)
                 restoring.callback(loop.remove_reader, keyboard)
             with self._live:
                 yield
 
-    async def show(self, lines: list[str], seconds: float) -> bool:
-        """False once the person has pressed q."""
-        try:
-            async with asyncio.timeout(seconds):
-                while True:
-                    self._draw(lines)
-                    key = await self._keys.get()
-                    if key in (b"q", b""):
-                        return False
-                    self._first_line += _SCROLLING.get(key, 0)
-        except TimeoutError:
-            return True
+    def wake(self) -> None:
+        self._pressed.put_nowait([])
 
-    def _draw(self, lines: list[str]) -> None:
-        room = max(1, self._live.console.height - 1)
-        first = self._first_line = max(0, min(self._first_line, len(lines) - room))
-        keys = "q quits" + f"; the arrows scroll through {len(lines)} lines" * (len(lines) > room)
-        shown = encodable("\n".join([*lines[first : first + room], keys]))
+    async def next_keys(self) -> list[bytes]:
+        """Waits for some, or to be woken. Those that scroll have done so."""
+        keys = await self._pressed.get()
+        for key in keys:
+            step = _LINES.get(key, 0) + _PAGES.get(key, 0) * self.size[1]
+            self._first_line = max(0, min(self._first_line + step, self._most_first))
+        return keys
+
+    def draw(self, lines: list[str], hint: str) -> None:
+        room = self.size[1]
+        self._most_first = max(0, len(lines) - room)
+        first = self._first_line = min(self._first_line, self._most_first)
+        hint += f"; the arrows scroll through {len(lines)} lines" * (len(lines) > room)
+        shown = encodable("\n".join([*lines[first : first + room], hint]))
         self._live.update(Text(shown, no_wrap=True, overflow="crop"), refresh=True)
+
+    def _read(self, keyboard: int) -> None:
+        data = os.read(keyboard, 4096)
+        self._pressed.put_nowait(self._keyboard.keys_in(data) if data else [b"q"])

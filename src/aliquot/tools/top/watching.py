@@ -1,26 +1,32 @@
 """Asks for the figures again and again, in a cluster or on this machine."""
 
 import asyncio
+from collections import deque
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import NamedTuple, cast
 
 from aliquot.gpu.nvml import HUNG_SECONDS, DriverFaultError
 from aliquot.gpu.watchdog import Watchdog, ask_driver, require_driver
-from aliquot.kube.client import ApiError, Client
+from aliquot.kube.client import ApiError, Client, list_all
+from aliquot.kube.objects import OUR_PODS
 from aliquot.local.usage import LocalUsage
 from aliquot.model.errors import UnavailableError
+from aliquot.queries.pods import seen_pod
 from aliquot.queries.usage import ClusterUsage, Usage
+from aliquot.queries.waste import waste_report
 from aliquot.tools.cancelling import run_until_signal
 from aliquot.tools.render.output import print_report
-from aliquot.tools.render.text import BAR_WIDTH, printable
+from aliquot.tools.render.text import printable
 from aliquot.tools.top.screen import Screen
-from aliquot.tools.top.text import top_text
+from aliquot.tools.top.text import ORDERS, top_text, waste_text
 
 
 class Display(NamedTuple):
     output: str
     interval: float | None  # None prints once
+    order: str
+    of_waste: bool
 
 
 def show_this_machine(display: Display) -> None:
@@ -39,8 +45,14 @@ def show_this_machine(display: Display) -> None:
 async def show_cluster(
     client: Client, display: Display, own_namespace: str, node: str | None, namespace: str | None
 ) -> None:
+    fetch = ClusterUsage(client, own_namespace, node, namespace).fetch
     try:
-        await _show(ClusterUsage(client, own_namespace, node, namespace).fetch, display)
+        if display.of_waste:
+            usage = await fetch()
+            pods = await list_all(client, OUR_PODS._replace(namespace=namespace or ""), seen_pod)
+            print_report(waste_report(usage, pods), display.output, waste_text)
+        else:
+            await _show(fetch, display)
     except ApiError as error:
         if error.status == 403 and not namespace:
             raise UnavailableError(f"{error}. For one namespace, pass -n") from error
@@ -48,18 +60,36 @@ async def show_cluster(
 
 
 async def _show(fetch: Callable[[], Awaitable[Usage]], display: Display) -> None:
-    report, screen = await fetch(), Screen()
+    report, screen, problem = await fetch(), Screen(), ""
     if display.interval is None or display.output == "json" or not screen.can_redraw:
-        print_report(report, display.output, partial(top_text, width=BAR_WIDTH))
+        print_report(report, display.output, partial(top_text, order=display.order))
         return
-    with screen.taken_over():
-        problem: list[str] = []
+
+    async def keep_fresh(interval: float) -> None:
+        """Apart from the keys, which a slow agent must not hold up."""
+        nonlocal report, problem
         while True:
-            width = max(10, min(screen.width - 2, 2 * BAR_WIDTH))
-            lines = [*problem, *map(printable, report.get("skipped", ())), *top_text(report, width)]
-            if not await screen.show(lines, display.interval):
-                return
+            await asyncio.sleep(interval)
             try:
-                report, problem = await fetch(), []
+                report, problem = await fetch(), ""
             except (ApiError, DriverFaultError) as error:
-                problem = [printable(f"These figures are old: {error}")]
+                problem = f"These figures are old: {error}"
+            screen.wake()
+
+    orders = deque(ORDERS)
+    orders.rotate(-orders.index(display.order))
+    fresh = asyncio.create_task(keep_fresh(display.interval))
+    fresh.add_done_callback(lambda _: screen.wake())
+    try:
+        with screen.taken_over():
+            while not fresh.done():
+                notes = [*filter(None, [problem]), *report.get("skipped", ())]
+                columns, room = screen.size
+                lines = top_text(report, orders[0], (columns, room - len(notes)))
+                screen.draw([*map(printable, notes), *lines], f"q quits; s sorts (by {orders[0]})")
+                if b"q" in (keys := await screen.next_keys()):
+                    return
+                orders.rotate(-keys.count(b"s"))
+        fresh.result()
+    finally:
+        fresh.cancel()

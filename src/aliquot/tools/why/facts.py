@@ -1,18 +1,22 @@
 """Gathers what a person may read about a pod or a workload. Beyond its namespace, that may be
 nothing."""
 
+import asyncio
+from collections.abc import Set
+from contextlib import suppress
 from typing import NamedTuple
 
 from aliquot.admission.kinds import KINDS, POD, Kind
-from aliquot.kube.client import Client, Ignoring, Object, Selection, list_all, object_path
+from aliquot.kube.client import ApiError, Client, Ignoring, Object, Selection, list_all, object_path
 from aliquot.kube.metadata import labels_of
 from aliquot.kube.running_config import read_running_config
-from aliquot.kube.snapshot import read_cluster
+from aliquot.kube.snapshot import maker_of, read_cluster
 from aliquot.model.cluster import Cluster
 from aliquot.model.config import Config
 from aliquot.model.errors import BadInputError
-from aliquot.model.podspec import field_at
 from aliquot.model.validation import suggestion
+from aliquot.queries.history import INCIDENTS, PATIENCE_SECONDS, ClusterHistory
+from aliquot.queries.pods import SeenEvent, seen_event
 
 _SHORT_NAMES = {"po": "Pod", "deploy": "Deployment", "sts": "StatefulSet", "ds": "DaemonSet"}
 _SHORT_NAMES |= {"rs": "ReplicaSet", "cj": "CronJob"}
@@ -23,6 +27,7 @@ _KIND_NAMED = (
 )
 # What stands between a workload and its pods.
 _MIDDLE = {"Deployment": KINDS["ReplicaSet"], "CronJob": KINDS["Job"]}
+_DEPLOYMENT = KINDS["Deployment"]
 
 
 class Target(NamedTuple):
@@ -30,14 +35,9 @@ class Target(NamedTuple):
     name: str
 
 
-class Event(NamedTuple):
-    time: str
-    kind: str
-    name: str
-    uid: str
-    is_warning: bool
-    reason: str
-    message: str
+class Family(NamedTuple):
+    makers: list[Object]
+    pods: list[Object]
 
 
 class Facts(NamedTuple):
@@ -46,10 +46,12 @@ class Facts(NamedTuple):
     found: Object | None  # None for a pod that is gone
     makers: list[Object]  # the workload, and those that it owns
     pods: list[Object]
-    events: list[Event]  # of the whole namespace, oldest first
+    events: list[SeenEvent]  # of the whole namespace, oldest first
     cluster: Cluster | None  # None unless a pod waits, and the person may look
     config: Config
     labels: dict[str, str] | None  # the namespace's, if they can be read
+    rollout: Family | None = None  # the Deployment that the target is, or that it waits in
+    former_pods: Set[str] = frozenset()  # the UIDs that the history has for the target
 
 
 def parse_target(text: str) -> Target:
@@ -67,26 +69,33 @@ async def gather(
     client: Client, target: Target, namespace: str | None, own_namespace: str
 ) -> Facts:
     namespace = namespace or client.context_namespace
-    events = await list_all(client, Selection("events", namespace=namespace), _event)
+    events = await list_all(client, Selection("events", namespace=namespace), seen_event)
+    remembered = await _remembered(client, target, namespace, own_namespace)
+    known = {(event.uid, event.reason) for event in events}
+    events += (each for each in remembered if (each.uid, each.reason) not in known)
     events.sort(key=lambda event: event.time)
     found = await _find(client, target, namespace, events)
-    makers, pods = [], [found] if found else []
-    if found and target.kind is not POD:
-        makers = [found]
-        if middle := _MIDDLE.get(target.kind.name):
-            makers += await _owned(client, middle, namespace, makers)
-        pods = await _owned(client, POD, namespace, makers)
+    family, rollout = Family([], [found] if found else []), None
+    if found and target.kind is POD:
+        rollout = await _rollout_of(client, found, namespace)
+    elif found:
+        family = await _family(client, target.kind, namespace, found)
+        rollout = family if target.kind is _DEPLOYMENT else None
+    makers, pods = family
     config, _ = await read_running_config(client, own_namespace)
     cluster = labels = None
     with Ignoring(403, 404):
         labels = labels_of(await client.get(object_path("namespaces", namespace)))
         if any("nodeName" not in pod["spec"] for pod in pods):
             cluster = await read_cluster(client, own_namespace)
-    return Facts(target, namespace, found, makers, pods, events, cluster, config, labels)
+    former = {event.uid for event in remembered}
+    return Facts(
+        target, namespace, found, makers, pods, events, cluster, config, labels, rollout, former
+    )
 
 
 async def _find(
-    client: Client, target: Target, namespace: str, events: list[Event]
+    client: Client, target: Target, namespace: str, events: list[SeenEvent]
 ) -> Object | None:
     kind, name = target
     with Ignoring(404):
@@ -113,15 +122,38 @@ def _api(kind: Kind) -> str:
     return f"/apis/{kind.api_version}" if kind.group else "/api/v1"
 
 
-def _event(raw: Object) -> Event:
-    about = raw["involvedObject"]
-    repeated_at = field_at(raw, ("series", "lastObservedTime")) or raw.get("lastTimestamp")
-    return Event(
-        time=repeated_at or raw.get("eventTime") or raw["metadata"]["creationTimestamp"],
-        kind=about.get("kind", ""),
-        name=about.get("name", ""),
-        uid=about.get("uid", ""),
-        is_warning=raw.get("type") == "Warning",
-        reason=raw.get("reason", ""),
-        message=raw.get("message", ""),
-    )
+async def _family(client: Client, kind: Kind, namespace: str, workload: Object) -> Family:
+    makers = [workload]
+    if middle := _MIDDLE.get(kind.name):
+        makers += await _owned(client, middle, namespace, makers)
+    return Family(makers, await _owned(client, POD, namespace, makers))
+
+
+async def _rollout_of(client: Client, pod: Object, namespace: str) -> Family | None:
+    kind, name = maker_of(pod)
+    if kind == _DEPLOYMENT.name and "nodeName" not in pod["spec"]:
+        path = object_path(_DEPLOYMENT.plural, name, namespace, _api(_DEPLOYMENT))
+        with Ignoring(400, 403, 404):
+            return await _family(client, _DEPLOYMENT, namespace, await client.get(path))
+    return None
+
+
+async def _remembered(
+    client: Client, target: Target, namespace: str, own_namespace: str
+) -> list[SeenEvent]:
+    """Events last an hour, and the history has the weightiest for longer. It may be absent."""
+    name = target.name if target.kind is POD else f"{target.kind.name.lower()}/{target.name}"
+    reasons = {kind: reason for reason, kind in INCIDENTS.items()}
+    incidents = []
+    with suppress(ApiError, TimeoutError):
+        async with asyncio.timeout(PATIENCE_SECONDS):
+            history = ClusterHistory(client, own_namespace)
+            incidents = (await history.timeline(namespace, name, "month"))["incidents"]
+    return [
+        SeenEvent(
+            *(each["time"], POD.name, each["pod"], each["uid"], True, reasons[each["kind"]]),
+            f"{each['message'].removesuffix('.')}. That was on {each['time'][:10]}.",
+        )
+        for each in incidents
+        if each["kind"] in reasons
+    ]

@@ -16,17 +16,17 @@ from aliquot.model.podspec import Pod, field_at
 from aliquot.model.reasons import ON_PODS, PREEMPTED, RECLAIMED
 from aliquot.model.validation import convert
 from aliquot.model.waiting import from_the_scheduler
-from aliquot.tools.why.facts import Event, Facts
+from aliquot.queries.pods import SeenEvent
+from aliquot.tools.why.facts import Facts
 
 _ENDINGS = (
-    PREEMPTED,
-    RECLAIMED,
     "Evicted",
     "TaintManagerEviction",
     "DeadlineExceeded",
     "BackOff",
     "Failed",
 )
+_EVICTIONS = {PREEMPTED: "was preempted", RECLAIMED: "was reclaimed"}
 _NO_OBSTACLES = ("FailedScheduling", "MissingClusterDNS", "DNSConfigForming")
 _AGENT_WAS_AWAY = (
     "the kubelet met it while aliquot's agent was away, as after a reboot; "
@@ -34,7 +34,7 @@ _AGENT_WAS_AWAY = (
 )
 
 
-def our_findings(events: list[Event]) -> list[str]:
+def our_findings(events: list[SeenEvent]) -> list[str]:
     """A sentence on each line. Events of one second have no order, so the graver one wins."""
     sentences = []
     for group in ON_PODS:
@@ -44,7 +44,16 @@ def our_findings(events: list[Event]) -> list[str]:
     return sentences
 
 
-def state_of(raw: Object, pod: LivePod, events: list[Event]) -> tuple[str, list[str]]:
+def evictions(events: list[SeenEvent]) -> dict[str, tuple[str, str]]:
+    """The pod's name and what befell it, by its UID. Its status would only say "evicted"."""
+    return {
+        event.uid: (event.name, f"{_EVICTIONS[event.reason]}: {event.message}")
+        for event in events
+        if event.reason in _EVICTIONS and event.kind == POD.name
+    }
+
+
+def state_of(raw: Object, pod: LivePod, events: list[SeenEvent]) -> tuple[str, list[str]]:
     status = raw.get("status", {})
     disruptions = [
         f"{condition.get('reason')}: {condition.get('message')}"
@@ -52,7 +61,7 @@ def state_of(raw: Object, pod: LivePod, events: list[Event]) -> tuple[str, list[
         if (condition["type"], condition["status"]) == ("DisruptionTarget", "True")
     ]
     if disruptions:
-        return "ended", disruptions
+        return "ended", [f"it {told}" for _, told in evictions(events).values()] or disruptions
     if status.get("phase") == "Succeeded":
         return "finished", []
     if status.get("phase") == "Failed":
@@ -130,6 +139,7 @@ def how_it_went(facts: Facts) -> list[str]:
     events = [e for e in facts.events if (e.kind, e.name) == (POD.name, facts.target.name)]
     events = [event for event in events if event.uid == events[-1].uid]
     reasons = [e.message for e in events if e.reason in _ENDINGS or "Admission" in e.reason][-3:]
+    reasons += (f"it {told}" for _, told in evictions(events).values())
     refusals = [event.message for event in events if event.reason == "FailedScheduling"]
     if refusals and not any(event.reason == "Scheduled" for event in events):
         reasons.append(f"it was never placed: {from_the_scheduler(refusals[-1])}")

@@ -12,7 +12,8 @@ from aliquot.tools.render.text import Report
 from aliquot.tools.why.facts import Facts
 from aliquot.tools.why.pods import how_it_went, our_findings, state_of, why_not_ours
 from aliquot.tools.why.pools import node_request
-from aliquot.tools.why.workloads import obstacles
+from aliquot.tools.why.rollouts import blocked_rollout
+from aliquot.tools.why.workloads import losses, obstacles
 
 FINDINGS = ("waiting", "refused", "stuck", "ended")
 
@@ -20,6 +21,7 @@ FINDINGS = ("waiting", "refused", "stuck", "ended")
 def why_report(facts: Facts) -> Report:
     surveyor = Surveyor(facts.cluster) if facts.cluster else None
     surveys: dict[str, Prospects] = {}
+    rollouts: dict[str, list[str]] = {}
     answers = [_answer(None, *obstacle) for obstacle in obstacles(facts)]
     for raw in facts.pods:
         pod = live_pod(raw)
@@ -27,19 +29,28 @@ def why_report(facts: Facts) -> Report:
         if pod.is_waiting and not raw["spec"].get("schedulingGates"):
             said = notes_in("\n".join(answer["reasons"]))
             answer["hopeless"] = said.pop(Wait.INFEASIBLE, None)
+            # Replicas get one answer. A DaemonSet's differ in their affinity.
+            maker = raw["metadata"].get("generateName", pod.name)
+            alike = repr((maker, pod.request, raw["spec"].get("affinity")))
             if surveyor:
-                # Replicas get one answer. A DaemonSet's differ in their affinity.
-                maker = raw["metadata"].get("generateName", pod.name)
-                alike = repr((maker, pod.request, raw["spec"].get("affinity")))
                 surveys[alike] = surveys.get(alike) or surveyor.survey(raw, pod.info)
                 answer |= surveys[alike]
             # Where we see room, the scheduler may know of an obstacle that we do not model.
             if answer["nodes"] and answer["fitsNow"] is not None:
                 answer["reasons"] = list(said.values())
+            lacks_room = answer["fitsNow"] is not None if surveyor else pod.was_turned_down
+            if lacks_room and not answer["hopeless"]:
+                if alike not in rollouts:
+                    rollouts[alike] = blocked_rollout(raw, facts)
+                answer["reasons"] += rollouts[alike]
             if Wait.ROOM_KEPT in said:
                 answer["fitsNow"] = None  # It need not ask for less.
         answer["reasons"] += node_request(raw, pod, facts)
         answers.append(answer)
+    if facts.makers and (lost := losses(facts)):
+        answers = answers or [_answer(None, "ended", [])]
+        for answer in [each for each in answers if each["name"] is None] or answers:
+            answer["reasons"] += lost
     if facts.found is None:
         answers.append(_answer(facts.target.name, "ended", how_it_went(facts)))
     for answer in answers:

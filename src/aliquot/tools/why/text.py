@@ -36,7 +36,7 @@ def _lines(report: Report, pods: list[Report]) -> list[str]:
     if pod["hopeless"] and not any(pod["hopeless"] in reason for reason in pod["reasons"]):
         lines.append(f"  {pod['hopeless']}")
     if pod["fitsNow"] is not None:
-        lines.append(f"  What would fit now: {', or '.join(pod['fitsNow']) or 'nothing'}")
+        lines.append(f"  What would fit now: {', or '.join(pod['fitsNow']) or 'nothing smaller'}")
     return lines
 
 
