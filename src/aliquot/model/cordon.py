@@ -52,6 +52,7 @@ def cordon_notes(nodes: Iterable[Node]) -> list[str]:
 def cordon_text(indexes: Iterable[int], is_node_cordoned: bool = False) -> str:
     """What is cordoned of one node. Empty if nothing is."""
     numbers = list(dict.fromkeys(map(str, indexes)))
-    parts = ["the node"] * is_node_cordoned + [f"GPU {', '.join(numbers)}"] * bool(numbers)
+    cards = f"GPU{'s' * (len(numbers) > 1)} {', '.join(numbers)}"
+    parts = ["the node"] * is_node_cordoned + [cards] * bool(numbers)
     verb = "are" if is_node_cordoned + len(numbers) > 1 else "is"
     return f"{' and '.join(parts)} {verb} cordoned" if parts else ""
