@@ -92,6 +92,11 @@ console:
   enabled: true
   # Between two samples of use. Bookings are counted to the second, whatever this is.
   intervalSeconds: 30
+  web:
+    # Serves the web page, on the port `web` of the Service `aliquot-console`.
+    enabled: false
+    # A Secret whose key `password` lets an authenticating proxy vouch for viewers.
+    proxySecret: ""
   storage:
     # By default this is the default StorageClass, or without one a folder on the oldest node.
     className: ""

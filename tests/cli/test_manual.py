@@ -18,6 +18,8 @@ from tests.support.picture import PICTURE, demo_picture
 
 ON_PATH = {"PATH": f"{Path(ALIQUOT).parent}{os.pathsep}{os.environ['PATH']}"}
 A30 = EXAMPLES / "clusters/a30.yaml"
+# The cluster tests apply these pages' YAML.
+ON_A_CLUSTER = ("monitoring.md", "jupyterhub.md", "service.md", "batch.md")
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
@@ -44,8 +46,8 @@ def test_each_command_in_the_manual_is_understood(command):
     assert command_parser(name, name, COMMANDS[name]).parse_command(arguments).run
 
 
-@pytest.mark.parametrize(  # The cluster tests give monitoring.md's to Prometheus.
-    "text", [t for page in PAGES if page.name != "monitoring.md" for t in blocks(page, "yaml")]
+@pytest.mark.parametrize(
+    "text", [t for page in PAGES if page.name not in ON_A_CLUSTER for t in blocks(page, "yaml")]
 )
 def test_each_yaml_example_is_accepted(text, tmp_path):
     example, cluster = yaml.safe_load(text), yaml.safe_load(A30.read_text())

@@ -49,8 +49,20 @@ spec:
             - --namespace={{ .Release.Namespace }}
             - --history=/history/usage.db
             - --interval={{ int $console.intervalSeconds }}
+            {{- if $console.web.enabled }}
+            - --web-port=8080
+            {{- end }}
+          {{- with $console.web.proxySecret }}
+          env:
+            - name: ALIQUOT_PROXY_PASSWORD
+              valueFrom:
+                secretKeyRef: {name: {{ quote . }}, key: password}
+          {{- end }}
           ports:
             - {name: history, containerPort: 9412}
+            {{- if $console.web.enabled }}
+            - {name: web, containerPort: 8080}
+            {{- end }}
           startupProbe:
             httpGet: {path: /readyz, port: history}
             periodSeconds: 1
@@ -80,4 +92,7 @@ spec:
     {{- include "aliquot.selector" "console" | nindent 4 }}
   ports:
     - {name: history, port: 9412, targetPort: history}
+    {{- if $console.web.enabled }}
+    - {name: web, port: 8080, targetPort: web, appProtocol: https}
+    {{- end }}
 {{- end }}

@@ -26,6 +26,7 @@ GROUPS = {
         "why": "say why a pod waits, or was ended",
         "resize": "change the memory or compute of a running pod's slice",
         "usage": "show who booked and used how many GPU-hours in a month",
+        "web": "serve the web page on this machine",
     },
     "for administrators": {
         "doctor": "check what aliquot depends on in a cluster, or what depends on it",

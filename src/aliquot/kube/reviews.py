@@ -25,8 +25,21 @@ async def owner_of(client: Client, token: str, audience: str | None) -> Object |
 
 async def may_get(client: Client, user: Object, path: str) -> bool:
     """`path` is one of RBAC's `nonResourceURLs`."""
+    return await _allows(client, user, {"nonResourceAttributes": {"verb": "get", "path": path}})
+
+
+async def may(
+    client: Client, user: Object, verb: str, resource: str, namespace: str | None
+) -> bool:
+    """`resource` is as kubectl writes it. No namespace means all of them."""
+    name, _, group = resource.partition(".")
+    asked = {"verb": verb, "resource": name, "group": group, "namespace": namespace}
+    return await _allows(client, user, {"resourceAttributes": asked})
+
+
+async def _allows(client: Client, user: Object, question: Object) -> bool:
     spec = {key: user.get(key) for key in ("uid", "groups", "extra")}
-    spec |= {"user": user["username"], "nonResourceAttributes": {"verb": "get", "path": path}}
+    spec |= {"user": user["username"], **question}
     review = {"apiVersion": _AUTHORIZATION, "kind": "SubjectAccessReview", "spec": spec}
     answer = await client.post(f"/apis/{_AUTHORIZATION}/subjectaccessreviews", review)
     return bool(answer["status"]["allowed"])

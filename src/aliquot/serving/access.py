@@ -110,7 +110,7 @@ class Access:
 
     async def _check(self, request: web.Request, question: str, review: Review) -> None:
         key = hashlib.sha256(question.encode()).digest()
-        verdict = self._recall(key) or await self._in_turn(_caller(request), key, review)
+        verdict = self._recall(key) or await self._in_turn(caller_of(request), key, review)
         if verdict.refusal:
             raise verdict.refusal.kind(text=verdict.refusal.text)
 
@@ -155,7 +155,7 @@ def _require_tls(request: web.Request) -> None:
         )
 
 
-def _caller(request: web.Request) -> Caller:
+def caller_of(request: web.Request) -> Caller:
     """The API server's proxy puts its client's address last."""
     forwarded_for = request.headers.get("X-Forwarded-For", "").rpartition(",")[2]
     return Caller(request.remote or "", forwarded_for[-64:])

@@ -1,6 +1,7 @@
 """A server's status port: health and readiness for anyone, and metrics for whom RBAC allows."""
 
 import logging
+import ssl
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager
 from datetime import UTC, datetime, timedelta
@@ -28,6 +29,12 @@ class Address(NamedTuple):
     host: str | None
     port: int
     is_chosen: bool  # by a person, who then counts on it
+
+
+def self_signed_tls() -> ssl.SSLContext:
+    identity = Identity()
+    identity.present(self_signed("aliquot", datetime.now(UTC), _CERTIFICATE_LIFETIME))
+    return identity.context
 
 
 class Status:
@@ -62,12 +69,10 @@ class Status:
     ) -> AsyncIterator[int]:
         """Yields the port. Tenants matter more than metrics, so a default port may give way."""
         metrics = web.get(METRICS_PATH, partial(self._metrics, access))
-        identity = Identity()
-        identity.present(self_signed("aliquot", datetime.now(UTC), _CERTIFICATE_LIFETIME))
         listen = partial(
             listening,
             [*routes, self._readiness, metrics],
-            tls=identity.context,
+            tls=self_signed_tls(),
             is_tls_optional=True,
         )
         async with AsyncExitStack() as stack:

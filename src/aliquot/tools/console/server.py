@@ -1,7 +1,7 @@
 """Puts `aliquot console` together."""
 
 import logging
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from aliquot.kube.transport import AiohttpTransport
 from aliquot.serving.access import Access
 from aliquot.serving.status import Address, Status
 from aliquot.tools.console.console import Console
+from aliquot.tools.console.page import PageSettings, serving_page
 from aliquot.tools.console.routes import HistoryRoutes
 
 log = logging.getLogger(__name__)
@@ -23,6 +24,7 @@ class ConsoleSettings(NamedTuple):
     address: Address
     history_file: Path
     interval: float
+    page: PageSettings | None = None
 
 
 async def run_console(settings: ConsoleSettings) -> None:
@@ -35,5 +37,6 @@ async def run_console(settings: ConsoleSettings) -> None:
             async with status.serving(settings.address, access, routes):
                 await console.sync()
                 log.info("recording %d pods in %s", len(console.pods), history.path)
-                status.why_not_ready = ""
-                await console.run(settings.interval)
+                async with serving_page(console, settings.page) if settings.page else nullcontext():
+                    status.why_not_ready = ""
+                    await console.run(settings.interval)

@@ -1,13 +1,18 @@
-"""HTML and SVG, from templates that load nothing else."""
+"""HTML and SVG, from templates that load nothing from outside."""
+
+from typing import TYPE_CHECKING
 
 from aliquot.tools.render.text import printable
 
+if TYPE_CHECKING:
+    from jinja2 import Environment
 
-def render(template: str, **values: object) -> str:
-    """`template` is a path below `tools`. Only a command that draws loads Jinja."""
+
+def templates() -> "Environment":
+    """Their names are paths below `tools`. Only a command that draws loads Jinja."""
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
-    environment = Environment(
+    return Environment(
         loader=PackageLoader("aliquot.tools", "."),
         autoescape=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
@@ -16,4 +21,7 @@ def render(template: str, **values: object) -> str:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    return environment.get_template(template).render(values)
+
+
+def render(template: str, **values: object) -> str:
+    return templates().get_template(template).render(values)

@@ -1,0 +1,1 @@
+"""The web page: on a laptop, in the cluster and in the demo."""
