@@ -17,6 +17,7 @@ from benchmarks.elastic import elastic_slices
 from benchmarks.footprint import control_footprint
 from benchmarks.guard import guard_speed_and_cost
 from benchmarks.hand_off import agent_at_its_limits
+from benchmarks.history import history_accuracy, history_speed
 from benchmarks.limiter import Comparison
 from benchmarks.load import largest_pod, long_queue
 from benchmarks.packing import Result, decision_scale, on_the_trace, packing, small_clusters
@@ -64,6 +65,8 @@ def main(names: list[str]) -> int:
             "queue": lambda: long_queue(folder),
             "rate": lambda: placement_rate(folder),
             "real-replay": lambda: on_the_trace(partial(real_replay, folder)),
+            "history": lambda: history_speed(folder),
+            "history-accuracy": lambda: history_accuracy(folder),
             "chaos": lambda: long_chaos(folder),
         }
         if not set(names) <= benchmarks.keys():

@@ -59,7 +59,8 @@ struct usage_file {
     _Atomic uint64_t ask;
     _Atomic int64_t asked_at_ns;
     _Atomic uint32_t all_wanted_mib; /* the size that would do for every call that waits */
-    uint8_t spare[28];
+    _Atomic uint32_t refused_mib;    /* the size that the last refused call would have needed */
+    uint8_t spare[24];
     struct usage_slot slots[USAGE_SLOTS];
 };
 

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from aliquot.model.endpoint import HISTORY_PROXY
 from aliquot.model.names import DEFAULT_NAMESPACE
 from aliquot.model.tokens import (
     METRICS_AUDIENCE,
@@ -11,10 +12,11 @@ from aliquot.model.tokens import (
     USAGE_AUDIENCE,
     USAGE_TOKEN_HEADER,
 )
+from tests.cluster.sandbox.isolation import in_network_of
 from tests.support.builders import pod
 from tests.support.commands import CHART, assert_one_message, eventually
 from tests.support.doctor import doctor
-from tests.support.probe import MIB
+from tests.support.probe import MIB, OUT_OF_MEMORY
 
 GPUS = {"n1": ["NVIDIA A30:24258"], "n2": ["NVIDIA A30:24258"]}
 VALUES = {"console": {"enabled": True}}
@@ -113,6 +115,29 @@ def test_the_history_shows_a_viewer_their_namespace_and_no_other(cluster, studen
     assert hours_of(cluster, student, "-ndefault", "--by=model")["NVIDIA A30"]["pods"] == 2
     assert_one_message(usage(cluster, student, "-n", "other"), "takes get on usage.aliquot.dev")
     assert_one_message(usage(cluster, student), "pass -n")
+    own = f"--audience={USAGE_AUDIENCE}/default", TEN_MINUTES, student
+    headers = {USAGE_TOKEN_HEADER: cluster.token_of(USAGE_ACCOUNT, DEFAULT_NAMESPACE, *own)}
+    history = f"/api/v1/namespaces/{DEFAULT_NAMESPACE}/services/{HISTORY_PROXY}/proxy/history"
+    with in_network_of(cluster.plane.place), cluster.plane.client() as api:
+        assert api.get(f"{history}/peaks").status_code == 401
+        assert api.get(f"{history}/peaks?namespace=other", headers=headers).status_code == 403
+        rows = api.get(f"{history}/month?by=namespace", headers=headers).json()["rows"]
+    assert [row["name"] for row in rows] == ["default"]
+
+
+def test_a_viewer_inspects_their_namespace_and_learns_why_it_was_refused(cluster, student):
+    report = eventually(lambda: cluster.inspect(student, "-n", "default"))
+    card = report["nodes"][0]["gpus"][0]
+    assert SECRET not in json.dumps(report) and report["waiting"] == []
+    assert card["bookedMiB"] == 14 * 1024 and card["pods"][0]["usedMiB"] >= 512
+    assert "wants 101376 MiB, for " in cluster.kubectl("aliquot", "inspect").stdout
+    probe = cluster.probe("mine-n2").start()
+    assert probe.allocate(3072 * MIB) == OUT_OF_MEMORY
+    probe.finish()
+    said = "Ask for aliquot.dev/gpu-memory: 4096Mi"
+    eventually(lambda: said in cluster.why("mine-n2", student))
+    cluster.kubectl("delete", "events", "--field-selector=reason=GpuMemoryRefused")
+    eventually(lambda: said in cluster.why("mine-n2", student))  # now from the history
 
 
 def test_without_a_storage_class_the_history_stays_with_its_node(cluster):

@@ -80,6 +80,7 @@ LAYOUT = [
     ("offsetof(struct live_page, gpus[1].answered)", 1308, live.offset_of(1, "answered")),
     ("offsetof(struct usage_file, ask)", 16, usage.ASK_OFFSET),
     ("offsetof(struct usage_file, all_wanted_mib)", 32, usage.ASK_OFFSET + usage.ASK.size - 4),
+    ("offsetof(struct usage_file, refused_mib)", 36, usage.REFUSED_OFFSET),
     ("offsetof(struct usage_account, doubt_mib)", 44, usage.DOUBT_OFFSET),
     *(
         (

@@ -1,9 +1,11 @@
 """One process in a slice."""
 
 import random
+from pathlib import Path
 
 import pytest
 
+from aliquot.enforce.limiter.slice_folder import read_refused_mib
 from tests.support.a30 import IDLE_MIB
 from tests.support.probe import MIB, NOT_PERMITTED, OUT_OF_MEMORY, ROUTES
 from tests.support.ways import RARE_WAYS, WAYS
@@ -30,6 +32,15 @@ def test_on_every_way_one_byte_too_many_is_refused_and_the_program_goes_on(machi
         assert (name, outside.nvml_mib()[2]) == (name, idle + ROOM // MIB)
         give_back()
         assert (name, probe.free_bytes(), outside.nvml_mib()[2]) == (name, ROOM, idle)
+
+
+def test_on_every_way_a_refusal_leaves_the_size_that_would_have_done(machine):
+    environment = machine.slice(SLICE_MIB)
+    probe, folder = machine.probe(environment).start(), Path(environment["LD_PRELOAD"]).parent
+    WAYS["graph"](probe, MIB)[1]()
+    for number, (name, take) in enumerate((WAYS | RARE_WAYS).items(), start=1):
+        assert take(probe, ROOM + 64 * number * MIB)[0] == OUT_OF_MEMORY
+        assert (name, read_refused_mib(folder)) == (name, SLICE_MIB + 64 * number)
 
 
 @pytest.mark.parametrize("route", ROUTES)

@@ -48,7 +48,7 @@ def hours(played, key="bookedMemoryGpuHours", **choice):
 
 @pytest.mark.slow
 def test_seeded_days_of_pods_and_restarts_are_within_a_percent_of_the_truth(tmp_path):
-    """`make bench ARGS=history` plays a whole month."""
+    """`make bench ARGS=history-accuracy` plays a whole month."""
     month = play_month(tmp_path / "history.db", seed=1, days=3, at_once=8, step=60)
     assert month.restarts > 5
     for by, truth in month.truth.items():

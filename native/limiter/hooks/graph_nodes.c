@@ -1,6 +1,7 @@
 /* Adding a node loads its kernel, and an allocation that can never fit is refused at once. */
 #include "core/driver.h"
 #include "core/slice.h"
+#include "memory/charges.h"
 #include "memory/growth.h"
 #include "memory/kernels.h"
 #include "sizes.h"
@@ -11,7 +12,11 @@ static CUresult check_node(const CUallocationNode *node) {
     if (!node || !device_at(node->properties.head.location, &device) ||
         slice_gpu_of_device(device, &gpu) != CUDA_SUCCESS || gpu == NO_GPU)
         return CUDA_SUCCESS;
-    return node->bytes > reachable_mib(gpu) * MIB ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
+    if (node->bytes <= reachable_mib(gpu) * MIB)
+        return CUDA_SUCCESS;
+    if (slice_enter(device, &gpu) == CUDA_SUCCESS)
+        count_refusal(gpu, blocks_mib(node->bytes));
+    return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 static CUresult load_kernel_of(const CUkernelNode *node) {

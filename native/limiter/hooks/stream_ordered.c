@@ -99,7 +99,7 @@ static CUresult allocate_from(struct pool *pool, const struct call *call, CUdevi
     finish_stream(call->true_stream);
     pool_trim(pool);
     pool_lose_allocation(pool);
-    count_refusal(made.gpu);
+    count_refusal(made.gpu, blocks_mib(made.bytes));
     return CUDA_ERROR_OUT_OF_MEMORY;
 }
 

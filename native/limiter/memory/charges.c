@@ -22,7 +22,10 @@ bool try_reserve(unsigned gpu, uint32_t mib) {
            ledger_try_reserve(slice_ledger(), budget_of(gpu, NONE_OF_THE_HEADROOM), mib);
 }
 
-void count_refusal(unsigned gpu) {
+void count_refusal(unsigned gpu, uint32_t mib) {
+    struct need need = ledger_need(slice_ledger(), budget_of(gpu, NONE_OF_THE_HEADROOM), mib);
+    struct usage_file *file = slice_ledger()->slots.file;
+    file->refused_mib = clamp32(need.least_mib);
     own_account(gpu)->refusals++;
 }
 

@@ -19,8 +19,9 @@ enum borrowing {
 };
 struct budget budget_of(unsigned gpu, enum borrowing borrowing);
 
-/* For the metrics. `reserve` counts its own. */
-void count_refusal(unsigned gpu);
+/* So that the agent can tell of it. `mib` was asked for beside what is held. `reserve` counts its
+ * own. */
+void count_refusal(unsigned gpu, uint32_t mib);
 
 /* Ends a reservation, and holds `kept_mib` in its place, whether or not that is more. */
 void settle(unsigned gpu, enum tally tally, uint32_t reserved_mib, uint32_t kept_mib);

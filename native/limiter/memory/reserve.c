@@ -50,7 +50,7 @@ bool reserve_borrowing(unsigned gpu, uint32_t mib, enum borrowing borrowing) {
     while (grow(budget, mib, deadline))
         if (reserve_by_any_means(budget = budget_of(gpu, borrowing), mib))
             return true;
-    count_refusal(gpu);
+    count_refusal(gpu, mib);
     return false;
 }
 
@@ -72,7 +72,7 @@ bool make_up_for(struct shortage *shortage) {
     if (shortage->growths++ < MOST_GROWTHS &&
         grow(shortage->budget, mib, now_ns() + GROWTH_PATIENCE_NS))
         return true;
-    count_refusal(shortage->budget.gpu);
+    count_refusal(shortage->budget.gpu, mib);
     return false;
 }
 
@@ -99,7 +99,7 @@ bool is_within_limit(unsigned gpu, enum borrowing borrowing) {
 bool has_turned_out_to_fit(unsigned gpu) {
     if (is_within_limit(gpu, ALL_OF_THE_HEADROOM))
         return true;
-    count_refusal(gpu);
+    count_refusal(gpu, 0);
     return false;
 }
 

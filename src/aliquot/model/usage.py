@@ -24,6 +24,7 @@ SIZE = HEADER.size + SLOTS * SLOT_SIZE
 # Within the header.
 ASK_OFFSET = 16
 ASK = struct.Struct("<II8xI")
+REFUSED_OFFSET = 36
 
 # Within an account.
 STAMP_OFFSET = 16
@@ -106,6 +107,11 @@ def count_refusals(contents: bytes, gpu: int) -> int:
     first = SLOT_HEAD.size + gpu * ACCOUNT.size + REFUSALS_OFFSET
     words = memoryview(contents)[HEADER.size : slot_offset(_whole_slots(contents))].cast("I")
     return sum(words[first // words.itemsize :: SLOT_SIZE // words.itemsize])
+
+
+def refused_mib(contents: bytes) -> int:
+    """The size that the last refused call would have needed. An older limiter leaves it 0."""
+    return int.from_bytes(contents[REFUSED_OFFSET : REFUSED_OFFSET + 4], "little")
 
 
 def doubt_mib(contents: bytes, slot: int, gpu: int) -> int:

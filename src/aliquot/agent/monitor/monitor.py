@@ -4,11 +4,13 @@ import asyncio
 import itertools
 import logging
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from aliquot.agent.context import Context
 from aliquot.agent.kubelet.replicas import Replicas
 from aliquot.agent.monitor.guard_thread import CardStatus, GuardInput, GuardThread, Hooks
+from aliquot.agent.monitor.refusals import RefusalWatch
 from aliquot.agent.monitor.tenants import NodeBookings, bookings_of, who_is
 from aliquot.agent.publish.inventory import Devices, build_inventory
 from aliquot.agent.state.node_state import NodeState
@@ -16,13 +18,14 @@ from aliquot.agent.state.snapshot import Allocation, Snapshot
 from aliquot.enforce.guard.guard import EndMpsClient, Finding, Rules, spare_mps_client
 from aliquot.enforce.guard.history import Report
 from aliquot.enforce.limiter.claims import claimed_mib
-from aliquot.enforce.limiter.slice_folder import read_refusals
+from aliquot.enforce.limiter.slice_folder import read_refusals, read_refused_mib
 from aliquot.model.config import Config
 from aliquot.model.cordon import cordoned_uuids, with_cordons
 from aliquot.model.errors import FormatError
 from aliquot.model.grant import uuid_bytes
 from aliquot.model.health import LOST
 from aliquot.model.pod import LivePod
+from aliquot.model.sizing import enough_mib
 from aliquot.serving.lifetime import run_together
 
 log = logging.getLogger(__name__)
@@ -53,8 +56,10 @@ class Monitor:
 
     async def run(self) -> None:
         self.guard.start()
-        steps = map(self._context.changes.reconcile, (self._follow_changes, self.follow_shrinks))
-        await run_together(*steps, self._keep_reviewing())
+        steps: list[Callable[[], Awaitable[float | None]]]
+        steps = [self._follow_changes, self.follow_shrinks]
+        steps += [RefusalWatch(self._context, self._state).look] if self._state else []
+        await run_together(*map(self._context.changes.reconcile, steps), self._keep_reviewing())
 
     @property
     def mode(self) -> str:
@@ -81,9 +86,11 @@ class Monitor:
             card["healthy"] = not devices.statuses[gpu.uuid].trouble
             for tenant in card["tenants"]:
                 key = tenant["uid"], tenant["container"]
-                tenant["refusals"] = self._refusals(*key, gpu.uuid) if all(key) else None
+                tenant["refusals"], tenant["refusedMiB"] = self._refusals(*key, gpu.uuid)
                 tenant["driverLimit"] = key in held
-                if settings.guard_only and tenant["peakMiB"]:  # Replicas come in one size.
+                lacks = enough_mib(tenant["refusedMiB"] or 0) > (tenant["enoughSoFarMiB"] or 0)
+                # Replicas come in one size.
+                if (tenant["refusals"] and lacks) or (settings.guard_only and tenant["peakMiB"]):
                     tenant["enoughMiB"] = tenant["enoughSoFarMiB"] = None
         return {
             "name": settings.node,
@@ -135,12 +142,16 @@ class Monitor:
         ]
         return min(figures, default=0)
 
-    def _refusals(self, pod_uid: str, container: str, uuid: str) -> int | None:
+    def _refusals(self, pod_uid: str, container: str, uuid: str) -> tuple[int | None, int | None]:
+        """Their number, and the size that the last one needed."""
+        if not (pod_uid and container):
+            return None, None
         folder = self._context.settings.run_folder / "pods" / pod_uid / "containers" / container
         with suppress(OSError, FormatError):
             counts = {uuid_bytes(key): count for key, count in read_refusals(folder).items()}
-            return counts.get(uuid_bytes(uuid))
-        return None
+            count = counts.get(uuid_bytes(uuid))
+            return count, (read_refused_mib(folder) or None) if count else None
+        return None, None
 
     def _input(self) -> GuardInput:
         """Until the config is known, nothing is ended."""

@@ -16,7 +16,7 @@ from aliquot.model.conditions import Condition
 from aliquot.model.duration import duration_text
 from aliquot.model.inventory import Gpu
 from aliquot.model.keys import MEMORY
-from aliquot.model.names import RECLAIM_AFTER_ANNOTATION
+from aliquot.model.names import GROW_TO_ANNOTATION, RECLAIM_AFTER_ANNOTATION
 from aliquot.model.pod import LivePod
 from aliquot.model.quantity import MIB
 from aliquot.model.sizing import enough_mib
@@ -46,6 +46,29 @@ class NodeEvents:
     def about_missing_limiter(self, pod: LivePod, container: str, problem: str) -> None:
         message = f"container {container} runs without the limiter: {problem}"
         self._tell(who_is(pod, container), reasons.LIMITER_MISSING, message)
+
+    def about_refusals(
+        self, pod: LivePod, container: str, gpu: Gpu, size_mib: int, count: int, needed_mib: int
+    ) -> None:
+        """`needed_mib` is 0 if it is not known. Both figures are the container's own word."""
+        times = "once" if count == 1 else f"{count} times"
+        needed = f", and the last call needed {needed_mib} MiB" * (needed_mib > size_mib)
+        sentences = [
+            f"Container {container} was refused GPU memory {times}, which its program saw as "
+            f"CUDA's out-of-memory error. Its slice has {size_mib} MiB{needed}."
+        ]
+        wanted_mib = min(enough_mib(max(needed_mib, size_mib)), gpu.usable_mib)
+        grow_to_mib = pod.request and pod.request.grow_to_mib
+        if max(needed_mib, size_mib + 1) > gpu.usable_mib:
+            sentences.append(f"Its card has only {gpu.usable_mib} MiB, so it needs a larger one.")
+        else:
+            if grow_to_mib:
+                limit = f"its {GROW_TO_ANNOTATION} is {grow_to_mib}Mi"
+                why = limit if needed_mib > grow_to_mib else "there was no room or quota for that"
+                sentences.append(f"It did not grow, since {why}.")
+            sentences.append(f"Ask for {MEMORY}: {wanted_mib}Mi under resources.limits.")
+        sentences.append(framework_caps(size_mib, size_mib, gpu.context_mib))
+        self._tell(who_is(pod, container), reasons.REFUSED, " ".join(sentences), gpu)
 
     def about_idleness(self, pod: LivePod, after_seconds: int) -> None:
         message = (

@@ -57,6 +57,11 @@ def read_refusals(folder: Folder) -> dict[str, int]:
     return {gpu.uuid: usage.count_refusals(data, n) for n, gpu in enumerate(read_grant(folder))}
 
 
+def read_refused_mib(folder: Folder) -> int:
+    with UsageReader(folder) as reader:
+        return usage.refused_mib(reader.read())
+
+
 class UsageReader:
     """The file is read, never mapped: a tenant can truncate it."""
 

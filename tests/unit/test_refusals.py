@@ -1,0 +1,63 @@
+"""The agent tells of what the limiter has refused."""
+
+import asyncio
+
+from aliquot.agent.monitor.refusals import LOOK_SECONDS, RefusalWatch
+from aliquot.model import usage
+from aliquot.model.assignment import Assignment, Slice
+from aliquot.model.pod import LivePod
+from tests.support.agent import Agent, in_a_loop
+from tests.support.builders import request, uuid
+
+GIVEN = Assignment(slices=(Slice(container="main", uuid=uuid(0), memory_mib=4096),))
+POD = LivePod("uid", "team", "p", "n1", False, request(memory="4Gi"), True, GIVEN)
+
+
+class Node(Agent):
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.pods["uid"], self.told = POD, []
+        self.state.prepare(POD, GIVEN, "main", "token", {})
+        self.context.events._recorder.record = self.told.append
+        self.watch = RefusalWatch(self.context, self.state, lambda: self.now)
+
+    def refuse(self, count, needed_mib):
+        refusals = usage.slot_offset(0) + usage.SLOT_HEAD.size + usage.REFUSALS_OFFSET
+        with (self.state.limiter_files.folder_of("uid", "main") / "usage").open("r+b") as file:
+            for place, word in ((12, 1), (usage.REFUSED_OFFSET, needed_mib), (refusals, count)):
+                file.seek(place)
+                file.write(word.to_bytes(4, "little"))
+
+    async def after(self, seconds):
+        self.now += seconds
+        await self.watch.look()
+        await asyncio.sleep(0)
+        return [event.message for event in self.told]
+
+
+@in_a_loop
+async def test_a_refusal_is_told_once_with_the_size_to_ask_for(tmp_path):
+    node = Node(tmp_path)
+    assert await node.after(0) == []
+    node.refuse(1, 5278)
+    await node.after(LOOK_SECONDS)
+    (message,) = await node.after(3600)
+    assert "once" in message and "has 4096 MiB, and the last call needed 5278 MiB" in message
+    assert "Ask for aliquot.dev/gpu-memory: 6400Mi" in message
+    node.watch = RefusalWatch(node.context, node.state, lambda: node.now)  # a restart
+    assert len(await node.after(3600)) == 1
+    node.refuse(2, 2**32 - 1)
+    assert "needs a larger one" in (await node.after(3600))[-1]
+    node.refuse(3, 0)  # by an older limiter
+    assert "has 4096 MiB. Ask for aliquot.dev/gpu-memory: 5120Mi" in (await node.after(3600))[-1]
+
+
+@in_a_loop
+async def test_a_program_that_keeps_trying_gets_few_events_and_its_last_as_it_ends(tmp_path):
+    node = Node(tmp_path)
+    for count in range(1, 301):
+        node.refuse(count, 5000)
+        await node.after(LOOK_SECONDS)
+    assert len(node.told) == 7
+    node.pods["uid"] = POD._replace(finished=True)
+    assert "300 times" in (await node.after(0))[-1]
