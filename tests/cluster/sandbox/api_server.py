@@ -163,7 +163,7 @@ class ApiServer:
         data = self.folder / "etcd"
         data.mkdir()
         self.place.run("mount", "-t", "tmpfs", "-o", "mode=700", "tmpfs", data)
-        self.place.start(
+        self.etcd = self.place.start(
             "etcd",
             *("etcd", f"--data-dir={data}", "--listen-peer-urls=http://127.0.0.1:2380"),
             *(f"--listen-client-urls={_ETCD}", f"--advertise-client-urls={_ETCD}"),

@@ -17,7 +17,8 @@ from aliquot.model.names import DEFAULT_NAMESPACE, INVENTORY_ANNOTATION, SEAT
 from tests.support.builders import container, pod
 from tests.support.commands import eventually
 
-_BOUND = re.compile(r'^I\d{4} (\S+) .*"Successfully bound pod to node"', re.MULTILINE)
+BOUND = '"Successfully bound pod to node"'
+_BOUND = re.compile(rf"^I\d{{4}} (\S+) .*{BOUND}", re.MULTILINE)
 _ROOMY = Host(128_000, 1 << 20)
 
 
