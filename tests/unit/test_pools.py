@@ -38,7 +38,7 @@ class World(Control):
 
     def __init__(self, *pools, **changes):
         self.raw_nodes, self.placeholders, self.others, self.told = {}, {}, {}, {}
-        self.refused_pool, self._made = None, 0
+        self.refused_pool, self.default_priority, self._made = None, 0, 0
         super().__init__(pools=convert({"pools": pools or [POOL | changes]}, Config).pools)
 
     def restart(self):
@@ -124,13 +124,13 @@ class World(Control):
     async def create(self, resource, namespace, body):
         if resource == "events":
             self.told[body["involvedObject"]["name"]] = body["message"]
-        elif pool_of(body) == self.refused_pool:
+            return body
+        if pool_of(body) == self.refused_pool:
             raise ApiError(403, "exceeded quota")
-        else:
-            assert body["metadata"]["name"] not in self.placeholders
-            born = datetime.fromtimestamp(self.now, UTC).isoformat()
-            body["metadata"]["creationTimestamp"] = born
-            self.placeholders[body["metadata"]["name"]] = body
+        assert body["metadata"]["name"] not in self.placeholders
+        body["metadata"]["creationTimestamp"] = datetime.fromtimestamp(self.now, UTC).isoformat()
+        self.placeholders[body["metadata"]["name"]] = body
+        return body | {"spec": body["spec"] | {"priority": self.default_priority}}
 
     async def delete(self, path):
         del self.placeholders[path.rpartition("/")[2]]
@@ -276,6 +276,22 @@ def test_a_placeholder_that_is_refused_holds_up_no_other_pool():
     world = World(POOL, LARGE).wait(memory="20Gi").wait(name="large", memory="70Gi")
     world.refused_pool = "a30"
     assert world.count() == [1] and "was refused" in world.told["p0"]
+
+
+def test_a_placeholder_does_not_take_a_default_priority_that_an_autoscaler_passes_over():
+    world = World().wait(memory="1Gi")
+    world.default_priority = -11
+    assert world.count() == [1] and world.asked("priorityClassName") == ["aliquot-system"]
+
+
+def test_a_claim_that_waits_for_its_pod_is_no_obstacle_and_one_that_should_be_bound_is():
+    world = World()
+    for name, mode in (("late", "WaitForFirstConsumer"), ("early", "Immediate")):
+        world.others[name] = {"spec": {"storageClassName": mode}}
+        world.others[mode] = {"volumeBindingMode": mode}
+        volumes = [{"persistentVolumeClaim": {"claimName": name}}]
+        world.wait(name=name, gpus=1, spec={"volumes": volumes})
+    assert world.count() == [1] and "has no volume" in world.told["early0"]
 
 
 def test_a_placeholder_has_the_zones_of_its_pods_and_their_volumes_but_no_label_of_the_agents():

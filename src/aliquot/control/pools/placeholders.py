@@ -12,6 +12,7 @@ from aliquot.kube.client import ApiError, Client, Ignoring, Object, Selection, l
 from aliquot.kube.metadata import annotation_of, conditions_of, name_of
 from aliquot.kube.running_config import CONFIG_MAP
 from aliquot.model.codec import encode
+from aliquot.model.installation import OWN_PRIORITY_CLASS
 from aliquot.model.keys import NVIDIA_GPU
 from aliquot.model.names import SLICE_LABEL
 from aliquot.model.podspec import REQUIRED
@@ -27,6 +28,7 @@ from aliquot.placement.pools.placeholders import Existing, Wanted, changes
 
 log = logging.getLogger(__name__)
 
+LEAST_PRIORITY = -10  # the default of Cluster Autoscaler's --expendable-pods-priority-cutoff
 _GONE = 404
 # Autoscalers act only on a pod that a scheduler has marked so.
 _UNSCHEDULABLE = {
@@ -63,8 +65,7 @@ class Placeholders:
                 if self.withdrawals != withdrawals:
                     break
                 try:
-                    pod = placeholder_pod(placeholder, name, owner)
-                    await self._client.create("pods", self._namespace, pod)
+                    await self._create(placeholder_pod(placeholder, name, owner))
                 except ApiError as error:
                     if error.status not in (400, 403, 422):
                         raise
@@ -85,6 +86,14 @@ class Placeholders:
                     chosen.append(old)
                     cards += old.placeholder.gpus if old.placeholder else 0
             await self._delete(chosen)
+
+    async def _create(self, pod: Object) -> None:
+        """A cluster's default PriorityClass may be one that Cluster Autoscaler passes over."""
+        made = await self._client.create("pods", self._namespace, pod)
+        if made["spec"].get("priority", 0) < LEAST_PRIORITY:
+            await self._client.delete(object_path("pods", name_of(pod), self._namespace))
+            pod["spec"]["priorityClassName"] = OWN_PRIORITY_CLASS
+            await self._client.create("pods", self._namespace, pod)
 
     async def _list(self, value: str = "") -> list[Existing]:
         selection = Selection("pods", namespace=self._namespace, labels=PLACEHOLDER_LABEL + value)

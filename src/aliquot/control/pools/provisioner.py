@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from aliquot.control.pools.news import News
 from aliquot.control.pools.nodes import PoolNodes, SeenNode
@@ -39,7 +39,7 @@ IDLE_ROUND_SECONDS = 5.0  # Quotas change and patience runs out without our hear
 RELIST_SECONDS = 15.0
 SETTLE_SECONDS = 2.0  # after a bind to an empty node, for the binds that come with it
 SEARCH_SECONDS = 0.5  # The scheduler waits meanwhile.
-REST_FACTOR = 10  # times as long as a count took, before the next
+REST_FACTOR = 5  # times as long as a count took, before the next
 WITHDRAWAL_SECONDS = 5.0  # The scheduler waits 15 s for a bind.
 # By then Cluster Autoscaler has given up on a node, so other pods' turn comes under maxNodes.
 STALE_SECONDS = 900.0
@@ -58,11 +58,11 @@ class _Unbound(NamedTuple):
 
 
 def _unbound(raw: Object) -> _Unbound:
-    metadata, refusal = raw["metadata"], conditions_of(raw, "False").get("PodScheduled", {})
+    metadata = raw["metadata"]
     return _Unbound(
         metadata["uid"],
         needs_of(raw["spec"], metadata["namespace"], labels_of(raw)),
-        refusal.get("reason") == "Unschedulable",
+        "PodScheduled" in conditions_of(raw, "False"),
         bool(raw["spec"].get("schedulingGates")),
         bool(raw.get("status", {}).get("nominatedNodeName")),
     )
@@ -96,6 +96,12 @@ class Provisioner:
         self._pools = cache.placer.config.pools
         self.nodes = PoolNodes(client, self._pools, self._see_node, clock)
         self.unbound = Informer(client, _UNBOUND, _unbound, self._see_unbound)
+        # Before both are listed, no placeholder would seem to be needed.
+        self._unlisted: set[Informer[Any]] = (
+            {self.nodes.informer, self.unbound} if self._pools else set()
+        )
+        for informer in self._unlisted:
+            informer.on_listed = partial(self._see_list, informer)
         self._placeholders = Placeholders(client, own_namespace, clock)
         self._volumes = Volumes(client, clock)
         self._news = News(Recorder(client), clock)
@@ -114,6 +120,9 @@ class Provisioner:
         if self._pools:
             self.nodes.see_pod(uid, pod)
             self._has_news = True
+
+    def _see_list(self, informer: Informer[Any], _: float) -> None:
+        self._unlisted.discard(informer)
 
     def _see_node(self, name: str, seen: SeenNode | None) -> None:
         pooled = self._cache.placer.emptying.nodes
@@ -152,14 +161,7 @@ class Provisioner:
                 log.warning("cannot delete the placeholders of pool %s: %r", pool.name, error)
 
     async def run(self, is_leading: Callable[[], bool]) -> None:
-        if self._pools:
-            await self.nodes.informer.sync()
-            await self.unbound.sync()
-            await run_together(
-                self.nodes.informer.run(), self.unbound.run(), self._keep(is_leading)
-            )
-        else:
-            await self._keep(is_leading)
+        await run_together(*(each.run() for each in self._unlisted), self._keep(is_leading))
 
     async def _keep(self, is_leading: Callable[[], bool]) -> None:
         """Without pools, it only deletes what an earlier config has left."""
@@ -167,7 +169,7 @@ class Provisioner:
             await asyncio.sleep(ROUND_SECONDS)
             now = self._clock()
             is_due = self._has_news or now >= self._counted_at + IDLE_ROUND_SECONDS
-            if not is_leading():
+            if self._unlisted or not is_leading():
                 self._kept = None
             elif is_due and now >= self._not_before:
                 try:

@@ -10,6 +10,8 @@ from aliquot.placement.pools.needs import Needs, node_terms
 FRESH_SECONDS = 30.0
 MOST_READS = 50  # claims in one round
 
+_STORAGE = "/apis/storage.k8s.io/v1"
+
 Claim = tuple[str, str]  # a namespace and a name
 
 
@@ -50,9 +52,6 @@ class Volumes:
                     allowed = storage.get("allowedTopologies", ())
                     return node_terms({"nodeSelectorTerms": list(map(_as_term, allowed))})
         return f"its claim {name} has no volume"
-
-
-_STORAGE = "/apis/storage.k8s.io/v1"
 
 
 def _as_term(topology: dict[str, list[dict[str, object]]]) -> object:

@@ -15,6 +15,7 @@ from aliquot.model.assignment import Assignment
 from aliquot.model.host import Host
 from aliquot.model.node import Node
 from aliquot.model.pools import Terms
+from aliquot.model.quantity import SMALLEST_SLICE_MIB
 from aliquot.model.quota import PodInfo
 from aliquot.placement.filter.reasons import first_obstacle
 from aliquot.placement.placer import Placer
@@ -58,6 +59,12 @@ class Room:
     template: Template | None = None  # Only an imagined node has one.
     shares: list[Share] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        self._measure()
+
+    def _measure(self) -> None:
+        self.widest_mib = max(map(self.node.free_mib, self.node.gpus), default=0)
+
     def has_room_beside(self, pod: Waiting, terms: Terms) -> bool:
         """By the scheduler's own rules."""
         need, alone_with = pod.info.host, pod.needs.alone_with
@@ -74,11 +81,13 @@ class Room:
         self.node.book(share.pod.info.key, share.given)
         self.left = self.left.plus(share.pod.info.host, -1)
         self.shares.append(share)
+        self._measure()
 
     def remove_last(self) -> PodInfo:
         pod = self.shares.pop().pod.info
         self.node.release(pod.key)
         self.left = self.left.plus(pod.host)
+        self._measure()
         return pod
 
 
@@ -198,12 +207,15 @@ class Estimate:
         anonymous = pod.info._replace(key="", affinity=Affinity())
         barred = self._placer.neighbours.likeness(pod.info)
         key = pool, anonymous, barred, pod.needs, pod.refused_by
+        least = max(
+            each.ask.memory_mib or SMALLEST_SLICE_MIB for each in pod.info.request.containers
+        )
         seen: dict[str, int] = {}
 
         def candidates() -> Iterable[NodeInfo]:
             for index in range(self._tried.get(key, 0), len(rooms)):
                 room = rooms[index]
-                if room.node.all_free_mib and room.has_room_beside(pod, terms) and may_use(room):
+                if room.widest_mib >= least and room.has_room_beside(pod, terms) and may_use(room):
                     seen[room.node.name] = index
                     yield room.node
 
