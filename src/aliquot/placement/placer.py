@@ -206,6 +206,9 @@ class Placer:
             if isinstance(among, list):
                 self.packer.prepare(among)
                 among = self.packer.table.among(each.name for each in among)
+            table = self.packer.table
+            steps = np.broadcast_to(self.emptying.costs(table), among.shape)
+            among = among & (steps <= steps[table.column(node)])
             node, given = apart_from_replicas(
                 self.packer, pod, (node, given), replicas, among, partial(self._by_price, pod)
             )

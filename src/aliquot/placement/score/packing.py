@@ -23,7 +23,7 @@ from aliquot.placement.state.neighbours import Neighbours
 
 MOST_PODS_PER_FORECAST = 256
 MOST_PRICES = 4_000_000  # in all the price lists that are kept
-FOR_EACH_WEIGHT = 200.0  # of a preferred anti-affinity: more than packing can ever gain
+FOR_EACH_WEIGHT = 5000.0  # of a preferred anti-affinity: more than any two prices differ
 
 
 class Packer:
