@@ -34,8 +34,7 @@ class Api:
         self._events: asyncio.Queue[Object] = asyncio.Queue()
 
     def announce(self, change: str, pod: Object) -> None:
-        metadata = pod["metadata"] | {"resourceVersion": "1"}
-        self._events.put_nowait({"type": change, "object": pod | {"metadata": metadata}})
+        self._events.put_nowait({"type": change, "object": _versioned(pod)})
 
     async def answer(self, call: web.Request) -> web.StreamResponse:
         is_ours = call.query.get("fieldSelector") == f"spec.schedulerName={SCHEDULER}"
@@ -61,7 +60,12 @@ def _page(call: web.Request, count: int, make: Callable[[int], Object]) -> web.R
     first = int(call.query["continue"] or 0)
     end = min(count, first + int(call.query["limit"]))
     metadata = {"resourceVersion": "1", "continue": str(end) if end < count else ""}
-    return json_response({"items": list(map(make, range(first, end))), "metadata": metadata})
+    items = [_versioned(make(number)) for number in range(first, end)]
+    return json_response({"items": items, "metadata": metadata})
+
+
+def _versioned(stored: Object) -> Object:
+    return stored | {"metadata": stored["metadata"] | {"resourceVersion": "1"}}
 
 
 class Control(NamedTuple):

@@ -14,8 +14,8 @@ from aliquot.placement.score.table import Mask
 from aliquot.placement.state.ledger import NodeInfo
 from aliquot.placement.state.neighbours import Replicas, replicas_on
 
-# In cards. It is a little more than `pack` gives to the tighter of two gaps that waste the same.
-NO_LOSS = 0.004
+# In cards. Forecasts that differ by less make no difference to what is allocated on the trace.
+NO_LOSS = 0.02
 MOST_TRIES = 8
 
 
