@@ -25,6 +25,7 @@ from benchmarks.plan import plan_memory, plan_speed
 from benchmarks.scheduler import placement_rate, real_replay
 from benchmarks.shares import share_accuracy, urgent_latency
 from benchmarks.start_up import start_up
+from benchmarks.web import first_view
 
 
 @contextmanager
@@ -67,6 +68,7 @@ def main(names: list[str]) -> int:
             "real-replay": lambda: on_the_trace(partial(real_replay, folder)),
             "history": lambda: history_speed(folder),
             "history-accuracy": lambda: history_accuracy(folder),
+            "web": lambda: first_view(folder),
             "chaos": lambda: long_chaos(folder),
         }
         if not set(names) <= benchmarks.keys():

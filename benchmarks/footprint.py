@@ -28,7 +28,7 @@ def control_footprint(folder: Path) -> tuple[list[list[str]], bool]:
 
 
 async def _peaks(folder: Path) -> dict[str, float]:
-    api, peaks = Api(NODES, SLICES, _running), {}
+    api, peaks = Api(NODES, SLICES, running_pod), {}
     async with running_control(folder, api) as control:
         peaks["after the first list"] = peak_mib(control.pid)
         api.term += 1
@@ -55,8 +55,8 @@ def _waiting(number: int) -> Object:
     return made
 
 
-def _running(number: int) -> Object:
-    made, (turn, node) = _waiting(number), divmod(number, NODES)
+def running_pod(number: int, nodes: int = NODES) -> Object:
+    made, (turn, node) = _waiting(number), divmod(number, nodes)
     mib = 1000 + 100 * (number % SIZES)
     piece = Slice(container="main", uuid=card_uuid(node, turn % 8), memory_mib=mib)
     made["metadata"]["annotations"][ASSIGNMENT_ANNOTATION] = encode(Assignment(slices=(piece,)))

@@ -33,6 +33,10 @@ class Api:
         self._running = running
         self._events: asyncio.Queue[Object] = asyncio.Queue()
 
+    def node(self, number: int) -> Object:
+        made: Object = paper_node(f"n{number}", eight_cards(number))
+        return made
+
     def announce(self, change: str, pod: Object) -> None:
         self._events.put_nowait({"type": change, "object": _versioned(pod)})
 
@@ -47,7 +51,7 @@ class Api:
         if "/leases/" in call.path:
             return json_response({"spec": {"leaseTransitions": self.term}})
         if call.path.endswith("/nodes"):
-            return _page(call, len(self.names), lambda n: paper_node(f"n{n}", eight_cards(n)))
+            return _page(call, len(self.names), self.node)
         if is_ours:
             self.lists_of_pods += not call.query["continue"]
             return _page(call, self._pods, self._running)
@@ -83,8 +87,8 @@ class Control(NamedTuple):
 @asynccontextmanager
 async def running_control(folder: Path, api: Api) -> AsyncIterator[Control]:
     async with listening([web.route("*", "/api{rest:.*}", api.answer)], _LOOPBACK, 0) as port:
-        trust = _write_credentials(folder, port)
-        ports = {name: _free_port() for name in ("extender", "webhook", "http")}
+        trust = write_credentials(folder, port)
+        ports = {name: free_port() for name in ("extender", "webhook", "http")}
         process = await asyncio.create_subprocess_exec(
             *(ALIQUOT, "control", f"--kubeconfig={folder}/kubeconfig", f"--tls-dir={folder}"),
             *(f"--{name}-port={port}" for name, port in ports.items()),
@@ -103,7 +107,7 @@ async def running_control(folder: Path, api: Api) -> AsyncIterator[Control]:
             await process.wait()
 
 
-def _write_credentials(folder: Path, api_port: int) -> ssl.SSLContext:
+def write_credentials(folder: Path, api_port: int) -> ssl.SSLContext:
     authority, trust = trustme.CA(), ssl.create_default_context()
     authority.configure_trust(trust)
     certificate = authority.issue_cert(_LOOPBACK)
@@ -118,7 +122,7 @@ def _write_credentials(folder: Path, api_port: int) -> ssl.SSLContext:
     return trust
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.create_server((_LOOPBACK, 0)) as listener:
         return int(listener.getsockname()[1])
 
