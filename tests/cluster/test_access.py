@@ -1,9 +1,13 @@
 """Who learns what from the servers' ports. `tests/unit/test_access.py` has the rules."""
 
 import json
+import re
+import time
+from functools import partial
 
 import pytest
 
+from aliquot.model.calendar import month_of
 from aliquot.model.endpoint import HISTORY_PROXY
 from aliquot.model.names import DEFAULT_NAMESPACE
 from aliquot.model.tokens import (
@@ -13,9 +17,10 @@ from aliquot.model.tokens import (
     USAGE_TOKEN_HEADER,
 )
 from tests.cluster.sandbox.isolation import in_network_of
-from tests.support.builders import pod
-from tests.support.commands import CHART, assert_one_message, eventually
+from tests.support.builders import pod, workload
+from tests.support.commands import CHART, ROOT, assert_one_message, eventually
 from tests.support.doctor import doctor
+from tests.support.manual import commands
 from tests.support.probe import MIB, OUT_OF_MEMORY
 
 GPUS = {"n1": ["NVIDIA A30:24258"], "n2": ["NVIDIA A30:24258"]}
@@ -138,6 +143,34 @@ def test_a_viewer_inspects_their_namespace_and_learns_why_it_was_refused(cluster
     eventually(lambda: said in cluster.why("mine-n2", student))
     cluster.kubectl("delete", "events", "--field-selector=reason=GpuMemoryRefused")
     eventually(lambda: said in cluster.why("mine-n2", student))  # now from the history
+
+
+def test_the_chargeback_recipe_works_for_someone_with_no_other_right(cluster):
+    recipe, this_month = ROOT / "docs/recipes/chargeback.md", month_of(time.time())
+    cluster.plane.place.run("sh", "-c", *commands(recipe, "kubectl"))
+    finance = f"KUBECONFIG={cluster.plane.write_kubeconfig('finance')}"
+
+    def typed(command):
+        line = command.replace("2026-09", this_month).replace("-n research", "-n other")
+        shell = "bash", "-o", "pipefail", "-c", line.replace("-n class", "-n default")
+        return cluster.plane.place.run("env", finance, *shell).stdout
+
+    priced, by_model, by_user = (eventually(partial(typed, c)) for c in commands(recipe, "aliquot"))
+    assert re.fullmatch(r"other [0-9.]+\ndefault [0-9.]+\n", priced)
+    assert f"{this_month},NVIDIA A30," in by_model and re.search("<none> +2 ", by_user)
+
+
+def test_why_sees_a_rollout_that_its_old_pod_blocks_and_its_remedy_works(cluster, student):
+    quick = {"terminationGracePeriodSeconds": 0} | on("n2")
+    cluster.apply(workload("Deployment", pod("web", memory="12Gi", spec=quick)))
+    cluster.wait_running(3)
+    cluster.kubectl("rollout", "restart", "deployment/web")
+    eventually(lambda: "may be blocked by its own old pods" in cluster.why("deploy/web", student))
+    (new,) = cluster.inspect("-ndefault")["waiting"]
+    assert "is blocked by its own old pods" in (said := cluster.why(new["name"]))
+    cluster.plane.place.run("sh", "-c", re.search("kubectl patch .*", said)[0])
+    cluster.kubectl("rollout", "status", "deployment/web")
+    cluster.kubectl("delete", "deployment/web", "--cascade=foreground")
 
 
 def test_without_a_storage_class_the_history_stays_with_its_node(cluster):

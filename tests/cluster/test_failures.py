@@ -173,6 +173,7 @@ def test_an_urgent_pod_evicts_only_when_and_whom_it_must(cluster):
 
     cluster.kubectl("taint", "node", "a30-1", "repair-")
     eventually(lambda: "for a pod of priority 100" in cluster.events("victim"))
+    assert "it was preempted: Evicted from node" in cluster.why("victim")
     running = {pod["metadata"]["name"] for pod in cluster.wait_running(3)}
     assert running == {"protected", "middle", "urgent"}
     assert "nodeName" not in cluster.get("pod/small")["spec"]

@@ -57,7 +57,8 @@ def month_usage(history: History, month: str | None, by: str, namespace: str | N
     end = min(end, now)
     name, source = by, "bills"
     if key != by:
-        name, source = "json_extract(labels, :path)", "bills LEFT JOIN labels USING (month, pod)"
+        name = "json_extract(labels, :path)"
+        source = "bills LEFT JOIN labels USING (month, namespace, pod)"
     chosen = "WHERE month = :month" + " AND namespace = :namespace" * bool(namespace)
     given = {"month": month, "namespace": namespace, "path": f'$."{key}"'}
     with history.reading() as database:
@@ -66,11 +67,15 @@ def month_usage(history: History, month: str | None, by: str, namespace: str | N
         ).fetchall()
         if len(rows) > MOST_ROWS:
             raise BadInputError(f"{by} has over {MOST_ROWS} values; name a namespace, or another")
-        total = database.execute(f"SELECT {_SUMS} FROM bills {chosen}", given).fetchone()
-        latest = f"SELECT pod FROM bills {chosen} ORDER BY pod DESC LIMIT {MOST_LISTED}"
+        total = [sum(row[column] for row in rows) for column in range(1, 7)]
+        if by == "model":  # A pod can have cards of two.
+            (total[-1],) = database.execute(
+                f"SELECT count(*) FROM labels {chosen}", given
+            ).fetchone()
+        latest = f"SELECT namespace, pod FROM bills {chosen} ORDER BY pod DESC LIMIT {MOST_LISTED}"
         keys = database.execute(
-            "SELECT key FROM labels, json_each(labels.labels) "
-            f"WHERE month = :month AND pod IN ({latest}) "
+            f"SELECT key FROM ({latest}) CROSS JOIN labels USING (namespace, pod), "
+            "json_each(labels.labels) WHERE month = :month "
             f"GROUP BY 1 ORDER BY count(*) DESC, 1 LIMIT {MOST_LISTED}",
             given,
         ).fetchall()

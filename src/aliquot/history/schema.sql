@@ -32,8 +32,14 @@ CREATE TABLE bills (
     PRIMARY KEY (month, namespace, pod, model)
 ) WITHOUT ROWID;
 
--- The last that the pod had in that month, as JSON.
-CREATE TABLE labels (month TEXT, pod INTEGER, labels TEXT NOT NULL, PRIMARY KEY (month, pod)) WITHOUT ROWID;
+-- The last that the pod had in that month, as JSON. They lie in the order of the bills.
+CREATE TABLE labels (
+    month TEXT,
+    namespace TEXT,
+    pod INTEGER,
+    labels TEXT NOT NULL,
+    PRIMARY KEY (month, namespace, pod)
+) WITHOUT ROWID;
 
 -- In MiB-seconds and percent-seconds. Time comes first in the key, so that a round changes few pages.
 CREATE TABLE points (

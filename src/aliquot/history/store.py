@@ -163,7 +163,8 @@ def _write_bills(database: sqlite3.Connection, counted: Round, ids: Mapping[str,
         )
         for span, seconds in _within(counted.spans, *bounds_of(month)):
             pod, number = span.pod.live, ids[span.pod.key]
-            labels[month, number] = msgspec.json.encode(dict(pod.labels[:MOST_LABELS])).decode()
+            kept = dict(pod.labels[:MOST_LABELS])
+            labels[month, pod.namespace, number] = msgspec.json.encode(kept).decode()
             for held in span.holdings:
                 of_mib, of_percent = seconds / held.card_mib, seconds * held.part_of_card / 100
                 amounts = [
@@ -176,7 +177,7 @@ def _write_bills(database: sqlite3.Connection, counted: Round, ids: Mapping[str,
                 _add(sums, (month, pod.namespace, number, held.model), amounts)
     _add_to(database, "bills", "month, namespace, pod, model", (*_BILLED, "unmeasured"), sums)
     database.executemany(
-        "INSERT INTO labels VALUES (?, ?, ?) ON CONFLICT (month, pod) "
+        "INSERT INTO labels VALUES (?, ?, ?, ?) ON CONFLICT (month, namespace, pod) "
         "DO UPDATE SET labels = excluded.labels WHERE labels != excluded.labels",
         ((*key, text) for key, text in labels.items()),
     )
