@@ -14,6 +14,8 @@ from aliquot.kube.kubeconfig import ClusterChoice
 from aliquot.kube.transport import AiohttpTransport
 from aliquot.serving.http import listening
 
+binds, statuses = [], []
+
 
 async def answer(request):
     if "watch" in request.query:
@@ -24,6 +26,9 @@ async def answer(request):
         return response
     if request.path.endswith("silent"):
         await asyncio.sleep(1.5)
+    if request.path.endswith("binding"):
+        binds.append((request.headers["Authorization"], (await request.json())["target"]["name"]))
+        return web.json_response({"message": "no"}, status=statuses.pop(0))
     seen = {"path": request.raw_path, "body": await request.text(), "message": "not yours"}
     seen["token"] = request.headers["Authorization"]
     response = web.json_response(seen, status=403 if request.path.endswith("secret") else 200)
@@ -72,6 +77,30 @@ def test_a_refusal_silence_and_a_wrong_certificate_are_errors(
     with pytest.raises(ApiError) as raised:
         call(lambda api: api.get(f"/api/v1/{path}"), name)
     assert raised.value.status == status
+
+
+def test_a_bind_is_sent_once_and_its_refusal_keeps_its_status(call):
+    async def bind_twice(api):
+        await api.get("/api/v1/pods")
+        for node in "ab":
+            await api.bind({"name": "p", "namespace": "n"}, node)
+
+    binds[:], statuses[:] = [], [201, 500]
+    with pytest.raises(ApiError, match="answered: no") as raised:
+        call(bind_twice)
+    assert (raised.value.status, binds) == (500, [("Bearer t", "a"), ("Bearer t", "b")])
+
+
+@pytest.mark.parametrize("call", [AiohttpTransport], indirect=True)
+def test_a_bind_with_a_stale_token_goes_the_way_that_renews_it(call):
+    async def bind(api):
+        await api.get("/api/v1/pods")
+        api._http.auth = ("re", "newed")
+        await api.bind({"name": "p", "namespace": "n"}, "a")
+
+    binds[:], statuses[:] = [], [401, 201]
+    call(bind)
+    assert [token.split()[0] for token, _ in binds] == ["Bearer", "Basic"]
 
 
 def test_a_watch_that_is_cut_is_an_error(call):

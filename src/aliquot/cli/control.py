@@ -1,3 +1,4 @@
+import gc
 from argparse import Namespace
 from datetime import timedelta
 from pathlib import Path
@@ -20,6 +21,7 @@ from aliquot.serving.status import Address
 from aliquot.tools.files.cluster_file import read_config
 
 EXAMPLE = "aliquot control --config config.yaml"
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 
 def add_arguments(parser: Parser) -> None:
@@ -59,5 +61,7 @@ def run(options: Namespace) -> int:
         webhook_port=options.webhook_port,
         extender_port=options.extender_port,
     )
+    # By default, the objects of a few calls that are under way set off a collection.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     serve(lambda: run_control(settings))
     return 0

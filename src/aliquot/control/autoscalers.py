@@ -51,7 +51,8 @@ class AutoscalerMarks:
             if uid not in self._node_of:
                 self._node_of[uid] = pod.node
                 self._holders[pod.node] += 1
-                self._recheck(pod.node)
+                if self._holders[pod.node] == 1:
+                    self._recheck(pod.node)
         elif node := self._node_of.pop(uid, None):
             self._holders[node] -= 1
             if not self._holders[node]:

@@ -5,10 +5,13 @@ import logging
 import math
 import re
 import time
+from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
+from functools import partial
+from ssl import SSLContext
 from typing import Any, NamedTuple, Self, TypeVar
 from urllib.parse import quote
 
@@ -87,9 +90,27 @@ def object_path(
     return f"{api}/{scope}{resource}/{quote(name, safe='')}"
 
 
+class Shortcut(httpx2.AsyncBaseTransport, ABC):
+    """A transport that can send a bind by itself. httpx's layers are half of that call's cost."""
+
+    @abstractmethod
+    async def post_as_before(self, url: str, body: bytes) -> httpx2.Response | None:
+        """With the last call's credentials. None if it has none that the server still takes."""
+
+
 class Client:
     def __init__(self, choice: ClusterChoice, transport: MakeTransport | None = None) -> None:
-        self._http, self.context_namespace = open_connection(choice, TIMEOUT_SECONDS, transport)
+        self._shortcut: Shortcut | None = None
+
+        def make(tls: SSLContext) -> httpx2.AsyncBaseTransport:
+            assert transport
+            made = transport(tls)
+            self._shortcut = made if isinstance(made, Shortcut) else None
+            return made
+
+        connection = open_connection(choice, TIMEOUT_SECONDS, make if transport else None)
+        self._http, self.context_namespace = connection
+        self._server = str(self._http.base_url).rstrip("/")
 
     async def __aenter__(self) -> Self:
         return self
@@ -168,7 +189,13 @@ class Client:
         """`pod` is the Binding's metadata. Its annotations land together with the node's name."""
         binding = {"apiVersion": "v1", "kind": "Binding", "metadata": pod, "target": {"name": node}}
         path = object_path("pods", pod["name"], pod["namespace"]) + "/binding"
-        await self._call("POST", path, patience=DECISION_PATIENCE_SECONDS, json=binding)
+
+        async def send() -> httpx2.Response:
+            url, body = self._server + path, msgspec.json.encode(binding)
+            answer = self._shortcut and await self._shortcut.post_as_before(url, body)
+            return answer or await self._http.post(path, json=binding)
+
+        await self._answered(send, DECISION_PATIENCE_SECONDS)
 
     async def evict(self, namespace: str, name: str, uid: str, dry_run: bool = False) -> None:
         """Unlike a deletion, this is refused if it would break a disruption budget."""
@@ -189,9 +216,14 @@ class Client:
     async def _send(
         self, method: str, path: str, patience: float = PATIENCE_SECONDS, **options: Any
     ) -> httpx2.Response:
+        return await self._answered(partial(self._http.request, method, path, **options), patience)
+
+    async def _answered(
+        self, send: Callable[[], Awaitable[httpx2.Response]], patience: float
+    ) -> httpx2.Response:
         async def attempt() -> httpx2.Response:
             with self._explaining_failures():
-                response = await self._http.request(method, path, **options)
+                response = await send()
             if not response.is_success:
                 raise self._refusal(response)
             return response
