@@ -11,7 +11,7 @@ from aliquot.model.keys import TOTAL_MEMORY, TOTALS
 from aliquot.model.podspec import Pod
 from aliquot.model.quantity import MIB
 from aliquot.model.validation import convert
-from tests.support.builders import annotated, pod, uuid
+from tests.support.builders import KEYS, annotated, pod, uuid, workload
 
 A30 = Gpu(uuid=uuid(0), index=0, model="A30", memory_mib=24000)
 REPLICAS = structs.replace(A30, offer=Offer(replicas=4))
@@ -60,9 +60,9 @@ EVERY_FORM = dict(
 )
 
 
-def admitted_on(cards, manifest, **config):
+def admitted_on(cards, manifest, old=None, **config):
     where = Namespace("default", {})
-    return admit(KINDS[manifest["kind"]], manifest, where, Config(**config), lambda: cards)
+    return admit(KINDS[manifest["kind"]], manifest, where, Config(**config), lambda: cards, old)
 
 
 def totals_in(made):
@@ -70,3 +70,21 @@ def totals_in(made):
     view = convert(made, Pod)
     sums = {key: view.demand(key) / (MIB if key == TOTAL_MEMORY else 1) for key in TOTALS}
     return {key.rpartition("-")[2]: amount for key, amount in sums.items() if amount}
+
+
+def queued(kind, template, **spec):
+    manifest = workload(kind, template, **spec)
+    manifest["metadata"]["labels"] = {"kueue.x-k8s.io/queue-name": "team"}
+    return manifest
+
+
+def limit_range(scope="Container", **sections):
+    item = {name: {KEYS.get(k, k): n for k, n in part.items()} for name, part in sections.items()}
+    head = {"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "sizes"}}
+    return head | {"spec": {"limits": [{"type": scope, **item}]}}
+
+
+def ray_cluster(parameters=(), **limits):
+    group = {"rayStartParams": dict(parameters), "template": {"spec": pod(**limits)["spec"]}}
+    head = {"apiVersion": "ray.io/v1", "kind": "RayCluster", "metadata": {"name": "ray"}}
+    return head | {"spec": {"headGroupSpec": group}}

@@ -1,6 +1,7 @@
 """Each of doctor's checks on a sound cluster, and on one with a single fault."""
 
 import base64
+import json
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -23,9 +24,10 @@ from aliquot.model.enforcement import Enforcement
 from aliquot.model.errors import AliquotError
 from aliquot.model.health import LOST
 from aliquot.model.host import Host
+from aliquot.model.kueue import COVERED, transformations
 from aliquot.model.pod import LivePod
 from aliquot.model.trust import Unscrubbed
-from aliquot.tools.doctor.facts import Facts, NodeFacts
+from aliquot.tools.doctor.facts import Facts, KueueFacts, NodeFacts
 from aliquot.tools.doctor.gathering import foreign_pod
 from aliquot.tools.doctor.report import CHECKS, diagnose
 from tests.support.builders import inventory, pod, quota, request, uuid
@@ -147,6 +149,11 @@ def before(**node):
 
 def but(**facts):
     return replace(SOUND, **facts)
+
+
+def with_kueue(covered=COVERED, **resources):
+    text = json.dumps({"resources": {"transformations": transformations(24000)} | resources})
+    return but(config=Config(kueue=True), kueue=KueueFacts({"q": covered}, {"a/b": text}))
 
 
 def checks(facts):
@@ -297,6 +304,14 @@ FAULTS = {
         (crowded(cpu="4"), "warn", "Cards by node: n1 0.5. Such pods by namespace: batch 1"),
         (crowded(taints=[{"key": "nvidia.com/gpu", "effect": "NoSchedule"}]), "warn", "take the"),
     ],
+    "kueue": [
+        (with_kueue(transformations=[]), "fail", "$ aliquot manifests --kueue --card-memory="),
+        (replace(with_kueue(), config=Config()), "fail", "config.kueue=true"),
+        (with_kueue(excludeResourcePrefixes=["aliquot.dev"]), "fail", "free"),
+        (with_kueue(transformations=transformations(16000)), "warn", "costs 16000 MiB, but"),
+        (with_kueue(covered=["nvidia.com/gpu"]), "warn", "q: without aliquot.dev/gpu-memory"),
+        (with_kueue(transformations=7), "warn", "cannot be read"),
+    ],
     "objects": [
         (on(GARBLED), "warn", "node n1: annotation aliquot.dev/inventory"),
         (on(plain_node(annotations={names.ENDPOINT_ANNOTATION: "{"})), "warn", "aliquot.dev/agent"),
@@ -375,6 +390,11 @@ def test_the_guard_alone_needs_no_cdi_and_wants_the_other_plugin():
 
 def test_nobody_is_told_to_delete_a_pod_for_its_nodes_garbled_inventory():
     assert checks(on(GARBLED))["books"].status == "not-tested"
+
+
+def test_kueue_passes_with_our_settings_or_without_a_queue_for_gpus():
+    for facts in (with_kueue(), with_kueue(covered=["cpu"], transformations=[])):
+        assert checks(facts)["kueue"].status == "pass"
 
 
 def test_what_may_not_be_read_is_not_tested():

@@ -92,19 +92,19 @@ def test_hamis_priority_is_removed_with_a_warning():
     assert "priority" not in str(admission.object) and "priority" in admission.warnings[0]
 
 
-def test_kueue_is_told_the_native_size_of_a_fraction(tmp_path):
+def test_without_kueues_settings_a_template_is_told_the_size_of_its_fraction(tmp_path):
     planned = Planning(tmp_path, [gpu_node(mib=24258, model="A30")])
     on_job = workload("Job", pod("a", nvidia=0.1))
     on_job["metadata"] |= QUEUED
     in_cron_job = workload("CronJob", pod("b", nvidia=0.1))
     in_cron_job["spec"]["jobTemplate"]["metadata"] = QUEUED
-    *refused, native = planned(
+    *refused, bare = planned(
         on_job,
         in_cron_job,
-        pod("c", nvidia=0.1, metadata=QUEUED),
-        pod(memory="1Gi", metadata=QUEUED),
+        workload("StatefulSet", pod("c", nvidia=0.1, metadata=QUEUED)),
+        pod(nvidia=0.1, metadata=QUEUED),
     )
-    assert len(refused) == 3 and native["status"] == "placed"
+    assert len(refused) == 3 and bare["status"] == "placed"
     for each in refused:
         assert "Kueue" in each["reason"] and "aliquot.dev/gpu-memory: 2304Mi" in each["reason"]
 

@@ -3,12 +3,16 @@
 import pytest
 
 from aliquot.admission.admit import admit_pod_update
+from aliquot.model.assignment import Assignment, Slice
 from aliquot.model.config import Config
 from aliquot.model.errors import RefusedError
-from aliquot.model.keys import TOTALS
+from aliquot.model.keys import TOTAL_MEMORY, TOTALS
 from aliquot.model.names import SEAT, SLICE_LABEL
+from aliquot.model.quota import PodInfo, parse_quota
+from aliquot.placement.state.quota import Quotas
+from aliquot.placement.state.shared_quota import refuse_count, refuse_pod
 from tests.support.amounts import A30, EVERY_FORM, MIG, REPLICAS, admitted_on, totals_in
-from tests.support.builders import admitted, annotated, container, pod, workload
+from tests.support.builders import admitted, annotated, container, pod, quota, request, workload
 
 
 @pytest.mark.parametrize("form", EVERY_FORM)
@@ -59,3 +63,36 @@ def test_a_pod_from_before_totals_gains_none_when_it_is_applied_again():
 def test_every_gpu_pod_is_labelled_but_a_daemon_sets(owner, labels):
     marks = {"ownerReferences": [{"kind": owner}], "labels": {SLICE_LABEL: "no"}}
     assert admitted(pod(memory="1Gi", metadata=marks)).object["metadata"]["labels"] == labels
+
+
+def test_a_quota_on_totals_also_counts_what_pods_have_grown_by():
+    quotas, raw = Quotas(Config()), quota(**{f"requests.{TOTAL_MEMORY}": "10Gi"})
+    quotas.set(parse_quota(raw | {"status": {"used": {f"requests.{TOTAL_MEMORY}": "4Gi"}}}))
+    tenant = PodInfo("uid", "default", request(memory="4Gi"))
+
+    def grown_to(mib):
+        piece = Slice(container="main", uuid="GPU-0", memory_mib=mib, assigned_mib=4096)
+        return Assignment(slices=(piece,))
+
+    quotas.book(tenant, grown_to(8192))
+    assert quotas.why_over(tenant, grown_to(10240), is_resize=True) is None
+    assert "8192 MiB is in use" in quotas.why_over(tenant, grown_to(10241), is_resize=True)
+    refuse_pod(quotas.standings(), admitted(pod(memory="2Gi")).object, Config())
+    with pytest.raises(RefusedError, match="exceeded quota"):
+        refuse_pod(quotas.standings(), admitted(pod(memory="2049Mi")).object, Config())
+
+
+def test_kubernetes_may_count_another_plugins_pods_only_into_the_room_that_ours_leave():
+    def counting(used):
+        return parse_quota(
+            quota(nvidia=4) | {"status": {"used": {"requests.nvidia.com/gpu": used}}}
+        )
+
+    quotas = Quotas(Config())
+    quotas.set(counting(0))
+    piece = Slice(container="main", uuid="GPU-0", memory_mib=1000)
+    quotas.book(PodInfo("uid", "default", request(nvidia=0.5)), Assignment(slices=(piece,)))
+    for new, old in ((3, 0), (4, 4), (4, 5)):
+        refuse_count(quotas.standings(), counting(new), counting(old), Config())
+    with pytest.raises(RefusedError, match="exceeded quota on requests"):
+        refuse_count(quotas.standings(), counting(4), counting(3), Config())

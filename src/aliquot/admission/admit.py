@@ -6,7 +6,16 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from aliquot.admission import affinity, bypass, elastic, policy, rewrite, schedulers
+from aliquot.admission import (
+    affinity,
+    bypass,
+    elastic,
+    kueue,
+    limit_ranges,
+    policy,
+    rewrite,
+    schedulers,
+)
 from aliquot.admission.annotations import idle_annotations
 from aliquot.admission.fleet import (
     Fleet,
@@ -26,8 +35,14 @@ from aliquot.model.bounds import annotation_bytes, why_no_room
 from aliquot.model.codec import decode
 from aliquot.model.config import Config
 from aliquot.model.errors import FieldError, RefusedError
-from aliquot.model.names import ASSIGNMENT_ANNOTATION, REQUEST_ANNOTATION, SEAT, SLICE_LABEL
-from aliquot.model.podspec import Pod, field_at
+from aliquot.model.names import (
+    ASSIGNMENT_ANNOTATION,
+    GROW_TO_ANNOTATION,
+    REQUEST_ANNOTATION,
+    SEAT,
+    SLICE_LABEL,
+)
+from aliquot.model.podspec import Pod, annotation_path, field_at
 from aliquot.model.request import Request
 from aliquot.model.trust import domain_of
 from aliquot.model.validation import convert
@@ -52,21 +67,32 @@ def refuse_forgery(kind: Kind, manifest: Object) -> None:
 
 
 def admit(
-    kind: Kind, manifest: Object, namespace: Namespace, config: Config, fleet: Fleet = tuple
+    kind: Kind,
+    manifest: Object,
+    namespace: Namespace,
+    config: Config,
+    fleet: Fleet = tuple,
+    old: Object | None = None,
 ) -> Admission:
-    """Admits a new pod, or a new or changed workload. Does not change `manifest`.
+    """Admits a new pod, or a workload that is new or replaces `old`. Does not change `manifest`.
 
     Raises RefusedError for a request that is refused, and FieldError for a malformed object.
     """
     with _pod_in(kind, manifest) as pod:
         if reason := policy.why_out_of_scope(pod, namespace, config):
             return Admission(manifest, ignored_because=reason)
+        result = _unshared_copy(manifest)
+        template = field_at(result, kind.pod_path)
+        if kind is POD:
+            pod = limit_ranges.without_idle_defaults(result, pod, namespace, config)
+        elif old:
+            pod = kueue.as_stored_before(kind, template, pod, old, config)
+        stored, pod = pod, kueue.as_written(pod, config, fleet)
         request = read_request(pod, config)
         left = {m.container.name: keys_left_alone(Limits(pod, m), config) for m in pod.members()}
         asking = {wanted.name for wanted in request.containers} if request else set()
         bypass.refuse_bypasses(pod, asking | {name for name, keys in left.items() if keys})
 
-        result = _unshared_copy(manifest)
         if kind is POD:
             rewrite.hide_unbooked_devices(result, pod)
         unserved = list(unserved_parts(pod, config))
@@ -81,29 +107,35 @@ def admit(
             why = (*reasons, *unserved, NO_GPU)[0]
             return Admission(result, None, tuple(warnings), why, not (reasons or unserved))
         policy.check_access(namespace, config)
+        if kind is POD:
+            limit_ranges.refuse_outside(pod, request, namespace, config, fleet)
         if reason := schedulers.why_left_to_its_scheduler(pod, request, config):
             return Admission(result, None, tuple(warnings), reason)
 
         request = with_whole_models(request, fleet).in_domain(domain_of(namespace.labels))
+        request = msgspec.structs.replace(request, queued=kueue.is_queued(kind, manifest))
         request = elastic.with_elasticity(request, pod, namespace)
+        _refuse_growth_past_ranges(request, namespace, config, fleet)
         _refuse_full_annotations(pod, request)
-        template = field_at(manifest, kind.pod_path)
         affinity.refuse_too_many_terms(template)
         warnings += affinity.idle_topology_keys(template)
         policy.check_allowed(pod, request, namespace)
         refuse_too_many_slices(pod, request, fleet)
-        if schedulers.is_queued(kind, manifest):
-            schedulers.refuse_queued_fraction(pod, request, config, fleet)
+        if request.queued:
+            queued = kueue.Queued(stored, pod, request, config, fleet)
+            warnings += queued.settle(kind, template, old)
         warnings += [*policy.warnings_for(pod, request), *ambiguous_models(request, fleet)]
         warnings += [*slices_too_small(request, fleet), *kai.idle_limits(pod, request)]
         warnings += elastic.warnings_for(pod, request)
         if kind is POD:
-            rewrite.rewrite_pod(result, pod, request, config, _seats_and_totals(request, fleet))
+            warnings += limit_ranges.warnings_for(namespace, config)
+            kept = _kept_keys(pod, request, limit_ranges.zeros_for(namespace, config), fleet)
+            rewrite.rewrite_pod(result, pod, request, config, kept)
             rewrite.label_as_slice(result)
             rewrite.hide_gpus_from_other_containers(result)
         else:
             warnings += schedulers.untolerated_by_daemons(kind, pod, config)
-            warnings += rewrite.rewrite_template(field_at(result, kind.pod_path), pod, config)
+            warnings += rewrite.rewrite_template(template, pod, config)
         return Admission(result, request, tuple(warnings))
 
 
@@ -119,13 +151,14 @@ def admit_pod_update(manifest: Object, old: Object, config: Config) -> Admission
         return Admission(result, ignored_because="it was not admitted by aliquot")
     earlier = decode(recorded, Request)
     serving_all = msgspec.structs.replace(config, nvidia_gpu="isolate", tolerations=())
-    if _asks(read_admitted_request(pod, serving_all)) != _asks(earlier):
+    had = {m.container.name: gpu_keys_of(m.container, config) for m in stored.members()}
+    again = limit_ranges.without_zeros(pod, {k for own in had.values() for k in own}, config)
+    if _asks(read_admitted_request(again, serving_all)) != _asks(earlier):
         raise RefusedError((), "a pod's GPU request cannot change; delete it and create it again")
     before = old["metadata"]["annotations"]
     has_grown = annotation_bytes(pod.metadata.annotations) > annotation_bytes(before)
     if has_grown and ASSIGNMENT_ANNOTATION not in before:
         _refuse_full_annotations(pod, earlier)
-    had = {m.container.name: gpu_keys_of(m.container, config) for m in stored.members()}
     rewrite.rewrite_pod(result, pod, earlier, serving_all, had)
     if SLICE_LABEL in stored.metadata.labels:
         rewrite.label_as_slice(result)
@@ -135,11 +168,20 @@ def admit_pod_update(manifest: Object, old: Object, config: Config) -> Admission
     return Admission(result, earlier)
 
 
-def _seats_and_totals(request: Request, fleet: Fleet) -> dict[str, Object]:
-    return {
-        wanted.name: {SEAT: "1"} | as_quantities(totals_of(wanted, request.choice, fleet))
+def _kept_keys(pod: Pod, request: Request, zeros: Object, fleet: Fleet) -> dict[str, Object]:
+    return dict.fromkeys(pod.by_name, zeros) | {
+        wanted.name: zeros | {SEAT: "1"} | as_quantities(totals_of(wanted, request.choice, fleet))
         for wanted in request.containers
     }
+
+
+def _refuse_growth_past_ranges(
+    request: Request, namespace: Namespace, config: Config, fleet: Fleet
+) -> None:
+    if request.grow_to_mib and namespace.ranges:
+        grown = elastic.grown_asks(request, request.grow_to_mib)
+        if problem := limit_ranges.why_outside(request, grown, namespace, config, fleet):
+            raise RefusedError(annotation_path(GROW_TO_ANNOTATION), problem)
 
 
 def _refuse_full_annotations(pod: Pod, request: Request) -> None:

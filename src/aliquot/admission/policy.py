@@ -7,6 +7,7 @@ from aliquot.admission.schedulers import DEFAULT_SCHEDULER
 from aliquot.model import keys, names
 from aliquot.model.config import Config
 from aliquot.model.errors import RefusedError
+from aliquot.model.limit_range import Rule
 from aliquot.model.podspec import Container, Pod, annotation_path
 from aliquot.model.request import Request
 
@@ -16,6 +17,10 @@ OPT_OUT_VARIABLES = ("CGPU_DISABLE", "CUDA_DISABLE_CONTROL")  # cGPU's and HAMi'
 class Namespace(NamedTuple):
     name: str
     labels: Mapping[str, str]  # with its defaults for pods: see `namespace_settings`
+    ranges: tuple[Rule, ...] = ()  # of its LimitRanges
+
+    def is_managed(self, config: Config) -> bool:
+        return config.scope == "all" or self.labels.get(names.MANAGED_LABEL) == "true"
 
     def how_to_label(self, label: str, value: str) -> str:
         return f"an administrator can run: kubectl label namespace {self.name} {label}={value}"
@@ -29,7 +34,7 @@ def opt_out_variable(container: Container) -> str | None:
 def why_out_of_scope(pod: Pod, namespace: Namespace, config: Config) -> str | None:
     if namespace.name in config.exempt_namespaces:
         return f"namespace {namespace.name} is exempt"
-    if config.scope == "all" or namespace.labels.get(names.MANAGED_LABEL) == "true":
+    if namespace.is_managed(config):
         return None
     asked = (key for member in pod.members() for key in member.container.resource_names)
     if any(key.startswith(names.PREFIX) or key == names.SEAT for key in asked):

@@ -7,7 +7,7 @@ from itertools import islice
 from aliquot.admission.forms import FOREIGN_PREFIXES, is_known_key, known_keys
 from aliquot.admission.spelling import LONGEST_KEY, nearest
 from aliquot.model.config import Config
-from aliquot.model.keys import HAMI_PRIORITY, MEMORY
+from aliquot.model.keys import HAMI_PRIORITY, MEMORY, TOTALS
 from aliquot.model.names import SEAT
 from aliquot.model.podspec import field_at
 from aliquot.model.quota import parse_quota
@@ -32,7 +32,9 @@ def _idle(quota: object, config: Config) -> Iterator[tuple[str, str]]:
     limits = {limit.key: limit for limit in parse_quota(quota).limits}
     for key in filter(is_gpu_quota_key, field_at(quota, ("spec", "hard")) or ()):
         resource, limit = _resource_of(key), limits.get(key)
-        if not is_known_key(resource, config):
+        if resource in TOTALS and not key.startswith("requests."):
+            yield key, f"{key} limits nothing; write requests.{resource}"
+        elif not (resource in TOTALS or is_known_key(resource, config)):
             known = [each for each in known_keys(config) if each != HAMI_PRIORITY]
             fix = f"did you mean requests.{nearest(resource, known) or MEMORY}?"
             yield key, f"{key[:LONGEST_KEY]} counts no pod of aliquot's; {fix}"

@@ -56,6 +56,14 @@ def read_admitted_request(pod: Pod, config: Config, most: int | None = None) -> 
     return Request(containers=tuple(wanted), choice=choice)
 
 
+def is_readable(limits: Limits, config: Config) -> bool:
+    try:
+        _read_container(limits, served_forms(config), _recorded(limits.pod), config)
+    except RefusedError:
+        return False
+    return True
+
+
 def keys_left_alone(limits: Limits, config: Config) -> list[str]:
     """What the container asks of NVIDIA's own plugin under `nvidiaGpu: ignore`."""
     if config.nvidia_gpu != "ignore":

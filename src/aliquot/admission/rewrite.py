@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from aliquot.admission.bypass import shows_all
-from aliquot.admission.forms import gpu_keys_of, served_forms
+from aliquot.admission.forms import is_gpu_key, served_forms
 from aliquot.model import names
 from aliquot.model.codec import encode
 from aliquot.model.config import Config
@@ -24,20 +24,26 @@ def rewrite_pod(
     """Each container loses its GPU keys, since a kubelet counts every key that its node has ever
     had, and gets those in `kept`."""
     for member in pod.members():
-        replace_gpu_keys(raw, member, kept.get(member.container.name, {}), config)
+        replace_gpu_keys(raw, member, kept.get(member.container.name, {}), config, _SECTIONS)
     annotations = raw.setdefault("metadata", {}).setdefault("annotations", {})
     annotations[names.REQUEST_ANNOTATION] = encode(request)
     raw["spec"]["schedulerName"] = names.SCHEDULER
     _tolerate(raw, (toleration.as_json() for toleration in config.tolerations))
 
 
-def replace_gpu_keys(raw: Object, member: Member, amounts: Object, config: Config) -> None:
-    container, earlier = field_at(raw, member.path), gpu_keys_of(member.container, config)
+def replace_gpu_keys(
+    raw: Object,
+    member: Member,
+    amounts: Object,
+    config: Config,
+    into: tuple[str, ...] = ("limits",),
+) -> None:
+    container = field_at(raw, member.path)
     for section in _SECTIONS:
         present = field_at(container, ("resources", section)) or {}
-        for key in earlier:
-            present.pop(key, None)
-        if amounts:
+        for key in [key for key in present if is_gpu_key(key, config)]:
+            del present[key]
+        if amounts and section in into:
             container.setdefault("resources", {}).setdefault(section, {}).update(amounts)
 
 

@@ -24,6 +24,7 @@ from aliquot.control.scheduler.resizer import Resizer
 from aliquot.control.scheduler.waking import wake_waiting_pods
 from aliquot.control.stalled import Stalled
 from aliquot.control.webhook.handlers import Webhook
+from aliquot.control.webhook.limit_ranges import LIMIT_RANGES, LimitRanges, live_range
 from aliquot.kube.client import Client, until_served
 from aliquot.kube.informer import Informer
 from aliquot.kube.kubeconfig import ClusterChoice
@@ -107,10 +108,13 @@ async def run_control(settings: ControlSettings) -> None:
         namespaces = Informer(client, NAMESPACES, live_namespace, cache.see_namespace)
         # These only steer packing, so no decision waits for them.
         others = Informer(client, OTHER_PODS, other_pod, cache.see_other_pod)
+        ranges = LimitRanges()
+        limit_ranges = Informer(client, LIMIT_RANGES, live_range, ranges.see)
         term = partial(read_term, lease_client, settings.own_namespace)
         sources = nodes, quotas, namespaces, pods
         leadership = Leadership(socket.gethostname(), term, sources, time.monotonic)
         await leadership.sync()
+        await limit_ranges.sync()
         certificate = (
             CertificateFolder(settings.tls_folder)
             if settings.tls_folder
@@ -119,7 +123,7 @@ async def run_control(settings: ControlSettings) -> None:
         await until_served(certificate.sync)
         await publish_config(client, settings.own_namespace, settings.config)
         status.registry.register(PendingCollector(cache, lambda: leadership.is_leading))
-        webhook = status.timed(Webhook(webhook_client, cache.placer).routes())
+        webhook = status.timed(Webhook(webhook_client, cache.placer, ranges).routes())
         preemptor = Preemptor(client, cache, nominations)
         verbs = Extender(client, cache, preemptor, before_bind=provisioner.before_bind).routes()
         extender = status.timed(leadership.guarding(verbs))
@@ -140,6 +144,7 @@ async def run_control(settings: ControlSettings) -> None:
                     leadership.run(),
                     certificate.run(),
                     others.run(),
+                    limit_ranges.run(),
                     resizer.run(lambda: leadership.is_leading),
                     marks.run(lambda: leadership.is_leading),
                     provisioner.run(lambda: leadership.is_leading),

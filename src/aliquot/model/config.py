@@ -132,6 +132,8 @@ class Config(Settings, frozen=True, kw_only=True, cache_hash=True):
     )
     # With `burst`, a compute share may also use GPU time that nobody else wants.
     compute: Literal["cap", "burst"] = "cap"
+    # Says that [Kueue](../admin/kueue.md) has aliquot's settings, so queued Jobs of any form count.
+    kueue: bool = False
     # The node pools that [an autoscaler](../admin/autoscalers.md) may grow for waiting pods.
     pools: Annotated[tuple[Pool, ...], Meta(max_length=MOST_POOLS)] = ()
 

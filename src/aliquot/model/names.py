@@ -9,6 +9,7 @@ SEAT = "nvidia.com/gpu.aliquot"
 
 REQUEST_ANNOTATION = PREFIX + "request"
 ASSIGNMENT_ANNOTATION = PREFIX + "assignment"
+WRITTEN_ANNOTATION = PREFIX + "written"
 INVENTORY_ANNOTATION = PREFIX + "inventory"
 ENDPOINT_ANNOTATION = PREFIX + "agent"
 RETRY_ANNOTATION = PREFIX + "retry"

@@ -7,7 +7,7 @@ from msgspec import field
 
 from aliquot.model.affinity import Affinity
 from aliquot.model.host import Host
-from aliquot.model.keys import FAMILIES, MEMORY
+from aliquot.model.keys import FAMILIES, MEMORY, TOTAL_MEMORY
 from aliquot.model.names import PREFIX, SEAT
 from aliquot.model.podspec import PREFERRED, REQUIRED, Metadata, View, amount_of, field_at
 from aliquot.model.quantity import MIB
@@ -62,7 +62,7 @@ class Limit(NamedTuple):
 
     @property
     def lacks_unit(self) -> bool:
-        return self.resource == MEMORY and 0 < self.hard < MIB
+        return self.resource in (MEMORY, TOTAL_MEMORY) and 0 < self.hard < MIB
 
 
 class Quota(NamedTuple):

@@ -121,6 +121,7 @@ class Request(Value, frozen=True, kw_only=True, cache_hash=True):
         default=None, name="growToMiB"
     )
     reclaim_after_seconds: Annotated[int, Meta(ge=1)] | None = None
+    queued: bool = False  # Kueue has charged these sizes, and would not hear of larger ones
 
     def in_domain(self, domain: str) -> "Request":
         return structs.replace(self, trust_domain=domain)

@@ -115,9 +115,9 @@ webhooks:
   matchConditions:
   - name: concerns-a-gpu
 {{- if eq (include "aliquot.nvidiaGpu" .) "ignore" }}
-    expression: 'oldObject == null ? ((object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m, m.exists(k, ((k.startsWith("aliquot.dev/")) || (k in ["nvidia.com/gpu.aliquot"]))))) || (object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m, m.exists(k, ((k in ["aliyun.com/gpu-mem", "aliyun.com/gpu-core.percentage", "volcano.sh/gpu-mem.128Mi", "volcano.sh/gpu-core.percentage", "volcano.sh/vgpu-number", "volcano.sh/vgpu-memory", "volcano.sh/vgpu-memory-percentage", "volcano.sh/vgpu-cores"]) || (false)) && string(m[k]) != ''0''))) || object.?metadata.?annotations.orValue({}).exists(k, (k in ["gpu-fraction", "gpu-memory", "gpu-fraction-num-devices", "gpu-fraction-container-name"])) || object.?metadata.?annotations.orValue({}).exists(k, k.matches("^nvidia[.]com/container[.]([^.]+)[.](gpu-memory[.]request|gpu-memory[.]limit|gpu-compute[.]request|gpu-compute[.]min-guaranteed|gpu-compute[.]max-allowed)$")) || (object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c, c.?env.orValue([]).exists(v, v.name == "NVIDIA_VISIBLE_DEVICES" && (has(v.valueFrom) || !(v.?value.orValue('''') in ["", "void", "none"])))) || (object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c, c.?env.orValue([]).exists(v, v.name == "NVIDIA_GPU_MEMORY_LIMIT")) || object.?metadata.?annotations.orValue({}).exists(k, ((k.startsWith("cdi.k8s.io/") || k.startsWith("nvidia.cdi.k8s.io/")) || (k in ["nvidia.cdi.k8s.io"]))) || (object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c, c.?volumeMounts.orValue([]).exists(d, d.mountPath.contains("nvidia-container-devices")))) : (oldObject.?metadata.?annotations.orValue({}).exists(k, (k in ["aliquot.dev/request"])) && ((object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m, m.exists(k, (k.startsWith("nvidia.com/gpu") || k.startsWith("nvidia.com/mig") || k.startsWith("aliyun.com/gpu") || k.startsWith("volcano.sh/gpu") || k.startsWith("volcano.sh/vgpu") || k.startsWith("nvidia.com/priority") || k.startsWith("aliquot.dev/")) && !(k in ["nvidia.com/gpu.aliquot", "aliquot.dev/total-slices", "aliquot.dev/total-memory", "aliquot.dev/total-thousandths", "aliquot.dev/total-compute"])))) || object.spec.schedulerName != "aliquot" || (!has(object.spec.nodeName) && object.?metadata.?annotations.orValue({}).map(k, size(k) + size(bytes(object.?metadata.?annotations.orValue({})[k]))).sum() > 89936)) || (object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c, c.?env.orValue([]).exists(v, v.name == "NVIDIA_VISIBLE_DEVICES" && (has(v.valueFrom) || !(v.?value.orValue('''') in ["", "void", "none"])))) && !(oldObject.?spec.?containers.orValue([]) + oldObject.?spec.?initContainers.orValue([])).exists(c, c.?env.orValue([]).exists(v, v.name == "NVIDIA_VISIBLE_DEVICES" && (has(v.valueFrom) || !(v.?value.orValue('''') in ["", "void", "none"])))))'
+    expression: 'oldObject == null ? ((object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m, m.exists(k, ((k.startsWith("aliquot.dev/")) || (k in ["nvidia.com/gpu.aliquot"]))))) || (object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m, m.exists(k, ((k in ["aliyun.com/gpu-mem", "aliyun.com/gpu-core.percentage", "volcano.sh/gpu-mem.128Mi", "volcano.sh/gpu-core.percentage", "volcano.sh/vgpu-number", "volcano.sh/vgpu-memory", "volcano.sh/vgpu-memory-percentage", "volcano.sh/vgpu-cores"]) || (false)) && string(m[k]) != ''0''))) || object.?metadata.?annotations.orValue({}).exists(k, (k in ["gpu-fraction", "gpu-memory", "gpu-fraction-num-devices", "gpu-fraction-container-name"])) || object.?metadata.?annotations.orValue({}).exists(k, k.matches("^nvidia[.]com/container[.]([^.]+)[.](gpu-memory[.]request|gpu-memory[.]limit|gpu-compute[.]request|gpu-compute[.]min-guaranteed|gpu-compute[.]max-allowed)$")) || (object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c, c.?env.orValue([]).exists(v, v.name == "NVIDIA_VISIBLE_DEVICES" && (has(v.valueFrom) || !(v.?value.orValue('''') in ["", "void", "none"])))) || (object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c, c.?env.orValue([]).exists(v, v.name == "NVIDIA_GPU_MEMORY_LIMIT")) || object.?metadata.?annotations.orValue({}).exists(k, ((k.startsWith("cdi.k8s.io/") || k.startsWith("nvidia.cdi.k8s.io/")) || (k in ["nvidia.cdi.k8s.io"]))) || (object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c, c.?volumeMounts.orValue([]).exists(d, d.mountPath.contains("nvidia-container-devices")))) : (oldObject.?metadata.?annotations.orValue({}).exists(k, (k in ["aliquot.dev/request"])) && ((object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m, m.exists(k, (k.startsWith("nvidia.com/gpu") || k.startsWith("nvidia.com/mig") || k.startsWith("aliyun.com/gpu") || k.startsWith("volcano.sh/gpu") || k.startsWith("volcano.sh/vgpu") || k.startsWith("nvidia.com/priority") || k.startsWith("aliquot.dev/")) && !(k in ["nvidia.com/gpu.aliquot", "aliquot.dev/total-slices", "aliquot.dev/total-memory", "aliquot.dev/total-thousandths", "aliquot.dev/total-compute"])))) && (object.spec.?containers != oldObject.spec.?containers || object.spec.?initContainers != oldObject.spec.?initContainers) || object.spec.schedulerName != "aliquot" || (!has(object.spec.nodeName) && object.?metadata.?annotations.orValue({}).map(k, size(k) + size(bytes(object.?metadata.?annotations.orValue({})[k]))).sum() > 89936)) || (object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c, c.?env.orValue([]).exists(v, v.name == "NVIDIA_VISIBLE_DEVICES" && (has(v.valueFrom) || !(v.?value.orValue('''') in ["", "void", "none"])))) && !(oldObject.?spec.?containers.orValue([]) + oldObject.?spec.?initContainers.orValue([])).exists(c, c.?env.orValue([]).exists(v, v.name == "NVIDIA_VISIBLE_DEVICES" && (has(v.valueFrom) || !(v.?value.orValue('''') in ["", "void", "none"])))))'
 {{- else }}
-    expression: 'oldObject == null ? ((object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m, m.exists(k, ((k.startsWith("aliquot.dev/")) || (k in ["nvidia.com/gpu.aliquot"]))))) || (object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m, m.exists(k, ((k in ["nvidia.com/gpu", "nvidia.com/gpumem", "nvidia.com/gpumem-percentage", "nvidia.com/gpucores", "nvidia.com/priority", "nvidia.com/gpu.shared", "aliyun.com/gpu-mem", "aliyun.com/gpu-core.percentage", "volcano.sh/gpu-mem.128Mi", "volcano.sh/gpu-core.percentage", "volcano.sh/vgpu-number", "volcano.sh/vgpu-memory", "volcano.sh/vgpu-memory-percentage", "volcano.sh/vgpu-cores"]) || (k.startsWith("nvidia.com/mig-"))) && string(m[k]) != ''0''))) || object.?metadata.?annotations.orValue({}).exists(k, (k in ["gpu-fraction", "gpu-memory", "gpu-fraction-num-devices", "gpu-fraction-container-name"])) || object.?metadata.?annotations.orValue({}).exists(k, k.matches("^nvidia[.]com/container[.]([^.]+)[.](gpu-memory[.]request|gpu-memory[.]limit|gpu-compute[.]request|gpu-compute[.]min-guaranteed|gpu-compute[.]max-allowed)$")) || (object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c, c.?env.orValue([]).exists(v, v.name == "NVIDIA_VISIBLE_DEVICES" && (has(v.valueFrom) || !(v.?value.orValue('''') in ["", "void", "none"])))) || (object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c, c.?env.orValue([]).exists(v, v.name == "NVIDIA_GPU_MEMORY_LIMIT")) || object.?metadata.?annotations.orValue({}).exists(k, ((k.startsWith("cdi.k8s.io/") || k.startsWith("nvidia.cdi.k8s.io/")) || (k in ["nvidia.cdi.k8s.io"]))) || (object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c, c.?volumeMounts.orValue([]).exists(d, d.mountPath.contains("nvidia-container-devices")))) : (oldObject.?metadata.?annotations.orValue({}).exists(k, (k in ["aliquot.dev/request"])) && ((object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m, m.exists(k, (k.startsWith("nvidia.com/gpu") || k.startsWith("nvidia.com/mig") || k.startsWith("aliyun.com/gpu") || k.startsWith("volcano.sh/gpu") || k.startsWith("volcano.sh/vgpu") || k.startsWith("nvidia.com/priority") || k.startsWith("aliquot.dev/")) && !(k in ["nvidia.com/gpu.aliquot", "aliquot.dev/total-slices", "aliquot.dev/total-memory", "aliquot.dev/total-thousandths", "aliquot.dev/total-compute"])))) || object.spec.schedulerName != "aliquot" || (!has(object.spec.nodeName) && object.?metadata.?annotations.orValue({}).map(k, size(k) + size(bytes(object.?metadata.?annotations.orValue({})[k]))).sum() > 89936)) || (object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c, c.?env.orValue([]).exists(v, v.name == "NVIDIA_VISIBLE_DEVICES" && (has(v.valueFrom) || !(v.?value.orValue('''') in ["", "void", "none"])))) && !(oldObject.?spec.?containers.orValue([]) + oldObject.?spec.?initContainers.orValue([])).exists(c, c.?env.orValue([]).exists(v, v.name == "NVIDIA_VISIBLE_DEVICES" && (has(v.valueFrom) || !(v.?value.orValue('''') in ["", "void", "none"])))))'
+    expression: 'oldObject == null ? ((object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m, m.exists(k, ((k.startsWith("aliquot.dev/")) || (k in ["nvidia.com/gpu.aliquot"]))))) || (object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m, m.exists(k, ((k in ["nvidia.com/gpu", "nvidia.com/gpumem", "nvidia.com/gpumem-percentage", "nvidia.com/gpucores", "nvidia.com/priority", "nvidia.com/gpu.shared", "aliyun.com/gpu-mem", "aliyun.com/gpu-core.percentage", "volcano.sh/gpu-mem.128Mi", "volcano.sh/gpu-core.percentage", "volcano.sh/vgpu-number", "volcano.sh/vgpu-memory", "volcano.sh/vgpu-memory-percentage", "volcano.sh/vgpu-cores"]) || (k.startsWith("nvidia.com/mig-"))) && string(m[k]) != ''0''))) || object.?metadata.?annotations.orValue({}).exists(k, (k in ["gpu-fraction", "gpu-memory", "gpu-fraction-num-devices", "gpu-fraction-container-name"])) || object.?metadata.?annotations.orValue({}).exists(k, k.matches("^nvidia[.]com/container[.]([^.]+)[.](gpu-memory[.]request|gpu-memory[.]limit|gpu-compute[.]request|gpu-compute[.]min-guaranteed|gpu-compute[.]max-allowed)$")) || (object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c, c.?env.orValue([]).exists(v, v.name == "NVIDIA_VISIBLE_DEVICES" && (has(v.valueFrom) || !(v.?value.orValue('''') in ["", "void", "none"])))) || (object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c, c.?env.orValue([]).exists(v, v.name == "NVIDIA_GPU_MEMORY_LIMIT")) || object.?metadata.?annotations.orValue({}).exists(k, ((k.startsWith("cdi.k8s.io/") || k.startsWith("nvidia.cdi.k8s.io/")) || (k in ["nvidia.cdi.k8s.io"]))) || (object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c, c.?volumeMounts.orValue([]).exists(d, d.mountPath.contains("nvidia-container-devices")))) : (oldObject.?metadata.?annotations.orValue({}).exists(k, (k in ["aliquot.dev/request"])) && ((object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m, m.exists(k, (k.startsWith("nvidia.com/gpu") || k.startsWith("nvidia.com/mig") || k.startsWith("aliyun.com/gpu") || k.startsWith("volcano.sh/gpu") || k.startsWith("volcano.sh/vgpu") || k.startsWith("nvidia.com/priority") || k.startsWith("aliquot.dev/")) && !(k in ["nvidia.com/gpu.aliquot", "aliquot.dev/total-slices", "aliquot.dev/total-memory", "aliquot.dev/total-thousandths", "aliquot.dev/total-compute"])))) && (object.spec.?containers != oldObject.spec.?containers || object.spec.?initContainers != oldObject.spec.?initContainers) || object.spec.schedulerName != "aliquot" || (!has(object.spec.nodeName) && object.?metadata.?annotations.orValue({}).map(k, size(k) + size(bytes(object.?metadata.?annotations.orValue({})[k]))).sum() > 89936)) || (object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c, c.?env.orValue([]).exists(v, v.name == "NVIDIA_VISIBLE_DEVICES" && (has(v.valueFrom) || !(v.?value.orValue('''') in ["", "void", "none"])))) && !(oldObject.?spec.?containers.orValue([]) + oldObject.?spec.?initContainers.orValue([])).exists(c, c.?env.orValue([]).exists(v, v.name == "NVIDIA_VISIBLE_DEVICES" && (has(v.valueFrom) || !(v.?value.orValue('''') in ["", "void", "none"])))))'
 {{- end }}
 - name: gpu.workloads.aliquot.dev
   admissionReviewVersions: [v1]
@@ -337,7 +337,7 @@ webhooks:
     operations: [CREATE, UPDATE]
   matchConditions:
   - name: concerns-a-gpu
-    expression: 'oldObject == null ? (object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m, m.exists(k, ((k.startsWith("aliquot.dev/")) || (k in ["nvidia.com/gpu.aliquot"]))))) : (oldObject.?metadata.?annotations.orValue({}).exists(k, (k in ["aliquot.dev/request"])) && ((object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m, m.exists(k, (k.startsWith("nvidia.com/gpu") || k.startsWith("nvidia.com/mig") || k.startsWith("aliyun.com/gpu") || k.startsWith("volcano.sh/gpu") || k.startsWith("volcano.sh/vgpu") || k.startsWith("nvidia.com/priority") || k.startsWith("aliquot.dev/")) && !(k in ["nvidia.com/gpu.aliquot", "aliquot.dev/total-slices", "aliquot.dev/total-memory", "aliquot.dev/total-thousandths", "aliquot.dev/total-compute"])))) || object.spec.schedulerName != "aliquot" || (!has(object.spec.nodeName) && object.?metadata.?annotations.orValue({}).map(k, size(k) + size(bytes(object.?metadata.?annotations.orValue({})[k]))).sum() > 89936)) || (object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c, c.?env.orValue([]).exists(v, v.name == "NVIDIA_VISIBLE_DEVICES" && (has(v.valueFrom) || !(v.?value.orValue('''') in ["", "void", "none"])))) && !(oldObject.?spec.?containers.orValue([]) + oldObject.?spec.?initContainers.orValue([])).exists(c, c.?env.orValue([]).exists(v, v.name == "NVIDIA_VISIBLE_DEVICES" && (has(v.valueFrom) || !(v.?value.orValue('''') in ["", "void", "none"])))))'
+    expression: 'oldObject == null ? (object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m, m.exists(k, ((k.startsWith("aliquot.dev/")) || (k in ["nvidia.com/gpu.aliquot"]))))) : (oldObject.?metadata.?annotations.orValue({}).exists(k, (k in ["aliquot.dev/request"])) && ((object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m, m.exists(k, (k.startsWith("nvidia.com/gpu") || k.startsWith("nvidia.com/mig") || k.startsWith("aliyun.com/gpu") || k.startsWith("volcano.sh/gpu") || k.startsWith("volcano.sh/vgpu") || k.startsWith("nvidia.com/priority") || k.startsWith("aliquot.dev/")) && !(k in ["nvidia.com/gpu.aliquot", "aliquot.dev/total-slices", "aliquot.dev/total-memory", "aliquot.dev/total-thousandths", "aliquot.dev/total-compute"])))) && (object.spec.?containers != oldObject.spec.?containers || object.spec.?initContainers != oldObject.spec.?initContainers) || object.spec.schedulerName != "aliquot" || (!has(object.spec.nodeName) && object.?metadata.?annotations.orValue({}).map(k, size(k) + size(bytes(object.?metadata.?annotations.orValue({})[k]))).sum() > 89936)) || (object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c, c.?env.orValue([]).exists(v, v.name == "NVIDIA_VISIBLE_DEVICES" && (has(v.valueFrom) || !(v.?value.orValue('''') in ["", "void", "none"])))) && !(oldObject.?spec.?containers.orValue([]) + oldObject.?spec.?initContainers.orValue([])).exists(c, c.?env.orValue([]).exists(v, v.name == "NVIDIA_VISIBLE_DEVICES" && (has(v.valueFrom) || !(v.?value.orValue('''') in ["", "void", "none"])))))'
 - name: native.workloads.aliquot.dev
   admissionReviewVersions: [v1]
   clientConfig:
@@ -450,6 +450,29 @@ webhooks:
   matchConditions:
   - name: concerns-a-gpu
     expression: object.?metadata.?annotations.orValue({})[?"aliquot.dev/resize"].orValue('') != '' && object.?metadata.?annotations.orValue({})[?"aliquot.dev/resize"].orValue('') != oldObject.?metadata.?annotations.orValue({})[?"aliquot.dev/resize"].orValue('')
+- name: quota.pods.aliquot.dev
+  admissionReviewVersions: [v1]
+  clientConfig:
+    service:
+      namespace: '{{ .Release.Namespace }}'
+      name: aliquot-webhook
+      path: /check-quota
+  sideEffects: None
+  failurePolicy: Ignore
+  timeoutSeconds: 2
+  namespaceSelector:
+    matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values: {{ include "aliquot.exemptNamespaces" . }}
+  rules:
+  - apiGroups: ['']
+    apiVersions: [v1]
+    resources: [pods]
+    operations: [CREATE]
+  matchConditions:
+  - name: concerns-a-gpu
+    expression: (object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m, m.exists(k, (k.startsWith("nvidia.com/gpu") || k.startsWith("nvidia.com/mig") || k.startsWith("aliyun.com/gpu") || k.startsWith("volcano.sh/gpu") || k.startsWith("volcano.sh/vgpu")) && k != "nvidia.com/gpu.aliquot" && string(m[k]) != '0')))
 - name: advice.quotas.aliquot.dev
   admissionReviewVersions: [v1]
   clientConfig:
@@ -478,6 +501,95 @@ webhooks:
   matchConditions:
   - name: concerns-a-gpu
     expression: object.?spec.?hard.orValue({}).exists(k, k.matches("(?i)(gpu|/mig)[^/]*$|aliquot[.]dev/"))
+- name: quota.quotas.aliquot.dev
+  admissionReviewVersions: [v1]
+  clientConfig:
+    service:
+      namespace: '{{ .Release.Namespace }}'
+      name: aliquot-webhook
+      path: /check-quota
+  sideEffects: None
+  failurePolicy: Ignore
+  timeoutSeconds: 2
+  namespaceSelector:
+    matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values: {{ include "aliquot.exemptNamespaces" . }}
+  rules:
+  - apiGroups: ['']
+    apiVersions: [v1]
+    resources: [resourcequotas/status]
+    operations: [UPDATE]
+  matchConditions:
+  - name: concerns-a-gpu
+    expression: request.userInfo.username == 'system:apiserver' && object.?status.?used.orValue({}).exists(k, (k.startsWith("requests.nvidia.com/gpu") || k.startsWith("requests.nvidia.com/mig") || k.startsWith("requests.aliyun.com/gpu") || k.startsWith("requests.volcano.sh/gpu") || k.startsWith("requests.volcano.sh/vgpu") || k.startsWith("requests.aliquot.dev/total-memory") || k.startsWith("requests.aliquot.dev/total-thousandths") || k.startsWith("requests.aliquot.dev/total-compute")) && object.?status.?used.orValue({})[?k] != oldObject.?status.?used.orValue({})[?k])
+- name: bounds.limitranges.aliquot.dev
+  admissionReviewVersions: [v1]
+  clientConfig:
+    service:
+      namespace: '{{ .Release.Namespace }}'
+      name: aliquot-webhook
+      path: /admit
+  sideEffects: None
+  failurePolicy: Ignore
+  timeoutSeconds: 2
+  namespaceSelector:
+    matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values: {{ include "aliquot.exemptNamespaces" . }}
+  rules:
+  - apiGroups: ['']
+    apiVersions: [v1]
+    resources: [limitranges]
+    operations: [CREATE, UPDATE]
+  matchConditions:
+  - name: concerns-a-gpu
+    expression: object.?spec.?limits.orValue([]).exists(i, [i.?min.orValue({}), i.?max.orValue({})].exists(m, m.exists(k, (k.startsWith("aliquot.dev/") || k.startsWith("nvidia.com/gpu") || k.startsWith("nvidia.com/mig") || k.startsWith("aliyun.com/gpu") || k.startsWith("volcano.sh/gpu") || k.startsWith("volcano.sh/vgpu")))))
+- name: advice.frameworks.aliquot.dev
+  admissionReviewVersions: [v1]
+  clientConfig:
+    service:
+      namespace: '{{ .Release.Namespace }}'
+      name: aliquot-webhook
+      path: /admit
+  sideEffects: None
+  failurePolicy: Ignore
+  timeoutSeconds: 2
+  namespaceSelector:
+    matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values: {{ include "aliquot.exemptNamespaces" . }}
+  rules:
+  - apiGroups: [ray.io]
+    apiVersions: ['*']
+    resources: [rayclusters]
+    operations: [CREATE, UPDATE]
+  - apiGroups: [ray.io]
+    apiVersions: ['*']
+    resources: [rayjobs]
+    operations: [CREATE, UPDATE]
+  - apiGroups: [ray.io]
+    apiVersions: ['*']
+    resources: [rayservices]
+    operations: [CREATE, UPDATE]
+  - apiGroups: [trainer.kubeflow.org]
+    apiVersions: ['*']
+    resources: [trainjobs]
+    operations: [CREATE, UPDATE]
+  - apiGroups: [trainer.kubeflow.org]
+    apiVersions: ['*']
+    resources: [trainingruntimes]
+    operations: [CREATE, UPDATE]
+  - apiGroups: [trainer.kubeflow.org]
+    apiVersions: ['*']
+    resources: [clustertrainingruntimes]
+    operations: [CREATE, UPDATE]
+  matchConditions:
+  - name: concerns-a-gpu
+    expression: oldObject == null || object.?spec != oldObject.?spec
 ---
 apiVersion: admissionregistration.k8s.io/v1
 metadata:

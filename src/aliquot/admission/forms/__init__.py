@@ -1,10 +1,13 @@
 """The table of request forms. The webhook's match conditions are generated from it."""
 
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
+from msgspec import structs
+
 from aliquot.admission.forms import aliyun
-from aliquot.admission.forms.form import Form
+from aliquot.admission.forms.form import Form, Limits
 from aliquot.admission.forms.fraction import FRACTION
 from aliquot.admission.forms.hami import HAMI
 from aliquot.admission.forms.huawei import HUAWEI
@@ -13,9 +16,11 @@ from aliquot.admission.forms.native import NATIVE
 from aliquot.admission.forms.offers import OFFERS
 from aliquot.admission.forms.volcano import VOLCANO
 from aliquot.model.config import Config
+from aliquot.model.errors import FieldPath
 from aliquot.model.keys import FAMILIES, WRITTEN_BY_US
 from aliquot.model.names import SEAT
-from aliquot.model.podspec import Container
+from aliquot.model.podspec import Container, Pod, Resources
+from aliquot.model.request import ContainerRequest
 
 NVIDIA_FORMS = (FRACTION, HAMI, OFFERS)
 
@@ -63,10 +68,40 @@ def is_known_key(key: str, config: Config) -> bool:
     return key in keys or key.startswith(prefixes)
 
 
+def is_gpu_key(key: str, config: Config) -> bool:
+    return key in WRITTEN_BY_US or is_known_key(key, config)
+
+
 def gpu_keys_of(container: Container, config: Config) -> dict[str, Any]:
     """With their amounts."""
     amounts = container.resources.requests | container.resources.limits
-    return {k: amounts[k] for k in amounts if k in WRITTEN_BY_US or is_known_key(k, config)}
+    return {key: amounts[key] for key in amounts if is_gpu_key(key, config)}
+
+
+def with_gpu_keys(pod: Pod, amounts: Mapping[str, Mapping[str, Any]], config: Config) -> Pod:
+    """Each container that is named has these in place of its own."""
+
+    def changed(container: Container) -> Container:
+        if container.name not in amounts:
+            return container
+        limits, requests = (
+            {key: part[key] for key in part if not is_gpu_key(key, config)}
+            for part in (container.resources.limits, container.resources.requests)
+        )
+        resources = Resources(limits={**limits, **amounts[container.name]}, requests=requests)
+        return structs.replace(container, resources=resources)
+
+    spec = structs.replace(
+        pod.spec,
+        containers=list(map(changed, pod.spec.containers)),
+        init_containers=list(map(changed, pod.spec.init_containers)),
+    )
+    return Pod(metadata=pod.metadata, spec=spec)
+
+
+def path_of(wanted: ContainerRequest, pod: Pod, config: Config) -> FieldPath:
+    form = next(form for form in known_forms(config) if form.name == wanted.form)
+    return form.path_in(Limits(pod, pod.member(wanted.name)))
 
 
 def is_unserved_gpu_key(key: str, config: Config) -> bool:

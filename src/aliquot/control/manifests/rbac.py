@@ -31,6 +31,7 @@ _VERBS = {
         "nodes": [*_FOLLOW, "patch"],
         "nodes/status": ["patch"],
         "resourcequotas": _FOLLOW,
+        "limitranges": _FOLLOW,
         "namespaces": ["get", *_FOLLOW],
         **_REVIEWS,
     },

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 from aliquot.admission import annotations, quotas
 from aliquot.admission.forms import FOREIGN_PREFIXES, served_forms
 from aliquot.admission.forms.native import NATIVE
+from aliquot.admission.frameworks import KINDS_BY_GROUP
 from aliquot.admission.kinds import KINDS, POD, Kind
 from aliquot.control.manifests.cel import PodText, any_of, is_one_of, starts_with, text
-from aliquot.control.webhook.handlers import FORGERY_PATH, PATH, RESIZE_PATH
+from aliquot.control.webhook.handlers import FORGERY_PATH, PATH, QUOTA_PATH, RESIZE_PATH
 from aliquot.model import keys, names
 from aliquot.model.bounds import SAFE_ANNOTATION_BYTES
 from aliquot.model.config import Config
@@ -56,15 +57,8 @@ def webhook_configuration(config: Config, client_config: Callable[[str], Object]
         for entry in _entries(config)
         for group, kinds in _kinds_by_shape().items()
     ]
-    debug = _Entry("debug", _gains_a_debugger, [_not_exempt(config)])
-    rule = _rule(POD) | {"resources": ["pods/ephemeralcontainers"], "operations": ["UPDATE"]}
-    webhooks.append(webhook(debug, "pods", [rule], debug.matches(PodText("object"))))
-    resize = _Entry("resize", _has_a_new_wish, [], RESIZE_PATH, _ONCE)
-    rule = _rule(POD) | {"operations": ["UPDATE"]}
-    webhooks.append(webhook(resize, "pods", [rule], resize.matches(PodText("object"))))
-    advice = _Entry("advice", _has_gpu_limits, namespaces_in_scope(config), settings=_ADVICE)
-    rule = _rule(POD) | {"resources": ["resourcequotas"]}
-    webhooks.append(webhook(advice, "quotas", [rule], advice.matches(PodText("object"))))
+    for entry, group, rules in _further_entries(config):
+        webhooks.append(webhook(entry, group, rules, entry.matches(PodText("object"))))
     return {
         "apiVersion": "admissionregistration.k8s.io/v1",
         "kind": "MutatingWebhookConfiguration",
@@ -85,6 +79,37 @@ def _entries(config: Config) -> list[_Entry]:
         others = [_not_exempt(config), _managed("NotIn")]
         entries.append(_Entry("native", _uses_native_form, others, also_on_pod_update=True))
     return entries
+
+
+def _further_entries(config: Config) -> list[tuple[_Entry, str, list[Object]]]:
+    """Those for one resource each, with their groups and rules."""
+
+    def core(resource: str, *operations: str) -> list[Object]:
+        return [_rule(POD) | {"resources": [resource], "operations": list(operations)}]
+
+    anywhere, writes = [_not_exempt(config)], ("CREATE", "UPDATE")
+    frameworks = [
+        _rule(Kind(kind, group, ())) | {"apiVersions": ["*"]}
+        for group, kinds in KINDS_BY_GROUP.items()
+        for kind in kinds
+    ]
+    debug = _Entry("debug", _gains_a_debugger, anywhere)
+    resize = _Entry("resize", _has_a_new_wish, [], RESIZE_PATH, _ONCE)
+    advice = _Entry("advice", _has_gpu_limits, namespaces_in_scope(config), settings=_ADVICE)
+    ranges = _Entry("bounds", _bounds_a_gpu, anywhere, settings=_ADVICE)
+    cards = _Entry("advice", _has_a_new_spec, anywhere, settings=_ADVICE)
+    # Another plugin's pods must not depend on us, so these two fail open.
+    foreign = _Entry("quota", _is_another_plugins, anywhere, QUOTA_PATH, _ADVICE)
+    counts = _Entry("quota", _counts_a_new_gpu_pod, anywhere, QUOTA_PATH, _ADVICE)
+    return [
+        (debug, "pods", core("pods/ephemeralcontainers", "UPDATE")),
+        (resize, "pods", core("pods", "UPDATE")),
+        (foreign, "pods", core("pods", "CREATE")),
+        (advice, "quotas", core("resourcequotas", *writes)),
+        (counts, "quotas", core("resourcequotas/status", "UPDATE")),
+        (ranges, "limitranges", core("limitranges", *writes)),
+        (cards, "frameworks", frameworks),
+    ]
 
 
 def namespaces_in_scope(config: Config) -> list[Object]:
@@ -155,6 +180,31 @@ def _has_gpu_limits(quota: PodText) -> str:
     return f"{quota.root}.?spec.?hard.orValue({{}}).exists(k, {_matches(quotas.MEANT_FOR_A_GPU)})"
 
 
+def _is_another_plugins(pod: PodText) -> str:
+    """The entries before this one have taken our own pods' keys away."""
+    vendors = f"{starts_with(keys.FAMILIES)} && k != {text(names.SEAT)}"
+    return pod.has_key(f"{vendors} && string(m[k]) != '0'")
+
+
+def _counts_a_new_gpu_pod(quota: PodText) -> str:
+    """The API server writes a quota's status to admit a pod, and its controller only to recount."""
+    new, old = (f"{root}.?status.?used.orValue({{}})" for root in (quota.root, "oldObject"))
+    is_gpu = starts_with(f"requests.{key}" for key in (*keys.FAMILIES, *keys.TOTAL_OF.values()))
+    has_changed = f"{new}.exists(k, {is_gpu} && {new}[?k] != {old}[?k])"
+    return f"request.userInfo.username == 'system:apiserver' && {has_changed}"
+
+
+def _bounds_a_gpu(limits: PodText) -> str:
+    bounds = "[i.?min.orValue({}), i.?max.orValue({})]"
+    is_gpu = starts_with((names.PREFIX, *keys.FAMILIES))
+    items = f"{limits.root}.?spec.?limits.orValue([])"
+    return f"{items}.exists(i, {bounds}.exists(m, m.exists(k, {is_gpu})))"
+
+
+def _has_a_new_spec(resource: PodText) -> str:
+    return f"oldObject == null || {resource.root}.?spec != oldObject.?spec"
+
+
 def _matches(pattern: str) -> str:
     return f"k.matches({text(pattern)})"
 
@@ -183,6 +233,9 @@ def _was_applied_again(new: PodText, old: PodText) -> str:
         f"{starts_with((*keys.FAMILIES, keys.HAMI_PRIORITY, names.PREFIX))} "
         f"&& !{is_one_of(keys.WRITTEN_BY_US)}"
     )
+    # A pod can keep a 0 for a LimitRange's sake.
+    lists = (f"{new.root}.spec.?{name} != {old.root}.spec.?{name}" for name in new.container_lists)
+    has_gpu_key += f" && {any_of(*lists)}"
     left_us = f"{new.root}.spec.schedulerName != {text(names.SCHEDULER)}"
     shows_devices = (pod.bypasses()[VISIBLE_DEVICES] for pod in (new, old))
     return any_of(

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable
 from fractions import Fraction
 from typing import NamedTuple
 
+from msgspec import structs
+
 from aliquot.model import keys
 from aliquot.model.assignment import Assignment, Slice
 from aliquot.model.config import Config
@@ -58,14 +60,16 @@ _METERS = {
 }
 _BY_NAME_ALONE = _Meter(())
 _FOR_EVERY_FORM = (keys.MEMORY, keys.COMPUTE, keys.GPUS, keys.THOUSANDTHS)
+# Kubernetes counts a pod's totals, which cannot change. We add what it has grown by, in any form.
+_GROWTH = {total: _METERS[key] for key, total in keys.TOTAL_OF.items()}
 
 
 def is_metered(resource: str) -> bool:
-    return resource in _METERS or keys.is_offer(resource)
+    return resource in _METERS or resource in _GROWTH or keys.is_offer(resource)
 
 
 def unit_of(resource: str) -> str:
-    return _METERS.get(resource, _BY_NAME_ALONE).unit
+    return (_METERS.get(resource) or _GROWTH.get(resource, _BY_NAME_ALONE)).unit
 
 
 def amount_text(resource: str, amount: Fraction) -> str:
@@ -79,13 +83,15 @@ def in_our_unit(resource: str, amount: Fraction, config: Config) -> Fraction:
     if resource == keys.ALIYUN_MEMORY:
         return amount * keys.ALIYUN_UNIT_MIB[config.aliyun_memory_unit]
     is_bytes = unit_of(resource) == " MiB" and amount > 8 * LARGEST_SLICE_MIB - 1
-    return amount / MIB if resource == keys.MEMORY or is_bytes else amount
+    return amount / MIB if resource in (keys.MEMORY, keys.TOTAL_MEMORY) or is_bytes else amount
 
 
 def charge(
     resource: str, quota: Quota, request: Request | None, given: Assignment
 ) -> Fraction | None:
     """None if that depends on what could not be read: the Request, or `given`, which is empty."""
+    if resource in _GROWTH:
+        return _grown_by(resource, request, given)
     meter = _METERS.get(resource, _BY_NAME_ALONE)
     if request is None:
         return _booked(given.slices, meter.measure) if meter.measure and given.slices else None
@@ -116,6 +122,19 @@ def least_charge(
         for wanted, pieces in zip(request.containers, options, strict=True)
         if _counts(wanted, resource, quota)
     )
+
+
+def _grown_by(resource: str, request: Request | None, given: Assignment) -> Fraction:
+    measure = _GROWTH[resource].measure
+    assert measure
+    shares = {each.name: each.ask.compute_percent for each in request.containers} if request else {}
+
+    def growth(piece: Slice) -> Fraction:
+        share = shares.get(piece.container)
+        first = structs.replace(piece, memory_mib=piece.assigned_mib, compute_percent=share)
+        return max(Fraction(0), measure(piece) - measure(first))
+
+    return _booked((piece for piece in given.slices if piece.assigned_mib), growth)
 
 
 def _is_own(wanted: ContainerRequest, resource: str) -> bool:

@@ -17,6 +17,11 @@ class Standing(NamedTuple):
     limit: Limit
     used: Fraction
     hard: Fraction
+    ours: Fraction  # the part of `used` that Kubernetes does not count
+
+    @property
+    def is_shared(self) -> bool:
+        return bool(self.ours) and self.limit.key.startswith("requests.")
 
     def amount(self, value: Fraction) -> str:
         return amount_text(self.limit.resource, value)
@@ -100,8 +105,8 @@ class Quotas:
                         in_our_unit(limit.resource, amount, self._config)
                         for amount in (limit.counted_by_kubernetes, limit.hard)
                     )
-                    used = space.used[quota.name][limit.resource] + others
-                    yield Standing(quota, limit, used, hard)
+                    ours = space.used[quota.name][limit.resource]
+                    yield Standing(quota, limit, ours + others, hard, ours)
 
     def affordable_to(self, pod: PodInfo) -> Callable[[Assignment], bool] | None:
         """None if no quota applies. The test holds until a booking next changes."""
@@ -135,7 +140,7 @@ class Quotas:
             if quota.problem and quota.covers(pod.traits):
                 return quota.problem
         for standing in self.standings(pod.namespace):
-            quota, limit, used, hard = standing
+            quota, limit, used, hard, _ = standing
             more = quota.covers(pod.traits) and charge(limit.resource, quota, pod.request, given)
             if more and is_resize:
                 more -= charge(limit.resource, quota, pod.request, space.pods[pod.key][1]) or 0

@@ -67,6 +67,11 @@ class NodeFacts(KubeNode):
         return reason_of(self.complaint, self.inventory.conditions if self.inventory else ())
 
 
+class KueueFacts(NamedTuple):
+    queues: Mapping[str, list[str]]  # the resources that each ClusterQueue covers
+    settings: Mapping[str, str]  # by ConfigMap
+
+
 class ForeignPod(NamedTuple):
     """One that another scheduler has placed."""
 
@@ -94,6 +99,7 @@ class Facts:
     certificate: bytes = b""
     lease: Object | None = None
     autoscalers: Sequence[str] = ()
+    kueue: KueueFacts | None = None
     denied: Mapping[str, ApiError] = field(default_factory=dict)  # by the name of a field here
 
     def component(self, name: str) -> list[Object]:

@@ -11,6 +11,7 @@ from aliquot.tools.doctor.bookings import bookings, objects
 from aliquot.tools.doctor.certificate import certificate
 from aliquot.tools.doctor.facts import Facts
 from aliquot.tools.doctor.gathering import Scope, chosen_nodes, gather
+from aliquot.tools.doctor.kueue import kueue
 from aliquot.tools.doctor.stranded import stranded
 from aliquot.tools.doctor.support import collect
 from aliquot.tools.doctor.verdicts import Judge, Verdict, as_check, on_each_node
@@ -36,6 +37,7 @@ CHECKS = (
     _Entry("cards", on_each_node(drivers.cards)),
     _Entry("other-plugins", plugins.other_plugins),
     _Entry("autoscaler", plugins.autoscaler, ("autoscalers",)),
+    _Entry("kueue", kueue, ("kueue",), is_about_control=True),
     _Entry("webhook", control.webhook, is_about_control=True),
     _Entry("certificate", certificate, ("webhooks",), is_about_control=True),
     _Entry("leader", control.leader, ("lease",), is_about_control=True),

@@ -17,7 +17,7 @@ from aliquot.model.quota import PodInfo, traits_of
 from aliquot.placement.filter.scheduling import Constraints
 from aliquot.tools.plan import hints
 from aliquot.tools.plan.exports import is_exported_pod, unbound
-from aliquot.tools.plan.pod_defaults import PodDefaults
+from aliquot.tools.plan.pod_defaults import PodDefaults, with_gpu_defaults
 from aliquot.tools.plan.workloads import Replicas
 
 Status = Literal["placed", "pending", "refused", "ignored"]
@@ -106,14 +106,25 @@ class Admitter:
     def _admit(self, replicas: Replicas, namespace: Namespace) -> tuple[Admission, dict[str, Any]]:
         """What the webhook says of the object, and the pod that comes of it."""
         kind, value = replicas.kind, replicas.document.value
+        namespace = self.defaults.with_ranges(namespace, self._config)
         circumstances = namespace, self._config, self._fleet
         if kind is POD and is_exported_pod(value):
             value = unbound(value)
         else:
             refuse_forgery(kind, value)
+        if namespace.ranges and kind is POD:
+            value = with_gpu_defaults(value, namespace)
         admission = admit(kind, value, *circumstances)
         pod = field_at(admission.object, kind.pod_path)
-        return admission, pod if kind is POD else admit(POD, pod, *circumstances).object
+        if kind is POD:
+            return admission, pod
+        if not namespace.ranges:
+            return admission, admit(POD, pod, *circumstances).object
+        try:  # A LimitRange applies only once the pod is made.
+            made = admit(POD, with_gpu_defaults(pod, namespace), *circumstances)
+        except FieldError as error:
+            raise error.under(kind.pod_path) from error
+        return made._replace(warnings=admission.warnings), made.object
 
 
 def _affinity(replicas: Replicas, namespace: Namespace) -> Affinity:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from aliquot.admission.kinds import POD
-from aliquot.admission.schedulers import is_queued
+from aliquot.admission.kueue import is_queued
 from aliquot.model.errors import BadInputError, FieldError, FieldPath
 from aliquot.model.podspec import field_at
 from aliquot.tools.files.documents import Document, parse_documents

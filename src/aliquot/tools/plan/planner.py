@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
+from aliquot.admission.frameworks import miscounted_cards
 from aliquot.admission.kinds import POD
 from aliquot.admission.policy import Namespace, why_out_of_scope
 from aliquot.admission.reading import read_request
@@ -88,6 +89,7 @@ class _Planner:
             if manifest.workload.replicas:
                 warnings = [*hints.invalid_names(manifest.document), *_repeated(manifest, first)]
                 warnings += self._replace_running(manifest)
+                warnings += miscounted_cards(manifest.document.value, namespace, self._config)
                 self._plan_workload(manifest, namespace, warnings)
             if not manifest.kind:
                 reason = "plan cannot foresee " + (

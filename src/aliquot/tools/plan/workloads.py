@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple
 from msgspec import Meta
 
 from aliquot.admission.kinds import POD, Kind
-from aliquot.admission.schedulers import is_queued
+from aliquot.admission.kueue import is_queued
 from aliquot.model.errors import FieldError, FieldPath
 from aliquot.model.podspec import View, field_at
 from aliquot.model.validation import convert
