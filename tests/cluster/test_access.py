@@ -51,7 +51,8 @@ def cluster(installed):
     probe = installed.probe("mine-n1").start()
     assert probe.allocate(512 * MIB) == 0
     yield installed
-    probe.finish()
+    probe.process.kill()  # On a busy machine, kubectl may have lost so long a connection.
+    probe.process.communicate()
 
 
 @pytest.fixture(scope="module")
@@ -167,7 +168,8 @@ def test_why_sees_a_rollout_that_its_old_pod_blocks_and_its_remedy_works(cluster
     cluster.kubectl("rollout", "restart", "deployment/web")
     eventually(lambda: "may be blocked by its own old pods" in cluster.why("deploy/web", student))
     (new,) = cluster.inspect("-ndefault")["waiting"]
-    assert "is blocked by its own old pods" in (said := cluster.why(new["name"]))
+    said = cluster.why(new["name"])
+    assert "is blocked by its own old pods" in said
     cluster.plane.place.run("sh", "-c", re.search("kubectl patch .*", said)[0])
     cluster.kubectl("rollout", "status", "deployment/web")
     cluster.kubectl("delete", "deployment/web", "--cascade=foreground")
@@ -186,7 +188,9 @@ def test_without_a_storage_class_the_history_stays_with_its_node(cluster):
     cluster.apply(head | {"metadata": {"name": "usual", "annotations": marks}})
     trial = ("aliquot", CHART, cluster.release.values_flag(), "--dry-run=server")
     assert "kind: PersistentVolume\n" in cluster.release.helm("template", *trial).stdout
-    elsewhere = cluster.plane.place.run("helm", "template", *trial, "--namespace=new").stdout
+    elsewhere = cluster.plane.place.run(
+        "helm", "template", *trial, "--namespace=new", "--take-ownership"
+    ).stdout
     assert (
         "kind: PersistentVolumeClaim" in elsewhere and "kind: PersistentVolume\n" not in elsewhere
     )

@@ -86,6 +86,15 @@ def test_a_pod_between_two_rounds_is_counted_and_a_month_ends_at_midnight(tmp_pa
     assert hours(played) == hours(played, month="2026-10") == {"team": 0.01}
 
 
+def test_a_nodes_cards_are_known_until_its_last_pod_has_gone(played):
+    played.start(booked("a", 12000))
+    played.recorder.forget_node("n1")
+    played.run(HOUR)
+    played.end("a")
+    played.run(120)
+    assert hours(played, by="model") == {"A30": 0.5} and not played.recorder._gpus
+
+
 def test_a_restart_counts_nothing_twice_and_a_long_absence_is_a_gap(played):
     pod = played.start(booked("a", 24000))
     played.run(HOUR)

@@ -38,13 +38,21 @@ class Recorder:
         self._ended: list[tuple[_Booked, float]] = []
         self._notes: list[Note] = []
         self._samples: _Samples = {}
-        self._gpus: dict[str, Gpu] = {}  # A node may go before its pods do, so none is forgotten.
+        self._gpus: dict[str, Gpu] = {}
+        self._uuids: dict[str, set[str]] = {}  # by node
+        self._gone: set[str] = set()  # nodes
         self._simulated = False
 
     def see_node(self, node: LiveNode) -> None:
         if node.inventory:
             self._gpus.update((gpu.uuid, gpu) for gpu in node.inventory.gpus)
+            self._uuids.setdefault(node.key, set()).update(gpu.uuid for gpu in node.inventory.gpus)
+            self._gone.discard(node.key)
             self._simulated |= node.inventory.simulated
+
+    def forget_node(self, name: str) -> None:
+        """Its cards stay known for as long as its pods do."""
+        self._gone.add(name)
 
     def see_pod(self, uid: str, pod: SeenPod | None, now: float) -> None:
         earlier = self._booked.pop(uid, None)
@@ -78,7 +86,16 @@ class Recorder:
         finished = Round(start, end, self._simulated, spans, running, peaks, self._notes)
         self._until, self._samples = end, samples
         self._ended, self._notes, self._resumed = [], [], set()
+        if self._gone:
+            self._drop_unused_cards()
         return finished
+
+    def _drop_unused_cards(self) -> None:
+        """A card may since have come back in a node of another name."""
+        for name in self._gone - {each.pod.live.node for each in self._booked.values()}:
+            self._gone.remove(name)
+            self._uuids.pop(name, None)
+        self._gpus = {uuid: self._gpus[uuid] for uuids in self._uuids.values() for uuid in uuids}
 
     def _span(self, booked: _Booked, start: float, end: float, samples: _Samples) -> Span:
         pod, holdings = booked.pod, []

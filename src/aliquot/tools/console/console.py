@@ -82,6 +82,8 @@ class Console:
     def _see_node(self, name: str, node: SeenNode | None) -> None:
         if node:
             self._recorder.see_node(node.live)
+        else:
+            self._recorder.forget_node(name)
 
     def _see_pod(self, uid: str, pod: SeenPod | None) -> None:
         self._recorder.see_pod(uid, pod, time.time())
