@@ -276,6 +276,7 @@ def test_waste_is_listed_largest_first_with_its_remedy():
         booked("web-1", 6000, workload="deployment/$(web)"): {"idleSeconds": HOUR},
         booked("large", 16000): {"enoughMiB": 6400, "idleSeconds": 60},
         booked("card", 24000, workload="statefulset/db", whole=True): {"enoughMiB": 1024},
+        booked("unstarted", 4000): {"enoughMiB": 512, "peakMiB": 0},
         booked("right", 4000): {"idleSeconds": None},
     }
     usage = usage_of(*(tenant_of(pod, 500, **told) for pod, told in pods.items()))

@@ -62,7 +62,8 @@ def _wasted_by(pod: SeenPod, tenants: list[TenantUsage]) -> Iterator[WastedSlice
         cards = [tenant for tenant in tenants if tenant["container"] == container]
         sizes = [card["enoughMiB"] or 0 for card in cards]
         enough_mib = max(sizes) if all(sizes) else 0
-        if not (is_idle or enough_mib):
+        # One that has yet to use its GPU would get a size in which it cannot start.
+        if not (is_idle or (enough_mib and any(card["peakMiB"] for card in cards))):
             continue
         advice, command = (
             _for_idleness(pod, idle_seconds) if is_idle else _for_size(pod, container, enough_mib)
