@@ -135,7 +135,8 @@ def test_the_guard_of_run_adds_no_file_to_a_folder_that_is_being_removed(tmp_pat
     guard = TreeGuard(str(tmp_path), card, 4000, ENFORCING, [card])
 
     def see(mib):
-        guard._review({"gpu": CardState(Reading(), guard.tenants("gpu", {True: {1: mib}}))}, 0)
+        tenants = guard._scope().bookings.tenants("gpu", {True: {1: mib}})
+        guard._review({"gpu": CardState(Reading(), tenants)}, 0)
 
     guard.announce()
     see(1200), see(900)
