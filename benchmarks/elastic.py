@@ -20,9 +20,10 @@ _CARDS = {node: ["NVIDIA A30:24258"] * 2 for node in ("n1", "n2")}
 
 def elastic_slices(folder: Path) -> tuple[list[list[str]], bool]:
     from tests.cluster.sandbox.cluster import running_cluster
+    from tests.cluster.sandbox.control_plane import own_control_plane
 
     (folder / "elastic").mkdir()
-    with running_cluster(folder / "elastic", _CARDS) as cluster:
+    with own_control_plane(folder / "elastic") as plane, running_cluster(plane, _CARDS) as cluster:
         delays = _resize_delays(cluster)
         cluster.clear()
         started, waits = _class_of_notebooks(cluster)

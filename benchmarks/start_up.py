@@ -17,6 +17,7 @@ def start_up(environment: dict[str, str]) -> tuple[list[list[str]], bool]:
         "aliquot --help": [ALIQUOT, "--help"],
         "aliquot run --memory 1Gi -- true": [ALIQUOT, "run", "--memory", "1Gi", "--", "true"],
     }
+    environment = environment | {"PYTHONDONTWRITEBYTECODE": ""}  # pip compiles it too.
     samples: dict[str, list[float]] = {name: [] for name in commands}
     for _ in range(START_ROUNDS):
         for name, command in commands.items():
