@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from aliquot.agent.context import OwnNode
 from aliquot.agent.devices import cdi
 from aliquot.agent.devices.driver_root import DriverSearch
 from aliquot.agent.devices.hardware import Hardware, inventory_of
@@ -100,3 +101,13 @@ def test_a_container_is_judged_by_its_own_first_process(tmp_path, mounts, maps, 
     assert found.keys() == ({"abc123"} if verdict else set())
     for each in found.values():
         assert each.limiter == verdict[0] and verdict[1] in each.problem
+
+
+def test_a_heartbeat_is_no_change_of_the_agents_node():
+    def node(version, seats="8", **metadata):
+        status = {"allocatable": {SEAT: seats}, "conditions": [{"lastHeartbeatTime": version}]}
+        return OwnNode({"metadata": {"resourceVersion": version, **metadata}, "status": status})
+
+    assert node("1") == node("2")
+    for changed in node("2", "0"), node("2", labels={"a": "b"}), node("2", annotations={"a": "b"}):
+        assert node("1") != changed

@@ -50,6 +50,14 @@ class OwnNode(KubeNode):
     def key(self) -> str:
         return self.name
 
+    def __eq__(self, other: object) -> bool:
+        """A heartbeat is no change, or each would have the agent go over all its pods."""
+        return isinstance(other, OwnNode) and self._substance() == other._substance()
+
+    def _substance(self) -> object:
+        status = self.raw.get("status", {}) | {"conditions": None, "images": None}
+        return self.labels, self.annotations, self.raw.get("spec"), status
+
 
 class Context(NamedTuple):
     settings: AgentSettings

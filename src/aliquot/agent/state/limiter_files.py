@@ -57,6 +57,7 @@ class LimiterFiles:
             for file in self._pods.glob(f"*/containers/*/{USAGE_FILE}")
             if file.resolve().parent.name == file.parent.name
         )
+        self._inherited = self.folders  # Only these can be an earlier release's.
         for folder in self.folders:
             writable.fill_holes(folder / USAGE_FILE, usage.SIZE)
         for folder in self._writable.iterdir():
@@ -68,7 +69,8 @@ class LimiterFiles:
 
     def files_that_can_grow(self) -> dict[Path, int]:
         """Those of containers that started in format 1, with their sizes."""
-        sizes = {each / name: len(_EMPTY[name]) for each in self.folders for name in _EMPTY}
+        folders = self.folders & self._inherited
+        sizes = {each / name: len(_EMPTY[name]) for each in folders for name in _EMPTY}
         sizes |= dict.fromkeys(self._statuses.statuses_that_can_grow(), turns.SHARE_STATUS.size)
         return {file: size for file, size in sizes.items() if writable.is_plain(file)}
 
