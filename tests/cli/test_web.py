@@ -66,6 +66,7 @@ def test_the_fleet_leads_to_a_pod_and_loads_nothing_from_outside(browser, link, 
         pod.get_by_role("link", name="Week").click()
         page.wait_for_url("**/experiment?window=week")
         expect(pod.locator("#incidents")).to_contain_text("was refused an allocation")
+        expect(page.get_by_role("link", name="Fleet")).to_have_attribute("href", "./")
         for namespace, kind in {
             "interns": "Killed",
             "class": "Resized",
@@ -83,7 +84,7 @@ def test_waiting_waste_and_last_months_csv(browser, link):
         shown(page, "fleet")
         page.get_by_role("link", name="Waiting", exact=True).click()
         row = shown(page, "waiting").get_by_role("row").filter(has_text="big-model")
-        expect(row).to_contain_text(re.compile(r"interns\s+\d+\s+\d+ min ago.*Quota", re.DOTALL))
+        expect(row).to_contain_text(re.compile(r"interns\s+\d+\s+\d+ min ago.*MiB", re.DOTALL))
 
         page.get_by_role("link", name="Waste").click()
         shown(page, "waste").get_by_role("button", name="Copy").first.click()

@@ -188,6 +188,12 @@ def test_the_totals_and_the_queue(fleet):
     assert queue == [(1, f"{SECRET}-urgent"), (2, "my-turn"), (3, f"{SECRET}-later")]
 
 
+def test_a_young_pods_chart_begins_with_its_booking(fleet):
+    text = get(fleet, "namespaces/team/pods/mine", format="html").text
+    steps = re.findall(r"<title>\d+ \w+ [\d:]+: (.*?)</title>", text)
+    assert 2 * 24 <= len(steps) <= 2 * 26 and steps[1] == "1000 MiB used of 7.8 GiB"
+
+
 def test_mig_instances_count_as_parts_of_one_card(fleet):
     parts = (Instance(profile="3g", number=number, card_mib=48000) for number in range(2))
     halves = [
@@ -388,7 +394,7 @@ def test_empty_and_failed_views_say_what_to_do(fleet):
         raise ApiError(503, "the history cannot be read; see its pod")
 
     def told(path, **query):
-        fleet._bookings._entries.clear()
+        Source.__init__(fleet, fleet.history)
         return Parsed(get(fleet, path, format="html", **query).text).text
 
     assert "aliquot.dev/gpu-memory" in told("fleet", namespace="empty")
@@ -407,3 +413,26 @@ def test_empty_and_failed_views_say_what_to_do(fleet):
     fleet.nodes = []
     assert "kubectl label node" in told("fleet") and "aliquot why" in told("waiting")
     assert "look again later" in told("waste") and "enter its name" in told("namespaces")
+
+
+def test_a_report_is_shared_and_stands_in_only_for_a_while(monkeypatch):
+    async def make():
+        calls.append(clock.now)
+        return await answers.get()
+
+    async def run():
+        reports = cache.Cache(2, stale_seconds=60)
+        answers.put_nowait("first")
+        assert await asyncio.gather(*(reports.get(1, make) for _ in "ab")) == ["first"] * 2
+        clock.now = 3
+        assert await reports.get(1, make) == "first"
+        answers.put_nowait("second")
+        assert await reports.get(1, make) == "second"
+        clock.now = 200
+        asyncio.get_running_loop().call_later(2 * cache.PATIENCE_SECONDS, answers.put_nowait, "new")
+        assert await reports.get(1, make) == "new" and calls == [0, 3, 200]
+
+    calls, answers = [], asyncio.Queue()
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(cache, "time", clock)
+    asyncio.run(run())

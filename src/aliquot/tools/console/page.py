@@ -1,6 +1,7 @@
 """The web page, on what the console holds anyway."""
 
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import NamedTuple
 
 from aliquot.serving.http import listening
@@ -18,11 +19,16 @@ class PageSettings(NamedTuple):
     proxy_password: str
 
 
-def serving_page(console: Console, settings: PageSettings) -> AbstractAsyncContextManager[int]:
+@asynccontextmanager
+async def serving_page(console: Console, settings: PageSettings) -> AsyncIterator[None]:
     def held() -> Snapshot:
         nodes = [node.live for node in console.nodes.values()]
         return Snapshot(nodes, list(console.pods.values()), console.usage)
 
     source = ClusterSource(console.client, console.own_namespace, console.history, held)
     routes = Site(source, ClusterGate(console.client, settings.proxy_password)).routes()
-    return listening(routes, settings.host, settings.port, self_signed_tls(), is_tls_optional=True)
+    async with (
+        source.kept_ready(),
+        listening(routes, settings.host, settings.port, self_signed_tls(), is_tls_optional=True),
+    ):
+        yield

@@ -4,10 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import count
 from typing import Any, NamedTuple
 
+from aliquot.history.store import DAY
 from aliquot.queries.history import Timeline
 from aliquot.tools.web.formats import moment, percent, size
 
 _TIMES = 4
+_FEWEST_STEPS = 7
 
 
 class Chart(NamedTuple):
@@ -29,7 +31,11 @@ def compute_chart(timeline: Timeline) -> Chart:
 
 
 def _chart(timeline: Timeline, key: str, text: Callable[[float | None], str], unit: int) -> Chart:
-    points: Sequence[Mapping[str, Any]] = timeline["points"]
+    """It begins with the first booking, so that a young pod is more than a sliver."""
+    every = timeline["points"]
+    first = next((at for at, point in enumerate(every) if point["bookedMiB"]), 0)
+    points: Sequence[Mapping[str, Any]] = every[max(0, min(first, len(every) - _FEWEST_STEPS)) :]
+    is_one_day = len(points) * timeline["stepSeconds"] <= DAY
     booked, used = ([point[kind + key] for point in points] for kind in ("booked", "used"))
     most_booked, most_used = (max(filter(None, each), default=0) for each in (booked, used))
     tops = (unit * round_ * 10**power for power in count() for round_ in (1, 2, 3, 4, 6, 8))
@@ -46,7 +52,7 @@ def _chart(timeline: Timeline, key: str, text: Callable[[float | None], str], un
         used=_area(used, top),
         gaps=_area(gaps, top) if any(gaps) else "",
         levels=["0", text(top / 2), text(top)],
-        times=[each[-5:] if timeline["window"] == "day" else each[:-6] for each in ticks],
+        times=[each[-5:] if is_one_day else each[:-6] for each in ticks],
         steps=steps,
         summary=f"at most {text(most_used)} used and {text(most_booked)} booked",
     )

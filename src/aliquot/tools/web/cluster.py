@@ -15,11 +15,11 @@ from aliquot.serving.lifetime import run_together
 from aliquot.tools.inspect.allowances import Parts, fetch_allowances
 from aliquot.tools.web.cache import Cache
 from aliquot.tools.web.loopback import serve_on_loopback
-from aliquot.tools.web.sources import FRESH_SECONDS, Snapshot, Source
+from aliquot.tools.web.sources import FRESH_SECONDS, STALE_SECONDS, Snapshot, Source
 from aliquot.tools.web.viewers import LoopbackGate
 
 # A view waits this long for the agents, and then shows what they said last.
-AGENTS_PATIENCE_SECONDS = 0.3
+AGENTS_PATIENCE_SECONDS = 1.0
 _MOST_NAMESPACES = 200
 
 
@@ -63,7 +63,7 @@ class KubeconfigSource(ClusterSource):
         self._pods = Informer(client, OUR_PODS, seen_pod, lambda *_: None)
         self._agents = ClusterUsage(client, own_namespace, None, None)
         self._usage = _unknown_use("the agents have not all answered yet")
-        self._rounds: Cache[None] = Cache(FRESH_SECONDS)
+        self._rounds: Cache[None] = Cache(FRESH_SECONDS, stale_seconds=STALE_SECONDS)
         self._listed: Cache[Snapshot] = Cache(FRESH_SECONDS, _MOST_NAMESPACES)
         self._failure: ApiError | None = None
 

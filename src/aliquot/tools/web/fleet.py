@@ -35,6 +35,12 @@ class Totals(Sums):
     waiting: int | None  # None for a viewer who may not list pods
 
 
+class Fleet(Bookings):
+    namespace: str | None
+    totals: Totals
+    teams: list[Team]  # the one with the most memory first
+
+
 class Row(NamedTuple):
     node: BookedNode
     gpu: BookedCard | None  # None for a node that has none to show
@@ -52,10 +58,15 @@ class _Tenant(NamedTuple):
     part: float  # of the card's compute that its MIG instance has
 
 
-def totals_of(bookings: Bookings, is_whole: bool, waiting: int | None) -> Totals:
+def fleet_report(bookings: Bookings, namespace: str | None) -> Fleet:
+    tenants = list(_tenants(bookings))
+    totals = _totals(bookings, _sums(tenants), is_whole=namespace is None)
+    return {**bookings, "namespace": namespace, "totals": totals, "teams": _teams(tenants)}
+
+
+def _totals(bookings: Bookings, sums: Sums, is_whole: bool) -> Totals:
     """The whole fleet's use includes what belongs to no pod of ours."""
     cards = [(node, gpu) for node in bookings["nodes"] for gpu in node["gpus"]]
-    sums = _sums(list(_tenants(bookings)))
     if is_whole:
         sums["bookedMiB"] = sum(gpu["bookedMiB"] for _, gpu in cards)
         sums["usedMiB"] = _known_sum(gpu["usedMiB"] for _, gpu in cards)
@@ -70,14 +81,13 @@ def totals_of(bookings: Bookings, is_whole: bool, waiting: int | None) -> Totals
         "usableMiB": sum(gpu["usableMiB"] for _, gpu in cards),
         "withheld": count(each for each in cards if _is_withheld(*each)),
         "cordoned": count(each for each in cards if _is_cordoned(*each)),
-        "waiting": waiting,
+        "waiting": len(bookings["waiting"]),
     }
 
 
-def teams_of(bookings: Bookings) -> list[Team]:
-    """The one with the most memory comes first."""
+def _teams(everyone: Iterable[_Tenant]) -> list[Team]:
     tenants: dict[str, list[_Tenant]] = {}
-    for tenant in _tenants(bookings):
+    for tenant in everyone:
         tenants.setdefault(tenant.pod["namespace"], []).append(tenant)
     teams = (Team(namespace=name, **_sums(each)) for name, each in tenants.items())
     return sorted(teams, key=lambda team: (-team["bookedMiB"], team["namespace"]))

@@ -1,5 +1,6 @@
 """Figures and messages as the page writes them. A dash is a figure that is not known."""
 
+import re
 import time
 from collections.abc import Callable, Mapping
 from datetime import datetime
@@ -62,6 +63,8 @@ FORMATS: dict[str, Callable[..., object]] = {
     "counted": lambda count, thing: f"{count:,} {thing}" + "s" * (count != 1),
     "part_of": _part_of,
     "sentence": _sentence,
+    # Where every node has the same reason, the scheduler's count of them says nothing.
+    "without_count": lambda text: re.sub(r"^0/(\d+) nodes are available: \1 aliquot: ", "", text),
     "moment": moment,
     "age": lambda text: rough_duration(max(0, round(time.time() - seconds_of(text)))),
     "month_name": lambda month: f"{datetime.strptime(month, '%Y-%m'):%B %Y}",

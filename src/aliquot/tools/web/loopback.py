@@ -18,7 +18,7 @@ async def serve_on_loopback(
     namespace: str | None = None,
 ) -> None:
     """No browser is started, since other users could read the token in its command line."""
-    async with listening(Site(source, gate).routes(), LOOPBACK, port) as port:
+    async with source.kept_ready(), listening(Site(source, gate).routes(), LOOPBACK, port) as port:
         query = {"namespace": namespace} if namespace else {}
         print(f"http://{LOOPBACK}:{port}/?{urlencode(query | {'token': gate.secret})}", flush=True)
         tell("Open this link, and keep it to yourself. Ctrl-C ends the page.")

@@ -3,13 +3,15 @@
 import asyncio
 import math
 from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
 
 from aliquot.kube.objects import LiveNode
+from aliquot.model.errors import AliquotError
 from aliquot.placement.queue.order import in_turn
 from aliquot.queries.bookings import (
     BookedNode,
-    Bookings,
     WaitingPod,
     bookings_report,
     tenants_bookings,
@@ -21,8 +23,12 @@ from aliquot.queries.quota import QuotaUse
 from aliquot.queries.usage import Usage, seen_by
 from aliquot.queries.waste import Waste, waste_report
 from aliquot.tools.web.cache import Cache
+from aliquot.tools.web.fleet import Fleet, fleet_report
 
 FRESH_SECONDS = 2.0
+# The report on 20,000 slices takes a second, so one is always ready for the first viewer.
+RENEWAL_SECONDS = 30.0
+STALE_SECONDS = 2 * RENEWAL_SECONDS
 _MOST_KEPT = 200
 
 
@@ -43,8 +49,8 @@ class Source(ABC):
 
     def __init__(self, history: HistorySource) -> None:
         self.history = history
-        self._bookings: Cache[Bookings] = Cache(FRESH_SECONDS, _MOST_KEPT)
-        self._waste: Cache[Waste] = Cache(FRESH_SECONDS, _MOST_KEPT)
+        self._fleet: Cache[Fleet] = Cache(FRESH_SECONDS, _MOST_KEPT, STALE_SECONDS)
+        self._waste: Cache[Waste] = Cache(FRESH_SECONDS, _MOST_KEPT, STALE_SECONDS)
 
     @abstractmethod
     async def snapshot(self, namespace: str | None) -> Snapshot:
@@ -58,11 +64,29 @@ class Source(ABC):
         pods = (await self.snapshot(None)).pods if self.has_all else ()
         return sorted({pod.live.namespace for pod in pods if not pod.live.finished})
 
-    async def bookings(self, namespace: str | None) -> Bookings:
-        async def make() -> Bookings:
-            return await asyncio.to_thread(_bookings, await self.snapshot(namespace), namespace)
+    @asynccontextmanager
+    async def kept_ready(self) -> AsyncIterator[None]:
+        async def renew() -> None:
+            with suppress(AliquotError):  # A viewer is told of it.
+                await self.fleet(None)
 
-        return await self._bookings.get(namespace, make)
+        async def keep_renewing() -> None:
+            while True:
+                await asyncio.sleep(RENEWAL_SECONDS)
+                await renew()
+
+        await renew()
+        renewing = asyncio.create_task(keep_renewing())
+        try:
+            yield
+        finally:
+            renewing.cancel()
+
+    async def fleet(self, namespace: str | None) -> Fleet:
+        async def make() -> Fleet:
+            return await asyncio.to_thread(_fleet, await self.snapshot(namespace), namespace)
+
+        return await self._fleet.get(namespace, make)
 
     async def waste(self, namespace: str | None) -> Waste:
         async def make() -> Waste:
@@ -73,7 +97,7 @@ class Source(ABC):
         return await self._waste.get(namespace, make)
 
 
-def _bookings(snapshot: Snapshot, namespace: str | None) -> Bookings:
+def _fleet(snapshot: Snapshot, namespace: str | None) -> Fleet:
     nodes, pods, usage = snapshot
     own = [pod.live for pod in pods if namespace in (None, pod.live.namespace)]
     hosts = {pod.node for pod in own}
@@ -96,10 +120,12 @@ def _bookings(snapshot: Snapshot, namespace: str | None) -> Bookings:
         for node in told
         if node["problem"]
     )
+    if any(node.get("guardOnly") for node in told):
+        report["skipped"].append("nodes with only the guard are left out; `aliquot top` has them")
     if namespace is None or nodes is None:
         report["skipped"] += usage.get("skipped", ())
     report["waiting"] = [*_in_turn(report["waiting"], snapshot)]
-    return report
+    return fleet_report(report, namespace)
 
 
 def _for_a_tenant(node: BookedNode) -> BookedNode:

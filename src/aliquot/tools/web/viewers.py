@@ -41,7 +41,7 @@ class Viewer(NamedTuple):
             if not await self.may(right, namespace):
                 where = f"in namespace {namespace}" if namespace else "in the whole cluster"
                 raise web.HTTPForbidden(
-                    text=f"{self.name} may not {right.verb} {right.resource} {where}; "
+                    text=f"you may not {right.verb} {right.resource} {where}; "
                     "ask an administrator for that, or name a namespace of your own"
                 )
 

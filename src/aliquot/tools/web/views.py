@@ -9,10 +9,9 @@ from aiohttp import web
 
 from aliquot.kube.client import Ignoring
 from aliquot.model.errors import UnavailableError
-from aliquot.queries.bookings import Bookings
 from aliquot.tools.render.text import Report
 from aliquot.tools.web.address import Address
-from aliquot.tools.web.fleet import colours_of, rows_of, teams_of, totals_of
+from aliquot.tools.web.fleet import Fleet, colours_of, rows_of
 from aliquot.tools.web.sources import Source
 from aliquot.tools.web.viewers import NODES, PODS, QUOTAS, USAGE, Viewer
 
@@ -43,8 +42,7 @@ async def own_namespaces(source: Source, viewer: Viewer) -> list[str]:
 async def _fleet(visit: Visit) -> Report:
     namespace = visit.at.namespace
     await visit.viewer.require(namespace, USAGE, *(() if namespace else (PODS, NODES)))
-    bookings, totals = await _bookings(visit)
-    return {**bookings, **totals, "teams": teams_of(bookings)}
+    return {**await _as_far_as_allowed(visit)}
 
 
 def _fleet_layout(report: Report, at: Address) -> dict[str, object]:
@@ -64,7 +62,7 @@ def _fleet_layout(report: Report, at: Address) -> dict[str, object]:
 
 async def _waiting(visit: Visit) -> Report:
     await visit.viewer.require(visit.at.namespace, PODS)
-    bookings: Report = {**await visit.source.bookings(visit.at.namespace)}
+    bookings: Report = {**await visit.source.fleet(visit.at.namespace)}
     return {key: bookings[key] for key in ("simulated", "waiting", "resizing")}
 
 
@@ -73,7 +71,7 @@ async def _waste(visit: Visit) -> Report:
     await viewer.require(at.namespace, USAGE)
     waste = await source.waste(at.namespace)
     may_read_notes = at.namespace or await viewer.may(NODES, None)
-    skipped = (await source.bookings(at.namespace))["skipped"] if may_read_notes else []
+    skipped = (await source.fleet(at.namespace))["skipped"] if may_read_notes else []
     return {**waste, "skipped": skipped}
 
 
@@ -88,12 +86,12 @@ async def _namespaces(visit: Visit) -> Report:
     source, viewer, _ = visit
     reports = []
     if source.has_all and await viewer.may(USAGE, None):
-        reports.append(await source.bookings(None))
+        reports.append(await source.fleet(None))
     else:
         for name in await own_namespaces(source, viewer):
             with Ignoring(403):
-                reports.append(await source.bookings(name))
-    teams = [team for report in reports for team in teams_of(report)]
+                reports.append(await source.fleet(name))
+    teams = [team for report in reports for team in report["teams"]]
     teams.sort(key=lambda team: -team["bookedMiB"])
     return {"simulated": any(report["simulated"] for report in reports), "teams": teams}
 
@@ -129,11 +127,11 @@ async def _in_detail(visit: Visit) -> Report:
     source, viewer, at = visit
     assert at.namespace
     await viewer.require(at.namespace, USAGE)
-    bookings, totals = await _bookings(visit)
+    fleet = await _as_far_as_allowed(visit)
     slices = [
         {"namespace": at.namespace, "name": pod["name"], "node": node["name"], **piece}
         | {"gpu": {key: value for key, value in gpu.items() if key in ("index", "mig", "model")}}
-        for node in bookings["nodes"]
+        for node in fleet["nodes"]
         for gpu in node["gpus"]
         for pod in gpu["pods"]
         for piece in pod["slices"]
@@ -147,19 +145,17 @@ async def _in_detail(visit: Visit) -> Report:
             timeline = earlier if earlier["pods"] else timeline
     except UnavailableError as error:
         problem = str(error)
-    report = {**bookings, **totals, "slices": slices}
-    del report["nodes"]
+    report: Report = {**fleet, "slices": slices}
+    del report["nodes"], report["teams"]
     return report | {"timeline": timeline, "historyProblem": problem}
 
 
-async def _bookings(visit: Visit) -> tuple[Bookings, Report]:
+async def _as_far_as_allowed(visit: Visit) -> Fleet:
     source, viewer, at = visit
-    bookings = await source.bookings(at.namespace)
-    waiting: int | None = len(bookings["waiting"])
-    if not await viewer.may(PODS, at.namespace):
-        bookings, waiting = bookings | {"waiting": [], "resizing": []}, None
-    totals = totals_of(bookings, at.namespace is None, waiting)
-    return bookings, {"namespace": at.namespace, "totals": totals}
+    fleet = await source.fleet(at.namespace)
+    if await viewer.may(PODS, at.namespace):
+        return fleet
+    return fleet | {"waiting": [], "resizing": [], "totals": fleet["totals"] | {"waiting": None}}
 
 
 def _paged(key: str) -> Callable[[Report, Address], dict[str, object]]:

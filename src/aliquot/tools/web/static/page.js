@@ -1,6 +1,7 @@
 // Fetches the view that the address names, and keeps it current. The server renders it.
 // The session goes in a header: a cookie would also reach every other port of this host.
 const REFRESH_MS = 5000, PATIENCE_MS = 30000, SESSION = "aliquot-session";
+const NO_ANSWER = "The server does not answer. Check that it still runs; behind a proxy, reload.";
 const view = document.getElementById("view"), notice = document.getElementById("notice");
 let shownAt = null, timer = null;
 
@@ -58,7 +59,7 @@ async function refresh() {
       tell("");
     }
   } catch {
-    fail("The server does not answer. Check that it still runs, and that you can reach it.");
+    fail(NO_ANSWER);
   }
   clearTimeout(timer);
   if (!document.hidden) timer = setTimeout(refresh, Number(view.dataset.refreshMs ?? REFRESH_MS));
@@ -67,7 +68,8 @@ async function refresh() {
 const actions = {
   async copy(button) {
     const command = button.previousElementSibling;
-    getSelection().selectAllChildren(command);  // Without HTTPS there is no clipboard.
+    getSelection().selectAllChildren(command);
+    if (!navigator.clipboard) return;  // Without HTTPS, the selection must do.
     await navigator.clipboard.writeText(command.textContent);
     button.textContent = "Copied";
   },
@@ -103,5 +105,6 @@ document.addEventListener("submit", async (event) => {
   refresh();
 });
 
+addEventListener("unhandledrejection", ({ reason }) => tell(`That did not work: ${reason.message}`));
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
 refresh();
