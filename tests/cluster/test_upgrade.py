@@ -17,6 +17,7 @@ from tests.cluster.sandbox import product_image, release
 from tests.cluster.sandbox.cluster import empty_cluster
 from tests.cluster.sandbox.released import OLDER_DEPENDENCIES, released_checkout
 from tests.cluster.test_trust import MARKER, PROFILES, Tenant
+from tests.support.amounts import totals_in
 from tests.support.builders import namespace, pod, workload
 from tests.support.commands import eventually
 from tests.support.probe import MIB, OUT_OF_MEMORY
@@ -128,6 +129,12 @@ def test_a_stored_template_needs_no_rollout_and_makes_new_pods(cluster):
     cluster.kubectl("scale", "deployment/app", "--replicas=2")
     names = [each["metadata"]["name"] for each in cluster.wait_running(6)]
     assert [cluster.total_mib(name) for name in names if name.startswith("app-")] == [[2304]] * 2
+
+
+def test_a_pod_without_totals_can_be_applied_again_and_its_successors_have_them(cluster):
+    cluster.apply(pod("old", **SHARE))
+    totals = [totals_in(cluster.get(f"pod/{name}")) for name in ("old", "new")]
+    assert totals == [{}, {"slices": 1, "memory": 2048, "compute": 10}]
 
 
 def test_a_pod_that_the_old_webhook_admitted_is_placed(cluster):
