@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any, cast
 
 import msgspec
 
@@ -40,7 +41,7 @@ def history_speed(folder: Path) -> Result:
     for node in range(CARDS // 8):
         recorder.see_node(LiveNode(f"n{node}", "", eight_cards(node)))
     recorder.record(START, usage_of())
-    pods = []
+    pods: list[SeenPod] = []
     for day in range(30):
         for pod in pods:
             recorder.see_pod(pod.key, None, START + day * DAY)
@@ -65,7 +66,7 @@ def history_speed(folder: Path) -> Result:
     rows += ([name, f"{s:.2f} s", f"under {MOST_SECONDS:g} s"] for name, s in times.items())
     now = END + 30
     recorder.record(now, usage)
-    others = {
+    others: dict[str, Callable[[], object]] = {
         "recording one round": partial(recorder.record, now + 30, usage),
         "every running container's peak": partial(peaks, history, None),
         "a namespace's day": partial(timeline, history, "team-7", None, "day"),
@@ -79,7 +80,7 @@ def history_accuracy(folder: Path) -> Result:
     month = play_month(folder / "seeded.db", seed=7, days=30, at_once=8, step=30)
     errors = {
         key: max(
-            abs(row[key] / truth[row["name"]][key] - 1)
+            abs(cast(Any, row)[key] / truth[row["name"]][key] - 1)
             for by, truth in month.truth.items()
             for row in month_usage(month.history, MONTH, by, None)["rows"]
         )
@@ -101,7 +102,7 @@ def _pod(day: int, number: int) -> SeenPod:
     uid = f"{hash((day, number)) & 0xFFFFFFFF:08x}-0000-0000-{day:04x}-{number:012x}"
     card = card_uuid(number % CARDS // 8, number % 8)
     namespace, workload = f"team-{number % NAMESPACES}", f"job/train-{day}-{number}"
-    return booked(uid, 16000, namespace, card, labels, workload, compute_percent=20)
+    return cast(SeenPod, booked(uid, 16000, namespace, card, labels, workload, compute_percent=20))
 
 
 def _seconds(work: Callable[[], object]) -> float:

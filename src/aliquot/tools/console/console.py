@@ -5,6 +5,7 @@ import logging
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from typing import Any
 
 from aliquot.history.reading import LocalHistory
 from aliquot.history.recorder import Recorder
@@ -42,7 +43,7 @@ class Console:
         self.nodes, self.pods = nodes.items, pods.items
         chosen = (Selection("events", f"reason={reason}") for reason in INCIDENTS)
         events = (Informer(client, each, _brief, self._see_event) for each in chosen)
-        self._informers = nodes, pods, *events
+        self._informers: tuple[Informer[Any], ...] = nodes, pods, *events
 
     async def sync(self) -> None:
         for informer in self._informers:

@@ -47,7 +47,8 @@ def _names_of_pods(maker: Object) -> str:
     base = re.escape(f"{name_of(maker)}-"[:_LONGEST_BASE])
     if "podManagementPolicy" in maker["spec"]:  # a StatefulSet
         return base + "[0-9]+"
-    return base + "[0-9]+-" * (maker["spec"].get("completionMode") == "Indexed") + "[a-z0-9]{5}"
+    index = "[0-9]+-" if maker["spec"].get("completionMode") == "Indexed" else ""
+    return base + index + "[a-z0-9]{5}"
 
 
 def _refusals(maker: Object, events: list[SeenEvent]) -> Iterator[str]:
