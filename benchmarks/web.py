@@ -124,7 +124,7 @@ def _usage_of(node: int) -> Object:
     for number in range(node, SLICES, NODES):
         metadata = running_pod(number, NODES)["metadata"]
         (piece,) = json.loads(metadata["annotations"][ASSIGNMENT_ANNOTATION])["slices"]
-        tenant = {key: metadata[key] for key in ("uid", "namespace", "name")} | {
+        tenant: Object = {key: metadata[key] for key in ("uid", "namespace", "name")} | {
             "container": "main",
             "mode": "enforced",
             "bookedMiB": piece["memoryMiB"],

@@ -22,11 +22,12 @@ expect.set_options(timeout=PATIENCE_MS)
 def chromium():
     """It looks up no name, so it reaches only the addresses that a test gives it."""
     root = downloads.chromium()
-    libraries = root / "usr/lib/x86_64-linux-gnu"
+    folders = ("lib/x86_64-linux-gnu", "usr/lib/x86_64-linux-gnu")
+    libraries = [root / each for each in (*folders, f"{folders[1]}/pulseaudio")]
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         fonts = Path(folder, "fonts.conf")
         fonts.write_text(_FONTS.format(fonts=root / "usr/share/fonts", cache=folder))
-        settings = {"LD_LIBRARY_PATH": f"{libraries}:{libraries}/pulseaudio"}
+        settings = {"LD_LIBRARY_PATH": os.pathsep.join(map(str, libraries))}
         with playwright.chromium.launch(
             executable_path=root / "usr/lib/chromium/chromium-headless-shell",
             args=["--disable-gpu", "--host-resolver-rules=MAP *.* ~NOTFOUND, EXCLUDE 127.0.0.1"],

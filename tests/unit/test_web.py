@@ -19,16 +19,21 @@ from msgspec import structs
 
 from aliquot.history.reading import LocalHistory
 from aliquot.kube.client import ApiError
+from aliquot.model.codec import encode
+from aliquot.model.endpoint import Endpoint
 from aliquot.model.inventory import Instance, Inventory
+from aliquot.model.names import ENDPOINT_ANNOTATION
 from aliquot.model.pod import LivePod
 from aliquot.model.request import Ask, ContainerRequest, Request
 from aliquot.queries.pods import SeenPod
 from aliquot.serving.http import listening
 from aliquot.tools.web import cache, sign_in
+from aliquot.tools.web.cluster import KubeconfigSource
 from aliquot.tools.web.routes import Site
 from aliquot.tools.web.sign_in import ClusterGate
 from aliquot.tools.web.sources import Snapshot, Source
 from aliquot.tools.web.viewers import LOOPBACK, SESSION_HEADER, LoopbackGate
+from tests.cluster.sandbox.paper import eight_cards, paper_node
 from tests.support.history import HOUR, NODE, Played, booked, tenant_of
 
 SECRET, MARKUP = "secret", '"><img src=x onerror=alert(1)>'
@@ -81,7 +86,7 @@ class Fleet(Source):
         self.nodes = [NODE._replace(inventory=inventory, address=SECRET)]
         self.pods = [
             *running,
-            waiting("my-turn", "team", 1, why=f"no room{mark}"),
+            waiting("my-turn", "team", 1, why=f"no room{mark} in `{mark}`"),
             waiting(f"{SECRET}-later", SECRET, 2),
             waiting(f"{SECRET}-urgent", SECRET, 3, priority=9),
         ]
@@ -405,7 +410,7 @@ def test_empty_and_failed_views_say_what_to_do(fleet):
     }
     assert "The use on node n1 is not known: no answer." in told("fleet")
     fleet.usage["nodes"], fleet.history = [], SimpleNamespace(month=fail, timeline=fail)
-    assert "see its pod" in told("usage")
+    assert "see its pod" in told("usage") and "No agent has told" in told("waste")
     assert all(text in told("namespaces/team") for text in ("see its pod", "mine"))
     fleet.pods = []
     fleet.nodes = [NODE._replace(inventory=Inventory(gpus=(), withheld="it has no driver"))]
@@ -436,3 +441,30 @@ def test_a_report_is_shared_and_stands_in_only_for_a_while(monkeypatch):
     clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
     monkeypatch.setattr(cache, "time", clock)
     asyncio.run(run())
+
+
+def test_a_laptop_says_when_it_may_not_see_use_and_when_the_cluster_is_gone(monkeypatch):
+    node = paper_node("n1", eight_cards(1))
+    node["metadata"]["annotations"][ENDPOINT_ANNOTATION] = encode(Endpoint(port=1, tls=True))
+
+    async def listing(selection, keep):
+        if clock.now:
+            raise ApiError(0, "no cluster answers")
+        return [keep(node)] if selection.resource == "nodes" else [], "1"
+
+    async def refuse(*_):
+        raise ApiError(403, "ValidatingAdmissionPolicy: it takes pods/proxy")
+
+    async def errand(call):
+        await source.start()
+        report = (await call("fleet", gate.secret)).json
+        assert report["totals"]["cards"] == 8 and "pods/proxy" in report["skipped"][0]
+        clock.now = 1000
+        gone = await call("fleet", gate.secret)
+        assert (gone.status, gone.json) == (503, {"error": "no cluster answers"})
+
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(cache, "time", clock)
+    source = KubeconfigSource(SimpleNamespace(list=listing, post=refuse), "ours")
+    gate = LoopbackGate()
+    visit(source, gate, errand)

@@ -52,10 +52,8 @@ class Cache(Generic[T]):
         def finish(task: asyncio.Task[T]) -> None:
             now = time.monotonic()
             kept = max(self._seconds, min(_REST * (now - began), self._stale_seconds))
-            entry.until, entry.earlier = (
-                now + (FAILURE_SECONDS if _has_failed(task) else kept),
-                None,
-            )
+            entry.until = now + (FAILURE_SECONDS if _has_failed(task) else kept)
+            entry.earlier = None
 
         entry.task.add_done_callback(finish)
         return entry

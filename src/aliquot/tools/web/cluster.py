@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache, partial
 
 from aliquot.kube.client import ApiError, Client, Ignoring, list_all
 from aliquot.kube.informer import Informer
@@ -18,8 +19,8 @@ from aliquot.tools.web.loopback import serve_on_loopback
 from aliquot.tools.web.sources import FRESH_SECONDS, STALE_SECONDS, Snapshot, Source
 from aliquot.tools.web.viewers import LoopbackGate
 
-# A view waits this long for the agents, and then shows what they said last.
-AGENTS_PATIENCE_SECONDS = 1.0
+# The start and a view wait this long for the agents, and then go by what they said last.
+FIRST_PATIENCE_SECONDS, PATIENCE_SECONDS = 10.0, 1.0
 _MOST_NAMESPACES = 200
 
 
@@ -45,9 +46,8 @@ class ClusterSource(Source):
     async def quotas(self, namespace: str) -> list[QuotaUse]:
         async def fetch() -> list[QuotaUse]:
             parts = Parts(offers=False, quotas=True, node=None, namespace=namespace)
-            return list(
-                (await fetch_allowances(self._client, parts, self._own_namespace))["quotas"]
-            )
+            report = await fetch_allowances(self._client, parts, self._own_namespace)
+            return list(report["quotas"])
 
         return await self._quotas.get(namespace, fetch)
 
@@ -56,12 +56,13 @@ class KubeconfigSource(ClusterSource):
     """Watches the whole cluster if the user may. Otherwise each view lists its namespace."""
 
     def __init__(self, client: Client, own_namespace: str) -> None:
-        super().__init__(
-            client, own_namespace, ClusterHistory(client, own_namespace), self._watched
-        )
+        history = ClusterHistory(client, own_namespace)
+        super().__init__(client, own_namespace, history, self._watched)
         self._nodes = Informer(client, NODES, live_node, lambda *_: None)
         self._pods = Informer(client, OUR_PODS, seen_pod, lambda *_: None)
-        self._agents = ClusterUsage(client, own_namespace, None, None)
+        self._agents = lru_cache(_MOST_NAMESPACES)(
+            partial(ClusterUsage, client, own_namespace, None)
+        )
         self._usage = _unknown_use("the agents have not all answered yet")
         self._rounds: Cache[None] = Cache(FRESH_SECONDS, stale_seconds=STALE_SECONDS)
         self._listed: Cache[Snapshot] = Cache(FRESH_SECONDS, _MOST_NAMESPACES)
@@ -74,8 +75,7 @@ class KubeconfigSource(ClusterSource):
             await self._pods.sync()
             self.has_all = True
         if self.has_all:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._rounds.get(None, self._ask_agents), FRESH_SECONDS * 5)
+            await self._renew_use(FIRST_PATIENCE_SECONDS)
 
     async def run(self) -> None:
         if self.has_all:
@@ -84,31 +84,33 @@ class KubeconfigSource(ClusterSource):
 
     async def snapshot(self, namespace: str | None) -> Snapshot:
         if not self.has_all:
-            return await self._listed.get(namespace, lambda: self._list(namespace))
-        with suppress(TimeoutError):
-            await asyncio.wait_for(
-                self._rounds.get(None, self._ask_agents), AGENTS_PATIENCE_SECONDS
-            )
-        if self._failure:  # The watches have failed too, and say nothing.
-            raise self._failure
+            return await self._listed.get(namespace, partial(self._list, namespace))
+        await self._renew_use(PATIENCE_SECONDS)
+        if self._failure and self._failure.status not in (403, 404):
+            raise self._failure  # The watches have failed too, and say nothing.
+        if self._failure and namespace:  # The use of one namespace takes fewer rights.
+            with Ignoring(403, 404):
+                return self._watched()._replace(usage=await self._agents(namespace).fetch())
         return self._watched()
+
+    async def _renew_use(self, patience: float) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._rounds.get(None, self._ask_agents), patience)
 
     def _watched(self) -> Snapshot:
         return Snapshot([*self._nodes.items.values()], [*self._pods.items.values()], self._usage)
 
     async def _ask_agents(self) -> None:
         try:
-            self._usage, self._failure = await self._agents.fetch(), None
+            self._usage, self._failure = await self._agents(None).fetch(), None
         except ApiError as error:
-            self._usage = _unknown_use(str(error))
-            self._failure = None if error.status in (403, 404) else error
+            self._usage, self._failure = _unknown_use(str(error)), error
 
     async def _list(self, namespace: str | None) -> Snapshot:
         if namespace is None:
             raise ApiError(403, "you may not list every node and pod; name a namespace of your own")
         pods = await list_all(self._client, OUR_PODS._replace(namespace=namespace), seen_pod)
-        usage = await ClusterUsage(self._client, self._own_namespace, None, namespace).fetch()
-        return Snapshot(None, pods, usage)
+        return Snapshot(None, pods, await self._agents(namespace).fetch())
 
 
 async def serve_cluster(

@@ -6,9 +6,12 @@ from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any
 
+from markupsafe import Markup
+
 from aliquot.model.calendar import seconds_of
 from aliquot.model.duration import rough_duration
 from aliquot.tools.render import slices
+from aliquot.tools.render.text import printable
 
 _UNKNOWN = "\N{EN DASH}"
 
@@ -42,11 +45,13 @@ def _part_of(part: float | None, whole: float | None) -> str:
     return f"{min(100, 100 * (part or 0) / (whole or 1)):.2f}%"
 
 
-def _sentence(text: str) -> str:
+def _sentence(text: str) -> Markup:
     """Only a plain word gets a capital, since the first may be a name."""
     first = text.partition(" ")[0]
     text = text[:1].upper() + text[1:] if first.isalpha() and first != "aliquot" else text
-    return text if text.endswith(".") else f"{text}."
+    parts = re.split("`([^`]+)`", printable(text if text.endswith(".") else f"{text}."))
+    code = Markup("<code>%s</code>")
+    return Markup().join(code % part if at % 2 else part for at, part in enumerate(parts))
 
 
 def _gpu_label(gpu: Mapping[str, Any]) -> str:

@@ -69,10 +69,10 @@ async def _waiting(visit: Visit) -> Report:
 async def _waste(visit: Visit) -> Report:
     source, viewer, at = visit
     await viewer.require(at.namespace, USAGE)
-    waste = await source.waste(at.namespace)
-    may_read_notes = at.namespace or await viewer.may(NODES, None)
-    skipped = (await source.fleet(at.namespace))["skipped"] if may_read_notes else []
-    return {**waste, "skipped": skipped}
+    waste, fleet = await source.waste(at.namespace), await source.fleet(at.namespace)
+    skipped = fleet["skipped"] if at.namespace or await viewer.may(NODES, None) else []
+    unknown = ["no agent has told what is in use yet; if that lasts, run `aliquot doctor`"]
+    return {**waste, "skipped": skipped or unknown * (fleet["totals"]["usedMiB"] is None)}
 
 
 async def _usage(visit: Visit) -> Report:
