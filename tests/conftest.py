@@ -13,7 +13,7 @@ collect_ignore = ["image"]  # It takes minutes, so it runs only when it is named
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail what would be skipped, as in CI")
     parser.addoption("--quick", action="store_true", help="none that is slow or needs a download")
-    parser.addoption("--histories", type=int, default=40, help="how many of elastic slices to play")
+    parser.addoption("--histories", type=int, default=40, help="how many seeded ones to play")
     parser.addoption("--timed", action="store_true", help="check deadlines too, on an idle machine")
     parser.addoption("--programs", type=int, default=60, help="how many well-behaved ones to run")
 

@@ -31,6 +31,26 @@ def test_policies_side_by_side_with_a_chart(files, tmp_path):
     assert len(ElementTree.parse(chart).findall("{*}polyline")) == 2
 
 
+def test_with_departures_room_is_kept_and_waits_are_given_by_size(files):
+    files[1].write_text("sn,cpu_milli,memory_mib,gpu\na,16000,64000,2\n")
+    small = "".join(f"s{n},0,0,1,600,{10 * n},{10 * n + 15}\n" for n in range(20))
+    times = "name,cpu_milli,memory_mib,num_gpu,gpu_milli,creation_time,deletion_time\n"
+    files[3].write_text(f"{times}{small}pair,0,0,2,1000,12,17\nnever,0,0,4,1000,1,2\n")
+
+    def replayed(*flags):
+        report = json.loads(aliquot("replay", *files, "--departures", *flags, "-o", "json").stdout)
+        waits = {each["size"]: each["longestSeconds"] for each in report["waits"]}
+        return waits, report["dropped"], report["allocatedPercent"]
+
+    assert replayed() == ({"part of a GPU": 10, "2 GPUs": 13}, 1, pytest.approx(46.84, abs=0.01))
+    assert replayed("--no-kept-room")[0] == {"part of a GPU": 0, "2 GPUs": 193}
+    assert re.search(r"2 GPUs +1 +13 s", aliquot("replay", *files, "--departures").stdout)
+    files[3].write_text(f"{times}p,0,0,1,600,9,8\n")
+    assert_one_message(
+        aliquot("replay", *files, "--departures"), ":2: deletion_time: '8' is before"
+    )
+
+
 def test_a_seed_fills_the_cluster(files):
     assert aliquot("replay", *files, "--seed", 1).stdout.split("\n")[1].startswith("pack    1")
 

@@ -4,10 +4,12 @@ import asyncio
 import json
 from types import SimpleNamespace
 
+from aliquot.control.scheduler.broken_gangs import BrokenGangs
 from aliquot.control.scheduler.cache import Cache
 from aliquot.control.scheduler.decisions import Decisions
 from aliquot.control.scheduler.extender import Extender
 from aliquot.control.scheduler.nominations import Nominations
+from aliquot.control.scheduler.pacing import Batches
 from aliquot.control.scheduler.preemption import Preemptor
 from aliquot.control.scheduler.resizer import Resizer
 from aliquot.control.scheduler.waking import wake_waiting_pods
@@ -17,7 +19,6 @@ from aliquot.kube.objects import LiveNode, live_pod
 from aliquot.model.assignment import Assignment, Slice
 from aliquot.model.config import Config
 from aliquot.model.inventory import Gpu, Inventory
-from aliquot.model.names import ASSIGNMENT_ANNOTATION
 from aliquot.model.pod import LivePod
 from tests.support.builders import admitted, request
 
@@ -63,6 +64,8 @@ class Control:
         extender = Extender(
             self, self.cache, Preemptor(self, self.cache, self.nominations), self._clock
         )
+        extender._binds = Batches(0)
+        self.broken_gangs = BrokenGangs(self, self.cache, self._clock)
         webhook = Webhook(self, self.cache.placer)
         self._handlers = {r.path: r.handler for r in (*extender.routes(), *webhook.routes())}
         for name, inventory in self._inventories.items():
@@ -82,6 +85,7 @@ class Control:
         self.cache.see_pod(uid, pod)
         self.nominations.see_pod(uid, pod)
         self.resizer.see_pod(uid, pod)
+        self.broken_gangs.see_pod(uid, pod)
 
     def run(self, name, node, card, mib, priority=0, in_namespace="other"):
         uuid = self.cache.ledger.node(node).gpus[card].uuid
@@ -128,8 +132,11 @@ class Control:
 
     def woken(self, after=0):
         self.now += after
+        return asyncio.run(self.wake())
+
+    async def wake(self):
         self.patched = []
-        asyncio.run(wake_waiting_pods(self, self.cache, self.nominations))
+        await wake_waiting_pods(self, self.cache, self.nominations)
         return self.patched
 
     # The API server's part
@@ -165,8 +172,7 @@ class Control:
     async def bind(self, binding, node):
         pod = self.pods[binding["uid"]]
         pod["spec"]["nodeName"] = node
-        given = binding["annotations"][ASSIGNMENT_ANNOTATION]
-        pod["metadata"]["annotations"][ASSIGNMENT_ANNOTATION] = given
+        pod["metadata"].setdefault("annotations", {}).update(binding["annotations"])
         self.see(binding["uid"], live_pod(pod))
 
     async def evict(self, namespace, name, uid, dry_run=False):

@@ -20,7 +20,7 @@ from aliquot.control.webhook.handlers import FORGERY_PATH, PATH, Webhook
 from aliquot.kube.objects import LiveNode
 from aliquot.model.assignment import Assignment
 from aliquot.model.codec import decode
-from aliquot.model.names import ASSIGNMENT_ANNOTATION, SCHEDULER
+from aliquot.model.names import ASSIGNMENT_ANNOTATION, REQUEST_ANNOTATION
 from aliquot.model.podspec import field_at
 from aliquot.model.quota import parse_quota
 from tests.support.builders import SIDECAR, container, env, pod, quota, time_slicing, workload
@@ -93,7 +93,7 @@ async def admit_as_the_api_server_would(http, manifest):
 
 async def fate(http, api, manifest, uid):
     made = await admit_as_the_api_server_would(http, manifest)
-    if not made or made["spec"]["schedulerName"] != SCHEDULER:
+    if not made or REQUEST_ANNOTATION not in made["metadata"].get("annotations", {}):
         return ("ignored" if made else "refused"), None
     made["metadata"] |= {"uid": uid, "name": uid, "namespace": "default"}
     question = {"Pod": made, "NodeNames": [node["name"] for node in NODES]}

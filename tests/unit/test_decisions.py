@@ -88,8 +88,8 @@ def test_a_slow_pod_at_the_head_of_the_queue_keeps_nobody_asleep(control, monkey
         assert control.schedule(waiting) is None
     Slow(control, monkeypatch, seconds=1).may_go_on.set()
     control.end("tenant")
-    assert (control.woken(), control.woken()) == (["slow"], ["usual"])
-    assert not control.cache.ledger.node("a").pods
+    assert (control.woken(), control.woken()) == (["slow", "usual"], [])
+    assert not any(key.startswith("woken") for key in control.cache.ledger.node("a").pods)
 
 
 def test_the_turn_is_passed_on_only_when_a_cancelled_decision_has_ended():

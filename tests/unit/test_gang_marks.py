@@ -2,10 +2,12 @@
 
 import pytest
 
+from aliquot.admission.admit import admit_pod_update
 from aliquot.kube.objects import live_pod
+from aliquot.model.config import Config
 from aliquot.model.gang import SIZE_MARK, Gang, gang_of, least_size
 from aliquot.placement.queue.order import in_turn
-from tests.support.builders import pod
+from tests.support.builders import admitted, pod
 from tests.support.control import stored
 
 
@@ -42,9 +44,22 @@ def test_the_queue_goes_by_priority_and_age_and_a_gang_takes_one_turn():
 
     pods = [
         *(waiting("young", 5), waiting("old", 1), waiting("urgent", 9, 10)),
-        *(waiting("a-1", 7, 10, "a"), waiting("a-2", 3, gang="a", request=None)),
-        *(waiting("b-1", 8, gang="b", node="n1"), waiting("b-2", 8, gang="b")),
+        *(waiting("a-1", 7, 10, "a"), waiting("a-2", 3, gang="a")),
+        *(waiting("b-1", 8, gang="b", node="n1", has_assignment=True), waiting("b-2", 8, gang="b")),
         waiting("gated", 0, is_gated=True),
     ]
     names = [[each.name for each in entry] for entry in in_turn(pods)]
     assert names == [["urgent"], ["b-2"], ["old"], ["a-1", "a-2"], ["young"]]
+
+
+@pytest.mark.parametrize("limits", [{"memory": "1Gi"}, {"nvidia": 2}, {"cpu": 1}])
+def test_every_member_comes_to_our_scheduler_and_stays_when_applied_again(limits):
+    marks = {"annotations": {"scheduling.k8s.io/group-name": "g"}}
+    written = pod(metadata=marks, spec={"schedulerName": "volcano"}, **limits)
+    made = admitted(written).object
+    assert made["spec"]["schedulerName"] == "aliquot"
+    assert admitted(made, first_look=False).object == made
+    assert admit_pod_update(written, made, Config()).object["spec"] == made["spec"]
+    if "memory" not in limits:
+        for config in ({"adopt_schedulers": ()}, {"nvidia_gpu": "ignore"}):
+            assert admitted(written, **config).object == written

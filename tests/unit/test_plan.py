@@ -5,7 +5,6 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from aliquot.admission.policy import OPT_OUT_VARIABLES
-from aliquot.admission.schedulers import GANG_KEYS
 from aliquot.model.errors import BadInputError
 from aliquot.model.variables import BELIEVED_LIMIT, DRIVER_LIMIT, VISIBLE_DEVICES
 from aliquot.tools.files.documents import parse_documents
@@ -196,7 +195,7 @@ def changed(extra=None, labels=None):
             changed(env(**{name: "true"}))
             for name in (*OPT_OUT_VARIABLES, BELIEVED_LIMIT, DRIVER_LIMIT, VISIBLE_DEVICES)
         ),
-        *(changed(labels={key: "2"}) for key in (*GANG_KEYS, "aliyun.com/gpu-count")),
+        changed(labels={"aliyun.com/gpu-count": "2"}),
         changed(env(A=1)),
         *(
             changed({"resources": {"limits": {"aliyun.com/gpu-mem": 2, "cpu": n}}})

@@ -129,14 +129,14 @@ def test_a_pod_that_is_being_bound_is_not_waited_for_if_another_is_as_good():
     assert world.evicted == ["old"]
 
 
-def test_victims_are_on_one_card():
-    world = World(cards=2)
-    for name, mib, card in (("a", 5000, 0), ("b", 5000, 0), ("c", 9000, 1)):
-        world.run(name, mib, card=card)
-    world.ask("two-cards", 8000, gpus=2)
-    assert world.evicted == []
-    world.ask("one-card", 8000)
-    assert world.evicted == ["c"]
+@pytest.mark.parametrize(("gpus", "victims"), [(1, "c"), (2, "cd"), (3, "abcd")])
+def test_victims_are_on_as_many_cards_as_it_needs(gpus, victims):
+    world = World(cards=3)
+    for name, mib, card in (("a", 5000, 0), ("b", 5000, 0), ("c", 9000, 1), ("d", 7000, 2)):
+        world.run(name, mib, priority=int(name == "d"), card=card)
+    world.run("small", 1000, card=2)
+    world.ask("urgent", 8000, gpus=gpus)
+    assert sorted(world.evicted) == list(victims)
 
 
 @pytest.mark.parametrize(
@@ -167,7 +167,7 @@ def test_no_fit_is_spent_on_a_card_where_evictions_cannot_suffice(world, monkeyp
 def test_room_that_is_kept_on_top_of_a_victim_shows_no_negative_compute(world):
     world.run("victim", 1000, compute=60)
     world.ask("urgent", 1000, compute=70)
-    assert world.ask("late", 1000, priority=0, compute=10).endswith("free is 0%, on node n1")
+    assert "free is 0%, on node n1" in world.ask("late", 1000, priority=0, compute=10)
 
 
 def test_compute_is_preempted_for_too(world):
@@ -177,11 +177,45 @@ def test_compute_is_preempted_for_too(world):
     assert world.evicted == ["heavy"]
 
 
-@pytest.mark.parametrize("how", [{"priority": 0}, {"may_preempt": False}, {"compute": 10}])
-def test_nobody_is_evicted_for_an_equal_a_polite_pod_or_another_mode(world, how):
-    world.run("tenant", 6000)
-    assert isinstance(world.ask("urgent", 1000 if "compute" in how else 6000, **how), str)
+@pytest.mark.parametrize(
+    ("how", "why"),
+    [
+        ({"priority": 0}, "no pod that holds a GPU is less important"),
+        ({"may_preempt": False}, "its preemptionPolicy is Never"),
+        ({"priority": 5}, "the less important pods could not make room"),
+    ],
+)
+def test_a_pod_is_told_why_nobody_was_evicted(world, how, why):
+    world.run("tenant", 6000, priority=5)
+    world.run("small", 1000)
+    assert f"nobody was evicted, because {why}" in world.ask("urgent", 6000, **how)
     assert world.evicted == []
+
+
+def test_a_card_of_the_other_isolation_mode_is_emptied():
+    world = World(cards=2)
+    for name, card in (("a", 0), ("b", 0), ("c", 1)):
+        world.run(name, 1000, card=card)
+    world.ask("urgent", 1000, compute=10)
+    assert world.evicted == ["c"]
+
+
+@pytest.mark.parametrize(
+    ("others_mib", "mib", "victims"), [(1000, 4000, ["own"]), (7000, 6000, ["other", "own"])]
+)
+def test_its_own_namespaces_lesser_pods_go_when_it_lacks_quota(others_mib, mib, victims):
+    world = World(cards=2)
+    world.cache.see_quota("default/gpus", parse_quota(quota(memory="7000Mi")))
+    world.run("own", 4000, card=0)
+    world.run("own-small", 500, card=0)
+    world.run("equal", 5500, priority=100, card=0, team="other")
+    world.run("other", others_mib, card=1, team="other")
+    for _ in range(2):
+        assert "room is kept" in world.ask("urgent", mib)
+    assert sorted(world.evicted) == victims
+    for name in victims:
+        world.see(name, None)
+    assert world.woken() == ["urgent"] and world.ask("urgent", mib) == ["n1"]
 
 
 def test_nobody_is_evicted_for_a_pod_over_its_quota(world):
@@ -251,7 +285,7 @@ def test_the_room_is_kept_and_asking_again_evicts_no_more(world):
         assert isinstance(world.ask("replacement", 3000, priority=0), str)
     assert world.woken() == ["urgent"]
     assert world.ask("urgent", 7000) == ["n1"]
-    assert set(world.cache.ledger.node("n1").pods) == {"c", "urgent"}
+    assert set(world.cache.ledger.node("n1").pods) == {"c", "urgent", "kept-for-replacement"}
 
 
 @pytest.mark.parametrize("is_deleted", [True, False])

@@ -78,12 +78,12 @@ def test_a_pod_that_gave_way_is_woken_if_those_ahead_cannot_use_the_room(control
 def test_a_pod_that_may_preempt_gives_way_too_and_evicts_only_once_the_room_is_taken(control):
     control.budgets = [Budget("other", "keep", allowed=0)]
     wait(control, 2, priority=9)
-    control.end("on-a")
+    control.end("on-b")
     control.budgets = []
     assert returns(control, "p1") is None and control.evicted == []
-    assert returns(control, "p0") == "a"
+    assert returns(control, "p0") == "b"
     assert control.woken(after=1) == ["p1"]
-    assert returns(control, "p1") is None and control.evicted == ["on-b"]
+    assert returns(control, "p1") is None and control.evicted == ["on-a"]
 
 
 def test_a_refusal_reads_the_same_in_whichever_order_the_nodes_come(control):
@@ -154,11 +154,11 @@ def test_the_place_goes_to_the_next_if_the_woken_pod(control, why):
     assert control.woken() == ["p1"]
 
 
-def test_a_pod_that_loses_its_place_to_a_newcomer_stays_first(control):
+def test_a_pod_that_loses_its_place_to_a_more_important_newcomer_stays_first(control):
     wait(control, 3)
     control.end("on-a")
     assert control.woken() == ["p0"]
-    assert control.schedule(stored(pod("newcomer", memory="20Gi"))) == "a"
+    assert control.schedule(stored(pod("newcomer", memory="20Gi"), priority=1)) == "a"
     assert returns(control, "p0") is None and control.woken() == []
     control.end("newcomer")
     assert control.woken() == ["p0"]
@@ -176,7 +176,8 @@ def test_a_pod_that_cannot_be_told_holds_up_nobody_and_is_tried_again(control):
     wait(control, 2)
     control.unpatchable = {"p0"}
     control.end("on-a")
-    assert (control.woken(), control.woken()) == ([], ["p1"])
+    assert (control.woken(), control.woken()) == ([], [])  # One failure costs it nothing.
+    assert (control.woken(after=FAILED_WAKE_SECONDS), control.woken()) == ([], ["p1"])
     control.unpatchable = set()
     control.end("p1")
     assert (control.woken(), control.woken(after=FAILED_WAKE_SECONDS)) == ([], ["p0"])
@@ -229,6 +230,7 @@ def test_a_freed_place_costs_the_same_in_a_large_cluster_as_in_a_small_one():
             control.run(f"tenant{number}", f"n{number}", 0, 128 + number)
         for number in range(10):
             wait(control, 1, memory=f"{2000 + number}Mi", prefix=f"p{number}-")
+        control.woken()
         control.end("tenant0")
         return steps(control.woken)
 
@@ -238,11 +240,11 @@ def test_a_freed_place_costs_the_same_in_a_large_cluster_as_in_a_small_one():
 def test_of_alike_pods_that_a_budget_holds_up_one_tries_at_a_time(control):
     control.budgets = [Budget("other", "keep", allowed=0)]
     wait(control, 30, priority=9)
-    for name in ("p0", "p1"):
-        assert control.woken(after=RETRY_SECONDS) == [name]
-        assert "disruption budgets" in control.ask(control.pods[name])
+    for _ in range(2):
+        assert control.woken(after=RETRY_SECONDS) == ["p0"]
+        assert "disruption budgets" in control.ask(control.pods["p0"])
     control.budgets = []
-    for name, after in (("p2", RETRY_SECONDS), ("p3", 0)):
+    for name, after in (("p0", RETRY_SECONDS), ("p1", 0)):
         assert control.woken(after) == [name]
         assert "room is kept" in control.ask(control.pods[name])
     assert control.evicted == ["on-a", "on-b"]

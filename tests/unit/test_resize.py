@@ -95,9 +95,21 @@ def test_a_shrink_lets_the_room_only_as_it_is_freed():
     world.report("a", generation=0, memory_mib=1000)  # about the size before
     assert world.free() == [2000]
     world.report("a", generation=1, memory_mib=5000)
-    assert (world.free(), world.woken()) == ([5000], [])
+    assert (world.free(), world.woken()) == ([4000], [])  # The rest is kept for the pod that waits.
     world.report("a", generation=1, memory_mib=1000)
-    assert (world.free(), world.woken()) == ([9000], ["waits"])
+    assert (world.free(), world.woken()) == ([3000], ["waits"])
+
+
+def test_no_resize_takes_room_that_is_kept():
+    world = World(10000)
+    world.start("a", memory="5000Mi")
+    assert world.schedule(stored(pod("waits", memory="8000Mi"))) is None
+    world.wish("a", "7000Mi")
+    world.wish("a", "7001Mi")
+    assert world.granted("a").size.memory_mib == 7000
+    world.end("waits")
+    world.wish("a", "7001Mi")
+    assert world.granted("a").size.memory_mib == 7001
 
 
 def test_a_wish_without_room_waits_and_the_more_important_goes_first():
@@ -325,7 +337,7 @@ def test_an_idle_pod_is_evicted_only_for_a_pod_that_then_fits(policy):
     world, spec = idle_beside_busy(), {"preemptionPolicy": policy}
     large = stored(pod("large", memory="7000Mi", spec=spec))
     small = stored(pod("small", memory="6000Mi", spec=spec))
-    assert (world.schedule(large), world.schedule(small), world.woken()) == (None, None, [])
+    assert (world.schedule(small), world.schedule(large), world.woken()) == (None, None, [])
     world.report("idle", idle=True)
     assert (world.woken(), world.evicted) == (["small"], [])
     assert (world.schedule(large), world.evicted) == (None, [])
@@ -354,6 +366,7 @@ def test_a_budget_a_return_to_work_or_no_consent_protects_a_pod():
     assert "disruption budgets" in world.ask(waits)
     world.budgets = []
     world.report("idle", idle=False)
+    world.end("waits")
     world.start("other", memory="2000Mi")
     world.report("other", idle=True)
     world.ask(waits)

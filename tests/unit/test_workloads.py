@@ -223,15 +223,12 @@ def test_a_refusal_names_the_field_as_the_resource_has_it(planned):
 
 
 def test_volcanos_pods_are_a_gang_as_in_a_cluster(planned):
-    def job(**limits):
-        tasks = [{"name": "a", "replicas": 1, "template": template(**limits)}]
-        (found,) = planned(custom("batch.volcano.sh/v1alpha1/Job", {"tasks": tasks}))
-        assert "belongs to a gang" in found["reason"]
-        return found["status"], len(planned.not_planned), has_findings(planned.plan)
+    def job(replicas, **spec):
+        tasks = [{"name": "a", "replicas": replicas, "template": template(nvidia=1)}]
+        pods = planned(custom("batch.volcano.sh/v1alpha1/Job", {"tasks": tasks, **spec}))
+        return [each["status"] for each in pods].count("placed")
 
-    assert job(vgpus=1, vgpu_memory=900) == ("refused", 0, True)
-    assert job(nvidia=2) == ("ignored", 1, False)
-    assert job(nvidia=8) == ("ignored", 1, True)
+    assert (job(2), job(3), job(3, minAvailable=2)) == (2, 0, 2)
 
 
 def test_a_workflows_steps_take_turns_and_its_largest_stays_booked(planned):

@@ -10,6 +10,7 @@ from aliquot.admission import (
     affinity,
     bypass,
     elastic,
+    gangs,
     kueue,
     limit_ranges,
     policy,
@@ -105,6 +106,8 @@ def admit(
                 for key in keys
             ]
             why = (*reasons, *unserved, NO_GPU)[0]
+            if kind is POD and gangs.is_our_member(result, pod, config):
+                gangs.adopt(result)
             return Admission(result, None, tuple(warnings), why, not (reasons or unserved))
         policy.check_access(namespace, config)
         if kind is POD:
@@ -148,6 +151,8 @@ def admit_pod_update(manifest: Object, old: Object, config: Config) -> Admission
     pod, stored, result = convert(manifest, Pod), convert(old, Pod), _unshared_copy(manifest)
     rewrite.hide_unbooked_devices(result, pod, unless_in=stored)
     if recorded is None:
+        if gangs.was_adopted(stored):
+            gangs.adopt(result)
         return Admission(result, ignored_because="it was not admitted by aliquot")
     earlier = decode(recorded, Request)
     serving_all = msgspec.structs.replace(config, nvidia_gpu="isolate", tolerations=())

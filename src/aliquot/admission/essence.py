@@ -7,7 +7,6 @@ from aliquot.admission import kueue
 from aliquot.admission.forms import known_forms
 from aliquot.admission.kinds import Kind
 from aliquot.admission.policy import OPT_OUT_VARIABLES
-from aliquot.admission.schedulers import GANG_KEYS
 from aliquot.model.config import Config
 from aliquot.model.errors import FieldPath
 from aliquot.model.node import FITTED_RESOURCES
@@ -29,7 +28,7 @@ def essence(kind: Kind, manifest: Object, config: Config) -> Object | None:
 @cache
 def _labels_read(config: Config) -> frozenset[str]:
     of_forms = (label for form in known_forms(config) for label in form.labels)
-    return frozenset((*of_forms, *GANG_KEYS, *kueue.LABELS))
+    return frozenset((*of_forms, *kueue.LABELS))
 
 
 def _of_level(holder: Object, path: FieldPath, read: frozenset[str]) -> Object:

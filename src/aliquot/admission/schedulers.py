@@ -1,6 +1,6 @@
 """Pods that another scheduler has a say in."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 
 from aliquot.admission.forms import path_of
@@ -12,28 +12,19 @@ from aliquot.model.podspec import Pod
 from aliquot.model.request import Request
 
 DEFAULT_SCHEDULER = "default-scheduler"
-GANG_KEYS = (
-    "scheduling.k8s.io/group-name",
-    "scheduling.volcano.sh/group-name",
-    "scheduling.x-k8s.io/pod-group",
-    "pod-group.scheduling.sigs.k8s.io",
-    "pod-group-name",
-)
+
+
+def is_adopted(scheduler: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(scheduler, pattern) for pattern in patterns)
 
 
 def why_left_to_its_scheduler(pod: Pod, request: Request, config: Config) -> str | None:
     """Refuses a pod that we may not take over, unless NVIDIA's own plugin could serve it."""
     scheduler = pod.spec.scheduler_name or DEFAULT_SCHEDULER
-    if scheduler == SCHEDULER:
+    if is_adopted(scheduler, (SCHEDULER, *config.adopt_schedulers)):
         return None
-    marks = pod.metadata.labels | pod.metadata.annotations
-    if gang_key := next((key for key in GANG_KEYS if key in marks), None):
-        reason, fix = f"it belongs to a gang ({gang_key})", "take it out of the gang"
-    elif not any(fnmatchcase(scheduler, pattern) for pattern in config.adopt_schedulers):
-        reason = f"it names the scheduler {scheduler}"
-        fix = "remove schedulerName, or have the name added to adoptSchedulers"
-    else:
-        return None
+    reason = f"it names the scheduler {scheduler}"
+    fix = "remove schedulerName, or have the name added to adoptSchedulers"
     for wanted in request.containers:
         if not wanted.ask.offer:
             raise RefusedError(

@@ -13,12 +13,14 @@ from typing import NamedTuple
 from aliquot.control.autoscalers import AutoscalerMarks
 from aliquot.control.certificates.keeper import CertificateKeeper
 from aliquot.control.pools.provisioner import Provisioner
+from aliquot.control.scheduler.broken_gangs import BrokenGangs
 from aliquot.control.scheduler.cache import Cache
 from aliquot.control.scheduler.extender import Extender
 from aliquot.control.scheduler.leadership import Leadership
 from aliquot.control.scheduler.metrics import PendingCollector
 from aliquot.control.scheduler.nominations import Nominations
 from aliquot.control.scheduler.overbooked import Overbooked
+from aliquot.control.scheduler.pod_groups import PodGroups
 from aliquot.control.scheduler.preemption import Preemptor
 from aliquot.control.scheduler.resizer import Resizer
 from aliquot.control.scheduler.waking import wake_waiting_pods
@@ -82,7 +84,8 @@ async def run_control(settings: ControlSettings) -> None:
         Client(settings.cluster, AiohttpTransport) as webhook_client,
         status.serving(settings.address, Access(client, settings.own_namespace)),
     ):
-        cache = Cache(settings.config, time.monotonic)
+        cache = Cache(settings.config, time.monotonic, time_of_day=time.time)
+        pod_groups, broken_gangs = PodGroups(client, cache), BrokenGangs(client, cache, time.time)
         nominations = Nominations(cache, time.time)
         resizer = Resizer(client, cache, time.monotonic)
         overbooked = Overbooked(client, nominations.pods)
@@ -99,6 +102,8 @@ async def run_control(settings: ControlSettings) -> None:
             cache.see_pod(uid, pod)
             nominations.see_pod(uid, pod)
             resizer.see_pod(uid, pod)
+            pod_groups.see_pod(pod)
+            broken_gangs.see_pod(uid, pod)
             marks.see_pod(uid, pod)
             provisioner.see_pod(uid, pod)
 
@@ -114,6 +119,7 @@ async def run_control(settings: ControlSettings) -> None:
         sources = nodes, quotas, namespaces, pods
         leadership = Leadership(socket.gethostname(), term, sources, time.monotonic)
         await leadership.sync()
+        await pod_groups.sync()
         await limit_ranges.sync()
         certificate = (
             CertificateFolder(settings.tls_folder)
@@ -144,6 +150,7 @@ async def run_control(settings: ControlSettings) -> None:
                     leadership.run(),
                     certificate.run(),
                     others.run(),
+                    pod_groups.run(),
                     limit_ranges.run(),
                     resizer.run(lambda: leadership.is_leading),
                     marks.run(lambda: leadership.is_leading),
@@ -153,6 +160,7 @@ async def run_control(settings: ControlSettings) -> None:
                     ),
                     _while_leading(leadership, overbooked.evict_reported),
                     _while_leading(leadership, stalled.wake),
+                    _while_leading(leadership, broken_gangs.evict),
                 )
             finally:
                 status.why_not_ready = "it is stopping"

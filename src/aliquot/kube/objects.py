@@ -152,7 +152,7 @@ def live_pod(pod: Object) -> LivePod:
         lacks_host=any(text in (refusal or {}).get("message", "") for text in _LACKS_HOST),
         was_preempted=holding.get("DisruptionTarget", {}).get("reason") == "PreemptionByScheduler",
         has_succeeded=pod.get("status", {}).get("phase") == "Succeeded",
-        owner=intern(next(owners, {}).get("uid", "")),
+        owner=intern(next((each["uid"] for each in owners), "")),
     )
 
 
@@ -165,7 +165,7 @@ def _lifetime(spec: Object, scheduled: Object) -> Lifetime:
 
 
 def _node_rules(spec: Object) -> Any:
-    rules = {key: spec[key] for key in ("nodeSelector", "tolerations") if key in spec}
+    rules: Object = {key: spec[key] for key in ("nodeSelector", "tolerations") if key in spec}
     if affinity := field_at(spec, ("affinity", "nodeAffinity")):
         rules["affinity"] = {"nodeAffinity": affinity}
     return _shared(msgspec.json.encode(rules))

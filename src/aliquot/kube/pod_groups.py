@@ -1,11 +1,10 @@
 """The objects that hold gangs' sizes. Each project has a kind named PodGroup."""
 
-from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple
 
 from aliquot.kube.client import Client, Ignoring, Object, Selection, list_all
-from aliquot.model.gang import Gang, least_size
+from aliquot.model.gang import API_GROUPS, Gang, least_size
 
 RESOURCE = "podgroups"
 
@@ -34,11 +33,10 @@ async def served_pod_groups(client: Client, api_group: str) -> Selection | None:
     return None
 
 
-async def read_sizes(client: Client, gangs: Iterable[Gang]) -> dict[Gang, int]:
-    """Without those whose PodGroup is missing, or may not be read."""
-    wanted = set(gangs)
-    sizes = {gang: max(1, gang.stated_size) for gang in wanted if not gang.api_group}
-    for api_group in {gang.api_group for gang in wanted} - {""}:
+async def read_sizes(client: Client) -> dict[Gang, int]:
+    """From every PodGroup that may be read."""
+    sizes: dict[Gang, int] = {}
+    for api_group in sorted(API_GROUPS):
         with Ignoring(403, 404):
             if selection := await served_pod_groups(client, api_group):
                 sizes |= dict(await list_all(client, selection, partial(pod_group, api_group)))

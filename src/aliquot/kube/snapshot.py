@@ -3,15 +3,27 @@
 from collections import defaultdict
 from fractions import Fraction
 
-from aliquot.kube.client import Client, Object, Selection, list_all
+from aliquot.kube.client import Client, Ignoring, Object, Selection, list_all
 from aliquot.kube.host_demand import demand_of
 from aliquot.kube.metadata import labels_of, name_of
 from aliquot.kube.nodes import KubeNode
-from aliquot.kube.objects import NAMESPACES, NODES, OUR_PODS, QUOTAS, live_pod, live_quota
+from aliquot.kube.objects import (
+    BUDGETS,
+    NAMESPACES,
+    NODES,
+    OUR_PODS,
+    PRIORITY_CLASSES,
+    QUOTAS,
+    live_pod,
+    live_quota,
+)
+from aliquot.kube.pod_groups import read_sizes
 from aliquot.kube.running_config import read_running_config
 from aliquot.model import names
+from aliquot.model.budget import parse_budget
 from aliquot.model.cluster import Booking, Cluster, namespace_settings
 from aliquot.model.node import Node
+from aliquot.model.priority import parse_priority_class
 from aliquot.model.quota import Quota
 
 _BOUND_PODS = Selection("pods", "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed")
@@ -60,7 +72,17 @@ class _Reader:
         if not pod.holds_gpus:
             return None
         demand = demand_of(raw).known
-        return Booking(pod.info, pod.name, pod.node, pod.assignment, maker_of(raw), demand)
+        return Booking(
+            pod.info,
+            pod.name,
+            pod.node,
+            pod.assignment,
+            maker_of(raw),
+            demand,
+            pod.priority,
+            pod.gang,
+            pod.lifetime,
+        )
 
     def _node(self, raw: Object) -> Node | None:
         node = KubeNode(raw)
@@ -103,6 +125,17 @@ async def read_cluster(client: Client, own_namespace: str) -> Cluster:
             f"no node has the annotation {names.INVENTORY_ANNOTATION}; is an agent running?"
         )
     return Cluster(config, nodes, notes, await reader.bookings(), quotas, labels, reader.skipped)
+
+
+async def with_precedence(client: Client, cluster: Cluster) -> Cluster:
+    """Adds what decides who goes first and who may be evicted, as far as the person may read it."""
+    with Ignoring(403):
+        classes = await list_all(client, PRIORITY_CLASSES, lambda raw: raw)
+        by_name = {name_of(raw): parse_priority_class(raw) for raw in classes}
+        cluster = cluster._replace(priority_classes=by_name)
+    with Ignoring(403):
+        cluster = cluster._replace(budgets=await list_all(client, BUDGETS, parse_budget))
+    return cluster._replace(gang_sizes=await read_sizes(client))
 
 
 async def read_namespace_labels(client: Client) -> dict[str, dict[str, str]]:

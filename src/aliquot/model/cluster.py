@@ -5,9 +5,13 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from aliquot.model.assignment import Assignment
+from aliquot.model.budget import Budget
 from aliquot.model.config import Config
+from aliquot.model.gang import Gang
+from aliquot.model.lifetime import Lifetime
 from aliquot.model.names import DEFAULTED_ANNOTATIONS
 from aliquot.model.node import Node
+from aliquot.model.priority import PriorityClass
 from aliquot.model.quota import PodInfo, Quota
 
 
@@ -18,6 +22,9 @@ class Booking(NamedTuple):
     assignment: Assignment | None
     maker: tuple[str, str] = ("", "")  # the kind and name that its manifest has
     demand: Mapping[str, Fraction] = {}
+    priority: int = 0
+    gang: Gang | None = None
+    lifetime: Lifetime = Lifetime()
 
 
 class Cluster(NamedTuple):
@@ -30,6 +37,9 @@ class Cluster(NamedTuple):
     quotas: Sequence[Quota] = ()
     namespace_labels: Mapping[str, Mapping[str, str]] = {}
     skipped: Sequence[str] = ()  # a note for each object that could not be read
+    priority_classes: Mapping[str, PriorityClass] = {}
+    budgets: Sequence[Budget] = ()
+    gang_sizes: Mapping[Gang, int] = {}
 
 
 def namespace_settings(labels: Mapping[str, str], annotations: Mapping[str, str]) -> dict[str, str]:

@@ -115,7 +115,7 @@ class Config(Settings, frozen=True, kw_only=True, cache_hash=True):
     tolerations: tuple[Toleration, ...] = (
         Toleration(key=NVIDIA_GPU, operator="Exists", effect="NoSchedule"),
     )
-    # aliquot takes over the GPU pods that name one of these schedulers.
+    # aliquot takes over the GPU pods, and the members of gangs, that name one of these schedulers.
     adopt_schedulers: tuple[str, ...] = (
         "default-scheduler",
         "*user-scheduler",
@@ -123,6 +123,7 @@ class Config(Settings, frozen=True, kw_only=True, cache_hash=True):
         "kai-scheduler",
         "runai-scheduler",
         "hami-scheduler",
+        "scheduler-plugins-scheduler",
     )
     # With `observe` the guard only reports. The default is that under `guardOnly`, else `enforce`.
     guard: Literal["enforce", "observe"] | None = None

@@ -3,7 +3,7 @@
 from typing import Any
 
 from aliquot.model import keys
-from aliquot.model.names import SEAT
+from aliquot.model.names import GANG_MEMBER, SEAT
 from aliquot.model.quantity import MIB
 from aliquot.model.request import WHOLE_CARD
 
@@ -23,6 +23,6 @@ def transformations(card_mib: int) -> list[dict[str, Any]]:
     rules = [
         *({"input": key, "multiplyBy": keys.GPUS, "outputs": prices[key]} for key in prices),
         *({"input": keys.TOTAL_OF[key], "outputs": prices[key]} for key in prices),
-        *({"input": key} for key in (keys.GPUS, keys.TOTAL_SLICES, SEAT)),
+        *({"input": key} for key in (keys.GPUS, keys.TOTAL_SLICES, SEAT, GANG_MEMBER)),
     ]
     return [{"input": rule["input"], "strategy": "Replace"} | rule for rule in rules]

@@ -6,6 +6,8 @@ DEFAULT_NAMESPACE = "aliquot-system"
 
 # The GPU Operator knows GPU pods and GPU nodes by this prefix.
 SEAT = "nvidia.com/gpu.aliquot"
+# A gang's member that has no seat asks for none of this.
+GANG_MEMBER = "gang.aliquot.dev/member"
 
 REQUEST_ANNOTATION = PREFIX + "request"
 ASSIGNMENT_ANNOTATION = PREFIX + "assignment"

@@ -21,6 +21,7 @@ NOT_IDLE = "GpuNoLongerIdle"
 RECLAIMED = "GpuReclaimed"
 NODE_REQUESTED = "GpuNodeRequested"
 NO_NODE_REQUESTED = "GpuNodeNotRequested"
+GANG_BROKEN = "GangBroken"
 PREEMPTED = "Preempted"  # as the scheduler calls its own
 
 GOOD_NEWS = (RECOVERED, SEEING, SCRUBBED, NOT_IDLE, NODE_REQUESTED)

@@ -13,6 +13,11 @@ class Wait(StrEnum):
     ROOM_KEPT = "RoomKept"
     BUDGETS_PROTECT = "BudgetsProtect"
     VICTIM_BEING_PLACED = "VictimBeingPlaced"
+    NO_VICTIMS = "NoVictims"
+    QUEUED = "Queued"
+    DRAINING = "Draining"
+    KEPT_FOR_ANOTHER = "KeptForAnother"
+    GANG = "Gang"
 
 
 _CODE = rf" \[({'|'.join(Wait)})\]"

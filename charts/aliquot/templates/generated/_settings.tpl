@@ -49,6 +49,8 @@ extenders:
   httpTimeout: 15s
   managedResources:
   - name: nvidia.com/gpu.aliquot
+  - name: gang.aliquot.dev/member
+    ignoredByScheduler: true
   - name: aliquot.dev/total-slices
     ignoredByScheduler: true
   - name: aliquot.dev/total-memory

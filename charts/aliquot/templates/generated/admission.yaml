@@ -407,6 +407,38 @@ webhooks:
   - name: concerns-a-gpu
     expression: (oldObject == null || object.spec.jobTemplate.spec.template != oldObject.spec.jobTemplate.spec.template) && (object.spec.jobTemplate.spec.template.?spec.?containers.orValue([]) + object.spec.jobTemplate.spec.template.?spec.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m, m.exists(k, ((k.startsWith("aliquot.dev/")) || (k in ["nvidia.com/gpu.aliquot"])))))
 {{- end }}
+- name: gang.pods.aliquot.dev
+  admissionReviewVersions: [v1]
+  clientConfig:
+    service:
+      namespace: '{{ .Release.Namespace }}'
+      name: aliquot-webhook
+      path: /admit
+  sideEffects: None
+  failurePolicy: Fail
+  reinvocationPolicy: IfNeeded
+  namespaceSelector:
+    matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values: {{ include "aliquot.exemptNamespaces" . }}
+{{- if eq (include "aliquot.scope" .) "labelled" }}
+    - key: aliquot.dev/managed
+      operator: In
+      values: ['true']
+{{- end }}
+  rules:
+  - apiGroups: ['']
+    apiVersions: [v1]
+    resources: [pods]
+    operations: [CREATE, UPDATE]
+  matchConditions:
+  - name: concerns-a-gpu
+{{- if eq (include "aliquot.nvidiaGpu" .) "ignore" }}
+    expression: 'oldObject == null ? ([object.?metadata.?labels.orValue({}), object.?metadata.?annotations.orValue({})].exists(m, m.exists(k, (k in ["scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name", "scheduling.x-k8s.io/pod-group", "pod-group.scheduling.sigs.k8s.io", "pod-group-name", "pod-group.scheduling.sigs.k8s.io/name"]))) || has(object.spec.schedulingGroup)) && object.spec.schedulerName.matches("^(aliquot)$") && !(object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m, m.exists(k, (k in ["nvidia.com/gpu.aliquot"])))) : (oldObject.?spec.?containers.orValue([]) + oldObject.?spec.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m, m.exists(k, (k in ["gang.aliquot.dev/member"])))) && (object.spec.schedulerName != "aliquot" || !(object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m, m.exists(k, (k in ["gang.aliquot.dev/member"])))))'
+{{- else }}
+    expression: 'oldObject == null ? ([object.?metadata.?labels.orValue({}), object.?metadata.?annotations.orValue({})].exists(m, m.exists(k, (k in ["scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name", "scheduling.x-k8s.io/pod-group", "pod-group.scheduling.sigs.k8s.io", "pod-group-name", "pod-group.scheduling.sigs.k8s.io/name"]))) || has(object.spec.schedulingGroup)) && object.spec.schedulerName.matches("^(aliquot|default\\-scheduler|.*user\\-scheduler|volcano|kai\\-scheduler|runai\\-scheduler|hami\\-scheduler|scheduler\\-plugins\\-scheduler)$") && !(object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m, m.exists(k, (k in ["nvidia.com/gpu.aliquot"])))) : (oldObject.?spec.?containers.orValue([]) + oldObject.?spec.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m, m.exists(k, (k in ["gang.aliquot.dev/member"])))) && (object.spec.schedulerName != "aliquot" || !(object.?spec.?containers.orValue([]) + object.?spec.?initContainers.orValue([])).exists(c, [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m, m.exists(k, (k in ["gang.aliquot.dev/member"])))))'
+{{- end }}
 - name: debug.pods.aliquot.dev
   admissionReviewVersions: [v1]
   clientConfig:

@@ -7,6 +7,7 @@ from aliquot.control.manifests.usage_policy import usage_policy
 from aliquot.control.manifests.validating import Object
 from aliquot.kube.running_config import CONFIG_MAP
 from aliquot.model.endpoint import HISTORY_PROXY, METRICS_PATH, USAGE_PROXY
+from aliquot.model.gang import API_GROUPS
 from aliquot.model.installation import METRICS_READER, WEBHOOK_CONFIGURATION, WEBHOOK_SECRET
 from aliquot.model.names import SCHEDULER
 from aliquot.model.tokens import USAGE_ACCOUNT, USAGE_RIGHT
@@ -27,6 +28,7 @@ _VERBS = {
         "pods/binding": ["create"],
         "pods/eviction": ["create"],
         "poddisruptionbudgets.policy": ["list"],
+        **{f"podgroups.{group}": _FOLLOW for group in sorted(API_GROUPS)},
         "events": ["create"],
         "nodes": [*_FOLLOW, "patch"],
         "nodes/status": ["patch"],

@@ -3,7 +3,7 @@
 from typing import Any
 
 from aliquot.model.keys import TOTALS
-from aliquot.model.names import SCHEDULER, SEAT
+from aliquot.model.names import GANG_MEMBER, SCHEDULER, SEAT
 
 # These would outvote the placement policy. What a pod itself says it prefers still counts.
 _UNASKED_SCORES = ("NodeResourcesFit", "NodeResourcesBalancedAllocation", "ImageLocality")
@@ -33,6 +33,7 @@ def scheduler_configuration(
         "httpTimeout": "15s",
         "managedResources": [
             {"name": SEAT},
+            {"name": GANG_MEMBER, "ignoredByScheduler": True},
             *({"name": key, "ignoredByScheduler": True} for key in TOTALS),
         ],
     }

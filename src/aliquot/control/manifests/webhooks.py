@@ -3,10 +3,12 @@
 It fails closed, so whatever these conditions let through cannot be created while it is down.
 """
 
+import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
-from aliquot.admission import annotations, quotas
+from aliquot.admission import annotations, gangs, quotas
 from aliquot.admission.forms import FOREIGN_PREFIXES, served_forms
 from aliquot.admission.forms.native import NATIVE
 from aliquot.admission.frameworks import KINDS_BY_GROUP
@@ -16,6 +18,7 @@ from aliquot.control.webhook.handlers import FORGERY_PATH, PATH, QUOTA_PATH, RES
 from aliquot.model import keys, names
 from aliquot.model.bounds import SAFE_ANNOTATION_BYTES
 from aliquot.model.config import Config
+from aliquot.model.gang import MARKS
 from aliquot.model.installation import WEBHOOK_CONFIGURATION
 from aliquot.model.variables import BELIEVED_LIMIT, VISIBLE_DEVICES
 
@@ -93,6 +96,7 @@ def _further_entries(config: Config) -> list[tuple[_Entry, str, list[Object]]]:
         for group, kinds in KINDS_BY_GROUP.items()
         for kind in kinds
     ]
+    gang = _Entry("gang", partial(_joins_a_gang, config=config), namespaces_in_scope(config))
     debug = _Entry("debug", _gains_a_debugger, anywhere)
     resize = _Entry("resize", _has_a_new_wish, [], RESIZE_PATH, _ONCE)
     advice = _Entry("advice", _has_gpu_limits, namespaces_in_scope(config), settings=_ADVICE)
@@ -102,6 +106,7 @@ def _further_entries(config: Config) -> list[tuple[_Entry, str, list[Object]]]:
     foreign = _Entry("quota", _is_another_plugins, anywhere, QUOTA_PATH, _ADVICE)
     counts = _Entry("quota", _counts_a_new_gpu_pod, anywhere, QUOTA_PATH, _ADVICE)
     return [
+        (gang, "pods", core("pods", *writes)),
         (debug, "pods", core("pods/ephemeralcontainers", "UPDATE")),
         (resize, "pods", core("pods", "UPDATE")),
         (foreign, "pods", core("pods", "CREATE")),
@@ -134,6 +139,27 @@ def _gains_a_debugger(pod: PodText) -> str:
     is_unset = f"!c.?env.orValue([]).exists(v, v.name == {text(VISIBLE_DEVICES)})"
     is_ours = pod.has_annotation(is_one_of([names.REQUEST_ANNOTATION]))
     return f"{is_ours} && {new}.exists(c, {is_unset} && {is_new})"
+
+
+def _joins_a_gang(pod: PodText, config: Config) -> str:
+    """Or has done so without a GPU, and its manifest is applied again."""
+    labels, spec = f"{pod.root}.?metadata.?labels.orValue({{}})", f"{pod.root}.spec"
+    is_marked = any_of(
+        f"[{labels}, {pod.annotations}].exists(m, m.exists(k, {is_one_of(MARKS)}))",
+        f"has({spec}.schedulingGroup)",
+    )
+    # Only `*` and `?` are carried over. A pattern with a set is left to the webhook.
+    patterns = (
+        ".*" if "[" in each else re.escape(each).replace(r"\*", ".*").replace(r"\?", ".")
+        for each in gangs.adopted_schedulers(config)
+    )
+    is_adopted = f"{spec}.schedulerName.matches({text('^(' + '|'.join(patterns) + ')$')})"
+    has_mark, had_mark = (
+        each.has_key(is_one_of([names.GANG_MEMBER])) for each in (pod, PodText("oldObject"))
+    )
+    is_new = f"{is_marked} && {is_adopted} && !{pod.has_key(is_one_of([names.SEAT]))}"
+    was_undone = f"{had_mark} && ({spec}.schedulerName != {text(names.SCHEDULER)} || !{has_mark})"
+    return f"oldObject == null ? {is_new} : {was_undone}"
 
 
 def _uses_native_form(pod: PodText) -> str:

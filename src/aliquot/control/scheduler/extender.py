@@ -1,5 +1,6 @@
 """The scheduler extender: `Cache`, in kube-scheduler's words."""
 
+import asyncio
 import logging
 import math
 import time
@@ -12,15 +13,17 @@ from aiohttp import web
 
 from aliquot.control.scheduler.cache import Cache
 from aliquot.control.scheduler.decisions import LONGEST_SECONDS
+from aliquot.control.scheduler.gangs import BIND_SECONDS, Attempt
 from aliquot.control.scheduler.pacing import Batches
 from aliquot.control.scheduler.preemption import Preemptor
 from aliquot.kube.client import ApiError, Client, Object, object_path
-from aliquot.kube.objects import live_namespace, live_pod
+from aliquot.kube.objects import limits_of, live_namespace, live_pod
 from aliquot.model.bounds import why_no_room, why_too_large
 from aliquot.model.codec import encode
-from aliquot.model.names import ASSIGNMENT_ANNOTATION
+from aliquot.model.names import ASSIGNMENT_ANNOTATION, GANG_MEMBER, SEAT
 from aliquot.model.pod import LivePod
 from aliquot.placement.filter.effort import OutOfTime
+from aliquot.placement.queue.kept_room import PREFIX
 from aliquot.serving.http import json_response, read_json
 
 log = logging.getLogger(__name__)
@@ -84,6 +87,7 @@ class Extender:
             web.post("/preempt", self._preempt),
             web.post("/bind", self._bind),
             web.get("/books", self._show_bookings),
+            web.get("/kept", self._show_kept_room),
         ]
 
     async def _filter(self, request: web.Request) -> web.Response:
@@ -113,7 +117,11 @@ class Extender:
     def _why_not_placeable(self, pod: LivePod, raw: Object) -> str | None:
         """Admission refuses a pod that is too large, but an earlier release's did not."""
         if pod.request is None:
-            return "the pod has no Request that can be read; create it again"
+            keys = dict(limits_of(raw))
+            is_a_member = GANG_MEMBER in keys and SEAT not in keys
+            return (
+                None if is_a_member else "the pod has no Request that can be read; create it again"
+            )
         if self._too_slow.get(pod.key, -math.inf) > self._clock():
             return TOO_SLOW
         return why_too_large(pod.request) or why_no_room(
@@ -159,6 +167,8 @@ class Extender:
         if not self._why_not_placeable(pod, proposal.pod):
             try:
                 useful = await self._decide(partial(self._useful, pod, proposal))
+                if not useful:
+                    await self._preemptor.make_room(pod, list(proposal.node_name_to_meta_victims))
             except OutOfTime:
                 self._give_up(pod)
         return json_response({"NodeNameToMetaVictims": useful})
@@ -177,18 +187,19 @@ class Extender:
 
     async def _place(self, choice: Choice) -> str | None:
         try:
-            assignment = await self._decide(
-                partial(self._cache.commit, choice.pod_uid, choice.node)
-            )
+            commit = partial(self._cache.commit_with_its_gang, choice.pod_uid, choice.node)
+            assignment, attempt = await self._decide(commit)
         except OutOfTime:
             return TOO_SLOW
         if isinstance(assignment, str):
             return assignment
+        if attempt and (problem := await self._wait_for_the_others(attempt)):
+            return problem
         pod = {
             "name": choice.pod_name,
             "namespace": choice.pod_namespace,
             "uid": choice.pod_uid,
-            "annotations": {ASSIGNMENT_ANNOTATION: encode(assignment)},
+            "annotations": {ASSIGNMENT_ANNOTATION: encode(assignment)} if assignment.slices else {},
         }
         await self._binds.join()
         if self._before_bind:
@@ -204,7 +215,34 @@ class Extender:
         log.info("placed a pod", extra={"fields": fields})
         return None
 
+    async def _wait_for_the_others(self, attempt: Attempt) -> str | None:
+        outcome = asyncio.wrap_future(attempt.outcome)
+        await asyncio.wait([outcome], timeout=BIND_SECONDS)
+        if not outcome.done():
+            self._cache.call_off(attempt)
+        return await asyncio.shield(outcome)
+
     async def _show_bookings(self, request: web.Request) -> web.Response:
         """For each node, each pod's Assignment by UID."""
-        nodes = self._cache.ledger.nodes
-        return await self._decide(lambda: json_response({name: nodes[name].pods for name in nodes}))
+
+        def books() -> web.Response:
+            nodes = self._cache.ledger.nodes.items()
+            return json_response(
+                {
+                    name: {
+                        key: given for key, given in node.pods.items() if not key.startswith(PREFIX)
+                    }
+                    for name, node in nodes
+                }
+            )
+
+        return await self._decide(books)
+
+    async def _show_kept_room(self, request: web.Request) -> web.Response:
+        """By UID, the Assignment that each waiting pod is to get."""
+
+        def places() -> web.Response:
+            rooms = (self._cache.kept.draining | self._cache.kept.firm).values()
+            return json_response({p.pod.key: p.assignment for k in rooms for p in k.room.places})
+
+        return await self._decide(places)

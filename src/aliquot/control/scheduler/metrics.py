@@ -17,7 +17,8 @@ class PendingCollector(Collector):
         pending = GaugeMetricFamily(
             "aliquot_pending_pods",
             "GPU pods that wait for a place. The reason is memory, compute, quota, no-such-gpu, "
-            "isolation, unavailable, or scheduler for kube-scheduler's own rules",
+            "isolation, unavailable, kept, gang, "
+            "or scheduler for kube-scheduler's own rules",
             labels=("namespace", "reason"),
         )
         # Only the leader knows the reasons, and a sum over the replicas must count each pod once.

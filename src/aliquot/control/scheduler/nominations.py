@@ -1,37 +1,46 @@
-"""The room that is kept for urgent pods while others leave.
-
-It is booked under a key of its own, on top of those who are leaving, so nobody else fits into it.
-"""
+"""Chooses the victims for urgent pods and gangs, and keeps the room while they leave."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from typing import NamedTuple
 
 from aliquot.control.scheduler.cache import Cache
 from aliquot.control.scheduler.decisions import between_decisions
+from aliquot.control.scheduler.keeping import COLLECT_SECONDS
 from aliquot.control.scheduler.reclaiming import IDLE_PRIORITY, IdlePods
 from aliquot.model.budget import Budget
+from aliquot.model.gang import Gang
 from aliquot.model.pod import LivePod
-from aliquot.placement.filter.fit import fit
-from aliquot.placement.preemption.candidates import Nomination, find_room, harm, promising_nodes
+from aliquot.placement.preemption.candidates import harm
+from aliquot.placement.preemption.choice import choose_victims, hopeful_nodes
 from aliquot.placement.preemption.victims import Candidate
+from aliquot.placement.queue.order import Turn
+from aliquot.placement.queue.room import Member, Room
 from aliquot.placement.state.ledger import NodeInfo
 
 # A pod that outstays its grace period by this much is stuck, and no longer waited for.
 OVERDUE_SECONDS = 60.0
-# For a pod to take its room. The scheduler's longest back-off is 10 s.
-COLLECT_SECONDS = 30.0
 RETRY_SECONDS = 10.0
 BINDING_SECONDS = 0.5
 # For our watch to show an eviction, and before a refused one is tried again.
 MEMORY_SECONDS = 60.0
 
 
+class Urgent(NamedTuple):
+    """A pod or a gang that has been turned down."""
+
+    key: str
+    pod: LivePod  # to be woken. For a gang, it has the gang's priority.
+    turn: Turn
+    members: Sequence[Member]
+    needed: int = 1
+
+
 class _Kept(NamedTuple):
     pod: LivePod
-    room: Nomination
+    room: Room
     free_since: float | None = None
 
 
@@ -40,10 +49,6 @@ class _Retry(NamedTuple):
     likeness: Hashable
     at: float
     seconds: float
-
-
-def _key(uid: str) -> str:
-    return f"kept-for-{uid}"
 
 
 class Nominations:
@@ -73,28 +78,39 @@ class Nominations:
             if pod.ends_by is not None:
                 self._deadlines[uid] = pod.ends_by + OVERDUE_SECONDS
         self._idle.see_pod(old, self.pods.get(uid))
-        if not (pod and pod.is_waiting and pod.ends_by is None):
+        if not (pod and pod.is_queued):
             self.give_up(uid)
+        if pod and pod.is_reclaimable and not (old and old.is_reclaimable):
+            for gang in filter(self._cache.gangs.lacks_room, self._cache.gangs.waiting_gangs()):
+                self.retry_later(self._cache.gangs.members[gang].unplaced[0])
+
+    def now(self) -> float:
+        return self._clock()
 
     def outranks_anyone(self, pod: LivePod) -> bool:
         assumed = (other.priority for other in self._cache.assumed_pods().values())
         return any(other < _reach(pod) for other in (*+self._priorities, *assumed))
 
-    def find(
-        self, pod: LivePod, nodes: Iterable[str], budgets: Sequence[Budget]
-    ) -> Nomination | None:
-        """Idle pods go first. One that is only now being bound goes only if that harms less."""
-        placer, leaving = self._cache.placer, self._leaving(pod)
-        with placer.deciding():
-            hopeful = promising_nodes(placer, pod.info, map(placer.ledger.node, nodes), leaving)
-            lesser, is_settled = self._candidates(pod, hopeful, budgets)
+    def find(self, urgent: Urgent, budgets: Sequence[Budget]) -> Room | None:
+        """Idle pods go first. One that is only now being bound goes only if that harms less.
+
+        Nobody goes if it is enough to wait for those who are leaving.
+        """
+        placer, pod = self._cache.placer, urgent.pod
+        with self._cache.kept.if_others_left(urgent.turn), placer.without(self._leaving(pod)):
+            limited = placer.quotas.limits(pod.namespace)
+            booked = (info.key for info, _ in placer.quotas.bookings_in(pod.namespace) if limited)
+            own = [k for k in booked if k in self.pods and _as_victim(self.pods[k]) < _reach(pod)]
+            hopeful = hopeful_nodes(placer, urgent.members, own)
+            lesser, is_settled = self._candidates(pod, hopeful, own, budgets)
             bound = {key: other for key, other in lesser.items() if self.is_bound(key)}
             idle = {key: other for key, other in bound.items() if other.priority == IDLE_PRIORITY}
-            among = partial(find_room, placer, pod.info, hopeful, leaving=leaving)
+            among = partial(choose_victims, placer, urgent.members, urgent.needed)
             room = among(idle) if 0 < len(idle) < len(lesser) else None
-            if room is None:
+            if room is None and hopeful:
                 found = map(among, [bound] if len(bound) == len(lesser) else [bound, lesser])
-                room = min(filter(None, found), key=partial(harm, lesser), default=None)
+                rooms = filter(None, found)
+                room = min(rooms, key=lambda each: harm(lesser, each.leaving), default=None)
         if not (room or is_settled):
             self.retry_later(pod)
         elif not (room or budgets):
@@ -102,54 +118,82 @@ class Nominations:
         return room
 
     def _candidates(
-        self, pod: LivePod, nodes: list[NodeInfo], budgets: Sequence[Budget]
+        self, pod: LivePod, nodes: list[NodeInfo], own: list[str], budgets: Sequence[Budget]
     ) -> tuple[dict[str, Candidate], bool]:
         """Those that may be evicted for it, and whether the nodes that have some are at rest."""
         by_namespace: dict[str, list[Budget]] = {}
         for budget in budgets:
             by_namespace.setdefault(budget.namespace, []).append(budget)
         assumed, candidates, is_settled = self._cache.assumed_pods(), {}, True
-        for node in nodes:
-            holders = [self.pods.get(key) or assumed.get(key) for key in node.pods]
+
+        def add(keys: Sequence[str], together: tuple[str, ...] = ()) -> None:
+            pods = [other for key in keys if (other := self.pods.get(key) or assumed.get(key))]
+            priority = _as_victims(pods)
+            may_go = all(each.ends_by is None and each.key not in self._spared for each in pods)
+            for other in pods if may_go and priority < _reach(pod) else ():
+                covering = _covering(other, by_namespace.get(other.namespace, ()))
+                candidates[other.key] = Candidate(other.key, priority, covering, together)
+
+        @cache
+        def add_gang(gang: Gang) -> None:
+            members, booked = self._cache.gangs.members[gang], self._cache.placer.booked
+            keys = tuple(key for key in (*members.running, *members.waiting) if key in booked)
+            if gang != pod.gang:
+                add(keys, keys)
+
+        for keys in (*(node.pods for node in nodes), own if nodes else ()):
+            holders = [self.pods.get(key) or assumed.get(key) for key in keys]
             lesser = [other for other in holders if other and _as_victim(other) < _reach(pod)]
             if lesser:
                 self._cache.placer.checkpoint()
                 is_settled &= all(h and h.holds_gpus and h.key not in self._spared for h in holders)
             for other in lesser:
-                if other.ends_by is None and other.key not in self._spared:
-                    candidates[other.key] = _candidate(other, by_namespace.get(other.namespace, ()))
+                gang = self._cache.gangs.gang_of.get(other.key)
+                if gang and self._cache.gangs.size_of(gang) != 1:
+                    add_gang(gang)
+                else:
+                    add([other.key])
         return candidates, is_settled
 
     def is_bound(self, uid: str) -> bool:
-        return uid in self.pods and self.pods[uid].holds_gpus
+        return uid in self.pods and bool(self.pods[uid].node)
 
     def fits_without(self, pod: LivePod, node: str, victims: Collection[str]) -> bool:
-        after = self._cache.ledger.node(node).without({*victims, *self._ending()})
-        placer = self._cache.placer
-        return bool(placer.fit(placer.domains.brought_up_to_date(pod.info), after))
+        placer, info = self._cache.placer, self._cache.placer.domains.brought_up_to_date(pod.info)
+        with self._cache.kept.if_others_left(self._cache.queue.turn_for(pod)):
+            after = placer.ledger.node(node).without({*victims, *self._ending()})
+            return bool(placer.fit(info, after))
 
-    def keep(self, pod: LivePod, room: Nomination) -> None:
-        self._kept[pod.key] = _Kept(pod, room)
-        self._retried.pop(self._likeness(pod), None)  # The next like it may succeed too.
-        self._idle.look_again(room.node)
-        self._evicted |= dict.fromkeys(room.victims, self._clock() + MEMORY_SECONDS)
-        self._cache.placer.book(pod.info._replace(key=_key(pod.key)), room.node, room.assignment)
+    def keep(self, urgent: Urgent, room: Room) -> None:
+        self._kept[urgent.key] = _Kept(urgent.pod, room)
+        self._retried.pop(self._likeness(urgent.pod), None)  # The next like it may succeed too.
+        for node in room.nodes:
+            self._idle.look_again(node)
+        self._evicted |= dict.fromkeys(room.leaving, self._clock() + MEMORY_SECONDS)
+        self._cache.kept.keep(urgent.key, urgent.turn, room, is_firm=True)
+
+    def room_for(self, key: str) -> Room | None:
+        """A gang's room passes to its attempt, or goes with it."""
+        kept, firm = self._kept.get(key), self._cache.kept.firm.get(key)
+        return kept.room if kept and firm and firm.room is kept.room else None
 
     def is_kept_for(self, uid: str) -> bool:
-        return uid in self._kept
+        gang = self._cache.gangs.gang_of.get(uid)
+        return bool(self.room_for(uid) or (gang and self.room_for(gang.key)))
 
-    def give_up(self, uid: str) -> None:
-        self._retries.pop(uid, None)
-        if kept := self._kept.pop(uid, None):
-            self._cache.unbook(_key(uid), kept.pod.namespace)
+    def give_up(self, key: str) -> None:
+        self._retries.pop(key, None)
+        if self.room_for(key):
+            self._cache.kept.give_up(key)
+        self._kept.pop(key, None)
 
     @between_decisions
-    def eviction_failed(self, pod: LivePod, culprit: str, not_evicted: Iterable[str]) -> None:
+    def eviction_failed(self, urgent: Urgent, culprit: str, not_evicted: Iterable[str]) -> None:
         for uid in not_evicted:
             self._evicted.pop(uid, None)
         self._spared[culprit] = self._clock() + MEMORY_SECONDS
-        self.give_up(pod.key)
-        self.retry_later(pod)
+        self.give_up(urgent.key)
+        self.retry_later(urgent.pod)
 
     @between_decisions
     def retry_later(self, pod: LivePod, seconds: float = RETRY_SECONDS) -> None:
@@ -159,10 +203,11 @@ class Nominations:
         return pod.priority, self._cache.queue.likeness(pod.key)
 
     def _take_retries(self, now: float) -> list[LivePod]:
-        """Of alike pods one tries at a time, since what stops it stops them all."""
+        """Of alike pods only the first tries, since what stops it stops them all."""
         self._retried = {likeness: at for likeness, at in self._retried.items() if at > now}
         due = []
-        for uid, retry in list(self._retries.items()):
+        turn_for = self._cache.queue.turn_for
+        for uid, retry in sorted(self._retries.items(), key=lambda each: turn_for(each[1].pod)):
             if retry.at <= now and retry.likeness not in self._retried:
                 self._retried[retry.likeness] = now + retry.seconds
                 due.append(self._retries.pop(uid).pod)
@@ -178,13 +223,16 @@ class Nominations:
         self._evicted = {uid: until for uid, until in self._evicted.items() if until > now}
         self._spared = {uid: until for uid, until in self._spared.items() if until > now}
         due = [*self._take_retries(now), *self._idle.take_pods_to_wake(self._would_reclaim)]
-        for uid, kept in list(self._kept.items()):
+        is_free = self._cache.kept.is_free
+        for key, kept in list(self._kept.items()):
             is_unclaimed = kept.free_since is not None and now >= kept.free_since + COLLECT_SECONDS
-            if is_unclaimed or not self._is_free(kept, self._leaving(kept.pod)):
-                self.give_up(uid)
+            if not self.room_for(key):
+                self.give_up(key)
+            elif is_unclaimed or not is_free(key, self._leaving(kept.pod, kept.room)):
+                self.give_up(key)
                 due.append(kept.pod)
-            elif kept.free_since is None and self._is_free(kept, ()):
-                self._kept[uid] = kept._replace(free_since=now)
+            elif kept.free_since is None and is_free(key):
+                self._kept[key] = kept._replace(free_since=now)
                 due.append(kept.pod)
         return due
 
@@ -192,14 +240,24 @@ class Nominations:
         self._cache.placer.checkpoint()
         return pod.key not in self._kept and self.fits_without(pod, node, idle)
 
-    def _is_free(self, kept: _Kept, gone: Collection[str]) -> bool:
-        node = self._cache.ledger.node(kept.room.node)
-        return bool(fit(kept.room.assignment, node.without({*gone, _key(kept.pod.key)})))
-
-    def _leaving(self, pod: LivePod) -> set[str]:
-        """What is kept for a less important pod gives way, too."""
-        lesser = (uid for uid, kept in self._kept.items() if kept.pod.priority < pod.priority)
-        return {*self._ending(), *map(_key, lesser)}
+    def _leaving(self, pod: LivePod, room: Room | None = None) -> list[str]:
+        """What is kept for a less important pod gives way, too. `room` narrows them down."""
+        firm = self._cache.kept.firm.values()
+        lesser = (
+            key for kept in firm if -kept.turn.unimportance < pod.priority for key in kept.keys
+        )
+        booked = self._cache.placer.booked
+        keys = [key for key in (*self._ending(), *lesser) if key in booked]
+        if room is None:
+            return keys
+        nodes = set(room.nodes)
+        shares_quota = self._cache.placer.quotas.limits(pod.namespace)
+        return [
+            key
+            for key in keys
+            if booked[key].node in nodes
+            or (shares_quota and booked[key].pod.namespace == pod.namespace)
+        ]
 
     def _ending(self) -> list[str]:
         now = self._clock()
@@ -215,10 +273,15 @@ def _reach(pod: LivePod) -> int:
     return pod.priority if pod.may_preempt else IDLE_PRIORITY + 1
 
 
-def _candidate(pod: LivePod, budgets: Sequence[Budget]) -> Candidate:
+def _as_victims(pods: Sequence[LivePod]) -> int:
+    """A gang is idle only if all its GPUs are."""
+    holders = [pod for pod in pods if pod.request] or pods
+    if len(holders) == 1 or all(pod.is_reclaimable for pod in holders):
+        return min(map(_as_victim, holders), default=0)
+    return min(pod.priority for pod in holders)
+
+
+def _covering(pod: LivePod, budgets: Sequence[Budget]) -> tuple[Budget, ...]:
     """With two budgets it cannot be evicted, so further ones do not matter."""
-    if not budgets:
-        return Candidate(pod.key, _as_victim(pod))
-    labels = dict(pod.labels)
-    covering = (budget for budget in budgets if budget.covers(pod.namespace, labels))
-    return Candidate(pod.key, _as_victim(pod), tuple(islice(covering, 2)))
+    labels = dict(pod.labels) if budgets else {}
+    return tuple(islice((each for each in budgets if each.covers(pod.namespace, labels)), 2))

@@ -1,5 +1,6 @@
 """Makes the scheduler try a waiting pod again."""
 
+import asyncio
 import logging
 import time
 
@@ -13,17 +14,26 @@ from aliquot.placement.filter.effort import OutOfTime
 log = logging.getLogger(__name__)
 
 SEARCH_SECONDS = 0.5  # The scheduler waits meanwhile, and the next round goes on from there.
+MEMBERS_AT_A_TIME = 16
 
 
 async def wake_waiting_pods(client: Client, cache: Cache, nominations: Nominations) -> None:
     """The scheduler may retry before we have seen the room, and then not for five minutes."""
     decide = cache.decisions.make
     urgent = await decide(nominations.take_pods_to_wake)
+    await cache.keeping.review()
     try:
         others = await decide(cache.take_pods_to_wake, SEARCH_SECONDS)
     except OutOfTime:
         others = await decide(cache.queue.take_woken_so_far)
-    for pod in {pod.key: pod for pod in (*urgent, *others)}.values():
+    members = await decide(cache.gangs.take_pods_to_wake)
+    pods = list({pod.key: pod for pod in (*members, *urgent, *others)}.values())
+    # A gang's members must come together. The others must come in their order.
+    together = {pod.key for pod in members}
+    for first in range(0, len(together), MEMBERS_AT_A_TIME):
+        some = pods[: len(together)][first : first + MEMBERS_AT_A_TIME]
+        await asyncio.gather(*(wake(client, pod) for pod in some))
+    for pod in pods[len(together) :]:
         if not await wake(client, pod):
             cache.wake_failed(pod)
 

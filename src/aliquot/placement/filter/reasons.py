@@ -22,7 +22,7 @@ from aliquot.placement.filter.search import mixes_modes, numa_groups
 from aliquot.placement.state.ledger import NodeInfo
 from aliquot.placement.state.load import pod_load
 
-Cause = Literal["unavailable", "no-such-gpu", "memory", "compute", "isolation", "quota"]
+Cause = Literal["unavailable", "no-such-gpu", "memory", "compute", "isolation", "quota", "kept"]
 
 
 class Check(IntEnum):

@@ -19,7 +19,6 @@ _UNMODELLED = (
     ("affinity", "nodeAffinity", PREFERRED),
     ("topologySpreadConstraints",),
     ("schedulingGates",),
-    ("priorityClassName",),
     ("runtimeClassName",),
 )
 

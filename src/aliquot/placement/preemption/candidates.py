@@ -1,8 +1,8 @@
-"""Who must leave, so that an urgent pod fits."""
+"""The best victims for an urgent pod that needs only one more card."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Set
-from functools import cache, partial
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cache
 from typing import NamedTuple
 
 from aliquot.model.assignment import Assignment
@@ -11,6 +11,7 @@ from aliquot.model.quota import PodInfo
 from aliquot.placement.filter.profile import Profile, profile_of
 from aliquot.placement.placer import Placer
 from aliquot.placement.preemption.victims import Candidate, Holder, is_allowed, least_harm, search
+from aliquot.placement.queue.clearing import large_enough
 from aliquot.placement.state.ledger import NodeInfo
 from aliquot.placement.state.load import Load, pod_load
 
@@ -23,17 +24,13 @@ class Nomination(NamedTuple):
     victims: tuple[str, ...] = ()
 
 
-def promising_nodes(
-    placer: Placer, pod: PodInfo, nodes: Iterable[NodeInfo], leaving: Set[str]
-) -> list[NodeInfo]:
-    """Leaves out nodes where no eviction could help, without looking at their pods."""
+def _promising_nodes(placer: Placer, pod: PodInfo, nodes: Iterable[NodeInfo]) -> list[NodeInfo]:
+    """Leaves out nodes where no card's pods could help, without looking at them."""
     assert pod.request
     profile = profile_of(pod.request)
     known: dict[object, bool] = {}
 
     def is_promising(node: NodeInfo) -> bool:
-        if not leaving.isdisjoint(node.pods):
-            return True
         if (key := (node.signature, reach := node.widest_reach)) not in known:
             placer.checkpoint()
             free = sorted(node.free_mib(gpu) for gpu in node.layout.offered_gpus)
@@ -41,48 +38,24 @@ def promising_nodes(
             known[key] = profile.outline(node.layout).may_fit(at_best) or node.has_mps
         return known[key]
 
-    return list(filter(is_promising, _large_enough(placer, pod, profile, nodes)))
-
-
-def _large_enough(
-    placer: Placer, pod: PodInfo, profile: Profile, nodes: Iterable[NodeInfo]
-) -> list[NodeInfo]:
-    """Those that might take the pod if they were empty."""
-    known: dict[object, bool] = {}
-    found = []
-    with placer.deciding() as effort:
-        for node in nodes:
-            if (key := (node.layout.digest, profile.accepted(node.layout))) not in known:
-                abandoned = effort.abandoned
-                fits = placer.has_room(pod, [node.without(node.pods)])
-                known[key] = fits or effort.abandoned > abandoned
-            if known[key]:
-                found.append(node)
-    return found
+    return list(filter(is_promising, large_enough(placer, pod, nodes)))
 
 
 def find_room(
-    placer: Placer,
-    pod: PodInfo,
-    nodes: Iterable[NodeInfo],
-    candidates: Mapping[str, Candidate],
-    leaving: Collection[str],
+    placer: Placer, pod: PodInfo, nodes: Iterable[NodeInfo], candidates: Mapping[str, Candidate]
 ) -> Nomination | None:
     """The fewest victims, all for one card, and of such sets the least important.
 
-    There are none if it is enough to wait for those `leaving`. Quotas count as they stand.
+    There are none if it fits. Quotas count as they stand.
     """
     assert pod.request
-    later = []
     with placer.deciding() as effort:
-        for node in nodes:
-            placer.checkpoint()
-            later.append(node.without(leaving))
-        if options := placer.rank(pod, later):
+        nodes = _promising_nodes(placer, pod, nodes)
+        if options := placer.rank(pod, nodes):
             return Nomination(options[0].node, options[0].assignment)
 
         profile = profile_of(pod.request)
-        prospects = sorted(_prospects(placer, profile, later, candidates))
+        prospects = sorted(_prospects(placer, profile, nodes, candidates))
         best, compared, seen = None, 0, set[object]()
 
         @cache
@@ -92,7 +65,7 @@ def find_room(
 
         for least, _, uuid, node, gpu in prospects:
             is_enough = compared == MOST_CARDS or effort.has_compared_enough
-            if best and (is_enough or harm(candidates, best) <= least):
+            if best and (is_enough or harm(candidates, best.victims) <= least):
                 break
             placer.checkpoint()
             by_card, likenesses = looked_into(node)
@@ -103,12 +76,12 @@ def find_room(
             may_fit = node.has_mps or profile.outline(node.layout).may_fit(free_mib)
             if may_fit and (room := _on_card(placer, pod, node, gpu, candidates)):
                 compared += 1
-                best = min(best or room, room, key=partial(harm, candidates))
+                best = min(best or room, room, key=lambda each: harm(candidates, each.victims))
         return best
 
 
-def harm(candidates: Mapping[str, Candidate], room: Nomination) -> tuple[int, ...]:
-    priorities = sorted((candidates[key].priority for key in room.victims), reverse=True)
+def harm(candidates: Mapping[str, Candidate], victims: Iterable[str]) -> tuple[int, ...]:
+    priorities = sorted((candidates[key].priority for key in victims), reverse=True)
     return len(priorities), *priorities
 
 
@@ -157,7 +130,7 @@ def _likenesses(
             positions.setdefault(holder.pod.key, []).append(position)
 
     def likeness(holder: Holder) -> object:
-        key, priority, budgets = holder.pod
+        key, priority, budgets, _ = holder.pod
         given = node.pods[key]
         assert given
         spans = tuple(positions[key]) if len(positions[key]) > 1 else ()

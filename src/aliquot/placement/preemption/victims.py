@@ -20,6 +20,7 @@ class Candidate(NamedTuple):
     key: str
     priority: int
     budgets: tuple[Budget, ...] = ()
+    gang: tuple[str, ...] = ()  # the keys of all who would have to go with it, and its own
 
 
 class Holder(NamedTuple):

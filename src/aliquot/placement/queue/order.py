@@ -18,8 +18,13 @@ class Turn(NamedTuple):
 
 def turn_of(members: Collection[LivePod], arrival: int, is_partly_placed: bool = False) -> Turn:
     """Of one pod, or of a gang's waiting members. None lends its priority to the others."""
-    priority = min(pod.priority for pod in members)
-    return Turn(-priority, not is_partly_placed, min(pod.created_at for pod in members), arrival)
+    created_at = min(pod.created_at for pod in members)
+    return Turn(-least_important(members).priority, not is_partly_placed, created_at, arrival)
+
+
+def least_important(members: Collection[LivePod]) -> LivePod:
+    """It speaks for its gang. A launcher without GPUs often names no PriorityClass."""
+    return min(members, key=lambda pod: (pod.request is None, pod.priority, pod.may_preempt))
 
 
 def in_turn(pods: Iterable[LivePod], no_gangs: Container[Gang] = ()) -> list[list[LivePod]]:
@@ -33,7 +38,7 @@ def in_turn(pods: Iterable[LivePod], no_gangs: Container[Gang] = ()) -> list[lis
         gang = pod.gang if pod.gang not in no_gangs else None
         if pod.is_queued:
             entries.setdefault(gang or pod.key, []).append(pod)
-        elif gang and pod.node and pod.is_staying:
+        elif gang and pod.holds_gpus and pod.is_staying:
             partly_placed.add(gang)
     turns = {key: turn_of(members, 0, key in partly_placed) for key, members in entries.items()}
     return [entries[key] for key in sorted(entries, key=turns.__getitem__)]

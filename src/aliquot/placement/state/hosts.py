@@ -17,6 +17,10 @@ class Hosts:
     def left(self, node: str) -> Host:
         return self._capacity.get(node, AMPLE).plus(self._taken.get(node, Host()), -1)
 
+    def node_of(self, pod: str) -> str:
+        """Empty if the pod has no booking."""
+        return self._pods[pod][0] if pod in self._pods else ""
+
     def set_capacity(self, node: str, capacity: Host) -> None:
         self._capacity[node] = capacity
         if capacity == AMPLE:

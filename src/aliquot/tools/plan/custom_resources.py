@@ -158,8 +158,9 @@ _TASK = Role(
     lambda number: number("replicas", 0),
     (Part("^schedulerName", "spec.schedulerName"), Part("template")),
 )
+ITS_JOBS = "its Job's"
 _IN_A_GANG = {
-    "metadata": {"annotations": {"scheduling.k8s.io/group-name": "its Job's"}},
+    "metadata": {"annotations": {"scheduling.k8s.io/group-name": ITS_JOBS}},
     "spec": {"schedulerName": "volcano"},
 }
 

@@ -11,22 +11,28 @@ from aliquot.admission.reading import read_request
 from aliquot.model.assignment import Assignment
 from aliquot.model.cluster import Booking, Cluster, namespace_settings
 from aliquot.model.cordon import cordon_notes
+from aliquot.model.gang import Gang, gang_of, least_size
 from aliquot.model.node import Node
 from aliquot.model.podspec import Pod, field_at
+from aliquot.model.priority import PriorityClass, parse_priority_class
 from aliquot.model.quota import PodInfo, parse_quota, traits_of
 from aliquot.model.request import Request
 from aliquot.model.trust import domain_of
 from aliquot.placement.pools.estimate import Outcome, Waiting
 from aliquot.tools.plan import hints
 from aliquot.tools.plan.admitter import Admitter, Status, constraints_of
+from aliquot.tools.plan.custom_resources import ITS_JOBS
 from aliquot.tools.plan.exports import Ownership, has_finished
 from aliquot.tools.plan.manifests import Manifest
 from aliquot.tools.plan.new_nodes import as_waiting, outcomes_for, remark_on
+from aliquot.tools.plan.priorities import Priorities
 from aliquot.tools.plan.scheduler import Placed, Scheduler
+from aliquot.tools.plan.turns import Ticket, Turns
 from aliquot.tools.plan.unplanned import NotPlanned, Unplanned
 from aliquot.tools.plan.workloads import Replicas
 
 _FINISHED = "it has finished"
+_UNKNOWN_CLASS = "plan does not know its PriorityClass, and takes its priority for 0"
 _RUNTIME = "plan does not model what its runtime adds"
 
 
@@ -42,6 +48,8 @@ class PlannedPod(NamedTuple):
     has_ended: bool = False  # It ran for a while, and its room went to later pods.
     waiting: Waiting | None = None  # of a pending pod, where the config has pools
     outlook: Outcome = Outcome()
+    key: str = ""  # of one that asks for a place
+    preempts: tuple[str, ...] = ()
 
     @property
     def node(self) -> Node | None:
@@ -75,10 +83,15 @@ class _Planner:
                 self._running.setdefault((booking.info.namespace, *maker), []).append(booking)
         self._scheduler = Scheduler(cluster)
         self._placer = self._scheduler.placer
+        self._turns = Turns(cluster, self._scheduler)
+        self._priorities = Priorities(cluster.priority_classes)
         self._admitter = Admitter(cluster.config, self._placer.fleet)
 
     def plan(self, manifests: list[Manifest]) -> Plan:
         first_seen: dict[tuple[str, str, str], Manifest] = {}
+        for manifest in manifests:  # Pods wait for these, so it does not matter where they stand.
+            with manifest.document.locating_errors():
+                self._take_note_of_precedence(manifest)
         for manifest in self._to_be_made(manifests):
             namespace = self._namespace_of(manifest)
             first = first_seen.setdefault(
@@ -96,8 +109,28 @@ class _Planner:
                     "the pods of this part of it" if manifest.resource else "this kind's pods"
                 )
                 self._plan.not_planned.extend(self._unplanned(manifest).of_the_rest(reason))
+        self._turns.start_gangs(is_last_call=True)
+        self._plan.pods[:] = map(self._with_its_fate, self._plan.pods)
         self._foresee_new_nodes(self._plan.pods)
         return self._plan
+
+    def _take_note_of_precedence(self, manifest: Manifest) -> None:
+        value, namespace = manifest.document.value, self._namespace_of(manifest).name
+        if manifest.kind_name == "PriorityClass":
+            self._priorities.classes[manifest.name] = parse_priority_class(value)
+        elif manifest.kind_name == "PodGroup":
+            api_group = str(value.get("apiVersion")).partition("/")[0]
+            self._turns.sizes[Gang(namespace, manifest.name, api_group)] = least_size(value)
+
+    def _with_its_fate(self, pod: PlannedPod) -> PlannedPod:
+        fate = self._turns.fates.get(pod.key)
+        if isinstance(fate, Placed):
+            victims = tuple(self._turns.victims.get(pod.key, ()))
+            return pod._replace(status="placed", placed=fate, waiting=None, preempts=victims)
+        if fate is None:
+            return pod
+        warnings = pod.warnings + tuple(w for w in fate.warnings if w not in pod.warnings)
+        return pod._replace(status="pending", placed=None, reason=fate.reason, warnings=warnings)
 
     def _foresee_new_nodes(self, pods: list[PlannedPod]) -> None:
         if pending := {number: pod.waiting for number, pod in enumerate(pods) if pod.waiting}:
@@ -208,7 +241,7 @@ class _Planner:
             pods: list[PlannedPod] = []
             if not why_absent:
                 with replicas.document.locating_errors():
-                    pods = self._plan_replicas(replicas, namespace, warnings)
+                    pods = self._plan_replicas(manifest, replicas, namespace, warnings)
             if manifest.resource and manifest.resource.has_runtime and pods and not pods[0].request:
                 pods = [pod._replace(warnings=(*pod.warnings, _RUNTIME)) for pod in pods]
             if not pods or (manifest.resource and pods[0].status == "ignored"):
@@ -218,6 +251,8 @@ class _Planner:
                     unplanned.of_replicas(replicas, reason or "it makes no such pod now")
                 )
             if workload.takes_turns or is_brief:
+                self._turns.start_gangs()
+                pods = list(map(self._with_its_fate, pods))
                 for placed in filter(None, (pod.placed for pod in pods)):
                     self._scheduler.release(placed)
                 pods = [pod._replace(has_ended=True) for pod in pods]
@@ -227,28 +262,56 @@ class _Planner:
             largest[:] = [pod._replace(has_ended=False) for pod in largest]
             for placed in filter(None, (pod.placed for pod in largest)):
                 self._scheduler.book(placed)
+        self._turns.start_gangs()
         self._plan.pods.extend(pod for pods in turns for pod in pods)
 
     def _plan_replicas(
-        self, replicas: Replicas, namespace: Namespace, warnings: list[str]
+        self, manifest: Manifest, replicas: Replicas, namespace: Namespace, warnings: list[str]
     ) -> list[PlannedPod]:
         verdict, pods = self._admitter.judge(replicas, namespace), []
         said = (*warnings, *verdict.warnings)
         names = self._names(replicas) or [(replicas.name, "")] * (verdict.status == "refused")
+        if verdict.status == "refused":
+            return [
+                PlannedPod(replicas, namespace.name, n, "refused", verdict.reason, said)
+                for n, _ in names
+            ]
+        template = field_at(replicas.document.value, replicas.kind.pod_path)
+        gang, priority = self._gang_of(manifest, template), self._priorities.of(template["spec"])
+        is_brief = manifest.workload.takes_turns or manifest.runs_before_install
         for name, only in names:
             head = replicas, namespace.name, name
             if verdict.info is None or verdict.constraints is None:
+                if gang:
+                    self._turns.count_member(gang)
                 pods.append(PlannedPod(*head, verdict.status, verdict.reason, said))
                 continue
-            request = verdict.info.request
-            found = self._scheduler.place(verdict.info, verdict.constraints, only)
-            if isinstance(found, Placed):
-                pods.append(PlannedPod(*head, "placed", "", said, request, found))
-            else:
-                pod = PlannedPod(*head, "pending", found.reason, said + found.warnings, request)
-                waiting = None if only else as_waiting(replicas, verdict.info, self._config)
-                pods.append(pod._replace(waiting=waiting))
+            ticket = Ticket(
+                f"{namespace.name}/{name}",
+                verdict.info,
+                verdict.constraints,
+                only,
+                priority or PriorityClass(),
+                gang,
+                is_replaced=manifest.kind is not POD,
+                is_brief=is_brief,
+            )
+            remarks = said if priority else (*said, _UNKNOWN_CLASS)
+            pod = PlannedPod(*head, "pending", "", remarks, verdict.info.request)
+            waiting = None if only else as_waiting(replicas, verdict.info, self._config)
+            pods.append(pod._replace(key=self._turns.submit(ticket), waiting=waiting))
         return pods
+
+    def _gang_of(self, manifest: Manifest, template: dict[str, Any]) -> Gang | None:
+        gang = gang_of(template, self._namespace_of(manifest).name)
+        if gang and gang.name == ITS_JOBS:  # Volcano's controller makes the PodGroup.
+            gang = gang._replace(name=f"{manifest.name}-{id(manifest)}")
+            least = field_at(manifest.document.value, ("spec", "minAvailable"))
+            everyone = sum(each.how_many or 0 for each in manifest.workload.replicas)
+            self._turns.sizes[gang] = max(
+                1, least if least and isinstance(least, int) else everyone
+            )
+        return gang
 
     def _names(self, replicas: Replicas) -> list[tuple[str, str]]:
         """Each pod's name, and the one node that it is made for, if there is one."""

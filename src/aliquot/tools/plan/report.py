@@ -37,6 +37,7 @@ def _pod(pod: PlannedPod) -> dict[str, Any]:
         "status": pod.status,
         "reason": pod.reason,
         "warnings": list(pod.warnings),
+        "preempts": list(pod.preempts),
         "node": pod.node.name if pod.node else None,
         "slices": slices,
     }

@@ -2,8 +2,9 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from fractions import Fraction
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from aliquot.model.node import FITTED_RESOURCES, Node
 from aliquot.model.quota import PodInfo
 from aliquot.model.waiting import without_codes
 from aliquot.placement.filter.scheduling import Constraints
-from aliquot.placement.placer import Placer
+from aliquot.placement.placer import Place, Placer
 from aliquot.placement.score.table import Mask
 
 _MOST_SELECTIONS = 1024
@@ -46,29 +47,48 @@ class Scheduler:
             self._left[:, column] = _amounts(self.nodes[name].capacity, math.inf)
         self._selections: dict[object, Mask] = {}
         self._refusals: dict[object, Pending] = {}  # They hold until a booking changes.
-        self._tried = 0
 
-    def place(self, pod: PodInfo, constraints: Constraints, only: str = "") -> Placed | Pending:
+    def place(
+        self, pod: PodInfo, constraints: Constraints, only: str = "", closed: Collection[str] = ()
+    ) -> Placed | Pending:
         """`only` is the node of a DaemonSet's pod."""
         need = _amounts(constraints.demand)
         barred = self.placer.neighbours.likeness(pod)
-        question = pod._replace(affinity=Affinity()), barred, constraints.selection, need, only
-        self._tried += 1
-        pod = pod._replace(key=str(self._tried))
+        alike = pod._replace(key="", affinity=Affinity())
+        question = alike, barred, constraints.selection, need, only
         table = self.placer.survey(pod)
         if self._refusals and question in self._refusals:
             return self._refusals[question]
-        allowed = self._selected(constraints)
-        for left, amount in zip(self._left, need, strict=True):
-            allowed = allowed & (left >= amount) if amount else allowed
-        if only:
-            allowed = allowed & table.among([only])
+        allowed = self._allowed(constraints, need, only)
+        allowed = allowed & ~table.among(closed) if closed else allowed
         with self.placer.deciding():
             if not (best := self.placer.best(pod, allowed)):
                 self._refusals[question] = self._pending(pod, constraints, allowed, only)
                 return self._refusals[question]
         placed = Placed(pod, self.nodes[best.node], best.assignment, need)
         self.book(placed)
+        return placed
+
+    def why_not(self, pod: PodInfo, constraints: Constraints, only: str) -> Pending | None:
+        self.placer.survey(pod)
+        allowed = self._allowed(constraints, _amounts(constraints.demand), only)
+        with self.placer.deciding():
+            fits = self.placer.best(pod, allowed)
+            return None if fits else self._pending(pod, constraints, allowed, only)
+
+    def _allowed(self, constraints: Constraints, need: tuple[float, ...], only: str) -> Mask:
+        allowed = self._selected(constraints)
+        for left, amount in zip(self._left, need, strict=True):
+            allowed = allowed & (left >= amount) if amount else allowed
+        return allowed & self.placer.packer.table.among([only]) if only else allowed
+
+    def allowed_nodes(self, constraints: Constraints, only: str) -> frozenset[str]:
+        """Whatever their CPU and memory."""
+        return frozenset(compress(self._names, self._allowed(constraints, (0, 0), only).tolist()))
+
+    def put(self, place: Place, constraints: Constraints) -> Placed:
+        need = _amounts(constraints.demand)
+        self.book(placed := Placed(place.pod, self.nodes[place.node], place.assignment, need))
         return placed
 
     def book(self, placed: Placed) -> None:

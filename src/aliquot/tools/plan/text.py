@@ -32,6 +32,7 @@ def remarks(report: Report) -> list[str]:
     pods_by_remark: dict[tuple[str, str], list[str]] = {}
     for pod in report["pods"]:
         own = [(pod["status"], pod["reason"])] if pod["reason"] else []
+        own += [("preempts", ", ".join(pod["preempts"]))] if pod["preempts"] else []
         for remark in own + [("warning", warning) for warning in pod["warnings"]]:
             pods_by_remark.setdefault(remark, []).append(pod_name(pod))
     lines = [

@@ -14,16 +14,15 @@ ReplayPolicy = Policy | Literal["best-fit"]
 
 
 def replay(nodes: list[TraceNode], pods: list[TracePod], policy: ReplayPolicy) -> dict[str, Any]:
-    cluster = _Cluster(nodes, policy)
-    index_of = {gpu.uuid: gpu.index for node in nodes for gpu in node.inventory.gpus}
+    cluster = TraceCluster(nodes, policy)
     capacity, asked, allocated = capacity_milli(nodes), 0, 0
     placements, curve = [], {0: (0, 0)}
     for number, pod in enumerate(pods):
         asked += pod.gpu_milli
-        if option := cluster.place(PodInfo(str(number), "", pod.request, host=pod.host)):
+        pod_info = PodInfo(str(number), "", pod.request, host=pod.host)
+        if option := cluster.choose(pod_info):
             allocated += pod.gpu_milli
-            gpus = sorted(index_of[piece.uuid] for piece in option.assignment.slices)
-            placements.append({"pod": pod.name, "node": option.node, "gpus": gpus})
+            placements.append(cluster.book(pod.name, pod_info, option))
         curve[-(-100 * asked // capacity)] = asked, allocated  # the last point of each percent
 
     def percent(milli: int) -> float:
@@ -39,26 +38,25 @@ def replay(nodes: list[TraceNode], pods: list[TracePod], policy: ReplayPolicy) -
     }
 
 
-class _Cluster:
+class TraceCluster:
     """The extender's placer, and the scheduler's part: fitting CPU and memory."""
 
     def __init__(self, nodes: list[TraceNode], policy: ReplayPolicy) -> None:
         self._policy = policy
-        self._placer = Placer(Config(placement="binpack" if policy == "best-fit" else policy))
+        self._index_of = {gpu.uuid: gpu.index for node in nodes for gpu in node.inventory.gpus}
+        self.placer = Placer(Config(placement="binpack" if policy == "best-fit" else policy))
         for node in nodes:
-            self._placer.ledger.set_inventory(node.name, node.inventory)
-            self._placer.hosts.set_capacity(node.name, node.host)
+            self.placer.ledger.set_inventory(node.name, node.inventory)
+            self.placer.hosts.set_capacity(node.name, node.host)
 
-    def place(self, pod: PodInfo) -> Option | None:
-        option = self._choose(pod)
-        if option and pod.request:
-            self._placer.book(pod, *option)
-        elif option:
-            self._placer.book_host(pod, option.node)
-        return option
+    def book(self, name: str, pod: PodInfo, option: Option) -> dict[str, Any]:
+        """Returns its entry in the report."""
+        self.placer.book(pod, *option)
+        gpus = sorted(self._index_of[piece.uuid] for piece in option.assignment.slices)
+        return {"pod": name, "node": option.node, "gpus": gpus}
 
-    def _choose(self, pod: PodInfo) -> Option | None:
-        placer, table = self._placer, self._placer.survey(pod)
+    def choose(self, pod: PodInfo) -> Option | None:
+        placer, table = self.placer, self.placer.survey(pod)
         has_room = table.has_room_for(pod.host)
         if self._policy != "best-fit":
             return placer.best(pod, has_room)

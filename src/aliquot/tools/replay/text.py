@@ -5,6 +5,8 @@ from typing import Any
 from aliquot.tools.render.page import render
 from aliquot.tools.render.text import table
 
+_WAITS = "meanSeconds", "medianSeconds", "longestSeconds"
+
 
 def replay_text(report: dict[str, Any]) -> list[str]:
     rows = (
@@ -17,7 +19,14 @@ def replay_text(report: dict[str, Any]) -> list[str]:
         ]
         for run in report["policies"]
     )
-    return table([["POLICY", "GPU ASKED", "GPU ALLOCATED", "PODS PLACED", "DROPPED"], *rows])
+    lines = table([["POLICY", "GPU ASKED", "GPU ALLOCATED", "PODS PLACED", "DROPPED"], *rows])
+    waits = [
+        [run["policy"], each["size"], each["pods"], *(f"{each[key]:,.0f} s" for key in _WAITS)]
+        for run in report["policies"]
+        for each in run.get("waits", ())
+    ]
+    head = ["POLICY", "POD SIZE", "PODS", "MEAN WAIT", "MEDIAN", "LONGEST"]
+    return [*lines, "", *table([head, *waits])] if waits else lines
 
 
 def replay_chart(report: dict[str, Any]) -> str:

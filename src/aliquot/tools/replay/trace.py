@@ -23,6 +23,7 @@ _OF_PODS = dict.fromkeys(_HOST, ANY) | {
     "num_gpu": range(MAX_GPUS + 1),
     "gpu_milli": range(WHOLE + 1),
 }
+_TIMES = dict.fromkeys(("creation_time", "deletion_time"), ANY)
 
 
 class TraceNode(NamedTuple):
@@ -36,6 +37,8 @@ class TracePod(NamedTuple):
     host: Host
     request: Request | None
     gpu_milli: int  # of all its cards together
+    created_at: int = 0
+    seconds: int = 0  # until it was deleted
 
 
 def read_nodes(file: str) -> list[TraceNode]:
@@ -56,6 +59,10 @@ def read_nodes(file: str) -> list[TraceNode]:
 
 def read_pods(file: str) -> list[TracePod]:
     return list(map(_pod, read_rows(file, "name", _OF_PODS, ("gpu_spec",))))
+
+
+def read_timed_pods(file: str) -> list[TracePod]:
+    return list(map(_timed_pod, read_rows(file, "name", _OF_PODS | _TIMES, ("gpu_spec",))))
 
 
 def capacity_milli(nodes: list[TraceNode]) -> int:
@@ -89,6 +96,13 @@ def _pod(row: Row) -> TracePod:
         raise row.error("num_gpu", "is no GPU, but gpu_milli asks for part of one; write 1")
     request = _request(gpus, share, row.text("gpu_spec")) if gpus else None
     return TracePod(row.name("name"), _host(row), request, gpus * share)
+
+
+def _timed_pod(row: Row) -> TracePod:
+    created_at, deleted_at = map(row.number, _TIMES)
+    if deleted_at < created_at:
+        raise row.error("deletion_time", f"is before creation_time; write {created_at} or more")
+    return _pod(row)._replace(created_at=created_at, seconds=deleted_at - created_at)
 
 
 @cache

@@ -1,0 +1,245 @@
+"""What `control` adds to placing pods one by one: gangs, preemption and kept room."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from functools import partial
+from itertools import count, islice
+from typing import NamedTuple
+
+from aliquot.model.cluster import Booking, Cluster
+from aliquot.model.gang import MOST_MEMBERS, Gang
+from aliquot.model.priority import PriorityClass
+from aliquot.model.quota import PodInfo
+from aliquot.placement.filter.scheduling import Constraints
+from aliquot.placement.preemption.choice import choose_victims
+from aliquot.placement.preemption.victims import Candidate
+from aliquot.placement.queue.draining import Drainer, Running
+from aliquot.placement.queue.keeper import Keeper, Waiter
+from aliquot.placement.queue.kept_room import KeptRoom
+from aliquot.placement.queue.order import Turn
+from aliquot.placement.queue.room import Member, Room, free_room, room_for_all
+from aliquot.tools.plan.scheduler import Pending, Placed, Scheduler
+
+MOST_SORTS = 256  # of pending pods that are considered for kept room
+
+
+class Ticket(NamedTuple):
+    """One pod's request for a place."""
+
+    name: str  # with its namespace
+    info: PodInfo
+    constraints: Constraints
+    only: str  # the node of a DaemonSet's pod
+    priority: PriorityClass
+    gang: Gang | None
+    is_replaced: bool  # by a controller, once it has been evicted
+    is_brief: bool  # It is gone before the next pod comes.
+
+
+class _Holder(NamedTuple):
+    name: str
+    priority: int
+    gang: Gang | None
+    source: Ticket | Booking
+
+
+class Turns:
+    def __init__(self, cluster: Cluster, scheduler: Scheduler) -> None:
+        self.sizes = dict(cluster.gang_sizes)
+        self.fates: dict[str, Placed | Pending] = {}  # by key. A later pod may change one.
+        self.victims: dict[str, list[str]] = {}  # by the key of the pod that evicts them
+        self._scheduler = scheduler
+        self._placer = placer = scheduler.placer
+        self._budgets = cluster.budgets
+        self._holders = {
+            b.info.key: _Holder(f"{b.info.namespace}/{b.name}", b.priority, b.gang, b)
+            for b in cluster.bookings
+        }
+        self._least = min((holder.priority for holder in self._holders.values()), default=None)
+        self._gangs: dict[Gang, list[Ticket]] = {}
+        self._without_gpus: Counter[Gang] = Counter()
+        self._numbers = count()
+        self._kept = KeptRoom(placer, lambda _: scheduler.note_change())
+        lifetimes = {b.info.key: Running(b.lifetime) for b in cluster.bookings}
+        self._now = max((each.lifetime.placed_at or 0 for each in cluster.bookings), default=0)
+        drainer = Drainer(placer, lambda key: lifetimes.get(key, Running()))
+        self._keeper = Keeper(placer, self._kept, drainer)
+        self._waiters: dict[Hashable, Waiter] = {}  # the first of each sort
+        self._names: dict[str, str] = {}  # of those, by key
+        self._explained: tuple[Pending | None, Pending] = None, Pending("", ())  # the latest
+        self._hopeless: dict[Hashable, object] = {}  # for preemption, while the refusal stands
+
+    def submit(self, ticket: Ticket) -> str:
+        """Returns its key in `fates`."""
+        ticket = ticket._replace(info=ticket.info._replace(key=f"planned-{next(self._numbers)}"))
+        if ticket.gang and self._size_of(ticket.gang) != 1:
+            self._gangs.setdefault(ticket.gang, []).append(ticket)
+        else:
+            self._place(ticket._replace(gang=None))
+        return ticket.info.key
+
+    def count_member(self, gang: Gang) -> None:
+        """One without GPUs, which may run on a node that `plan` does not know."""
+        self._without_gpus[gang] += 1
+
+    def start_gangs(self, is_last_call: bool = False) -> None:
+        for gang, tickets in list(self._gangs.items()):
+            size = self._size_of(gang)
+            if is_last_call or (size and len(tickets) + self._without_gpus[gang] >= size):
+                self._start(gang, self._gangs.pop(gang))
+
+    def _size_of(self, gang: Gang) -> int | None:
+        return self.sizes.get(gang) if gang.api_group else max(1, gang.stated_size)
+
+    def _place(self, ticket: Ticket) -> None:
+        key, turn = ticket.info.key, self._turn(ticket)
+        found = self._attempt(ticket)
+        if isinstance(found, Pending) and self._kept.is_any_behind(turn):
+            with self._kept.set_aside(turn):
+                found = self._afresh(ticket)
+        sort = self._sort(ticket) if isinstance(found, Pending) else None
+        if isinstance(found, Placed):
+            self._note_placed(ticket, found)
+        elif self._hopeless.get(sort) is found or not self._preempt([ticket], 1, turn):
+            self._hopeless[sort] = found
+            self.fates[key] = self._with_true_reason(ticket, found)
+            self._wait([ticket], 1, turn, sort)
+
+    def _attempt(self, ticket: Ticket) -> Placed | Pending:
+        short = self._kept.short_of_host(ticket.info) if self._kept.draining else ()
+        return self._scheduler.place(ticket.info, ticket.constraints, ticket.only, short)
+
+    def _afresh(self, ticket: Ticket) -> Placed | Pending:
+        self._scheduler.note_change()
+        found = self._attempt(ticket)
+        self._scheduler.note_change()
+        return found
+
+    def _with_true_reason(self, ticket: Ticket, found: Pending) -> Pending:
+        if not self._kept.draining:
+            return found
+        if self._explained[0] is not found:
+            with self._kept.set_aside():
+                reason = self._scheduler.why_not(ticket.info, ticket.constraints, ticket.only)
+            first = self._names[next(iter(self._kept.draining))]
+            kept = f"the room that it would take is kept for {first}, or another pod ahead of it"
+            self._explained = found, reason or Pending(kept, ())
+        return self._explained[1]
+
+    def _start(self, gang: Gang, tickets: list[Ticket]) -> None:
+        size, booked = self._size_of(gang), self._placer.booked
+        running = sum(h.gang == gang and key in booked for key, h in self._holders.items())
+        missing = (size or 0) - running - self._without_gpus[gang]
+        if size is None:
+            why = f"its PodGroup {gang.name} is neither in these files nor in the cluster"
+        elif size > MOST_MEMBERS:
+            why = f"its gang needs {size} members, and a gang may need at most {MOST_MEMBERS}"
+        elif missing > len(tickets):
+            why = f"its gang needs {size} members, and has only {size - missing + len(tickets)}"
+        else:
+            why = self._start_together(tickets, missing) if missing > 0 else ""
+        for ticket in (each for each in tickets if each.info.key not in self.fates):
+            if why:
+                self.fates[ticket.info.key] = Pending(why, ())
+            else:
+                self._place(ticket)
+
+    def _start_together(self, tickets: list[Ticket], needed: int) -> str:
+        turn = max(map(self._turn, tickets))
+        members, find = list(map(self._member, tickets)), partial(free_room, self._placer)
+        room = room_for_all(self._placer, members, needed, find)
+        if len(room.places) < needed and self._kept.is_any_behind(turn):
+            with self._kept.set_aside(turn):
+                room = room_for_all(self._placer, members, needed, find)
+        if len(room.places) == needed:
+            self._take(tickets, room)
+        elif not self._preempt(tickets, needed, turn):
+            self._wait(tickets, needed, turn, tickets[0].gang)
+            found = len(room.places)
+            return (
+                f"{needed} members of its gang must start together, and there is room for {found}"
+            )
+        return ""
+
+    def _preempt(self, tickets: Sequence[Ticket], needed: int, turn: Turn) -> bool:
+        priority, booked = -turn.unimportance, self._placer.booked
+        may_preempt = all(each.priority.may_preempt and not each.is_brief for each in tickets)
+        if not may_preempt or self._least is None or self._least >= priority:
+            return False
+        holders = {key: holder for key, holder in self._holders.items() if key in booked}
+        gangs: dict[Gang | None, tuple[str, ...]] = {}
+        for key, holder in holders.items():
+            if holder.gang and self._size_of(holder.gang) != 1:
+                gangs[holder.gang] = (*gangs.get(holder.gang, ()), key)
+        candidates = {}
+        for key, holder in holders.items():
+            mates = gangs.get(holder.gang, ())
+            least = min(holders[each].priority for each in mates or (key,))
+            if least < priority and not (holder.gang and holder.gang == tickets[0].gang):
+                pod = booked[key].pod
+                labels = dict(pod.affinity.labels)
+                covering = (each for each in self._budgets if each.covers(pod.namespace, labels))
+                candidates[key] = Candidate(key, least, tuple(islice(covering, 2)), mates)
+        with self._kept.if_others_left(turn):
+            room = choose_victims(
+                self._placer, list(map(self._member, tickets)), needed, candidates
+            )
+        if room is None:
+            return False
+        evicted = [self._evict(key, tickets[0].name) for key in room.leaving]
+        self.victims[room.places[0].pod.key] = [holder.name for holder in evicted]
+        self._take(tickets, room)
+        for source in (holder.source for holder in evicted):
+            if isinstance(source, Ticket) and source.is_replaced and not source.gang:
+                self._place(source)
+        return True
+
+    def _evict(self, key: str, for_whom: str) -> _Holder:
+        holder = self._holders.pop(key)
+        if isinstance(holder.source, Booking):
+            self._scheduler.end_running(holder.source)
+        else:
+            placed = self.fates[key]
+            assert isinstance(placed, Placed)
+            self._scheduler.release(placed)
+            self.fates[key] = Pending(f"it is preempted for {for_whom}", ())
+        self._kept.follow(key)
+        return holder
+
+    def _take(self, tickets: Sequence[Ticket], room: Room) -> None:
+        by_key = {ticket.info.key: ticket for ticket in tickets}
+        for place in room.places:
+            ticket = by_key[place.pod.key]
+            self._note_placed(ticket, self._scheduler.put(place, ticket.constraints))
+
+    def _note_placed(self, ticket: Ticket, placed: Placed) -> None:
+        key, priority = ticket.info.key, ticket.priority.value
+        self.fates[key] = placed
+        self._holders[key] = _Holder(ticket.name, priority, ticket.gang, ticket)
+        self._least = priority if self._least is None else min(self._least, priority)
+        if any(placed.node.name in kept.room.nodes for kept in self._kept.draining.values()):
+            self._review()
+
+    def _wait(self, tickets: Sequence[Ticket], needed: int, turn: Turn, sort: Hashable) -> None:
+        if sort in self._waiters or len(self._waiters) == MOST_SORTS or tickets[0].is_brief:
+            return
+        key, members = tickets[0].info.key, lambda: list(map(self._member, tickets))
+        waiter = self._waiters[sort] = Waiter(key, turn, self._now, sort, members, needed)
+        self._names[key] = tickets[0].name
+        if self._keeper.is_news(waiter):
+            self._review()
+
+    def _review(self) -> None:
+        self._keeper.review(sorted(self._waiters.values(), key=lambda each: each.turn), self._now)
+        self._scheduler.note_change()
+
+    def _member(self, ticket: Ticket) -> Member:
+        return Member(ticket.info, self._scheduler.allowed_nodes(ticket.constraints, ticket.only))
+
+    def _turn(self, ticket: Ticket) -> Turn:
+        return Turn(-ticket.priority.value, True, "", int(ticket.info.key.rpartition("-")[2]))
+
+    def _sort(self, ticket: Ticket) -> Hashable:
+        info, barred = ticket.info, self._placer.neighbours.likeness(ticket.info)
+        where = ticket.constraints.selection, ticket.only
+        return info.namespace, info.request, info.traits, info.host, barred, where, ticket.priority

@@ -1,0 +1,68 @@
+"""`plan`'s gangs, preemption and kept room."""
+
+import pytest
+
+from tests.support.builders import pod, workload
+from tests.support.planning import Planning, gpu_node
+
+URGENT, LESSER = ({"priorityClassName": f"aliquot-{name}"} for name in ("urgent", "preemptible"))
+MARKS = {"labels": {"scheduling.x-k8s.io/pod-group": "g"}}
+
+
+@pytest.fixture
+def planned(tmp_path):
+    planning = Planning(tmp_path, [gpu_node(count=2)])
+    return lambda *objects: {each["name"]: each for each in planning(*objects)}
+
+
+def statuses(pods):
+    return [each["status"] for each in pods.values()]
+
+
+def pod_group(size):
+    head = {"apiVersion": "scheduling.x-k8s.io/v1alpha1", "kind": "PodGroup"}
+    return head | {"metadata": {"name": "g"}, "spec": {"minMember": size}}
+
+
+def workers(count, **spec):
+    return workload("Job", pod("w", metadata=MARKS, spec=spec, gpus=1), parallelism=count)
+
+
+def test_a_gang_is_placed_whole_or_not_at_all(planned):
+    pods = planned(workers(3), pod_group(3), pod("other", gpus=1))
+    assert statuses(pods) == ["pending"] * 3 + ["placed"]
+    assert "must start together, and there is room for 2" in pods["w-0"]["reason"]
+    launcher = pod("launcher", metadata=MARKS)
+    assert statuses(planned(pod_group(3), workers(2), launcher)) == ["placed", "placed", "ignored"]
+    assert statuses(planned(pod_group(2), workers(3))) == ["placed", "placed", "pending"]
+    assert "has only 2" in planned(pod_group(3), workers(2))["w-0"]["reason"]
+    assert "PodGroup g is neither" in planned(workers(2))["w-0"]["reason"]
+
+
+def test_an_urgent_pod_evicts_from_several_cards_and_a_gang_goes_whole(planned):
+    lesser = workload("Deployment", pod("lesser", memory="9Gi", spec=LESSER), replicas=2)
+    pods = planned(lesser, pod("urgent", gpus=2, spec=URGENT))
+    assert statuses(pods) == ["pending", "pending", "placed"]
+    assert sorted(pods["urgent"]["preempts"]) == ["default/lesser-0", "default/lesser-1"]
+    pods = planned(pod_group(2), workers(2), pod("urgent", memory="1Gi", spec=URGENT))
+    assert {pods[name]["reason"] for name in ("w-0", "w-1")} == {
+        "it is preempted for default/urgent"
+    }
+
+
+def test_a_priority_class_in_the_files_counts_with_its_policy(planned):
+    head = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "value": 5}
+    late = pod("late", gpus=1, spec={"priorityClassName": "own"})
+    for policy, status in (("Never", "pending"), ("PreemptLowerPriority", "placed")):
+        own = head | {"metadata": {"name": "own"}, "preemptionPolicy": policy}
+        assert planned(own, pod("first", gpus=2), late)["late"]["status"] == status
+    assert "does not know its PriorityClass" in planned(late)["late"]["warnings"][0]
+
+
+def test_room_is_kept_for_the_first_pod_that_waits(planned):
+    small = {"memory": "1Gi"}
+    pods = planned(
+        pod("a", **small), pod("pair", gpus=2), pod("b", **small), pod("c", spec=URGENT, **small)
+    )
+    assert statuses(pods) == ["placed", "pending", "pending", "placed"]
+    assert "kept for default/pair" in pods["b"]["reason"]
