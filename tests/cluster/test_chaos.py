@@ -55,3 +55,4 @@ def test_through_every_fault_no_card_is_overbooked_and_every_pod_that_fits_runs(
     chaos.storm(pods=40)
     chaos.settle()
     assert len(chaos.faults) == 20 and len(chaos.watch.pods_seen) >= 10
+    assert chaos.watch.gangs_seen and chaos.churn.kept_for

@@ -131,4 +131,7 @@ def test_rewriting_twice_changes_nothing_and_plan_agrees(tmp_path, objects, swit
     planned = Planning(tmp_path, NODES, nvidiaGpu=switch)
     planned(limit, *objects)
     expected = [(p.status, p.node and (p.node.name, p.assignment)) for p in planned.pods]
-    assert asyncio.run(fates(planned.cluster, limit, objects)) == expected
+    # A plan goes on as if a pod that waits its turn had started.
+    waits = [n for n, p in enumerate(planned.pods) if any("is kept for" in w for w in p.warnings)]
+    expected = [*expected[: waits[0]], ("pending", None)] if waits else expected
+    assert asyncio.run(fates(planned.cluster, limit, objects[: len(expected)])) == expected

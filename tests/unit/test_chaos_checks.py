@@ -45,3 +45,22 @@ def test_a_finished_pod_holds_nothing():
 def test_a_bound_pod_must_have_started():
     with pytest.raises(AssertionError, match="holder has not started"):
         check(Want(None), "Pending")
+
+
+def test_only_a_younger_pod_may_wait_for_kept_room_and_a_gang_waits_only_if_it_does_not_fit():
+    def waiting(created):
+        metadata = {"uid": created, "creationTimestamp": created}
+        return {"metadata": metadata, "spec": {}, "status": {"phase": "Pending"}}
+
+    def check(wants, kept=None, gang=""):
+        pods = {created: waiting(created) for created in wants}
+        tenants = {name: Tenant(name, {"main": want}, gang=gang) for name, want in wants.items()}
+        assert_none_waits_needlessly(pods, tenants, {"n1": ["card"]}, kept=kept)
+
+    kept = {"2": {"slices": [{"uuid": "card", "memoryMiB": CARD_MIB}]}}
+    check({"2": Want(None, gpus=2), "3": Want(1000)}, kept)
+    with pytest.raises(AssertionError, match="1 fits on n1"):
+        check({"2": Want(None, gpus=2), "1": Want(1000)}, kept)
+    check(dict.fromkeys("123", Want(CARD_MIB // 3 + 1)), gang="gang-1")
+    with pytest.raises(AssertionError, match="gang-1 fits"):
+        check(dict.fromkeys("123", Want(CARD_MIB // 3)), gang="gang-1")

@@ -64,5 +64,5 @@ def test_room_is_kept_for_the_first_pod_that_waits(planned):
     pods = planned(
         pod("a", **small), pod("pair", gpus=2), pod("b", **small), pod("c", spec=URGENT, **small)
     )
-    assert statuses(pods) == ["placed", "pending", "pending", "placed"]
-    assert "kept for default/pair" in pods["b"]["reason"]
+    assert statuses(pods) == ["placed", "pending", "placed", "placed"]
+    assert "kept for default/pair" in pods["b"]["warnings"][0] and not pods["c"]["warnings"]

@@ -97,7 +97,7 @@ def test_a_shrink_lets_the_room_only_as_it_is_freed():
     world.report("a", generation=1, memory_mib=5000)
     assert (world.free(), world.woken()) == ([4000], [])  # The rest is kept for the pod that waits.
     world.report("a", generation=1, memory_mib=1000)
-    assert (world.free(), world.woken()) == ([3000], ["waits"])
+    assert (world.free(), world.woken()) == ([4000], ["waits"])
 
 
 def test_no_resize_takes_room_that_is_kept():

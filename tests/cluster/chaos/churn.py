@@ -21,6 +21,7 @@ class Churn:
         self.wanted = {RESIDENT.name: math.inf}  # by name, since when its time has been running
         self.uids = set()  # of every pod that came to be
         self.failed = set()
+        self.kept_for = set()  # the pods that were told of room kept for them
         self._api = api
         self._newcomers = (tenant(seed, number) for number in itertools.count())
         self._started_at = {}
@@ -53,6 +54,8 @@ class Churn:
         for name, pod in pods.items():
             uid, status = pod["metadata"]["uid"], pod["status"]
             self.uids.add(uid)
+            if "room is kept for" in str(status.get("conditions")):
+                self.kept_for.add(name)
             if status["phase"] in ("Running", "Succeeded"):
                 self._started_at.setdefault(uid, time.monotonic())
             is_lost = status["phase"] == "Failed" and not _is_ending(pod)

@@ -83,7 +83,8 @@ class Chaos:
         def is_at_rest():
             time.sleep(STEP_SECONDS)
             pods, others = self.churn.hold(), self._careless.pods().values()
-            assert_none_waits_needlessly(pods, self.churn.tenants, self._cards, others)
+            kept = self._cluster.books("kept")
+            assert_none_waits_needlessly(pods, self.churn.tenants, self._cards, others, kept)
             return self._cluster.assert_books_equal_live_pods()
 
         with self.watch.throughout():

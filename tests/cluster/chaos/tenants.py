@@ -5,9 +5,11 @@ import random
 from typing import NamedTuple
 
 from tests.support.builders import container, pod
+from tests.support.turns import in_gang
 
 CARD_MIB = 24000
 MARK = "chaos-tenant"
+GANG_SIZE, PODS_PER_GANG = 3, 12
 _UID = {"name": "UID", "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}}
 _NOBODY = {"labelSelector": {"matchLabels": {"is": "nobody"}}, "topologyKey": "kubernetes.io/os"}
 # Unlike a node selector, this is not checked again by the kubelet.
@@ -42,6 +44,7 @@ class Tenant(NamedTuple):
     is_impatient: bool = False  # its life is counted from its creation, not from its start
     is_forced: bool = False  # it is deleted with no grace period
     is_intruder: bool = False  # no scheduler will place it
+    gang: str = ""
 
     def manifest(self):
         containers = {name: self._container(name) for name in self.wants}
@@ -57,7 +60,8 @@ class Tenant(NamedTuple):
         }
         if self.is_intruder:
             spec["affinity"] = _BESIDE_NOBODY
-        return pod(self.name, *containers.values(), spec=spec)
+        marks = in_gang(self.gang, GANG_SIZE) if self.gang else None
+        return pod(self.name, *containers.values(), spec=spec, metadata=marks)
 
     def _container(self, name):
         script = "sleep 1 & wait" if name == "init" else _SCRIPTS[self.behaviour][0]
@@ -78,6 +82,10 @@ def tenant(seed, number):
     dice = random.Random(f"{seed}/pod/{number}")
     # Pods that are alive together differ in size, so a Grant shows whose it is.
     mib = 1024 * dice.randint(1, 7) + number * 3 % 1023
+    if number % PODS_PER_GANG < GANG_SIZE:
+        gang = f"gang-{number // PODS_PER_GANG}"
+        life_seconds = 2 + random.Random(f"{seed}/{gang}").expovariate(1 / 2)
+        return Tenant(f"pod-{number}", {"main": Want(mib)}, "stays", life_seconds, gang=gang)
     shapes = [
         ({"main": Want(mib)}, 12),
         ({"main": Want(mib, compute=dice.choice((20, 40, 60)))}, 3),

@@ -31,6 +31,7 @@ class Watch:
         self._proc = place.path("/proc")
         self._tenants = tenants
         self.pods_seen = set()  # by UID
+        self.gangs_seen = set()
         self.looks = 0
 
     @contextmanager
@@ -60,6 +61,7 @@ class Watch:
             mib, percent = map(sum, zip(*holders.values(), strict=True))
             assert mib <= CARD_MIB and percent <= 100, f"{card} is overbooked: {holders}"
         self.pods_seen |= {each.uid for each in containers}
+        self.gangs_seen |= {self._tenants[each.pod].gang for each in containers} - {""}
         self.looks += 1
 
     def running(self):

@@ -322,8 +322,8 @@ class Cluster:
             self.kubectl("create", *creation, "-n", name, check=False)
         return self.kubeconfig_of("viewer", name)
 
-    def books(self):
-        asking = (self.plane.busybox, "wget", "-qO-", f"127.0.0.1:{EXTENDER_PORT}/books")
+    def books(self, which="books"):
+        asking = (self.plane.busybox, "wget", "-qO-", f"127.0.0.1:{EXTENDER_PORT}/{which}")
         return json.loads(self.leader().control.on_its_loopback(*asking).stdout)
 
     def assert_books_equal_live_pods(self):

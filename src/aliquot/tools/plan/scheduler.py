@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aliquot.model.affinity import Affinity
 from aliquot.model.assignment import Assignment
 from aliquot.model.cluster import Booking, Cluster
 from aliquot.model.node import FITTED_RESOURCES, Node
@@ -46,35 +45,22 @@ class Scheduler:
         for name, column in self._columns.items():
             self._left[:, column] = _amounts(self.nodes[name].capacity, math.inf)
         self._selections: dict[object, Mask] = {}
-        self._refusals: dict[object, Pending] = {}  # They hold until a booking changes.
+        self.changes = 0  # A refusal holds until the next.
 
     def place(
         self, pod: PodInfo, constraints: Constraints, only: str = "", closed: Collection[str] = ()
     ) -> Placed | Pending:
         """`only` is the node of a DaemonSet's pod."""
         need = _amounts(constraints.demand)
-        barred = self.placer.neighbours.likeness(pod)
-        alike = pod._replace(key="", affinity=Affinity())
-        question = alike, barred, constraints.selection, need, only
         table = self.placer.survey(pod)
-        if self._refusals and question in self._refusals:
-            return self._refusals[question]
         allowed = self._allowed(constraints, need, only)
         allowed = allowed & ~table.among(closed) if closed else allowed
         with self.placer.deciding():
             if not (best := self.placer.best(pod, allowed)):
-                self._refusals[question] = self._pending(pod, constraints, allowed, only)
-                return self._refusals[question]
+                return self._pending(pod, constraints, allowed, only)
         placed = Placed(pod, self.nodes[best.node], best.assignment, need)
         self.book(placed)
         return placed
-
-    def why_not(self, pod: PodInfo, constraints: Constraints, only: str) -> Pending | None:
-        self.placer.survey(pod)
-        allowed = self._allowed(constraints, _amounts(constraints.demand), only)
-        with self.placer.deciding():
-            fits = self.placer.best(pod, allowed)
-            return None if fits else self._pending(pod, constraints, allowed, only)
 
     def _allowed(self, constraints: Constraints, need: tuple[float, ...], only: str) -> Mask:
         allowed = self._selected(constraints)
@@ -111,7 +97,7 @@ class Scheduler:
         self.note_change()
 
     def note_change(self) -> None:
-        self._refusals.clear()
+        self.changes += 1
 
     def selected_nodes(self, constraints: Constraints) -> list[str]:
         selected = self._selected(constraints)

@@ -1,4 +1,7 @@
-"""What `control` adds to placing pods one by one: gangs, preemption and kept room."""
+"""What `control` adds to placing pods one by one: gangs, preemption and kept room.
+
+A pod that fits only in kept room is placed there with a warning, since no pod ever ends in a plan.
+"""
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
@@ -48,6 +51,7 @@ class Turns:
         self.sizes = dict(cluster.gang_sizes)
         self.fates: dict[str, Placed | Pending] = {}  # by key. A later pod may change one.
         self.victims: dict[str, list[str]] = {}  # by the key of the pod that evicts them
+        self.warnings: dict[str, str] = {}
         self._scheduler = scheduler
         self._placer = placer = scheduler.placer
         self._budgets = cluster.budgets
@@ -59,15 +63,14 @@ class Turns:
         self._gangs: dict[Gang, list[Ticket]] = {}
         self._without_gpus: Counter[Gang] = Counter()
         self._numbers = count()
-        self._kept = KeptRoom(placer, lambda _: scheduler.note_change())
+        self._kept = KeptRoom(placer)
         lifetimes = {b.info.key: Running(b.lifetime) for b in cluster.bookings}
         self._now = max((each.lifetime.placed_at or 0 for each in cluster.bookings), default=0)
         drainer = Drainer(placer, lambda key: lifetimes.get(key, Running()))
         self._keeper = Keeper(placer, self._kept, drainer)
         self._waiters: dict[Hashable, Waiter] = {}  # the first of each sort
         self._names: dict[str, str] = {}  # of those, by key
-        self._explained: tuple[Pending | None, Pending] = None, Pending("", ())  # the latest
-        self._hopeless: dict[Hashable, object] = {}  # for preemption, while the refusal stands
+        self._refused: dict[Hashable, tuple[int, Pending]] = {}  # by sort, and as of which change
 
     def submit(self, ticket: Ticket) -> str:
         """Returns its key in `fates`."""
@@ -92,39 +95,23 @@ class Turns:
         return self.sizes.get(gang) if gang.api_group else max(1, gang.stated_size)
 
     def _place(self, ticket: Ticket) -> None:
-        key, turn = ticket.info.key, self._turn(ticket)
-        found = self._attempt(ticket)
-        if isinstance(found, Pending) and self._kept.is_any_behind(turn):
-            with self._kept.set_aside(turn):
-                found = self._afresh(ticket)
-        sort = self._sort(ticket) if isinstance(found, Pending) else None
+        key, turn, scheduler = ticket.info.key, self._turn(ticket), self._scheduler
+        if self._refused and (known := self._refused.get(self._sort(ticket))):
+            self._placer.survey(ticket.info)
+            if known[0] == scheduler.changes:
+                self.fates[key] = known[1]
+                return
+        place = partial(scheduler.place, ticket.info, ticket.constraints, ticket.only)
+        found = place(self._kept.short_of_host(ticket.info))
+        if isinstance(found, Pending) and self._kept.draining:
+            with self._kept.set_aside():
+                found = place()
         if isinstance(found, Placed):
             self._note_placed(ticket, found)
-        elif self._hopeless.get(sort) is found or not self._preempt([ticket], 1, turn):
-            self._hopeless[sort] = found
-            self.fates[key] = self._with_true_reason(ticket, found)
-            self._wait([ticket], 1, turn, sort)
-
-    def _attempt(self, ticket: Ticket) -> Placed | Pending:
-        short = self._kept.short_of_host(ticket.info) if self._kept.draining else ()
-        return self._scheduler.place(ticket.info, ticket.constraints, ticket.only, short)
-
-    def _afresh(self, ticket: Ticket) -> Placed | Pending:
-        self._scheduler.note_change()
-        found = self._attempt(ticket)
-        self._scheduler.note_change()
-        return found
-
-    def _with_true_reason(self, ticket: Ticket, found: Pending) -> Pending:
-        if not self._kept.draining:
-            return found
-        if self._explained[0] is not found:
-            with self._kept.set_aside():
-                reason = self._scheduler.why_not(ticket.info, ticket.constraints, ticket.only)
-            first = self._names[next(iter(self._kept.draining))]
-            kept = f"the room that it would take is kept for {first}, or another pod ahead of it"
-            self._explained = found, reason or Pending(kept, ())
-        return self._explained[1]
+        elif not self._preempt([ticket], 1, turn):
+            self.fates[key] = found
+            self._wait([ticket], 1, turn, self._sort(ticket))
+            self._refused[self._sort(ticket)] = scheduler.changes, found
 
     def _start(self, gang: Gang, tickets: list[Ticket]) -> None:
         size, booked = self._size_of(gang), self._placer.booked
@@ -148,8 +135,8 @@ class Turns:
         turn = max(map(self._turn, tickets))
         members, find = list(map(self._member, tickets)), partial(free_room, self._placer)
         room = room_for_all(self._placer, members, needed, find)
-        if len(room.places) < needed and self._kept.is_any_behind(turn):
-            with self._kept.set_aside(turn):
+        if len(room.places) < needed and self._kept.draining:
+            with self._kept.set_aside():
                 room = room_for_all(self._placer, members, needed, find)
         if len(room.places) == needed:
             self._take(tickets, room)
@@ -217,6 +204,12 @@ class Turns:
         self.fates[key] = placed
         self._holders[key] = _Holder(ticket.name, priority, ticket.gang, ticket)
         self._least = priority if self._least is None else min(self._least, priority)
+        for other, kept in self._kept.draining.items():
+            is_ahead = kept.turn < self._turn(ticket) and placed.node.name in kept.room.nodes
+            if is_ahead and not self._kept.is_free(other, kept.room.leaving):
+                self.warnings[key] = (
+                    f"it fits, but waits while this room is kept for {self._names[other]}"
+                )
         if any(placed.node.name in kept.room.nodes for kept in self._kept.draining.values()):
             self._review()
 
@@ -231,7 +224,6 @@ class Turns:
 
     def _review(self) -> None:
         self._keeper.review(sorted(self._waiters.values(), key=lambda each: each.turn), self._now)
-        self._scheduler.note_change()
 
     def _member(self, ticket: Ticket) -> Member:
         return Member(ticket.info, self._scheduler.allowed_nodes(ticket.constraints, ticket.only))
