@@ -56,30 +56,28 @@ class Drainer:
         Only those count that ran before the wait began, so their number can only fall.
         """
         long_seconds, own = self._long_seconds(), {member.pod.key for member in members}
+        cards = sum(map(_width, members[:needed]))
 
-        def runs_long(key: str) -> bool:
-            pod = self._running(key)
-            is_earlier = pod.age(now) >= now - waits_since
-            return is_earlier and min(pod.age(now), pod.seconds_left(now)) > long_seconds
+        def leaver(key: str) -> Leaver | None:
+            pod, place = self._running(key), self._placer.booked.get(key)
+            age, left = pod.age(now), pod.seconds_left(now)
+            runs_long = age >= now - waits_since and min(age, left) > long_seconds
+            if key in own or key in placed or place is None:
+                return None
+            if runs_long and len(place.assignment.uuids) < cards:
+                return None
+            # With the root, a sum grows as does the chance that one pod is there much later.
+            return Leaver((key,), max(1, left) ** 0.5)
 
-        def cheapest(stays: Callable[[str], bool]) -> Room | None:
-            def leaver(key: str) -> Leaver | None:
-                # With the root, a sum grows as does the chance that one pod is there much later.
-                cost = max(1, self._running(key).seconds_left(now)) ** 0.5
-                return None if key in own or key in placed or stays(key) else Leaver((key,), cost)
-
-            room = room_for_all(self._placer, members, needed, Clearer(self._placer, leaver).find)
-            is_whole = len(room.places) == needed and is_within_quota(self._placer, room.places)
-            return room if is_whole else None
-
-        if (room := cheapest(lambda key: False)) is None:
-            return None
-        cards = {uuid for place in room.places for uuid in place.assignment.uuids}
-        long_runners = (self._placer.booked[key] for key in room.leaving if runs_long(key))
-        would_idle = any(cards - each.assignment.uuids for each in long_runners)
-        return cheapest(runs_long) if would_idle else room
+        room = room_for_all(self._placer, members, needed, Clearer(self._placer, leaver).find)
+        is_whole = len(room.places) == needed and is_within_quota(self._placer, room.places)
+        return room if is_whole else None
 
     def _long_seconds(self) -> float:
         if len(self._ended) < FEWEST_ENDED:
             return float("inf")
         return max(LONG_SECONDS, sorted(self._ended)[-len(self._ended) // 20])
+
+
+def _width(member: Member) -> int:
+    return max(each.ask.gpus for each in member.pod.request.containers) if member.pod.request else 0

@@ -7,6 +7,7 @@ and nothing would bound the wait.
 from collections.abc import Callable, Container, Hashable, Iterable
 from typing import NamedTuple
 
+from aliquot.model.host import Host
 from aliquot.placement.placer import Placer
 from aliquot.placement.queue.clearing import large_enough
 from aliquot.placement.queue.draining import Drainer
@@ -19,6 +20,8 @@ MOST_SORTS = 64  # that could fit, in one review
 MOST_RETRIES = 16  # in one review, of sorts that could not
 # A sort that can keep nothing is left alone for a twentieth of its wait so far, within these.
 SHORTEST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 1.0, 120.0
+# Nothing keeps a pod without GPUs from taking the CPU. The cards wait this long for it to leave.
+HOST_SECONDS = 1800.0
 
 
 class Waiter(NamedTuple):
@@ -41,6 +44,7 @@ class Keeper:
         self._paused: dict[Hashable, float] = {}  # by sort: until when
         self._judged: set[Hashable] = set()  # the sorts that keep room, or whose nodes are claimed
         self._last: Turn | None = None  # after which the review ended
+        self._short_since: dict[str, float] = {}  # by key
         self._in_hand: Waiter | None = None
 
     def is_news(self, waiter: Waiter) -> bool:
@@ -67,6 +71,9 @@ class Keeper:
                     paused.add(waiter.sort)
                     continue
             self._in_hand = waiter
+            for key, kept in list(self._kept.draining.items()):
+                if kept.turn < waiter.turn and key not in {*keepers, waiter.key}:
+                    self._kept.give_up(key)
             if (nodes := self._keep(waiter, claimed, now)) is None:
                 paused.add(waiter.sort)
                 self.pass_over(now)
@@ -78,6 +85,7 @@ class Keeper:
             if is_enough or claimed >= self._placer.ledger.nodes.keys():
                 self._last = waiter.turn
                 break
+        self._short_since = {key: at for key, at in self._short_since.items() if key in keepers}
         self._paused = {sort: self._paused[sort] for sort in paused}
         for key in self._kept.draining.keys() - keepers:
             self._kept.give_up(key)
@@ -103,7 +111,7 @@ class Keeper:
             if claimed:
                 rest = {names: names - claimed for names in {each.nodes for each in members}}
                 members = [m._replace(nodes=rest[m.nodes]) if m.pod.request else m for m in members]
-            room = kept.room if kept and self._is_good(kept.room, members, waiter.needed) else None
+            room = kept.room if kept and self._is_good(waiter, kept.room, members, now) else None
             room = room or self._drainer.soonest(
                 members, waiter.needed, waiter.placed, waiter.since, now
             )
@@ -113,10 +121,16 @@ class Keeper:
             self._kept.keep(waiter.key, waiter.turn, room)
         return nodes - claimed
 
-    def _is_good(self, room: Room, members: list[Member], needed: int) -> bool:
-        by_pod = {member.pod: member.nodes for member in members}
-        if len(room.places) != needed or not is_within_quota(self._placer, room.places):
+    def _is_good(self, waiter: Waiter, room: Room, members: list[Member], now: float) -> bool:
+        placer, by_pod = self._placer, {member.pod: member.nodes for member in members}
+        if len(room.places) != waiter.needed or not is_within_quota(placer, room.places):
             return False
-        with self._placer.without(room.leaving):
-            may_run = all(place.node in by_pod.get(place.pod, ()) for place in room.places)
-            return may_run and is_free(self._placer, room.places)
+        if not all(place.node in by_pod.get(place.pod, ()) for place in room.places):
+            return False
+        with placer.without(room.leaving):
+            if is_free(placer, room.places):
+                self._short_since.pop(waiter.key, None)
+                return True
+            is_patient = now < self._short_since.setdefault(waiter.key, now) + HOST_SECONDS
+            cards = (each._replace(pod=each.pod._replace(host=Host())) for each in room.places)
+            return is_patient and is_free(placer, cards)
