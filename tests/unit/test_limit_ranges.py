@@ -9,7 +9,7 @@ from aliquot.admission.kinds import POD
 from aliquot.admission.limit_ranges import take_bounds
 from aliquot.admission.policy import Namespace
 from aliquot.model import keys
-from aliquot.model.config import Config
+from aliquot.model.config import Config, Pool
 from aliquot.model.errors import RefusedError
 from aliquot.model.limit_range import gpu_rules
 from aliquot.model.names import GROW_TO_ANNOTATION
@@ -27,9 +27,9 @@ def stored(raw, **config):
     return raw
 
 
-def admitted(limits, manifest, cards=(A30,)):
+def admitted(limits, manifest, cards=(A30,), **config):
     where = HERE._replace(ranges=tuple(gpu_rules(stored(limits))))
-    return admit(POD, manifest, where, Config(), lambda: cards)
+    return admit(POD, manifest, where, Config(**config), lambda: cards)
 
 
 @pytest.mark.parametrize(
@@ -70,6 +70,13 @@ def test_a_bound_holds_every_form(limits, allowed, refused, message):
 def test_a_fraction_of_an_unknown_card_is_not_let_past_a_maximum():
     with pytest.raises(RefusedError, match=f"no card is there .* ask for {keys.MEMORY}"):
         admitted(MAX_8GI, pod(nvidia=0.1), cards=())
+
+
+def test_a_pool_without_nodes_says_how_large_its_cards_will_be():
+    pools = (Pool(name="a30", labels={"pool": "a30"}, model="A30", memory_mib=24000),)
+    assert admitted(MAX_8GI, pod(nvidia=0.25), cards=(), pools=pools).request
+    with pytest.raises(RefusedError, match="11904 MiB"):
+        admitted(MAX_8GI, pod(nvidia=0.5), cards=(), pools=pools)
 
 
 def test_only_the_bounds_that_aliquot_serves_leave_kubernetes():

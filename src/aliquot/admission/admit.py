@@ -23,6 +23,7 @@ from aliquot.admission.fleet import (
     ambiguous_models,
     refuse_too_many_slices,
     slices_too_small,
+    with_pools,
     with_whole_models,
 )
 from aliquot.admission.forms import gpu_keys_of, kai
@@ -88,7 +89,8 @@ def admit(
             pod = limit_ranges.without_idle_defaults(result, pod, namespace, config)
         elif old:
             pod = kueue.as_stored_before(kind, template, pod, old, config)
-        stored, pod = pod, kueue.as_written(pod, config, fleet)
+        possible = with_pools(fleet, config)
+        stored, pod = pod, kueue.as_written(pod, config, possible)
         request = read_request(pod, config)
         left = {m.container.name: keys_left_alone(Limits(pod, m), config) for m in pod.members()}
         asking = {wanted.name for wanted in request.containers} if request else set()
@@ -111,28 +113,28 @@ def admit(
             return Admission(result, None, tuple(warnings), why, not (reasons or unserved))
         policy.check_access(namespace, config)
         if kind is POD:
-            limit_ranges.refuse_outside(pod, request, namespace, config, fleet)
+            limit_ranges.refuse_outside(pod, request, namespace, config, possible)
         if reason := schedulers.why_left_to_its_scheduler(pod, request, config):
             return Admission(result, None, tuple(warnings), reason)
 
         request = with_whole_models(request, fleet).in_domain(domain_of(namespace.labels))
         request = msgspec.structs.replace(request, queued=kueue.is_queued(kind, manifest))
         request = elastic.with_elasticity(request, pod, namespace)
-        _refuse_growth_past_ranges(request, namespace, config, fleet)
+        _refuse_growth_past_ranges(request, namespace, config, possible)
         _refuse_full_annotations(pod, request)
         affinity.refuse_too_many_terms(template)
         warnings += affinity.idle_topology_keys(template)
         policy.check_allowed(pod, request, namespace)
         refuse_too_many_slices(pod, request, fleet)
         if request.queued:
-            queued = kueue.Queued(stored, pod, request, config, fleet)
+            queued = kueue.Queued(stored, pod, request, config, possible)
             warnings += queued.settle(kind, template, old)
         warnings += [*policy.warnings_for(pod, request), *ambiguous_models(request, fleet)]
         warnings += [*slices_too_small(request, fleet), *kai.idle_limits(pod, request)]
         warnings += elastic.warnings_for(pod, request)
         if kind is POD:
             warnings += limit_ranges.warnings_for(namespace, config)
-            kept = _kept_keys(pod, request, limit_ranges.zeros_for(namespace, config), fleet)
+            kept = _kept_keys(pod, request, limit_ranges.zeros_for(namespace, config), possible)
             rewrite.rewrite_pod(result, pod, request, config, kept)
             rewrite.label_as_slice(result)
             rewrite.hide_gpus_from_other_containers(result)

@@ -10,17 +10,24 @@ from aliquot.admission.forms.form import Limits
 from aliquot.model.assignment import Slice
 from aliquot.model.cards import conditions, slice_of
 from aliquot.model.chips import why_too_small
+from aliquot.model.config import Config
 from aliquot.model.errors import RefusedError
 from aliquot.model.grant import CONTEXT_MIB
 from aliquot.model.inventory import Gpu
 from aliquot.model.keys import MEMORY
 from aliquot.model.podspec import Pod
+from aliquot.model.pools import inventory_of
 from aliquot.model.request import Ask, Choice, ContainerRequest, Request, is_whole_model
 
 # One card of each kind, since a cluster may have thousands of cards.
 Fleet = Callable[[], Iterable[Gpu]]
 
 _MOST_REMEMBERED = 32
+
+
+def with_pools(fleet: Fleet, config: Config) -> Fleet:
+    """Also the cards that an autoscaler may add. Their models are in the config's spelling."""
+    return lambda: (*fleet(), *(inventory_of(pool).gpus[0] for pool in config.pools))
 
 
 def candidate_slices(
