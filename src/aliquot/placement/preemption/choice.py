@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
 
+from aliquot.model.affinity import NEVER
 from aliquot.placement.placer import Place, Placer
 from aliquot.placement.preemption.candidates import find_room
 from aliquot.placement.preemption.victims import Candidate, is_allowed
@@ -29,7 +30,9 @@ def choose_victims(
     placer: Placer, members: Sequence[Member], needed: int, candidates: Mapping[str, Candidate]
 ) -> Room | None:
     """The fewest, and then the least important. A gang goes whole, or not at all."""
-    if len(members) == 1 and (pod := members[0].pod).request:
+    pod = members[0].pod
+    # The search on one card goes by sizes, and a rival must leave however little it holds.
+    if len(members) == 1 and pod.request and NEVER not in placer.neighbours.weights(pod).values():
         with placer.deciding():
             nodes = [n for n in members[0].gpu_nodes(placer) if placer.has_host_for(pod, n.name)]
             alone = {key: each for key, each in candidates.items() if not each.gang}

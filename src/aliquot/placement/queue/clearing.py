@@ -42,7 +42,7 @@ class Clearing(NamedTuple):
 
 
 class _Estimate(NamedTuple):
-    """From memory alone."""
+    """From memory and anti-affinity alone."""
 
     stamp: object
     cost: float
@@ -79,7 +79,7 @@ class Clearer:
         return None
 
     def _among(self, pod: PodInfo, nodes: list[NodeInfo]) -> Clearing | None:
-        known = self._estimates.setdefault(pod.request, {})
+        known = self._estimates.setdefault((pod.request, self._placer.neighbours.likeness(pod)), {})
         for node in nodes:
             if node.name not in known or known[node.name].stamp is not node.stamp:
                 self._placer.checkpoint()
@@ -104,13 +104,18 @@ class Clearer:
                 share = leaver.cost / len(loads) / len(leaver.keys)
                 for uuid, load in loads.items():
                     holders.setdefault(uuid, []).append((share, -load.memory_mib, leaver))
-        profile = profile_of(pod.request)
+        profile, view = profile_of(pod.request), self._placer.neighbours.seen_by(pod, node)
         least_loads, costs = profile.outline(node.layout).least_loads, {}
         for gpu, kind in node.layout.offered:
             if least_loads[kind] and profile.accepts_uuid(gpu):
                 taken_mib = gpu.unsold_mib + node.load(gpu).memory_mib
                 lack = taken_mib + least_loads[kind][0].memory_mib - gpu.usable_mib
-                costs[gpu.uuid] = _cost_of_freeing(lack, holders.get(gpu.uuid, []))
+                rivals = set(map(self._leaver_of, view.rivals_on([gpu]) if view.rivals else ()))
+                on_card = holders.get(gpu.uuid, [])
+                lack += sum(less_mib for _, less_mib, each in on_card if each in rivals)
+                cost = sum(each.cost if each else math.inf for each in rivals)
+                others = [holder for holder in on_card if holder[2] not in rivals]
+                costs[gpu.uuid] = cost + _cost_of_freeing(lack, others)
         width = max(1 if ask.offer else ask.gpus for ask in profile.asks)
         cheapest = sorted(costs.values())[:width]
         # Sparing one pod may spoil its whole card, so the dearest cards are spoilt first.
