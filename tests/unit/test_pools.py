@@ -23,6 +23,7 @@ from tests.cluster.sandbox.paper import paper_node
 from tests.support.builders import admitted, container, inventory, pod, quota, workload
 from tests.support.control import Control, stored
 from tests.support.planning import Planning, gpu_node
+from tests.support.turns import in_gang
 
 CARD_MIB = 24576
 POOL = {"name": "a30", "labels": {"pool": "a30"}, "model": "A30", "memoryMiB": CARD_MIB}
@@ -265,6 +266,46 @@ def test_a_pod_whose_node_never_comes_does_not_keep_the_last_place_under_max_nod
     assert world.count(after=901) == [1]
 
 
+def test_a_gang_gets_all_its_nodes_at_once_or_none_and_holds_up_no_other_pod():
+    world = World(maxNodes=3).wait(2, gpus=2, metadata=in_gang("train", 3))
+    assert world.count() == [] and "only 2 of the 3 pods" in world.told["p0"]
+    assert world.wait(name="last", gpus=2, metadata=in_gang("train", 3)).count() == [2, 2, 2]
+
+    world = World(maxNodes=3).wait(4, gpus=2, metadata=in_gang("train", 4))
+    assert world.wait(name="small", gpus=1).count() == [1]
+    assert "its gang cannot start as a whole: pool a30: maxNodes is 3" in world.told["p0"]
+
+
+def test_a_gang_counts_its_launcher_and_the_room_that_some_members_have():
+    world, member = World(), {"metadata": in_gang("mpi", 4)}
+    world.arrive("n1")
+    world.run("old", "n1", 0, CARD_MIB)
+    world.wait(name="launcher", cpu=1, **member).wait(3, gpus=1, **member)
+    for after in (0, 30, 30):
+        assert world.count(after) == [1, 1]
+
+
+def test_a_gangs_first_node_is_kept_while_it_waits_for_the_others():
+    world = World().wait(3, gpus=2, metadata=in_gang("train", 3))
+    world.count()
+    births = world.births()
+    world.arrive("n1")
+    for _ in range(4):
+        assert world.count(after=120) == [2, 2, 2] and world.births() == births
+
+
+def test_room_that_is_kept_for_a_pod_does_not_charge_its_quota_twice():
+    world = World()
+    world.arrive("n1")
+    for card in (0, 1):
+        world.run(f"old{card}", "n1", card, 14 << 10)
+    world.cache.see_quota("default/gpus", live_quota(quota(memory="16Gi")))
+    world.wait(memory="16Gi", spec={"restartPolicy": "Never"}).ask(world.pods["p0"])
+    world.woken(after=60)
+    assert "kept-for-p0" in world.cache.placer.booked
+    assert world.count() == [1] and "kept-for-p0" in world.cache.placer.booked
+
+
 def test_the_first_pool_that_fits_is_asked_and_a_node_that_comes_anyway_is_filled():
     world = World(POOL, LARGE).wait(name="large", memory="40Gi").wait(3, memory="20Gi")
     world.count()
@@ -465,6 +506,14 @@ def test_plan_says_which_nodes_would_be_added(tmp_path):
         assert last["reason"].endswith("a node of pool a30 would be asked for")
         assert "pool h100: maxNodes is 0" in large["reason"]
         assert "waiting will not help" not in large["reason"] + str(large["warnings"])
+
+
+@pytest.mark.parametrize(("most", "added"), [(3, [{"pool": "a30", "count": 2}]), (2, [])])
+def test_plan_adds_what_a_gang_lacks_or_nothing(tmp_path, most, added):
+    empty = gpu_node("n1", CARD_MIB, "A30", labels=POOL["labels"], count=2)
+    planning = Planning(tmp_path, [empty], pools=[POOL | {"maxNodes": most}])
+    planning(*(pod(f"p{n}", gpus=2, metadata=in_gang("train", 3)) for n in range(3)))
+    assert plan_report(planning.plan)["newNodes"] == added
 
 
 def test_slices_tolerate_the_taint_of_pools():

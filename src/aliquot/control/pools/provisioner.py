@@ -14,6 +14,7 @@ from aliquot.control.pools.nodes import PoolNodes, SeenNode
 from aliquot.control.pools.placeholders import Placeholders
 from aliquot.control.pools.volumes import Volumes
 from aliquot.control.scheduler.cache import Cache
+from aliquot.control.scheduler.members import Members
 from aliquot.control.scheduler.nominations import Nominations
 from aliquot.kube.client import ApiError, Client, Object
 from aliquot.kube.events import Recorder
@@ -22,6 +23,7 @@ from aliquot.kube.metadata import conditions_of, labels_of
 from aliquot.kube.objects import OUR_PODS
 from aliquot.model.autoscalers import is_daemon
 from aliquot.model.bounds import why_too_large
+from aliquot.model.gang import Gang
 from aliquot.model.node import Node
 from aliquot.model.pod import LivePod
 from aliquot.placement.filter.effort import OutOfTime
@@ -209,7 +211,10 @@ class Provisioner:
             for uid, unbound in self.unbound.items.items()
             if (pod := pods.get(uid)) and pod.is_waiting and pod.is_staying and not unbound.is_gated
         ]
-        return ((pod, each) for pod, each in waiting if each.is_refused and not is_daemon(pod))
+        gangs = {pod.gang for pod, each in waiting if each.is_refused} - {None}
+        for pod, each in waiting:
+            if (each.is_refused or pod.gang in gangs) and not is_daemon(pod):
+                yield pod, each
 
     def _waiting(self, now: float) -> list[Waiting]:
         def order(pair: tuple[LivePod, _Unbound]) -> tuple[object, ...]:
@@ -217,7 +222,14 @@ class Provisioner:
             is_stale = now - self._asked_since.get(pod.key, now) > STALE_SECONDS
             return pod.key in self._slow, is_stale, -pod.priority, pod.created_at, pod.name
 
-        waiting = []
+        gangs, waiting = self._cache.gangs, []
+
+        @cache
+        def lacks(gang: Gang) -> int:
+            members = gangs.members.get(gang, Members())
+            without_gpus = sum(pod.request is None for pod in members.unplaced)
+            return (gangs.missing(gang) or 0) - without_gpus
+
         for pod, unbound in sorted(self._refused(), key=order):
             assert pod.request
             needs = self._volumes.applied_to(unbound.needs, pod.namespace)
@@ -226,7 +238,10 @@ class Provisioner:
             elif too_large := why_too_large(pod.request):
                 needs = Needs(obstacle=too_large)
             info = self._cache.placer.domains.brought_up_to_date(pod.info)
-            waiting.append(self._doubts.applied_to(Waiting(info, needs), now))
+            one = self._doubts.applied_to(Waiting(info, needs), now)
+            if pod.gang:
+                one = one.in_gang(pod.gang, gangs.size_of(pod.gang), lacks(pod.gang))
+            waiting.append(one)
         return waiting
 
     async def _count(self) -> tuple[dict[str, Outcome], list[Wanted]]:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from aliquot.model.affinity import Affinity
 from aliquot.model.assignment import Assignment
+from aliquot.model.gang import MOST_MEMBERS, Gang
 from aliquot.model.host import Host
 from aliquot.model.node import Node
 from aliquot.model.pools import Terms
@@ -21,6 +22,7 @@ from aliquot.placement.filter.reasons import first_obstacle
 from aliquot.placement.placer import Placer
 from aliquot.placement.pools.needs import Needs
 from aliquot.placement.pools.templates import Template
+from aliquot.placement.queue.kept_room import PREFIX as KEPT_FOR
 from aliquot.placement.state.ledger import NodeInfo
 
 OVER_QUOTA = "it would exceed a quota of its namespace, with the pods ahead of it"
@@ -30,10 +32,16 @@ TOO_MANY_AT_ONCE = "the nodes for the pods ahead of it must come first"
 class Waiting(NamedTuple):
     info: PodInfo
     needs: Needs = Needs()
-    gang: Hashable = None
+    gang: Gang | None = None
     gang_lacks: int = 0  # members that must still be placed, if any is to run
     refused_by: frozenset[str] = frozenset()  # nodes that only seem to have room for it
     unhelpful_pools: frozenset[str] = frozenset()
+
+    def in_gang(self, gang: Gang, size: int | None, lacks: int) -> "Waiting":
+        """Without a `size` it has no PodGroup. `lacks` counts only members that ask for GPUs."""
+        if size is None or size > MOST_MEMBERS:
+            return self._replace(needs=Needs(obstacle="its gang cannot start, whatever the nodes"))
+        return self._replace(gang=gang, gang_lacks=lacks) if lacks > 0 else self
 
 
 class Outcome(NamedTuple):
@@ -123,8 +131,10 @@ class Estimate:
         turns: dict[Hashable, list[Waiting]] = {}
         for pod in pods:
             turns.setdefault(pod.gang or pod.info.key, []).append(pod)
-        # A member of a gang may have a place held already, and must not count twice.
-        with self._placer.without(pod.info.key for pod in pods), ExitStack() as afterwards:
+        # What is held or kept for a pod must not count beside the pod itself.
+        own = [pod.info.key for pod in pods]
+        own += (KEPT_FOR + pod.info.key for pod in pods if not pod.needs.obstacle)
+        with self._placer.without(own), ExitStack() as afterwards:
             self._existing = [self._room_on(name) for name in self._nodes]
             for pod in pods:
                 afterwards.callback(self._discharge, pod.info)

@@ -1,13 +1,13 @@
 """What a plan's pending pods would have an autoscaler add."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
+from functools import cache
 
 from aliquot.model.cluster import Cluster
 from aliquot.model.config import Config
 from aliquot.model.node import Node
 from aliquot.model.podspec import field_at
 from aliquot.model.pools import pool_of
-from aliquot.model.quota import PodInfo
 from aliquot.placement.placer import Placer
 from aliquot.placement.pools.estimate import Estimate, Outcome, Waiting
 from aliquot.placement.pools.needs import Needs, needs_of
@@ -17,32 +17,36 @@ from aliquot.placement.pools.templates import (
     configured_template,
     observed_template,
 )
+from aliquot.tools.plan.turns import Ticket, Turns
 from aliquot.tools.plan.workloads import Replicas
 
 
-def as_waiting(replicas: Replicas, pod: PodInfo, config: Config) -> Waiting | None:
+def as_waiting(replicas: Replicas, ticket: Ticket, config: Config) -> Waiting | None:
     if not config.pools:
         return None
+    pod = ticket.info
     spec = field_at(replicas.document.value, (*replicas.kind.pod_path, "spec"))
     needs = needs_of(spec, pod.namespace, dict(pod.affinity.labels))
     if spec.get("schedulingGates"):
         needs = Needs(obstacle="it is gated")
-    return Waiting(pod, needs._replace(tolerations=needs.tolerations + config.tolerations))
+    needs = needs._replace(tolerations=needs.tolerations + config.tolerations)
+    return Waiting(pod, needs, ticket.gang)
 
 
-def outcomes_for(pending: Sequence[Waiting], cluster: Cluster, placer: Placer) -> list[Outcome]:
-    """`placer` has the plan's bookings, and the pods have failed on all of the cluster's nodes."""
+def outcomes_for(
+    pending: Mapping[str, Waiting], cluster: Cluster, placer: Placer, turns: Turns
+) -> list[Outcome]:
+    """`pending` is by the pods' keys, and `placer` has the plan's bookings."""
     members: dict[str, list[Node]] = {pool.name: [] for pool in cluster.config.pools}
     for node in cluster.nodes:
         if pool := pool_of(cluster.config.pools, node.labels):
             members[pool.name].append(node)
     in_use = {name: len(nodes) for name, nodes in members.items()}
-    keyed = [p._replace(info=p.info._replace(key=f"pending-{n}")) for n, p in enumerate(pending)]
-    # A gang that is pending as a whole may still have room for some of its members.
-    nodes = cluster.nodes if any(pod.gang for pod in pending) else ()
-    everywhere = frozenset(node.name for node in nodes)
-    keyed = [pod if pod.gang else pod._replace(refused_by=everywhere) for pod in keyed]
-    estimate = Estimate(placer, nodes, _templates(cluster, members), in_use)
+    standing_of, keyed = cache(turns.standing_of), []
+    for key, pod in pending.items():
+        alone = pod._replace(info=pod.info._replace(key=key), gang=None)
+        keyed.append(alone.in_gang(pod.gang, *standing_of(pod.gang)) if pod.gang else alone)
+    estimate = Estimate(placer, cluster.nodes, _templates(cluster, members), in_use)
     estimate.add(keyed)
     return [estimate.outcomes[pod.info.key] for pod in keyed]
 

@@ -136,7 +136,8 @@ class _Planner:
 
     def _foresee_new_nodes(self, pods: list[PlannedPod]) -> None:
         if pending := {number: pod.waiting for number, pod in enumerate(pods) if pod.waiting}:
-            outcomes = outcomes_for(list(pending.values()), self._cluster, self._placer)
+            keyed = {pods[number].key: pod for number, pod in pending.items()}
+            outcomes = outcomes_for(keyed, self._cluster, self._placer, self._turns)
             for number, outcome in zip(pending, outcomes, strict=True):
                 reason = pods[number].reason + remark_on(outcome)
                 pods[number] = pods[number]._replace(reason=reason, outlook=outcome)
@@ -300,7 +301,7 @@ class _Planner:
             )
             remarks = said if priority else (*said, _UNKNOWN_CLASS)
             pod = PlannedPod(*head, "pending", "", remarks, verdict.info.request)
-            waiting = None if only else as_waiting(replicas, verdict.info, self._config)
+            waiting = None if only else as_waiting(replicas, ticket, self._config)
             pods.append(pod._replace(key=self._turns.submit(ticket), waiting=waiting))
         return pods
 

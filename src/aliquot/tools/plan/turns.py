@@ -91,6 +91,12 @@ class Turns:
             if is_last_call or (size and len(tickets) + self._without_gpus[gang] >= size):
                 self._start(gang, self._gangs.pop(gang))
 
+    def standing_of(self, gang: Gang) -> tuple[int | None, int]:
+        """Its size, and how many members with GPUs must still start together."""
+        size, booked = self._size_of(gang), self._placer.booked
+        running = sum(h.gang == gang and key in booked for key, h in self._holders.items())
+        return size, (size or 0) - running - self._without_gpus[gang]
+
     def _size_of(self, gang: Gang) -> int | None:
         return self.sizes.get(gang) if gang.api_group else max(1, gang.stated_size)
 
@@ -114,9 +120,7 @@ class Turns:
             self._refused[self._sort(ticket)] = scheduler.changes, found
 
     def _start(self, gang: Gang, tickets: list[Ticket]) -> None:
-        size, booked = self._size_of(gang), self._placer.booked
-        running = sum(h.gang == gang and key in booked for key, h in self._holders.items())
-        missing = (size or 0) - running - self._without_gpus[gang]
+        size, missing = self.standing_of(gang)
         if size is None:
             why = f"its PodGroup {gang.name} is neither in these files nor in the cluster"
         elif size > MOST_MEMBERS:
