@@ -13,6 +13,7 @@ from aliquot.local.sim import create_driver_root, using_driver
 from aliquot.local.sim_cards import parse_card
 from aliquot.tools.render.text import table
 from benchmarks.chaos import long_chaos
+from benchmarks.departures import kept_room
 from benchmarks.elastic import elastic_slices
 from benchmarks.footprint import control_footprint
 from benchmarks.guard import guard_speed_and_cost
@@ -59,6 +60,7 @@ def main(names: list[str]) -> int:
             "plan": lambda: plan_speed(folder),
             "plan-memory": lambda: plan_memory(folder),
             "packing": lambda: on_the_trace(packing),
+            "kept-room": lambda: on_the_trace(kept_room),
             "small-clusters": lambda: on_the_trace(small_clusters),
             "decision": decision_scale,
             "footprint": lambda: control_footprint(folder),

@@ -90,6 +90,9 @@ def test_a_large_pod_starts_once_the_pods_that_ran_at_its_arrival_have_ended(clu
     cluster.wait_bound(*first)
     cluster.create([tenant("large", gpus=1, cpu=cpu)])
     cluster.wait_told("large", "Insufficient cpu" if cpu else "room is kept for it on GPU")
+    why = "aliquot", "why", "large", "-n", "default"
+    eventually(lambda: "room is kept for it" in cluster.plane.place.run(*why, check=False).stdout)
+    assert "number 1 in the queue, of 1" in cluster.plane.place.run(*why, check=False).stdout
     cluster.create([tenant(f"young-{number}", memory="11Gi", cpu=1) for number in range(6)])
     for number, name in enumerate(first):
         cluster.end(name)

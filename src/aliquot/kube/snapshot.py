@@ -23,6 +23,7 @@ from aliquot.model import names
 from aliquot.model.budget import parse_budget
 from aliquot.model.cluster import Booking, Cluster, namespace_settings
 from aliquot.model.node import Node
+from aliquot.model.pod import LivePod
 from aliquot.model.priority import parse_priority_class
 from aliquot.model.quota import Quota
 
@@ -35,6 +36,7 @@ class _Reader:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._problems: set[str] = set()
+        self.queued: list[LivePod] = []
 
     @property
     def skipped(self) -> list[str]:
@@ -69,6 +71,8 @@ class _Reader:
     def _booking(self, raw: Object) -> Booking | None:
         pod = live_pod(raw)
         self._problems.add(pod.problem)
+        if pod.is_queued or (pod.gang and pod.holds_gpus):
+            self.queued.append(pod)
         if not pod.holds_gpus:
             return None
         demand = demand_of(raw).known
@@ -124,7 +128,8 @@ async def read_cluster(client: Client, own_namespace: str) -> Cluster:
         notes.append(
             f"no node has the annotation {names.INVENTORY_ANNOTATION}; is an agent running?"
         )
-    return Cluster(config, nodes, notes, await reader.bookings(), quotas, labels, reader.skipped)
+    bookings = await reader.bookings()
+    return Cluster(config, nodes, notes, bookings, quotas, labels, reader.skipped, reader.queued)
 
 
 async def with_precedence(client: Client, cluster: Cluster) -> Cluster:

@@ -11,6 +11,7 @@ from aliquot.model.gang import Gang
 from aliquot.model.lifetime import Lifetime
 from aliquot.model.names import DEFAULTED_ANNOTATIONS
 from aliquot.model.node import Node
+from aliquot.model.pod import LivePod
 from aliquot.model.priority import PriorityClass
 from aliquot.model.quota import PodInfo, Quota
 
@@ -37,6 +38,7 @@ class Cluster(NamedTuple):
     quotas: Sequence[Quota] = ()
     namespace_labels: Mapping[str, Mapping[str, str]] = {}
     skipped: Sequence[str] = ()  # a note for each object that could not be read
+    queued: Sequence[LivePod] = ()  # with the members of gangs that hold GPUs
     priority_classes: Mapping[str, PriorityClass] = {}
     budgets: Sequence[Budget] = ()
     gang_sizes: Mapping[Gang, int] = {}

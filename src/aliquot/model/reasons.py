@@ -21,10 +21,11 @@ NOT_IDLE = "GpuNoLongerIdle"
 RECLAIMED = "GpuReclaimed"
 NODE_REQUESTED = "GpuNodeRequested"
 NO_NODE_REQUESTED = "GpuNodeNotRequested"
+ROOM_KEPT = "GpuRoomKept"
 GANG_BROKEN = "GangBroken"
 PREEMPTED = "Preempted"  # as the scheduler calls its own
 
-GOOD_NEWS = (RECOVERED, SEEING, SCRUBBED, NOT_IDLE, NODE_REQUESTED)
+GOOD_NEWS = (ROOM_KEPT, RECOVERED, SEEING, SCRUBBED, NOT_IDLE, NODE_REQUESTED)
 # What `why` shows of a pod. Within a group, only the latest event still holds.
 ON_PODS = (
     (LIMITER_MISSING,),

@@ -14,7 +14,7 @@ from aliquot.control.scheduler.node_choice import NodeChoice
 from aliquot.model.pod import LivePod
 from aliquot.model.waiting import Wait, noted
 from aliquot.placement.filter.effort import OutOfTime
-from aliquot.placement.placer import Placer
+from aliquot.placement.placer import Place, Placer
 from aliquot.placement.queue.draining import Drainer, Running
 from aliquot.placement.queue.keeper import Keeper, Waiter
 from aliquot.placement.queue.kept_room import KeptRoom
@@ -66,6 +66,7 @@ class Keeping:
         self._keeper = Keeper(placer, kept, self._drainer)
         self._free_since: dict[str, float] = {}
         self._rests: dict[str, _Rest] = {}
+        self._told: dict[str, tuple[Place, ...]] = {}
         self.has_news = False
         self.is_urgent = False  # No pod may be placed before the next review.
 
@@ -171,6 +172,17 @@ class Keeping:
             until = f", until {count} pod{'s have' if count > 1 else ' has'} ended" * bool(count)
             text += noted(Wait.DRAINING, f"room is kept for {whom} {self.where(kept.room)}{until}")
         return text
+
+    def take_news(self) -> list[tuple[LivePod, str]]:
+        """For those whom the scheduler may never ask us about, so that no refusal tells them."""
+        alone = (key for key in self._kept.draining if key in self._queue)
+        rooms = {key: self._kept.draining[key].room for key in alone if self._is_short_alone(key)}
+        news = dict.fromkeys(self._told.keys() - rooms.keys(), "no room is kept for it now")
+        for key, room in rooms.items():
+            if self._told.get(key) != room.places:
+                news[key] = f"room is kept for it {self.where(room)}"
+        self._told = {key: room.places for key, room in rooms.items()}
+        return [(self._queue.pod_of(key), text) for key, text in news.items() if key in self._queue]
 
     def where(self, room: Room) -> str:
         uuids = {uuid for place in room.places for uuid in place.assignment.uuids}

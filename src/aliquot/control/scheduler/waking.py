@@ -5,10 +5,13 @@ import logging
 import time
 
 from aliquot.control.scheduler.cache import Cache
+from aliquot.control.scheduler.evictions import EVENT_SECONDS
 from aliquot.control.scheduler.nominations import Nominations
 from aliquot.kube.client import ApiError, Client, object_path
+from aliquot.kube.events import Event, Recorder, Subject
 from aliquot.model.names import RETRY_ANNOTATION
 from aliquot.model.pod import LivePod
+from aliquot.model.reasons import ROOM_KEPT
 from aliquot.placement.filter.effort import OutOfTime
 
 log = logging.getLogger(__name__)
@@ -36,6 +39,12 @@ async def wake_waiting_pods(client: Client, cache: Cache, nominations: Nominatio
     for pod in pods[len(together) :]:
         if not await wake(client, pod):
             cache.wake_failed(pod)
+    if news := await decide(cache.keeping.take_news):
+        recorder = Recorder(client)
+        for pod, message in news:
+            subject = Subject("Pod", pod.namespace, pod.name, pod.key)
+            recorder.record(Event(subject, ROOM_KEPT, message, ""))
+        await recorder.flush(EVENT_SECONDS)
 
 
 async def wake(client: Client, pod: LivePod) -> bool:

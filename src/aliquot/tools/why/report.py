@@ -13,6 +13,7 @@ from aliquot.tools.why.facts import Facts
 from aliquot.tools.why.pods import how_it_went, our_findings, state_of, why_not_ours
 from aliquot.tools.why.pools import node_request
 from aliquot.tools.why.rollouts import blocked_rollout
+from aliquot.tools.why.turns import Turns
 from aliquot.tools.why.workloads import losses, obstacles
 
 FINDINGS = ("waiting", "refused", "stuck", "ended")
@@ -21,6 +22,7 @@ FINDINGS = ("waiting", "refused", "stuck", "ended")
 def why_report(facts: Facts) -> Report:
     surveyor = Surveyor(facts.cluster) if facts.cluster else None
     surveys: dict[str, Prospects] = {}
+    turns = Turns(facts)
     rollouts: dict[str, list[str]] = {}
     answers = [_answer(None, *obstacle) for obstacle in obstacles(facts)]
     for raw in facts.pods:
@@ -43,6 +45,8 @@ def why_report(facts: Facts) -> Report:
                 if alike not in rollouts:
                     rollouts[alike] = blocked_rollout(raw, facts)
                 answer["reasons"] += rollouts[alike]
+            if not answer["hopeless"]:
+                answer["reasons"] = turns.brought_up_to_date(pod, answer["reasons"], said)
             if Wait.ROOM_KEPT in said:
                 answer["fitsNow"] = None  # It need not ask for less.
         answer["reasons"] += node_request(raw, pod, facts)
