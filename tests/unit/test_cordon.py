@@ -3,6 +3,9 @@
 import pytest
 from msgspec import structs
 
+from aliquot.agent.context import OwnNode
+from aliquot.agent.monitor.monitor import Monitor
+from aliquot.agent.publish.metrics import UsageCollector
 from aliquot.kube.nodes import KubeNode
 from aliquot.kube.objects import live_node
 from aliquot.model.codec import encode
@@ -19,6 +22,7 @@ from aliquot.tools.doctor.facts import NodeFacts
 from aliquot.tools.inspect.cgpu import cordon_lines
 from aliquot.tools.inspect.text import inspect_text
 from aliquot.tools.top.text import top_text
+from tests.support.agent import Agent, in_a_loop
 from tests.support.builders import inventory, place, pod, request, uuid
 from tests.support.planning import Planning, gpu_node, outcome
 from tests.support.usage import node_usage
@@ -62,6 +66,17 @@ def test_plan_leaves_out_what_is_cordoned_and_says_so(tmp_path):
     assert second["reason"].endswith("0 MiB (GPU 0 is cordoned), on node a; 1 node: cordoned")
     assert not second["warnings"]  # Waiting may well help.
     assert planning.notes == ["a: GPU 0 is cordoned", "b: the node is cordoned"]
+
+
+@in_a_loop
+async def test_the_agent_tells_top_and_prometheus_of_a_cordon(tmp_path):
+    agent = Agent(tmp_path)
+    agent.context.nodes["n1"] = OwnNode(raw_node({OURS: uuid(1)}, unschedulable=True))
+    usage = Monitor(agent.context, agent.state).usage()
+    assert usage["cordoned"] and [gpu["cordoned"] for gpu in usage["gpus"]] == [False, True]
+    metrics = {each.name: each for each in UsageCollector(lambda: usage).collect()}
+    assert [sample.value for sample in metrics["aliquot_gpu_cordoned"].samples] == [0, 1]
+    assert [sample.value for sample in metrics["aliquot_gpu_healthy"].samples] == [1, 1]
 
 
 def test_the_reports_show_cordons():

@@ -27,7 +27,7 @@ class AiohttpTransport(Shortcut):
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         seconds = request.extensions["timeout"]
         headers = request.headers.multi_items()
-        options = {
+        options: dict[str, Any] = {
             "allow_redirects": False,
             "server_hostname": request.extensions.get("sni_hostname"),
             "timeout": aiohttp.ClientTimeout(connect=seconds["connect"], sock_read=seconds["read"]),
