@@ -16,7 +16,7 @@ from aliquot.model.errors import FieldError
 from aliquot.model.host import Host
 from aliquot.model.names import SLICE_LABEL
 from aliquot.model.podspec import REQUIRED
-from aliquot.model.pools import HOSTNAME, PLACEHOLDER_LABEL
+from aliquot.model.pools import HOSTNAME, PLACEHOLDER_LABEL, STARTUP_TAINT
 from aliquot.model.validation import convert
 from aliquot.tools.plan.report import plan_report
 from tests.cluster.sandbox.paper import paper_node
@@ -206,8 +206,10 @@ def test_a_pod_that_no_new_node_would_help_gets_none_and_holds_up_no_other(setti
     assert world.count() == []
 
 
-def test_a_pod_must_tolerate_the_pools_taints():
-    taints = [{"key": key, "effect": "NoSchedule"} for key in ("nvidia.com/gpu", "team")]
+def test_a_pod_must_tolerate_the_pools_taints_but_for_the_startup_taint():
+    taints = [
+        {"key": key, "effect": "NoSchedule"} for key in ("nvidia.com/gpu", STARTUP_TAINT, "team")
+    ]
     world = World(taints=taints).wait(memory="1Gi")
     assert world.count() == [] and "untolerated taint team" in world.told["p0"]
     toleration = {"key": "team", "operator": "Exists"}

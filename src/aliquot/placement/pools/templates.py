@@ -11,7 +11,7 @@ from aliquot.model.host import AMPLE, Host
 from aliquot.model.names import NODE_LABEL
 from aliquot.model.node import Node
 from aliquot.model.podspec import Requirement
-from aliquot.model.pools import HOSTNAME, Terms, count_cards, inventory_of
+from aliquot.model.pools import HOSTNAME, STARTUP_TAINT, Terms, count_cards, inventory_of
 from aliquot.placement.placer import Placer
 from aliquot.placement.pools.needs import NODE_NAME, Needs
 from aliquot.placement.state.layout import Layout
@@ -52,7 +52,8 @@ class Template(NamedTuple):
 
     def judge(self, needs: Needs, host: Host) -> Terms | str:
         """The terms that are left for the autoscaler, or why the pod would not take a new node."""
-        if taint := needs.untolerated(self.pool.taints):
+        lasting = tuple(taint for taint in self.pool.taints if taint.key != STARTUP_TAINT)
+        if taint := needs.untolerated(lasting):
             return f"untolerated taint {taint.key}"
         for resource, need, size in zip(("cpu", "memory"), host, self.size, strict=True):
             if need > size:
