@@ -1,6 +1,8 @@
 """A gang starts whole or not at all, with the scheduler played by the test."""
 
 import asyncio
+import random
+from collections import Counter
 from functools import wraps
 
 import pytest
@@ -261,3 +263,59 @@ async def test_a_gang_preempts_only_if_all_of_it_can_then_start(size, victims):
         await scheduler.attempt(stored(pod(f"again-{name}", memory="1Gi"), priority=5))
     await scheduler.settle()
     assert len([name for name in scheduler.bound if name.startswith("g-")]) == len(victims)
+
+
+@in_a_loop
+async def test_nothing_is_kept_for_a_pod_that_the_scheduler_asks_about_after_its_end():
+    control, _ = cluster(1)
+    control.run("tenant", "n0", 0, 1000)
+    for raw in (member("g-0", 2), stored(pod("alone", gpus=1))):
+        control.see(raw["metadata"]["uid"], None)
+        await control.call("/filter", {"Pod": raw, "NodeNames": ["n0"]})
+    assert not (control.cache.kept.draining or control.cache.gangs.members)
+
+
+@pytest.mark.parametrize("seed", range(12))
+@in_a_loop
+async def test_whatever_happens_no_card_is_overbooked_and_nothing_stays_behind(seed):
+    dice, (control, scheduler) = random.Random(seed), cluster(2, 2, 1)
+    sizes = [{"gpus": 1}, {"gpus": 2}, {"memory": "9Gi"}, {"memory": "5Gi", "compute": 40}]
+    for step in range(70):
+        names, what = list(control.pods), dice.random()
+        if what < 0.35:
+            gang = dice.randrange(4)
+            limits = dice.choice([*sizes, {"cpu": 1}])
+            await scheduler.attempt(member(f"g{gang}-{step}", 2 + gang % 2, gang - 1, **limits))
+        elif what < 0.5:
+            raw = stored(pod(f"p{step}", **dice.choice(sizes)), dice.randint(-1, 2))
+            await scheduler.attempt(raw)
+        elif what < 0.65 and names:
+            control.end(dice.choice(names))
+        elif what < 0.7:
+            control.unpatchable = set(dice.sample(names, len(names) // 4))
+        elif what < 0.75:
+            control.cache.see_quota("default/gpus", parse_quota(quota(gpus=dice.randint(2, 9))))
+        elif what < 0.78:
+            for bind in scheduler.binds.values():
+                bind.cancel()
+            control.restart()
+            control.cache.see_full_list(control.now)
+        else:
+            control.now += dice.choice((1, 1, 15, 70))
+            for name in await control.wake():
+                if name in control.pods and name not in scheduler.bound:
+                    await scheduler.attempt(control.pods[name])
+            await control.broken_gangs.evict()
+            while control.evicted:
+                control.end(control.evicted.pop())
+        held = [p for p in control.nominations.pods.values() if p.holds_gpus]
+        booked = Counter()
+        for each, piece in ((each, piece) for each in held for piece in each.assignment.slices):
+            booked[each.node, piece.uuid] += piece.memory_mib
+        assert max(booked.values(), default=0) <= 24000
+    for name in list(control.pods):
+        control.end(name)
+    await control.wake()
+    cache = control.cache
+    assert not (cache.placer.booked or cache.queue or cache.kept.firm or cache.kept.draining)
+    assert not (cache.gangs.members or cache.gangs.gang_of or cache.gangs.waiting_gangs())

@@ -20,7 +20,7 @@ def transformations(card_mib: int) -> list[dict[str, Any]]:
         keys.THOUSANDTHS: {keys.MEMORY: thousandth},
         keys.COMPUTE: {keys.COMPUTE: "1"},
     }
-    rules = [
+    rules: list[dict[str, Any]] = [
         *({"input": key, "multiplyBy": keys.GPUS, "outputs": prices[key]} for key in prices),
         *({"input": keys.TOTAL_OF[key], "outputs": prices[key]} for key in prices),
         *({"input": key} for key in (keys.GPUS, keys.TOTAL_SLICES, SEAT, GANG_MEMBER)),

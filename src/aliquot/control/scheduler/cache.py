@@ -8,7 +8,7 @@ called at any time.
 """
 
 import math
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -35,6 +35,7 @@ from aliquot.placement.queue.scheduling_queue import Queue
 HOLD_SECONDS = 10.0
 # A bind with no clear answer may yet take effect; the API server gives up on it within a minute.
 DOUBT_SECONDS = 70.0
+MOST_GONE = 4096
 OTHERS_GO_FIRST = "free GPU room goes first to more important pods, and then to older ones"
 _KEPT_FOR_ANOTHER = "it has to wait its turn" + noted(
     Wait.KEPT_FOR_ANOTHER, "the room that it would take is kept for a pod ahead of it in the queue"
@@ -84,6 +85,7 @@ class Cache:
         self._waiting: dict[str, LivePod] = {}
         self._assumed: dict[str, _Assumed] = {}
         self._unheard_of: set[str] = set()  # waiting at the last list, and not shown to us since
+        self._gone: OrderedDict[str, None] = OrderedDict()
         self._news = 0  # counts the changes that could spoil a hold
 
     @between_decisions
@@ -132,6 +134,7 @@ class Cache:
     @between_decisions
     def see_pod(self, uid: str, pod: LivePod | None) -> None:
         self._preferences.see_pod(uid, pod.steers if pod and not pod.finished else ())
+        self._note_whether_gone(uid, pod)
         self.gangs.see_pod(uid, pod.gang if pod else None, pod)
         self.keeping.has_news = True
         if pod and pod.is_waiting:
@@ -161,6 +164,14 @@ class Cache:
                 self.keeping.note_end(ended)
             if pod and pod.node and not pod.finished:
                 self.placer.book_host(pod.info, pod.node)
+
+    def _note_whether_gone(self, uid: str, pod: LivePod | None) -> None:
+        """The scheduler may still ask about it, and room must not be kept for it then."""
+        self._gone.pop(uid, None)
+        if pod is None or not pod.is_staying:
+            self._gone[uid] = None
+            if len(self._gone) > MOST_GONE:
+                self._gone.popitem(last=False)
 
     @between_decisions
     def see_full_list(self, asked_at: float) -> None:
@@ -198,9 +209,12 @@ class Cache:
         """The nodes worth the scheduler's scoring, best first, or why none fits."""
         self._unheard_of.discard(pod.key)
         if self._is_taken(pod.key):
-            if pod.key in self._assumed:  # If that attempt comes to nothing, only we can wake it.
+            # If that attempt comes to nothing, only we can wake it.
+            if pod.key in self._assumed and pod.request:
                 self.queue.add_unchecked(pod, nodes)
             return "an earlier attempt to place this pod may still take effect"
+        if self.is_gone(pod):
+            return "the pod is being deleted"
         self._release(pod.key)
         if pod.gang and self.gangs.holds_back(pod):
             options = self._options_with_its_gang(pod, pod.gang, nodes)
@@ -403,6 +417,9 @@ class Cache:
         if pod.key in self._waiting and not self.gangs.holds_back(pod):
             self.queue.wake_later(pod)
             self.keeping.has_news = True
+
+    def is_gone(self, pod: LivePod) -> bool:
+        return pod.key in self._gone or not pod.is_staying
 
     def was_refused(self, uid: str) -> bool:
         return self.queue.is_asleep(uid) and not self._is_taken(uid)

@@ -57,6 +57,8 @@ class Preemptor:
         """On nodes where the scheduler would evict for CPU or memory, but too few for the GPUs."""
 
         def plan() -> _Plan:
+            if self._cache.is_gone(pod):
+                return _Plan()
             if pod.gang and self._cache.gangs.holds_back(pod):
                 self._cache.gangs.propose(pod, nodes)
             elif pod.request and pod.key not in self._cache.queue:

@@ -73,6 +73,7 @@ class Queue:
         entry = self._renewed(pod)
         entry.offered, entry.checked = self._flags(nodes), self._change
         entry.cause, entry.is_over_quota, entry.failed_wakes = cause, cause == "quota", 0
+        self._absent.discard(self.likeness(pod.key))
 
     def add_unchecked(self, pod: LivePod, nodes: Sequence[str] | None = None) -> None:
         """For one that may fit already. Room is shared out anew, since one ahead may be back."""
