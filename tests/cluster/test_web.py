@@ -58,8 +58,6 @@ def total_mib(cluster):
 @pytest.fixture(scope="module")
 def cluster(plane):
     """The service has one card. The class and the batch job share the other."""
-    # Over a websocket, one ping that a busy machine sends late breaks a long exec for good.
-    plane.place.environment["KUBECTL_REMOTE_COMMAND_WEBSOCKETS"] = "false"
     with empty_cluster(plane, GPUS) as it:
         it.apply(namespace(DEFAULT_NAMESPACE))
         it.kubectl(*from_the_manual("kubectl create secret"))

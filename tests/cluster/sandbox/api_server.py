@@ -72,6 +72,8 @@ class ApiServer:
             "PATH": os.pathsep.join([*map(str, folders), os.environ["PATH"]]),
             "LIBMOUNT_UTAB": str(folder / "utab"),
             "GOGC": "300",  # Less garbage collection: CPU is scarcer than memory here.
+            # Over a websocket, one ping that a busy machine sends late breaks a long exec for good.
+            "KUBECTL_REMOTE_COMMAND_WEBSOCKETS": "false",
         }
         self.place = Place(own_namespaces("--net"), environment, folder, "cluster")
 
