@@ -6,6 +6,7 @@ import pytest
 
 from aliquot.control.scheduler.keeping import COLLECT_SECONDS
 from aliquot.kube.objects import LiveNode, live_pod
+from aliquot.model.budget import Budget
 from aliquot.model.host import Host
 from aliquot.model.lifetime import Lifetime
 from aliquot.model.node import CORDON
@@ -164,5 +165,7 @@ def test_a_pod_behind_the_head_cannot_preempt_its_way_into_the_room():
     control = Control({"n": inventory(24000)})
     control.run("lesser", "n", 0, 12000, priority=-1)
     control.ask(stored(pod("polite", gpus=1, spec={"preemptionPolicy": "Never"})))
-    ask(control, "late", memory="6Gi")
+    assert "that room would be kept for a pod ahead of it" in ask(control, "late", memory="16Gi")
+    control.budgets = [Budget("other", "keep", allowed=0)]
+    assert "disruption budgets protect" in ask(control, "late", memory="16Gi")
     assert control.evicted == [] and list(kept_cards(control)) == ["polite"]

@@ -140,6 +140,11 @@ class Preemptor:
         if budgets is not None and not self._cache.was_refused(urgent.key):
             return _Plan()
         room, pod = self._nominations.find(urgent, budgets or ()), urgent.pod
+        if room is None and self._would_find_without_kept_room(urgent, budgets or ()):
+            if budgets is None:
+                return _Plan(urgent=urgent, needs_budgets=True)
+            self._nominations.retry_later(pod)
+            return _Plan(_why_nobody(pod, "that room would be kept for a pod ahead of it"))
         if budgets is None and room is None:
             return _Plan(_why_nobody(pod, "the less important pods could not make room for it"))
         if budgets is None and room and room.leaving:
@@ -156,6 +161,11 @@ class Preemptor:
         self._nominations.keep(urgent, room)
         victims = [self._nominations.pods[uid] for uid in room.leaving]
         return _Plan(self._kept_remark(room), urgent, victims)
+
+    def _would_find_without_kept_room(self, urgent: Urgent, budgets: Sequence[Budget]) -> bool:
+        first = min((kept.turn for kept in self._cache.kept.draining.values()), default=urgent.turn)
+        room = first < urgent.turn and self._nominations.find(urgent._replace(turn=first), budgets)
+        return bool(room and room.leaving)
 
     def _kept_remark(self, room: Room) -> str:
         where = self._cache.keeping.where(room)
