@@ -310,8 +310,8 @@ async def test_whatever_happens_no_card_is_overbooked_and_nothing_stays_behind(s
                 control.end(control.evicted.pop())
         held = [p for p in control.nominations.pods.values() if p.holds_gpus]
         booked = Counter()
-        for each, piece in ((each, piece) for each in held for piece in each.assignment.slices):
-            booked[each.node, piece.uuid] += piece.memory_mib
+        for node, piece in ((p.node, piece) for p in held for piece in p.assignment.slices):
+            booked[node, piece.uuid] += piece.memory_mib
         assert max(booked.values(), default=0) <= 24000
     for name in list(control.pods):
         control.end(name)
