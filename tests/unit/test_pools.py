@@ -296,6 +296,15 @@ def test_a_gangs_first_node_is_kept_while_it_waits_for_the_others():
         assert world.count(after=120) == [2, 2, 2] and world.births() == births
 
 
+def test_a_gang_behind_another_pod_is_answered_while_its_nodes_arrive():
+    world = World().wait(name="ahead", memory="25Gi").wait(3, gpus=2, metadata=in_gang("train", 3))
+    world.arrive("n1")
+    for raw in list(world.pods.values()):
+        world.ask(raw)
+    world.arrive("n2")
+    assert "3 members must start together" in world.ask(world.pods["p0"], ["n1"])
+
+
 def test_room_that_is_kept_for_a_pod_does_not_charge_its_quota_twice():
     world = World()
     world.arrive("n1")

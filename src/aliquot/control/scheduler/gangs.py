@@ -192,8 +192,8 @@ class Gangs(Membership):
             return None
         if progress.trial is None:
             return "free GPU room goes first to those ahead of its gang"
-        self._reconsider(gang, is_checked=not is_out_of_turn)
         found = len(progress.trial.room.places)
+        self._reconsider(gang, is_checked=not is_out_of_turn)
         return f"{self.missing(gang)} members must start together, and there is room for {found}"
 
     def _start_if_free(self, gang: Gang) -> bool:
