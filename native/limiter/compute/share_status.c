@@ -36,75 +36,76 @@ static uint32_t id_of(const char *name) {
 }
 
 /* MOST_LISTED if it is not listed. */
-static unsigned place_of(struct board *board, const char *name) {
+static unsigned place_of(struct card_statuses *statuses, const char *name) {
     uint32_t id = id_of(name);
-    for (unsigned place = 0; place < MOST_LISTED && board->live->listed[place].weight; place++) {
-        if (board->live->listed[place].id != id)
+    for (unsigned place = 0; place < MOST_LISTED && statuses->live->listed[place].weight; place++) {
+        if (statuses->live->listed[place].id != id)
             continue;
-        if (board->listed[place].id != id)
-            board->listed[place] = (struct claims){.id = id};
+        if (statuses->listed[place].id != id)
+            statuses->listed[place] = (struct listed_slice){.id = id};
         return place;
     }
     return MOST_LISTED;
 }
 
-/* Its claim is counted also while it is not believed, so one that never ends is never believed. */
-static bool may_go_first(struct claims *claims, bool wants_to, int64_t weight, int64_t now) {
-    int64_t ns = claims->first_at ? between(0, now - claims->first_at, LONGEST_LOOK_NS) : 0;
-    claims->first_until = between(now - CLAIM_WINDOW_NS, claims->first_until, now + DISBELIEF_NS) +
-                          wants_to * ns * WHOLE_CARD / later(1, weight);
-    claims->first_at = wants_to ? now : 0;
-    return wants_to && claims->first_until <= now;
+/* Time counts also while it is not believed, so a slice that always has work is never believed. */
+static bool may_go_first(struct listed_slice *slice, bool wants_to, int64_t weight, int64_t now) {
+    int64_t ns = slice->first_at ? between(0, now - slice->first_at, LONGEST_LOOK_NS) : 0;
+    slice->first_until = between(now - DEMAND_WINDOW_NS, slice->first_until, now + DISBELIEF_NS) +
+                         wants_to * ns * WHOLE_CARD / later(1, weight);
+    slice->first_at = wants_to ? now : 0;
+    return wants_to && slice->first_until <= now;
 }
 
-static void note_rank(struct board *board, unsigned place, const struct share_status *other,
-                      struct neighbours *seen, int64_t now) {
-    const struct live_neighbour *listed = &board->live->listed[place];
+static void note_rank(struct card_statuses *statuses, unsigned place,
+                      const struct share_status *other, struct neighbours *seen, int64_t now) {
+    const struct live_neighbour *listed = &statuses->live->listed[place];
     bool wants_to = other->goes_first && other->busy_until > now;
-    if (listed->rank == board->live->rank)
+    if (listed->rank == statuses->live->rank)
         seen->first_beside += wants_to;
-    else if (listed->rank > board->live->rank &&
-             may_go_first(&board->listed[place], wants_to, listed->weight, now))
+    else if (listed->rank > statuses->live->rank &&
+             may_go_first(&statuses->listed[place], wants_to, listed->weight, now))
         seen->first_until = later(seen->first_until, other->busy_until);
 }
 
-struct neighbours read_statuses(struct board *board, uint32_t least_rank, int64_t now) {
+struct neighbours read_statuses(struct card_statuses *statuses, uint32_t least_rank, int64_t now) {
     struct neighbours seen = {0};
-    DIR *folder = opendir(board->path);
-    unsigned entries = 0, unlisted_claims = 0;
+    DIR *folder = opendir(statuses->path);
+    unsigned entries = 0, unlisted_wanting = 0;
     for (struct dirent *entry; folder && entries++ < MOST_STATUSES && (entry = readdir(folder));) {
         struct share_status other;
-        unsigned place = place_of(board, entry->d_name);
-        uint32_t rank = place < MOST_LISTED ? board->live->listed[place].rank : 0;
+        unsigned place = place_of(statuses, entry->d_name);
+        uint32_t rank = place < MOST_LISTED ? statuses->live->listed[place].rank : 0;
         if (entry->d_name[0] == '.' || rank < least_rank ||
-            !read_status(folder, entry->d_name, &other) || other.author == board->own->author)
+            !read_status(folder, entry->d_name, &other) || other.author == statuses->own->author)
             continue;
         seen.busy += other.busy_until > now;
         seen.staying += other.busy_until > now && other.busy_until < other.turn_ends;
-        seen.ahead += other.waiting_until > now && is_ahead(&other, board->own);
+        seen.ahead += other.waiting_until > now && is_ahead(&other, statuses->own);
         seen.busy_until = later(seen.busy_until, other.busy_until);
         seen.out_of_turn_ns += between(0, other.out_of_turn_ns, LONGEST_COUNT_NS);
         bool wants_card = later(other.busy_until, other.waiting_until) > now;
         if (place == MOST_LISTED)
-            unlisted_claims += wants_card;
+            unlisted_wanting += wants_card;
         else if (wants_card)
-            board->listed[place].wanted_at = now;
+            statuses->listed[place].wanted_at = now;
         if (rank)
-            note_rank(board, place, &other, &seen, now);
+            note_rank(statuses, place, &other, &seen, now);
     }
     if (folder)
         closedir(folder);
     if (!least_rank)
-        board->unlisted_claims = unlisted_claims;
+        statuses->unlisted_wanting = unlisted_wanting;
     return seen;
 }
 
-int64_t weight_of_claims(const struct board *board, int64_t own_weight, int64_t now) {
-    const struct live_gpu *live = board->live;
-    int64_t weight = board->unlisted_claims * (int64_t)(live->unlisted_weight ?: WHOLE_CARD);
+int64_t weight_of_neighbours(const struct card_statuses *statuses, int64_t own_weight,
+                             int64_t now) {
+    const struct live_gpu *live = statuses->live;
+    int64_t weight = statuses->unlisted_wanting * (int64_t)(live->unlisted_weight ?: WHOLE_CARD);
     bool are_capped = !weight;
     for (unsigned place = 0; place < MOST_LISTED && live->listed[place].weight; place++) {
-        if (board->listed[place].wanted_at > now - CLAIM_WINDOW_NS) {
+        if (statuses->listed[place].wanted_at > now - DEMAND_WINDOW_NS) {
             weight += live->listed[place].weight;
             are_capped &= live->listed[place].is_capped != 0;
         }

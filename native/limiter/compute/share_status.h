@@ -12,17 +12,17 @@
 #include "core/live_format.h"
 
 /* Neighbours may use this much of their time at once. It is more than any can save up. */
-#define CLAIM_WINDOW_NS (500 * MILLISECOND_NS)
+#define DEMAND_WINDOW_NS (500 * MILLISECOND_NS)
 /* A longer gap between two looks was not spent in waiting. */
 #define LONGEST_LOOK_NS (20 * MILLISECOND_NS)
 
 /* What this process knows of one card's folder. */
-struct board {
+struct card_statuses {
     char path[PATH_MAX];
     const struct live_gpu *live;
     const struct share_status *own;
-    unsigned unlisted_claims; /* of those that were busy or waiting at the last look */
-    struct claims {
+    unsigned unlisted_wanting; /* of those that were busy or waiting at the last look */
+    struct listed_slice {
         uint32_t id;
         int64_t wanted_at;   /* when it was last seen to be busy or waiting */
         int64_t first_at;    /* when it was last seen to go first; 0 if it has stopped */
@@ -40,7 +40,7 @@ struct neighbours {
 
 /* Of those that have at least this rank. They are read, never mapped: their authors can truncate
  * them. */
-struct neighbours read_statuses(struct board *board, uint32_t least_rank, int64_t now);
+struct neighbours read_statuses(struct card_statuses *statuses, uint32_t least_rank, int64_t now);
 
 /* The part of the card's time that is due to the neighbours that have lately wanted it. */
-int64_t weight_of_claims(const struct board *board, int64_t own_weight, int64_t now);
+int64_t weight_of_neighbours(const struct card_statuses *statuses, int64_t own_weight, int64_t now);

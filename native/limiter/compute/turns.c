@@ -56,7 +56,7 @@ static struct share {
     bool has_percent, is_capped, may_burst;
     struct time_account *account, unshared;
     struct share_status *status, unposted;
-    struct board board;
+    struct card_statuses statuses;
     int64_t statuses_read_at, ranks_read_at;
     unsigned company;
     int64_t waited_at, rested_at;
@@ -73,8 +73,8 @@ static const char *open_files(unsigned gpu) {
     void *file = NULL, *status = &share->unposted;
     snprintf(path, sizeof path, "%s/notice%u", slice_folder, gpu);
     map_versioned_file(path, STATUS_MAGIC, sizeof(struct share_status), true, &status);
-    share->board.own = share->status = status;
-    snprintf(share->board.path, sizeof share->board.path, "%s/board%u", slice_folder, gpu);
+    share->statuses.own = share->status = status;
+    snprintf(share->statuses.path, sizeof share->statuses.path, "%s/board%u", slice_folder, gpu);
     snprintf(path, sizeof path, "%s/time", slice_folder);
     const char *problem =
         map_versioned_file(path, TIME_MAGIC, sizeof(struct time_file), true, &file);
@@ -87,7 +87,7 @@ const char *turns_open(const char *folder, const struct grant_file *grant,
     const char *problem = NULL;
     slice_folder = folder;
     for (unsigned gpu = 0; !problem && gpu < grant->gpu_count; gpu++) {
-        shares[gpu].board.live = &live->gpus[gpu];
+        shares[gpu].statuses.live = &live->gpus[gpu];
         shares[gpu].may_burst = grant->gpus[gpu].flags & GRANT_BURST;
         if (live->gpus[gpu].compute_percent && live->gpus[gpu].weight)
             problem = open_files(gpu);
@@ -118,7 +118,7 @@ static void shorten_debt(_Atomic int64_t *until, int64_t from, int64_t to, int64
 }
 
 bool turns_follow_page(unsigned gpu, int64_t now) {
-    const struct live_gpu *live = gpu < MAX_GPUS ? shares[gpu].board.live : NULL;
+    const struct live_gpu *live = gpu < MAX_GPUS ? shares[gpu].statuses.live : NULL;
     int64_t weight = live ? earlier(live->weight, WHOLE_CARD) : 0;
     if (!weight)
         return false;
@@ -138,7 +138,7 @@ bool turns_follow_page(unsigned gpu, int64_t now) {
 }
 
 bool turns_is_outranked(unsigned gpu) {
-    return shares[gpu].board.live->top_rank > shares[gpu].board.live->rank;
+    return shares[gpu].statuses.live->top_rank > shares[gpu].statuses.live->rank;
 }
 
 static int64_t turn_ns(const struct share *share) {
@@ -177,8 +177,8 @@ static int64_t debt_of(struct share *share, int64_t pending_ns, int64_t now) {
 /* Keeps its place in line, and counts for how long the neighbours have kept it off the card. */
 static int64_t wait_in_line(struct share *share, int64_t wait_ns, int64_t pending_ns, int64_t now) {
     int64_t held_ns = share->held_at ? earlier(now - share->held_at, LONGEST_LOOK_NS) : 0;
-    int64_t theirs = weight_of_claims(&share->board, share->weight, now) + PATIENCE_WEIGHT;
-    share->held_until = between(now - CLAIM_WINDOW_NS, share->held_until, now + turn_ns(share)) +
+    int64_t theirs = weight_of_neighbours(&share->statuses, share->weight, now) + PATIENCE_WEIGHT;
+    share->held_until = between(now - DEMAND_WINDOW_NS, share->held_until, now + turn_ns(share)) +
                         at_weight(theirs, held_ns);
     share->held_at = pending_ns ? 0 : now;
     share->waited_at = now;
@@ -195,7 +195,7 @@ static void stop_waiting(struct share *share) {
 static struct permission out_of_turn(unsigned gpu, int64_t now) {
     struct share *share = &shares[gpu];
     if (now - share->statuses_read_at > STATUSES_STALE_NS) {
-        share->company = read_statuses(&share->board, 0, now).busy;
+        share->company = read_statuses(&share->statuses, 0, now).busy;
         share->statuses_read_at = now;
     }
     /* One that never rests is light only because its neighbours leave it so little. */
@@ -219,7 +219,7 @@ static int64_t wait_behind(const struct neighbours *others, int64_t now) {
 static struct permission take_turn(unsigned gpu, int64_t pending_ns, int64_t now) {
     struct share *share = &shares[gpu];
     struct time_account *account = share->account;
-    struct neighbours others = read_statuses(&share->board, 0, now);
+    struct neighbours others = read_statuses(&share->statuses, 0, now);
     bool was_ours = account->turn_ends != 0;
     if (was_ours && account->busy_until < now)
         account->turn_ends = 0;
@@ -252,7 +252,7 @@ static void note_wish(struct share *share, int64_t now) {
     if (!wanted_at) /* A new slice has not yet shown that it is light. */
         account->light_until = now - IDLE_NS;
     if (wanted_at < now - IDLE_NS) {
-        int64_t credit_ns = share->board.live->rank ? FIRST_CREDIT_NS : IDLE_CREDIT_NS;
+        int64_t credit_ns = share->statuses.live->rank ? FIRST_CREDIT_NS : IDLE_CREDIT_NS;
         move(&account->paid_until, now - credit_ns, now + LONGEST_DEBT_NS, 0);
         move(&account->served_until, now - credit_ns, now + FORGOTTEN_NS, 0);
     }
@@ -262,7 +262,8 @@ int64_t turns_give_way(unsigned gpu, int64_t pending_ns, int64_t now) {
     struct share *share = &shares[gpu];
     if (!turns_is_outranked(gpu) || now - share->ranks_read_at < RANKS_STALE_NS)
         return 0;
-    int64_t until = read_statuses(&share->board, share->board.live->rank + 1, now).first_until;
+    int64_t until =
+        read_statuses(&share->statuses, share->statuses.live->rank + 1, now).first_until;
     share->ranks_read_at = until ? 0 : now;
     if (!until)
         return 0;
@@ -291,9 +292,9 @@ static bool has_equals(const struct live_gpu *live) {
 /* Lower ranks give way, so only those of its own can be on the card with it. */
 static struct permission go_first(struct share *share, int64_t now) {
     if (now - share->statuses_read_at > STATUSES_STALE_NS) {
-        const struct live_gpu *live = share->board.live;
+        const struct live_gpu *live = share->statuses.live;
         share->company =
-            has_equals(live) ? read_statuses(&share->board, live->rank, now).first_beside : 0;
+            has_equals(live) ? read_statuses(&share->statuses, live->rank, now).first_beside : 0;
         share->statuses_read_at = now;
     }
     stop_waiting(share);
@@ -304,7 +305,7 @@ struct permission turns_ask(unsigned gpu, int64_t pending_ns, int64_t now) {
     struct share *share = &shares[gpu];
     struct time_account *account = share->account;
     note_wish(share, now);
-    if (share->board.live->rank && goes_first(share, pending_ns, now))
+    if (share->statuses.live->rank && goes_first(share, pending_ns, now))
         return go_first(share, now);
     if (now + pending_ns < account->turn_ends && now <= account->busy_until) {
         stop_waiting(share);

@@ -50,8 +50,8 @@ class CardMember:
         )
         flags = _URGENT * wish.is_urgent | _BURST * wish.may_burst
         self._member = _member_of(f"{flags}{os.urandom(8).hex()}-{wish.percent}")
-        self._slice, self._board = folder, os.path.join(parent, f"aliquot-turns-{uuid}")
-        self._status = os.path.join(self._board, self._member.status)
+        self._slice, self._shared = folder, os.path.join(parent, f"aliquot-turns-{uuid}")
+        self._status = os.path.join(self._shared, self._member.status)
         self._is_posted = self._has_left = False
         self._division: Division | None = None
         self._looking = threading.Lock()
@@ -62,10 +62,10 @@ class CardMember:
     def look(self) -> None:
         """Follows the commands that have come and gone. An unusable folder changes nothing."""
         with self._looking, suppress(OSError):
-            names = [] if self._has_left else os.listdir(self._board)
+            names = [] if self._has_left else os.listdir(self._shared)
             if not any(_has_wish(_member_of(name)) for name in names) and not self._division:
                 return
-            members = {*_living_members(self._board), self._member}
+            members = {*_living_members(self._shared), self._member}
             if not self._is_posted:
                 self._post()
             if (division := divide(members)) != self._division:
@@ -90,31 +90,31 @@ class CardMember:
         """Keeps the card's other commands from taking theirs. Without a folder, all go at once."""
         with ExitStack() as held:
             with suppress(OSError):
-                _make_for_everyone(self._board)
-                held.enter_context(_one_at_a_time(self._board, _TURN_WAIT_SECONDS))
+                _make_for_everyone(self._shared)
+                held.enter_context(_one_at_a_time(self._shared, _TURN_WAIT_SECONDS))
             yield
 
     def _post_wish(self) -> None:
         try:
-            _make_for_everyone(self._board)
-            with _one_at_a_time(self._board, _LOCK_WAIT_SECONDS):
-                taken_percent = sum(each.percent for each in _living_members(self._board))
+            _make_for_everyone(self._shared)
+            with _one_at_a_time(self._shared, _LOCK_WAIT_SECONDS):
+                taken_percent = sum(each.percent for each in _living_members(self._shared))
                 _check_room(self._member.percent, taken_percent)
                 self._post()
         except OSError as error:
             raise UnavailableError(
-                f"{self._board}: {error.strerror}; slices on one card meet there, so remove it, "
+                f"{self._shared}: {error.strerror}; slices on one card meet there, so remove it, "
                 f"or set {PARENT_VARIABLE} to a folder that all of them can write"
             ) from error
 
     def _post(self) -> None:
-        _make_for_everyone(self._board)
+        _make_for_everyone(self._shared)
         time_file = os.path.join(self._slice, TIME_FILE)
         write_atomically(time_file, turns.empty_time_file(), 0o666, sync=False)
         write_atomically(self._status, new_status(), sync=False)
         self._is_posted = True
         self._hold()
-        os.symlink(self._board, os.path.join(self._slice, STATUS_FOLDER.format(0)))
+        os.symlink(self._shared, os.path.join(self._slice, STATUS_FOLDER.format(0)))
         os.symlink(self._status, os.path.join(self._slice, STATUS_FILE.format(0)))
 
     def _hold(self) -> None:
