@@ -95,6 +95,8 @@ def test_such_a_pod_is_rewritten_once():
         ("gpus", "for a slice, ask for aliquot.dev/gpu-memory"),
         (f"{OWN}main.gpu-compute.mode", "aliquot reads only"),
         ("kai.scheduler/container.main.gpu-memory.portion.limit", "aliquot reads only"),
+        ("aliquot.dev/growto", "did you mean aliquot.dev/grow-to?"),
+        ("reclaim_after", "did you mean aliquot.dev/reclaim-after?"),
         ("example.com/gpu-team", None),
         ("prometheus.io/scrape", None),
     ],
@@ -103,6 +105,16 @@ def test_such_a_pod_is_rewritten_once():
 def test_an_annotation_that_is_meant_for_a_gpu_and_does_nothing_is_warned_of(key, fix, limits):
     warnings = admitted(marked({key: "1"}, **limits)).warnings
     assert [f"{key} has no effect; {fix}" in each for each in warnings] == [True] * bool(fix)
+
+
+@pytest.mark.parametrize("setting", [{"grow-to": "8Gi"}, {"reclaim-after": "2h"}])
+def test_an_elastic_setting_belongs_on_the_template(setting):
+    annotations = {f"aliquot.dev/{key}": value for key, value in setting.items()}
+    assert not admitted(marked(annotations, memory="1Gi")).warnings
+    misplaced = workload("Deployment", pod(memory="1Gi"))
+    misplaced["metadata"]["annotations"] = annotations
+    (warning,) = admitted(misplaced).warnings
+    assert "put it under spec.template.metadata.annotations" in warning
 
 
 @pytest.mark.parametrize(("limit", "is_idle"), [("1024Mi", False), ("2Gi", True), ("?", True)])

@@ -13,14 +13,17 @@ from aliquot.admission.kinds import POD, Kind
 from aliquot.admission.spelling import LONGEST_KEY, nearest
 from aliquot.model.config import Config
 from aliquot.model.errors import dotted
+from aliquot.model.names import DEFAULTED_ANNOTATIONS
 from aliquot.model.podspec import Pod, field_at
 
 # A known name under any prefix and with any punctuation. The API server runs this too, in RE2.
 MEANT_FOR_A_GPU = (
     "(?i)(^|/)(v?gpus?$|v?gpu[._-]?(mem|frac|core|comput|count|num|type|uuid|mode|scheduler)"
     "|(no)?[._-]?use[._-]?gpu|numa[._-]?bind|node[._-]?scheduler[._-]?policy"
-    "|device-scoring-weights|mig-[0-9]|container[.][^.]+[.]gpu)"
+    "|device-scoring-weights|mig-[0-9]|container[.][^.]+[.]gpu"
+    "|grow[._-]?to$|reclaim[._-]?after$)"
 )
+_FOR_ANY_FORM = (*choice.ANNOTATIONS, *DEFAULTED_ANNOTATIONS)
 _MOST_WARNINGS = 8
 
 
@@ -30,11 +33,11 @@ def is_meant_for_a_gpu(key: str) -> bool:
 
 def known_annotations(config: Config) -> list[str]:
     """Without those whose key names a container."""
-    return [*(key for form in known_forms(config) for key in form.annotations), *choice.ANNOTATIONS]
+    return [*(key for form in known_forms(config) for key in form.annotations), *_FOR_ANY_FORM]
 
 
 def is_known_annotation(key: str, config: Config) -> bool:
-    return key in choice.ANNOTATIONS or any(f.owns_annotation(key) for f in known_forms(config))
+    return key in _FOR_ANY_FORM or any(f.owns_annotation(key) for f in known_forms(config))
 
 
 def idle_annotations(kind: Kind, manifest: dict[str, Any], pod: Pod, config: Config) -> list[str]:
