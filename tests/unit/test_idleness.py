@@ -108,6 +108,14 @@ def test_a_pod_is_warned_before_it_counts_as_idle_and_work_takes_that_back(node)
     assert rest(node, 0) == (False, [reasons.IDLE, reasons.NOT_IDLE])
 
 
+def test_a_pod_that_is_evicted_is_not_told_that_it_keeps_its_gpu(node):
+    assert rest(node, 110) == (True, [reasons.IDLE])
+    node.control.pods["a"]["metadata"]["deletionTimestamp"] = "2026-09-01T00:00:00Z"
+    node.control.pods["a"]["status"] = {}
+    node.watch()
+    assert rest(node, 10)[1] == [reasons.IDLE]
+
+
 def test_an_agent_that_has_just_started_vouches_for_no_idle_time(node):
     assert rest(node, 110)[0]
     node.restart()

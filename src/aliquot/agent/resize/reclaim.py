@@ -24,7 +24,7 @@ class IdlePod:
         idle_seconds = min(idle_seconds, now - self._running_since)
         notice = min(after_seconds / _PARTS_OF_ITS_TIME, LONGEST_NOTICE_SECONDS)
         if idle_seconds < after_seconds - notice:
-            if self._is_warned:
+            if self._is_warned and pod.is_staying:  # An evicted pod's containers stop too.
                 self._events.about_end_of_idleness(pod)
             self._is_warned, self._warned_at = False, None
             return False
