@@ -3,9 +3,10 @@
 import asyncio
 
 from aliquot.agent.monitor.refusals import LOOK_SECONDS, RefusalWatch
-from aliquot.model import usage
+from aliquot.model import reasons, usage
 from aliquot.model.assignment import Assignment, Slice
 from aliquot.model.pod import LivePod
+from aliquot.model.resize import Size
 from tests.support.agent import Agent, in_a_loop
 from tests.support.builders import request, uuid
 
@@ -27,6 +28,10 @@ class Node(Agent):
             for place, word in ((12, 1), (usage.REFUSED_OFFSET, needed_mib), (refusals, count)):
                 file.seek(place)
                 file.write(word.to_bytes(4, "little"))
+
+    def resize(self, mib):
+        self.state.make_room("uid", "main", Size(memory_mib=mib))
+        self.state.resize("uid", "main", Size(memory_mib=mib), generation=mib)
 
     async def after(self, seconds):
         self.now += seconds
@@ -61,3 +66,21 @@ async def test_a_program_that_keeps_trying_gets_few_events_and_its_last_as_it_en
     assert len(node.told) == 7
     node.pods["uid"] = POD._replace(finished=True)
     assert "300 times" in (await node.after(0))[-1]
+
+
+@in_a_loop
+async def test_a_slice_that_has_been_raised_is_not_told_to_ask_for_more(tmp_path):
+    node = Node(tmp_path)
+    node.refuse(1, 5278)
+    await node.after(0)
+    node.resize(5000)
+    assert len(await node.after(LOOK_SECONDS)) == 1
+    node.watch = RefusalWatch(node.context, node.state, lambda: node.now)  # a restart
+    node.resize(8192)
+    await node.after(LOOK_SECONDS)
+    assert "raised to 8192 MiB" in (await node.after(LOOK_SECONDS))[-1]
+    node.refuse(2, 9000)
+    node.resize(9500)  # before the agent has looked
+    assert (await node.after(3600))[-1].endswith("now has 9500 MiB, enough for the last call.")
+    await node.after(3600)
+    assert [e.reason for e in node.told] == [reasons.REFUSED, reasons.RAISED, reasons.REFUSED]

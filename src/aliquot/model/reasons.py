@@ -3,6 +3,7 @@
 LIMITER_MISSING = "LimiterMissing"
 NEAR_LIMIT = "GpuMemoryNearLimit"
 REFUSED = "GpuMemoryRefused"
+RAISED = "GpuMemoryRaised"
 WOULD_END = "GpuMemoryExceededObserved"
 ENDED = "GpuMemoryExceeded"
 SPARED = "GpuMemoryOverLimit"
@@ -25,7 +26,7 @@ ROOM_KEPT = "GpuRoomKept"
 GANG_BROKEN = "GangBroken"
 PREEMPTED = "Preempted"  # as the scheduler calls its own
 
-GOOD_NEWS = (ROOM_KEPT, RECOVERED, SEEING, SCRUBBED, NOT_IDLE, NODE_REQUESTED)
+GOOD_NEWS = (RAISED, ROOM_KEPT, RECOVERED, SEEING, SCRUBBED, NOT_IDLE, NODE_REQUESTED)
 # What `why` shows of a pod. Within a group, only the latest event still holds.
 ON_PODS = (
     (LIMITER_MISSING,),
@@ -35,6 +36,6 @@ ON_PODS = (
     (CROWDED,),
     (UNHEALTHY, RECOVERED),
     (IDLE, NOT_IDLE),
-    (REFUSED,),
+    (REFUSED, RAISED),
     (ENDED, WOULD_END, SPARED, NEAR_LIMIT),
 )

@@ -24,6 +24,7 @@ class _Told(NamedTuple):
     refusals: int = 0
     next_at: float = -math.inf
     pause: float = FIRST_PAUSE_SECONDS
+    unmet_mib: int = 0  # what the last call needed, while the slice is smaller
 
 
 class RefusalWatch:
@@ -35,10 +36,11 @@ class RefusalWatch:
         self._clock = clock
         self._look_at = -math.inf
         # The agent before this one has told of these.
-        self._told = {
-            (pod.key, first): _Told(self._read(pod, record, first)[0])
-            for pod, record, first in self._accounts(only_finished=False)
-        }
+        self._told: dict[tuple[str, str], _Told] = {}
+        for pod, record, first in self._accounts(only_finished=False):
+            refusals, needed_mib = self._read(pod, record, first)
+            unmet_mib = _unmet(record, _current(pod, record, first), needed_mib)
+            self._told[pod.key, first] = _Told(refusals, unmet_mib=unmet_mib)
 
     async def look(self) -> float:
         """It never waits, so it has seen a finished pod's files before they are removed."""
@@ -49,13 +51,17 @@ class RefusalWatch:
             self._told = {key: v for key, v in self._told.items() if key[0] in self._context.pods}
         for pod, record, first in self._accounts(only_finished=not is_due):
             told = self._told.get((pod.key, first), _Told())
+            if told.unmet_mib:
+                told = self._told[pod.key, first] = self._tell_of_raise(pod, record, first, told)
             if now < told.next_at and not pod.finished:
                 continue
             refusals, needed_mib = self._read(pod, record, first)
             if refusals > told.refusals:
                 pause = min(2 * told.pause, LONGEST_PAUSE_SECONDS)
-                self._told[pod.key, first] = _Told(refusals, now + told.pause, pause)
-                self._tell(pod, record, first, refusals, needed_mib)
+                container = _current(pod, record, first)
+                unmet_mib = _unmet(record, container, needed_mib)
+                self._told[pod.key, first] = _Told(refusals, now + told.pause, pause, unmet_mib)
+                self._tell(pod, record, container, refusals, needed_mib)
         return self._look_at - now
 
     def _accounts(self, only_finished: bool) -> Iterator[tuple[LivePod, PodRecord, str]]:
@@ -75,12 +81,28 @@ class RefusalWatch:
             )
         return 0, 0
 
+    def _tell_of_raise(self, pod: LivePod, record: PodRecord, first: str, told: _Told) -> _Told:
+        """Or `why` would go on advising a size that the slice already has."""
+        container = _current(pod, record, first)
+        if _unmet(record, container, told.unmet_mib):
+            return told
+        self._context.events.about_raise(pod, container, record.limiter_mib(container))
+        return told._replace(unmet_mib=0)
+
     def _tell(
-        self, pod: LivePod, record: PodRecord, first: str, refusals: int, needed_mib: int
+        self, pod: LivePod, record: PodRecord, container: str, refusals: int, needed_mib: int
     ) -> None:
-        names = (piece.container for piece in record.slices)
-        sharers = [name for name in names if first_with_the_same_files(record, name) == first]
-        container = next((name for name in sharers if name not in pod.completed), sharers[-1])
         piece, size_mib = record.of(container)[0], record.limiter_mib(container)
         if gpu := self._context.hardware.inventory.gpu(piece.uuid):
             self._context.events.about_refusals(pod, container, gpu, size_mib, refusals, needed_mib)
+
+
+def _current(pod: LivePod, record: PodRecord, first: str) -> str:
+    """Of the containers that share these files."""
+    names = (piece.container for piece in record.slices)
+    sharers = [name for name in names if first_with_the_same_files(record, name) == first]
+    return next((name for name in sharers if name not in pod.completed), sharers[-1])
+
+
+def _unmet(record: PodRecord, container: str, needed_mib: int) -> int:
+    return needed_mib if needed_mib > record.limiter_mib(container) else 0

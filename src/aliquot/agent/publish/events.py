@@ -52,11 +52,16 @@ class NodeEvents:
     ) -> None:
         """`needed_mib` is 0 if it is not known. Both figures are the container's own word."""
         times = "once" if count == 1 else f"{count} times"
-        needed = f", and the last call needed {needed_mib} MiB" * (needed_mib > size_mib)
-        sentences = [
+        refused = (
             f"Container {container} was refused GPU memory {times}, which its program saw as "
-            f"CUDA's out-of-memory error. Its slice has {size_mib} MiB{needed}."
-        ]
+            "CUDA's out-of-memory error."
+        )
+        if 0 < needed_mib <= size_mib:
+            message = f"{refused} Its slice now has {size_mib} MiB, enough for the last call."
+            self._tell(who_is(pod, container), reasons.REFUSED, message, gpu)
+            return
+        needed = f", and the last call needed {needed_mib} MiB" * bool(needed_mib)
+        sentences = [f"{refused} Its slice has {size_mib} MiB{needed}."]
         wanted_mib = min(enough_mib(max(needed_mib, size_mib)), gpu.usable_mib)
         grow_to_mib = pod.request and pod.request.grow_to_mib
         if max(needed_mib, size_mib + 1) > gpu.usable_mib:
@@ -64,11 +69,19 @@ class NodeEvents:
         else:
             if grow_to_mib:
                 limit = f"its {GROW_TO_ANNOTATION} is {grow_to_mib}Mi"
-                why = limit if needed_mib > grow_to_mib else "there was no room or quota for that"
+                lack = "there was no room or quota for that, or no answer in time"
+                why = limit if needed_mib > grow_to_mib else lack
                 sentences.append(f"It did not grow, since {why}.")
             sentences.append(f"Ask for {MEMORY}: {wanted_mib}Mi under resources.limits.")
         sentences.append(framework_caps(size_mib, size_mib, gpu.context_mib))
         self._tell(who_is(pod, container), reasons.REFUSED, " ".join(sentences), gpu)
+
+    def about_raise(self, pod: LivePod, container: str, size_mib: int) -> None:
+        message = (
+            f"The slice of container {container} was raised to {size_mib} MiB, "
+            "enough for the last call that it was refused."
+        )
+        self._tell(who_is(pod, container), reasons.RAISED, message)
 
     def about_idleness(self, pod: LivePod, after_seconds: int) -> None:
         message = (
