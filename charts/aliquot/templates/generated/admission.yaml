@@ -732,7 +732,7 @@ spec:
       operations: [UPDATE]
       resources: [pods, pods/status]
   validations:
-  - expression: '!object.metadata.?labels[?"aliquot.dev/slice"].hasValue() || object.metadata.?annotations[?''aliquot.dev/request''].hasValue()'
+  - expression: oldObject.metadata.?labels[?"aliquot.dev/slice"].hasValue() || !object.metadata.?labels[?"aliquot.dev/slice"].hasValue() || object.metadata.?annotations[?'aliquot.dev/request'].hasValue()
     message: only aliquot may set the label aliquot.dev/slice; remove it
   - expression: '!oldObject.metadata.?labels[?"aliquot.dev/slice"].hasValue() || object.metadata.?labels[?"aliquot.dev/slice"] == oldObject.metadata.?labels[?"aliquot.dev/slice"]'
     message: the label aliquot.dev/slice cannot change

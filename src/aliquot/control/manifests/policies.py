@@ -89,15 +89,15 @@ def priority_policy(namespace: str) -> list[Object]:
 def _slice_label_policies() -> list[Object]:
     """An autoscaler tells an empty node by this label, so a wrong one would harm every tenant."""
     new, old = (f"{r}.metadata.?labels[?{text(SLICE_LABEL)}]" for r in ("object", "oldObject"))
-    only_ours = {
-        f"!{new}.hasValue() || {_annotation('object', REQUEST_ANNOTATION)}.hasValue()": (
-            f"only aliquot may set the label {SLICE_LABEL}; remove it"
-        )
+    is_ours = f"!{new}.hasValue() || {_annotation('object', REQUEST_ANNOTATION)}.hasValue()"
+    forged = f"only aliquot may set the label {SLICE_LABEL}; remove it"
+    changes = {
+        f"{old}.hasValue() || {is_ours}": forged,
+        f"!{old}.hasValue() || {new} == {old}": f"the label {SLICE_LABEL} cannot change",
     }
-    stays = {f"!{old}.hasValue() || {new} == {old}": f"the label {SLICE_LABEL} cannot change"}
     return [
-        *policy("aliquot-labels-slices", ("CREATE", "pods"), only_ours),
-        *policy("aliquot-slice-label-stays", ("UPDATE", "pods", "pods/status"), only_ours | stays),
+        *policy("aliquot-labels-slices", ("CREATE", "pods"), {is_ours: forged}),
+        *policy("aliquot-slice-label-stays", ("UPDATE", "pods", "pods/status"), changes),
     ]
 
 
