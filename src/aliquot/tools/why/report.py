@@ -46,7 +46,7 @@ def why_report(facts: Facts) -> Report:
                     rollouts[alike] = blocked_rollout(raw, facts)
                 answer["reasons"] += rollouts[alike]
             if not answer["hopeless"]:
-                answer["reasons"] = turns.brought_up_to_date(pod, answer["reasons"], said)
+                answer["reasons"] = turns.brought_up_to_date(raw, answer["reasons"], said)
             if Wait.ROOM_KEPT in said:
                 answer["fitsNow"] = None  # It need not ask for less.
         answer["reasons"] += node_request(raw, pod, facts)
