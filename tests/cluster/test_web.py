@@ -83,8 +83,8 @@ def browser(cluster):
 
 
 @pytest.fixture(scope="module")
-def preempted(cluster):
-    """The batch job's pod, which has given way."""
+def preempted(cluster, student):
+    """The batch job's pod. The notebook grows first, since room is then kept for the job."""
     (victim,) = cluster.plane.items("pods", "default", "job-name=sweep")
     cluster.wait_running(2, labels="app=embedder")
     cluster.apply(pod("needs-room", memory="12Gi"))
@@ -92,13 +92,12 @@ def preempted(cluster):
 
 
 @pytest.fixture(scope="module")
-def student(cluster, preempted):
+def student(cluster):
     """How two allocations of a notebook ended. The first is beyond its request."""
     cluster.wait_running(1, "class")
     place = cluster.plane.place
     command = place.enter("kubectl", "exec", "-i", "jupyter-ada", *IN_CLASS, "--", "/bin/probe")
     probe = Probe(command, place.environment).start()
-    eventually(lambda: cluster.get("pod/needs-room")["status"]["phase"] == "Running")
     assert total_mib(cluster) == 2048
     outcomes = [probe.allocate(mib * MIB) for mib in (3072, 6000)]
     yield outcomes
@@ -164,7 +163,7 @@ def test_the_services_metric_is_the_part_of_its_share_that_a_pod_uses(cluster):
     probe.finish()
 
 
-def test_an_administrator_signs_in_and_sees_everyone(cluster, browser, student, preempted):
+def test_an_administrator_signs_in_and_sees_everyone(cluster, browser, preempted):
     cluster.kubectl("aliquot", "cordon", "n1", "--gpu=1")
     with visiting(browser, FORWARDED) as page:
         shown(page, "status-401")
@@ -210,14 +209,14 @@ def as_a_tenant(page, root):
     assert "embedder" not in shown(page, "status-403").inner_html()
 
 
-def test_a_tenant_signs_in_and_sees_only_their_namespace(cluster, browser, student):
+def test_a_tenant_signs_in_and_sees_only_their_namespace(cluster, browser, preempted):
     cluster.viewer_of("class")
     with visiting(browser, FORWARDED) as page:
         sign_in(page, cluster.token_of("viewer", "class"))
         as_a_tenant(page, FORWARDED)
 
 
-def test_on_a_laptop_the_kubeconfig_decides(cluster, browser, student):
+def test_on_a_laptop_the_kubeconfig_decides(cluster, browser, preempted):
     with visiting(browser, laptop_link(cluster, "admin")) as page:
         grown = re.compile(r"jupyter-ada: 3\.\d GiB used")
         expect(shown(page, "fleet").get_by_role("link", name=grown)).to_be_visible()

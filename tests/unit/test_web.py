@@ -87,7 +87,7 @@ class Fleet(Source):
         self.pods = [
             *running,
             waiting("my-turn", "team", 1, why=f"no room{mark} in `{mark}`"),
-            waiting(f"{SECRET}-later", SECRET, 2),
+            waiting(f"{SECRET}-later", SECRET, 2, why="full; it is number 2 in the queue [Queued]"),
             waiting(f"{SECRET}-urgent", SECRET, 3, priority=9),
         ]
         cards = [
@@ -191,6 +191,7 @@ def test_the_totals_and_the_queue(fleet):
     assert teams == [(SECRET, 13000, 8277), ("team", 8000, 1000)]
     queue = [(each["place"], each["name"]) for each in report["waiting"]]
     assert queue == [(1, f"{SECRET}-urgent"), (2, "my-turn"), (3, f"{SECRET}-later")]
+    assert report["waiting"][2]["reason"] == "full"
 
 
 def test_a_young_pods_chart_begins_with_its_booking(fleet):

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -9,6 +10,7 @@ from typing import NamedTuple
 
 from aliquot.kube.objects import LiveNode
 from aliquot.model.errors import AliquotError
+from aliquot.model.waiting import Wait
 from aliquot.placement.queue.order import in_turn
 from aliquot.queries.bookings import (
     BookedNode,
@@ -30,6 +32,7 @@ FRESH_SECONDS = 2.0
 RENEWAL_SECONDS = 30.0
 STALE_SECONDS = 2 * RENEWAL_SECONDS
 _MOST_KEPT = 200
+_PLACE = re.compile(rf"; [^;]+ \[{Wait.QUEUED}\]")
 
 
 class QueuedPod(WaitingPod):
@@ -102,7 +105,8 @@ def _fleet(snapshot: Snapshot, namespace: str | None) -> Fleet:
     own = [pod.live for pod in pods if namespace in (None, pod.live.namespace)]
     hosts = {pod.node for pod in own}
     told = [node for node in usage["nodes"] if namespace is None or node["name"] in hosts]
-    reasons = {pod.key: pod.waits_because for pod in pods if pod.waits_because}
+    # The place that the scheduler gave last may be out of date, and we count it ourselves.
+    reasons = {pod.key: _PLACE.sub("", pod.waits_because) for pod in pods if pod.waits_because}
     if nodes is None:
         report = tenants_bookings(usage, pods)
     elif namespace is None:
