@@ -205,7 +205,8 @@ async def _queueing(folder: Path, pods: int) -> dict[str, float]:
         before = cpu_seconds(control.pid)
         for number in range(FREED_PLACES):
             api.announce("DELETED", _tenant(lambda _: 60000, number * CARDS))
-            woken = by_name[await asyncio.wait_for(api.patched.get(), 30)]
+            async with asyncio.timeout(30):
+                woken = by_name[await api.patched.get()]
             await _seconds_to_filter(control, api, woken, fits=True)
             name = woken["metadata"]["name"]
             binding = {"PodName": name, "PodNamespace": "default", "PodUID": name}

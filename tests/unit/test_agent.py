@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from aliquot.agent.changes import Changes
 from aliquot.agent.context import OwnNode
 from aliquot.agent.devices import cdi
 from aliquot.agent.devices.driver_root import DriverSearch
@@ -111,3 +112,22 @@ def test_a_heartbeat_is_no_change_of_the_agents_node():
     assert node("1") == node("2")
     for changed in node("2", "0"), node("2", labels={"a": "b"}), node("2", annotations={"a": "b"}):
         assert node("1") != changed
+
+
+@pytest.mark.parametrize("turns", range(5))
+def test_a_part_ends_when_it_is_cancelled_just_after_a_change(turns):
+    async def step():
+        return 60
+
+    async def main():
+        changes = Changes()
+        part = asyncio.create_task(changes.reconcile(step))
+        await asyncio.sleep(0.01)
+        changes.notify()
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        part.cancel()
+        await asyncio.wait([part], timeout=5)
+        return part.cancelled()
+
+    assert asyncio.run(main())

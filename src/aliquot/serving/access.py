@@ -141,7 +141,8 @@ class Access:
 
 async def _failing_closed(review: Review) -> Refusal | None:
     try:
-        return await asyncio.wait_for(review(), TIMEOUT_SECONDS)  # The client would wait out a 429.
+        async with asyncio.timeout(TIMEOUT_SECONDS):  # The client would wait out a 429.
+            return await review()
     except (ApiError, TimeoutError) as error:
         log.warning("cannot have a token reviewed: %s", str(error) or "the API server is busy")
         return Refusal(web.HTTPServiceUnavailable, "no token can be reviewed; see the server's log")

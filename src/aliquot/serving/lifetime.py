@@ -71,6 +71,8 @@ async def end_if_stuck(seconds: float) -> None:
 
 async def wait_at_most(seconds: float | None, event: asyncio.Event) -> None:
     """Clears the event for the next round."""
+    await asyncio.sleep(0)  # Other jobs get a turn, also if the event is set already.
     with suppress(TimeoutError):
-        await asyncio.wait_for(event.wait(), seconds)
+        async with asyncio.timeout(seconds):
+            await event.wait()
         event.clear()

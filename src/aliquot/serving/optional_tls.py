@@ -42,7 +42,8 @@ async def _first_byte(connection: socket.socket) -> bytes:
     connection.setblocking(False)
     loop.add_reader(connection.fileno(), has_come.set)
     try:
-        await asyncio.wait_for(has_come.wait(), FIRST_BYTE_SECONDS)
+        async with asyncio.timeout(FIRST_BYTE_SECONDS):
+            await has_come.wait()
     finally:
         loop.remove_reader(connection.fileno())
     return connection.recv(1, socket.MSG_PEEK)

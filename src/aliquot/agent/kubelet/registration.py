@@ -60,7 +60,8 @@ async def _serve_one_kubelet(plugin: DevicePlugin, changes: Changes) -> None:
     await server.start()
     try:
         await _register(plugin.folder / KUBELET_SOCKET, socket.name)
-        await asyncio.wait_for(plugin.kubelet_came.wait(), LISTING_SECONDS)
+        async with asyncio.timeout(LISTING_SECONDS):
+            await plugin.kubelet_came.wait()
         log.info("registered %s with the kubelet", SEAT)
         plugin.is_registered = True
         changes.notify()

@@ -25,7 +25,8 @@ class Workers:
             return work()
         answer = asyncio.get_running_loop().run_in_executor(self._threads[size_class - 1], work)
         try:
-            return await asyncio.wait_for(answer, LONGEST_SECONDS)
+            async with asyncio.timeout(LONGEST_SECONDS):
+                return await answer
         except TimeoutError:
             raise UnavailableError(
                 f"aliquot could not check this object of {size_bytes >> 10} KiB within "

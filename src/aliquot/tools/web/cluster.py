@@ -95,7 +95,8 @@ class KubeconfigSource(ClusterSource):
 
     async def _renew_use(self, patience: float) -> None:
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._rounds.get(None, self._ask_agents), patience)
+            async with asyncio.timeout(patience):
+                await self._rounds.get(None, self._ask_agents)
 
     def _watched(self) -> Snapshot:
         return Snapshot([*self._nodes.items.values()], [*self._pods.items.values()], self._usage)
