@@ -13,6 +13,7 @@ from aliquot.placement.state.quota import Quotas
 from aliquot.placement.state.shared_quota import refuse_count, refuse_pod
 from tests.support.amounts import A30, EVERY_FORM, MIG, REPLICAS, admitted_on, totals_in
 from tests.support.builders import admitted, annotated, container, pod, quota, request, workload
+from tests.support.planning import Planning, gpu_node
 
 
 @pytest.mark.parametrize("form", EVERY_FORM)
@@ -96,3 +97,21 @@ def test_kubernetes_may_count_another_plugins_pods_only_into_the_room_that_ours_
         refuse_count(quotas.standings(), counting(new), counting(old), Config())
     with pytest.raises(RefusedError, match="exceeded quota on requests"):
         refuse_count(quotas.standings(), counting(4), counting(3), Config())
+
+
+@pytest.mark.parametrize(
+    ("key", "hard", "scopes", "statuses"),
+    [
+        ("requests.aliquot.dev/total-memory", "8Gi", [], "placed placed refused placed"),
+        ("requests.aliquot.dev/total-slices", 1, [], "placed refused refused refused"),
+        ("requests.aliquot.dev/total-thousandths", 99, [], "placed placed placed refused"),
+        ("requests.aliquot.dev/total-slices", 0, ["Terminating"], "placed placed placed placed"),
+        ("limits.aliquot.dev/total-slices", 0, [], "placed placed placed placed"),
+    ],
+)
+def test_plan_refuses_what_a_quota_on_a_total_would(tmp_path, key, hard, scopes, statuses):
+    first, *later = (pod(name, memory="4Gi") for name in "abc")
+    limit = quota(spec={"scopes": scopes}, **{key: hard})
+    planned = Planning(tmp_path, [gpu_node()])(first, limit, *later, pod("d", nvidia=0.1))
+    assert [each["status"] for each in planned] == statuses.split()
+    assert all(key in each["reason"] for each in planned if each["status"] == "refused")

@@ -27,6 +27,7 @@ from aliquot.tools.plan.manifests import Manifest
 from aliquot.tools.plan.new_nodes import as_waiting, outcomes_for, remark_on
 from aliquot.tools.plan.priorities import Priorities
 from aliquot.tools.plan.scheduler import Placed, Scheduler
+from aliquot.tools.plan.totals import TotalQuotas
 from aliquot.tools.plan.turns import Ticket, Turns
 from aliquot.tools.plan.unplanned import NotPlanned, Unplanned
 from aliquot.tools.plan.workloads import Replicas
@@ -84,6 +85,7 @@ class _Planner:
         self._scheduler = Scheduler(cluster)
         self._placer = self._scheduler.placer
         self._turns = Turns(cluster, self._scheduler)
+        self._totals = TotalQuotas(cluster, self._placer)
         self._priorities = Priorities(cluster.priority_classes)
         self._admitter = Admitter(cluster.config, self._placer.fleet)
 
@@ -186,6 +188,7 @@ class _Planner:
         replaced = [each for maker in makers for each in self._running.pop((namespace, *maker), ())]
         for booking in replaced:
             self._scheduler.end_running(booking)
+            self._totals.end_running(booking)
         warning = f"it runs already, and is planned in place of its {len(replaced)} there"
         return [warning] * bool(replaced)
 
@@ -258,6 +261,7 @@ class _Planner:
                 pods = list(map(self._with_its_fate, pods))
                 for placed in filter(None, (pod.placed for pod in pods)):
                     self._scheduler.release(placed)
+                    self._totals.count(placed.info, -1)
                 pods = [pod._replace(has_ended=True) for pod in pods]
             turns.append(pods)
         if workload.takes_turns:  # Later pods must fit beside its largest turn.
@@ -265,6 +269,7 @@ class _Planner:
             largest[:] = [pod._replace(has_ended=False) for pod in largest]
             for placed in filter(None, (pod.placed for pod in largest)):
                 self._scheduler.book(placed)
+                self._totals.count(placed.info)
         self._turns.start_gangs()
         self._plan.pods.extend(pod for pods in turns for pod in pods)
 
@@ -289,6 +294,10 @@ class _Planner:
                     self._turns.count_member(gang)
                 pods.append(PlannedPod(*head, verdict.status, verdict.reason, said))
                 continue
+            if excess := self._totals.why_refused(verdict.info):
+                pods.append(PlannedPod(*head, "refused", excess, said))
+                continue
+            self._totals.count(verdict.info)
             ticket = Ticket(
                 f"{namespace.name}/{name}",
                 verdict.info,
