@@ -19,6 +19,12 @@ def train_job(runtime="torch-distributed", settings=(), **limits):
     return trainer("TrainJob", {"runtimeRef": {"name": runtime}, "trainer": per_node})
 
 
+def ray_cron_job(**limits):
+    cluster = ray_cluster(**limits)
+    spec = {"jobTemplate": {"rayClusterSpec": cluster["spec"]}}
+    return cluster | {"kind": "RayCronJob", "spec": spec}
+
+
 def runtime(**limits):
     job = {"template": {"spec": {"template": pod("p", container("node", **limits))}}}
     return trainer("ClusterTrainingRuntime", {"template": {"spec": {"replicatedJobs": [job]}}})
@@ -31,6 +37,7 @@ def runtime(**limits):
             ray_cluster(memory="4Gi", gpus=2),
             'counts 0 GPUs here, and the pod gets 2; set num-gpus: "2"',
         ),
+        (ray_cron_job(memory="4Gi"), "spec.jobTemplate.rayClusterSpec.headGroupSpec: KubeRay"),
         (ray_cluster(gpumem=3000), 'num-gpus: "1"'),
         (ray_cluster({"num-gpus": "1"}, memory="4Gi"), None),
         (ray_cluster(nvidia=2, gpumem=3000), None),

@@ -20,6 +20,7 @@ Object = dict[str, Any]
 _RAY_CLUSTER_AT = {
     "RayCluster": ("spec",),
     "RayJob": ("spec", "rayClusterSpec"),
+    "RayCronJob": ("spec", "jobTemplate", "rayClusterSpec"),
     "RayService": ("spec", "rayClusterConfig"),
 }
 KINDS_BY_GROUP = {
