@@ -53,7 +53,11 @@ def test_a_sound_pool_passes(settings):
         ({"tainted": ["node.kubernetes.io/not-ready"]}, "fail", "it has no taint"),
         ({"tainted": ["nvidia.com/gpu"]}, "warn", "most GPU pods tolerate"),
         ({"tainted": ["team"]}, "warn", "do not tolerate its taint team"),
-        ({"more_pools": [POOL | {"name": "twin"}]}, "fail", "both pool a30 and pool twin"),
+        (
+            {"more_pools": [POOL | {"name": "twin", "labels": {"aliquot.dev/node": "true"}}]},
+            "fail",
+            "both pool a30 and pool twin",
+        ),
         ({"gpusPerNode": 2, "memoryMiB": 40000}, "warn", "write gpusPerNode: 1, memoryMiB: 24258"),
         ({"model": "L4", "replicas": 4}, "warn", "write model: A30, replicas: 1"),
     ],

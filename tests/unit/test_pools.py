@@ -538,6 +538,10 @@ def test_slices_tolerate_the_taint_of_pools():
     [
         ([POOL, POOL], "two pools have the name a30"),
         ([POOL | {"labels": {}}], r"pools\[0\]: its labels are empty"),
+        ([POOL | {"labels": {"model": "NVIDIA A30"}}], "no node can have the label"),
+        ([POOL | {"labels": {"a/b/c": "d"}}], "no node can have the label 'a/b/c=d'"),
+        ([POOL, POOL | {"name": "spot"}], "pool spot would all count for pool a30"),
+        ([POOL | {"memory": 65536}], "give it a unit"),
         ([POOL | {"cpu": "many"}], "'many' is not a Kubernetes quantity"),
         ([POOL | {"maxnodes": 1}], "did you mean maxNodes"),
         ([POOL | {"name": "A 30"}], r"pools\[0\].name"),

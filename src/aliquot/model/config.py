@@ -1,7 +1,9 @@
 """The platform team's settings. The comment above a key is its entry in the manual."""
 
+import re
 from collections.abc import Iterable
 from fractions import Fraction
+from itertools import combinations
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -11,11 +13,14 @@ from aliquot.model.errors import BadInputError
 from aliquot.model.grant import GUARD_TOLERANCE_MIB
 from aliquot.model.keys import NVIDIA_GPU
 from aliquot.model.names import PREFIX
-from aliquot.model.quantity import LARGEST_SLICE_MIB, SMALLEST_SLICE_MIB, parse_quantity
+from aliquot.model.quantity import LARGEST_SLICE_MIB, MIB, SMALLEST_SLICE_MIB, parse_quantity
 from aliquot.model.request import MOST_REPLICAS
 
 POOL_TAINT = PREFIX + "pool"
 MOST_POOLS = 64
+
+_WORD = "[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?"
+_LABEL = re.compile(f"([a-z0-9]([a-z0-9.-]{{0,251}}[a-z0-9])?/)?{_WORD}=({_WORD})?")
 
 Effect = Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
 Policy = Literal["pack", "binpack", "spread"]
@@ -78,10 +83,18 @@ class Pool(Settings, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if not self.labels:
             raise ValueError("its labels are empty; name one that only this pool's nodes have")
+        for label in (f"{key}={value}" for key, value in self.labels.items()):
+            if not _LABEL.fullmatch(label):
+                raise ValueError(
+                    f"no node can have the label {label!r}; copy it from "
+                    "`kubectl get nodes --show-labels`"
+                )
         try:
-            _ = self.capacity
+            capacity = self.capacity
         except BadInputError as error:
             raise ValueError(f"its cpu or memory cannot be read: {error}") from error
+        if capacity.get("memory", MIB) < MIB:
+            raise ValueError("its memory is under 1Mi; give it a unit, as in 64Gi")
 
     def __hash__(self) -> int:
         return hash(self.name)
@@ -142,6 +155,12 @@ class Config(Settings, frozen=True, kw_only=True, cache_hash=True):
         names = [pool.name for pool in self.pools]
         if twice := [name for name in names if names.count(name) > 1]:
             raise ValueError(f"two pools have the name {twice[0]}; rename one")
+        for first, later in combinations(self.pools, 2):
+            if first.labels.items() <= later.labels.items():
+                raise ValueError(
+                    f"the nodes of pool {later.name} would all count for pool {first.name}; "
+                    f"give {first.name} a label that they lack"
+                )
         ours = Toleration(key=POOL_TAINT, operator="Exists")
         if self.pools and ours not in self.tolerations:
             msgspec.structs.force_setattr(self, "tolerations", (*self.tolerations, ours))

@@ -250,7 +250,7 @@ class Estimate:
             return f"even an empty node could not take it: {reason.as_text(pod.info.request)}"
         most = math.inf if pool.max_nodes is None else pool.max_nodes
         if self._in_use.get(pool.name, 0) + len(rooms) >= most:
-            return f"maxNodes is {most}, and that many are in use or asked for"
+            return f"maxNodes is {most}, and more than that would be needed"
         if not may_add:
             return TOO_MANY_AT_ONCE
         rooms.append(Room(node, template.room, template))
