@@ -156,3 +156,20 @@ def test_a_throttled_watch_waits_as_asked_and_does_not_list_again(api):
 def test_one_objects_managed_fields_do_not_hide_the_others(fields):
     data = b'{"items": [{"fieldsV1": %s, "name": "odd"}, {"name": "[next]"}]}' % fields
     assert [item["name"] for item in decode_object(data)["items"]] == ["odd", "[next]"]
+
+
+@pytest.mark.parametrize(
+    ("message", "fix"),
+    [
+        ('pods is forbidden: User "a" cannot list resource "pods"', "; ask for that permission"),
+        ('admission webhook "resize.pods.aliquot.dev" denied the request: too large', ""),
+        ('pods "a" is forbidden: exceeded quota: gpus', ""),
+    ],
+)
+def test_only_a_missing_permission_is_called_one(api, message, fix):
+    with pytest.raises(ApiError) as refusal:
+        api.play(
+            lambda client: client.get("/api"),
+            lambda: web.json_response({"message": message}, status=403),
+        )
+    assert str(refusal.value).endswith(message + fix)

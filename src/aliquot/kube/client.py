@@ -37,6 +37,8 @@ SHORTEST_RETRY_SECONDS = 1.0
 PATIENCE_SECONDS = 40.0
 # A bind or an eviction that goes out later rests on a cache, or on a Lease, that may have changed.
 DECISION_PATIENCE_SECONDS = 3.0
+# These come with a 403 too, but no permission would help.
+_BY_ADMISSION = re.compile("denied (the )?request|exceeded quota|failed quota|violates PodSecurity")
 MERGE = "application/merge-patch+json"
 STRATEGIC_MERGE = "application/strategic-merge-patch+json"  # merges a list's entries by name
 
@@ -241,6 +243,8 @@ class Client:
         fix = {401: "; log in again", 403: "; ask for that permission"}.get(
             response.status_code, ""
         )
+        if _BY_ADMISSION.search(str(message)):
+            fix = ""
         message = f"the cluster at {self._http.base_url} answered: {message}{fix}"
         return _error(response.status_code, message, status, response.headers.get("Retry-After"))
 
