@@ -130,6 +130,7 @@ SOUND = replace(
     trial={"spec": {"schedulerName": "aliquot"}},
     certificate=certificate(),
     lease=lease(1),
+    console={"until": "2030-01-01T00:00:00Z", "isRecording": True},
 )
 
 
@@ -311,6 +312,21 @@ FAULTS = {
         (with_kueue(transformations=transformations(16000)), "warn", "costs 16000 MiB, but"),
         (with_kueue(covered=["nvidia.com/gpu"]), "warn", "q: without aliquot.dev/gpu-memory"),
         (with_kueue(transformations=7), "warn", "cannot be read"),
+    ],
+    "console": [
+        (
+            but(console={"until": "2029-12-01T00:00:00Z", "isRecording": False}),
+            "fail",
+            "2029-12-01",
+        ),
+        (but(console={"until": None, "isRecording": False}), "warn", "nothing yet"),
+        (but(console=ApiError(503, "no endpoints")), "fail", "It has no pod"),
+        (
+            but(console=ApiError(503, ""), own_pods=[own_pod("console", is_ready=False)]),
+            "fail",
+            "pod console is not ready",
+        ),
+        (but(console=ApiError(0, "timed out"), own_pods=[own_pod("console")]), "warn", "timed out"),
     ],
     "objects": [
         (on(GARBLED), "warn", "node n1: annotation aliquot.dev/inventory"),

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 from msgspec import structs
 
-from aliquot.history.reading import month_usage, peaks, timeline
+from aliquot.history.reading import month_usage, peaks, recording, timeline
 from aliquot.history.recorder import Recorder
 from aliquot.history.store import MOST_INCIDENTS, History
 from aliquot.model.calendar import bounds_of, time_text
@@ -158,6 +158,34 @@ def test_labels_group_pods_and_a_namespace_sees_only_its_own(played):
     assert own["labelKeys"] == [key] and own["total"]["bookedMemoryGpuHours"] == 1.5
     assert {peak["uid"] for peak in peaks(played.history, "team")["peaks"]} <= {"a", "b"}
     assert timeline(played.history, "team", "c", "day")["pods"] == []
+
+
+def test_a_new_namespace_inherits_nothing_from_an_earlier_one_of_its_name(played):
+    old = played.start(booked("secret", 12000, labels={"secret": "x"}, name="lab"))
+    played.recorder.note("secret", START + 1, "refused", "secret")
+    played.run(HOUR + 1440, tenant_of(old, 9000))
+    played.end("secret")
+    played.run(360)
+    created = played.now
+    played.recorder.see_namespace("team", created)
+    new = played.start(booked("new", 6000, name="lab"))
+    played.run(HOUR // 2, tenant_of(new, 500))
+    for by in ("namespace", "model", "label:secret"):
+        own = month_usage(played.history, MONTH, by, "team", created)
+        assert (own["total"]["bookedMemoryGpuHours"], own["total"]["pods"]) == (0.125, 1)
+        assert own["labelKeys"] == []
+    for name, booked_mib in ((None, 3000), ("lab", 6000)):
+        past = timeline(played.history, "team", name, "week", created)
+        assert "secret" not in str(past) and len(past["pods"]) == 1
+        assert [p["bookedMiB"] for p in past["points"] if p["bookedMiB"]] == [booked_mib]
+    assert [peak["neededMiB"] for peak in peaks(played.history, None)["peaks"]] == [500]
+    assert hours(played, namespace="team") == {"team": 0.825}
+
+
+def test_it_says_when_it_no_longer_records(played):
+    assert recording(played.history)["isRecording"]
+    played.now += HOUR
+    assert recording(played.history) == {"until": time_text(START), "isRecording": False}
 
 
 def test_a_name_stays_text_in_a_spreadsheet(played):

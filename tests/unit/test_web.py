@@ -171,6 +171,18 @@ def get(source, path, **query):
     return visit(source, gate, lambda call: call(path, gate.secret, **query))
 
 
+def test_only_who_may_see_all_sees_an_earlier_namespace_of_that_name(fleet, api):
+    fleet.tenants_history = LocalHistory(fleet.history._history, lambda namespace: time.time())
+
+    async def errand(call):
+        for who, sees in (("tenant", False), ("auditor", True)):
+            usage = (await call("usage", who, namespace="team")).json
+            past = (await call("namespaces/team", who)).json["timeline"]
+            assert {bool(usage["rows"]), bool(past["pods"]), bool(past["incidents"])} == {sees}
+
+    visit(fleet, ClusterGate(api), errand)
+
+
 def test_the_totals_and_the_queue(fleet):
     report = get(fleet, "fleet").json
     assert report["totals"] == {

@@ -140,6 +140,17 @@ def preemption_of(name):
     return SeenEvent(THEN, "Pod", name, name, True, "Preempted", "Evicted from node n1.")
 
 
+def test_the_idle_warning_goes_once_the_pod_is_reclaimed():
+    idle = SeenEvent(THEN, "Pod", "lab", "lab", True, "GpuIdle", "It may be evicted.")
+    events = [idle, idle._replace(reason="GpuReclaimed", message="Evicted from node n1.")]
+    running = member("lab", None, 1000, is_bound=True)
+    assert idle.message in answer("Pod", "lab", [], [running], [idle])
+    evicted = {"type": "DisruptionTarget", "status": "True"}
+    for pods in ([member("lab", None, 1000, is_bound=True, conditions=[evicted])], []):
+        said = answer("Pod", "lab", [], pods, events)
+        assert "it was reclaimed" in said and idle.message not in said
+
+
 def test_a_preemption_is_named_while_the_pod_ends_once_it_is_gone_and_for_its_job():
     evicted = {"type": "DisruptionTarget", "status": "True", "reason": "EvictionByEvictionAPI"}
     events = list(map(preemption_of, ("train-x7k2p", "train-2-b4n6m", "unnamed")))

@@ -2,7 +2,7 @@ from argparse import Namespace
 from functools import partial
 
 from aliquot.cli.cluster import add_cluster, add_own_namespace, on_cluster
-from aliquot.cli.options import Parser, add_namespace, add_output
+from aliquot.cli.options import Parser, add_namespace_or_all, add_output
 from aliquot.model.errors import BadInputError
 from aliquot.queries.bookings import fetch_bookings
 from aliquot.tools.inspect.allowances import Parts, allowances_text, fetch_allowances
@@ -16,7 +16,9 @@ def add_common_arguments(parser: Parser) -> None:
     parser.add_argument("node", nargs="?", metavar="NODE", help="only this node")
     parser.add_argument("-d", "--details", action="store_true", help="list the pods too")
     add_cluster(parser)
-    add_namespace(parser, "list only this namespace's pods or quotas; totals still count all")
+    add_namespace_or_all(
+        parser, "list only this namespace's pods or quotas; totals still count all"
+    )
 
 
 def add_arguments(parser: Parser) -> None:

@@ -72,11 +72,20 @@ def add_output(parser: Parser, *further: str) -> None:
     parser.add_argument("-o", "--output", choices=formats, default="text", help="(default: text)")
 
 
-def add_namespace(parser: Parser, meaning: str, default: str | None = None) -> None:
+def add_namespace(
+    parser: argparse._ActionsContainer, meaning: str, default: str | None = None
+) -> None:
     told = f"{meaning} (default: {default})" if default else meaning
     parser.add_argument(
         "-n", "--namespace", type=namespace_name, default=default, metavar="NAME", help=told
     )
+
+
+def add_namespace_or_all(parser: Parser, meaning: str) -> None:
+    """For a command that shows every namespace unless it is given one."""
+    either = parser.add_mutually_exclusive_group()
+    add_namespace(either, meaning)
+    either.add_argument("-A", "--all-namespaces", action="store_true", help="as without -n")
 
 
 def add_installation(parser: Parser) -> None:

@@ -1,7 +1,7 @@
 from argparse import Namespace
 
-from aliquot.cli.cluster import add_query, on_cluster
-from aliquot.cli.options import Parser
+from aliquot.cli.cluster import add_cluster, add_own_namespace, on_cluster
+from aliquot.cli.options import Parser, add_namespace_or_all, add_output
 from aliquot.cli.values import number
 from aliquot.kube.kubeconfig import has_kubeconfig
 from aliquot.model.errors import BadInputError
@@ -22,13 +22,19 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument("--sort", choices=ORDERS, default="name", help=meaning)
     meaning = "list idle and oversized slices, each with the command that mends it"
     parser.add_argument("--waste", action="store_true", help=meaning)
-    add_query(parser, "list only this namespace's tenants")
+    add_cluster(parser)
+    add_namespace_or_all(parser, "list only this namespace's tenants")
+    add_own_namespace(parser)
+    add_output(parser)
 
 
 def run(options: Namespace) -> int:
     names_a_cluster = options.kubeconfig or options.context or options.node or options.namespace
+    names_a_cluster = names_a_cluster or options.all_namespaces
     if options.local and names_a_cluster:
-        raise BadInputError("--local shows this machine; leave out the node, -n and the kubeconfig")
+        raise BadInputError(
+            "--local shows this machine; leave out the node, -n, -A and the kubeconfig"
+        )
     if options.local and options.waste:
         raise BadInputError("--waste is for a cluster's pods; leave out --local")
     interval = None if options.once else options.interval

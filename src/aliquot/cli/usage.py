@@ -2,7 +2,7 @@ import sys
 from argparse import Namespace
 
 from aliquot.cli.cluster import add_cluster, add_own_namespace, on_cluster
-from aliquot.cli.options import Parser, add_namespace, add_output
+from aliquot.cli.options import Parser, add_namespace_or_all, add_output
 from aliquot.cli.values import explained
 from aliquot.kube.client import ApiError, Client
 from aliquot.model.calendar import parse_month
@@ -19,7 +19,7 @@ def add_arguments(parser: Parser) -> None:
     meaning = "namespace, model or label:KEY"
     parser.add_option("--by", "WHAT", meaning, explained(parse_grouping), "namespace")
     add_cluster(parser)
-    add_namespace(parser, "only this namespace's pods")
+    add_namespace_or_all(parser, "only this namespace's pods")
     add_own_namespace(parser)
     add_output(parser, "csv")
 

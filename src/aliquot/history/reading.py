@@ -2,7 +2,7 @@
 
 import asyncio
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from aliquot.history.store import LONGEST_STEP_SECONDS, WINDOWS, History
@@ -18,6 +18,7 @@ from aliquot.queries.history import (
     Peaks,
     PodRecord,
     Point,
+    Recording,
     Timeline,
     parse_grouping,
 )
@@ -29,26 +30,46 @@ _SUMS = (
     "total(booked_memory), total(used_memory), total(booked_compute), total(used_compute), "
     "total(unmeasured), count(DISTINCT bills.pod)"
 )
+_PODS_SINCE = "SELECT id FROM pods WHERE namespace = :namespace AND created >= :since"
 _Times = Sequence[tuple[float, float]]
 
 
 class LocalHistory:
-    """A HistorySource for the process that has the file."""
+    """A HistorySource for the process that has the file.
 
-    def __init__(self, history: History) -> None:
+    It shows nothing of the pods that were created before what `since` gives for their namespace.
+    """
+
+    def __init__(
+        self, history: History, since: Callable[[str | None], float] = lambda namespace: 0
+    ) -> None:
         self._history = history
+        self._since = since
 
     async def month(self, month: str | None, by: str, namespace: str | None) -> MonthUsage:
-        return await asyncio.to_thread(month_usage, self._history, month, by, namespace)
+        since = self._since(namespace)
+        return await asyncio.to_thread(month_usage, self._history, month, by, namespace, since)
 
     async def timeline(self, namespace: str, pod: str | None, window: str) -> Timeline:
-        return await asyncio.to_thread(timeline, self._history, namespace, pod, window)
+        since = self._since(namespace)
+        return await asyncio.to_thread(timeline, self._history, namespace, pod, window, since)
 
     async def peaks(self, namespace: str | None) -> Peaks:
-        return await asyncio.to_thread(peaks, self._history, namespace)
+        return await asyncio.to_thread(peaks, self._history, namespace, self._since(namespace))
+
+    async def recording(self) -> Recording:
+        return await asyncio.to_thread(recording, self._history)
 
 
-def month_usage(history: History, month: str | None, by: str, namespace: str | None) -> MonthUsage:
+def recording(history: History) -> Recording:
+    until, _ = history.where_it_stopped()
+    is_recording = history.clock() - until <= LONGEST_STEP_SECONDS
+    return {"until": time_text(until) if until else None, "isRecording": is_recording}
+
+
+def month_usage(
+    history: History, month: str | None, by: str, namespace: str | None, since: float = 0
+) -> MonthUsage:
     now = history.clock()
     month, key = parse_month(month or month_of(now)), parse_grouping(by).removeprefix(LABEL_PREFIX)
     start, end = bounds_of(month)
@@ -60,7 +81,8 @@ def month_usage(history: History, month: str | None, by: str, namespace: str | N
         name = "json_extract(labels, :path)"
         source = "bills LEFT JOIN labels USING (month, namespace, pod)"
     chosen = "WHERE month = :month" + " AND namespace = :namespace" * bool(namespace)
-    given = {"month": month, "namespace": namespace, "path": f'$."{key}"'}
+    chosen += f" AND pod IN ({_PODS_SINCE})" * bool(since)
+    given = {"month": month, "namespace": namespace, "since": since, "path": f'$."{key}"'}
     with history.reading() as database:
         rows = database.execute(
             f"SELECT {name}, {_SUMS} FROM {source} {chosen} GROUP BY 1 LIMIT {MOST_ROWS + 1}", given
@@ -97,18 +119,20 @@ def month_usage(history: History, month: str | None, by: str, namespace: str | N
     }
 
 
-def timeline(history: History, namespace: str, pod: str | None, window: str) -> Timeline:
+def timeline(
+    history: History, namespace: str, pod: str | None, window: str, since: float = 0
+) -> Timeline:
     """A pod's name stands for every pod that has had it."""
     if window not in WINDOWS:
         raise BadInputError(f"{window[:40]!r} is no window; write one of {', '.join(WINDOWS)}")
     (step, seconds), now = WINDOWS[window], history.clock()
     start = int(now - seconds) // step * step + step
-    given = {"namespace": namespace, "pod": pod, "start": start}
+    given = {"namespace": namespace, "pod": pod, "start": start, "since": since}
     with history.reading() as database:
         ids, pods = _pods(database, given)
         coverage = _coverage(database, start, now)
-        subjects: Sequence[object] = ids if pod else [namespace]
-        points = list(_points(database, subjects, range(start, int(now) + 1, step), coverage))
+        times = range(start, int(now) + 1, step)
+        points = list(_points(database, ids if pod else None, given, times, coverage))
         (simulated,) = database.execute("SELECT max(simulated) FROM months").fetchone()
         incidents = _incidents(database, given)
     return {
@@ -124,7 +148,7 @@ def timeline(history: History, namespace: str, pod: str | None, window: str) -> 
     }
 
 
-def peaks(history: History, namespace: str | None) -> Peaks:
+def peaks(history: History, namespace: str | None, since: float = 0) -> Peaks:
     of_family = (
         "SELECT max(mib) FROM needs WHERE needs.namespace = pods.namespace "
         "AND family = coalesce(nullif(workload, ''), name) AND needs.container = peaks.container"
@@ -132,10 +156,9 @@ def peaks(history: History, namespace: str | None) -> Peaks:
     with history.reading() as database:
         rows = database.execute(
             f"SELECT uid, container, peak_mib, max(needed_mib, coalesce(({of_family}), 0)), "
-            "watched_seconds, from_start FROM pods CROSS JOIN peaks ON pod = id WHERE end IS NULL"
-            + " AND namespace = :namespace"
-            * bool(namespace),
-            {"namespace": namespace},
+            "watched_seconds, from_start FROM pods CROSS JOIN peaks ON pod = id WHERE end IS NULL "
+            "AND created >= :since" + " AND namespace = :namespace" * bool(namespace),
+            {"namespace": namespace, "since": since},
         )
         found = [
             Peak(
@@ -180,7 +203,8 @@ def _gaps(coverage: _Times, start: float, end: float, now: float) -> list[Gap]:
 def _pods(database: sqlite3.Connection, given: dict[str, Any]) -> tuple[list[int], list[PodRecord]]:
     select = (
         "SELECT id, uid, name, workload, node, start, end, "
-        "(SELECT max(peak_mib) FROM peaks WHERE pod = id) FROM pods WHERE namespace = :namespace"
+        "(SELECT max(peak_mib) FROM peaks WHERE pod = id) FROM pods "
+        "WHERE namespace = :namespace AND created >= :since"
     ) + " AND name = :pod" * bool(given["pod"])
     rows = database.execute(f"{select} AND end IS NULL ORDER BY id DESC LIMIT {MOST_LISTED}", given)
     found = rows.fetchall()
@@ -201,22 +225,33 @@ def _pods(database: sqlite3.Connection, given: dict[str, Any]) -> tuple[list[int
 
 
 def _points(
-    database: sqlite3.Connection, subjects: Sequence[object], times: range, coverage: _Times
+    database: sqlite3.Connection,
+    ids: list[int] | None,
+    given: dict[str, Any],
+    times: range,
+    coverage: _Times,
 ) -> Iterator[Point]:
+    """Of these pods, or else of the namespace."""
     query = (
         "SELECT total(seconds), total(measured_seconds), total(booked_memory), total(used_memory), "
         "total(booked_compute), total(used_compute) FROM points "
-        f"WHERE step = ? AND time = ? AND subject IN ({', '.join('?' * len(subjects))})"
+        "WHERE step = :step AND time = :time AND subject IN ({})"
     )
-    is_of_namespace = any(isinstance(subject, str) for subject in subjects)
     for begins in times:
         ends = begins + times.step
         covered = sum(max(0, min(end, ends) - max(start, begins)) for start, end in coverage)
         if not covered and coverage and begins == times[-1] and coverage[-1][1] >= times[-2]:
             continue  # Its first round is yet to come.
-        sums = database.execute(query, (times.step, begins, *subjects)).fetchone()
+        if ids is not None:
+            subjects = ", ".join(map(str, ids))
+        elif begins >= given["since"]:
+            subjects = ":namespace"
+        else:  # The sums under its name have an earlier namespace's pods in them.
+            subjects = _PODS_SINCE if ends > given["since"] else ""
+        at = {"step": times.step, "time": begins}
+        sums = database.execute(query.format(subjects), given | at).fetchone()
         seconds, measured, booked, used, booked_compute, used_compute = sums
-        if is_of_namespace or not seconds:
+        if ids is None or not seconds:
             seconds, measured = covered, covered if measured or not seconds else 0
         yield {
             "time": time_text(begins),
@@ -232,6 +267,7 @@ def _incidents(database: sqlite3.Connection, given: dict[str, Any]) -> list[Inci
     rows = database.execute(
         "SELECT time, uid, name, workload, kind, message FROM incidents CROSS JOIN pods "
         "ON pod = id WHERE incidents.namespace = :namespace AND time >= :start "
+        "AND created >= :since "
         f"AND (:pod IS NULL OR :pod IN (name, workload)) ORDER BY time DESC LIMIT {MOST_LISTED}",
         given,
     )

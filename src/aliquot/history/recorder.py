@@ -37,6 +37,7 @@ class Recorder:
         self._booked: dict[str, _Booked] = {}
         self._ended: list[tuple[_Booked, float]] = []
         self._notes: list[Note] = []
+        self._namespaces: dict[str, float] = {}
         self._samples: _Samples = {}
         self._gpus: dict[str, Gpu] = {}
         self._uuids: dict[str, set[str]] = {}  # by node
@@ -53,6 +54,9 @@ class Recorder:
     def forget_node(self, name: str) -> None:
         """Its cards stay known for as long as its pods do."""
         self._gone.add(name)
+
+    def see_namespace(self, name: str, created: float) -> None:
+        self._namespaces[name] = created
 
     def see_pod(self, uid: str, pod: SeenPod | None, now: float) -> None:
         earlier = self._booked.pop(uid, None)
@@ -83,9 +87,10 @@ class Recorder:
         spans = [self._span(each, start, min(at, end), samples) for each, at in self._ended]
         spans += (self._span(each, start, end, samples) for each in self._booked.values())
         running, peaks = set(self._booked), list(_peaks_in(usage))
-        finished = Round(start, end, self._simulated, spans, running, peaks, self._notes)
+        told = peaks, self._notes, self._namespaces
+        finished = Round(start, end, self._simulated, spans, running, *told)
         self._until, self._samples = end, samples
-        self._ended, self._notes, self._resumed = [], [], set()
+        self._ended, self._notes, self._resumed, self._namespaces = [], [], set(), {}
         if self._gone:
             self._drop_unused_cards()
         return finished

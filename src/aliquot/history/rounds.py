@@ -1,6 +1,6 @@
 """What the recorder hands to the store."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from typing import NamedTuple
 
 from aliquot.queries.history import IncidentKind
@@ -52,3 +52,4 @@ class Round(NamedTuple):
     running: Set[str]  # UIDs, at the end
     peaks: Sequence[ContainerPeak]
     notes: Sequence[Note]
+    namespaces: Mapping[str, float]  # the creation of those that are new to the recorder

@@ -12,7 +12,8 @@ CREATE TABLE pods (
     workload TEXT NOT NULL,
     node TEXT NOT NULL,
     start REAL NOT NULL,
-    end REAL
+    end REAL,
+    created REAL NOT NULL  -- by the API server's clock, as is its namespace's creation
 );
 CREATE INDEX pods_by_name ON pods (namespace, name);
 CREATE INDEX pods_by_end ON pods (namespace, end);
@@ -72,6 +73,7 @@ CREATE TABLE needs (
     container TEXT,
     day INTEGER,
     mib INTEGER NOT NULL,
+    created REAL NOT NULL,  -- of the first pod that counted here
     PRIMARY KEY (namespace, family, container, day)
 ) WITHOUT ROWID;
 

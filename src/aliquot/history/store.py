@@ -16,7 +16,7 @@ from typing import NamedTuple
 import msgspec
 
 from aliquot.history.rounds import Round, Span
-from aliquot.model.calendar import bounds_of, month_of
+from aliquot.model.calendar import bounds_of, month_of, seconds_of
 from aliquot.model.errors import FormatError, UnavailableError
 
 FORMAT = 1
@@ -137,10 +137,12 @@ def _write_pods(database: sqlite3.Connection, counted: Round, until: float) -> d
     ids = _running(database)
     for pod, start, _, _ in counted.spans:
         if pod.key not in ids:
+            names = pod.key, pod.live.namespace, pod.live.name, pod.workload, pod.live.node
+            created = seconds_of(pod.live.created_at) if pod.live.created_at else start
             database.execute(
-                "INSERT INTO pods VALUES (NULL, ?, ?, ?, ?, ?, ?, NULL) "
+                "INSERT INTO pods VALUES (NULL, ?, ?, ?, ?, ?, ?, NULL, ?) "
                 "ON CONFLICT (uid) DO UPDATE SET end = NULL",
-                (pod.key, pod.live.namespace, pod.live.name, pod.workload, pod.live.node, start),
+                (*names, start, created),
             )
             found = database.execute("SELECT id FROM pods WHERE uid = ?", (pod.key,))
             (ids[pod.key],) = found.fetchone()
@@ -223,7 +225,7 @@ def _write_peaks(database: sqlite3.Connection, counted: Round, ids: Mapping[str,
         if pod := pods.get(uid):
             peaks.append((ids[uid], container, peak_mib, needed_mib, watched[uid], from_start))
             family = pod.workload or pod.live.name
-            needs.append((pod.live.namespace, family, container, day, needed_mib))
+            needs.append((pod.live.namespace, family, container, day, needed_mib, ids[uid]))
     database.executemany(
         "INSERT INTO peaks VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (pod, container) DO UPDATE SET "
         "peak_mib = max(peak_mib, excluded.peak_mib), "
@@ -233,9 +235,14 @@ def _write_peaks(database: sqlite3.Connection, counted: Round, ids: Mapping[str,
         peaks,
     )
     database.executemany(
-        "INSERT INTO needs VALUES (?, ?, ?, ?, ?) ON CONFLICT (namespace, family, container, day) "
+        "INSERT INTO needs SELECT ?, ?, ?, ?, ?, created FROM pods WHERE id = ? "
+        "ON CONFLICT (namespace, family, container, day) "
         "DO UPDATE SET mib = excluded.mib WHERE excluded.mib > mib",
         needs,
+    )
+    # The workloads of an earlier namespace of that name say nothing of this one's.
+    database.executemany(
+        "DELETE FROM needs WHERE namespace = ? AND created < ?", counted.namespaces.items()
     )
 
 

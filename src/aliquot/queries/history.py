@@ -120,6 +120,11 @@ class Peaks(TypedDict):
     peaks: list[Peak]
 
 
+class Recording(TypedDict):
+    until: str | None  # the end of the last round
+    isRecording: bool
+
+
 class HistorySource(Protocol):
     """A `namespace` of None is every namespace."""
 
@@ -153,6 +158,9 @@ class ClusterHistory:
 
     async def peaks(self, namespace: str | None) -> Peaks:
         return cast(Peaks, await self._ask("peaks", namespace))
+
+    async def recording(self) -> Recording:
+        return cast(Recording, await self._ask("recording", None))
 
     async def _ask(self, report: str, namespace: str | None, **query: str | None) -> Object:
         given = {key: value for key, value in (query | {"namespace": namespace}).items() if value}

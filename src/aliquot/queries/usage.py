@@ -61,6 +61,7 @@ class Ending(Container):
     secondsAgo: int
     usedMiB: int
     bookedMiB: int
+    podIsGone: NotRequired[bool]
 
 
 class CardUsage(CardReport):
@@ -181,7 +182,9 @@ def seen_by(namespace: str, node: N) -> N:
 
     cards = [_card(card, tenants) for card in node["gpus"] if (tenants := own(card["tenants"]))]
     shown = {key: node[key] for key in _OF_THE_NODE if key in node}
-    return cast(N, shown | {"problem": "", "gpus": cards, "endings": own(node["endings"])})
+    # A pod that is gone may have been in an earlier namespace of that name.
+    endings = [each for each in own(node["endings"]) if not each.get("podIsGone")]
+    return cast(N, shown | {"problem": "", "gpus": cards, "endings": endings})
 
 
 def _card(card: Object, tenants: list[Object]) -> Object:

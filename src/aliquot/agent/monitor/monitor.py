@@ -100,7 +100,7 @@ class Monitor:
             "cordoned": bool(node and node.is_cordoned),
             "problem": "; ".join(inventory.notes),
             "gpus": cards,
-            "endings": self.guard.history.endings_report(now),
+            "endings": self.guard.history.endings_report(now, self._context.pods.keys()),
         }
 
     def snapshot(self) -> Snapshot:

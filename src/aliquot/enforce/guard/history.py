@@ -134,11 +134,12 @@ class UsageHistory:
             "findings": dict(history.findings),
         }
 
-    def endings_report(self, now: float) -> list[Report]:
+    def endings_report(self, now: float, pod_uids: Set[str]) -> list[Report]:
         return [
             _names(finding.tenant.who)
             | {"action": finding.kind, "uuid": finding.uuid, "secondsAgo": round(now - time)}
             | {"usedMiB": finding.tenant.used_mib, "bookedMiB": finding.tenant.limit_mib}
+            | {"podIsGone": finding.tenant.who.uid not in pod_uids}
             for time, finding in self.endings
         ]
 

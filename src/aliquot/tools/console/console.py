@@ -2,10 +2,11 @@
 
 import asyncio
 import logging
+import math
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from aliquot.history.reading import LocalHistory
 from aliquot.history.recorder import Recorder
@@ -13,7 +14,8 @@ from aliquot.history.store import LONGEST_MESSAGE, LONGEST_STEP_SECONDS, History
 from aliquot.kube.agents import Agents
 from aliquot.kube.client import ApiError, Client, Object, Selection
 from aliquot.kube.informer import Informer
-from aliquot.kube.objects import NODES, OUR_PODS
+from aliquot.kube.metadata import name_of
+from aliquot.kube.objects import NAMESPACES, NODES, OUR_PODS
 from aliquot.model.calendar import seconds_of
 from aliquot.model.errors import AliquotError
 from aliquot.queries.history import INCIDENTS
@@ -28,11 +30,17 @@ AGENTS_PATIENCE_SECONDS = LONGEST_STEP_SECONDS / 3
 _NO_USAGE: Usage = {"simulated": False, "nodes": []}
 
 
+class _Namespace(NamedTuple):
+    key: str  # the name
+    created: float
+
+
 class Console:
     def __init__(self, client: Client, own_namespace: str, history: History) -> None:
         self.client = client
         self.own_namespace = own_namespace
         self.history = LocalHistory(history)
+        self.tenants_history = LocalHistory(history, self.creation_of)
         self.usage = _NO_USAGE  # as of the last round
         self._store = history
         self._writer = ThreadPoolExecutor(1)
@@ -40,10 +48,16 @@ class Console:
         self._agents = Agents(client)
         nodes = Informer(client, NODES, seen_node, self._see_node)
         pods = Informer(client, OUR_PODS, seen_pod, self._see_pod)
-        self.nodes, self.pods = nodes.items, pods.items
+        namespaces = Informer(client, NAMESPACES, _namespace, self._see_namespace)
+        self.nodes, self.pods, self._namespaces = nodes.items, pods.items, namespaces.items
         chosen = (Selection("events", f"reason={reason}") for reason in INCIDENTS)
         events = (Informer(client, each, _brief, self._see_event) for each in chosen)
-        self._informers: tuple[Informer[Any], ...] = nodes, pods, *events
+        self._informers: tuple[Informer[Any], ...] = namespaces, nodes, pods, *events
+
+    def creation_of(self, namespace: str | None) -> float:
+        """What is older was another tenant's. All is, while the namespace is not known."""
+        found = self._namespaces.get(namespace or "")
+        return found.created if found else math.inf
 
     async def sync(self) -> None:
         for informer in self._informers:
@@ -80,6 +94,10 @@ class Console:
         counted = self._recorder.end_round(time.time(), usage)
         await asyncio.shield(asyncio.wrap_future(self._writer.submit(self._store.write, counted)))
 
+    def _see_namespace(self, name: str, namespace: _Namespace | None) -> None:
+        if namespace:
+            self._recorder.see_namespace(name, namespace.created)
+
     def _see_node(self, name: str, node: SeenNode | None) -> None:
         if node:
             self._recorder.see_node(node.live)
@@ -95,6 +113,10 @@ class Console:
             if event and (when := seconds_of(event.time)) <= time.time() + LONGEST_STEP_SECONDS:
                 kind = INCIDENTS[event.reason]
                 self._recorder.note(event.uid, when, kind, event.message, event.namespace)
+
+
+def _namespace(raw: Object) -> _Namespace:
+    return _Namespace(name_of(raw), seconds_of(raw["metadata"]["creationTimestamp"]))
 
 
 def _brief(raw: Object) -> SeenEvent:

@@ -26,6 +26,7 @@ async def serving_page(console: Console, settings: PageSettings) -> AsyncIterato
         return Snapshot(nodes, list(console.pods.values()), console.usage)
 
     source = ClusterSource(console.client, console.own_namespace, console.history, held)
+    source.tenants_history, source.creation_of = console.tenants_history, console.creation_of
     routes = Site(source, ClusterGate(console.client, settings.proxy_password)).routes()
     async with (
         source.kept_ready(),

@@ -33,7 +33,7 @@ async def run_console(settings: ConsoleSettings) -> None:
         async with Client(settings.cluster, AiohttpTransport) as client:
             console = Console(client, settings.own_namespace, history)
             access = Access(client, settings.own_namespace)
-            routes = HistoryRoutes(access, console.history).routes()
+            routes = HistoryRoutes(access, console.history, console.tenants_history).routes()
             async with status.serving(settings.address, access, routes):
                 await console.sync()
                 log.info("recording %d pods in %s", len(console.pods), history.path)

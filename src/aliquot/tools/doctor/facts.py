@@ -15,6 +15,7 @@ from aliquot.model.host import Host
 from aliquot.model.inventory import Inventory
 from aliquot.model.pod import LivePod
 from aliquot.model.quota import Quota
+from aliquot.queries.history import Recording
 
 NAME_LABEL = "app.kubernetes.io/name"
 COMPONENT_LABEL = "app.kubernetes.io/component"
@@ -98,6 +99,7 @@ class Facts:
     trial: Object | ApiError | None = None  # what became of a GPU pod in a dry run
     certificate: bytes = b""
     lease: Object | None = None
+    console: Recording | ApiError | None = None  # None if it is not installed
     autoscalers: Sequence[str] = ()
     kueue: KueueFacts | None = None
     denied: Mapping[str, ApiError] = field(default_factory=dict)  # by the name of a field here

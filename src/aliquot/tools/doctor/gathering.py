@@ -29,6 +29,7 @@ from aliquot.model.errors import BadInputError
 from aliquot.model.installation import WEBHOOK_CONFIGURATION, WEBHOOK_SECRET
 from aliquot.model.podspec import field_at
 from aliquot.model.pools import pool_of
+from aliquot.tools.doctor.console import read_console
 from aliquot.tools.doctor.facts import NAME_LABEL, Facts, ForeignPod, NodeFacts
 from aliquot.tools.doctor.kueue import read_kueue
 from aliquot.tools.doctor.plugins import has_gpus
@@ -98,6 +99,7 @@ async def gather(client: Client, scope: Scope, passed_smoke_test: Sequence[str] 
         webhooks=webhooks,
         certificate=base64.b64decode(field_at(secret, ("data", "tls.crt")) or ""),
         autoscalers=await optional("autoscalers", _find_autoscalers(client)) or (),
+        console=await optional("console", read_console(client, own)),
         kueue=await optional("kueue", read_kueue(client)),
         denied=denied,
     )

@@ -9,6 +9,7 @@ from aliquot.tools.doctor import control, drivers, plugins, versions
 from aliquot.tools.doctor.agents import agents
 from aliquot.tools.doctor.bookings import bookings, objects
 from aliquot.tools.doctor.certificate import certificate
+from aliquot.tools.doctor.console import console
 from aliquot.tools.doctor.facts import Facts
 from aliquot.tools.doctor.gathering import Scope, chosen_nodes, gather
 from aliquot.tools.doctor.kueue import kueue
@@ -42,6 +43,7 @@ CHECKS = (
     _Entry("certificate", certificate, ("webhooks",), is_about_control=True),
     _Entry("leader", control.leader, ("lease",), is_about_control=True),
     _Entry("agents", agents, ("own_pods",)),
+    _Entry("console", console, ("console",), is_about_control=True),
     _Entry("books", bookings, ("pods",)),
     _Entry("stranded", stranded, ("pods", "other_pods")),
     _Entry("objects", objects, ("pods", "quotas"), is_about_control=True),

@@ -4,7 +4,7 @@ import asyncio
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
 
@@ -52,6 +52,9 @@ class Source(ABC):
 
     def __init__(self, history: HistorySource) -> None:
         self.history = history
+        # Where viewers' rights differ, a tenant sees nothing of an earlier namespace of their name.
+        self.tenants_history = history
+        self.creation_of: Callable[[str | None], float] = lambda namespace: 0
         self._fleet: Cache[Fleet] = Cache(FRESH_SECONDS, _MOST_KEPT, STALE_SECONDS)
         self._waste: Cache[Waste] = Cache(FRESH_SECONDS, _MOST_KEPT, STALE_SECONDS)
 
@@ -89,7 +92,7 @@ class Source(ABC):
         async def make() -> Fleet:
             return await asyncio.to_thread(_fleet, await self.snapshot(namespace), namespace)
 
-        return await self._fleet.get(namespace, make)
+        return await self._fleet.get((namespace, self.creation_of(namespace)), make)
 
     async def waste(self, namespace: str | None) -> Waste:
         async def make() -> Waste:
@@ -97,7 +100,7 @@ class Source(ABC):
             own = (pod for pod in pods if namespace in (None, pod.live.namespace))
             return await asyncio.to_thread(waste_report, usage, own)
 
-        return await self._waste.get(namespace, make)
+        return await self._waste.get((namespace, self.creation_of(namespace)), make)
 
 
 def _fleet(snapshot: Snapshot, namespace: str | None) -> Fleet:

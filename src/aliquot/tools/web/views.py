@@ -9,6 +9,7 @@ from aiohttp import web
 
 from aliquot.kube.client import Ignoring
 from aliquot.model.errors import UnavailableError
+from aliquot.queries.history import HistorySource
 from aliquot.tools.render.text import Report
 from aliquot.tools.web.address import Address
 from aliquot.tools.web.fleet import Fleet, colours_of, rows_of
@@ -24,6 +25,10 @@ class Visit(NamedTuple):
     source: Source
     viewer: Viewer
     at: Address
+
+    async def history(self) -> HistorySource:
+        sees_all = await self.viewer.may(USAGE, None)
+        return self.source.history if sees_all else self.source.tenants_history
 
 
 class View(NamedTuple):
@@ -76,10 +81,10 @@ async def _waste(visit: Visit) -> Report:
 
 
 async def _usage(visit: Visit) -> Report:
-    source, viewer, at = visit
+    _, viewer, at = visit
     await viewer.require(at.namespace, USAGE)
-    by = at.query.get("by") or "namespace"
-    return {**await source.history.month(at.query.get("month"), by, at.namespace)}
+    history, by = await visit.history(), at.query.get("by") or "namespace"
+    return {**await history.month(at.query.get("month"), by, at.namespace)}
 
 
 async def _namespaces(visit: Visit) -> Report:
@@ -124,7 +129,7 @@ async def _pod(visit: Visit) -> Report:
 
 async def _in_detail(visit: Visit) -> Report:
     """The present is shown also while the history cannot be read."""
-    source, viewer, at = visit
+    _, viewer, at = visit
     assert at.namespace
     await viewer.require(at.namespace, USAGE)
     fleet = await _as_far_as_allowed(visit)
@@ -138,10 +143,11 @@ async def _in_detail(visit: Visit) -> Report:
     ]
     slices.sort(key=lambda each: str(each["name"]))
     window, timeline, problem = at.query.get("window"), None, None
+    history = await visit.history()
     try:
-        timeline = await source.history.timeline(at.namespace, at.pod, window or "day")
+        timeline = await history.timeline(at.namespace, at.pod, window or "day")
         if at.pod and not (window or timeline["pods"]):  # It may have ended days ago.
-            earlier = await source.history.timeline(at.namespace, at.pod, "month")
+            earlier = await history.timeline(at.namespace, at.pod, "month")
             timeline = earlier if earlier["pods"] else timeline
     except UnavailableError as error:
         problem = str(error)

@@ -13,7 +13,7 @@ from aliquot.model.keys import NVIDIA_GPU
 from aliquot.model.names import MANAGED_LABEL, SEAT
 from aliquot.model.pod import LivePod
 from aliquot.model.podspec import Pod, field_at
-from aliquot.model.reasons import ON_PODS, PREEMPTED, RECLAIMED
+from aliquot.model.reasons import IDLE, ON_PODS, PREEMPTED, RECLAIMED
 from aliquot.model.validation import convert
 from aliquot.model.waiting import from_the_scheduler
 from aliquot.queries.pods import SeenEvent
@@ -34,10 +34,12 @@ _AGENT_WAS_AWAY = (
 )
 
 
-def our_findings(events: list[SeenEvent]) -> list[str]:
+def our_findings(events: list[SeenEvent], has_ended: bool) -> list[str]:
     """A sentence on each line. Events of one second have no order, so the graver one wins."""
     sentences = []
     for group in ON_PODS:
+        if has_ended and IDLE in group:
+            continue  # These say what may yet happen.
         if found := [event for event in events if event.reason in group]:
             latest = max(found, key=lambda event: (event.time, -group.index(event.reason)))
             sentences += re.split(r"(?<=\.) (?=[A-Z])", latest.message)
@@ -143,5 +145,5 @@ def how_it_went(facts: Facts) -> list[str]:
     refusals = [event.message for event in events if event.reason == "FailedScheduling"]
     if refusals and not any(event.reason == "Scheduled" for event in events):
         reasons.append(f"it was never placed: {from_the_scheduler(refusals[-1])}")
-    reasons += our_findings(events)
+    reasons += our_findings(events, has_ended=True)
     return ["it no longer exists" + "; no event says why" * (not reasons), *reasons]

@@ -80,7 +80,7 @@ def _answer(name: str | None, state: str, reasons: list[str]) -> Report:
 def _about(raw: Object, pod: LivePod, facts: Facts) -> Report:
     events = [event for event in facts.events if event.uid == pod.key]
     state, reasons = state_of(raw, pod, events)
-    findings = our_findings(events)
+    findings = our_findings(events, has_ended=state in ("ended", "finished"))
     reasons += findings
     reasons += (progress["message"] for progress in unfinished_resizes(pod))
     if pod.problem:
