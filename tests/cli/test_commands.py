@@ -104,6 +104,12 @@ def test_no_cluster_is_one_line(command, tmp_path):
         assert_one_message(aliquot(command, *chosen, "--context", "c"), "no cluster answers at")
 
 
+@pytest.mark.parametrize("command", ["top", "inspect", "usage", "web"])
+def test_kubectls_flag_for_all_namespaces_asks_the_cluster(command):
+    assert_one_message(aliquot(command, "-A"), "no cluster")
+    assert_one_message(aliquot(command, "-A", "-n", "a"), "not allowed with")
+
+
 @pytest.mark.parametrize("content", ["[1, 2", "just text", "users: [{user: {token: SECRET}]", "[]"])
 def test_a_broken_kubeconfig_is_one_line_without_its_contents(tmp_path, content):
     (tmp_path / "config").write_text(content)

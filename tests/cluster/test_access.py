@@ -161,6 +161,23 @@ def test_the_chargeback_recipe_works_for_someone_with_no_other_right(cluster):
     assert f"{this_month},NVIDIA A30," in by_model and re.search("<none> +2 ", by_user)
 
 
+def test_the_next_tenant_of_a_namespaces_name_inherits_no_history(cluster):
+    cluster.create_namespace("lab")
+    quick = {"terminationGracePeriodSeconds": 0}
+    cluster.apply(pod("old", memory="1Gi", spec=quick, metadata={"namespace": "lab"}))
+    tenant = cluster.viewer_of("lab")
+    eventually(lambda: hours_of(cluster, tenant, "-n", "lab"))
+    cluster.kubectl("delete", "namespace", "lab")
+    cluster.create_namespace("lab")
+    tenant = cluster.viewer_of("lab")
+    eventually(lambda: "No use of namespace lab" in usage(cluster, tenant, "-n", "lab").stdout)
+    assert hours_of(cluster, "-n", "lab")["lab"]["pods"] == 1
+
+
+def test_doctor_sees_that_the_console_records(cluster):
+    assert "It has recorded use up to" in doctor(cluster.plane.place)["console"]["detail"]
+
+
 def test_why_sees_a_rollout_that_its_old_pod_blocks_and_its_remedy_works(cluster, student):
     quick = {"terminationGracePeriodSeconds": 0} | on("n2")
     cluster.apply(workload("Deployment", pod("web", memory="12Gi", spec=quick)))

@@ -60,6 +60,13 @@ def test_what_a_namespace_sees_does_not_depend_on_its_neighbours_use():
     assert (card["usedMiB"], card["usedComputePercent"], card["bookedMiB"]) == (1200, 10, 14400)
 
 
+def test_a_namespace_is_not_told_of_a_pod_that_may_have_been_its_forerunners():
+    node = node_usage("n1")
+    assert seen_by("other", node)["endings"]
+    node["endings"][0]["podIsGone"] = True
+    assert seen_by("other", node)["endings"] == []
+
+
 def test_all_nodes_and_all_redraws_share_one_token():
     cluster = Cluster({f"n{n}": CURRENT for n in range(100)}, [USAGE_AUDIENCE])
     assert SECRET in top(cluster) and cluster.asked_for == [USAGE_AUDIENCE]
