@@ -55,7 +55,7 @@ def test_before_installing_it_names_what_stands_in_the_way(plane):
     assert "Deployment kube-system/scaler" in checks["autoscaler"]["detail"]
     assert "new: driver 580.95.05" in checks["driver"]["detail"]
     text = plane.place.run("aliquot", "doctor", "--node=new").stdout
-    assert "pass        runtime-cdi" in text and "Fix: give the GPU pool a fixed size" in text
+    assert "pass        runtime-cdi" in text and "Fix: list its pool under `pools`" in text
     result = plane.place.run("aliquot", "doctor", "--node=neww", check=False)
     assert_one_message(result, "there is no node neww; did you mean new?")
 
