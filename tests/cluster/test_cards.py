@@ -63,7 +63,7 @@ def replica(name, spec=None, **limits):
     return made
 
 
-def test_a_pod_waits_for_a_card_without_its_rivals(cluster):
+def test_a_pod_waits_for_a_card_without_anti_affine_pods(cluster):
     cluster.create([replica(name, avoiding("web"), memory="1Gi") for name in "abcd"])
     assert cards(cluster) == {"a": 0, "b": 1, "c": 2, "d": None}
     why = aliquot(cluster, "why", "d", status=1)

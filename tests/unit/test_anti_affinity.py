@@ -91,7 +91,7 @@ def test_a_preference_goes_before_links(tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_no_rivals_share_a_card_and_no_pod_waits_that_has_a_place(tmp_path, seed):
+def test_no_anti_affine_pods_share_a_card_and_no_pod_waits_that_has_a_place(tmp_path, seed):
     draw, manifests, wishes = random.Random(seed), [], []
     for number in range(24):
         app, shunned = draw.choice("xyz"), draw.choice("xyz--")
@@ -105,8 +105,8 @@ def test_no_rivals_share_a_card_and_no_pod_waits_that_has_a_place(tmp_path, seed
     pods = Planning(tmp_path, nodes, placement=draw.choice(POLICIES))(*manifests)
     for number, (app, shunned, gpus) in enumerate(wishes):
         earlier = zip(pods, wishes[:number], strict=False)
-        rivals = [each for each, (its, against, _) in earlier if app == against or its == shunned]
-        barred = set().union(*map(cards, rivals))
+        apart = [each for each, (its, against, _) in earlier if app == against or its == shunned]
+        barred = set().union(*map(cards, apart))
         has_place = any(sum((n, gpu) not in barred for gpu in range(3)) >= gpus for n in "ab")
         assert (pods[number]["status"] == "placed") == has_place
         assert not cards(pods[number]) & barred

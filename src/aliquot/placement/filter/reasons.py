@@ -167,7 +167,7 @@ def first_obstacle(
         sum(free),
         f"the containers want {_all_asks(request)}, which do not fit together; the most that is "
         f"free is {_some(free, ' + ', _MOST_CARDS_SHOWN)} MiB"
-        + f" on cards open to its {'anti-affinity' if node.rivals else 'trust domain'}"
+        + f" on cards open to its {'anti-affinity' if node.anti_affine else 'trust domain'}"
         * (len(free) < len(gpus))
         + cordons,
     )
@@ -181,7 +181,7 @@ def _free_mib(request: Request, node: NodeInfo) -> list[int]:
 
 
 def _all_free_mib(request: Request, node: NodeInfo) -> int:
-    is_choosy = request.trust_domain or node.may_refuse_unlabelled or node.rivals
+    is_choosy = request.trust_domain or node.may_refuse_unlabelled or node.anti_affine
     return sum(_free_mib(request, node)) if is_choosy else node.all_free_mib
 
 
@@ -269,10 +269,10 @@ def _among(
     roomy = [gpu for gpu in roomy if node.is_open(gpu, domain)]
     if count(roomy) < ask.gpus:
         return _of_another_domain(closed, domain, node)
-    rivals = node.rivals_on(roomy) if node.rivals else ()
+    anti_affine = node.anti_affine_on(roomy) if node.anti_affine else ()
     roomy = [gpu for gpu in roomy if not node.is_barred(gpu)]
     if count(roomy) < ask.gpus:
-        return Reason(Check.ISOLATION, -len(rivals), _ANTI_AFFINITY, blockers=rivals)
+        return Reason(Check.ISOLATION, -len(anti_affine), _ANTI_AFFINITY, blockers=anti_affine)
     idle = {gpu: max(0, 100 - node.load(gpu).compute_percent) for gpu in roomy}
     if count(gpu for gpu in roomy if idle[gpu] >= (pieces[gpu].compute_percent or 0)) < ask.gpus:
         most = sorted(idle.values())[-min(ask.gpus, len(idle))]

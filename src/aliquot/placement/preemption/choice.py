@@ -31,7 +31,7 @@ def choose_victims(
 ) -> Room | None:
     """The fewest, and then the least important. A gang goes whole, or not at all."""
     pod = members[0].pod
-    # The search on one card goes by sizes, and a rival must leave however little it holds.
+    # The search on one card goes by sizes, but an anti-affine pod must leave however small it is.
     if len(members) == 1 and pod.request and NEVER not in placer.neighbours.weights(pod).values():
         with placer.deciding():
             nodes = [n for n in members[0].gpu_nodes(placer) if placer.has_host_for(pod, n.name)]

@@ -110,11 +110,13 @@ class Clearer:
             if least_loads[kind] and profile.accepts_uuid(gpu):
                 taken_mib = gpu.unsold_mib + node.load(gpu).memory_mib
                 lack = taken_mib + least_loads[kind][0].memory_mib - gpu.usable_mib
-                rivals = set(map(self._leaver_of, view.rivals_on([gpu]) if view.rivals else ()))
+                anti_affine = set(
+                    map(self._leaver_of, view.anti_affine_on([gpu]) if view.anti_affine else ())
+                )
                 on_card = holders.get(gpu.uuid, [])
-                lack += sum(less_mib for _, less_mib, each in on_card if each in rivals)
-                cost = sum(each.cost if each else math.inf for each in rivals)
-                others = [holder for holder in on_card if holder[2] not in rivals]
+                lack += sum(less_mib for _, less_mib, each in on_card if each in anti_affine)
+                cost = sum(each.cost if each else math.inf for each in anti_affine)
+                others = [holder for holder in on_card if holder[2] not in anti_affine]
                 costs[gpu.uuid] = cost + _cost_of_freeing(lack, others)
         width = max(1 if ask.offer else ask.gpus for ask in profile.asks)
         cheapest = sorted(costs.values())[:width]

@@ -37,7 +37,7 @@ class NodeInfo:
         self.pods: dict[str, Assignment | None] = {}
         # Only as one pod sees the node: how much it avoids each card, and which pods bar any.
         self.aversion: Mapping[str, float] = {}
-        self.rivals: tuple[str, ...] = ()
+        self.anti_affine: tuple[str, ...] = ()
         self._loads: dict[str, Load] = {}
         self._unreadable: set[str] = set()
         self._limited: set[str] = set()
@@ -104,7 +104,7 @@ class NodeInfo:
             for index in set(map(indexes.get, given.uuids if given else ())):
                 by_card[index] = by_card.get(index, 0) + weights[key]
         view = self._with({uuid: by_card[n] for uuid, n in indexes.items() if n in by_card})
-        view.rivals = tuple(key for key in here if weights[key] == NEVER)
+        view.anti_affine = tuple(key for key in here if weights[key] == NEVER)
         return view
 
     def only(self, uuids: Collection[str]) -> "NodeInfo":
@@ -123,11 +123,13 @@ class NodeInfo:
     def is_barred(self, gpu: Gpu) -> bool:
         return self.aversion.get(gpu.uuid) == NEVER
 
-    def rivals_on(self, gpus: Iterable[Gpu]) -> tuple[str, ...]:
+    def anti_affine_on(self, gpus: Iterable[Gpu]) -> tuple[str, ...]:
         """The pods that bar these cards."""
         cards = {gpu.index for gpu in gpus}
         uuids = {gpu.uuid for gpu in self.gpus if gpu.index in cards}
-        return tuple(key for key in self.rivals if (its := self.pods[key]) and its.uuids & uuids)
+        return tuple(
+            key for key in self.anti_affine if (its := self.pods[key]) and its.uuids & uuids
+        )
 
     def load(self, gpu: Gpu) -> Load:
         return self._loads.get(gpu.uuid, IDLE)

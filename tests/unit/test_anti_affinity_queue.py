@@ -22,7 +22,7 @@ def card_of(control, name):
 
 
 @pytest.mark.parametrize("whose", ["its own", "theirs"])
-def test_an_urgent_pod_evicts_the_fewest_rivals_although_there_is_room(whose):
+def test_an_urgent_pod_evicts_the_fewest_anti_affine_pods_although_there_is_room(whose):
     control = Control({"n1": TWO})
     theirs, own = (avoiding("urgent"), None) if whose == "theirs" else (None, avoiding("db"))
     for name, card in (("a", 0), ("b", 0), ("c", 1)):
@@ -35,7 +35,7 @@ def test_an_urgent_pod_evicts_the_fewest_rivals_although_there_is_room(whose):
     assert card_of(control, "urgent") == {uuid(1)}
 
 
-def test_nobody_is_evicted_from_the_card_of_a_rival_that_must_stay():
+def test_nobody_is_evicted_from_the_card_of_an_anti_affine_pod_that_must_stay():
     control = Control({"n1": inventory(16000)})
     start(control, "db", "db", 0, priority=9)
     start(control, "other", "large", 0, "14Gi")
@@ -43,12 +43,12 @@ def test_nobody_is_evicted_from_the_card_of_a_rival_that_must_stay():
     assert control.evicted == []
 
 
-def test_a_lesser_rival_goes_before_a_more_important_pod_that_has_the_memory():
+def test_a_lesser_anti_affine_pod_goes_before_a_more_important_pod_that_has_the_memory():
     control = Control({"n1": TWO})
-    start(control, "db", "rival", 0, priority=1)
+    start(control, "db", "db", 0, priority=1)
     start(control, "other", "large", 1, "15Gi", priority=5)
     assert not control.schedule(stored(labelled("web", memory="4Gi", spec=avoiding("db")), 9))
-    assert control.evicted == ["rival"]
+    assert control.evicted == ["db"]
 
 
 def test_a_pod_that_its_labels_bar_does_not_keep_one_of_its_size_asleep():
