@@ -32,6 +32,8 @@ def test_the_size_is_read_wherever_its_project_keeps_it():
     for text, size in (("3", 3), ("many", 0), ("-1", 0)):
         labels = {"pod-group.scheduling.sigs.k8s.io/name": "g", SIZE_MARK: text}
         assert gang_of(pod(metadata={"labels": labels}), "ns") == Gang("ns", "g", "", size)
+        warnings = admitted(pod(metadata={"labels": labels}, memory="1Gi")).warnings
+        assert any("start one by one" in each for each in warnings) == (not size)
     specs = [{"minMember": 4}, {"schedulingPolicy": {"gang": {"minCount": 5}}}]
     specs += [{"schedulingPolicy": {"basic": {}}}, {"minMember": "x"}, None]
     assert [least_size({"spec": spec}) for spec in specs] == [4, 5, 1, 1, 1]

@@ -66,6 +66,7 @@ async def test_a_gang_that_could_not_start_keeps_nothing(why):
     for number in range(2 if why == "incomplete" else 3):
         await scheduler.attempt(member(f"g-{number}", 3))
     await scheduler.settle()
+    assert ("room for 2 within the quota" in str(scheduler.told)) == (why == "over quota")
     await scheduler.attempt(stored(pod("other", gpus=2)))
     assert scheduler.bound == {"other"}
 

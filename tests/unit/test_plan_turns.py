@@ -2,8 +2,13 @@
 
 import pytest
 
-from tests.support.builders import pod, workload
+from aliquot.kube.objects import live_pod
+from aliquot.model.cluster import Booking
+from aliquot.model.errors import BadInputError
+from tests.support.builders import pod, quota, workload
+from tests.support.control import stored
 from tests.support.planning import Planning, gpu_node
+from tests.support.turns import in_gang
 
 URGENT, LESSER = ({"priorityClassName": f"aliquot-{name}"} for name in ("urgent", "preemptible"))
 MARKS = {"labels": {"scheduling.x-k8s.io/pod-group": "g"}}
@@ -66,3 +71,33 @@ def test_room_is_kept_for_the_first_pod_that_waits(planned):
     )
     assert statuses(pods) == ["placed", "pending", "placed", "placed"]
     assert "kept for default/pair" in pods["b"]["warnings"][0] and not pods["c"]["warnings"]
+
+
+def test_a_gang_that_waits_beside_idle_cards_is_told_why(planned):
+    reason = planned(quota(gpus=1), pod_group(2), workers(2))["w-0"]["reason"]
+    assert reason.endswith("room for 1 within the quota of namespace default")
+    huge = workload("Job", pod("w", metadata=MARKS, memory="99Gi"), parallelism=2)
+    assert "waiting will not help" in planned(pod_group(2), huge)["w-0"]["reason"]
+
+
+@pytest.mark.parametrize("is_a_gang", [False, True])
+def test_room_is_kept_for_the_live_clusters_pending_pods(tmp_path, is_a_gang):
+    planning = Planning(tmp_path, [gpu_node(count=2)])
+    planning(pod("old", memory="1Gi"))
+    old = planning.pods[0].placed
+    waiting = [pod(f"w-{n}", metadata=in_gang("w", 2), gpus=1) for n in range(2)]
+    queued = [live_pod(stored(each)) for each in (waiting if is_a_gang else [pod("w-0", gpus=2)])]
+    planning.cluster = planning.cluster._replace(
+        bookings=[Booking(old.info._replace(key="old"), "old", "n1", old.assignment)],
+        queued=queued,
+        makers={each.key: ("Job", "w") for each in queued},
+    )
+    small = pod("small", memory="1Gi")
+    assert "kept for default/w-0" in planning(small)[0]["warnings"][0]
+    assert not planning(pod("small", memory="1Gi", spec=URGENT))[0]["warnings"]
+    assert not planning(workload("Job", pod("w", memory="1Gi")))[0]["warnings"]
+
+
+def test_a_size_that_is_no_number_is_an_error(planned):
+    with pytest.raises(BadInputError, match="minMember"):
+        planned(pod_group("3"), workers(3))

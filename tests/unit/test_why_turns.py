@@ -1,12 +1,18 @@
-"""`why`'s place in the queue, for a person who sees only their own pods."""
+"""`why`'s place in the queue."""
 
 from aliquot.admission.kinds import KINDS
+from aliquot.kube.objects import live_pod
+from aliquot.model.assignment import Assignment, Slice
+from aliquot.model.cluster import Booking, Cluster
 from aliquot.model.config import Config
+from aliquot.model.node import Node
+from aliquot.model.quota import PodInfo
 from aliquot.model.waiting import Wait, noted
 from aliquot.tools.why.facts import Facts, Target
 from aliquot.tools.why.report import why_report
-from tests.support.builders import pod
+from tests.support.builders import inventory, pod, uuid
 from tests.support.control import stored
+from tests.support.turns import in_gang
 
 
 def test_replicas_get_one_answer_with_the_place_of_the_first():
@@ -22,3 +28,25 @@ def test_replicas_get_one_answer_with_the_place_of_the_first():
     )
     first, second = (each["reasons"] for each in why_report(facts)["pods"])
     assert first == second and first[-1] == "the first of these is number 3 in the queue"
+
+
+def test_a_gangs_first_member_is_not_told_what_no_longer_holds():
+    message = "aliquot: not yet" + noted(Wait.GANG, "its gang needs 2 members, and has only 1")
+    status = {"conditions": [{"type": "PodScheduled", "status": "False", "message": message}]}
+    first, second = (stored(pod(name, memory="9Gi", metadata=in_gang("g", 2))) for name in "ab")
+    older = stored(pod("older", memory="9Gi"))
+    piece = Slice(container="main", uuid=uuid(0), memory_mib=9000)
+    booked = Booking(PodInfo("old", "default", None), "old", "n1", Assignment(slices=(piece,)))
+
+    def answer(*queued):
+        nodes = [Node("n1", {}, (), {}, inventory(16000))]
+        cluster = Cluster(Config(), nodes, bookings=[booked], queued=list(map(live_pod, queued)))
+        asked = first | {"status": status}
+        target = Target(KINDS["Pod"], "a")
+        facts = Facts(target, "default", asked, [], [asked], [], cluster, Config(), {})
+        return why_report(facts)["pods"][0]
+
+    assert "has only 1" in str(answer(first)) and "kept for those ahead" not in str(answer(first))
+    later = answer(older, first, second)
+    assert "complete by now" in later["reasons"][0] and "has only 1" not in str(later)
+    assert "may be kept for those ahead" in later["reasons"][-1] and later["fitsNow"] is None

@@ -123,7 +123,7 @@ def admit(
         _refuse_growth_past_ranges(request, namespace, config, possible)
         _refuse_full_annotations(pod, request)
         affinity.refuse_too_many_terms(template)
-        warnings += affinity.idle_topology_keys(template)
+        warnings += [*affinity.idle_topology_keys(template), *gangs.unreadable_size(template)]
         policy.check_allowed(pod, request, namespace)
         refuse_too_many_slices(pod, request, fleet)
         if request.queued:

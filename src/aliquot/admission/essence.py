@@ -9,6 +9,7 @@ from aliquot.admission.kinds import Kind
 from aliquot.admission.policy import OPT_OUT_VARIABLES
 from aliquot.model.config import Config
 from aliquot.model.errors import FieldPath
+from aliquot.model.gang import MARKS, SIZE_MARK
 from aliquot.model.node import FITTED_RESOURCES
 from aliquot.model.variables import BELIEVED_LIMIT, DRIVER_LIMIT, VISIBLE_DEVICES
 
@@ -28,7 +29,7 @@ def essence(kind: Kind, manifest: Object, config: Config) -> Object | None:
 @cache
 def _labels_read(config: Config) -> frozenset[str]:
     of_forms = (label for form in known_forms(config) for label in form.labels)
-    return frozenset((*of_forms, *kueue.LABELS))
+    return frozenset((*of_forms, *kueue.LABELS, *MARKS, SIZE_MARK))
 
 
 def _of_level(holder: Object, path: FieldPath, read: frozenset[str]) -> Object:

@@ -37,6 +37,7 @@ class _Reader:
         self._client = client
         self._problems: set[str] = set()
         self.queued: list[LivePod] = []
+        self.makers: dict[str, tuple[str, str]] = {}
 
     @property
     def skipped(self) -> list[str]:
@@ -73,6 +74,7 @@ class _Reader:
         self._problems.add(pod.problem)
         if pod.is_queued or (pod.gang and pod.holds_gpus):
             self.queued.append(pod)
+            self.makers[pod.key] = maker_of(raw)
         if not pod.holds_gpus:
             return None
         demand = demand_of(raw).known
@@ -129,7 +131,8 @@ async def read_cluster(client: Client, own_namespace: str) -> Cluster:
             f"no node has the annotation {names.INVENTORY_ANNOTATION}; is an agent running?"
         )
     bookings = await reader.bookings()
-    return Cluster(config, nodes, notes, bookings, quotas, labels, reader.skipped, reader.queued)
+    cluster = Cluster(config, nodes, notes, bookings, quotas, labels, reader.skipped)
+    return cluster._replace(queued=reader.queued, makers=reader.makers)
 
 
 async def with_precedence(client: Client, cluster: Cluster) -> Cluster:

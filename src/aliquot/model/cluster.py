@@ -42,6 +42,7 @@ class Cluster(NamedTuple):
     priority_classes: Mapping[str, PriorityClass] = {}
     budgets: Sequence[Budget] = ()
     gang_sizes: Mapping[Gang, int] = {}
+    makers: Mapping[str, tuple[str, str]] = {}  # of `queued`, by UID, as in a Booking
 
 
 def namespace_settings(labels: Mapping[str, str], annotations: Mapping[str, str]) -> dict[str, str]:

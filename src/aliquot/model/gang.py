@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from aliquot.model.errors import FieldError
 from aliquot.model.podspec import field_at
 
 # The scheduler must get through them all while the first one's bind still waits.
@@ -22,6 +23,7 @@ SIZE_MARK = "pod-group.scheduling.sigs.k8s.io/min-available"
 API_GROUPS = frozenset({KUBERNETES, *MARKS.values()} - {""})
 
 _LONGEST_NAME = 253
+_SIZE_PATHS = ("spec", "minMember"), ("spec", "schedulingPolicy", "gang", "minCount")
 
 
 class Gang(NamedTuple):
@@ -53,6 +55,13 @@ def gang_of(pod: dict[str, Any], namespace: str) -> Gang | None:
 
 def least_size(pod_group: dict[str, Any]) -> int:
     """How many members must start together. With 1, they are pods like any other."""
-    paths = ("spec", "minMember"), ("spec", "schedulingPolicy", "gang", "minCount")
-    sizes = (field_at(pod_group, path) for path in paths)
+    sizes = (field_at(pod_group, path) for path in _SIZE_PATHS)
     return max([1, *(size for size in sizes if isinstance(size, int))])
+
+
+def written_size(pod_group: dict[str, Any]) -> int:
+    """Of a PodGroup that no API server has checked."""
+    for path in _SIZE_PATHS:
+        if (size := field_at(pod_group, path)) is not None and (type(size) is not int or size < 0):
+            raise FieldError(path, "is no count of pods; write a whole number, without quotes")
+    return least_size(pod_group)

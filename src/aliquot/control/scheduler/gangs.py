@@ -20,7 +20,7 @@ from aliquot.model.pod import LivePod
 from aliquot.model.waiting import Wait, noted
 from aliquot.placement.placer import Placer
 from aliquot.placement.queue.kept_room import KeptRoom
-from aliquot.placement.queue.room import Member, Room, free_room, room_for_all
+from aliquot.placement.queue.room import Member, Room, free_room, room_for_all, why_too_few
 from aliquot.placement.queue.scheduling_queue import Queue
 
 # The scheduler's longest back-off is 10 s, and it waits 15 s for a bind.
@@ -43,6 +43,7 @@ class Attempt:
 class _Trial(NamedTuple):
     changes: int
     room: Room
+    why: str
 
 
 @dataclass
@@ -192,9 +193,9 @@ class Gangs(Membership):
             return None
         if progress.trial is None:
             return "free GPU room goes first to those ahead of its gang"
-        found = len(progress.trial.room.places)
+        why = progress.trial.why
         self._reconsider(gang, is_checked=not is_out_of_turn)
-        return f"{self.missing(gang)} members must start together, and there is room for {found}"
+        return why
 
     def _start_if_free(self, gang: Gang) -> bool:
         progress, missing, key = self._progress[gang], self.missing(gang), gang.key
@@ -214,7 +215,9 @@ class Gangs(Membership):
                     with self._kept.set_aside(turn):
                         room = trial()
         if len(room.places) < missing:
-            progress.trial = _Trial(self._queue.changes, room)
+            with self._kept.without_own(key):
+                why = why_too_few(self._placer, members, missing, room)
+            progress.trial = _Trial(self._queue.changes, room, why)
             return False
         self._kept.keep(key, turn, room, is_firm=True)
         nodes = {place.pod.key: place.node for place in room.places}

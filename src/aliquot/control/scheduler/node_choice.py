@@ -6,14 +6,11 @@ The scheduler offers only nodes that have CPU and memory for it now, and a large
 from collections.abc import Set
 from functools import lru_cache
 
-import msgspec
-
 from aliquot.kube.objects import LiveNode
-from aliquot.model.errors import BadInputError
 from aliquot.model.inventory import Inventory
 from aliquot.model.node import Node
 from aliquot.model.pod import LivePod
-from aliquot.placement.filter.scheduling import Constraints
+from aliquot.placement.filter.scheduling import constraints_in
 from aliquot.placement.placer import Placer
 
 MOST_RULES = 64
@@ -46,11 +43,7 @@ class NodeChoice:
         return (offered & selected).union(busy)
 
     def _select(self, rules: bytes) -> frozenset[str] | None:
-        """None for rules that only a later Kubernetes knows."""
-        try:
-            spec = msgspec.json.decode(rules) | {"containers": [{"name": ""}]}
-            constraints = Constraints({"spec": spec})
-        except BadInputError:
+        if (constraints := constraints_in(rules)) is None:
             return None
         nodes = (Node(n.key, dict(n.labels), n.taints, {}, _UNREAD) for n in self._nodes.values())
         return frozenset(node.name for node in nodes if not constraints.why_not_selected(node))

@@ -9,6 +9,7 @@ from msgspec import field, json
 
 from aliquot.model.affinity import ANTI_AFFINITY, TOPOLOGY_KEY, listed_terms
 from aliquot.model.config import Toleration
+from aliquot.model.errors import BadInputError
 from aliquot.model.keys import TOTALS
 from aliquot.model.node import CORDON, FITTED_RESOURCES, Node
 from aliquot.model.podspec import PREFERRED, REQUIRED, Pod, Requirement, View, field_at
@@ -107,6 +108,14 @@ class Constraints:
             yield "hostPort"
         others = {key for m in self._pod.members() for key in m.container.resource_names}
         yield from sorted(key for key in others - {*self.demand, *TOTALS} if "gpu" not in key)
+
+
+def constraints_in(node_rules: bytes) -> Constraints | None:
+    """Of a LivePod. None for rules that only a later Kubernetes knows."""
+    try:
+        return Constraints({"spec": json.decode(node_rules) | {"containers": [{"name": ""}]}})
+    except BadInputError:
+        return None
 
 
 def _demand_of(pod: Pod) -> dict[str, Fraction]:

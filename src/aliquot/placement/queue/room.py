@@ -106,6 +106,20 @@ def free_room(placer: Placer, member: Member) -> Room | None:
     return Room((Place(pod, *best),)) if best else None
 
 
+def why_too_few(placer: Placer, members: Sequence[Member], needed: int, room: Room) -> str:
+    """For a gang that has found only `room`. Idle cards would not explain these two causes."""
+    text = f"{needed} members must start together, and there is room for {len(room.places)}"
+    placed = {place.pod.key for place in room.places}
+    if left := next((m for m in members if m.pod.request and m.pod.key not in placed), None):
+        if infeasible := placer.bounds(left.pod.namespace).why_infeasible(left.pod):
+            return f"{text}: for one of them, {infeasible.verdict}"
+        if placer.quotas.limits(left.pod.namespace):
+            with placer.counting(room.places):
+                if placer.why_over_quota(left.pod, *left.gpu_nodes(placer)):
+                    return f"{text} within the quota of namespace {left.pod.namespace}"
+    return text
+
+
 def is_free(placer: Placer, places: Iterable[Place]) -> bool:
     with ExitStack() as undo:
         for place in places:

@@ -11,8 +11,9 @@ from aliquot.admission.reading import read_request
 from aliquot.model.assignment import Assignment
 from aliquot.model.cluster import Booking, Cluster, namespace_settings
 from aliquot.model.cordon import cordon_notes
-from aliquot.model.gang import Gang, gang_of, least_size
+from aliquot.model.gang import Gang, gang_of, written_size
 from aliquot.model.node import Node
+from aliquot.model.pod import LivePod
 from aliquot.model.podspec import Pod, field_at
 from aliquot.model.priority import PriorityClass, parse_priority_class
 from aliquot.model.quota import PodInfo, parse_quota, traits_of
@@ -94,6 +95,8 @@ class _Planner:
         for manifest in manifests:  # Pods wait for these, so it does not matter where they stand.
             with manifest.document.locating_errors():
                 self._take_note_of_precedence(manifest)
+        if self._cluster.queued:
+            self._turns.see_queue(self._queued_beside(manifests))
         for manifest in self._to_be_made(manifests):
             namespace = self._namespace_of(manifest)
             first = first_seen.setdefault(
@@ -122,7 +125,19 @@ class _Planner:
             self._priorities.classes[manifest.name] = parse_priority_class(value)
         elif manifest.kind_name == "PodGroup":
             api_group = str(value.get("apiVersion")).partition("/")[0]
-            self._turns.sizes[Gang(namespace, manifest.name, api_group)] = least_size(value)
+            self._turns.sizes[Gang(namespace, manifest.name, api_group)] = written_size(value)
+
+    def _queued_beside(self, manifests: list[Manifest]) -> list[LivePod]:
+        """Without the pending pods that these would replace."""
+        made = {(self._namespace_of(m).name, *each) for m in manifests for each in _makers(m)}
+        return [
+            pod
+            for pod in self._cluster.queued
+            if made.isdisjoint(
+                (pod.namespace, *maker)
+                for maker in (self._cluster.makers[pod.key], (POD.name, pod.name))
+            )
+        ]
 
     def _with_its_fate(self, pod: PlannedPod) -> PlannedPod:
         fate = self._turns.fates.get(pod.key)
@@ -182,9 +197,7 @@ class _Planner:
     def _replace_running(self, manifest: Manifest) -> list[str]:
         if not self._running:
             return []
-        namespace, makers = self._namespace_of(manifest).name, [(manifest.kind_name, manifest.name)]
-        if manifest.resource:  # KServe makes its pods through a Deployment.
-            makers += [("Deployment", replicas.name) for replicas in manifest.workload.replicas]
+        namespace, makers = self._namespace_of(manifest).name, _makers(manifest)
         replaced = [each for maker in makers for each in self._running.pop((namespace, *maker), ())]
         for booking in replaced:
             self._scheduler.end_running(booking)
@@ -335,6 +348,12 @@ class _Planner:
         template = field_at(replicas.document.value, replicas.kind.pod_path)
         nodes = self._scheduler.selected_nodes(constraints_of(replicas, template))
         return [(f"{replicas.name}-{node}", node) for node in nodes]
+
+
+def _makers(manifest: Manifest) -> Iterator[tuple[str, str]]:
+    yield manifest.kind_name, manifest.name
+    if manifest.resource:  # KServe makes its pods through a Deployment.
+        yield from (("Deployment", replicas.name) for replicas in manifest.workload.replicas)
 
 
 def _repeated(manifest: Manifest, first: Manifest) -> Iterator[str]:

@@ -11,16 +11,17 @@ from typing import NamedTuple
 
 from aliquot.model.cluster import Booking, Cluster
 from aliquot.model.gang import MOST_MEMBERS, Gang
+from aliquot.model.pod import LivePod
 from aliquot.model.priority import PriorityClass
 from aliquot.model.quota import PodInfo
-from aliquot.placement.filter.scheduling import Constraints
+from aliquot.placement.filter.scheduling import Constraints, constraints_in
 from aliquot.placement.preemption.choice import choose_victims
 from aliquot.placement.preemption.victims import Candidate
 from aliquot.placement.queue.draining import Drainer, Running
 from aliquot.placement.queue.keeper import Keeper, Waiter
 from aliquot.placement.queue.kept_room import KeptRoom
-from aliquot.placement.queue.order import Turn
-from aliquot.placement.queue.room import Member, Room, free_room, room_for_all
+from aliquot.placement.queue.order import Turn, in_turn
+from aliquot.placement.queue.room import Member, Room, free_room, room_for_all, why_too_few
 from aliquot.tools.plan.scheduler import Pending, Placed, Scheduler
 
 MOST_SORTS = 256  # of pending pods that are considered for kept room
@@ -71,6 +72,26 @@ class Turns:
         self._waiters: dict[Hashable, Waiter] = {}  # the first of each sort
         self._names: dict[str, str] = {}  # of those, by key
         self._refused: dict[Hashable, tuple[int, Pending]] = {}  # by sort, and as of which change
+
+    def see_queue(self, pods: Sequence[LivePod]) -> None:
+        """The live cluster's pending pods are older than any planned one, and may keep room."""
+        alone = {gang for gang in (pod.gang for pod in pods) if gang and self._size_of(gang) == 1}
+        for entry in in_turn(pods, alone):
+            tickets = list(filter(None, map(self._ticket_of, entry)))
+            gang, needed = entry[0].gang, 1
+            if gang and gang not in alone:
+                size, missing = self.standing_of(gang)
+                needed = max(1, missing - sum(not pod.request for pod in entry)) if size else 0
+            if 0 < needed <= len(tickets):
+                sort = gang if needed > 1 else self._sort(tickets[0])
+                self._wait(tickets, needed, max(map(self._turn, tickets)), sort)
+
+    def _ticket_of(self, pod: LivePod) -> Ticket | None:
+        if not (pod.request and (constraints := constraints_in(pod.node_rules))):
+            return None
+        info = pod.info._replace(key=f"queued-{next(self._numbers)}")
+        name, priority = f"{pod.namespace}/{pod.name}", PriorityClass(pod.priority)
+        return Ticket(name, info, constraints, "", priority, pod.gang, False, False)
 
     def submit(self, ticket: Ticket) -> str:
         """Returns its key in `fates`."""
@@ -145,11 +166,10 @@ class Turns:
         if len(room.places) == needed:
             self._take(tickets, room)
         elif not self._preempt(tickets, needed, turn):
+            with self._kept.set_aside():
+                why = why_too_few(self._placer, members, needed, room)
             self._wait(tickets, needed, turn, tickets[0].gang)
-            found = len(room.places)
-            return (
-                f"{needed} members of its gang must start together, and there is room for {found}"
-            )
+            return f"in its gang, {why}"
         return ""
 
     def _preempt(self, tickets: Sequence[Ticket], needed: int, turn: Turn) -> bool:

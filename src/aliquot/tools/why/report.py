@@ -47,8 +47,9 @@ def why_report(facts: Facts) -> Report:
                 answer["reasons"] += rollouts[alike]
             if not answer["hopeless"]:
                 answer["reasons"] = turns.brought_up_to_date(raw, answer["reasons"], said)
-            if Wait.ROOM_KEPT in said:
-                answer["fitsNow"] = None  # It need not ask for less.
+            # It need not ask for less, or what fits one member would not start its gang.
+            if Wait.ROOM_KEPT in said or Wait.GANG in said:
+                answer["fitsNow"] = None
         answer["reasons"] += node_request(raw, pod, facts)
         answers.append(answer)
     if facts.makers and (lost := losses(facts)):
