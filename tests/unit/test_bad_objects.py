@@ -86,8 +86,10 @@ def cache():
 
 def offer(cache, namespace="default", nodes=("n1", "n2"), **settings):
     """Where a new pod would go, or why it waits."""
-    answer = cache.offer(live_pod(raw_pod("new", namespace, **settings)), nodes)
-    cache.see_pod("uid-new", None)
+    new = live_pod(raw_pod("new", namespace, **settings))
+    cache.see_pod(new.key, new)
+    answer = cache.offer(new, nodes)
+    cache.see_pod(new.key, None)
     return answer
 
 
