@@ -4,7 +4,7 @@ from copy import deepcopy
 
 import pytest
 
-from aliquot.admission.admit import admit
+from aliquot.admission.admit import admit, admit_pod_update
 from aliquot.admission.kinds import POD
 from aliquot.admission.limit_ranges import take_bounds
 from aliquot.admission.policy import Namespace
@@ -13,6 +13,7 @@ from aliquot.model.config import Config, Pool
 from aliquot.model.errors import RefusedError
 from aliquot.model.limit_range import gpu_rules
 from aliquot.model.names import GROW_TO_ANNOTATION
+from aliquot.tools.plan.pod_defaults import with_gpu_defaults
 from tests.support.amounts import A30, limit_range
 from tests.support.builders import annotated, container, pod, workload
 from tests.support.planning import Planning, gpu_node
@@ -65,6 +66,36 @@ def test_a_bound_holds_every_form(limits, allowed, refused, message):
     assert admitted(limits, allowed).request
     with pytest.raises(RefusedError, match=message):
         admitted(limits, refused)
+
+
+@pytest.mark.parametrize(
+    ("default", "own", "changed"),
+    [
+        ({"compute": "20"}, {"memory": "1Gi"}, {"memory": "2Gi"}),
+        ({"memory": "1Gi"}, {"compute": 30}, {"compute": 40}),
+        ({"gpumem": "3k"}, {"nvidia": 1}, {"nvidia": 2}),
+        ({"thousandths": "250"}, {"gpus": 2}, {"gpus": 2, "thousandths": 500}),
+        ({"memory": "1Gi"}, {"gpumem": 3000}, {"gpumem": 4000}),
+    ],
+)
+def test_a_pod_that_got_a_default_can_be_applied_again(default, own, changed):
+    limits = limit_range(default=default)
+    (key,) = limits["spec"]["limits"][0]["default"]
+    name = pod()["spec"]["containers"][0]["name"]
+    account = f"LimitRanger plugin set: {key} limit for container {name}"
+    manifest = pod(**own, metadata=annotated(**{"kubernetes.io/limit-ranger": account}))
+    where = HERE._replace(ranges=tuple(gpu_rules(limits)))
+    made = admitted(limits, with_gpu_defaults(manifest, where)).object
+
+    def applied(amounts):
+        merged = deepcopy(made)
+        for section in merged["spec"]["containers"][0]["resources"].values():
+            section |= container(**amounts)["resources"]["limits"]
+        return admit_pod_update(merged, made, Config()).object
+
+    assert applied(own) == made
+    with pytest.raises(RefusedError, match="cannot change"):
+        applied(changed)
 
 
 def test_a_fraction_of_an_unknown_card_is_not_let_past_a_maximum():

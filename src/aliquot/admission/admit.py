@@ -160,6 +160,7 @@ def admit_pod_update(manifest: Object, old: Object, config: Config) -> Admission
     serving_all = msgspec.structs.replace(config, nvidia_gpu="isolate", tolerations=())
     had = {m.container.name: gpu_keys_of(m.container, config) for m in stored.members()}
     again = limit_ranges.without_zeros(pod, {k for own in had.values() for k in own}, config)
+    again = limit_ranges.with_defaults_it_got(again, stored, earlier, serving_all)
     if _asks(read_admitted_request(again, serving_all)) != _asks(earlier):
         raise RefusedError((), "a pod's GPU request cannot change; delete it and create it again")
     before = old["metadata"]["annotations"]

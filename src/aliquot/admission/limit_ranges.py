@@ -98,6 +98,32 @@ def without_idle_defaults(raw: Object, pod: Pod, namespace: Namespace, config: C
     return without(pod, ruled_out)
 
 
+def with_defaults_it_got(pod: Pod, stored: Pod, request: Request, config: Config) -> Pod:
+    """For a manifest that is applied again. Kubernetes gives a pod its defaults only once."""
+    added, complete = _added_limits(stored), {}
+    for wanted in (w for w in request.containers if w.name in added and w.name in pod.by_name):
+        own = gpu_keys_of(pod.member(wanted.name).container, config)
+        got = {key: _amount_under(key, wanted.ask, config) for key in added[wanted.name]}
+        complete[wanted.name] = {key: str(n) for key, n in got.items() if n} | own
+    if not complete:
+        return pod
+    trial = with_gpu_keys(pod, complete, config)
+    # The container's own request may have ruled its defaults out.
+    usable = (name for name in complete if is_readable(Limits(trial, trial.member(name)), config))
+    return with_gpu_keys(pod, {name: complete[name] for name in usable}, config)
+
+
+def _amount_under(key: str, ask: Ask, config: Config) -> int:
+    ours, unit = _same_as(key, config)
+    each = {
+        keys.MEMORY: (ask.memory_mib or 0) * MIB,
+        keys.THOUSANDTHS: int(WHOLE_CARD * (ask.share or 0)),
+        keys.COMPUTE: ask.compute_percent or 0,
+    }
+    totals = {keys.TOTAL_OF[own]: ask.gpus * each[own] for own in each}
+    return {**each, **totals, keys.GPUS: ask.gpus}.get(ours, 0) // unit
+
+
 def without_zeros(pod: Pod, among: Set[str], config: Config) -> Pod:
     rest = {}
     for container, _, _ in pod.members():
@@ -158,10 +184,14 @@ def _breaches(
                 yield wanted, _problem(rule, key, wanted, amount * unit)
 
 
-def _in_our_terms(rule: Rule, config: Config) -> tuple[str, int]:
-    if rule.key == keys.ALIYUN_MEMORY:
+def _same_as(key: str, config: Config) -> tuple[str, int]:
+    if key == keys.ALIYUN_MEMORY:
         return keys.TOTAL_MEMORY, keys.ALIYUN_UNIT_MIB[config.aliyun_memory_unit] * MIB
-    key, unit = _SAME_AS.get(rule.key, (rule.key, 1))
+    return _SAME_AS.get(key, (key, 1))
+
+
+def _in_our_terms(rule: Rule, config: Config) -> tuple[str, int]:
+    key, unit = _same_as(rule.key, config)
     return key, 1 if key == keys.MEMORY and rule.amount >= 128 * MIB else unit
 
 
