@@ -67,7 +67,7 @@ def test_a_pod_goes_where_it_leaves_cpu_for_the_other_gpu():
     assert cache.offer(hungry, "ab") == ["b"]
     for uid in ("plain", "hungry"):
         cache.see_pod(uid, None)
-    assert cache.offer(hungry, "ab") == ["a"]
+    assert cache.offer(hungry._replace(key="next"), "ab") == ["a"]
 
 
 def test_a_gap_that_the_slice_may_not_share_does_not_attract_it():
