@@ -7,7 +7,7 @@ from itertools import combinations, islice, product
 import pytest
 from msgspec import structs
 
-from aliquot.kube.objects import LiveNode
+from aliquot.kube.objects import LiveNode, live_pod
 from aliquot.model.assignment import Assignment
 from aliquot.model.cards import slice_of
 from aliquot.model.config import Config
@@ -102,7 +102,7 @@ def test_a_pod_that_fits_nowhere_costs_at_most_three_ordinary_refusals(loads, pr
     # What is read of each node once is not any one pod's cost.
     cost(control, "first", sized(97 << 10, 98 << 10))
     ordinary = cost(control, "ordinary", sized(99 << 10))
-    if loads:
+    if loads and not priority:  # An urgent one would evict from two cards.
         assert cost(control, "two cards", [container(gpus=2)]) <= 3 * ordinary
     for name, containers in HOPELESS.items():
         # Reading a pod takes steps in proportion to it, however few nodes there are.
@@ -191,7 +191,11 @@ def test_nodes_share_one_allowance_of_steps_and_a_search_that_is_cut_short_says_
 
     alone = cluster(1)
     first = cost(alone)
-    assert cost(alone) < first / 20 and cost(cluster(20)) < 1.5 * first
+    assert cost(alone) < first / 20
+    many = cluster(20)
+    assert steps(lambda: many.cache.offer(live_pod(waiting), many.nodes)) < 1.5 * first
+    # Keeping room takes two more decisions: which nodes are large enough, and which to drain.
+    assert cost(cluster(20)) < 3 * 1.5 * first
     control = cluster(3)
     control.add_node("one card", inventory(40002))
     assert control.ask(waiting) == ["one card"]
