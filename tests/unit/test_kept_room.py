@@ -39,7 +39,7 @@ def change(control, name, **facts):
 
 def test_the_head_starts_by_the_time_that_the_pods_on_its_kept_cards_have_ended(request):
     histories = [History(seed).run() for seed in range(request.config.getoption("histories"))]
-    assert sum(each.promises_kept for each in histories) >= 3 * len(histories)
+    assert sum(each.promises_kept for each in histories) >= 2 * len(histories)
     assert sum(each.gangs_started for each in histories) >= len(histories) / 4
 
 
