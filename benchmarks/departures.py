@@ -8,7 +8,7 @@ from aliquot.tools.replay.departures import replay_with_departures
 from aliquot.tools.replay.trace import TraceNode, TracePod, read_nodes, read_timed_pods
 from benchmarks.packing import NODE_LIST, Result, pod_list
 
-CARDS = 32, 40, 48  # At its peak the trace asks for 66.
+CARDS = 24, 28, 32, 40, 48  # At its peak the trace asks for 66.
 MOST_POINTS = 1.5
 QUIET_SECONDS = 113 * 86400  # Under 1% of the pods come before, and would dilute any loss.
 

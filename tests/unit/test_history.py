@@ -188,11 +188,15 @@ def test_it_says_when_it_no_longer_records(played):
     assert recording(played.history) == {"until": time_text(START), "isRecording": False}
 
 
-def test_a_name_stays_text_in_a_spreadsheet(played):
-    played.start(booked("a", 100, labels={"k": '=1+1,"x"\n'}))
+@pytest.mark.parametrize(
+    ("label", "cell"),
+    [('=1+1,"x"\n', '\'=1+1,"x"\\n'), ("007", "'007"), ("1e5", "'1e5"), ("42", "42")],
+)
+def test_a_name_stays_text_in_a_spreadsheet(played, label, cell):
+    played.start(booked("a", 100, labels={"k": label}))
     played.run(120)
     (row,) = csv.DictReader(io.StringIO(usage_csv(report(played, "label:k"))))
-    assert row["label:k"] == '\'=1+1,"x"\\n'
+    assert row["label:k"] == cell
 
 
 @pytest.mark.parametrize(

@@ -7,11 +7,12 @@ import pytest
 from aliquot.control.scheduler.keeping import COLLECT_SECONDS
 from aliquot.kube.objects import LiveNode, live_pod
 from aliquot.model.budget import Budget
+from aliquot.model.calendar import time_text
 from aliquot.model.host import Host
 from aliquot.model.lifetime import Lifetime
 from aliquot.model.node import CORDON
 from aliquot.model.quota import parse_quota
-from aliquot.placement.queue.draining import FEWEST_ENDED, LONG_SECONDS
+from aliquot.placement.queue.draining import FEWEST_ENDED, LATECOMER_SECONDS, LONG_SECONDS
 from tests.support.builders import inventory, pod, quota, uuid
 from tests.support.control import Control, stored
 from tests.support.turns import History
@@ -86,7 +87,15 @@ def test_the_card_that_should_be_free_soonest_is_chosen(control, sooner, card):
     assert kept_cards(control) == {"whole": [uuid(card)]}
 
 
-def test_no_card_idles_beside_a_pod_that_has_run_far_longer_than_others(control):
+@pytest.mark.parametrize(
+    ("starts_after", "runs_for", "is_kept"),
+    [
+        (60, 60, True),
+        (60, 2 * LONG_SECONDS, False),
+        (LATECOMER_SECONDS + 1, 2 * LONG_SECONDS, True),
+    ],
+)
+def test_no_card_idles_beside_a_long_runner(control, starts_after, runs_for, is_kept):
     for _ in range(FEWEST_ENDED):
         control.run("brief", "n", 0, 1000)
         change(control, "brief", lifetime=Lifetime(placed_at=0))
@@ -95,11 +104,14 @@ def test_no_card_idles_beside_a_pod_that_has_run_far_longer_than_others(control)
     change(control, "notebook", lifetime=Lifetime(placed_at=0))
     control.run("job", "n", 1, 1000)
     control.now = 2 * LONG_SECONDS
-    ask(control, "pair", gpus=2)
+    control.ask(stored(pod("pair", gpus=2), created_at=time_text(control.now)))
     assert kept_cards(control) == {}
+    change(control, "job", lifetime=Lifetime(placed_at=control.now + starts_after))
+    control.now += starts_after + runs_for
     control.end("notebook")
+    control.ask(control.pods["pair"])  # The scheduler asks again every few minutes.
     control.woken(after=1)
-    assert kept_cards(control) == {"pair": [uuid(0), uuid(1)]}
+    assert kept_cards(control) == ({"pair": [uuid(0), uuid(1)]} if is_kept else {})
 
 
 def test_a_pod_that_could_never_fit_or_is_over_quota_keeps_nothing(control):

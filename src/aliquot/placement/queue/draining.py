@@ -15,6 +15,7 @@ STUCK_SECONDS = 60  # beyond its grace period
 # A long runner has run for this long, and for longer than all but a twentieth of the latest pods.
 LONG_SECONDS = 4 * 3600
 FEWEST_ENDED, MOST_ENDED = 100, 1000
+LATECOMER_SECONDS = 30 * 86400
 
 
 class Running(NamedTuple):
@@ -53,7 +54,7 @@ class Drainer:
     ) -> Room | None:
         """No card is to stand idle beside one that a long runner holds: that may take weeks.
 
-        Only those count that ran before the wait began, so their number can only fall.
+        One that started over a month into the wait does not count, so the wait stays bounded.
         """
         long_seconds, own = self._long_seconds(), {member.pod.key for member in members}
         cards = sum(map(_width, members[:needed]))
@@ -61,7 +62,8 @@ class Drainer:
         def leaver(key: str) -> Leaver | None:
             pod, place = self._running(key), self._placer.booked.get(key)
             age, left = pod.age(now), pod.seconds_left(now)
-            runs_long = age >= now - waits_since and min(age, left) > long_seconds
+            is_latecomer = now - age > waits_since + LATECOMER_SECONDS
+            runs_long = min(age, left) > long_seconds and not is_latecomer
             if key in own or key in placed or place is None:
                 return None
             if runs_long and len(place.assignment.uuids) < cards:

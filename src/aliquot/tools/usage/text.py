@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,6 +15,8 @@ _FIGURES = tuple(Hours.__annotations__)
 _MOST_GAPS = 10
 # A spreadsheet runs a cell that begins with one of these.
 _FORMULA = ("=", "+", "-", "@", "\t", "\r", "\n")
+# It turns these into other numbers, and so merges 007 with 7.
+_NUMBER = re.compile(r"0\d+|\d{16,}|\d*\.\d*0|[\d.]+[eE]-?\d+")
 
 
 def usage_text(report: MonthUsage) -> list[str]:
@@ -55,7 +58,8 @@ def usage_csv(report: MonthUsage) -> str:
     rows: Sequence[Mapping[str, Any]] = report["rows"]
     for row in rows:
         name = printable(row["name"] or "")
-        name = "'" * name.lstrip().startswith(_FORMULA) + name
+        if name.lstrip().startswith(_FORMULA) or _NUMBER.fullmatch(name):
+            name = f"'{name}"
         sheet.writerow([report["month"], name, *(row[key] for key in _FIGURES), *common])
     return text.getvalue()
 
