@@ -101,3 +101,33 @@ def test_room_is_kept_for_the_live_clusters_pending_pods(tmp_path, is_a_gang):
 def test_a_size_that_is_no_number_is_an_error(planned):
     with pytest.raises(BadInputError, match="minMember"):
         planned(pod_group("3"), workers(3))
+
+
+def budget(**spec):
+    head = {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "b"}}
+    return head | {"spec": {"selector": {"matchLabels": {"tier": "web"}}, **spec}}
+
+
+@pytest.mark.parametrize(
+    ("spec", "placed"),
+    [
+        ({"minAvailable": 2}, 0),
+        ({"minAvailable": "51%"}, 0),
+        ({"minAvailable": "50%"}, 1),
+        ({"maxUnavailable": 0}, 0),
+        ({"maxUnavailable": 1}, 1),
+        ({"maxUnavailable": "51%"}, 2),
+        ({"maxUnavailable": 0, "selector": {"matchLabels": {"tier": "other"}}}, 2),
+    ],
+)
+def test_a_budget_in_the_files_limits_preemption(planned, spec, placed):
+    web = workload(
+        "Deployment", pod("web", metadata={"labels": {"tier": "web"}}, gpus=1), replicas=2
+    )
+    pods = planned(web, *(pod(name, spec=URGENT, gpus=1) for name in "ab"), budget(**spec))
+    assert [pods[name]["status"] for name in "ab"].count("placed") == placed
+
+
+def test_a_budget_that_is_no_number_is_an_error(planned):
+    with pytest.raises(BadInputError, match=r"spec\.minAvailable"):
+        planned(budget(minAvailable="half"), pod("a", gpus=1))

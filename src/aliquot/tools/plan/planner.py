@@ -22,6 +22,7 @@ from aliquot.model.trust import domain_of
 from aliquot.placement.pools.estimate import Outcome, Waiting
 from aliquot.tools.plan import hints
 from aliquot.tools.plan.admitter import Admitter, Status, constraints_of
+from aliquot.tools.plan.budgets import written_budget
 from aliquot.tools.plan.custom_resources import ITS_JOBS
 from aliquot.tools.plan.exports import Ownership, has_finished
 from aliquot.tools.plan.manifests import Manifest
@@ -126,6 +127,9 @@ class _Planner:
         elif manifest.kind_name == "PodGroup":
             api_group = str(value.get("apiVersion")).partition("/")[0]
             self._turns.sizes[Gang(namespace, manifest.name, api_group)] = written_size(value)
+        elif manifest.kind_name == "PodDisruptionBudget":
+            budget = written_budget(value, namespace, manifest.name)
+            self._turns.written_budgets[namespace, manifest.name] = budget
 
     def _queued_beside(self, manifests: list[Manifest]) -> list[LivePod]:
         """Without the pending pods that these would replace."""

@@ -9,6 +9,7 @@ from functools import partial
 from itertools import count, islice
 from typing import NamedTuple
 
+from aliquot.model.budget import Budget
 from aliquot.model.cluster import Booking, Cluster
 from aliquot.model.gang import MOST_MEMBERS, Gang
 from aliquot.model.pod import LivePod
@@ -22,6 +23,7 @@ from aliquot.placement.queue.keeper import Keeper, Waiter
 from aliquot.placement.queue.kept_room import KeptRoom
 from aliquot.placement.queue.order import Turn, in_turn
 from aliquot.placement.queue.room import Member, Room, free_room, room_for_all, why_too_few
+from aliquot.tools.plan.budgets import WrittenBudget
 from aliquot.tools.plan.scheduler import Pending, Placed, Scheduler
 
 MOST_SORTS = 256  # of pending pods that are considered for kept room
@@ -53,6 +55,8 @@ class Turns:
         self.fates: dict[str, Placed | Pending] = {}  # by key. A later pod may change one.
         self.victims: dict[str, list[str]] = {}  # by the key of the pod that evicts them
         self.warnings: dict[str, str] = {}
+        self.written_budgets: dict[tuple[str, str], WrittenBudget] = {}  # by namespace and name
+        self._tickets: list[Ticket] = []
         self._scheduler = scheduler
         self._placer = placer = scheduler.placer
         self._budgets = cluster.budgets
@@ -96,6 +100,7 @@ class Turns:
     def submit(self, ticket: Ticket) -> str:
         """Returns its key in `fates`."""
         ticket = ticket._replace(info=ticket.info._replace(key=f"planned-{next(self._numbers)}"))
+        self._tickets.append(ticket)
         if ticket.gang and self._size_of(ticket.gang) != 1:
             self._gangs.setdefault(ticket.gang, []).append(ticket)
         else:
@@ -182,14 +187,14 @@ class Turns:
         for key, holder in holders.items():
             if holder.gang and self._size_of(holder.gang) != 1:
                 gangs[holder.gang] = (*gangs.get(holder.gang, ()), key)
-        candidates = {}
+        candidates, budgets = {}, self._budgets_now()
         for key, holder in holders.items():
             mates = gangs.get(holder.gang, ())
             least = min(holders[each].priority for each in mates or (key,))
             if least < priority and not (holder.gang and holder.gang == tickets[0].gang):
                 pod = booked[key].pod
                 labels = dict(pod.affinity.labels)
-                covering = (each for each in self._budgets if each.covers(pod.namespace, labels))
+                covering = (each for each in budgets if each.covers(pod.namespace, labels))
                 candidates[key] = Candidate(key, least, tuple(islice(covering, 2)), mates)
         with self._kept.if_others_left(turn):
             room = choose_victims(
@@ -204,6 +209,16 @@ class Turns:
             if isinstance(source, Ticket) and source.is_replaced and not source.gang:
                 self._place(source)
         return True
+
+    def _budgets_now(self) -> Sequence[Budget]:
+        """One in the files replaces the live cluster's of the same name."""
+        if not (written := self.written_budgets):
+            return self._budgets
+        booked = self._placer.booked
+        running = [booked[key].pod for key in self._holders if key in booked]
+        pending = [t.info for t in self._tickets if isinstance(self.fates.get(t.info.key), Pending)]
+        live = (each for each in self._budgets if (each.namespace, each.name) not in written)
+        return [*live, *(each.among(running, pending) for each in written.values())]
 
     def _evict(self, key: str, for_whom: str) -> _Holder:
         holder = self._holders.pop(key)
