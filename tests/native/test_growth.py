@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from aliquot.enforce.limiter.claims import claimed_mib
 from aliquot.enforce.limiter.live_page import answer_ask, change_live, read_live
+from aliquot.enforce.limiter.reserved import reserved_mib
 from aliquot.enforce.limiter.slice_folder import UsageReader, read_refusals
 from tests.native.measuring import Measured
 from tests.support.a30 import ESTIMATE_MIB, IDLE_MIB
@@ -155,11 +155,11 @@ def test_a_call_that_began_before_a_shrink_is_held_to_the_new_size(machine):
 
 def test_a_slices_claim_is_what_its_limiter_counts(machine):
     measured = Measured(machine, 2000)
-    assert claimed_mib(measured.folder) == 0
+    assert reserved_mib(measured.folder) == 0
     probe = machine.probe(measured.environment).start()
     for take in (WAYS["plain"], WAYS["managed"], WAYS["heap limit"]):
         assert take(probe, 128 * MIB)[0] == 0
         measured.measure()
-        assert claimed_mib(measured.folder) == probe.nvml_mib()[2]
+        assert reserved_mib(measured.folder) == probe.nvml_mib()[2]
     probe.kill()
-    assert claimed_mib(measured.folder) == 0
+    assert reserved_mib(measured.folder) == 0

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 
 from aliquot.enforce.guard.guard import CardState
-from aliquot.enforce.limiter.claims import claimed_mib
 from aliquot.enforce.limiter.live_page import answer_ask, change_live
+from aliquot.enforce.limiter.reserved import reserved_mib
 from aliquot.enforce.limiter.slice_folder import UsageReader
 from aliquot.gpu.observer import Reading
 from aliquot.local.owners import owner_of, size_mib
@@ -69,7 +69,7 @@ class LocalGrower:
         """The guard follows at the next turn, by figures from after the limiter's size fell."""
         own, used_mib = state.tenants[0], None
         if own.has_limiter and not state.blind:
-            used_mib = max(own.used_mib, claimed_mib(self._folder))
+            used_mib = max(own.used_mib, reserved_mib(self._folder))
             self.guarded_mib = max(self._size_mib, min(self.guarded_mib, used_mib))
         enough_mib = self._recent.enough_mib(used_mib, self._size_mib, self._floor_mib, now)
         if enough_mib < self._size_mib:

@@ -17,7 +17,7 @@ from aliquot.agent.state.node_state import NodeState
 from aliquot.agent.state.snapshot import Allocation, Snapshot
 from aliquot.enforce.guard.guard import EndMpsClient, Finding, Rules, spare_mps_client
 from aliquot.enforce.guard.history import Report
-from aliquot.enforce.limiter.claims import claimed_mib
+from aliquot.enforce.limiter.reserved import reserved_mib
 from aliquot.enforce.limiter.slice_folder import read_refusals, read_refused_mib
 from aliquot.model.config import Config
 from aliquot.model.cordon import cordoned_uuids, with_cordons
@@ -121,7 +121,7 @@ class Monitor:
             return None
         folder = self._state.limiter_files.folder_of(pod_uid, container)
         try:
-            figures = [await asyncio.to_thread(claimed_mib, folder) if folder.exists() else 0]
+            figures = [await asyncio.to_thread(reserved_mib, folder) if folder.exists() else 0]
         except (OSError, FormatError):
             return None
         for piece in record.of(container):

@@ -14,7 +14,7 @@ from aliquot.model.usage import Correction, Holding
 ASKING_SECONDS = 0.2
 
 
-def claimed_mib(folder: Folder) -> int:
+def reserved_mib(folder: Folder) -> int:
     """On the fullest of its cards, with the headroom, as the limiter adds it up (`ledger.c`)."""
     grant, deadline = read_grant(folder), time.monotonic() + ASKING_SECONDS
     with UsageReader(folder) as reader:
