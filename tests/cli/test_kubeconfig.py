@@ -7,6 +7,7 @@ import httpx2
 import pytest
 
 from aliquot.kube.kubeconfig import ClusterChoice, open_connection
+from aliquot.model.errors import BadInputError
 from tests.support import downloads
 
 
@@ -49,3 +50,15 @@ def test_the_first_file_to_set_a_value_wins(order, tmp_path, monkeypatch):
     assert (client.base_url, namespace) == (server, expected["contexts"][0]["context"]["namespace"])
     request = next(client.auth.auth_flow(httpx2.Request("GET", server)))
     assert request.headers["Authorization"] == f"Bearer {client.base_url.host.split('.')[0]}"
+
+
+@pytest.mark.parametrize(
+    ("kind", "key"),
+    [("cluster", "certificate-authority"), ("user", "client-certificate"), ("user", "client-key")],
+)
+def test_a_missing_certificate_is_named(kind, key, tmp_path):
+    content = whole("a", "a")
+    content[f"{kind}s"][0][kind][key] = "gone.pem"
+    (tmp_path / "config").write_text(json.dumps(content))
+    with pytest.raises(BadInputError, match=f"{key} is {tmp_path}/gone.pem, which is missing"):
+        open_connection(ClusterChoice(str(tmp_path / "config")), 1)

@@ -21,7 +21,8 @@ from lightkube.config.models import Cluster, User
 
 from aliquot.model.errors import BadInputError, UnavailableError
 
-_PATH_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+_TLS_KEYS = "certificate-authority", "client-certificate", "client-key"
+_PATH_KEYS = *_TLS_KEYS, "tokenFile"
 _EXEC_VERSION_THAT_LIGHTKUBE_KNOWS = "client.authentication.k8s.io/v1beta1"
 _CURRENT = "current-context", ""
 
@@ -126,6 +127,9 @@ def _select(merged: _Entries, wanted: str | None, source: str) -> tuple[KubeConf
     cluster, user = (merged.get((kind, context.get(kind)), {}) for kind in ("cluster", "user"))
     if not cluster.get("server"):
         raise UnavailableError(f"no cluster: {source}: context {name} has no server; add one")
+    for key in _TLS_KEYS:  # The error from loading a certificate does not say which file it was.
+        if (path := (cluster | user).get(key)) and not Path(path).exists():
+            raise BadInputError(f"{source}: its {key} is {path}, which is missing; correct that")
     if user.get("exec"):
         user = user | {"exec": _adapted_exec(user["exec"])}
     config = KubeConfig.from_one(
