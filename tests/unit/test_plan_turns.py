@@ -38,7 +38,9 @@ def test_a_gang_is_placed_whole_or_not_at_all(planned):
     assert statuses(pods) == ["pending"] * 3 + ["placed"]
     assert "must start together, and there is room for 2" in pods["w-0"]["reason"]
     launcher = pod("launcher", metadata=MARKS)
-    assert statuses(planned(pod_group(3), workers(2), launcher)) == ["placed", "placed", "ignored"]
+    pods = planned(pod_group(3), workers(2), launcher)
+    assert statuses(pods) == ["placed", "placed", "ignored"]
+    assert "counts as a member of its gang" in pods["launcher"]["reason"]
     assert statuses(planned(pod_group(2), workers(3))) == ["placed", "placed", "pending"]
     assert "has only 2" in planned(pod_group(3), workers(2))["w-0"]["reason"]
     assert "PodGroup g is neither" in planned(workers(2))["w-0"]["reason"]

@@ -36,6 +36,7 @@ from aliquot.tools.plan.workloads import Replicas
 
 _FINISHED = "it has finished"
 _UNKNOWN_CLASS = "plan does not know its PriorityClass, and takes its priority for 0"
+_STILL_A_MEMBER = "; it counts as a member of its gang, and plan takes it to find a node"
 _RUNTIME = "plan does not model what its runtime adds"
 
 
@@ -309,7 +310,8 @@ class _Planner:
             if verdict.info is None or verdict.constraints is None:
                 if gang:
                     self._turns.count_member(gang)
-                pods.append(PlannedPod(*head, verdict.status, verdict.reason, said))
+                reason = verdict.reason + _STILL_A_MEMBER * bool(gang)
+                pods.append(PlannedPod(*head, verdict.status, reason, said))
                 continue
             if excess := self._totals.why_refused(verdict.info):
                 pods.append(PlannedPod(*head, "refused", excess, said))
