@@ -42,6 +42,14 @@ def test_each_freed_place_wakes_the_next_pod_and_no_other(control):
         control.end(name)
 
 
+def test_room_that_opens_beside_the_kept_room_wakes_only_one_pod(control):
+    wait(control, 3, ["a"])
+    assert control.woken() == [] and list(control.cache.kept.draining) == ["p0"]
+    control.cache.see_node("a", LiveNode("a", "", inventory(48000)))
+    assert (control.woken(), control.woken(after=1)) == (["p0"], [])
+    assert returns(control, "p0", ["a"]) == "a" and control.woken() == []
+
+
 def test_the_oldest_keeps_its_turn_while_no_scheduler_runs(control):
     wait(control, 3)
     for name, raw in control.pods.items():

@@ -269,7 +269,11 @@ class Queue:
         since = _NEVER if has_quota_now else entry.checked
         key, placer, kept = entry.pod.key, self._placer, self._kept
         if key in kept.draining and entry.offered != b"" and kept.is_free(key):
-            self._wake(entry, None, now)
+            room = kept.draining[key].room
+            # What it counted on others to leave is not booked for it while they stay.
+            is_booked = placer.booked.keys().isdisjoint(room.leaving)
+            own = None if is_booked else Option(room.places[0].node, room.places[0].assignment)
+            self._count(self._wake(entry, own, now))
             return
         if (likeness := (self.likeness(key), entry.pod.host, since)) not in failed:
             pod, nodes = (
