@@ -51,6 +51,7 @@ def test_plan_has_the_promised_keys():
         "status": "placed",
         "reason": "",
         "node": "gpu-1",
+        "preempts": [],
         "slices": [piece | {"enforced": True, "whole": False, "role": "main"}],
     }
 

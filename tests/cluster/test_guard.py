@@ -140,11 +140,10 @@ def test_memory_beyond_the_bookings_is_shown_and_not_sold(cluster):
     ) == (0, 0)
     eventually(lambda: cards(cluster, "old")[0]["unsoldMiB"] == 10240 + 4096)
     assert re.search(r"#  probe +10240 MiB .* unmanaged", cluster.kubectl("aliquot", "top").stdout)
-    cluster.apply(
-        [pod("large", memory="8Gi", spec=on("old")), pod("small", memory="7Gi", spec=on("old"))]
-    )
+    cluster.apply(pod("small", memory="7Gi", spec=on("old")))
     cluster.wait_running(2)
-    assert "the most that is free on one card is 706 MiB" in cluster.why("large")
+    cluster.apply(pod("large", memory="8Gi", spec=on("old")))
+    eventually(lambda: "the most that is free on one card is 706 MiB" in cluster.why("large"))
     assert trusted.allocate(1000 * MIB) == 0
     assert trusted.process.wait(timeout=30) == 137
     assert outsider.finish() == ""

@@ -1,6 +1,7 @@
 """The agent alone, beside a plugin with NVIDIA's replica ids."""
 
 import json
+import re
 
 from tests.support.builders import pod
 from tests.support.commands import eventually
@@ -22,7 +23,7 @@ def test_replicas_are_observed_at_first_and_then_held_to_their_share(installed):
 
     def top_lists_them():
         text = cluster.kubectl("aliquot", "top").stdout
-        assert "default/two (main)  6086 MiB  8000 MiB" in text
+        assert re.search(r"default/two \(main\) +6086 MiB +8000 MiB", text)
         return sorted(
             line.split()[4] + line[-16:] for line in text.splitlines() if line.startswith("would")
         )
