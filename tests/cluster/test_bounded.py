@@ -7,7 +7,7 @@ import re
 import pytest
 
 from aliquot.model.bounds import MOST_ANNOTATION_BYTES
-from aliquot.model.names import INVENTORY_ANNOTATION, RETRY_ANNOTATION
+from aliquot.model.names import INVENTORY_ANNOTATION, NO_NODE, RETRY_ANNOTATION
 from tests.cluster.sandbox.paper import eight_cards, paper_node
 from tests.support.builders import container, inventory, pod
 from tests.support.commands import eventually
@@ -127,6 +127,16 @@ def test_freed_places_go_to_the_pods_in_the_order_of_their_arrival(cluster):
         for number in range(6):
             assert eventually(bound) == [f"p{number}"]
             cluster.kubectl("delete", f"pod/p{number}", "--force")
+
+
+def test_a_pod_that_lacked_cpu_is_placed_once_a_node_comes_with_enough(cluster):
+    hungry = pod("hungry", memory="1Gi")
+    hungry["spec"]["containers"][0]["resources"]["requests"] = {"cpu": "100"}
+    create(cluster, [hungry])
+    eventually(lambda: "Insufficient cpu" in cluster.events("hungry"))
+    with paper_nodes(cluster, [inventory(24258)]):
+        eventually(lambda: cluster.get("pod/hungry")["spec"].get("nodeName") == "paper-0")
+        eventually(lambda: NO_NODE not in cluster.kubectl("get", "pods", "-A", "-owide").stdout)
 
 
 def test_one_freed_place_wakes_only_a_pod_that_can_use_it(cluster):

@@ -22,6 +22,7 @@ from aliquot.control.scheduler.nominations import Nominations
 from aliquot.control.scheduler.overbooked import Overbooked
 from aliquot.control.scheduler.pod_groups import PodGroups
 from aliquot.control.scheduler.preemption import Preemptor
+from aliquot.control.scheduler.requeue import Requeuer
 from aliquot.control.scheduler.resizer import Resizer
 from aliquot.control.scheduler.waking import wake_waiting_pods
 from aliquot.control.stalled import Stalled
@@ -90,6 +91,7 @@ async def run_control(settings: ControlSettings) -> None:
         resizer = Resizer(client, cache, time.monotonic)
         overbooked = Overbooked(client, nominations.pods)
         stalled = Stalled(client, nominations.pods)
+        requeuer = Requeuer(client, settings.own_namespace, nominations.pods, time.monotonic)
         marks = AutoscalerMarks(client, settings.config.pools)
         provisioner = Provisioner(client, settings.own_namespace, cache, nominations, time.time)
 
@@ -97,6 +99,7 @@ async def run_control(settings: ControlSettings) -> None:
             cache.see_node(name, node)
             overbooked.see_node(name, node)
             stalled.see_node(name, node)
+            requeuer.see_node(name, node)
 
         def see_pod(uid: str, pod: LivePod | None) -> None:
             cache.see_pod(uid, pod)
@@ -160,6 +163,7 @@ async def run_control(settings: ControlSettings) -> None:
                     ),
                     _while_leading(leadership, overbooked.evict_reported),
                     _while_leading(leadership, stalled.wake),
+                    _while_leading(leadership, requeuer.requeue),
                     _while_leading(leadership, broken_gangs.evict),
                 )
             finally:

@@ -49,6 +49,7 @@ OTHER_PODS = Selection(
     "status.phase!=Succeeded,status.phase!=Failed",
 )
 _LACKS_HOST = ("Insufficient cpu", "Insufficient memory")
+_LACKS_RESOURCES = ("Insufficient ", "Too many pods")
 
 
 def pods_on(node: str) -> Selection:
@@ -65,6 +66,7 @@ class LiveNode(NamedTuple):
     is_cordoned: bool = False
     labels: tuple[tuple[str, str], ...] = ()
     taints: tuple[Taint, ...] = ()
+    allocatable: frozenset[tuple[str, str]] = frozenset()  # if it has seats
 
 
 class LiveNamespace(NamedTuple):
@@ -102,6 +104,7 @@ def live_pod(pod: Object) -> LivePod:
     finished = pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
     demand = demand_of(pod)
     holding, refusal = conditions_of(pod), conditions_of(pod, "False").get("PodScheduled")
+    why_refused = (refusal or {}).get("message", "")
     owners = (each for each in metadata.get("ownerReferences", ()) if each.get("controller"))
     problems = (
         bad_request and f"{bad_request}; create the pod anew",
@@ -149,7 +152,8 @@ def live_pod(pod: Object) -> LivePod:
         lifetime=_lifetime(pod["spec"], holding.get("PodScheduled", {})),
         node_rules=b"{}" if "nodeName" in pod["spec"] else _node_rules(pod["spec"]),
         is_gated=bool(pod["spec"].get("schedulingGates")),
-        lacks_host=any(text in (refusal or {}).get("message", "") for text in _LACKS_HOST),
+        lacks_host=any(text in why_refused for text in _LACKS_HOST),
+        lacks_resources=any(text in why_refused for text in _LACKS_RESOURCES),
         was_preempted=holding.get("DisruptionTarget", {}).get("reason") == "PreemptionByScheduler",
         has_succeeded=pod.get("status", {}).get("phase") == "Succeeded",
         owner=intern(next((each["uid"] for each in owners), "")),
@@ -200,6 +204,7 @@ def live_node(raw: Object) -> LiveNode:
         node.is_cordoned,
         tuple((intern(key), intern(value)) for key, value in node.labels.items()),
         node.taints,
+        _shared(frozenset(node.allocatable.items() if node.has_seats else ())),
     )
 
 

@@ -45,6 +45,7 @@ class LivePod(NamedTuple):
     node_rules: bytes = b"{}"  # while it waits: what in its `spec` selects nodes, as JSON
     is_gated: bool = False
     lacks_host: bool = False  # The scheduler has found too little CPU or memory on some node.
+    lacks_resources: bool = False  # Or too little of anything else that a node lists.
     was_preempted: bool = False  # by a scheduler's own preemption
     has_succeeded: bool = False
     owner: str = ""  # the UID of its controller

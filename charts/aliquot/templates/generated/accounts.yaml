@@ -386,7 +386,7 @@ spec:
       operations: [CREATE]
       resources: [pods]
   validations:
-  - expression: object.spec.schedulerName == "aliquot-placeholder" && object.spec.serviceAccountName == "aliquot-usage-reader" && !has(object.spec.nodeName) && !has(object.spec.volumes) && !has(object.spec.initContainers) && !object.spec.?hostPID.orValue(false) && !object.spec.?hostIPC.orValue(false) && !object.spec.?hostNetwork.orValue(false) && object.spec.containers.all(c, !c.?securityContext.?privileged.orValue(false))
+  - expression: object.spec.schedulerName == "aliquot-placeholder" && object.spec.serviceAccountName == "aliquot-usage-reader" && object.spec.?nodeName.orValue("none.aliquot.invalid") == "none.aliquot.invalid" && !has(object.spec.volumes) && !has(object.spec.initContainers) && !object.spec.?hostPID.orValue(false) && !object.spec.?hostIPC.orValue(false) && !object.spec.?hostNetwork.orValue(false) && object.spec.containers.all(c, !c.?securityContext.?privileged.orValue(false))
     message: the only pods that aliquot's control creates are placeholders
   matchConditions:
   - name: applies

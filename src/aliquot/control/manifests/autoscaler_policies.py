@@ -3,6 +3,7 @@
 from aliquot.control.manifests.cel import PodText, any_of, changes_only, is_one_of, text
 from aliquot.control.manifests.validating import Object, policy
 from aliquot.model.autoscalers import ANNOTATIONS, READY_RESOURCE, RESOURCES
+from aliquot.model.names import NO_NODE
 from aliquot.model.pools import PLACEHOLDER_SCHEDULER, STARTUP_TAINT
 from aliquot.model.tokens import USAGE_ACCOUNT
 
@@ -41,7 +42,8 @@ def placeholder_policy(account: str, namespace: str) -> list[Object]:
     is_harmless = [
         f"object.spec.schedulerName == {text(PLACEHOLDER_SCHEDULER)}",
         f"object.spec.serviceAccountName == {text(USAGE_ACCOUNT)}",
-        *(f"!has(object.spec.{key})" for key in ("nodeName", "volumes", "initContainers")),
+        f"object.spec.?nodeName.orValue({text(NO_NODE)}) == {text(NO_NODE)}",
+        *(f"!has(object.spec.{key})" for key in ("volumes", "initContainers")),
         *(f"!object.spec.?{key}.orValue(false)" for key in ("hostPID", "hostIPC", "hostNetwork")),
         "object.spec.containers.all(c, !c.?securityContext.?privileged.orValue(false))",
     ]

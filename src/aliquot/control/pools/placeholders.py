@@ -8,6 +8,7 @@ from itertools import count
 
 import msgspec
 
+from aliquot.control.idle_pods import idle_pod
 from aliquot.kube.client import ApiError, Client, Ignoring, Object, Selection, list_all, object_path
 from aliquot.kube.metadata import annotation_of, conditions_of, name_of
 from aliquot.kube.running_config import CONFIG_MAP
@@ -20,10 +21,8 @@ from aliquot.model.pools import (
     HOSTNAME,
     PLACEHOLDER_ANNOTATION,
     PLACEHOLDER_LABEL,
-    PLACEHOLDER_SCHEDULER,
     Placeholder,
 )
-from aliquot.model.tokens import USAGE_ACCOUNT
 from aliquot.placement.pools.placeholders import Existing, Wanted, changes
 
 log = logging.getLogger(__name__)
@@ -129,14 +128,9 @@ def _existing(raw: Object, now: float) -> Existing:
 def placeholder_pod(placeholder: Placeholder, name: str, owner: Object) -> Object:
     """It fits only a node without slices, and every autoscaler knows what it asks for."""
     cpu, memory = placeholder.host
-    container = {
-        "name": "placeholder",
-        "image": "never-pulled",
-        "resources": {
-            "requests": {"cpu": f"{cpu}m", "memory": f"{memory}Mi"},
-            "limits": {NVIDIA_GPU: str(placeholder.gpus)},
-        },
-        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+    resources = {
+        "requests": {"cpu": f"{cpu}m", "memory": f"{memory}Mi"},
+        "limits": {NVIDIA_GPU: str(placeholder.gpus)},
     }
     slices = {
         "topologyKey": HOSTNAME,
@@ -154,13 +148,8 @@ def placeholder_pod(placeholder: Placeholder, name: str, owner: Object) -> Objec
         "ownerReferences": [owner],
     }
     spec = {
-        "schedulerName": PLACEHOLDER_SCHEDULER,
         "nodeSelector": dict(placeholder.labels),
         "affinity": affinity,
         "tolerations": [toleration.as_json() for toleration in placeholder.tolerations],
-        "serviceAccountName": USAGE_ACCOUNT,  # It may do nothing.
-        "automountServiceAccountToken": False,
-        "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
-        "containers": [container],
     }
-    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+    return idle_pod(metadata, spec, resources)
