@@ -149,6 +149,8 @@ def life_of_a_pod(seed, size, is_counted=True):
         again["metadata"]["annotations"][REQUEST_ANNOTATION] = encode(live_pod(made).request)
         assert asyncio.run(control.review(again, old=made))["allowed"]
         outcome.append("placed" if control.schedule(made) else "pending")
+        if control.cache.kept.draining:  # That takes searches which a hopeless pod is spared.
+            outcome[0] = "kept"
         control.end("tenant0")
         control.woken()
         control.end("odd")
