@@ -201,6 +201,20 @@ def test_nodes_share_one_allowance_of_steps_and_a_search_that_is_cut_short_says_
     assert control.ask(waiting) == ["one card"]
 
 
+@pytest.mark.parametrize("priority", [0, 9], ids=["plain", "urgent"])
+def test_no_node_is_cleared_for_a_pod_that_a_full_search_cannot_fit_on_it_empty(priority):
+    sizes = [2000 + 62 * n for n in range(15)]
+    waiting = stored(pod("p", *sized(*sizes, 40002 - sum(sizes))), priority)
+
+    def cost(nodes):
+        control = Control({f"n{n}": inventory(*[10001] * 4) for n in range(nodes)})
+        for number, name in enumerate(control.nodes):
+            control.run(f"on-{name}", name, 0, 128 + number)
+        return steps(lambda: control.ask(waiting))
+
+    assert cost(NODES) < 1.75 * cost(1)  # Each node is still looked at once.
+
+
 def test_a_card_that_is_overbooked_many_times_harms_no_other():
     control = Control({"odd": inventory(10000), "usual": inventory(10000)})
     given = place(node(10000), request(memory="1Gi", compute=100))

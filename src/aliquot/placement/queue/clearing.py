@@ -188,9 +188,10 @@ def large_enough(placer: Placer, pod: PodInfo, nodes: Iterable[NodeInfo]) -> lis
     with placer.deciding() as effort:
         for node in nodes:
             if (key := (node.layout.digest, profile.accepted(node.layout))) not in known:
-                abandoned = effort.abandoned
+                # After a full search in vain, the pod would be refused there also once it is empty.
+                undecided = len(effort.undecided)
                 fits = placer.has_room(pod, [node.without(node.pods)])
-                known[key] = fits or effort.abandoned > abandoned
+                known[key] = fits or len(effort.undecided) > undecided
             if known[key] and all(map(le, pod.host, placer.hosts.capacity(node.name))):
                 found.append(node)
     return found
