@@ -16,7 +16,7 @@ from aliquot.control.scheduler.decisions import Decisions, between_decisions
 from aliquot.control.scheduler.gangs import CALLED_OFF, Attempt, Gangs
 from aliquot.control.scheduler.keeping import Keeping
 from aliquot.control.scheduler.node_choice import NodeChoice
-from aliquot.control.scheduler.preferences import Preferences
+from aliquot.control.scheduler.options import Options
 from aliquot.kube.objects import LiveNamespace, LiveNode, OtherPod
 from aliquot.model.assignment import Assignment
 from aliquot.model.bounds import why_too_large
@@ -25,9 +25,7 @@ from aliquot.model.gang import Gang
 from aliquot.model.host import AMPLE
 from aliquot.model.pod import LivePod
 from aliquot.model.quota import Quota
-from aliquot.model.waiting import Wait, noted
 from aliquot.placement.filter.effort import OutOfTime
-from aliquot.placement.filter.reasons import Explanation
 from aliquot.placement.placer import Option, Place, Placer
 from aliquot.placement.queue.kept_room import KeptRoom
 from aliquot.placement.queue.scheduling_queue import Queue
@@ -37,10 +35,6 @@ HOLD_SECONDS = 10.0
 DOUBT_SECONDS = 70.0
 MOST_GONE = 4096
 OTHERS_GO_FIRST = "free GPU room goes first to more important pods, and then to older ones"
-_KEPT_FOR_ANOTHER = "it has to wait its turn" + noted(
-    Wait.KEPT_FOR_ANOTHER, "the room that it would take is kept for a pod ahead of it in the queue"
-)
-_NO_CARDS = Assignment(slices=())
 
 
 class _Assumed(NamedTuple):
@@ -81,7 +75,7 @@ class Cache:
             time_of_day or clock,
         )
         self._clock = clock
-        self._preferences = Preferences()
+        self._options = Options(*parts)
         self._waiting: dict[str, LivePod] = {}
         self._assumed: dict[str, _Assumed] = {}
         self._unheard_of: set[str] = set()  # waiting at the last list, and not shown to us since
@@ -92,7 +86,7 @@ class Cache:
     def see_node(self, name: str, node: LiveNode | None) -> None:
         self.ledger.set_inventory(name, node.inventory if node else None)
         self.placer.hosts.set_capacity(name, node.host if node else AMPLE)
-        self._preferences.see_node(name, bool(node and node.is_avoided))
+        self._options.preferences.see_node(name, bool(node and node.is_avoided))
         self._nodes.see_node(name, node)
         self._note_news()
         self.queue.note_room(name)
@@ -122,7 +116,7 @@ class Cache:
 
     @between_decisions
     def see_other_pod(self, uid: str, pod: OtherPod | None) -> None:
-        self._preferences.see_pod(uid, pod.steers if pod else ())
+        self._options.preferences.see_pod(uid, pod.steers if pod else ())
         self.gangs.see_pod(uid, pod.gang if pod else None, None)
         if pod:
             self.placer.hosts.book(uid, pod.node, pod.host)
@@ -133,7 +127,7 @@ class Cache:
 
     @between_decisions
     def see_pod(self, uid: str, pod: LivePod | None) -> None:
-        self._preferences.see_pod(uid, pod.steers if pod and not pod.finished else ())
+        self._options.preferences.see_pod(uid, pod.steers if pod and not pod.finished else ())
         self._note_whether_gone(uid, pod)
         self.gangs.see_pod(uid, pod.gang if pod else None, pod)
         self.keeping.has_news = True
@@ -233,8 +227,8 @@ class Cache:
         self, pod: LivePod, nodes: Sequence[str], has_kept_room: bool
     ) -> list[Option] | str:
         with self.placer.deciding():
-            if not (options := self._options_in_turn(pod, nodes, pod.key)):
-                reason, cause = self._explain(pod, nodes)
+            if not (options := self._options.in_turn(pod, nodes, pod.key)):
+                reason, cause = self._options.explain(pod, nodes)
                 self.queue.add_refused(pod, nodes, cause)
                 return reason
         if not has_kept_room and self.queue.is_out_of_turn(pod.key):
@@ -250,7 +244,7 @@ class Cache:
         if why := self.gangs.why_not_yet(pod, nodes):
             return why
         with self.placer.deciding():
-            options = self._options_in_turn(pod, nodes, gang.key)
+            options = self._options.in_turn(pod, nodes, gang.key)
         if not options and (attempt := self.attempt_for(pod.key)):
             self.call_off(attempt)
         return options or CALLED_OFF
@@ -261,60 +255,16 @@ class Cache:
         self._unheard_of.discard(uid)
         self._leave_queue(uid)
 
-    def _options_in_turn(self, pod: LivePod, nodes: Sequence[str], key: str) -> list[Option]:
-        """Room that is kept for a pod behind it is the last resort."""
-        if not (self.kept.draining or self.kept.firm):
-            return self._options(pod, nodes)
-        with self.kept.without_own(pod.key):
-            options = self._options(pod, self._with_host(pod, nodes))
-        turn = self.queue.turn_of(key) if key in self.queue else self.queue.turn_for(pod)
-        if own := self.kept.firm.get(key):
-            turn = own.turn
-        behind = (other for other, each in self.kept.draining.items() if each.turn >= turn)
-        if options or all(other == pod.key for other in behind):
-            return options
-        with self.kept.set_aside(turn):
-            return self._options(pod, self._with_host(pod, nodes))
-
-    def _with_host(self, pod: LivePod, nodes: Sequence[str]) -> Sequence[str]:
-        """One without GPUs is not turned down for that, since the default scheduler's are not."""
-        short = self.kept.short_of_host(pod.info)
-        others = [name for name in nodes if name not in short] if short else nodes
-        return others if others or pod.request else nodes
-
-    def _explain(self, pod: LivePod, names: Sequence[str]) -> Explanation:
-        nodes = list(map(self.ledger.node, names))
-        short = self.kept.short_of_host(pod.info) if self.kept.firm else ()
-        with self.kept.set_aside():
-            if (self.kept.draining or short) and self.placer.has_room(pod.info, nodes):
-                return Explanation(_KEPT_FOR_ANOTHER, "kept")
-            return self.placer.explain(pod.info, nodes)
-
-    def _options(self, pod: LivePod, nodes: Sequence[str]) -> list[Option]:
-        if pod.request is None:
-            return [Option(name, _NO_CARDS) for name in self._least_stranding(pod, nodes) or nodes]
-        if self._preferences.bear_on(pod, nodes):
-            return self.placer.rank(pod.info, map(self.ledger.node, nodes))
-        return [best] if (best := self._best(pod, nodes)) else []
-
-    def _best(self, pod: LivePod, nodes: Sequence[str]) -> Option | None:
-        return self.placer.best(pod.info, self.placer.survey(pod.info).among(nodes))
-
     def suggest(self, pod: LivePod, nodes: Sequence[str]) -> list[str]:
-        """For a pod without GPUs: the nodes where it strands the least of them, all as good."""
+        """For a pod without GPUs. Its CPU and memory are held on the first of them."""
         if pod.key in self._assumed and self._assumed[pod.key].held:
             return []  # It is a gang's member, and has been through `offer`.
         self._release(pod.key)
-        best = self._least_stranding(pod, self._with_host(pod, nodes))
+        best = self._options.without_gpus(pod, nodes)
         if best and best[0] in self.ledger.nodes:
             self._assumed[pod.key] = _Assumed(pod, [], self._clock() + HOLD_SECONDS)
             self.placer.book_host(pod.info, best[0])
         return best
-
-    def _least_stranding(self, pod: LivePod, nodes: Sequence[str]) -> list[str]:
-        if without_gpus := [name for name in nodes if name not in self.ledger.nodes]:
-            return without_gpus
-        return [best.node] if (best := self._best(pod, nodes)) else []
 
     def pending_by_cause(self) -> Counter[tuple[str, str]]:
         """By namespace. We hear nothing of a pod that the scheduler's own rules turn down."""
@@ -380,8 +330,8 @@ class Cache:
         key = pod.gang.key if pod.gang and self.gangs.holds_back(pod) else pod.key
         try:
             with self.placer.deciding():
-                if not (options := self._options_in_turn(pod, [node], key)):
-                    return self._explain(pod, [node]).text
+                if not (options := self._options.in_turn(pod, [node], key)):
+                    return self._options.explain(pod, [node]).text
         except OutOfTime:  # The next try must still know the pod, which our watch may not yet.
             self._assumed[pod.key] = _Assumed(pod, [], self._clock() + HOLD_SECONDS)
             raise
