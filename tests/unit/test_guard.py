@@ -228,6 +228,14 @@ def history_of(reading, *tenants):
     return history
 
 
+def test_an_mps_clients_compute_is_unknown_and_not_zero():
+    client, other = (Tenant(Who(str(pid)), "enforced", 2000, {pid: 500}) for pid in (1, 2))
+    history = history_of(Reading(1000, 15000, mps_clients=frozenset({1})), client, other)
+    history.utilization["gpu"] = {99: 80}  # the server
+    card = report_of(history)
+    assert [each["usedComputePercent"] for each in (card, *card["tenants"])] == [80, None, 0]
+
+
 def test_an_ending_without_a_name_is_counted_and_blames_nobody():
     history = history_of(Reading(5000, 11000), SEAT, UNNAMED)
     assert report_of(history)["bookedMiB"] == 8000

@@ -76,6 +76,18 @@ def test_a_gpu_hour_is_a_whole_cards_memory_or_time_for_an_hour(played):
     assert "No agent could tell the use of 2.50 booked GPU-hours." in usage_text(report(played))
 
 
+def test_compute_that_nvml_does_not_tell_is_not_taken_for_none(played):
+    blind, idle = (played.start(booked(name, 12000, name)) for name in ("blind", "idle"))
+    played.run(2 * HOUR, tenant_of(blind, 6000, None), tenant_of(idle, 6000, 0))
+    assert hours(played, "unmeasuredComputeGpuHours") == {"blind": 1, "idle": 0}
+    assert hours(played, "unmeasuredGpuHours") == {"blind": 0, "idle": 0}
+    assert "Compute use is left out for 1.00 booked" in str(usage_text(report(played)))
+    for name, percent in (("blind", None), ("idle", 0)):
+        for subject in (None, name):
+            point = timeline(played.history, name, subject, "day")["points"][-2]
+            assert (point["usedMiB"], point["usedComputePercent"]) == (6000, percent)
+
+
 def test_a_pod_between_two_rounds_is_counted_and_a_month_ends_at_midnight(tmp_path):
     played = Played(tmp_path / "history.db", END - 60)
     played.now += 24

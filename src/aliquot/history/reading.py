@@ -28,7 +28,7 @@ MOST_LISTED = 200  # pods or incidents
 
 _SUMS = (
     "total(booked_memory), total(used_memory), total(booked_compute), total(used_compute), "
-    "total(unmeasured), count(DISTINCT bills.pod)"
+    "total(unmeasured), total(unmeasured_compute), count(DISTINCT bills.pod)"
 )
 _PODS_SINCE = "SELECT id FROM pods WHERE namespace = :namespace AND created >= :since"
 _Times = Sequence[tuple[float, float]]
@@ -89,7 +89,7 @@ def month_usage(
         ).fetchall()
         if len(rows) > MOST_ROWS:
             raise BadInputError(f"{by} has over {MOST_ROWS} values; name a namespace, or another")
-        total = [sum(row[column] for row in rows) for column in range(1, 7)]
+        total = [sum(row[column] for row in rows) for column in range(1, 8)]
         if by == "model":  # A pod can have cards of two.
             (total[-1],) = database.execute(
                 f"SELECT count(*) FROM labels {chosen}", given
@@ -175,14 +175,16 @@ def peaks(history: History, namespace: str | None, since: float = 0) -> Peaks:
 
 
 def _hours(sums: Sequence[Any]) -> Hours:
-    booked, used, booked_compute, used_compute, unmeasured = (round(s / 3600, 4) for s in sums[:5])
+    hours = (round(seconds / 3600, 4) for seconds in sums[:-1])
+    booked, used, booked_compute, used_compute, unmeasured, unmeasured_compute = hours
     return {
         "bookedMemoryGpuHours": booked,
         "usedMemoryGpuHours": used,
         "bookedComputeGpuHours": booked_compute,
         "usedComputeGpuHours": used_compute,
         "unmeasuredGpuHours": unmeasured,
-        "pods": sums[5],
+        "unmeasuredComputeGpuHours": unmeasured_compute,
+        "pods": sums[-1],
     }
 
 
@@ -233,8 +235,9 @@ def _points(
 ) -> Iterator[Point]:
     """Of these pods, or else of the namespace."""
     query = (
-        "SELECT total(seconds), total(measured_seconds), total(booked_memory), total(used_memory), "
-        "total(booked_compute), total(used_compute) FROM points "
+        "SELECT total(seconds), total(measured_seconds), total(compute_measured_seconds), "
+        "total(booked_memory), total(used_memory), total(booked_compute), total(used_compute) "
+        "FROM points "
         "WHERE step = :step AND time = :time AND subject IN ({})"
     )
     for begins in times:
@@ -250,15 +253,16 @@ def _points(
             subjects = _PODS_SINCE if ends > given["since"] else ""
         at = {"step": times.step, "time": begins}
         sums = database.execute(query.format(subjects), given | at).fetchone()
-        seconds, measured, booked, used, booked_compute, used_compute = sums
+        seconds, measured, timed, booked, used, booked_compute, used_compute = sums
         if ids is None or not seconds:
-            seconds, measured = covered, covered if measured or not seconds else 0
+            measured, timed = (covered if each or not seconds else 0 for each in (measured, timed))
+            seconds = covered
         yield {
             "time": time_text(begins),
             "bookedMiB": round(booked / seconds) if seconds else None,
             "usedMiB": round(used / measured) if measured else None,
             "bookedComputePercent": round(booked_compute / seconds) if seconds else None,
-            "usedComputePercent": round(used_compute / measured) if measured else None,
+            "usedComputePercent": round(used_compute / timed) if timed else None,
         }
 
 

@@ -20,7 +20,7 @@ from aliquot.queries.usage import Usage
 
 UNKNOWN_MODEL = "unknown"
 
-_Samples = dict[tuple[str, str], tuple[int, int]]  # MiB and percent, by the pod's and card's UUIDs
+_Samples = dict[tuple[str, str], tuple[int, int | None]]  # MiB and percent, by pod and card
 
 
 class _Booked(NamedTuple):
@@ -110,7 +110,7 @@ class Recorder:
             here, gpu = [each for each in slices if each.uuid == uuid], self._gpus.get(uuid)
             card_mib = (gpu.card_mib if gpu else here[0].card_mib) or load.memory_mib
             key = pod.key, uuid
-            used_mib, used_percent = samples.get(key) or self._samples.get(key) or (None, 0)
+            used_mib, used_percent = samples.get(key) or self._samples.get(key) or (None, None)
             holding = Holding(
                 gpu.model if gpu else UNKNOWN_MODEL,
                 card_mib,
@@ -132,7 +132,8 @@ def _samples_in(usage: Usage) -> _Samples:
             if tenant["uid"] and tenant["usedMiB"] is not None:
                 key = tenant["uid"], gpu["uuid"]
                 mib, percent = samples.get(key, (0, 0))
-                percent += tenant["usedComputePercent"] or 0
+                own = tenant["usedComputePercent"]
+                percent = None if percent is None or own is None else percent + own
                 samples[key] = mib + tenant["usedMiB"], percent
     return samples
 

@@ -16,7 +16,7 @@ class Holding(NamedTuple):
     booked_mib: int
     booked_percent: int
     used_mib: int | None
-    used_percent: int
+    used_percent: int | None
 
 
 class Span(NamedTuple):

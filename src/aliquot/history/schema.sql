@@ -30,6 +30,7 @@ CREATE TABLE bills (
     booked_compute REAL NOT NULL,
     used_compute REAL NOT NULL,
     unmeasured REAL NOT NULL,
+    unmeasured_compute REAL NOT NULL,
     PRIMARY KEY (month, namespace, pod, model)
 ) WITHOUT ROWID;
 
@@ -49,6 +50,7 @@ CREATE TABLE points (
     subject,  -- a pod's id, or a namespace's name
     seconds REAL NOT NULL,
     measured_seconds REAL NOT NULL,
+    compute_measured_seconds REAL NOT NULL,
     booked_memory INTEGER NOT NULL,
     used_memory INTEGER NOT NULL,
     booked_compute INTEGER NOT NULL,

@@ -173,11 +173,13 @@ def _write_bills(database: sqlite3.Connection, counted: Round, ids: Mapping[str,
                     held.booked_mib * of_mib,
                     (held.used_mib or 0) * of_mib,
                     held.booked_percent * of_percent,
-                    held.used_percent * of_percent,
+                    (held.used_percent or 0) * of_percent,
                     held.booked_mib * of_mib * (held.used_mib is None),
+                    held.booked_mib * of_mib * (held.used_percent is None),
                 ]
                 _add(sums, (month, pod.namespace, number, held.model), amounts)
-    _add_to(database, "bills", "month, namespace, pod, model", (*_BILLED, "unmeasured"), sums)
+    columns = *_BILLED, "unmeasured", "unmeasured_compute"
+    _add_to(database, "bills", "month, namespace, pod, model", columns, sums)
     database.executemany(
         "INSERT INTO labels VALUES (?, ?, ?, ?) ON CONFLICT (month, namespace, pod) "
         "DO UPDATE SET labels = excluded.labels WHERE labels != excluded.labels",
@@ -198,21 +200,27 @@ def _write_points(
                 amounts = _point_of(span, seconds)
                 _add(sums, (step, begins, ids[span.pod.key]), amounts)
                 _add(sums, (step, begins, span.pod.live.namespace), amounts)
-    columns = "seconds", "measured_seconds", *_BILLED
+    columns = "seconds", "measured_seconds", "compute_measured_seconds", *_BILLED
     _add_to(database, "points", "step, time, subject", columns, sums)
 
 
 def _point_of(span: Span, seconds: float) -> list[float]:
     """Whole numbers take less room."""
-    booked_mib = used_mib = booked_percent = used_percent = is_measured = 0
+    booked_mib = used_mib = booked_percent = used_percent = has_mib = has_percent = 0
     for held in span.holdings:
         booked_mib += held.booked_mib
         booked_percent += held.booked_percent
         used_mib += held.used_mib or 0
-        used_percent += held.used_percent
-        is_measured |= held.used_mib is not None
+        used_percent += held.used_percent or 0
+        has_mib |= held.used_mib is not None
+        has_percent |= held.used_percent is not None
     rates = booked_mib, used_mib, booked_percent, used_percent
-    return [seconds, seconds * is_measured, *[round(rate * seconds) for rate in rates]]
+    return [
+        seconds,
+        seconds * has_mib,
+        seconds * has_percent,
+        *[round(rate * seconds) for rate in rates],
+    ]
 
 
 def _write_peaks(database: sqlite3.Connection, counted: Round, ids: Mapping[str, int]) -> None:

@@ -35,6 +35,7 @@ class Hours(TypedDict):
     bookedComputeGpuHours: float
     usedComputeGpuHours: float
     unmeasuredGpuHours: float  # the booked memory of which no agent could tell the use
+    unmeasuredComputeGpuHours: float  # the booked memory beside which none could tell compute
     pods: int
 
 

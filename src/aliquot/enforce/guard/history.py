@@ -117,7 +117,9 @@ class UsageHistory:
         )
         enough = None if state.blind or tenant.is_provisional else enough
         watched, from_start = now - history.since, tenant.who.uid not in self.began_unseen
-        busy = sum(shares.get(pid, 0) for pid in tenant.processes) if shares is not None else None
+        # NVML puts an MPS client's work down to the server, so its own figure would be 0.
+        known = shares if state.reading.mps_clients.isdisjoint(tenant.processes) else None
+        busy = None if known is None else sum(known.get(pid, 0) for pid in tenant.processes)
         idle = None if state.blind else self.idle_seconds(uuid, tenant.who)
         return _names(tenant.who) | {
             "mode": tenant.mode,

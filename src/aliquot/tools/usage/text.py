@@ -29,12 +29,20 @@ def usage_text(report: MonthUsage) -> list[str]:
     head = [report["by"].removeprefix(LABEL_PREFIX).upper(), "PODS"]
     head += ["MEMORY BOOKED", "USED", "", "COMPUTE BOOKED", "USED"]
     rows = [_cells("<none>" if row["name"] is None else row["name"], row) for row in report["rows"]]
-    unmeasured = report["total"]["unmeasuredGpuHours"]
-    notes = [f"No agent could tell the use of {unmeasured:.2f} booked GPU-hours."]
-    notes *= unmeasured >= 0.005
-    notes += ["The GPUs are simulated."] * report["simulated"]
+    notes = unmeasured_text(report) + ["The GPUs are simulated."] * report["simulated"]
     figures = table([head, *rows, _cells("total", report["total"])], right=range(1, 7))
     return sections([title], figures, [*gaps_text(report), *notes])
+
+
+def unmeasured_text(report: MonthUsage) -> list[str]:
+    memory = report["total"]["unmeasuredGpuHours"]
+    compute = report["total"]["unmeasuredComputeGpuHours"] - memory
+    notes = {
+        f"No agent could tell the use of {memory:,.2f} booked GPU-hours.": memory,
+        f"Compute use is left out for {compute:,.2f} booked GPU-hours, because NVML did not tell "
+        "it, as under MIG and MPS.": compute,
+    }
+    return [note for note, hours in notes.items() if hours >= 0.005]
 
 
 def gaps_text(report: MonthUsage) -> list[str]:

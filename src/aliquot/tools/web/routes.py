@@ -18,7 +18,7 @@ from aliquot.queries.history import MonthUsage
 from aliquot.serving.http import json_response
 from aliquot.tools.render.page import templates
 from aliquot.tools.render.text import Report
-from aliquot.tools.usage.text import gaps_text, usage_csv
+from aliquot.tools.usage.text import gaps_text, unmeasured_text, usage_csv
 from aliquot.tools.web.address import API, Address
 from aliquot.tools.web.charts import compute_chart, memory_chart
 from aliquot.tools.web.formats import FORMATS
@@ -51,6 +51,7 @@ class Site:
         self._templates.filters.update(
             FORMATS, memory_chart=memory_chart, compute_chart=compute_chart, gaps_text=gaps_text
         )
+        self._templates.filters["unmeasured_text"] = unmeasured_text
 
     def routes(self) -> list[web.RouteDef]:
         handlers: dict[str, Handler] = {"/": partial(self._frame, "fleet")}
