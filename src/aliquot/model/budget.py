@@ -1,6 +1,7 @@
 """A PodDisruptionBudget, as far as choosing victims concerns it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 import msgspec
@@ -19,6 +20,14 @@ class Budget(NamedTuple):
         if namespace != self.namespace or self.selector is None:
             return False
         return selects(self.selector, labels)
+
+
+def covering(
+    budgets: Sequence[Budget], namespace: str, labels: Iterable[tuple[str, str]]
+) -> tuple[Budget, ...]:
+    """With two budgets a pod cannot be evicted, so further ones do not matter."""
+    by_key = dict(labels) if budgets else {}
+    return tuple(islice((each for each in budgets if each.covers(namespace, by_key)), 2))
 
 
 def parse_budget(raw: dict[str, Any]) -> Budget:

@@ -1,5 +1,6 @@
 """Pods that start together or not at all, as each project marks them."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from aliquot.model.errors import FieldError
@@ -37,6 +38,16 @@ class Gang(NamedTuple):
     @property
     def key(self) -> str:
         return "/".join(map(str, self))
+
+    def size_by(self, pod_groups: Mapping["Gang", int]) -> int | None:
+        """None while it has no PodGroup."""
+        return pod_groups.get(self) if self.api_group else max(1, self.stated_size)
+
+
+def why_incomplete(size: int, members: int) -> str | None:
+    if size > MOST_MEMBERS:
+        return f"its gang needs {size} members, and a gang may need at most {MOST_MEMBERS}"
+    return f"its gang needs {size} members, and has only {members}" if members < size else None
 
 
 def gang_of(pod: dict[str, Any], namespace: str) -> Gang | None:

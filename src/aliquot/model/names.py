@@ -7,8 +7,8 @@ DEFAULT_NAMESPACE = "aliquot-system"
 # The GPU Operator knows GPU pods and GPU nodes by this prefix.
 SEAT = "nvidia.com/gpu.aliquot"
 # A gang's member that has no seat asks for none of this.
-NO_NODE = "none.aliquot.invalid"  # A pod that is bound to it runs nowhere.
 GANG_MEMBER = "gang.aliquot.dev/member"
+NO_NODE = "none.aliquot.invalid"  # A pod that is bound to it runs nowhere.
 
 REQUEST_ANNOTATION = PREFIX + "request"
 ASSIGNMENT_ANNOTATION = PREFIX + "assignment"

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from aliquot.control.scheduler.members import Members, Membership
 from aliquot.control.scheduler.node_choice import NodeChoice
-from aliquot.model.gang import MOST_MEMBERS, Gang
+from aliquot.model.gang import Gang, why_incomplete
 from aliquot.model.pod import LivePod
 from aliquot.model.waiting import Wait, noted
 from aliquot.placement.placer import Placer
@@ -176,10 +176,9 @@ class Gangs(Membership):
         size, missing, members = self.size_of(gang), self.missing(gang), self.members[gang]
         if size is None or missing is None:
             return f"its PodGroup, of the API group {gang.api_group}, does not exist"
-        if size > MOST_MEMBERS:
-            return f"its gang needs {size} members, and a gang may need at most {MOST_MEMBERS}"
-        if (there := len(members.waiting) - len(members.being_bound)) < missing:
-            return f"its gang needs {size} members, and has only {size - missing + there}"
+        there = len(members.waiting) - len(members.being_bound)
+        if why := why_incomplete(size, size - missing + there):
+            return why
         if len(members.candidates) < missing:
             return "the scheduler has not yet found a node for another member of its gang"
         return None

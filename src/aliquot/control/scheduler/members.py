@@ -101,8 +101,7 @@ class Membership:
                 members.elsewhere.add(uid)
 
     def size_of(self, gang: Gang) -> int | None:
-        """None while it has no PodGroup."""
-        return self.sizes.get(gang) if gang.api_group else max(1, gang.stated_size)
+        return gang.size_by(self.sizes)
 
     def missing(self, gang: Gang) -> int | None:
         """How many must still start together. With 0, its members are pods like any other."""

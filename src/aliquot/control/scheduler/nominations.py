@@ -3,14 +3,13 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from functools import cache, partial
-from itertools import islice
 from typing import NamedTuple
 
 from aliquot.control.scheduler.cache import Cache
 from aliquot.control.scheduler.decisions import between_decisions
 from aliquot.control.scheduler.keeping import COLLECT_SECONDS
 from aliquot.control.scheduler.reclaiming import IDLE_PRIORITY, IdlePods
-from aliquot.model.budget import Budget
+from aliquot.model.budget import Budget, covering
 from aliquot.model.gang import Gang
 from aliquot.model.pod import LivePod
 from aliquot.placement.preemption.candidates import harm
@@ -131,8 +130,9 @@ class Nominations:
             priority = _as_victims(pods)
             may_go = all(each.ends_by is None and each.key not in self._spared for each in pods)
             for other in pods if may_go and priority < _reach(pod) else ():
-                covering = _covering(other, by_namespace.get(other.namespace, ()))
-                candidates[other.key] = Candidate(other.key, priority, covering, together)
+                nearby = by_namespace.get(other.namespace, ())
+                guarding = covering(nearby, other.namespace, other.labels)
+                candidates[other.key] = Candidate(other.key, priority, guarding, together)
 
         @cache
         def add_gang(gang: Gang) -> None:
@@ -279,9 +279,3 @@ def _as_victims(pods: Sequence[LivePod]) -> int:
     if len(holders) == 1 or all(pod.is_reclaimable for pod in holders):
         return min(map(_as_victim, holders), default=0)
     return min(pod.priority for pod in holders)
-
-
-def _covering(pod: LivePod, budgets: Sequence[Budget]) -> tuple[Budget, ...]:
-    """With two budgets it cannot be evicted, so further ones do not matter."""
-    labels = dict(pod.labels) if budgets else {}
-    return tuple(islice((each for each in budgets if each.covers(pod.namespace, labels)), 2))

@@ -6,12 +6,12 @@ A pod that fits only in kept room is placed there with a warning, since no pod e
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from functools import partial
-from itertools import count, islice
+from itertools import count
 from typing import NamedTuple
 
-from aliquot.model.budget import Budget
+from aliquot.model.budget import Budget, covering
 from aliquot.model.cluster import Booking, Cluster
-from aliquot.model.gang import MOST_MEMBERS, Gang
+from aliquot.model.gang import Gang, why_incomplete
 from aliquot.model.pod import LivePod
 from aliquot.model.priority import PriorityClass
 from aliquot.model.quota import PodInfo
@@ -124,7 +124,7 @@ class Turns:
         return size, (size or 0) - running - self._without_gpus[gang]
 
     def _size_of(self, gang: Gang) -> int | None:
-        return self.sizes.get(gang) if gang.api_group else max(1, gang.stated_size)
+        return gang.size_by(self.sizes)
 
     def _place(self, ticket: Ticket) -> None:
         key, turn, scheduler = ticket.info.key, self._turn(ticket), self._scheduler
@@ -149,10 +149,8 @@ class Turns:
         size, missing = self.standing_of(gang)
         if size is None:
             why = f"its PodGroup {gang.name} is neither in these files nor in the cluster"
-        elif size > MOST_MEMBERS:
-            why = f"its gang needs {size} members, and a gang may need at most {MOST_MEMBERS}"
-        elif missing > len(tickets):
-            why = f"its gang needs {size} members, and has only {size - missing + len(tickets)}"
+        elif incomplete := why_incomplete(size, size - missing + len(tickets)):
+            why = incomplete
         else:
             why = self._start_together(tickets, missing) if missing > 0 else ""
         for ticket in (each for each in tickets if each.info.key not in self.fates):
@@ -193,9 +191,8 @@ class Turns:
             least = min(holders[each].priority for each in mates or (key,))
             if least < priority and not (holder.gang and holder.gang == tickets[0].gang):
                 pod = booked[key].pod
-                labels = dict(pod.affinity.labels)
-                covering = (each for each in budgets if each.covers(pod.namespace, labels))
-                candidates[key] = Candidate(key, least, tuple(islice(covering, 2)), mates)
+                guarding = covering(budgets, pod.namespace, pod.affinity.labels)
+                candidates[key] = Candidate(key, least, guarding, mates)
         with self._kept.if_others_left(turn):
             room = choose_victims(
                 self._placer, list(map(self._member, tickets)), needed, candidates
