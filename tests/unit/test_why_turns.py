@@ -1,5 +1,7 @@
 """`why`'s place in the queue."""
 
+import pytest
+
 from aliquot.admission.kinds import KINDS
 from aliquot.kube.objects import live_pod
 from aliquot.model.assignment import Assignment, Slice
@@ -8,10 +10,11 @@ from aliquot.model.config import Config
 from aliquot.model.node import Node
 from aliquot.model.quota import PodInfo
 from aliquot.model.waiting import Wait, noted
+from aliquot.queries.waiting import Surveyor
 from aliquot.tools.why.facts import Facts, Target
 from aliquot.tools.why.report import why_report
 from tests.support.builders import inventory, pod, uuid
-from tests.support.control import stored
+from tests.support.control import Control, stored
 from tests.support.turns import in_gang
 
 
@@ -50,3 +53,25 @@ def test_a_gangs_first_member_is_not_told_what_no_longer_holds():
     later = answer(older, first, second)
     assert "complete by now" in later["reasons"][0] and "has only 1" not in str(later)
     assert "may be kept for those ahead" in later["reasons"][-1] and later["fitsNow"] is None
+
+
+@pytest.mark.parametrize(
+    ("ahead", "priority", "mib"),
+    [(None, 0, 7000), ("12000Mi", 0, 4000), ("12000Mi", 9, 7000), ("99Gi", 0, 7000)],
+)
+def test_what_would_fit_now_is_what_the_scheduler_would_place(ahead, priority, mib):
+    def schedules(size):
+        control = Control({"n1": inventory(16000)})
+        control.run("old", "n1", 0, 9000, priority=9)
+        assert not any(map(control.schedule, older))
+        return bool(control.schedule(stored(pod("a", memory=f"{size}Mi"), priority)))
+
+    older = [stored(pod("older", memory=ahead))] if ahead else []
+    asked = stored(pod("a", memory="8000Mi"), priority)
+    piece = Slice(container="main", uuid=uuid(0), memory_mib=9000)
+    booked = Booking(PodInfo("old", "default", None), "old", "n1", Assignment(slices=(piece,)))
+    nodes, queued = [Node("n1", {}, (), {}, inventory(16000))], map(live_pod, (*older, asked))
+    cluster = Cluster(Config(), nodes, bookings=[booked], queued=list(queued))
+    survey = Surveyor(cluster).survey(asked, live_pod(asked).info)
+    assert survey["fitsNow"] == [f"aliquot.dev/gpu-memory: {mib}Mi"]
+    assert schedules(mib) and not schedules(mib + 1)

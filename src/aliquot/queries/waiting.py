@@ -20,6 +20,7 @@ from aliquot.placement.filter.reasons import Check
 from aliquot.placement.filter.scheduling import Constraints
 from aliquot.placement.placer import Placer
 from aliquot.placement.state.ledger import NodeInfo
+from aliquot.queries.kept_room import keep_room
 from aliquot.queries.offers import free_slices
 
 
@@ -40,10 +41,25 @@ class Surveyor:
         self._nodes = sorted(cluster.nodes, key=lambda node: node.name)
         self._placer = Placer.of(cluster)
         self._names = {b.info.key: f"{b.info.namespace}/{b.name}" for b in cluster.bookings}
+        self._kept, self._turns = keep_room(cluster, self._placer)
 
     def survey(self, pod: dict[str, Any], pod_info: PodInfo) -> Prospects:
         constraints = Constraints(pod)
         pod_info = self._placer.domains.brought_up_to_date(pod_info)
+        with self._kept.set_aside():
+            groups, allowed, has_room = self._by_node(pod_info, constraints)
+            if has_room:
+                return {"nodes": groups, "fitsNow": None, "hopeless": None}
+            hopeless = self._why_infeasible(pod_info, constraints)
+        # A smaller request would not get what is kept for those ahead, either.
+        with self._kept.set_aside(self._turns.get(pod_info.key)):
+            fits = self._what_fits(pod_info, allowed)
+        return {"nodes": groups, "fitsNow": fits, "hopeless": hopeless}
+
+    def _by_node(
+        self, pod_info: PodInfo, constraints: Constraints
+    ) -> tuple[list[NodeGroup], list[NodeInfo], bool]:
+        """Also the nodes that only its GPUs keep it from, and whether any has room."""
         groups: dict[str, NodeGroup] = {}
         allowed, has_room = [], False
         for node in self._nodes:
@@ -55,9 +71,7 @@ class Surveyor:
             group["names"].append(node.name)
             group["blockedBy"] += blockers
             allowed += [] if objection else [self._placer.ledger.node(node.name)]
-        fits = None if has_room else self._what_fits(pod_info, allowed)
-        hopeless = None if has_room else self._why_infeasible(pod_info, constraints)
-        return {"nodes": list(groups.values()), "fitsNow": fits, "hopeless": hopeless}
+        return list(groups.values()), allowed, has_room
 
     def _why_infeasible(self, pod: PodInfo, constraints: Constraints) -> str | None:
         """Among the nodes that the pod selects, if it selects any."""

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from aliquot.admission.kinds import KINDS, POD, Kind
 from aliquot.kube.client import ApiError, Client, Ignoring, Object, Selection, list_all, object_path
 from aliquot.kube.metadata import labels_of
+from aliquot.kube.pod_groups import read_sizes
 from aliquot.kube.running_config import read_running_config
 from aliquot.kube.snapshot import maker_of, read_cluster
 from aliquot.model.cluster import Cluster
@@ -88,6 +89,7 @@ async def gather(
         labels = labels_of(await client.get(object_path("namespaces", namespace)))
         if any("nodeName" not in pod["spec"] for pod in pods):
             cluster = await read_cluster(client, own_namespace)
+            cluster = cluster._replace(gang_sizes=await read_sizes(client))
     former = {event.uid for event in remembered}
     return Facts(
         target, namespace, found, makers, pods, events, cluster, config, labels, rollout, former
