@@ -71,8 +71,12 @@ def test_room_is_kept_for_the_first_pod_that_waits(planned):
     pods = planned(
         pod("a", **small), pod("pair", gpus=2), pod("b", **small), pod("c", spec=URGENT, **small)
     )
-    assert statuses(pods) == ["placed", "pending", "placed", "placed"]
-    assert "kept for default/pair" in pods["b"]["warnings"][0] and not pods["c"]["warnings"]
+    assert statuses(pods) == ["placed", "pending", "pending", "placed"]
+    assert "kept for default/pair" in pods["b"]["reason"]
+    gang = (pod(name, metadata=in_gang("g", 2), **small) for name in ("x", "y"))
+    pods = planned(pod("a", **small), pod("pair", gpus=2), *gang)
+    assert statuses(pods) == ["placed"] + ["pending"] * 3
+    assert "kept for default/pair" in pods["x"]["reason"]
 
 
 def test_a_gang_that_waits_beside_idle_cards_is_told_why(planned):
@@ -95,9 +99,9 @@ def test_room_is_kept_for_the_live_clusters_pending_pods(tmp_path, is_a_gang):
         makers={each.key: ("Job", "w") for each in queued},
     )
     small = pod("small", memory="1Gi")
-    assert "kept for default/w-0" in planning(small)[0]["warnings"][0]
-    assert not planning(pod("small", memory="1Gi", spec=URGENT))[0]["warnings"]
-    assert not planning(workload("Job", pod("w", memory="1Gi")))[0]["warnings"]
+    assert "kept for default/w-0" in planning(small)[0]["reason"]
+    assert planning(pod("small", memory="1Gi", spec=URGENT))[0]["status"] == "placed"
+    assert planning(workload("Job", pod("w", memory="1Gi")))[0]["status"] == "placed"
 
 
 def test_a_size_that_is_no_number_is_an_error(planned):

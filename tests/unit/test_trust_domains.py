@@ -104,18 +104,18 @@ def test_namespaces_share_a_card_only_within_a_domain(tmp_path):
 def test_domains_meet_on_a_card_only_in_separate_mig_instances(tmp_path):
     plugin = time_slicing(2, flags={"migStrategy": "single"})
     node = gpu_node(mib=40960, model="A100", mig=["3g.20gb"] * 2, plugin=plugin)
-    tenants = (pod_in(where, nvidia=1) for where in ("red", "blue", "plain", "pink"))
+    tenants = (pod_in(where, nvidia=1) for where in ("red", "blue", "pink", "plain"))
     pods = Planning(tmp_path, [node])(*NAMESPACES, *tenants)
     instances = [[piece["mig"]["instance"] for piece in each["slices"]] for each in pods]
-    assert instances == [[0], [1], [], [0]]
+    assert instances == [[0], [1], [0], []]
 
 
 def test_an_mps_node_serves_one_domain_on_all_its_cards(tmp_path):
     node = gpu_node(count=2, plugin=time_slicing(2, method="mps"))
-    tenants = (pod_in(where, nvidia=1) for where in ("red", "blue", "pink"))
+    tenants = (pod_in(where, nvidia=1) for where in ("red", "pink", "blue"))
     pods = Planning(tmp_path, [node])(*NAMESPACES, *tenants)
-    assert [each["status"] for each in pods] == ["placed", "pending", "placed"]
-    assert "an MPS node serves one at a time" in pods[1]["reason"]
+    assert [each["status"] for each in pods] == ["placed", "placed", "pending"]
+    assert "an MPS node serves one at a time" in pods[2]["reason"]
 
 
 def test_plan_says_when_a_label_comes_after_the_pods(tmp_path):

@@ -148,8 +148,6 @@ class _Planner:
         fate = self._turns.fates.get(pod.key)
         if isinstance(fate, Placed):
             victims = tuple(self._turns.victims.get(pod.key, ()))
-            if (kept := self._turns.warnings.get(pod.key)) and kept not in pod.warnings:
-                pod = pod._replace(warnings=(*pod.warnings, kept))
             return pod._replace(status="placed", placed=fate, waiting=None, preempts=victims)
         if fate is None:
             return pod

@@ -1,10 +1,7 @@
-"""What `control` adds to placing pods one by one: gangs, preemption and kept room.
-
-A pod that fits only in kept room is placed there with a warning, since no pod ever ends in a plan.
-"""
+"""What `control` adds to placing pods one by one: gangs, preemption and kept room."""
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from functools import partial
 from itertools import count
 from typing import NamedTuple
@@ -54,7 +51,6 @@ class Turns:
         self.sizes = dict(cluster.gang_sizes)
         self.fates: dict[str, Placed | Pending] = {}  # by key. A later pod may change one.
         self.victims: dict[str, list[str]] = {}  # by the key of the pod that evicts them
-        self.warnings: dict[str, str] = {}
         self.written_budgets: dict[tuple[str, str], WrittenBudget] = {}  # by namespace and name
         self._tickets: list[Ticket] = []
         self._scheduler = scheduler
@@ -135,15 +131,31 @@ class Turns:
                 return
         place = partial(scheduler.place, ticket.info, ticket.constraints, ticket.only)
         found = place(self._kept.short_of_host(ticket.info))
-        if isinstance(found, Pending) and self._kept.draining:
-            with self._kept.set_aside():
-                found = place()
+        if isinstance(found, Pending) and self._kept.is_any_behind(turn):
+            with self._kept.set_aside(turn):
+                found = place(self._kept.short_of_host(ticket.info))
         if isinstance(found, Placed):
             self._note_placed(ticket, found)
         elif not self._preempt([ticket], 1, turn):
-            self.fates[key] = found
+            self.fates[key] = found = self._without_kept_room(place) or found
             self._wait([ticket], 1, turn, self._sort(ticket))
             self._refused[self._sort(ticket)] = scheduler.changes, found
+
+    def _without_kept_room(self, place: Callable[[], Placed | Pending]) -> Pending | None:
+        """Why it waits, with kept room told from room that is taken."""
+        if not self._kept.draining:
+            return None
+        with self._kept.set_aside():
+            if isinstance(found := place(), Pending):
+                return found
+            self._scheduler.release(found)
+        return Pending(self._behind_kept_room([found.node.name]), ())
+
+    def _behind_kept_room(self, nodes: Collection[str]) -> str:
+        """If none is kept on these nodes, it is quota that is kept."""
+        kept = self._kept.draining
+        key = min(kept, key=lambda k: (set(kept[k].room.nodes).isdisjoint(nodes), kept[k].turn))
+        return f"it would fit, but that room is kept for {self._names[key]}, which is ahead of it"
 
     def _start(self, gang: Gang, tickets: list[Ticket]) -> None:
         size, missing = self.standing_of(gang)
@@ -163,16 +175,21 @@ class Turns:
         turn = max(map(self._turn, tickets))
         members, find = list(map(self._member, tickets)), partial(free_room, self._placer)
         room = room_for_all(self._placer, members, needed, find)
-        if len(room.places) < needed and self._kept.draining:
-            with self._kept.set_aside():
+        if len(room.places) < needed and self._kept.is_any_behind(turn):
+            with self._kept.set_aside(turn):
                 room = room_for_all(self._placer, members, needed, find)
         if len(room.places) == needed:
             self._take(tickets, room)
         elif not self._preempt(tickets, needed, turn):
             with self._kept.set_aside():
-                why = why_too_few(self._placer, members, needed, room)
+                if self._kept.draining:
+                    room = room_for_all(self._placer, members, needed, find)
+                if len(room.places) == needed:
+                    why = self._behind_kept_room(room.nodes)
+                else:
+                    why = f"in its gang, {why_too_few(self._placer, members, needed, room)}"
             self._wait(tickets, needed, turn, tickets[0].gang)
-            return f"in its gang, {why}"
+            return why
         return ""
 
     def _preempt(self, tickets: Sequence[Ticket], needed: int, turn: Turn) -> bool:
@@ -240,12 +257,6 @@ class Turns:
         self.fates[key] = placed
         self._holders[key] = _Holder(ticket.name, priority, ticket.gang, ticket)
         self._least = priority if self._least is None else min(self._least, priority)
-        for other, kept in self._kept.draining.items():
-            is_ahead = kept.turn < self._turn(ticket) and placed.node.name in kept.room.nodes
-            if is_ahead and not self._kept.is_free(other, kept.room.leaving):
-                self.warnings[key] = (
-                    f"it fits, but waits while this room is kept for {self._names[other]}"
-                )
         if any(placed.node.name in kept.room.nodes for kept in self._kept.draining.values()):
             self._review()
 
