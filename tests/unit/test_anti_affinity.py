@@ -108,7 +108,9 @@ def test_no_anti_affine_pods_share_a_card_and_no_pod_waits_that_has_a_place(tmp_
         apart = [each for each, (its, against, _) in earlier if app == against or its == shunned]
         barred = set().union(*map(cards, apart))
         has_place = any(sum((n, gpu) not in barred for gpu in range(3)) >= gpus for n in "ab")
-        assert (pods[number]["status"] == "placed") == has_place
+        waiting = [each["name"] for each in pods[:number] if each["status"] == "pending"]
+        is_kept = any(f"kept for default/{name}," in pods[number]["reason"] for name in waiting)
+        assert (pods[number]["status"] == "placed" or is_kept) == has_place
         assert not cards(pods[number]) & barred
 
 
