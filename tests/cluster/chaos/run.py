@@ -51,7 +51,7 @@ class Chaos:
         with ThreadPoolExecutor(len(schedules)) as threads, self.watch.throughout() as looking:
             lanes = [threads.submit(self._strike, schedule, over) for schedule in schedules]
             try:
-                while len(self.churn.uids) < first + pods or not all(it.done() for it in lanes):
+                while self._needs_more(first, pods) or not all(it.done() for it in lanes):
                     with suppress(NotNowError):
                         self.churn.step()
                     _raise_failures(looking, *lanes)
@@ -60,6 +60,10 @@ class Chaos:
             finally:
                 over.set()
         _raise_failures(*lanes)
+
+    def _needs_more(self, first, pods):
+        """Timing decides when room is first kept for a pod, so a storm goes on a while for that."""
+        return len(self.churn.uids) < first + pods * (1 if self.churn.kept_for else 4)
 
     def _schedule(self, lane, first, pods):
         faults = [fault for fault in lane for _ in range(max(1, pods // fault.pods_between))]
