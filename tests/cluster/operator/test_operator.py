@@ -95,7 +95,7 @@ def test_a_failure_after_an_interruption_puts_the_users_own_config_back(world):
     text = world.api.get(f"{CONFIG_MAPS}/theirs")["data"][world.api.labels("a-1")[PROFILE]]
     assert yaml.safe_load(text) == own | {"sharing": {"mps": own["sharing"]["timeSlicing"]}}
 
-    report = world.report("sharing", "a-1", "--mps", "2", "--timeout", "1", status=1)
+    report = world.report("sharing", "a-1", "--mps", "2", "--timeout", "6", status=1)
     assert report["outcome"] == "rolled-back" and f"{MPS} is not ready" in report["reason"]
     assert world.written() == before
 
@@ -177,7 +177,7 @@ def test_an_upgrade_that_cannot_be_safe_is_refused(world):
 def test_adopt_leaves_nvidias_plugin_on_until_the_agent_serves(world):
     world.add_tenant("theirs", "a-1", GPU)
     world.machines["a-1"].has_broken_agent = True
-    report = world.report("adopt", "a-1", "--timeout", "1", status=1)
+    report = world.report("adopt", "a-1", "--timeout", "6", status=1)
     assert "agent has not reported" in report["reason"] and world.advertised("a-1") == {GPU: "2"}
 
     world.machines["a-1"].has_broken_agent = False
