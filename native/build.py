@@ -1,4 +1,4 @@
-"""Compiles the limiter, its hook and the simulator.
+"""Compiles the limiter, its hook, the gate and the simulator.
 
     python native/build.py [--cc COMPILER] [--sanitize] OUTPUT_FOLDER
 
@@ -30,7 +30,7 @@ SYSTEM_LIBRARIES = ["-Wl,--as-needed", "-lc", "-ldl", "-lpthread"]
 SANITIZER_FLAGS = ["-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
 LIMITER_PARTS = ("core", "compute", "memory", "hooks")
-# For each library, its source folders. The first has its export list.
+# For each library, its source folders and files. The first has its export list.
 LIBRARIES = {
     "libaliquot.so": [
         "limiter",
@@ -41,6 +41,8 @@ LIBRARIES = {
     "libcuda.so.1": ["simulator", "simulator/cuda", "common", "fatbin"],
     "libnvidia-ml.so.1": ["simulator", "simulator/nvml", "common"],
 }
+GATE = "libaliquot-gate.so"
+LIBRARIES[GATE] = ["gate", "limiter/core/loader.c", "common/slots.c"]
 HOOK = "aliquot-preload-hook"
 
 
@@ -60,7 +62,8 @@ def compile_c(compiler: list[str], output: Path, arguments: list[str]) -> None:
 
 def build_library(compiler: list[str], output: Path) -> None:
     folders = [NATIVE / folder for folder in LIBRARIES[output.name]]
-    sources = [str(source) for folder in folders for source in sorted(folder.glob("*.c"))]
+    found = ([each] if each.is_file() else sorted(each.glob("*.c")) for each in folders)
+    sources = [str(source) for each in found for source in each]
     linking = [f"-Wl,-soname,{output.name}", f"-Wl,--version-script={folders[0] / 'exports.map'}"]
     compile_c(compiler, output, [*LIBRARY_FLAGS, f"-I{folders[0]}", *linking, *sources])
 
@@ -69,10 +72,11 @@ def build_hook(compiler: list[str], output: Path) -> None:
     compile_c(compiler, output, [str(NATIVE / "hook/preload_hook.c")])
 
 
-def build(output: Path, compiler: list[str]) -> None:
+def build(output: Path, compiler: list[str], machine: str = platform.machine()) -> None:
+    names = [name for name in LIBRARIES if name != GATE or machine == "x86_64"]
     with ThreadPoolExecutor() as pool:
         hook = pool.submit(build_hook, compiler, output / HOOK)
-        list(pool.map(lambda name: build_library(compiler, output / name), LIBRARIES))
+        list(pool.map(lambda name: build_library(compiler, output / name), names))
         hook.result()
 
 

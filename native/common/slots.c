@@ -84,6 +84,7 @@ bool slot_is_alive(int fd, unsigned index) {
 
 /* The epoch goes first: a negative correction must not outlive the charge that it corrects. */
 static void clear_slot(struct usage_slot *slot) {
+    slot->calls_under_way = slot->marks = 0;
     for (struct usage_account *at = slot->accounts; at < slot->accounts + MAX_GPUS; at++) {
         at->stamp += STAMP_REVISION + 1;
         for (unsigned tally = 0; tally < TALLY_COUNT; tally++)

@@ -42,11 +42,16 @@ struct usage_account {
     uint8_t spare[12];
 };
 
+/* What a process has used, and so cannot be parked. */
+#define USES_SHARING 1u
+#define USES_NCCL 2u
+
 /* A slot counts while somebody holds an OFD lock on its first byte. */
 struct usage_slot {
     _Atomic uint64_t pid_namespace;
     _Atomic uint32_t pid;
-    uint8_t spare[52];
+    _Atomic uint32_t calls_under_way, marks; /* in a slot of the gate's, which has no charges */
+    uint8_t spare[44];
     struct usage_account accounts[MAX_GPUS];
 };
 
@@ -60,7 +65,9 @@ struct usage_file {
     _Atomic int64_t asked_at_ns;
     _Atomic uint32_t all_wanted_mib; /* the size that would do for every call that waits */
     _Atomic uint32_t refused_mib;    /* the size that the last refused call would have needed */
-    uint8_t spare[24];
+    /* Under `park-after`. They change at each call, and while one waits at the gate. */
+    _Atomic uint32_t calls, wishes;
+    uint8_t spare[16];
     struct usage_slot slots[USAGE_SLOTS];
 };
 

@@ -1,6 +1,6 @@
 /* An OCI createRuntime hook: `aliquot-preload-hook FILE`, with the container's state as its input.
  *
- * FILE is mounted over the container's /etc/ld.so.preload, and its first line is the limiter. This
+ * FILE is mounted over the container's /etc/ld.so.preload, and its first line is ours. This
  * puts the image's own list after that line. At this stage the hook has the host's mounts, in which
  * nothing hides the image's file, and no process of the container has run.
  */

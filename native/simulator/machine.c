@@ -88,8 +88,9 @@ enum architecture architecture_of(const struct card *card) {
 }
 
 int cuda_version(void) {
-    return machine_open() && machine.state->driver_branch < FIRST_DRIVER_WITH_CUDA_13 ? 12080
-                                                                                      : 13000;
+    if (!machine_open() || machine.state->driver_branch >= FIRST_DRIVER_WITH_CUDA_13)
+        return 13000;
+    return machine.state->driver_branch < FIRST_DRIVER_WITH_CHECKPOINTS ? 12040 : 12080;
 }
 
 uint64_t managed_mib(const struct card *card) {

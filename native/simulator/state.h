@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
+#include "cuda_api.h"
 #include "timeline.h"
 #include "usage_format.h"
 
@@ -12,6 +13,7 @@
 #define XIDS_KEPT 64u
 #define LIMITS_KEPT 1024u
 #define EXCLUSIVE_PROCESS 3
+#define FIRST_DRIVER_WITH_CHECKPOINTS 570
 #define FIRST_DRIVER_WITH_CUDA_13 580
 #define FIRST_DRIVER_WITH_LIMITS 615
 
@@ -30,6 +32,9 @@ enum {
     CC_ON = 1 << 11,
     CC_DEVTOOLS = 1 << 12,
     HIDDEN_NUMA = 1 << 13,
+    CHECKPOINT_HANGS = 1 << 14,
+    CHECKPOINT_FAILS = 1 << 15,
+    RESTORE_FAILS = 1 << 16,
 };
 
 /* Of one card. */
@@ -53,6 +58,14 @@ struct driver_limit {
     uint64_t gpu, soft_bytes, hard_bytes;
 };
 
+/* Where a process takes the checkpoint calls that others make on it. */
+struct mailbox {
+    _Atomic uint32_t epoch;   /* of the slot whose process listens */
+    _Atomic uint32_t request; /* 0 while there is none */
+    _Atomic uint32_t state;
+    _Atomic CUresult result; /* of the last request */
+};
+
 struct machine_state {
     char magic[8];
     uint32_t version, driver_branch;
@@ -73,4 +86,5 @@ struct machine_state {
     struct driver_limit limits[LIMITS_KEPT];
     _Atomic uint64_t timeline_heads[MAX_GPUS];
     struct timeline timelines[USAGE_SLOTS][MAX_GPUS][2];
+    struct mailbox mailboxes[USAGE_SLOTS];
 };

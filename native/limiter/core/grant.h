@@ -7,7 +7,8 @@
 #define GRANT_MAGIC "ALQGRANT"
 #define GRANT_VERSION 1u
 #define GRANT_BURST 1u
-#define GRANT_LIVE 2u /* there is a live page, whose sizes hold in place of these */
+#define GRANT_LIVE 2u  /* there is a live page, whose sizes hold in place of these */
+#define GRANT_PARKS 4u /* its processes load the gate too */
 
 struct grant_gpu {
     CUuuid uuid;

@@ -31,6 +31,7 @@ struct live_page {
     char magic[8];
     uint32_t version;
     _Atomic uint32_t takes_turns; /* on any of its GPUs */
-    uint8_t spare[112];
+    _Atomic uint32_t is_shut;     /* the gate, under `park-after` */
+    uint8_t spare[108];
     struct live_gpu gpus[MAX_GPUS];
 };

@@ -55,7 +55,7 @@ void forget_loader_error(void) {
     LOADER(dlerror)();
 }
 
-const char *path_of_the_limiter(void) {
-    Dl_info self;
-    return LOADER(dladdr)((void *)path_of_the_limiter, &self) ? self.dli_fname : "";
+const char *path_of(const void *code) {
+    Dl_info place;
+    return LOADER(dladdr)(code, &place) ? place.dli_fname : "";
 }

@@ -16,7 +16,7 @@ void *libc_dlmopen(void);
 /* NULL unless the program has loaded it. The library then stays loaded for good. */
 void *loaded_library(const char *soname);
 void forget_loader_error(void);
-const char *path_of_the_limiter(void);
+const char *path_of(const void *code);
 
 /* What `pthread_atfork` calls. That one and `pthread_once` are in libpthread before glibc 2.34. */
 int __register_atfork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void),

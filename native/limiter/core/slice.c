@@ -6,17 +6,13 @@
 #include <unistd.h>
 
 #include "core/driver.h"
+#include "core/folder.h"
 #include "core/lifecycle.h"
 #include "core/loader.h"
 #include "ledger.h"
 #include "sizes.h"
 #include "uuid.h"
 
-#define CONTAINER_FOLDER "/.aliquot"
-#define GRANT_PATH "/grant/current"
-#define LIVE_PATH "/grant/live"
-#define MEASURED_PATH "/grant/measured"
-#define USAGE_PATH "/usage"
 #define MAX_DEVICES 64
 
 /* A Grant without a page keeps its sizes for life. */
@@ -36,16 +32,6 @@ static void complain_once(const char *what, const char *why) {
     static atomic_flag complained = ATOMIC_FLAG_INIT;
     if (!atomic_flag_test_and_set(&complained))
         dprintf(STDERR_FILENO, "aliquot: GPU calls are refused: %s: %s\n", what, why);
-}
-
-/* In a container the folder is fixed. Under `aliquot run` it is the one we were loaded from, so
- * a process that has the limiter has its limits too, whatever became of its environment. */
-static void locate(char path[PATH_MAX], const char *self, const char *file) {
-    const char *slash = strrchr(self, '/');
-    if (slash)
-        snprintf(path, PATH_MAX, "%.*s%s", (int)(slash - self), self, file);
-    else
-        snprintf(path, PATH_MAX, CONTAINER_FOLDER "%s", file);
 }
 
 static void before_fork(void) {
@@ -117,8 +103,7 @@ static void open_once(void) {
         return;
     if (!atomic_flag_test_and_set(&watching_forks))
         __register_atfork(before_fork, after_fork_in_parent, after_fork_in_child, NULL);
-    /* The loader is asked before the lock is taken, since a constructor may call us with its. */
-    const char *self = access(CONTAINER_FOLDER, F_OK) == 0 ? "" : path_of_the_limiter();
+    const char *self = own_path();
     pthread_mutex_lock(&entering);
     if (!opened)
         open_files(self);

@@ -67,4 +67,10 @@ CUresult cuGraphAddMemFreeNode(CUgraphNode *node, CUgraph graph, const CUgraphNo
 CUresult cuDeviceGetDevResource(CUdevice device, void *resource, int type);
 CUresult cuDevResourceGenerateDesc(void **description, void *resources, unsigned count);
 
+CUresult cuCheckpointProcessGetState(int pid, int *state);
+CUresult cuCheckpointProcessLock(int pid, const unsigned *timeout_ms);
+CUresult cuCheckpointProcessCheckpoint(int pid, void *arguments);
+CUresult cuCheckpointProcessRestore(int pid, void *arguments);
+CUresult cuCheckpointProcessUnlock(int pid, void *arguments);
+
 #pragma GCC visibility pop

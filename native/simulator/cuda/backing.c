@@ -10,7 +10,6 @@
 #include "api.h"
 #include "blocks.h"
 
-#define PAGE_BYTES 4096
 #define CLOSE_ON_EXEC 1
 
 /* Stands after the contents in their file. */
@@ -20,18 +19,25 @@ struct label {
     int handle_types;
 };
 
+struct backing *all_backings;
+
 struct backing *backing_create(CUdevice device, uint64_t bytes, enum account account) {
     struct backing *backing = malloc(sizeof *backing);
     if (!backing || (account != NO_ACCOUNT && !take_memory(account, device, blocks_mib(bytes)))) {
         free(backing);
         return NULL;
     }
-    *backing = (struct backing){.references = 1,
+    *backing = (struct backing){.next = all_backings,
+                                .link = &all_backings,
+                                .references = 1,
                                 .device = device,
                                 .bytes = round_up(bytes, BLOCK_BYTES),
                                 .account = account,
                                 .contents_fd = -1,
                                 .lock_fd = -1};
+    if (all_backings)
+        all_backings->link = &backing->next;
+    all_backings = backing;
     return backing;
 }
 
@@ -44,6 +50,8 @@ static void leave_account(struct backing *backing) {
 void backing_drop(struct backing *backing) {
     if (--backing->references)
         return;
+    if ((*backing->link = backing->next))
+        backing->next->link = backing->link;
     blocks_release(backing);
     leave_account(backing);
     if (backing->contents)

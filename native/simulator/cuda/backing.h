@@ -3,7 +3,10 @@
 
 #include "process.h"
 
+#define PAGE_BYTES 4096
+
 struct backing {
+    struct backing *next, **link;
     unsigned references;
     CUdevice device;
     uint64_t bytes;
@@ -15,6 +18,8 @@ struct backing {
     int contents_fd, lock_fd;
     int handle_types;
 };
+
+extern struct backing *all_backings;
 
 /* NULL if there is no room. */
 struct backing *backing_create(CUdevice device, uint64_t bytes, enum account account);

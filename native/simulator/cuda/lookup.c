@@ -231,6 +231,11 @@ static const struct {
                 SINCE(2000, cuLaunchGrid, ),
                 SINCE(2000, cuLaunchGridAsync, ),
                 SINCE(10000, cuLaunchHostFunc, ),
+                SINCE(12080, cuCheckpointProcessGetState, ),
+                SINCE(12080, cuCheckpointProcessLock, ),
+                SINCE(12080, cuCheckpointProcessCheckpoint, ),
+                SINCE(12080, cuCheckpointProcessRestore, ),
+                SINCE(12080, cuCheckpointProcessUnlock, ),
                 UNSUPPORTED_CALLS(LACKED)};
 
 /* As in NVIDIA's library, a miss is a success with a NULL function here, and an error in v1. */

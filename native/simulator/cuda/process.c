@@ -7,6 +7,7 @@
 
 #include "api.h"
 #include "cgroup_limits.h"
+#include "checkpoint.h"
 #include "mps.h"
 #include "pools.h"
 #include "sizes.h"
@@ -15,24 +16,38 @@
 #define LEAKED_MIB 128
 
 static pthread_mutex_t driver_lock = PTHREAD_MUTEX_INITIALIZER;
-static atomic_bool initialised, forked;
+static pthread_cond_t released = PTHREAD_COND_INITIALIZER;
+static atomic_bool initialised, forked, is_held;
 static const struct card *devices[MAX_GPUS];
 static int device_count;
 static struct machine *machine;
 static struct mps_client mps;
 static struct ledger accounts[2];
 
-void lock_driver(void) {
+static void lock_even_if_held(void) {
     pthread_mutex_lock(&driver_lock);
+}
+
+void lock_driver(void) {
+    lock_even_if_held();
+    while (is_held)
+        pthread_cond_wait(&released, &driver_lock);
 }
 
 void unlock_driver(void) {
     pthread_mutex_unlock(&driver_lock);
 }
 
+void hold_calls(bool holds) {
+    lock_even_if_held();
+    is_held = holds;
+    pthread_cond_broadcast(&released);
+    unlock_driver();
+}
+
 /* As on a GPU, the child of a process that has used CUDA cannot use it. */
 static void after_fork_in_child(void) {
-    initialised = false;
+    initialised = is_held = false;
     forked = true;
     unlock_driver();
 }
@@ -93,7 +108,7 @@ static void initialise(void) {
     if (!device_count)
         return;
     accounts[OWN_ACCOUNT] = accounts[UNATTRIBUTED] = machine->ledger;
-    pthread_atfork(lock_driver, unlock_driver, after_fork_in_child);
+    pthread_atfork(lock_even_if_held, unlock_driver, after_fork_in_child);
     initialised = true;
 }
 
@@ -107,6 +122,10 @@ CUresult cuInit(unsigned flags) {
 }
 
 CUresult check_initialised(void) {
+    if (is_held) {
+        lock_driver();
+        unlock_driver();
+    }
     return initialised ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED;
 }
 
@@ -147,6 +166,7 @@ static bool join(enum account account) {
     if (ledger->own && account == OWN_ACCOUNT) {
         machine->state->cgroups[own_slot()] = own_cgroup();
         machine->state->is_mps_client[own_slot()] = mps.thread_percent != 0;
+        checkpoint_listen(own_slot(), own_runner().epoch);
     }
     return ledger->own;
 }
@@ -213,6 +233,42 @@ void count_context(CUdevice device, int change) {
     account_on(OWN_ACCOUNT, device)->tallies[TALLY_CONTEXT] += (uint32_t)change;
     if (change > 0 && machine->state->faults & LEAK)
         machine->state->leaked_mib[devices[device]->number] += LEAKED_MIB;
+}
+
+bool may_checkpoint(void) {
+    for (CUdevice device = 0; device < device_count; device++)
+        if (is_instance(devices[device]))
+            return false;
+    return !mps.thread_percent;
+}
+
+struct holdings own_holdings(void) {
+    struct holdings held = {0};
+    for (CUdevice device = 0; device < device_count; device++) {
+        held.all_mib += held.mib[device] = (uint32_t)account_on(OWN_ACCOUNT, device)->charge;
+        held.contexts[device] = account_on(OWN_ACCOUNT, device)->tallies[TALLY_CONTEXT];
+    }
+    return held;
+}
+
+void leave_cards(void) {
+    for (CUdevice device = 0; device < device_count; device++) {
+        account_on(OWN_ACCOUNT, device)->tallies[TALLY_CONTEXT] = 0;
+        account_on(OWN_ACCOUNT, device)->charge = 0;
+    }
+}
+
+bool return_to_cards(const struct holdings *held) {
+    for (CUdevice device = 0; device < device_count; device++) {
+        uint32_t mib = held->mib[device];
+        if (mib && (check_present(device) || !reserve(OWN_ACCOUNT, device, mib))) {
+            leave_cards();
+            return false;
+        }
+        account_settle(account_on(OWN_ACCOUNT, device), mib, mib);
+        account_on(OWN_ACCOUNT, device)->tallies[TALLY_CONTEXT] = held->contexts[device];
+    }
+    return true;
 }
 
 bool resize_hidden(CUcontext context, int64_t change_mib) {

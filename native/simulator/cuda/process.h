@@ -49,6 +49,16 @@ struct runner own_runner(void);
 void count_context(CUdevice device, int change);
 bool resize_hidden(CUcontext context, int64_t change_mib);
 
+/* For a checkpoint. While calls are held, each blocks as it enters. */
+struct holdings {
+    uint32_t mib[MAX_GPUS], contexts[MAX_GPUS], all_mib;
+};
+bool may_checkpoint(void);
+void hold_calls(bool holds);
+struct holdings own_holdings(void);
+void leave_cards(void);
+bool return_to_cards(const struct holdings *held);
+
 /* The first after NULL, and NULL after the last. With the lock held. */
 CUcontext next_living_context(CUcontext context);
 

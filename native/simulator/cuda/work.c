@@ -114,6 +114,13 @@ void work_await_all(CUdevice device) {
     work_await(device, queues[device].end);
 }
 
+bool work_is_done(void) {
+    for (CUdevice device = 0; device < (CUdevice)MAX_GPUS; device++)
+        if (!work_has_reached(device, queues[device].end))
+            return false;
+    return true;
+}
+
 static void unlink_marker(struct marker *marker) {
     for (struct marker **link = &queues[marker->device].markers; *link; link = &(*link)->next)
         if (*link == marker) {

@@ -19,6 +19,7 @@ int64_t work_submit(CUdevice device, int64_t after, int64_t ns);
 bool work_has_reached(CUdevice device, int64_t place);
 void work_await(CUdevice device, int64_t place);
 void work_await_all(CUdevice device);
+bool work_is_done(void);
 
 void marker_set(struct marker *marker, CUdevice device, int64_t place);
 void marker_clear(struct marker *marker);

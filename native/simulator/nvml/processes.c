@@ -5,33 +5,12 @@
 #include <dirent.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
+#include "holders.h"
 #include "sizes.h"
 
 #define NO_MIG_INSTANCE UINT32_MAX
-
-static uint32_t innermost_pid(uint32_t pid) {
-    char path[64], line[256];
-    snprintf(path, sizeof path, "/proc/%u/status", pid);
-    FILE *status = fopen(path, "re");
-    uint32_t innermost = 0;
-    while (status && fgets(line, sizeof line, status))
-        if (strncmp(line, "NSpid:\t", strlen("NSpid:\t")) == 0)
-            innermost = (uint32_t)strtoul(strrchr(line, '\t'), NULL, 10);
-    if (status)
-        fclose(status);
-    return innermost;
-}
-
-static bool is_holder(uint32_t pid, const struct usage_slot *holder) {
-    char path[64];
-    struct stat space;
-    snprintf(path, sizeof path, "/proc/%u/ns/pid", pid);
-    return pid && stat(path, &space) == 0 && space.st_ino == holder->pid_namespace &&
-           innermost_pid(pid) == holder->pid;
-}
 
 static uint32_t search_for(const struct usage_slot *holder) {
     uint32_t found = 0;

@@ -62,6 +62,8 @@ nvmlReturn_t copy_text(char *buffer, unsigned capacity, const char *text) {
 static const char *nvml_version(void) {
     bool is_new =
         machine_open() && machine_open()->state->driver_branch >= FIRST_DRIVER_WITH_LIMITS;
+    if (cuda_version() < 12080)
+        return "12.550.163.01";
     return is_new ? "13.615.00.00" : cuda_version() < 13000 ? "12.570.195.03" : "13.580.95.05";
 }
 
