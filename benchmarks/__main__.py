@@ -22,6 +22,7 @@ from benchmarks.history import history_accuracy, history_speed
 from benchmarks.limiter import Comparison
 from benchmarks.load import largest_pod, long_queue
 from benchmarks.packing import Result, decision_scale, on_the_trace, packing, small_clusters
+from benchmarks.parking import parking_cycles, wake_speed
 from benchmarks.plan import plan_memory, plan_speed
 from benchmarks.scheduler import placement_rate, real_replay
 from benchmarks.shares import share_accuracy, urgent_latency
@@ -57,6 +58,8 @@ def main(names: list[str]) -> int:
             "guard": lambda: guard_speed_and_cost(folder),
             "hand-off": lambda: agent_at_its_limits(folder),
             "elastic": lambda: elastic_slices(folder),
+            "wake": lambda: wake_speed(folder),
+            "parking-cycles": parking_cycles,
             "plan": lambda: plan_speed(folder),
             "plan-memory": lambda: plan_memory(folder),
             "packing": lambda: on_the_trace(packing),

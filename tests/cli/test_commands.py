@@ -29,6 +29,13 @@ def test_the_demo_shares_a_card_and_stops_one_tenant():
     assert "(simulated)" in result.stdout and "\n[AAAA" in result.stdout
 
 
+def test_the_demo_has_more_tenants_than_a_card_holds():
+    scene = json.loads(aliquot("demo", "-o", "json").stdout)["parking"]
+    tenants = scene["tenants"]
+    assert len(tenants) * scene["sliceMiB"] == 4 * scene["usableMiB"]
+    assert all(each["intact"] and each["parking"]["wakes"] for each in tenants)
+
+
 def test_the_demo_runs_users_files():
     trusted = namespace("default", allow_unenforced="true")
     staged = pod("staged", nvidia=0.1, spec={"initContainers": [container("first", memory="20Gi")]})

@@ -177,3 +177,67 @@ def test_the_delimiter_is_found_whichever_column_is_last(files, delimiter, quote
     files[1].write_text(delimiter.join(["sn", "cpu", "memory", "gpu"]))
     with pytest.raises(BadInputError, match="no column cpu_milli, memory_mib; the header"):
         read_nodes(str(files[1]))
+
+
+def requests_file(tmp_path, *rows):
+    lines = (f"2024-11-15 {time},{seconds},{model}" for time, seconds, model in rows)
+    header = "gmt_create,exec_time_seconds,checkpoint_model_version_id"
+    (tmp_path / "requests.csv").write_text("\n".join([header, *lines]))
+    return tmp_path / "requests.csv"
+
+
+ONE_AT_A_TIME = "--memory=10Gi", "--card-memory=10Gi", "--park-rate=1Gi", "--restore-rate=5Gi"
+
+
+@pytest.mark.parametrize(
+    ("later", "flag", "waiting_percent", "longest"),
+    [
+        (("10:01:00", 5, "a"), "--park-after=1h", 50, 2),
+        (("10:01:00", 5, "a"), "--park-after=10s", 100, 2),
+        (("10:01:00", 5, "b"), "--oversell=2", 100, 10 + 2),
+        (("10:01:00", 5, "b"), "--oversell=1", 100, 2),
+        # The first is busy until 22 s, idle a second later, and parked at 33 s.
+        (("10:00:03", 5, "b"), "--oversell=2", 100, 33 + 2 - 3),
+    ],
+)
+def test_requests_wait_by_the_agents_rules(tmp_path, later, flag, waiting_percent, longest):
+    file = requests_file(tmp_path, later, ("10:00:00", 20, "a"), ("11:00:00", 0, ""))
+    report = json.loads(
+        aliquot("replay", "--requests", file, *ONE_AT_A_TIME, flag, "-ojson").stdout
+    )
+    assert (report["waitingPercent"], report["longestWaitSeconds"]) == (waiting_percent, longest)
+    assert (report["requests"], report["leftOut"]) == (2, 1)
+
+
+def test_a_request_that_is_parked_in_its_middle_waits_too(tmp_path):
+    file = requests_file(tmp_path, ("10:00:00", 600, "long"), ("10:00:10", 5, "short"))
+    text = aliquot("replay", "--requests", file, *ONE_AT_A_TIME).stdout
+    assert text.splitlines()[1].split() == [
+        "2",
+        "1",
+        "2",
+        "2.00x",
+        "2",
+        "100.00%",
+        "42.0",
+        "s",
+        "42.0",
+        "s",
+    ]
+    assert "assumed, and not measured: 1024 MiB/s to park" in text
+
+
+@pytest.mark.parametrize(
+    ("row", "flags", "expected"),
+    [
+        (("at ten", 5, "a"), (), "requests.csv:2: gmt_create"),
+        (("10:00:00", 5, ""), (), "no row has both"),
+        (("10:00:00", 5, "a"), ("--seed=0",), "--seed: this is for a trace of pods"),
+        (("10:00:00", 5, "a"), ("--memory=100Gi",), "must fit a card"),
+        (("10:00:00", 5, "a"), ("--oversell=nan",), "no number from 1 to 32"),
+    ],
+)
+def test_a_bad_replay_of_requests_names_its_cause(tmp_path, row, flags, expected):
+    assert_one_message(
+        aliquot("replay", "--requests", requests_file(tmp_path, row), *flags), expected
+    )

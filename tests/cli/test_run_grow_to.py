@@ -11,6 +11,8 @@ from aliquot.enforce.limiter.slice_folder import USAGE_FILE
 from aliquot.gpu.observer import Reading
 from aliquot.local.grower import USE_SECONDS, LocalGrower
 from aliquot.local.preload import prepare_slice
+from aliquot.local.reservations import CardRoom
+from aliquot.local.status_folders import PARENT_VARIABLE
 from aliquot.model import usage
 from aliquot.model.grant import GrantedGpu
 from aliquot.model.growth import QUIET_SECONDS
@@ -60,7 +62,8 @@ def test_less_than_its_memory_is_refused():
 def test_it_shrinks_back_after_a_minute_and_the_guard_follows_only_its_use(tmp_path):
     granted = GrantedGpu(uuid(0), 1000)
     prepare_slice(str(tmp_path), (granted,), {})
-    grower = LocalGrower(str(tmp_path), granted, 8000, nullcontext)
+    room = CardRoom(granted.uuid, {PARENT_VARIABLE: str(tmp_path)})
+    grower = LocalGrower(str(tmp_path), granted, 8000, nullcontext, room)
     with open(tmp_path / USAGE_FILE, "r+b") as file:
         file.seek(usage.ASK_OFFSET)
         file.write(usage.ASK.pack(5000, 1, 0))

@@ -18,6 +18,7 @@ from tests.hardware import (
     driver_cases,
     elastic_cases,
     framework_cases,
+    parking_cases,
     priority_cases,
     share_cases,
 )
@@ -27,18 +28,20 @@ from tests.hardware.rig import NoDriverError, Rig
 SHARE_SECONDS = 4
 
 
-def all_cases(rig, report):
+def all_cases(rig, report, may_hang):
     """Those that could end a tenant or stop a program, then accuracy, then the rest."""
     yield from framework_cases.risky_cases(rig)
     yield from driver_cases.unseen_memory_cases(rig)
     yield from conformance.cases(rig, report)
     yield from driver_cases.limit_cases(rig)
     yield from elastic_cases.cases(rig)
+    yield from parking_cases.cases(rig)
     yield from framework_cases.share_cases(rig)
     yield from share_cases.cases(rig.card(), SHARE_SECONDS)
     yield from priority_cases.cases(rig.card(), 2 * SHARE_SECONDS)
     yield from framework_cases.cases(rig)
     yield from audit_cases.cases(rig)
+    yield from parking_cases.hazardous_cases(rig) if may_hang else ()
 
 
 def is_among(name, parts):
@@ -63,6 +66,7 @@ def parse_arguments():
     add("--cases", nargs="+", default=[""], metavar="TEXT", help="only those with it in their name")
     add("--skip", nargs="+", default=[], metavar="TEXT", help="none with it in their name")
     add("--report", type=Path, default=Path("build/hardware-report.md"), metavar="FILE")
+    add("--may-hang-this-machine", action="store_true", help="add those; never on a shared one")
     options = parser.parse_args()
     if not options.budget > 0:
         parser.error("--budget: give a number of seconds above 0")
@@ -81,7 +85,7 @@ def main():
         except (NoDriverError, OSError) as error:
             print(f"make test-hardware: {error}", file=sys.stderr)
             return 2
-        known = dict(all_cases(rig, report))
+        known = dict(all_cases(rig, report, options.may_hang_this_machine))
         if unknown := [
             t for t in options.cases + options.skip if not any(is_among(n, [t]) for n in known)
         ]:

@@ -37,8 +37,9 @@ def test_the_cases_that_need_only_the_driver_pass(tmp_path):
     result, report = run_cases(tmp_path, "--skip", *slow)
     assert result.returncode == 0, result.stdout + result.stderr
     assert report.startswith("# aliquot on NVIDIA H100 (simulated)\n\nDriver 580.95.05")
-    assert report.count("| pass |") + report.count("| differs |") == len(WAYS) + 27
+    assert report.count("| pass |") + report.count("| differs |") == len(WAYS) + 28
     assert "| PyTorch, six workers in a tight slice | not run | 0 | torch is not" in report
+    assert "| parking: the driver alone | pass |" in report and "may hang" not in report
     assert result.stdout.index("six workers") < result.stdout.index("lazy loading")
 
 
@@ -48,6 +49,11 @@ def test_it_says_what_to_change_in_the_simulator_and_runs_shares_as_users_do(tmp
     change = "Change native/simulator/cuda/contexts.c: MiB of a context should be 600, not 534"
     assert change in result.stdout and "| MiB of a context | 534 | 600 |" in report
     assert "| p95 " in report
+
+
+def test_the_cases_that_could_hang_a_host_need_their_flag(tmp_path):
+    result, report = run_cases(tmp_path, "--may-hang-this-machine", "--cases", "may hang")
+    assert result.returncode == 0 and report.count("| pass |") == 2, result.stdout + result.stderr
 
 
 def test_what_does_not_fit_the_budget_is_not_run(tmp_path):

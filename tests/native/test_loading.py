@@ -121,5 +121,6 @@ def test_dlsym_works_where_only_a_module_of_an_old_libc_has_libdl(tmp_path):
 
 @pytest.mark.slow
 def test_the_sources_build_for_arm64(tmp_path):
-    build.build(tmp_path, build.portable_compiler("aarch64"))
-    assert {(tmp_path / name).read_bytes()[18] for name in build.LIBRARIES} == {0xB7}
+    build.build(tmp_path, build.portable_compiler("aarch64"), "aarch64")
+    names = build.LIBRARIES.keys() - {build.GATE}
+    assert {(tmp_path / name).read_bytes()[18] for name in names} == {0xB7}

@@ -9,8 +9,9 @@ from collections import defaultdict
 from importlib.metadata import files
 
 import pytest
+from elftools.elf.elffile import ELFFile
 
-from aliquot.enforce.limiter.libraries import LIMITER, library_path
+from aliquot.enforce.limiter.libraries import GATE, LIMITER, library_path
 from tests.support import downloads
 from tests.support.probe import wrapped_names
 
@@ -53,15 +54,22 @@ def typedefs():
     return found
 
 
-def gaps_in(wrapped):
-    cuda_h, bases = header("cuda.h"), {base_of(name) for name in wrapped if name.startswith("cu")}
+def symbols_in_the_header():
+    cuda_h = header("cuda.h")
     symbols = set(re.findall(r"CUDAAPI\s+(cu\w+)\s*\(", cuda_h))
     symbols |= set(re.findall(r"#\s*define cu\w+\s+(?:__CUDA_API_PT\w\w\()?(cu\w+)", cuda_h))
     symbols |= {
         f"{name}_ptsz" for name in re.findall(r"define cu\w+\s+__CUDA_API_PTSZ\((\w+)\)", cuda_h)
     }
     symbols.discard("cuGetProcAddress_v2_ptsz")  # an inline function
-    yield from sorted(name for name in symbols - set(wrapped) if base_of(name) in bases)
+    return symbols
+
+
+def gaps_in(wrapped):
+    bases = {base_of(name) for name in wrapped if name.startswith("cu")}
+    yield from sorted(
+        name for name in symbols_in_the_header() - set(wrapped) if base_of(name) in bases
+    )
     for base, variants in typedefs().items():
         ours = sum(base_of(name) == base for name in wrapped)
         if base in bases and ours != sum(map(len, variants.values())):
@@ -117,14 +125,14 @@ print(json.dumps([describe(word) for word in words if any(a <= word < b for a, b
 """
 
 
-def without_and_with_the_limiter(driver, script, *arguments, given=None):
+def without_and_with_the_limiter(driver, script, *arguments, given=None, preloads=(LIMITER,)):
     bare = os.environ | {"LD_LIBRARY_PATH": str(downloads.real_libcuda(driver))}
     command = [sys.executable, "-c", PRELUDE + script, *arguments]
     return [
         json.loads(
             subprocess.check_output(command, env=environment, input=json.dumps(given).encode())
         )
-        for environment in (bare, bare | {"LD_PRELOAD": library_path(LIMITER)})
+        for environment in (bare, bare | {"LD_PRELOAD": ":".join(map(library_path, preloads))})
     ]
 
 
@@ -151,3 +159,28 @@ def test_the_real_runtime_ends_up_with_our_wrappers():
     ours = {symbol for symbol, is_ours in after if is_ours}
     assert {"cuMemAlloc_v2", "cuMemAllocAsync_ptsz", "cuLaunchKernel", "cuGraphLaunch"} <= ours
     assert not {symbol for symbol, is_ours in after if not is_ours} & set(wrapped_names())
+
+
+def exported_by(path):
+    with open(path, "rb") as file:
+        symbols = ELFFile(file).get_section_by_name(".dynsym").iter_symbols()
+        defined = (each.name for each in symbols if each["st_shndx"] != "SHN_UNDEF")
+        return {name for name in defined if re.match("cu[A-Z]", name)}
+
+
+def test_the_gate_has_a_stub_for_every_name_and_room_for_every_argument():
+    real = exported_by(downloads.real_libcuda(595) / "libcuda.so.1")
+    assert len(real) > 600 and real | symbols_in_the_header() <= exported_by(library_path(GATE))
+    parameters = re.findall(r"CUDAAPI\s+cu\w+\s*\(([^)]*)\)", header("cuda.h"))
+    assert max(each.count(",") + 1 for each in parameters) <= 6 + 16
+    assert max(len(re.findall(r"(float|double) \w", each)) for each in parameters) <= 2
+
+
+def test_behind_the_gate_the_real_runtime_keeps_no_way_around_it():
+    library = str(runtime_file("libcudart.so.13"))
+    before, after = without_and_with_the_limiter(
+        595, RUNTIMES_TABLE, library, preloads=(GATE, LIMITER)
+    )
+    assert len({symbol for symbol, _ in before}) > 300
+    assert {symbol for symbol, _ in after} <= {None, "dlsym", "dlopen", "dlmopen"}
+    assert sum(is_ours for _, is_ours in after) >= sum(bool(symbol) for symbol, _ in before)

@@ -5,6 +5,7 @@ from aliquot.admission.kinds import KINDS
 from aliquot.admission.policy import Namespace
 from aliquot.model.config import Config
 from aliquot.model.inventory import Gpu, Inventory
+from aliquot.model.names import PARK_AFTER_ANNOTATION
 from aliquot.model.quota import PodInfo
 from aliquot.placement.filter.fit import fit
 from aliquot.placement.placer import Placer
@@ -40,6 +41,13 @@ def annotated(**annotations):
 
 def env(**variables):
     return {"env": [{"name": name, "value": value} for name, value in variables.items()]}
+
+
+def parkable(name="tenant", memory="8Gi", after="5m", host="64Gi", **settings):
+    limits = {"memory": memory, **settings}
+    made = pod(name, container(**limits), metadata={"annotations": {PARK_AFTER_ANNOTATION: after}})
+    made["spec"]["containers"][0]["resources"]["requests"] = {"memory": host} if host else {}
+    return made
 
 
 def quota(name="gpus", in_namespace="default", spec=None, **hard):

@@ -13,7 +13,7 @@ MONITORING = CHART / "monitoring"
 ALIQUOT = str(Path(sys.executable).with_name("aliquot"))
 
 
-def aliquot(*arguments, env=None, **options):
+def aliquot(*arguments, env=None, timeout=120, **options):
     """No test may find the developer's own cluster or choice of GPU."""
     inherited = {k: v for k, v in os.environ.items() if not k.startswith(("KUBE", "CUDA_"))}
     return subprocess.run(
@@ -21,7 +21,7 @@ def aliquot(*arguments, env=None, **options):
         env=inherited | {"KUBECONFIG": "/nonexistent/kubeconfig"} | (env or {}),
         capture_output=True,
         text=True,
-        timeout=120,
+        timeout=timeout,
         **options,
     )
 

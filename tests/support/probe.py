@@ -42,6 +42,12 @@ class Probe:
     def routed(self, name):
         return f"{name}@" if self.route == "cuGetProcAddress" and name.startswith("cu") else name
 
+    def is_blocked(self, seconds=0.15):
+        return not select.select([self.process.stdout], [], [], seconds)[0]
+
+    def word_at(self, address):
+        return self.must("cuMemcpyDtoH_v2", "&", address, 8)
+
     def receive(self):
         assert select.select([self.process.stdout], [], [], 60)[0], "the probe hangs"
         line = self.process.stdout.readline()

@@ -13,6 +13,7 @@ from aliquot.admission import (
     gangs,
     kueue,
     limit_ranges,
+    parking,
     policy,
     rewrite,
     schedulers,
@@ -120,6 +121,8 @@ def admit(
         request = with_whole_models(request, fleet).in_domain(domain_of(namespace.labels))
         request = msgspec.structs.replace(request, queued=kueue.is_queued(kind, manifest))
         request = elastic.with_elasticity(request, pod, namespace)
+        request = parking.with_parking(request, pod, namespace, possible)
+        warnings += parking.check_host_memory(pod, request, possible, kind is not POD)
         _refuse_growth_past_ranges(request, namespace, config, possible)
         _refuse_full_annotations(pod, request)
         affinity.refuse_too_many_terms(template)
@@ -131,7 +134,10 @@ def admit(
             warnings += queued.settle(kind, template, old)
         warnings += [*policy.warnings_for(pod, request), *ambiguous_models(request, fleet)]
         warnings += [*slices_too_small(request, fleet), *kai.idle_limits(pod, request)]
-        warnings += elastic.warnings_for(pod, request)
+        warnings += [
+            *elastic.warnings_for(pod, request),
+            *parking.warnings_for(pod, request, possible),
+        ]
         if kind is POD:
             warnings += limit_ranges.warnings_for(namespace, config)
             kept = _kept_keys(pod, request, limit_ranges.zeros_for(namespace, config), possible)

@@ -21,7 +21,7 @@ MEANT_FOR_A_GPU = (
     "(?i)(^|/)(v?gpus?$|v?gpu[._-]?(mem|frac|core|comput|count|num|type|uuid|mode|scheduler)"
     "|(no)?[._-]?use[._-]?gpu|numa[._-]?bind|node[._-]?scheduler[._-]?policy"
     "|device-scoring-weights|mig-[0-9]|container[.][^.]+[.]gpu"
-    "|grow[._-]?to$|reclaim[._-]?after$)"
+    "|grow[._-]?to$|(reclaim|park)[._-]?after$)"
 )
 _FOR_ANY_FORM = (*choice.ANNOTATIONS, *DEFAULTED_ANNOTATIONS)
 _MOST_WARNINGS = 8

@@ -19,8 +19,8 @@ _HELD_BY_KUEUE = "Kueue holds this pod to the size that it admitted, so ask for 
 
 
 def with_elasticity(request: Request, pod: Pod, namespace: Namespace) -> Request:
-    grow_to_mib = _setting(names.GROW_TO_ANNOTATION, _parse_grow_to, pod, namespace)
-    seconds = _setting(names.RECLAIM_AFTER_ANNOTATION, parse_seconds, pod, namespace)
+    grow_to_mib = setting(names.GROW_TO_ANNOTATION, _parse_grow_to, pod, namespace)
+    seconds = setting(names.RECLAIM_AFTER_ANNOTATION, parse_seconds, pod, namespace)
     request = structs.replace(request, reclaim_after_seconds=seconds)
     if request.queued or not (grow_to_mib and grown_asks(request, grow_to_mib)):
         return request
@@ -87,7 +87,7 @@ def refuse_bad_wish(
         raise RefusedError(annotation_path(key), str(error)) from error
 
 
-def _setting(key: str, parse: Callable[[str], int], pod: Pod, namespace: Namespace) -> int | None:
+def setting(key: str, parse: Callable[[str], int], pod: Pod, namespace: Namespace) -> int | None:
     """The namespace's is the default, and the most."""
     own, theirs = pod.metadata.annotations.get(key), namespace.labels.get(key)
     try:

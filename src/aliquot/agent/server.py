@@ -23,6 +23,7 @@ from aliquot.agent.monitor.limiter_check import LimiterCheck
 from aliquot.agent.monitor.monitor import Monitor
 from aliquot.agent.mps.cards import MpsCards
 from aliquot.agent.mps.folder import MpsFolder
+from aliquot.agent.parking.node_parker import NodeParker
 from aliquot.agent.publish.events import NodeEvents
 from aliquot.agent.publish.metrics import UsageCollector
 from aliquot.agent.publish.publisher import Parts, Publisher, keep_announcing
@@ -144,7 +145,8 @@ class _Agent:
         gate = _trust_gate(context, mps)
         state = NodeState(context, gate, mps)
         plugin = DevicePlugin(settings.plugin_folder, HandOff(context, state))
-        monitor = Monitor(context, state, mps.end_client)
+        parker = NodeParker(context, state)
+        monitor = Monitor(context, state, mps.end_client, parker.end_restored)
         check = LimiterCheck(context, monitor)
         publisher = Publisher(context, Parts(plugin, monitor, check, self._sharing, gate, mps))
         await context.other_plugins.dra.sync()
@@ -155,6 +157,7 @@ class _Agent:
                 context.changes.reconcile(partial(clean_up, context, state)),
                 gate.run(state.snapshot),
                 Resizer(context, state, monitor).run(),
+                parker.run(lambda: monitor.guard.history.states),
                 keep_trimmed(state.limiter_files),
                 *(part.run() for part in (self._sharing, mps, check, publisher)),
                 stay_registered(plugin, context.changes),
@@ -166,7 +169,8 @@ class _Agent:
         finally:
             await publisher.announce_stop()
             if not serving.done():
-                await wait_until_seated(context.pods, settings.plugin_folder)
+                seated = wait_until_seated(context.pods, settings.plugin_folder)
+                await asyncio.gather(seated, parker.come_to_rest())
             serving.cancel()
             await asyncio.wait([serving])
 

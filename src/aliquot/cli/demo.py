@@ -4,6 +4,7 @@ from aliquot.cli.options import Parser
 from aliquot.cli.plan import add_files
 from aliquot.cli.values import port
 from aliquot.model.errors import BadInputError
+from aliquot.tools.demo.crowd import crowd_report
 from aliquot.tools.demo.tenants import BUILT_IN, demo_report
 from aliquot.tools.demo.text import demo_text
 from aliquot.tools.files.cluster_file import read_cluster
@@ -30,7 +31,10 @@ def run(options: Namespace) -> int:
     cluster = read_cluster(options.cluster or str(BUILT_IN / "cluster.yaml"))
     planned = plan(manifests, cluster, options.namespace or "default")
     print_notes(planned.notes)
-    print_report(demo_report(planned, cluster), options.output, demo_text)
+    report = demo_report(planned, cluster)
+    if not (options.files or options.cluster):
+        report["parking"] = crowd_report()
+    print_report(report, options.output, demo_text)
     return int(has_findings(planned))
 
 

@@ -16,7 +16,7 @@ GROUPS = {
     "to try it out, without a cluster": {
         "demo": "watch tenants share simulated GPUs",
         "plan": "admit and place manifests offline",
-        "replay": "place a trace of pods, and compare policies",
+        "replay": "place a trace of pods, or play one of requests to parked tenants",
         "run": "run a command in a slice of this machine's GPU",
         "sim": "run a command on simulated GPUs",
     },
@@ -25,6 +25,8 @@ GROUPS = {
         "inspect": "show what is booked in a cluster",
         "why": "say why a pod waits, or was ended",
         "resize": "change the memory or compute of a running pod's slice",
+        "park": "move a pod's GPU memory to the host now",
+        "wake": "bring a parked pod's GPU memory back now",
         "usage": "show who booked and used how many GPU-hours in a month",
         "web": "serve the web page on this machine",
     },

@@ -2,7 +2,7 @@ from argparse import Namespace
 
 from aliquot.cli.cluster import add_cluster, on_cluster
 from aliquot.cli.options import Parser, add_namespace, add_output
-from aliquot.cli.values import compute_share, explained, matching, timeout
+from aliquot.cli.values import compute_share, explained, pod_name, timeout
 from aliquot.model.errors import BadInputError
 from aliquot.model.quantity import parse_slice_mib
 from aliquot.tools.render.output import print_report
@@ -14,8 +14,7 @@ EXAMPLE = "aliquot resize notebook --memory 8Gi"
 
 def add_arguments(parser: Parser) -> None:
     add = parser.add_argument
-    name = matching("(pods?/)?[a-z0-9][a-z0-9.-]*", "pod's name", "see: kubectl get pods")
-    add("pod", type=name, metavar="POD", help="a running pod")
+    add("pod", type=pod_name, metavar="POD", help="a running pod")
     add("-c", "--container", metavar="NAME", help="which container, if several have a GPU")
     add(
         "--memory",

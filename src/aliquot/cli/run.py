@@ -4,6 +4,7 @@ from aliquot.cli.options import Parser
 from aliquot.cli.values import compute_share, explained
 from aliquot.enforce.guard.guard import Rules
 from aliquot.local.slices import SliceRequest, run_in_slice
+from aliquot.model.duration import parse_seconds
 from aliquot.model.errors import BadInputError
 from aliquot.model.grant import GUARD_TOLERANCE_MIB
 from aliquot.model.quantity import parse_slice_mib
@@ -24,6 +25,13 @@ def add_arguments(parser: Parser) -> None:
         type=explained(parse_slice_mib),
         metavar="SIZE",
         help="let that grow as needed up to SIZE, within the card's free memory",
+    )
+    parser.add_argument(
+        "--park-after",
+        type=explained(parse_seconds),
+        metavar="TIME",
+        help="once they have been idle this long, move their GPU memory to the host until their "
+        "next call",
     )
     parser.add_argument(
         "--compute",
@@ -61,8 +69,7 @@ def run(options: Namespace) -> int:
             f"--grow-to: {options.grow_to} MiB is less than --memory; "
             f"give {options.memory}Mi or more"
         )
-    request = SliceRequest(
-        options.memory, options.compute, options.burst, options.urgent, options.grow_to
-    )
+    sizes = options.memory, options.compute, options.burst, options.urgent, options.grow_to
+    request = SliceRequest(*sizes, options.park_after)
     rules = Rules(options.guard == "enforce", GUARD_TOLERANCE_MIB)
     return run_in_slice(options.command, request, options.gpu, rules)

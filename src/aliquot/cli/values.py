@@ -63,3 +63,6 @@ def compute_share(text: str) -> int:
 port = whole_number(1, 65535)
 timeout = number(1, 86400, "s")
 namespace_name = matching("[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", "namespace", "use a-z, 0-9 and -")
+
+
+pod_name = matching("(pods?/)?[a-z0-9][a-z0-9.-]*", "pod's name", "see: kubectl get pods")

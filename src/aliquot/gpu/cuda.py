@@ -34,6 +34,14 @@ def call(function: str, *arguments: object) -> None:
     _call_in(_library(), function, *arguments)
 
 
+def attempt(function: str, *arguments: object) -> str:
+    """The name of its error, or an empty string."""
+    if not hasattr(library := _library(), function):
+        return "CUDA_ERROR_NOT_FOUND"
+    status = getattr(library, function)(*arguments)
+    return _error_name(library, status) if status else ""
+
+
 def get(kind: type[Output], function: str, *arguments: object) -> Output:
     """For a function whose first parameter is its output."""
     output = kind()
@@ -99,9 +107,13 @@ def _library() -> ctypes.CDLL:
 
 def _call_in(library: ctypes.CDLL, function: str, *arguments: object) -> None:
     if status := getattr(library, function)(*arguments):
-        name = c_char_p()
-        library.cuGetErrorName(status, byref(name))
-        problem = f"{function} failed with {name.value.decode() if name.value else status}"
+        problem = f"{function} failed with {_error_name(library, status)}"
         if status == _DEVICE_UNAVAILABLE:
             problem += "; if the compute mode is exclusive, run: nvidia-smi -c DEFAULT"
         raise (GpuOutOfMemoryError if status == _OUT_OF_MEMORY else UnavailableError)(problem)
+
+
+def _error_name(library: ctypes.CDLL, status: int) -> str:
+    name = c_char_p()
+    library.cuGetErrorName(status, byref(name))
+    return name.value.decode() if name.value else str(status)

@@ -4,7 +4,7 @@ import asyncio
 import sys
 import time
 from collections.abc import Callable
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from aliquot.host.worker import DYING_SECONDS, Worker
 from aliquot.model.errors import UnavailableError
@@ -35,3 +35,19 @@ async def call_once(worker: Worker, function: Callable[..., T], *arguments: obje
     finally:
         worker.close()
         await comes_true(worker.has_ended, DYING_SECONDS)
+
+
+async def ask(worker: Worker, function: Callable[..., object], *arguments: object) -> Any:
+    """It waits for as long as the call takes. A worker that gives no answer is closed."""
+    loop, answered = asyncio.get_running_loop(), asyncio.Event()
+    try:
+        loop.add_reader(worker.fileno(), answered.set)
+        try:
+            worker.send(function, *arguments)
+            await answered.wait()
+        finally:
+            loop.remove_reader(worker.fileno())
+        return worker.receive()
+    except BaseException:
+        worker.close()
+        raise

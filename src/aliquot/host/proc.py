@@ -47,6 +47,14 @@ def parent_of(pid: int) -> int:
     return int(_stat_after_name(f"{PROC}/{pid}")[1])
 
 
+def started_at(pid: int) -> int | None:
+    """With its PID, this names one process for good. None once it has ended."""
+    with suppress(OSError):
+        if not _has_exited(folder_of(pid)):
+            return int(_stat_after_name(f"{PROC}/{pid}")[19])
+    return None
+
+
 def ancestors_of(pid: int) -> list[int]:
     """From the process itself upwards."""
     line = []

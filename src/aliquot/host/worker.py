@@ -70,6 +70,10 @@ class Worker:
         self.close()
         self.has_ended(DYING_SECONDS)
 
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
     def fileno(self) -> int:
         return self._connection.fileno()
 

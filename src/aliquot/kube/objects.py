@@ -48,6 +48,7 @@ OTHER_PODS = Selection(
     f"spec.schedulerName!={names.SCHEDULER},spec.nodeName!=,"
     "status.phase!=Succeeded,status.phase!=Failed",
 )
+_LONGEST_ORDER = 64
 _LACKS_HOST = ("Insufficient cpu", "Insufficient memory")
 _LACKS_RESOURCES = ("Insufficient ", "Too many pods")
 
@@ -157,6 +158,7 @@ def live_pod(pod: Object) -> LivePod:
         was_preempted=holding.get("DisruptionTarget", {}).get("reason") == "PreemptionByScheduler",
         has_succeeded=pod.get("status", {}).get("phase") == "Succeeded",
         owner=intern(next((each["uid"] for each in owners), "")),
+        park_order=metadata.get("annotations", {}).get(names.PARK_ANNOTATION, "")[:_LONGEST_ORDER],
     )
 
 

@@ -10,8 +10,9 @@ from aliquot.enforce.limiter.reserved import reserved_mib
 from aliquot.enforce.limiter.slice_folder import UsageReader
 from aliquot.gpu.observer import Reading
 from aliquot.local.owners import owner_of, size_mib
+from aliquot.local.reservations import CardRoom
 from aliquot.model.errors import FormatError
-from aliquot.model.grant import GrantedGpu
+from aliquot.model.grant import PARKS, GrantedGpu
 from aliquot.model.growth import RecentUse, ample_mib
 
 USE_SECONDS = 2.0  # longer than a reading is reused
@@ -26,12 +27,14 @@ class LocalGrower:
         granted: GrantedGpu,
         grow_to_mib: int,
         turn: Callable[[], AbstractContextManager[None]],
+        room: CardRoom,
     ) -> None:
         """`turn` keeps other commands on the card from growing meanwhile."""
         self.guarded_mib = self._size_mib = self._floor_mib = granted.memory_mib
         self._folder, self._uuid = folder, granted.uuid
         self._offered_mib = self._grow_to_mib = grow_to_mib
-        self._turn = turn
+        self._turn, self._card_room = turn, room
+        self._parks = granted.flags & PARKS
         self._answered = 0
         self._recent = RecentUse()
         self._weighed_at = 0.0
@@ -44,7 +47,7 @@ class LocalGrower:
         """A no leaves it at the room that there was, until a later look finds more."""
         with suppress(OSError, FormatError), UsageReader(self._folder) as usage:
             ask = usage.read_ask()
-            if ask.number == self._answered:
+            if ask.number == self._answered or self._card_room.is_anyone_waking():
                 return
             with self._turn():
                 room_mib, slices = self._room(read(self._uuid))
@@ -77,6 +80,9 @@ class LocalGrower:
 
     def _resize(self, mib: int) -> None:
         self.guarded_mib, self._size_mib = max(self.guarded_mib, mib), mib
+        with suppress(OSError):
+            if not self._parks:  # Otherwise its parker does this.
+                self._card_room.reserve(mib, parks=False)
         change_live(self._folder, 0, memory_mib=mib)
 
     def _offer(self, mib: int) -> None:

@@ -4,13 +4,15 @@ import os
 from contextlib import suppress
 from typing import NamedTuple
 
-from aliquot.enforce.limiter.libraries import LIMITER
+from aliquot.enforce.limiter.libraries import GATE, LIMITER
 from aliquot.enforce.limiter.live_page import read_live
 from aliquot.enforce.limiter.slice_folder import read_grant
 from aliquot.host import proc
 from aliquot.host.proc import ancestors_of, name_of
 from aliquot.model.errors import FormatError
 from aliquot.model.grant import HAS_LIVE_PAGE
+
+PARKING_FILE = "parking"  # for `top`
 
 
 class Owner(NamedTuple):
@@ -25,7 +27,7 @@ def owner_of(pid: int) -> Owner:
             variables = proc.read(each, "environ").split(b"\0")
             preloads = (v for v in variables if v.startswith(b"LD_PRELOAD="))
             first = os.fsdecode(next(preloads, b"").partition(b"=")[2]).split(":")[0]
-            if os.path.basename(first) == LIMITER:
+            if os.path.basename(first) in (GATE, LIMITER):
                 return Owner(f"{name_of(each)} ({each})", os.path.dirname(first))
     return Owner(f"{name_of(pid)} ({pid})")
 

@@ -2,7 +2,7 @@
 
 import os
 
-from aliquot.enforce.limiter.libraries import LIMITER, library_path
+from aliquot.enforce.limiter.libraries import GATE, LIMITER, library_path
 from aliquot.enforce.limiter.live_page import write_live
 from aliquot.enforce.limiter.slice_folder import (
     CONTAINER_FOLDER,
@@ -13,7 +13,7 @@ from aliquot.enforce.limiter.slice_folder import (
 )
 from aliquot.gpu.environment import showing_only
 from aliquot.local.scratch import prepended
-from aliquot.model.grant import HAS_LIVE_PAGE, Grant
+from aliquot.model.grant import HAS_LIVE_PAGE, PARKS, Grant
 
 
 def prepare_slice(folder: str, grant: Grant, environment: dict[str, str]) -> dict[str, str]:
@@ -22,9 +22,10 @@ def prepare_slice(folder: str, grant: Grant, environment: dict[str, str]) -> dic
     write_grant(folder, tuple(gpu._replace(flags=gpu.flags | HAS_LIVE_PAGE) for gpu in grant))
     write_empty_measured(folder)
     write_empty_usage(os.path.join(folder, USAGE_FILE))
-    limiter = os.path.join(folder, LIMITER)
-    os.symlink(library_path(LIMITER), limiter)
-    return showing_only([gpu.uuid for gpu in grant], prepended(environment, "LD_PRELOAD", limiter))
+    for library in (LIMITER, *[GATE] * any(gpu.flags & PARKS for gpu in grant)):
+        os.symlink(library_path(library), path := os.path.join(folder, library))
+        environment = prepended(environment, "LD_PRELOAD", path)
+    return showing_only([gpu.uuid for gpu in grant], environment)
 
 
 def is_in_slice() -> bool:

@@ -16,13 +16,14 @@ from aliquot.model.grant import MAX_GPUS
 from aliquot.model.xids import APPLICATION_XIDS
 
 VGPU_GUEST = "vgpu-guest"
-DRIVER_BRANCHES = (570, 580, 615)
+DRIVER_BRANCHES = (550, 570, 580, 615)
 USUAL_BRANCH = 580
 # In the order of their bits.
 _SWITCH_NAMES = (
     *("nvml-hangs", "nvml-fails", "hidden-processes", "hidden-figures", VGPU_GUEST),
     *("no-scrub", "on-chip-residue", "no-recycling", "leak", "ignored-limits", "open-counters"),
     *("cc-on", "cc-devtools", "hidden-numa"),
+    *("checkpoint-hangs", "checkpoint-fails", "restore-fails"),
 )
 _LINK_NAMES = ("narrow-link", "slow-link", "remote-numa", "no-peer-access", "nvlink-down")
 HELP = ", ".join(

@@ -3,23 +3,27 @@
 import os
 import sys
 import threading
-from contextlib import ExitStack
-from typing import NamedTuple
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING, NamedTuple
 
 from aliquot.enforce.guard.guard import Rules
-from aliquot.gpu.environment import named_gpu
+from aliquot.gpu.environment import has_mps_daemon, named_gpu
 from aliquot.gpu.nvml import Card, Driver
 from aliquot.gpu.watchdog import require_driver
 from aliquot.local.grower import LocalGrower
 from aliquot.local.ordinals import showing_by_number
 from aliquot.local.preload import is_in_slice, prepare_slice
+from aliquot.local.reservations import CardRoom
 from aliquot.local.scratch import scratch_folder
-from aliquot.local.status_folders import CardMember, Wish
+from aliquot.local.status_folders import CardMember, Wish, unusable_folder
 from aliquot.local.tree import run_tree
-from aliquot.local.tree_guard import TreeGuard
+from aliquot.local.tree_guard import TreeGuard, say
 from aliquot.model.chips import why_too_small
 from aliquot.model.errors import BadInputError, UnavailableError
-from aliquot.model.grant import MAY_BURST, GrantedGpu
+from aliquot.model.grant import MAY_BURST, PARKS, GrantedGpu
+
+if TYPE_CHECKING:
+    from aliquot.local.parker import LocalParker
 
 _WITHOUT_DRIVER = (
     "install the driver, or try a simulated GPU: aliquot sim --gpu A30 -- aliquot run ..."
@@ -32,6 +36,7 @@ class SliceRequest(NamedTuple):
     may_burst: bool = False
     is_urgent: bool = False
     grow_to_mib: int | None = None
+    park_after: int | None = None
 
 
 def run_in_slice(command: list[str], request: SliceRequest, gpu: str | None, rules: Rules) -> int:
@@ -50,9 +55,10 @@ def run_in_slice(command: list[str], request: SliceRequest, gpu: str | None, rul
     flag = "--grow-to" if grow_to_mib else "--memory"
     if problem := why_too_small(grow_to_mib or memory_mib, card.context_mib, card.model):
         print(f"aliquot: warning: {flag}: {problem}", file=sys.stderr)
-    granted = GrantedGpu(
-        card.uuid, memory_mib, request.compute_percent, flags=MAY_BURST * request.may_burst
-    )
+    flags = MAY_BURST * request.may_burst | PARKS * bool(request.park_after)
+    granted = GrantedGpu(card.uuid, memory_mib, request.compute_percent, flags=flags)
+    if request.park_after:
+        _check_that_it_can_park(card, driver)
     with ExitStack() as cleanup:
         folder = scratch_folder(cleanup)
         try:
@@ -65,16 +71,57 @@ def run_in_slice(command: list[str], request: SliceRequest, gpu: str | None, rul
         wish = Wish(request.compute_percent or 0, request.may_burst, request.is_urgent)
         member = CardMember(folder, card.uuid, wish, environment)
         cleanup.callback(member.leave)
-        grower = LocalGrower(folder, granted, grow_to_mib, member.turn) if grow_to_mib else None
-        guard = TreeGuard(folder, card, memory_mib, rules, driver.cards, grower)
+        room = CardRoom(card.uuid, environment)
+        cleanup.callback(room.leave)
+        grower = (
+            LocalGrower(folder, granted, grow_to_mib, member.turn, room) if grow_to_mib else None
+        )
+        parker = _reserve(room, folder, card, request)
+        if parker:
+            cleanup.callback(parker.stop)
+        guard = TreeGuard(folder, card, memory_mib, rules, driver.cards, grower, parker)
         guard.announce()
         clean_up = cleanup.pop_all().close
 
     def beside() -> None:
         threading.Thread(target=member.keep_looking, daemon=True).start()
+        if parker:
+            threading.Thread(target=parker.run, daemon=True).start()
+        else:
+            with suppress(OSError):  # The keeper outlasts the command, while it has descendants.
+                room.reserve(memory_mib, parks=False)
         guard.run()
 
     return run_tree(command, environment, clean_up, beside)
+
+
+def _check_that_it_can_park(card: Card, driver: Driver) -> None:
+    from aliquot.model.parking import why_driver_cannot_park
+
+    why = why_driver_cannot_park(driver.version, os.uname().machine, card.is_vgpu)
+    if has_mps_daemon():
+        why = "the driver cannot park a client of MPS, and its daemon runs"
+    if card.has_unified_memory:
+        why = "its memory is the host's"
+    if why:
+        raise UnavailableError(f"--park-after: GPU {card.number} cannot park: {why}; leave it out")
+
+
+def _reserve(
+    room: CardRoom, folder: str, card: Card, request: SliceRequest
+) -> "LocalParker | None":
+    if not request.park_after:
+        with suppress(OSError):  # Then no other command can park either.
+            room.reserve(request.memory_mib, parks=False)
+        room.wait_out_a_wake()
+        return None
+    from aliquot.local.parker import LocalParker  # It is slow to load.
+
+    try:
+        room.reserve(0, parks=True)
+    except OSError as error:
+        raise unusable_folder(room.folder, error) from error
+    return LocalParker(folder, card.uuid, request.park_after, room, say)
 
 
 def choose_card(gpu: str | None, driver: Driver) -> Card:

@@ -10,7 +10,7 @@ import re
 import stat
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
@@ -45,9 +45,7 @@ class CardMember:
 
     def __init__(self, folder: str, uuid: str, wish: Wish, environment: dict[str, str]) -> None:
         """Refuses a share that would take the card past 100."""
-        parent = environment.get(PARENT_VARIABLE) or (
-            "/dev/shm" if os.access("/dev/shm", os.W_OK) else "/tmp"
-        )
+        parent = shared_parent(environment)
         flags = _URGENT * wish.is_urgent | _BURST * wish.may_burst
         self._member = _member_of(f"{flags}{os.urandom(8).hex()}-{wish.percent}")
         self._slice, self._shared = folder, os.path.join(parent, f"aliquot-turns-{uuid}")
@@ -90,25 +88,22 @@ class CardMember:
         """Keeps the card's other commands from taking theirs. Without a folder, all go at once."""
         with ExitStack() as held:
             with suppress(OSError):
-                _make_for_everyone(self._shared)
+                make_for_everyone(self._shared)
                 held.enter_context(_one_at_a_time(self._shared, _TURN_WAIT_SECONDS))
             yield
 
     def _post_wish(self) -> None:
         try:
-            _make_for_everyone(self._shared)
+            make_for_everyone(self._shared)
             with _one_at_a_time(self._shared, _LOCK_WAIT_SECONDS):
                 taken_percent = sum(each.percent for each in _living_members(self._shared))
                 _check_room(self._member.percent, taken_percent)
                 self._post()
         except OSError as error:
-            raise UnavailableError(
-                f"{self._shared}: {error.strerror}; slices on one card meet there, so remove it, "
-                f"or set {PARENT_VARIABLE} to a folder that all of them can write"
-            ) from error
+            raise unusable_folder(self._shared, error) from error
 
     def _post(self) -> None:
-        _make_for_everyone(self._shared)
+        make_for_everyone(self._shared)
         time_file = os.path.join(self._slice, TIME_FILE)
         write_atomically(time_file, turns.empty_time_file(), 0o666, sync=False)
         write_atomically(self._status, new_status(), sync=False)
@@ -121,6 +116,18 @@ class CardMember:
         """For as long as this process lives."""
         with suppress(OSError):
             fcntl.flock(os.open(self._status, os.O_RDONLY), fcntl.LOCK_SH)
+
+
+def shared_parent(environment: Mapping[str, str]) -> str:
+    usual = "/dev/shm" if os.access("/dev/shm", os.W_OK) else "/tmp"
+    return environment.get(PARENT_VARIABLE) or usual
+
+
+def unusable_folder(folder: str, error: OSError) -> UnavailableError:
+    return UnavailableError(
+        f"{folder}: {error.strerror}; slices on one card meet there, so remove it, "
+        f"or set {PARENT_VARIABLE} to a folder that all of them can write"
+    )
 
 
 def _member_of(name: str) -> Member:
@@ -150,20 +157,20 @@ def _one_at_a_time(folder: str, seconds: float) -> Iterator[None]:
     """Anybody can lock the folder, so the wait is bounded."""
     with opened_without_waiting(folder, os.O_DIRECTORY) as descriptor:
         deadline = time.monotonic() + seconds
-        while not _try_lock(descriptor) and time.monotonic() < deadline:
+        while not try_lock(descriptor) and time.monotonic() < deadline:
             time.sleep(0.005)
         yield
 
 
-def _try_lock(descriptor: int) -> bool:
+def try_lock(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool:
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     return True
 
 
-def _make_for_everyone(folder: str) -> None:
+def make_for_everyone(folder: str) -> None:
     with suppress(FileExistsError):
         os.mkdir(folder)
         os.chmod(folder, _FOR_EVERYONE)
@@ -176,7 +183,7 @@ def _living_members(folder: str) -> Iterator[Member]:
     for name in (name for name in os.listdir(folder) if not name.startswith(".")):
         path = os.path.join(folder, name)
         with suppress(OSError), opened_without_waiting(path, os.O_NOFOLLOW) as descriptor:
-            if not _try_lock(descriptor):
+            if not try_lock(descriptor):
                 yield _member_of(name)
             elif time.time() - os.fstat(descriptor).st_mtime > _NEWLY_MADE_SECONDS:
                 os.unlink(path)

@@ -4,10 +4,10 @@ import os
 import time
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from aliquot.enforce.guard.advice import framework_caps, what_happened
-from aliquot.enforce.guard.guard import Finding, Groups, Guard, Rules
+from aliquot.enforce.guard.guard import Finding, Groups, Guard, Rules, none_is_restored
 from aliquot.enforce.guard.idleness import CardIdleness
 from aliquot.enforce.guard.loop import CardStates, GuardLoop, Scope
 from aliquot.enforce.guard.processes import Processes
@@ -19,6 +19,9 @@ from aliquot.host.files import write_atomically
 from aliquot.host.proc import ancestors_of
 from aliquot.local.grower import LocalGrower
 from aliquot.model.sizing import enough_mib
+
+if TYPE_CHECKING:
+    from aliquot.local.parker import LocalParker
 
 ROUND_SECONDS = 0.05
 LOOKS_BETWEEN_OTHER_CARDS = 6
@@ -32,12 +35,13 @@ _OWN, _OTHERS = Who(), Who(pod="others")
 class _Slice(NamedTuple):
     uuid: str
     limit_mib: int
+    parking: str
 
     def tenants(self, uuid: str, groups: Groups) -> list[Tenant]:
         if uuid != self.uuid:
             return [Tenant(_OWN, "unbooked", 0, groups[True])] if True in groups else []
         return [
-            Tenant(_OWN, "enforced", self.limit_mib, groups.get(True, {})),
+            Tenant(_OWN, "enforced", self.limit_mib, groups.get(True, {}), parking=self.parking),
             Tenant(_OTHERS, "unmanaged", 0, groups.get(False, {})),
         ]
 
@@ -51,6 +55,7 @@ class TreeGuard:
         rules: Rules,
         cards: list[Card],
         grower: LocalGrower | None = None,
+        parker: "LocalParker | None" = None,
     ) -> None:
         self._folder, self._folders = folder, [folder]
         self._card = card
@@ -59,7 +64,7 @@ class TreeGuard:
         }
         self._first_mib = limit_mib
         self._rules = rules
-        self._grower = grower
+        self._grower, self._parker = grower, parker
         self._observer = Observer()
         self._idleness = CardIdleness()
         self._peak_mib = self._looks = 0
@@ -81,7 +86,8 @@ class TreeGuard:
         """In the keeper, which adopts orphans and so stays above every process of the tree."""
         observer, keeper = self._observer, os.getpid()
         processes = Processes(lambda pid: keeper in ancestors_of(pid)[1:])
-        guard = Guard(observer.read, processes, self._tell, time.monotonic)
+        end = self._parker.end_restored if self._parker else none_is_restored
+        guard = Guard(observer.read, processes, self._tell, time.monotonic, end_restored=end)
         correct = partial(self._correct, Corrector(observer.figures))
         loop = GuardLoop(guard, correct, self._scope, self._review, ROUND_SECONDS)
         loop.start()
@@ -89,7 +95,7 @@ class TreeGuard:
         while True:
             time.sleep(REVIEW_SECONDS)
             if (blind := loop.problem or self._blind) and blind != said:
-                _say(f"the guard is blind, and ends nothing: {blind}")
+                say(f"the guard is blind, and ends nothing: {blind}")
             said = blind
 
     @property
@@ -104,7 +110,8 @@ class TreeGuard:
     def _scope(self) -> Scope:
         sees_all = self._looks % LOOKS_BETWEEN_OTHER_CARDS == 0
         uuids = self._numbers if sees_all else [self._card.uuid]
-        return Scope(uuids, _Slice(self._card.uuid, self._limit_mib), self._rules)
+        parking = self._parker.state if self._parker else ""
+        return Scope(uuids, _Slice(self._card.uuid, self._limit_mib, parking), self._rules)
 
     def _review(self, states: CardStates, now: float) -> None:
         state = states[self._card.uuid]
@@ -133,9 +140,9 @@ class TreeGuard:
             total_mib = self._limit_mib if finding.tenant.sees_slice else self._card.usable_mib
             text += f" For more, pass --memory {enough_mib(finding.tenant.used_mib)}Mi. "
             text += framework_caps(self._limit_mib, total_mib, self._card.context_mib)
-        _say(text)
+        say(text)
 
 
-def _say(text: str) -> None:
+def say(text: str) -> None:
     with suppress(OSError):
         os.write(2, f"aliquot: {text}\n".encode())

@@ -27,6 +27,7 @@ class Slice(Value, frozen=True, kw_only=True):
     assigned_mib: Annotated[int, Meta(ge=0, le=LARGEST_SLICE_MIB)] = field(
         default=0, name="assignedMiB"
     )
+    park_after_seconds: Annotated[int, Meta(ge=1)] | None = None
 
     @property
     def needs_limiter(self) -> bool:

@@ -34,6 +34,7 @@ _LONGEST_SLICE = Slice(
     schedule_only=True,
     mps=True,
     card_mib=LARGEST_SLICE_MIB,
+    park_after_seconds=10**11,
 )
 _SLICE_BYTES = len(encode(_LONGEST_SLICE))
 _ASSIGNMENT_BYTES = len(ASSIGNMENT_ANNOTATION) + len(

@@ -95,6 +95,7 @@ def slice_of(wanted: ContainerRequest, gpu: Gpu, replicas: int = 1) -> Slice | N
     if gpu.offer.mps:
         compute = 100 // gpu.offer.replicas * replicas
     whole = _takes_all(ask, gpu, memory_mib)
+    can_park = not (whole or gpu.offer.mps or gpu.mig)
     return Slice(
         container=wanted.name,
         role=wanted.role,
@@ -106,6 +107,7 @@ def slice_of(wanted: ContainerRequest, gpu: Gpu, replicas: int = 1) -> Slice | N
         schedule_only=wanted.schedule_only,
         mps=gpu.offer.mps,
         card_mib=gpu.card_mib,
+        park_after_seconds=wanted.park_after_seconds if can_park else None,
     )
 
 

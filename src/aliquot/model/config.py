@@ -11,6 +11,7 @@ from msgspec import Meta
 
 from aliquot.model.errors import BadInputError
 from aliquot.model.grant import GUARD_TOLERANCE_MIB
+from aliquot.model.inventory import Oversell
 from aliquot.model.keys import NVIDIA_GPU
 from aliquot.model.names import PREFIX
 from aliquot.model.quantity import LARGEST_SLICE_MIB, MIB, SMALLEST_SLICE_MIB, parse_quantity
@@ -146,6 +147,9 @@ class Config(Settings, frozen=True, kw_only=True, cache_hash=True):
     )
     # With `burst`, a compute share may also use GPU time that nobody else wants.
     compute: Literal["cap", "burst"] = "cap"
+    # How many times a card's memory may be booked by slices that can be
+    # [parked](../users/parking.md).
+    oversell: Oversell = 1.0
     # Says that [Kueue](../admin/kueue.md) has aliquot's settings, so queued Jobs of any form count.
     kueue: bool = False
     # The node pools that [an autoscaler](../admin/autoscalers.md) may grow for waiting pods.

@@ -21,6 +21,7 @@ GUARD_TOLERANCE_MIB = 256
 
 MAY_BURST = 1  # a flag: the slice may use GPU time that nobody else wants
 HAS_LIVE_PAGE = 2  # a flag: the sizes in the live page hold in place of these
+PARKS = 4  # a flag: its processes load the gate, which is shut at first
 
 HEADER = struct.Struct("<8sII48x")
 ENTRY = struct.Struct("<16sIIIII28x")

@@ -1,7 +1,7 @@
 """A node's GPUs."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Annotated, TypeVar
 
 from msgspec import Meta, field, structs
@@ -19,6 +19,8 @@ from aliquot.model.trust import Unscrubbed
 MOST_GPUS = 512  # on a node: 64 cards of 7 MIG instances fit
 
 _Mib = Annotated[int, Meta(ge=0, le=LARGEST_SLICE_MIB)]
+MOST_OVERSELL = 32
+Oversell = Annotated[float, Meta(ge=1, le=MOST_OVERSELL)]
 
 
 class Offer(Value, frozen=True, kw_only=True):
@@ -59,6 +61,7 @@ class Gpu(Value, frozen=True, kw_only=True):
     offer: Offer = Offer()
     chip: Chip | None = None  # of the whole card. Where the driver has not said, the model does.
     conditions: tuple[Condition, ...] = ()
+    oversell: Oversell = 1.0  # the config's, while all who opt in there can be parked
 
     @property
     def reason(self) -> str | None:
@@ -101,6 +104,11 @@ class Gpu(Value, frozen=True, kw_only=True):
     @property
     def label(self) -> str:
         return f"{self.index}:{self.mig.number}" if self.mig else str(self.index)
+
+    def oversold(self, times: float) -> "Gpu":
+        """Nothing is parked under MIG or MPS."""
+        is_same = self.mig or self.offer.mps or times == self.oversell
+        return self if is_same else structs.replace(self, oversell=times)
 
     def identity_report(self) -> CardReport:
         return {
@@ -161,6 +169,10 @@ class Inventory(Value, frozen=True, kw_only=True):
             if gpu.offer.mps and gpu.offer.replicas > 100:
                 return f"GPU {gpu.label} has MPS replicas of under 1% each"
         return None
+
+    def oversold(self, times: float, but: Container[str] = ()) -> "Inventory":
+        gpus = (gpu if gpu.uuid in but else gpu.oversold(times) for gpu in self.gpus)
+        return structs.replace(self, gpus=tuple(gpus))
 
     def gpu(self, uuid: str) -> Gpu | None:
         return next((gpu for gpu in self.gpus if gpu.uuid == uuid), None)

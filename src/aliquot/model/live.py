@@ -16,8 +16,9 @@ WHOLE_CARD = 10000  # as a weight
 MOST_LISTED = 64
 
 WORD = 4
-HEADER = struct.Struct("<8sII112x")
+HEADER = struct.Struct("<8sIII108x")
 TAKES_TURNS_OFFSET = 12
+IS_SHUT_OFFSET = 16
 FIELDS = struct.Struct("<8I96x")
 NEIGHBOUR = struct.Struct("<4I")
 ENTRY_SIZE = FIELDS.size + MOST_LISTED * NEIGHBOUR.size
@@ -60,8 +61,8 @@ def listed_offset(gpu: int) -> int:
     return HEADER.size + gpu * ENTRY_SIZE + FIELDS.size
 
 
-def encode_live(gpus: Sequence[LiveGpu]) -> bytes:
-    header = HEADER.pack(MAGIC, VERSION, any(gpu.weight for gpu in gpus))
+def encode_live(gpus: Sequence[LiveGpu], is_shut: bool = False) -> bytes:
+    header = HEADER.pack(MAGIC, VERSION, any(gpu.weight for gpu in gpus), is_shut)
     entries = b"".join(FIELDS.pack(*gpu).ljust(ENTRY_SIZE, b"\0") for gpu in gpus)
     return (header + entries).ljust(SIZE, b"\0")
 

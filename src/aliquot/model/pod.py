@@ -9,6 +9,7 @@ from aliquot.model.gang import Gang
 from aliquot.model.host import Host
 from aliquot.model.inventory import Inventory
 from aliquot.model.lifetime import Lifetime
+from aliquot.model.parking import Parking
 from aliquot.model.quota import PodInfo, Traits
 from aliquot.model.request import Request
 from aliquot.model.resize import Elastic
@@ -49,6 +50,7 @@ class LivePod(NamedTuple):
     was_preempted: bool = False  # by a scheduler's own preemption
     has_succeeded: bool = False
     owner: str = ""  # the UID of its controller
+    park_order: str = ""
 
     def enforcement_of(self, container: str, inventory: Inventory | None) -> Enforcement | None:
         """None until the agent has looked into the running container."""
@@ -74,6 +76,10 @@ class LivePod(NamedTuple):
     def is_reclaimable(self) -> bool:
         has_agreed = bool(self.request and self.request.reclaim_after_seconds)
         return has_agreed and bool(self.elastic and self.elastic.in_force.is_idle)
+
+    @property
+    def parking(self) -> dict[str, Parking]:
+        return self.elastic.in_force.parking if self.elastic and self.holds_gpus else {}
 
     @property
     def is_waiting(self) -> bool:

@@ -20,13 +20,28 @@ SCRUB_FAILED = "GpuScrubFailed"
 IDLE = "GpuIdle"
 NOT_IDLE = "GpuNoLongerIdle"
 RECLAIMED = "GpuReclaimed"
+PARKED = "GpuParked"
+WOKEN = "GpuWoken"
+NOT_PARKED = "GpuNotParked"
+WAKE_DELAYED = "GpuWakeDelayed"
+RESTORE_FAILED = "GpuRestoreFailed"
 NODE_REQUESTED = "GpuNodeRequested"
 NO_NODE_REQUESTED = "GpuNodeNotRequested"
 ROOM_KEPT = "GpuRoomKept"
 GANG_BROKEN = "GangBroken"
 PREEMPTED = "Preempted"  # as the scheduler calls its own
 
-GOOD_NEWS = (RAISED, ROOM_KEPT, RECOVERED, SEEING, SCRUBBED, NOT_IDLE, NODE_REQUESTED)
+GOOD_NEWS = (
+    RAISED,
+    ROOM_KEPT,
+    RECOVERED,
+    SEEING,
+    SCRUBBED,
+    NOT_IDLE,
+    NODE_REQUESTED,
+    PARKED,
+    WOKEN,
+)
 # What `why` shows of a pod. Within a group, only the latest event still holds.
 ON_PODS = (
     (LIMITER_MISSING,),
@@ -34,6 +49,7 @@ ON_PODS = (
     (OVERBOOKED,),
     (MPS_FAULT,),
     (CROWDED,),
+    (RESTORE_FAILED,),
     (UNHEALTHY, RECOVERED),
     (IDLE, NOT_IDLE),
     (REFUSED, RAISED),

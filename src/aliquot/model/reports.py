@@ -17,6 +17,16 @@ class CardReport(TypedDict):
     cordoned: bool
 
 
+class ParkingReport(TypedDict):
+    state: str
+    parks: int
+    wakes: int
+    lastWakeSeconds: float | None
+    allWakeSeconds: float
+    obstacle: str | None  # a reason code
+    message: str  # all of it in words, which go on from the container's name
+
+
 class SliceReport(TypedDict):
     container: str
     role: str

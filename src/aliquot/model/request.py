@@ -83,6 +83,7 @@ class ContainerRequest(Value, frozen=True, kw_only=True):
     ask: Ask
     enforced: bool = True
     schedule_only: bool = False
+    park_after_seconds: Annotated[int, Meta(ge=1)] | None = None  # in all of a pod's, or in none
 
 
 class Choice(Value, frozen=True, kw_only=True, cache_hash=True):
@@ -122,6 +123,10 @@ class Request(Value, frozen=True, kw_only=True, cache_hash=True):
     )
     reclaim_after_seconds: Annotated[int, Meta(ge=1)] | None = None
     queued: bool = False  # Kueue has charged these sizes, and would not hear of larger ones
+
+    @property
+    def parks(self) -> bool:
+        return bool(self.containers[0].park_after_seconds)
 
     def in_domain(self, domain: str) -> "Request":
         return structs.replace(self, trust_domain=domain)

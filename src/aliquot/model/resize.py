@@ -16,6 +16,7 @@ from aliquot.model.assignment import Assignment, Slice
 from aliquot.model.codec import Value
 from aliquot.model.conditions import Condition
 from aliquot.model.errors import BadInputError
+from aliquot.model.parking import Parking
 from aliquot.model.quantity import LARGEST_SLICE_MIB, parse_slice_mib
 from aliquot.model.validation import suggestion
 
@@ -102,6 +103,7 @@ class InForce(Value, frozen=True, kw_only=True):
 
     containers: dict[str, Held] = {}
     is_idle: bool = field(default=False, name="idle")  # for longer than its `reclaim-after`
+    parking: dict[str, Parking] = {}  # by container, under `park-after`
 
 
 class Elastic(NamedTuple):

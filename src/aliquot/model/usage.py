@@ -25,6 +25,13 @@ SIZE = HEADER.size + SLOTS * SLOT_SIZE
 ASK_OFFSET = 16
 ASK = struct.Struct("<II8xI")
 REFUSED_OFFSET = 36
+COUNTERS_OFFSET = 40
+COUNTERS = struct.Struct("<II")  # They change at each call, and while one waits at the gate.
+
+# Within a slot of the gate's: its calls under way, and its marks.
+GATE_OFFSET = 12
+GATE = struct.Struct("<II")
+USES_SHARING, USES_NCCL = 1, 2
 
 # Within an account.
 STAMP_OFFSET = 16
@@ -139,6 +146,13 @@ def decode_slots(contents: bytes, gpus: int, with_reservations: bool = False) ->
             pid_namespace, pid = SLOT_HEAD.unpack_from(contents, slot_offset(slot))
             holdings.append(Holding(slot, pid_namespace, pid, accounts))
     return holdings
+
+
+def gate_slots(contents: bytes) -> list[tuple[int, int, int]]:
+    """Each with its calls under way and its marks, if it has any. It may be a dead process's."""
+    slots = range(_whole_slots(contents))
+    found = ((slot, *GATE.unpack_from(contents, slot_offset(slot) + GATE_OFFSET)) for slot in slots)
+    return [(slot, calls, marks) for slot, calls, marks in found if calls or marks]
 
 
 def _whole_slots(contents: bytes) -> int:

@@ -201,7 +201,7 @@ class Placer:
         """That place, or one as good with fewer of its workload's replicas."""
         assert pod.request
         choice, replicas = pod.request.choice, self.neighbours.replicas(pod)
-        has_own_policy = choice.node_policy or choice.card_policy
+        has_own_policy = choice.node_policy or choice.card_policy or pod.request.parks
         if replicas and self.config.placement == "pack" and not has_own_policy:
             if isinstance(among, list):
                 self.packer.prepare(among)
@@ -257,6 +257,8 @@ class Placer:
     def best(self, pod: PodInfo, allowed: Mask) -> Option | None:
         """The first of `rank`, mostly without trying another node. A pod may have no GPUs."""
         with self.deciding():
+            if pod.request and pod.request.parks:  # Prices know nothing of room beyond the card.
+                return next(iter(self.rank(pod, self._nodes_at(allowed))), None)
             # Pricing takes a pass for each size of container, so it waits until there is a place.
             has_several = pod.request and len(pod.request.containers) > 1
             if has_several and not self.has_room(pod, self._nodes_at(allowed)):

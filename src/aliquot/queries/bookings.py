@@ -12,8 +12,9 @@ from aliquot.model.assignment import Slice
 from aliquot.model.conditions import Reason
 from aliquot.model.errors import BadInputError
 from aliquot.model.inventory import Gpu, Instance, Inventory
+from aliquot.model.parking import parking_report
 from aliquot.model.pod import LivePod
-from aliquot.model.reports import CardReport, SliceReport
+from aliquot.model.reports import CardReport, ParkingReport, SliceReport
 from aliquot.model.waiting import without_codes
 from aliquot.placement.state.domains import Domains
 from aliquot.placement.state.ledger import Ledger, NodeInfo
@@ -39,6 +40,7 @@ class BookedSlice(SliceReport, Use):
     layers: list[str]
     limiter: bool | None
     problem: str
+    parking: ParkingReport | None
 
 
 class BookedPod(Use):
@@ -257,6 +259,7 @@ def _slice(pod: LivePod, piece: Slice, gpu: Gpu, node: NodeInfo) -> BookedSlice:
         "layers": [name for name, holds in layers.items() if holds],
         "limiter": found.limiter if found else None,
         "problem": found.problem if found else "",
+        "parking": parking_report(pod.parking.get(piece.container)),
     }
 
 

@@ -13,7 +13,7 @@ from aliquot.kube.nodes import KubeNode, chosen_names
 from aliquot.kube.objects import NODES, limits_of
 from aliquot.model.endpoint import Endpoint
 from aliquot.model.keys import NVIDIA_PREFIX
-from aliquot.model.reports import CardReport
+from aliquot.model.reports import CardReport, ParkingReport
 from aliquot.model.sizing import enough_mib, if_far_smaller, is_watched_enough
 from aliquot.queries.history import PATIENCE_SECONDS, ClusterHistory, Peaks
 
@@ -53,6 +53,7 @@ class TenantUsage(Container):
     bookedComputePercent: int | None
     usedComputePercent: int | None
     idleSeconds: NotRequired[int | None]  # The agent of an earlier release has none.
+    parking: NotRequired[ParkingReport | None]
     findings: dict[str, int]
 
 

@@ -100,7 +100,8 @@ class Surveyor:
         asks = [wanted.ask for wanted in pod.request.containers]
         cards = [(node, gpu) for node in nodes for gpu in node.gpus]
         sized = list(zip(cards, _asked_mib(asks, [gpu for _, gpu in cards]), strict=True))
-        most = max((min(node.free_mib(gpu), mib) for (node, gpu), mib in sized), default=0)
+        parks = pod.request.parks
+        most = max((min(node.free_mib(gpu, parks), mib) for (node, gpu), mib in sized), default=0)
         share = max(ask.compute_percent or 0 for ask in asks) or None
         count = max(1 if ask.offer else ask.gpus for ask in asks)
         smaller: list[Ask] = []

@@ -3,14 +3,16 @@
 import asyncio
 import logging
 from collections.abc import Mapping, Set
+from functools import partial
 
 from aliquot.admission.forms import aliyun
 from aliquot.agent.context import Context
 from aliquot.agent.devices import cdi
 from aliquot.agent.kubelet.checkpoint import read_seatings
 from aliquot.agent.state.cleanup import is_running, list_and_unprepare
-from aliquot.agent.state.node_state import ConflictError, NodeState
+from aliquot.agent.state.node_state import ConflictError, CrowdedError, NodeState
 from aliquot.agent.trust.gate import ScrubRunsError
+from aliquot.host.polling import comes_true
 from aliquot.model.errors import UnavailableError
 from aliquot.model.pod import LivePod
 
@@ -19,7 +21,7 @@ log = logging.getLogger(__name__)
 # containerd learns of a new spec from a file watch. If it misses one, the pod backs off.
 SPEC_PICKUP_SECONDS = 0.05
 # The kubelet gives a call 30 s. After an error it comes back, but only some 10 s later.
-SCRUB_WAIT_SECONDS = 20.0
+WAIT_SECONDS = 20.0
 
 Tokens = dict[str, str | None]  # of their CDI devices, by container
 
@@ -46,7 +48,11 @@ class HandOff:
             try:
                 await self._prepare_in_free_room(seats)
             except ScrubRunsError as error:
-                await asyncio.wait([error.job], timeout=SCRUB_WAIT_SECONDS)
+                await asyncio.wait([error.job], timeout=WAIT_SECONDS)
+                await self._prepare_in_free_room(seats)
+            except CrowdedError as error:
+                has_room = partial(self._state.has_its_room, error.pod_uid)
+                await comes_true(has_room, WAIT_SECONDS)
                 await self._prepare_in_free_room(seats)
             await asyncio.sleep(SPEC_PICKUP_SECONDS)
 

@@ -11,9 +11,11 @@ from aliquot.enforce.guard.guard import (
     UNEXPLAINED_MIB,
     CardState,
     EndMpsClient,
+    EndRestored,
     Finding,
     Guard,
     Rules,
+    none_is_restored,
 )
 from aliquot.enforce.guard.history import UsageHistory
 from aliquot.enforce.guard.idleness import Shares
@@ -65,6 +67,7 @@ class Hooks(NamedTuple):
     report: Callable[[Finding], None]
     time_round: Callable[[float], None]
     end_mps_client: EndMpsClient
+    end_restored: EndRestored = none_is_restored
 
 
 class GuardThread:
@@ -76,9 +79,8 @@ class GuardThread:
         self._hooks = hooks
         self._observer = observer = Observer(str(driver_root))
         self._corrector = Corrector(observer.figures)
-        guard = Guard(
-            observer.read, Processes(owner_of), self._found, time.monotonic, hooks.end_mps_client
-        )
+        endings = hooks.end_mps_client, hooks.end_restored
+        guard = Guard(observer.read, Processes(owner_of), self._found, time.monotonic, *endings)
         self._loop = GuardLoop(guard, self._correct, self._scope, self._review, ROUND_SECONDS)
         self._limits = DriverLimits(observer)
         self._statuses: dict[str, CardStatus] = {}

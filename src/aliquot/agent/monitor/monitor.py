@@ -15,7 +15,14 @@ from aliquot.agent.monitor.tenants import NodeBookings, bookings_of, who_is
 from aliquot.agent.publish.inventory import Devices, build_inventory
 from aliquot.agent.state.node_state import NodeState
 from aliquot.agent.state.snapshot import Allocation, Snapshot
-from aliquot.enforce.guard.guard import EndMpsClient, Finding, Rules, spare_mps_client
+from aliquot.enforce.guard.guard import (
+    EndMpsClient,
+    EndRestored,
+    Finding,
+    Rules,
+    none_is_restored,
+    spare_mps_client,
+)
 from aliquot.enforce.guard.history import Report
 from aliquot.enforce.limiter.reserved import reserved_mib
 from aliquot.enforce.limiter.slice_folder import read_refusals, read_refused_mib
@@ -24,6 +31,7 @@ from aliquot.model.cordon import cordoned_uuids, with_cordons
 from aliquot.model.errors import FormatError
 from aliquot.model.grant import uuid_bytes
 from aliquot.model.health import LOST
+from aliquot.model.parking import parking_report
 from aliquot.model.pod import LivePod
 from aliquot.model.sizing import enough_mib
 from aliquot.serving.lifetime import run_together
@@ -40,6 +48,7 @@ class Monitor:
         context: Context,
         state: NodeState | None = None,
         end_mps_client: EndMpsClient = spare_mps_client,
+        end_restored: EndRestored = none_is_restored,
     ) -> None:
         """Without `state`, it guards only the pods of another device plugin."""
         self.statuses: dict[str, CardStatus] = {}  # as of the last review
@@ -50,7 +59,7 @@ class Monitor:
         self._shrinking: dict[Allocation, int] = {}  # with the guard's first input since
         self._numbers = itertools.count()
         self._loop = asyncio.get_running_loop()
-        hooks = Hooks(self._report, context.status.timer("guard"), end_mps_client)
+        hooks = Hooks(self._report, context.status.timer("guard"), end_mps_client, end_restored)
         self.guard = GuardThread(context.hardware.root.path, self._input(), hooks)
         self.guard.history.began_unseen = {uid for uid, pod in context.pods.items() if pod.running}
 
@@ -77,7 +86,8 @@ class Monitor:
     def usage(self) -> Report:
         """What `top` and the metrics show of this node."""
         settings, devices, now = self._context.settings, self.devices(), time.monotonic()
-        inventory = build_inventory(self.snapshot(), self._context.pods, devices, ())
+        snapshot = self.snapshot()
+        inventory = build_inventory(snapshot, self._context.pods, devices, ())
         if (node := self._context.node) and not settings.guard_only:
             inventory = with_cordons(inventory, cordoned_uuids(node.annotations))
         held = {(who.uid, who.container) for who in self.guard.held_by_driver}
@@ -88,6 +98,7 @@ class Monitor:
                 key = tenant["uid"], tenant["container"]
                 tenant["refusals"], tenant["refusedMiB"] = self._refusals(*key, gpu.uuid)
                 tenant["driverLimit"] = key in held
+                tenant["parking"] = parking_report(snapshot.parking.get(key[0], {}).get(key[1]))
                 lacks = enough_mib(tenant["refusedMiB"] or 0) > (tenant["enoughSoFarMiB"] or 0)
                 # Replicas come in one size.
                 if (tenant["refusals"] and lacks) or (settings.guard_only and tenant["peakMiB"]):
@@ -158,7 +169,8 @@ class Monitor:
         context, snapshot = self._context, self.snapshot()
         settings, inventory = context.settings, context.hardware.inventory
         pods = {uid: snapshot.as_admitted(pod) for uid, pod in context.pods.items()}
-        booked = [booking for pod in pods.values() for booking in bookings_of(pod)]
+        each = (bookings_of(pod, snapshot.parking.get(uid, {})) for uid, pod in pods.items())
+        booked = list(itertools.chain.from_iterable(each))
         booked += self._replicas.bookings(context.other_plugins.record, pods, inventory)
         usual = "enforce" if context.config.current and not settings.guard_only else "observe"
         config = context.config.current or Config()

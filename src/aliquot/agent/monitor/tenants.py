@@ -15,6 +15,7 @@ from aliquot.host.cgroups import (
     read_mounts,
 )
 from aliquot.host.proc import name_of
+from aliquot.model.parking import Parking
 from aliquot.model.pod import LivePod
 
 MPS_SERVER = "nvidia-cuda-mps"  # the kernel keeps 15 characters of a name
@@ -50,7 +51,7 @@ def who_is(pod: LivePod, container: str) -> Who:
     return Who(pod.key, pod.namespace, pod.name, container)
 
 
-def bookings_of(pod: LivePod) -> Iterator[Booking]:
+def bookings_of(pod: LivePod, parking: Mapping[str, Parking] = {}) -> Iterator[Booking]:
     slices = pod.assignment.slices if pod.assignment and not pod.finished else ()
     running = dict(pod.running)
     initialising = any(piece.role == "init" and piece.container in running for piece in slices)
@@ -59,6 +60,8 @@ def bookings_of(pod: LivePod) -> Iterator[Booking]:
         tenant = Tenant(
             who_is(pod, piece.container), mode, piece.memory_mib, {}, piece.compute_percent
         )
+        if piece.container in parking:
+            tenant = tenant._replace(parking=parking[piece.container].state)
         is_due = piece.container in running or (piece.role != "init" and not initialising)
         yield Booking(piece.uuid, tenant, is_due)
 

@@ -95,6 +95,9 @@ class NodeEvents:
         message = "This pod no longer counts as idle, and keeps its GPU."
         self._tell(who_is(pod, ""), reasons.NOT_IDLE, message)
 
+    def about_parking(self, pod: LivePod, container: str, reason: str, message: str) -> None:
+        self._tell(who_is(pod, container), reason, message)
+
     def about(self, finding: Finding, gpu: Gpu, has_driver_limit: bool) -> None:
         tenant = finding.tenant
         subject = f"Container {tenant.who.container}" if tenant.who.container else "A container"

@@ -53,6 +53,8 @@ def build_inventory(
         return with_conditions(gpu, [*filter(None, [status.trouble]), *conditions_of(gpu.uuid)])
 
     offered = devices.config.applied_to(devices.found)
+    oversold = (gpu.oversold(snapshot.oversell.get(gpu.uuid, 1)) for gpu in offered.gpus)
+    offered = structs.replace(offered, gpus=tuple(oversold))
     inventory = structs.replace(
         offered,
         gpus=tuple(map(described, offered.gpus)),

@@ -7,6 +7,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from aliquot.enforce.guard.history import Report
+from aliquot.model.parking import State
 from aliquot.model.quantity import MIB
 
 # As dcgm-exporter spells them, but for its `modelName`, which promtool refuses.
@@ -49,6 +50,15 @@ _OF_CONTAINERS = (
 )
 _REFUSED = "Calls that the limiter has refused, by the container's own count"
 _REFUSALS = Series("refused_allocations", "refusals", 1, _REFUSED, CounterMetricFamily)
+_WAKES = "The time that all its wakes took, each from its first call that waited"
+_OF_PARKING = (
+    Series("parked", "isParked", 1, "Under park-after: 1 while its GPU memory is on the host"),
+    Series("waiting_for_room", "isWaiting", 1, "1 while one of its calls waits for room"),
+    Series("unparkable", "isStuck", 1, "1 while it has opted in, and cannot be parked"),
+    Series("parks", "parks", 1, "How often it has been parked", CounterMetricFamily),
+    Series("wakes", "wakes", 1, "How often it has been woken", CounterMetricFamily),
+    Series("wake_seconds", "allWakeSeconds", 1, _WAKES, CounterMetricFamily),
+)
 _BLIND = Series("blind", "isBlind", 1, "1 while the guard cannot see this card")
 
 
@@ -68,6 +78,8 @@ class UsageCollector(Collector):
         yield from families("aliquot_gpu_", _OF_CARDS, CARD_LABELS, cards)
         yield from families("aliquot_container_", _OF_CONTAINERS, CONTAINER_LABELS, containers)
         yield from families("aliquot_container_", [_REFUSALS], CONTAINER_LABELS, containers)
+        parkable = [(labels, _flags(t["parking"])) for labels, t in containers if t.get("parking")]
+        yield from families("aliquot_container_", _OF_PARKING, CONTAINER_LABELS, parkable)
         yield _actions(containers)
         sight = [(labels, {"isBlind": bool(c["blind"]) and c["healthy"]}) for labels, c in cards]
         yield from families("aliquot_guard_", [_BLIND], CARD_LABELS, sight)
@@ -94,6 +106,15 @@ def families(
             if row[series.key] is not None:
                 family.add_metric(labels, row[series.key] * series.scale)
         yield family
+
+
+def _flags(parking: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        **parking,
+        "isParked": parking["parks"] > 0 and parking["state"] in (State.PARKED, State.WAITING),
+        "isWaiting": parking["state"] == State.WAITING,
+        "isStuck": bool(parking["obstacle"]),
+    }
 
 
 def _actions(containers: Rows) -> Metric:

@@ -1,6 +1,6 @@
 """Puts in force the sizes that `control` grants, and tells it what each container holds and needs.
 
-A pod that has no wish, does not grow and is not idle costs no API write.
+A pod that has no wish, does not grow, is not idle and cannot be parked costs no API write.
 """
 
 import asyncio
@@ -119,7 +119,7 @@ class Resizer:
         if not (pod and pod.assignment and not pod.finished and self._state.record_of(uid)):
             return None
         has_opted_in = pod.request and (
-            pod.request.grow_to_mib or pod.request.reclaim_after_seconds
+            pod.request.grow_to_mib or pod.request.reclaim_after_seconds or pod.request.parks
         )
         return pod.elastic or (Elastic("", pod.assignment) if has_opted_in else None)
 
@@ -148,9 +148,9 @@ class Resizer:
         has_asked = any(held.asked for held in containers.values())
         is_listed = elastic.wish or elastic.resized.containers or last.containers or has_asked
         is_idle = self._is_idle(pod, last.is_idle)
-        self._reports.send(
-            pod, InForce(containers=containers if is_listed else {}, is_idle=is_idle)
-        )
+        parking = dict(self._state.parking_of(uid))
+        listed = containers if is_listed else {}
+        self._reports.send(pod, InForce(containers=listed, is_idle=is_idle, parking=parking))
 
     def _is_idle(self, pod: LivePod, was_idle: bool) -> bool:
         if not (after_seconds := pod.request and pod.request.reclaim_after_seconds):
@@ -171,7 +171,8 @@ class Resizer:
                 if not (rising and rising[0] == granted.generation):
                     self._state.make_room(pod.key, name, granted.size)
                     rising = granted.generation, self._monitor.renew_input()
-                if not self._monitor.guard.has_raised(who_is(pod, name), rising[1]):
+                is_raised = self._monitor.guard.has_raised(who_is(pod, name), rising[1])
+                if not (is_raised and self._state.has_its_room(pod.key)):
                     self._rising[key] = rising
                     return False
             self._state.resize(pod.key, name, granted.size, granted.generation)

@@ -21,13 +21,16 @@ from aliquot.agent.state.card_time import CardTime
 from aliquot.agent.state.checkpoint import Checkpoint
 from aliquot.agent.state.limiter_files import LimiterFiles
 from aliquot.agent.state.preload import Preload
+from aliquot.agent.state.residence import Residence, why_node_cannot_park
 from aliquot.agent.state.snapshot import Allocation, PodRecord, Snapshot
 from aliquot.agent.trust.gate import TrustGate
 from aliquot.host.files import make_folder, write_atomically
 from aliquot.host.mounts import TMPFS, Tmpfs
 from aliquot.model.assignment import Assignment
 from aliquot.model.errors import BadInputError, UnavailableError
-from aliquot.model.grant import MAY_BURST
+from aliquot.model.grant import MAY_BURST, PARKS
+from aliquot.model.inventory import Inventory
+from aliquot.model.parking import Parking
 from aliquot.model.pod import LivePod
 from aliquot.model.quantity import LARGEST_SLICE_MIB
 from aliquot.model.resize import Size, why_fixed
@@ -44,6 +47,12 @@ class ConflictError(UnavailableError):
     """Other pods have the room, or are of another trust domain."""
 
 
+class CrowdedError(UnavailableError):
+    def __init__(self, pod_uid: str) -> None:
+        super().__init__("other tenants of its GPU are being parked; it starts after that")
+        self.pod_uid = pod_uid
+
+
 class NodeState:
     def __init__(
         self, context: Context, gate: TrustGate, mps: MpsCards, tmpfs: Tmpfs = TMPFS
@@ -58,6 +67,7 @@ class NodeState:
         self._specs.mkdir(parents=True, exist_ok=True)
         self._checkpoint = Checkpoint(self._pods)
         self._refused: dict[str, Assignment] = {}
+        self._residence = Residence()
         self._preload = Preload(context.settings.state_folder)
         self.limiter_files = LimiterFiles(context.settings.run_folder, tmpfs)
         self._time = CardTime(self._pods, self._checkpoint.records)
@@ -65,8 +75,30 @@ class NodeState:
 
     def snapshot(self) -> Snapshot:
         records, unreadable = self._checkpoint.records, self._checkpoint.unreadable
-        refused = dict(self._refused)
-        return Snapshot(dict(records), dict(unreadable), refused, self.limiter_files.folders)
+        return Snapshot(
+            *(dict(records), dict(unreadable), dict(self._refused), self.limiter_files.folders),
+            parking=self._residence.statuses,
+            oversell={gpu.uuid: gpu.oversell for gpu in self._inventory.gpus if gpu.oversell > 1},
+        )
+
+    def note_residence(self, residence: Residence) -> None:
+        if residence != self._residence:
+            self._residence = residence
+            self._context.changes.notify()
+
+    def parking_of(self, pod_uid: str) -> Mapping[str, Parking]:
+        return self._residence.statuses.get(pod_uid, {})
+
+    def has_its_room(self, pod_uid: str) -> bool:
+        """False while what it has booked is held by slices that have yet to be parked."""
+        records = self._checkpoint.records
+        crowded = self._residence.crowded(self._context.hardware.inventory, records)
+        return pod_uid not in records or crowded.isdisjoint(records[pod_uid].uuids)
+
+    @property
+    def _inventory(self) -> Inventory:
+        context = self._context
+        return self._residence.oversold(context.hardware.inventory, context.config.current)
 
     def record_of(self, pod_uid: str) -> PodRecord | None:
         return self._checkpoint.records.get(pod_uid)
@@ -90,12 +122,18 @@ class NodeState:
         slices = record.of(container)
         edits = [{"mounts": self._mps.mounts_for(slices)}]
         self._save(pod.key, record)
+        parks = bool(slices[0].park_after_seconds)
+        if not (parks or self.has_its_room(pod.key)):
+            raise CrowdedError(pod.key)
+        has_gate = parks and not why_node_cannot_park(self._context.hardware.inventory)
         if slices[0].needs_limiter:
             config = self._context.config.current
             flags = MAY_BURST if config and config.compute == "burst" else 0
+            flags |= PARKS * has_gate
             edits.append({"mounts": self.limiter_files.write(pod.key, record, container, flags)})
             self._divide_time(record)
-            edits.append(self._preload.write(self._pods / pod.key / "containers" / container))
+            folder = self.limiter_files.folder_of(pod.key, container)
+            edits.append(self._preload.write(folder, has_gate))
         base, uuids = self._context.hardware.base_spec, [piece.uuid for piece in slices]
         spec = cdi.container_spec(base, token, uuids, edits, env)
         # The spec comes last: with it, the container can start.
@@ -106,13 +144,14 @@ class NodeState:
 
     def room_mib(self, pod_uid: str, container: str) -> int:
         """The most memory that a container could have beside its neighbours."""
-        record, inventory = self._resizable(pod_uid, container), self._context.hardware.inventory
-        node = NodeInfo.holding(Layout(inventory), self._others(pod_uid))
+        record = self._resizable(pod_uid, container)
+        node = NodeInfo.holding(Layout(self._inventory), self._others(pod_uid))
         # At this size the container is surely part of its pod's peak.
         own = pod_load(_with_slices(record, container, memory_mib=LARGEST_SLICE_MIB).slices)
         uuids = {piece.uuid for piece in record.of(container)}
         cards = [gpu for gpu in node.gpus if gpu.uuid in uuids]
-        free = (g.usable_mib - node.load(g).memory_mib - own[g.uuid].memory_mib for g in cards)
+        parks = bool(record.of(container)[0].park_after_seconds)
+        free = (node.load(g).room_mib(g, parks) - own[g.uuid].memory_mib for g in cards)
         return max(0, min(free) + LARGEST_SLICE_MIB) if cards else 0
 
     def make_room(self, pod_uid: str, container: str, size: Size) -> None:
@@ -217,7 +256,7 @@ class NodeState:
         return [record for uid, record in self._checkpoint.records.items() if uid != pod_uid]
 
     def _check_fit(self, wanted: Assignment, others: Iterable[Assignment]) -> None:
-        answer = fit(wanted, NodeInfo.holding(Layout(self._context.hardware.inventory), others))
+        answer = fit(wanted, NodeInfo.holding(Layout(self._inventory), others))
         if isinstance(answer, Unschedulable):
             message = answer.reason.message
             if answer.reason.gpu is None:

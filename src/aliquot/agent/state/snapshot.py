@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from aliquot.model.assignment import Assignment, Slice
+from aliquot.model.parking import Parking
 from aliquot.model.pod import LivePod
 
 
@@ -50,11 +51,18 @@ class Snapshot(NamedTuple):
     unreadable: Mapping[str, str] = {}  # what is wrong with their records
     refused: Mapping[str, Assignment] = {}  # because others are in their way
     slice_folders: frozenset[Path] = frozenset()
+    parking: Mapping[str, Mapping[str, Parking]] = {}  # by container, under `park-after`
+    oversell: Mapping[str, float] = {}  # by card
 
     @property
     def shrinking(self) -> set[Allocation]:
         records = self.admitted.items()
         return {r.allocation(uid, name) for uid, r in records for name in r.shrinking_to}
+
+    @property
+    def parkable_on(self) -> set[str]:
+        slices = (piece for record in self.admitted.values() for piece in record.slices)
+        return {piece.uuid for piece in slices if piece.park_after_seconds}
 
     def as_admitted(self, pod: LivePod) -> LivePod:
         """The record has the sizes of now, and holds a pod whose annotation is damaged too."""

@@ -52,6 +52,10 @@ class TrustGate:
         gpus = (gpu for gpu in self._cards.inventory.gpus if gpu.uuid in concerned)
         due = [gpu for gpu in gpus if self._history.needs_scrub(gpu.uuid, domain)]
         for gpu in due:
+            if gpu.uuid in snapshot.parkable_on:  # NVML shows no parked tenant.
+                raise UnavailableError(
+                    f"GPU {gpu.label} must be scrubbed, and has tenants; it starts once they end"
+                )
             if failure := self._scrubber.failure(gpu.uuid):
                 raise UnavailableError(
                     f"GPU {gpu.label} must first be scrubbed for this trust domain, and "

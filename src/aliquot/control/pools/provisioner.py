@@ -109,7 +109,10 @@ class Provisioner:
         self._news = News(Recorder(client), clock)
         self._doubts = Doubts()
         # What a pool's nodes were like outlasts them, or a pod that fits none would order the next.
-        self._templates = {pool.name: configured_template(pool) for pool in self._pools}
+        self._templates = {
+            pool.name: configured_template(pool, cache.placer.config.oversell)
+            for pool in self._pools
+        }
         self._asked_since: dict[str, float] = {}
         self._slow: set[str] = set()  # pods over which a count ran out of time
         self._has_news = True

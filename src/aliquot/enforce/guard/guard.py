@@ -24,11 +24,17 @@ UNDOING_SECONDS = 1.0
 Groups = Mapping[Hashable, Mapping[int, int]]  # MiB by PID, by owner
 # Given a card and a PID, it ends that client's work, and says whether it could.
 EndMpsClient = Callable[[str, int], bool]
+# Given a PID, it says whether that process has been restored, and then parks and ends it itself.
+EndRestored = Callable[[int], bool]
 Kind = Literal["ended", "would-end", "near-limit", "unbooked", "spared", "bypassed"]
 
 
 def spare_mps_client(uuid: str, pid: int) -> bool:
     """For whoever has no daemon to ask."""
+    return False
+
+
+def none_is_restored(pid: int) -> bool:
     return False
 
 
@@ -69,6 +75,7 @@ class Guard:
         report: Callable[[Finding], None],
         clock: Callable[[], float],
         end_mps_client: EndMpsClient = spare_mps_client,
+        end_restored: EndRestored = none_is_restored,
     ) -> None:
         """`read` takes a UUID, and whether a recent reading will do."""
         self._read = read
@@ -76,6 +83,7 @@ class Guard:
         self._report = report
         self._clock = clock
         self._end_mps_client = end_mps_client
+        self._end_restored = end_restored
         self._cards: dict[str, _Card] = {}
         self._dying: dict[int, float] = {}
 
@@ -181,7 +189,8 @@ class Guard:
                 self._say_once(card, "would-end", uuid, spared)
                 for verdict in (each for each in pinned if each not in spared):
                     for pid in verdict.pids:
-                        self._processes.kill(handles[pid])
+                        if not self._end_restored(pid):
+                            self._processes.kill(handles[pid])
                         self._dying[pid] = self._clock()
                     self._report(Finding("ended", uuid, *verdict))
             except OSError as error:

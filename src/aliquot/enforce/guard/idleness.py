@@ -26,7 +26,7 @@ class CardIdleness:
         self._sampled_at = 0.0
 
     def see(self, state: CardState) -> None:
-        """After each look. To take or free memory is work too."""
+        """After each look. To take or free memory is work too, and to be parked is not."""
         if state is self._state:
             return
         earlier, self._state, self._processes = self._processes, state, {}
@@ -38,7 +38,8 @@ class CardIdleness:
             self._owners |= dict.fromkeys(tenant.processes, tenant.who)
         everyone = earlier.keys() | self._processes.keys()
         changed = {who for who in everyone if earlier.get(who, {}) != self._processes.get(who, {})}
-        self._wake(everyone if state.blind else changed)
+        parked = {t.who for t in state.tenants if t.parking in ("parking", "parked", "empty")}
+        self._wake(everyone if state.blind else changed - parked)
 
     def sample(self, shares: Shares, now: float) -> None:
         """NVML lists a process only if it has run since the last sample, even as 0 percent."""

@@ -11,7 +11,7 @@ from aliquot.enforce.limiter.libraries import LIMITER
 from aliquot.host import proc
 
 _DRIVER_FILES = (b"/dev/nvidia", b"/libcuda.so")
-_BYPASS_MARK = b"/memfd:aliquot-bypassed"  # `native/limiter/hooks/bypass.c` maps it
+BYPASS_MARK = b"/memfd:aliquot-bypassed"  # `native/limiter/hooks/bypass.c` maps it
 
 
 class Process(NamedTuple):
@@ -35,7 +35,7 @@ class Processes:
             with suppress(PermissionError):
                 maps = proc.read(pid, "maps")
                 has_driver = any(name in maps for name in _DRIVER_FILES)
-                return Process(owner, LIMITER.encode() in maps, has_driver, _BYPASS_MARK in maps)
+                return Process(owner, LIMITER.encode() in maps, has_driver, BYPASS_MARK in maps)
         except OSError:
             return None
         return Process(owner)

@@ -37,6 +37,12 @@ class Tenant(NamedTuple):
     sees_slice: bool = True  # as the card's total, in the largest of them
     # Its limit is only the largest that it could have. Its booking is listed as another tenant.
     is_provisional: bool = False
+    parking: str = ""  # its state, under `park-after`
+
+    @property
+    def is_away(self) -> bool:
+        """Its room is others' for now."""
+        return self.parking in ("parked", "empty") and not self.processes
 
     @property
     def used_mib(self) -> int:
@@ -57,9 +63,17 @@ def allowance_mib(tenant: Tenant, tolerance_mib: int) -> int:
 
 def owed_mib(tenants: Sequence[Tenant]) -> int:
     """What the enforced tenants have booked and do not use."""
-    enforced = [tenant for tenant in tenants if tenant.mode == "enforced"]
+    enforced = [tenant for tenant in tenants if tenant.mode == "enforced" and not tenant.is_away]
     unused = sum(max(0, t.limit_mib - t.used_mib) for t in enforced if not t.is_provisional)
     return unused - sum(tenant.used_mib for tenant in enforced if tenant.is_provisional)
+
+
+def _to_be_parked_mib(tenants: Sequence[Tenant], free_mib: int) -> int:
+    """What is owed beyond the card comes from a park, and is no other tenant's fault."""
+    if not any(tenant.parking for tenant in tenants):
+        return 0
+    booked = sum(t.limit_mib for t in tenants if not (t.is_away or t.is_provisional))
+    return max(0, booked - free_mib - sum(tenant.used_mib for tenant in tenants))
 
 
 def judge(
@@ -79,7 +93,7 @@ def judge(
         return tenant.used_mib - doubt_mib - tenant.limit_mib
 
     verdicts: list[Verdict] = []
-    owed = owed_mib(tenants) - unknown_mib
+    owed = owed_mib(tenants) - unknown_mib - _to_be_parked_mib(tenants, free_mib)
 
     def end(tenant: Tenant, needed_mib: int) -> None:
         nonlocal free_mib, owed
@@ -127,7 +141,7 @@ def _freed_mib(verdict: Verdict) -> int:
 def unsold_mib(tenants: Sequence[Tenant], used_mib: int) -> int:
     """What is in use beyond the bookings, and so must not be sold."""
     beyond_own = sum(max(0, tenant.used_mib - tenant.limit_mib) for tenant in tenants)
-    return max(beyond_own, used_mib - sum(tenant.limit_mib for tenant in tenants))
+    return max(beyond_own, used_mib - sum(t.limit_mib for t in tenants if not t.is_away))
 
 
 def crowding_mib(
@@ -139,4 +153,5 @@ def crowding_mib(
     """
     declared_mib = min(declared_mib, unattributed_mib)
     missing_mib = owed_mib(tenants) - declared_mib - free_mib
+    missing_mib -= _to_be_parked_mib(tenants, free_mib + unattributed_mib)
     return max(0, min(missing_mib, unattributed_mib - declared_mib))

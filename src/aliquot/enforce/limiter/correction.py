@@ -6,11 +6,12 @@ import time
 from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack, suppress
 
+from aliquot.enforce.limiter.live_page import is_gate_shut
 from aliquot.enforce.limiter.slice_folder import MEASURED_FILE, Folder, UsageReader, read_grant
 from aliquot.host.proc import innermost_identity
 from aliquot.model import usage
 from aliquot.model.errors import FormatError, UnavailableError
-from aliquot.model.grant import uuid_bytes
+from aliquot.model.grant import PARKS, uuid_bytes
 from aliquot.model.usage import Account, Correction, Holding
 
 # From a GPU's UUID to the MiB of each process on it, by our own PIDs.
@@ -170,6 +171,8 @@ class _Slice:
         return 0
 
     def is_due(self) -> bool:
+        if self._is_behind_a_shut_gate():
+            return False
         accounts, contents = self.accounts, self._usage.read()
         if accounts <= FEW_ACCOUNTS < self.accounts:  # It has to wait for the budget now.
             return False
@@ -193,6 +196,8 @@ class _Slice:
         """
         if not all(uuid in figures for uuid in self.uuids):
             return False
+        if self._is_behind_a_shut_gate():
+            return True
         own = [
             [figures[u].get((h.pid_namespace, h.pid)) for u in self.uuids] for h in self._holdings
         ]
@@ -222,6 +227,12 @@ class _Slice:
 
     def announce_round(self, began: int) -> None:
         self._words[usage.ROUND_BEGAN_OFFSET // self._words.itemsize] = began
+
+    def _is_behind_a_shut_gate(self) -> bool:
+        """Its memory may be on the way to the host or back, and is still its own."""
+        with suppress(OSError):
+            return any(gpu.flags & PARKS for gpu in self._grant) and is_gate_shut(self._folder)
+        return False
 
     def _orphaned_mib(self, gpu: int) -> int:
         accounts = [held.accounts[gpu] for held in self._living]

@@ -5,6 +5,7 @@ import os
 from aliquot.model.errors import UnavailableError
 
 LIMITER = "libaliquot.so"
+GATE = "libaliquot-gate.so"
 PRELOAD_HOOK = "aliquot-preload-hook"
 SIMULATOR = ("libcuda.so.1", "libnvidia-ml.so.1")
 

@@ -9,7 +9,7 @@ from aliquot.enforce.limiter.slice_folder import GRANT_FOLDER, LIVE_FILE, Folder
 from aliquot.host.files import make_folder, write_atomically
 from aliquot.model import live
 from aliquot.model.errors import FormatError
-from aliquot.model.grant import MAX_GPUS, Grant
+from aliquot.model.grant import MAX_GPUS, PARKS, Grant
 from aliquot.model.live import LiveGpu
 from aliquot.model.time_division import Division, Member, weight_alone
 
@@ -30,7 +30,8 @@ def write_live(folder: Folder, grant: Grant) -> None:
         sizes = ((gpu.memory_mib, gpu.compute_percent or 0) for gpu in grant)
         gpus = [LiveGpu(mib, percent, weight_alone(percent)) for mib, percent in sizes]
         make_folder(os.path.join(folder, GRANT_FOLDER))
-        write_atomically(os.path.join(folder, LIVE_FILE), live.encode_live(gpus))
+        page = live.encode_live(gpus, is_shut=any(gpu.flags & PARKS for gpu in grant))
+        write_atomically(os.path.join(folder, LIVE_FILE), page)
         return
     for number, gpu in enumerate(grant):
         change_live(folder, number, memory_mib=gpu.memory_mib)
@@ -40,6 +41,16 @@ def change_live(folder: Folder, gpu: int, **fields: int) -> None:
     """Sets fields of `LiveGpu`."""
     with _words_of(folder) as words:
         _store(words, gpu, **fields)
+
+
+def is_gate_shut(folder: Folder) -> bool:
+    with open(os.path.join(folder, LIVE_FILE), "rb", buffering=0) as file:
+        return any(os.pread(file.fileno(), live.WORD, live.IS_SHUT_OFFSET))
+
+
+def set_gate(folder: Folder, is_shut: bool) -> None:
+    with _words_of(folder) as words:
+        words[live.IS_SHUT_OFFSET // live.WORD] = is_shut
 
 
 def answer_ask(folder: Folder, grow_to_mib: int, number: int) -> None:

@@ -20,7 +20,9 @@ def reserved_mib(folder: Folder) -> int:
     with UsageReader(folder) as reader:
         contents = reader.read()
         holdings = usage.decode_slots(contents, len(grant), with_reservations=True)
-        living = [held for held in holdings if time.monotonic() > deadline or reader.is_alive(held)]
+        living = [
+            held for held in holdings if time.monotonic() > deadline or reader.is_alive(held.slot)
+        ]
     with open(os.path.join(folder, MEASURED_FILE), "rb") as file:
         measured = file.read(usage.MEASURED_SIZE).ljust(usage.MEASURED_SIZE, b"\0")
 

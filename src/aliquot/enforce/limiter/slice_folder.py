@@ -47,7 +47,9 @@ def read_grant(folder: Folder) -> Grant:
 def read_holdings(folder: Folder, gpus: int = MAX_GPUS) -> list[usage.Holding]:
     """What living processes hold. A tenant's locks can make this slow."""
     with UsageReader(folder) as reader:
-        return [held for held in usage.decode_slots(reader.read(), gpus) if reader.is_alive(held)]
+        return [
+            held for held in usage.decode_slots(reader.read(), gpus) if reader.is_alive(held.slot)
+        ]
 
 
 def read_refusals(folder: Folder) -> dict[str, int]:
@@ -106,8 +108,12 @@ class UsageReader:
         found = os.pread(self._descriptor, usage.ASK.size, usage.ASK_OFFSET)
         return usage.Ask(*usage.ASK.unpack(found.ljust(usage.ASK.size, b"\0")))
 
-    def is_alive(self, held: usage.Holding) -> bool:
-        question = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, usage.slot_offset(held.slot), 1, 0)
+    def read_counters(self) -> tuple[int, ...]:
+        found = os.pread(self._descriptor, usage.COUNTERS.size, usage.COUNTERS_OFFSET)
+        return usage.COUNTERS.unpack(found.ljust(usage.COUNTERS.size, b"\0"))
+
+    def is_alive(self, slot: int) -> bool:
+        question = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, usage.slot_offset(slot), 1, 0)
         answer = _FLOCK.unpack(fcntl.fcntl(self._descriptor, fcntl.F_OFD_GETLK, question))
         return bool(answer[0] != fcntl.F_UNLCK)
 

@@ -13,6 +13,10 @@ from aliquot.placement.filter.profile import Wanted
 from aliquot.placement.state.load import Load
 
 
+def all_park(pieces: Iterable[Slice | None]) -> bool:
+    return all(piece.park_after_seconds for piece in pieces if piece)
+
+
 class Card:
     """What is left of it beside the other pods, and beside this pod's containers so far."""
 
@@ -23,7 +27,7 @@ class Card:
         self.load = load
         self.pieces = pieces
         self.family = 0  # the same for cards that differ in nothing but what is left
-        self.mib = gpu.usable_mib - gpu.unsold_mib - load.memory_mib
+        self.mib = load.room_mib(gpu, gpu.oversell > 1 and all_park(pieces))
         self.percent = 100 - load.compute_percent
         self.peak_mib = 0
         # By starting position: what is left once that sidecar runs.

@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from aliquot.model.assignment import Assignment
 from aliquot.model.config import Config
+from aliquot.model.inventory import MOST_OVERSELL
 from aliquot.model.quota import PodInfo
 from aliquot.model.request import Request
 from aliquot.placement.filter.effort import Effort
@@ -13,8 +14,9 @@ from aliquot.placement.filter.fit import Unschedulable, fit
 from aliquot.placement.filter.profile import profile_of
 from aliquot.placement.filter.search import Affordable
 from aliquot.placement.filter.topology import APART, distance
-from aliquot.placement.score.policies import node_key
+from aliquot.placement.score.policies import node_key, oversold_by
 from aliquot.placement.state.ledger import Ledger, NodeInfo
+from aliquot.placement.state.load import pod_load
 from aliquot.placement.state.neighbours import Neighbours
 from aliquot.placement.state.quota import Quotas
 
@@ -122,4 +124,9 @@ class NodeFilter:
         aversion = sum(node.aversion.get(uuid, 0) for uuid in given.uuids) if node.aversion else 0
         # The first figure goes before any price, and what the pod prefers before links.
         first = aversion * (APART + 1) + apart
+        if request.parks:
+            loads = pod_load(given.slices)
+            cards = (gpu for gpu in node.gpus if gpu.uuid in loads)
+            booked = ((gpu, node.load(gpu).beside(loads[gpu.uuid]).memory_mib) for gpu in cards)
+            first += max(oversold_by(*each) for each in booked) / MOST_OVERSELL
         return Fit((first, size, *node_key(policy, node, given)), given, node.gpus)

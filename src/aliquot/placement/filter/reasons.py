@@ -127,6 +127,8 @@ def first_conflict(assignment: Assignment, node: NodeInfo) -> Reason | None:
             return Reason(Check.KIND, 0, f"{uuid} is not on this node")
         if not (total := node.load(gpu).beside(load)).fits(gpu):
             failed, amount = Check.MEMORY, f"{total.memory_mib} of {gpu.usable_mib} MiB"
+            if total.parkable_mib and gpu.oversell > 1:
+                amount += f", of which {total.parkable_mib} can be parked"
             if total.compute_percent > 100:
                 failed, amount = Check.COMPUTE, f"{total.compute_percent}% of its compute"
             return Reason(failed, 0, f"GPU {gpu.label} would be overbooked ({amount})", gpu=gpu)
@@ -177,12 +179,12 @@ def _free_mib(request: Request, node: NodeInfo) -> list[int]:
     domain, gpus = request.trust_domain, node.layout.offered_gpus
     if domain or node.may_refuse_unlabelled:
         gpus = [gpu for gpu in gpus if node.is_open(gpu, domain)]
-    return [node.free_mib(gpu) for gpu in gpus if not node.is_barred(gpu)]
+    return [node.free_mib(gpu, request.parks) for gpu in gpus if not node.is_barred(gpu)]
 
 
 def _all_free_mib(request: Request, node: NodeInfo) -> int:
     is_choosy = request.trust_domain or node.may_refuse_unlabelled or node.anti_affine
-    return sum(_free_mib(request, node)) if is_choosy else node.all_free_mib
+    return sum(_free_mib(request, node)) if is_choosy or request.parks else node.all_free_mib
 
 
 def _all_asks(request: Request) -> str:
@@ -239,7 +241,8 @@ def _among(
         return gpu.offer.replicas if ask.offer else 1
 
     def free_places(gpu: Gpu) -> int:
-        return min(places(gpu), node.free_mib(gpu) // pieces[gpu].memory_mib)
+        free_mib = node.free_mib(gpu, bool(pieces[gpu].park_after_seconds))
+        return min(places(gpu), free_mib // pieces[gpu].memory_mib)
 
     if (most := sum(map(places, gpus))) < ask.gpus:
         return Reason(
@@ -255,7 +258,7 @@ def _among(
         )
     roomy = [gpu for gpu in pieces if free_places(gpu)]
     if (free := sum(map(free_places, roomy))) < ask.gpus:
-        reason = _short_of_memory(ask, gpus, node, free)
+        reason = _short_of_memory(wanted, gpus, node, free)
         unsold_mib = sum(gpu.unsold_mib for gpu in gpus)
         remark = f" ({unsold_mib} MiB is in use unbooked)" if unsold_mib else ""
         return reason._replace(
@@ -291,7 +294,10 @@ def _among(
     return _kept_apart(pieces[roomy[0]], node)
 
 
-def _short_of_memory(ask: Ask, gpus: list[Gpu], node: NodeInfo, free_places: int) -> Reason:
+def _short_of_memory(
+    wanted: ContainerRequest, gpus: list[Gpu], node: NodeInfo, free_places: int
+) -> Reason:
+    ask, parks = wanted.ask, bool(wanted.park_after_seconds)
     if ask.offer and any(gpu.offer.replicas > 1 or gpu.mig for gpu in gpus):
         total = sum(gpu.offer.replicas for gpu in gpus)
         return Reason(Check.MEMORY, free_places, f"{free_places} of {total} are free")
@@ -303,16 +309,17 @@ def _short_of_memory(ask: Ask, gpus: list[Gpu], node: NodeInfo, free_places: int
             free_places,
             f"the free MIG instances {free}, and aliquot does not reconfigure MIG",
         )
-    gpu = sorted(gpus, key=node.free_mib)[-ask.gpus]
+    gpu = sorted(gpus, key=lambda each: node.free_mib(each, parks))[-ask.gpus]
+    free_mib = min(gpu.usable_mib, node.free_mib(gpu, parks))
+    oversold = f", with the card oversold up to {gpu.oversell:g} times" * (
+        parks and gpu.oversell > 1
+    )
     where = "one card" if ask.gpus == 1 else f"each of {ask.gpus} cards"
     size = "" if ask.memory_mib else f"that is {needed_mib(ask, gpu)} MiB, and "
     if ask.takes_card == "always":
         size = "that takes a whole card, and "
-    return Reason(
-        Check.MEMORY,
-        node.free_mib(gpu),
-        f"{size}the most that is free on {where} is {node.free_mib(gpu)} MiB",
-    )
+    text = f"{size}the most that is free on {where} is {free_mib} MiB{oversold}"
+    return Reason(Check.MEMORY, free_mib, text)
 
 
 def _of_another_domain(closed: list[Gpu], domain: str, node: NodeInfo) -> Reason:

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
+from msgspec import structs
+
 from aliquot.model.assignment import Assignment, Slice
 from aliquot.model.cards import slice_of
 from aliquot.model.config import Config
@@ -13,7 +15,7 @@ from aliquot.placement.filter.cards import Card, Pick, has_replicas, picks
 from aliquot.placement.filter.effort import Effort
 from aliquot.placement.filter.profile import Outline, Profile, Wanted, profile_of
 from aliquot.placement.filter.topology import near_sets
-from aliquot.placement.score.policies import card_key
+from aliquot.placement.score.policies import card_key, oversold_by
 from aliquot.placement.state.ledger import NodeInfo
 from aliquot.placement.state.load import Load
 
@@ -63,18 +65,19 @@ def _open_cards(profile: Profile, outline: Outline, node: NodeInfo, config: Conf
     """Those that have something left, which some container of the pod may use."""
     domain, cards, seen = profile.request.trust_domain, [], set()
     minds_domains = domain or node.may_refuse_unlabelled
+    parks = profile.request.parks
     wants_one = len(profile.wanted) == 1 and profile.wanted[0].container.ask.gpus == 1
     for gpu, kind in node.layout.offered:
         load = node.load(gpu)
-        free_mib = gpu.usable_mib - gpu.unsold_mib - load.memory_mib
-        if free_mib < outline.smallest_mib or load.compute_percent > 100:
+        if load.room_mib(gpu, parks) < outline.smallest_mib or load.compute_percent > 100:
             continue
         if not profile.accepts_uuid(gpu) or (minds_domains and not node.is_open(gpu, domain)):
             continue
         if node.aversion and node.is_barred(gpu):
             continue
         if wants_one:  # Of alike cards, it would take the first.
-            if (alike := (id(kind), load, gpu.unsold_mib, node.aversion.get(gpu.uuid))) in seen:
+            aversion = node.aversion.get(gpu.uuid)
+            if (alike := (id(kind), load, gpu.unsold_mib, gpu.oversell, aversion)) in seen:
                 continue
             seen.add(alike)
         if not all(mixes_modes(piece, load, config) for piece in outline.samples[kind]):
@@ -209,6 +212,8 @@ class _Search:
         slices = tuple(piece for step in steps for piece in step.slices)
         if any(s.schedule_only for s in slices) and any(s.needs_limiter for s in slices):
             return None
+        if self._profile.request.parks:
+            slices = _parking_together(slices)
         given = Assignment(slices=slices, trust_domain=self._profile.request.trust_domain)
         return given if not self._is_affordable or self._is_affordable(given) else None
 
@@ -273,10 +278,19 @@ class _Search:
                 free_mib = gpu.usable_mib - gpu.unsold_mib - booked_mib
                 cost = self._card_cost(ask, choice, gpu, free_mib) if self._card_cost else 0
                 by_policy = card_key(policy, gpu, booked_mib)
-                known[alike] = leaves_own_cards, aversion, size, cost, by_policy
+                piece = card.pieces[wanted.variety]
+                beyond = oversold_by(gpu, booked_mib + (piece.memory_mib if piece else 0))
+                known[alike] = leaves_own_cards, aversion, beyond, size, cost, by_policy
             return known[alike]
 
         return sorted(cards, key=key)
+
+
+def _parking_together(slices: tuple[Slice, ...]) -> tuple[Slice, ...]:
+    """A pod that keeps one slice on a card is booked there for all of them."""
+    fixed = {piece.uuid for piece in slices if not piece.park_after_seconds}
+    kept = (structs.replace(s, park_after_seconds=None) if s.uuid in fixed else s for s in slices)
+    return tuple(kept)
 
 
 def _near_sets(groups: Iterable[list[Card]], count: int) -> Iterator[list[Card]]:

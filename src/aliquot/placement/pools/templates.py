@@ -80,8 +80,8 @@ def _unmet(requirement: Requirement) -> str:
     return f"its labels do not meet what the pod asks of {requirement.key}"
 
 
-def configured_template(pool: Pool) -> Template:
-    inventory, size = inventory_of(pool), Host.of_node(pool.capacity)
+def configured_template(pool: Pool, oversell: float = 1) -> Template:
+    inventory, size = inventory_of(pool).oversold(oversell), Host.of_node(pool.capacity)
     labels = _certain_labels(pool, feature_labels(inventory))
     return Template(pool, Layout(inventory), labels, size=size, room=size)
 

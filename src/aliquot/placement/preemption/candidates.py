@@ -28,12 +28,12 @@ def _promising_nodes(placer: Placer, pod: PodInfo, nodes: Iterable[NodeInfo]) ->
     """Leaves out nodes where no card's pods could help, without looking at them."""
     assert pod.request
     profile = profile_of(pod.request)
-    known: dict[object, bool] = {}
+    parks, known = pod.request.parks, dict[object, bool]()
 
     def is_promising(node: NodeInfo) -> bool:
         if (key := (node.signature, reach := node.widest_reach)) not in known:
             placer.checkpoint()
-            free = sorted(node.free_mib(gpu) for gpu in node.layout.offered_gpus)
+            free = sorted(node.free_mib(gpu, parks) for gpu in node.layout.offered_gpus)
             at_best = [node.layout.largest_mib] * min(reach, len(free)) + free[reach:]
             known[key] = profile.outline(node.layout).may_fit(at_best) or node.has_mps
         return known[key]
@@ -72,7 +72,7 @@ def find_room(
             if likenesses[uuid] in seen:
                 continue
             seen.add(likenesses[uuid])
-            free_mib = _free_without(node, by_card[uuid])
+            free_mib = _free_without(node, by_card[uuid], pod.request.parks)
             may_fit = node.has_mps or profile.outline(node.layout).may_fit(free_mib)
             if may_fit and (room := _on_card(placer, pod, node, gpu, candidates)):
                 compared += 1
@@ -96,9 +96,10 @@ def _holders(node: NodeInfo, candidates: Mapping[str, Candidate]) -> dict[str, l
     return holders
 
 
-def _lack(node: NodeInfo, gpu: Gpu, wanted: Load) -> Load:
+def _lack(node: NodeInfo, gpu: Gpu, wanted: Load, parks: bool) -> Load:
+    """On an oversold card, more than this may have to go."""
     booked = node.load(gpu)
-    memory_mib = booked.memory_mib + wanted.memory_mib - gpu.usable_mib + gpu.unsold_mib
+    memory_mib = wanted.memory_mib - booked.room_mib(gpu, parks)
     return Load(memory_mib, booked.compute_percent + wanted.compute_percent - 100)
 
 
@@ -112,7 +113,8 @@ def _prospects(
         for gpu, kind in node.layout.offered if by_card else ():
             if not (holders := by_card.get(gpu.uuid)):
                 continue
-            harms = [least_harm(holders, _lack(node, gpu, load)) for load in least_loads[kind]]
+            lacks = (_lack(node, gpu, load, profile.request.parks) for load in least_loads[kind])
+            harms = [least_harm(holders, lack) for lack in lacks]
             least = min(filter(None, harms), default=None)
             if not least and node.has_mps:  # Its pods may keep a trust domain off the other cards.
                 least = len(holders), max(holder.pod.priority for holder in holders)
@@ -139,7 +141,8 @@ def _likenesses(
 
     marks = {
         gpu.uuid: (
-            (kind, gpu.numa_node, gpu.unsold_mib, gpu.unscrubbed, profile.accepts_uuid(gpu)),
+            (kind, gpu.numa_node, gpu.unsold_mib, gpu.oversell, gpu.unscrubbed),
+            profile.accepts_uuid(gpu),
             node.load(gpu),
             node.domains.get(gpu.uuid) if node.may_refuse_unlabelled else None,
             frozenset(Counter(map(likeness, by_card.get(gpu.uuid, ()))).items()),
@@ -150,12 +153,12 @@ def _likenesses(
     return {uuid: (whole_node, mark) for uuid, mark in marks.items()}
 
 
-def _free_without(node: NodeInfo, holders: list[Holder]) -> list[int]:
+def _free_without(node: NodeInfo, holders: list[Holder], parks: bool) -> list[int]:
     freed: Counter[str] = Counter()
     for holder in holders:
         for uuid, load in holder.loads.items():
             freed[uuid] += load.memory_mib
-    return [node.free_mib(gpu) + freed[gpu.uuid] for gpu in node.layout.offered_gpus]
+    return [node.free_mib(gpu, parks) + freed[gpu.uuid] for gpu in node.layout.offered_gpus]
 
 
 def _on_card(
@@ -181,6 +184,8 @@ def _on_card(
 def _among_own(
     placer: Placer, pod: PodInfo, node: NodeInfo, gpu: Gpu, candidates: Mapping[str, Candidate]
 ) -> Nomination | None:
+    assert pod.request
+
     def fit_without(victims: Collection[str]) -> Assignment | None:
         placer.checkpoint()
         return placer.fit(pod, node.without(set(victims))) or None
@@ -190,7 +195,7 @@ def _among_own(
     wanted = pod_load(at_best.slices).get(gpu.uuid) if at_best else None
     if wanted is None or node.load(gpu).beside(wanted).fits(gpu):
         return None  # No eviction helps, or what it lacks is neither memory nor compute.
-    for victims in search(holders, _lack(node, gpu, wanted), placer.checkpoint):
+    for victims in search(holders, _lack(node, gpu, wanted, pod.request.parks), placer.checkpoint):
         if assignment := fit_without(victims):
             # A pod with several containers may need less of this card than it took at best.
             for spared in reversed(victims):

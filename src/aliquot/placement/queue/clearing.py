@@ -108,8 +108,8 @@ class Clearer:
         least_loads, costs = profile.outline(node.layout).least_loads, {}
         for gpu, kind in node.layout.offered:
             if least_loads[kind] and profile.accepts_uuid(gpu):
-                taken_mib = gpu.unsold_mib + node.load(gpu).memory_mib
-                lack = taken_mib + least_loads[kind][0].memory_mib - gpu.usable_mib
+                room_mib = node.load(gpu).room_mib(gpu, pod.request.parks)
+                lack = least_loads[kind][0].memory_mib - room_mib
                 anti_affine = set(
                     map(self._leaver_of, view.anti_affine_on([gpu]) if view.anti_affine else ())
                 )

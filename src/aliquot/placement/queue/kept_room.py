@@ -127,7 +127,7 @@ class KeptRoom:
         held: Counter[tuple[str, str]] = Counter()
         for key, before in leaving.items():
             if now := self._placer.booked.get(key):
-                held += _amounts(before) & _amounts(now)
+                held += (_amounts(before) & _amounts(now)) - _parkable(now)
         return held
 
 
@@ -136,6 +136,12 @@ def _amounts(place: Place) -> Counter[tuple[str, str]]:
     for uuid, load in pod_load(place.assignment.slices).items():
         amounts[uuid, "MiB"], amounts[uuid, "percent"] = load.memory_mib, load.compute_percent
     return amounts
+
+
+def _parkable(place: Place) -> Counter[tuple[str, str]]:
+    """This keeps nobody out, since others may be booked on top of it."""
+    loads = pod_load(place.assignment.slices).items()
+    return Counter({(uuid, "MiB"): load.parkable_mib for uuid, load in loads})
 
 
 def _beyond(place: Place, held: Counter[tuple[str, str]]) -> Place:

@@ -16,6 +16,11 @@ def card_key(policy: Policy, gpu: Gpu, booked_mib: int) -> tuple[float, float]:
     return booked_mib == 0, free_mib
 
 
+def oversold_by(gpu: Gpu, booked_mib: int) -> float:
+    """Under any policy, real room goes first, and then the card that is oversold the least."""
+    return max(0, booked_mib / gpu.usable_mib - 1)
+
+
 def node_key(policy: Policy, node: NodeInfo, assignment: Assignment) -> tuple[float, ...]:
     loads = pod_load(assignment.slices)
     chosen = [gpu for gpu in node.gpus if gpu.uuid in loads]

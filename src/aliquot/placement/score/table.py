@@ -63,7 +63,7 @@ class NodeTable:
         gpus, gaps, cards, compute, has_memory_only = [], [], [], [], []
         for gpu, kind in offered:
             load, usable_mib = node.load(gpu), gpu.usable_mib
-            free_mib = usable_mib - gpu.unsold_mib - load.memory_mib
+            free_mib = load.room_mib(gpu)
             gap = free_mib * STEPS // usable_mib if free_mib > 0 else 0
             number = self._kind_numbers.get(kind)
             gpus.append(gpu)

@@ -65,4 +65,4 @@ def _why_closed(inventory: Inventory | None, kinds: int) -> str | None:
 
 def _traits(gpu: Gpu) -> tuple[object, ...]:
     links = gpu.index, gpu.numa_node, gpu.nvlink_peers, gpu.switch_peers
-    return gpu.kind, bool(gpu.withheld), gpu.unsold_mib, gpu.unscrubbed, links
+    return gpu.kind, bool(gpu.withheld), gpu.unsold_mib, gpu.oversell, gpu.unscrubbed, links

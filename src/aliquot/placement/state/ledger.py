@@ -134,8 +134,8 @@ class NodeInfo:
     def load(self, gpu: Gpu) -> Load:
         return self._loads.get(gpu.uuid, IDLE)
 
-    def free_mib(self, gpu: Gpu) -> int:
-        return max(0, gpu.usable_mib - gpu.unsold_mib - self.load(gpu).memory_mib)
+    def free_mib(self, gpu: Gpu, parks: bool = False) -> int:
+        return max(0, self.load(gpu).room_mib(gpu, parks))
 
     @property
     def all_free_mib(self) -> int:
@@ -239,6 +239,10 @@ class NodeInfo:
     def _count(self, assignment: Assignment | None, times: int) -> None:
         for uuid, load in pod_load(assignment.slices if assignment else ()).items():
             self._loads[uuid] = self._loads.get(uuid, IDLE).beside(load, times)
+            if times < 0 and load.largest_mib:
+                others = (pod_load(given.slices) for given in self.pods.values() if given)
+                largest_mib = max((each.get(uuid, IDLE).largest_mib for each in others), default=0)
+                self._loads[uuid] = self._loads[uuid]._replace(largest_mib=largest_mib)
             if self._loads[uuid] == IDLE:
                 del self._loads[uuid]
 

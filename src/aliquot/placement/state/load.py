@@ -11,6 +11,8 @@ class Load(NamedTuple):
     memory_mib: int = 0
     compute_percent: int = 0
     memory_only: int = 0  # how many slices are without a compute share
+    parkable_mib: int = 0  # of `memory_mib`
+    largest_mib: int = 0  # of the pods that can be parked
 
     @property
     def has_memory_only(self) -> bool:
@@ -21,14 +23,30 @@ class Load(NamedTuple):
         return self.compute_percent > 0
 
     def beside(self, other: "Load", times: int = 1) -> "Load":
+        """Taking one away leaves `largest_mib` as it was."""
         return Load(
             self.memory_mib + times * other.memory_mib,
             self.compute_percent + times * other.compute_percent,
             self.memory_only + times * other.memory_only,
+            self.parkable_mib + times * other.parkable_mib,
+            max(self.largest_mib, other.largest_mib),
         )
 
+    def room_mib(self, gpu: Gpu, parks: bool = False) -> int:
+        """For one more pod; below 0 on a card that is overbooked.
+
+        Those that never park must fit beside the largest that may, and all within the oversell.
+        """
+        free_mib = gpu.usable_mib - gpu.unsold_mib - self.memory_mib
+        if gpu.oversell == 1:
+            return free_mib
+        beside_fixed_mib = free_mib + self.parkable_mib
+        if not parks or self.largest_mib > beside_fixed_mib:
+            beside_fixed_mib -= self.largest_mib
+        return min(beside_fixed_mib, free_mib + int((gpu.oversell - 1) * gpu.usable_mib))
+
     def fits(self, gpu: Gpu) -> bool:
-        return self.memory_mib <= gpu.usable_mib - gpu.unsold_mib and self.compute_percent <= 100
+        return self.room_mib(gpu) >= 0 and self.compute_percent <= 100
 
 
 IDLE = Load()
@@ -39,7 +57,11 @@ def load_of(piece: Slice) -> Load:
 
 
 def pod_load(slices: Iterable[Slice]) -> dict[str, Load]:
-    """The peak on each card, by UUID, of slices given in starting order."""
+    """The peak on each card, by UUID, of slices given in starting order.
+
+    A pod's slices on one card may be needed together, so they count as one that can be parked.
+    """
+    fixed: set[str] = set()
     running: dict[str, Load] = {}
     peak: dict[str, Load] = {}
     for piece in slices:
@@ -51,4 +73,10 @@ def pod_load(slices: Iterable[Slice]) -> dict[str, Load]:
             peak[piece.uuid] = now
         if piece.role != "init":
             running[piece.uuid] = now
+        if not piece.park_after_seconds:
+            fixed.add(piece.uuid)
+    if len(fixed) < len(peak):
+        for uuid in peak.keys() - fixed:
+            mib = peak[uuid].memory_mib
+            peak[uuid] = peak[uuid]._replace(parkable_mib=mib, largest_mib=mib)
     return peak

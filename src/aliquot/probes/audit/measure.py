@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import nullcontext
 from dataclasses import asdict
 
 from aliquot.gpu.confidential import read_confidential_mode
@@ -16,6 +17,7 @@ from aliquot.probes.audit.facts import Facts, Mode, Target
 from aliquot.probes.audit.limits import OwnSlice, find_limits, own_slice
 from aliquot.probes.audit.trials import Trials
 from aliquot.probes.children import ending_what_starts
+from aliquot.probes.parked import has_parkable_commands, no_restore_on
 from aliquot.probes.pod_log import WITHOUT_DRIVER, Tell, report_to_log
 
 TENANT, BOLD_TENANT, STRANGER = "tenant", "bold-tenant", "stranger"
@@ -25,9 +27,11 @@ def survey(gpu: str | None, allow_busy: bool, tell: Tell, without_driver: str) -
     """`without_driver` is the advice to give if there is none."""
     driver = require_driver(without_driver)
     own = own_slice()
-    target = _describe(*_choose(gpu, driver, own), driver, own)
-    trials = Trials(target, find_limits(target, own), may_fill=allow_busy or not target.is_busy)
-    with ending_what_starts():
+    card, part = _choose(gpu, driver, own)
+    # In a slice, it takes only room that is its own.
+    with nullcontext() if own.grant else no_restore_on(part.uuid), ending_what_starts():
+        target = _describe(card, part, driver, own)
+        trials = Trials(target, find_limits(target, own), may_fill=allow_busy or not target.is_busy)
         tell(f"GPU {target.index}: looking for residue in memory")
         rotation, residue = trials.rotation(), trials.residue()
         tell(f"GPU {target.index}: looking for residue on the chip, and trying the limit")
@@ -69,11 +73,12 @@ def _choose(gpu: str | None, driver: Driver, own: OwnSlice) -> tuple[Card, Card 
 
 def _describe(card: Card, part: Card | MigInstance, driver: Driver, own: OwnSlice) -> Target:
     reading = read_card(part.uuid)
+    is_busy = reading.is_in_use or has_parkable_commands(part.uuid)
     modes: dict[Mode, bool] = {
         "MPS": bool(reading.mps_clients) or has_mps_daemon(),
         "MIG": part is not card,
         "vGPU": card.is_vgpu,
-        "time-sliced": bool(own.grant) or reading.is_in_use,
+        "time-sliced": bool(own.grant) or is_busy,
         "whole": True,
     }
     return Target(
@@ -86,7 +91,7 @@ def _describe(card: Card, part: Card | MigInstance, driver: Driver, own: OwnSlic
         context_mib=card.context_mib,
         mode=next(mode for mode, applies in modes.items() if applies),
         confidential=ask_driver(read_confidential_mode),
-        is_busy=reading.is_in_use,
+        is_busy=is_busy,
     )
 
 

@@ -19,6 +19,7 @@ from aliquot.probes.bench.memory import push_memory
 from aliquot.probes.bench.modes import Arrangement, arranged
 from aliquot.probes.bench.settings import ALONE, COMMAND, Report, Settings
 from aliquot.probes.bench.workloads import Workloads
+from aliquot.probes.parked import has_parkable_commands, no_restore_on
 from aliquot.probes.pod_log import WITHOUT_DRIVER, Tell, report_to_log
 
 
@@ -35,10 +36,11 @@ def measure(settings: Settings, tell: Tell, without_driver: str) -> Report:
             "skewed by it; choose an idle card, or pass --allow-busy"
         )
     trials = _Trials(settings, card, driver.simulated, bool(others), tell)
-    try:
-        trials.run()
-    except UnavailableError as error:
-        raise UnavailableError(f"the workload fails even alone: {error}") from error
+    with no_restore_on(card.uuid):
+        try:
+            trials.run()
+        except UnavailableError as error:
+            raise UnavailableError(f"the workload fails even alone: {error}") from error
     notes = [f"The card was in use ({others}), which skews every figure."] if others else []
     return {
         "simulated": driver.simulated,
@@ -71,6 +73,8 @@ def _other_users(card: Card) -> str:
     reading = read_card(card.uuid)
     if reading.processes:
         return f"by PID {', '.join(map(str, sorted(reading.processes)))}"
+    if has_parkable_commands(card.uuid):
+        return "by a command that is parked"
     return f"{reading.used_mib} MiB are taken" if reading.is_in_use else ""
 
 

@@ -16,7 +16,29 @@ def demo_text(report: Report) -> list[str]:
     lines = [_HEADING, _LEGEND]
     for card in report["cards"]:
         lines += ["", *_card(card)]
-    return lines + remarks(report)
+    crowd = ["", *_crowd(report["parking"])] if "parking" in report else []
+    return lines + remarks(report) + crowd
+
+
+def _crowd(scene: Report) -> list[str]:
+    if scene["problem"]:
+        return [f"Parking cannot be shown here: {scene['problem']}."]
+    rows = (
+        [
+            tenant["name"],
+            tenant["parking"]["state"],
+            f"{tenant['parking']['lastWakeSeconds'] or 0:.1f} s",
+            "intact" if tenant["intact"] else "CHANGED",
+        ]
+        for tenant in scene["tenants"]
+    )
+    count, slice_mib, usable_mib = len(scene["tenants"]), scene["sliceMiB"], scene["usableMiB"]
+    return [
+        f"With parking: {count} tenants of {slice_mib} MiB on a card of {usable_mib} MiB "
+        f"(simulated), which holds {usable_mib // slice_mib}.",
+        "Each wrote its data, was moved to the host while idle, and was woken by its next call.",
+        *table([["TENANT", "NOW", "ITS WAKE TOOK", "ITS DATA"], *rows]),
+    ]
 
 
 def _card(card: Report) -> list[str]:

@@ -111,7 +111,7 @@ def _node(node: _Node, path: FieldPath, document: Document, config: Config) -> N
         plugin_config = _profiles(part).choose(node.labels)
         if config.nvidia_gpu == "ignore":
             gpus = tuple(structs.replace(gpu, withheld=ANOTHER_PLUGIN) for gpu in gpus)
-    inventory = plugin_config.applied_to(Inventory(gpus=gpus))
+    inventory = plugin_config.applied_to(Inventory(gpus=gpus)).oversold(config.oversell)
     labels = {"kubernetes.io/hostname": node.name, "kubernetes.io/os": "linux"}
     labels |= feature_labels(inventory) | node.labels
     return Node(node.name, labels, node.taints + (CORDON,) * node.cordoned, capacity, inventory)

@@ -11,7 +11,9 @@ from aliquot.tools.render.slices import (
     SLICE_COLUMNS,
     cordon_notes,
     gpu_label,
+    is_parked_pod,
     is_unenforced,
+    parking_notes,
     pod_name,
     slice_cells,
     why_withheld,
@@ -49,6 +51,8 @@ def _card_row(node: BookedNode, gpu: BookedCard) -> list[object]:
     unenforced = sum(any(map(is_unenforced, pod["slices"])) for pod in gpu["pods"])
     notes = cordon_notes(node, gpu)
     notes += [f"trust domain {gpu['trustDomain']}"] * bool(gpu["trustDomain"])
+    parked = sum(map(is_parked_pod, gpu["pods"]))
+    notes += [f"{parked} parked"] * bool(parked)
     notes += [f"{unenforced} unenforced"] * bool(unenforced)
     notes += [f"not scrubbed: {gpu['scrubProblem']}"] * bool(gpu["scrubProblem"])
     notes += [f"{gpu['unsoldMiB']} MiB unmanaged or over its booking"] * bool(gpu["unsoldMiB"])
@@ -84,12 +88,13 @@ def _slices(cards: list[tuple[BookedNode, BookedCard]]) -> list[str]:
             node["name"],
             *_before_last(slice_cells(piece, gpu_label(gpu["index"], gpu["mig"])), _used(piece)),
             ", ".join(piece["layers"]) or "-",
+            "; ".join(parking_notes(piece["parking"])),
         ]
         for node, gpu in cards
         for pod in gpu["pods"]
         for piece in pod["slices"]
     ]
-    head = ["POD", "NODE", *_before_last(SLICE_COLUMNS, "USED"), "LAYERS"]
+    head = ["POD", "NODE", *_before_last(SLICE_COLUMNS, "USED"), "LAYERS", ""]
     return ["", *table([head, *rows])] if rows else []
 
 

@@ -64,7 +64,8 @@ class Admitter:
         if known := self._known.get(key):
             return known[0] if known[1] == sizes else self._resized(known[0], replicas, pod)
         verdict = self._judged(replicas, namespace, remarks)
-        if verdict.info:
+        # One that is parked must have enough memory, which the essence leaves out.
+        if verdict.info and not (verdict.info.request and verdict.info.request.parks):
             if len(self._known) >= _MOST_REMEMBERED:
                 self.forget()
             self._known[key] = verdict, sizes

@@ -71,5 +71,5 @@ def _templates(cluster: Cluster, members: dict[str, list[Node]]) -> list[Templat
     for pool in cluster.config.pools:
         nodes = [node._replace(capacity=emptied[node.name]) for node in members[pool.name]]
         seen = observed_template(pool, nodes, before, residents)
-        templates.append(seen or configured_template(pool))
+        templates.append(seen or configured_template(pool, cluster.config.oversell))
     return templates

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from aliquot.model.cordon import CORDONED
-from aliquot.model.reports import MigReport, SliceReport
+from aliquot.model.reports import MigReport, ParkingReport, SliceReport
 
 SLICE_COLUMNS = ["CONTAINER", "GPU", "MEMORY", "COMPUTE", "ISOLATION"]
 
@@ -26,6 +26,28 @@ def cordon_notes(node: Mapping[str, Any], gpu: Mapping[str, Any]) -> list[str]:
 def why_withheld(gpu: Mapping[str, Any]) -> str | None:
     """Apart from a cordon."""
     return None if gpu["withheld"] == CORDONED.message else gpu["withheld"]
+
+
+def parking_notes(parking: ParkingReport | None) -> list[str]:
+    if not parking:
+        return []
+    states = {"running": "", "empty": "holds no room", "waiting": "waits for room"}
+    seconds = parking["lastWakeSeconds"]
+    notes = (
+        states.get(parking["state"], parking["state"]),
+        f"cannot be parked ({parking['obstacle']})" * bool(parking["obstacle"]),
+        "" if seconds is None else f"woken {parking['wakes']}x, last in {seconds:.1f} s",
+    )
+    return list(filter(None, notes))
+
+
+def is_parked(parking: ParkingReport | None) -> bool:
+    """Its room is free for others."""
+    return bool(parking and parking["state"] in ("parked", "empty", "waiting"))
+
+
+def is_parked_pod(pod: Mapping[str, Any]) -> bool:
+    return all(is_parked(each.get("parking")) for each in pod["slices"])
 
 
 def slice_cells(piece: SliceReport, gpu: str) -> list[object]:

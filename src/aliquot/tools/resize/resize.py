@@ -4,8 +4,7 @@ import asyncio
 from contextlib import suppress
 from typing import NamedTuple
 
-from aliquot.kube.client import Client, Ignoring, object_path
-from aliquot.kube.objects import live_pod
+from aliquot.kube.client import Client, object_path
 from aliquot.model.assignment import Assignment
 from aliquot.model.errors import BadInputError
 from aliquot.model.names import RESIZE_ANNOTATION
@@ -13,6 +12,7 @@ from aliquot.model.pod import LivePod
 from aliquot.model.resize import Size, read_wish, write_wish
 from aliquot.model.validation import suggestion
 from aliquot.queries.resizing import Progress, progress_of
+from aliquot.tools.pods.running import running_pod
 
 SHORTEST_POLL_SECONDS = 0.03
 LONGEST_POLL_SECONDS = 1.0
@@ -31,7 +31,7 @@ class Change(NamedTuple):
 
 async def resize(client: Client, change: Change, seconds: float) -> Progress:
     namespace = change.namespace or client.context_namespace
-    pod, assigned = await _running_pod(client, change.pod, namespace)
+    pod, assigned = await running_pod(client, change.pod, namespace, "resize")
     container = _container(change.container, assigned)
     before, wishes = pod.elastic.wish if pod.elastic else "", {}
     with suppress(BadInputError):  # A new wish replaces one that cannot be read.
@@ -51,21 +51,6 @@ async def resize(client: Client, change: Change, seconds: float) -> Progress:
         await _write(client, pod, before)
         raise BadInputError(progress["message"])
     return progress
-
-
-async def _running_pod(client: Client, name: str, namespace: str) -> tuple[LivePod, Assignment]:
-    pod = None
-    with Ignoring(404):
-        pod = live_pod(await client.get(object_path("pods", name, namespace)))
-    if pod is None:
-        raise BadInputError(f"there is no pod {name} in namespace {namespace}; check it and -n")
-    if not pod.is_staying:
-        raise BadInputError(f"pod {name} has ended, or is ending; create it anew")
-    if pod.is_waiting:
-        raise BadInputError(f"pod {name} has no GPU yet; see: aliquot why {name} -n {namespace}")
-    if pod.assignment is None:
-        raise BadInputError(pod.problem or f"pod {name} has no GPU from aliquot to resize")
-    return pod, pod.elastic.assigned if pod.elastic else pod.assignment
 
 
 def _container(chosen: str | None, assigned: Assignment) -> str:
@@ -89,7 +74,7 @@ async def _outcome(
     loop = asyncio.get_running_loop()
     began = loop.time()
     while True:
-        pod, _ = await _running_pod(client, pod.name, pod.namespace)
+        pod, _ = await running_pod(client, pod.name, pod.namespace, "resize")
         progress, waited = progress_of(pod, container, wished), loop.time() - began
         patience = {"unanswered": seconds, "shrinking": min(seconds, RELEASE_SECONDS)}
         if waited >= patience.get(progress["state"], 0):

@@ -8,7 +8,13 @@ from typing import Any, NamedTuple
 from aliquot.model.duration import rough_duration
 from aliquot.queries.usage import CardUsage, Container, Ending, NodeUsage, TenantUsage, Usage
 from aliquot.queries.waste import Waste, WastedSlice
-from aliquot.tools.render.slices import cordon_notes, gpu_label, why_withheld
+from aliquot.tools.render.slices import (
+    cordon_notes,
+    gpu_label,
+    is_parked,
+    parking_notes,
+    why_withheld,
+)
 from aliquot.tools.render.text import bar, printable, sections, table
 
 # Each puts the largest first, among cards and among tenants.
@@ -142,7 +148,8 @@ def _bar(card: _Card, is_of_one: bool, width: int) -> str:
     gpu, parts = card.gpu, []
     for letter, tenant in card.lettered:
         used = tenant["usedMiB"] or 0
-        parts += [(letter, used), (letter.lower(), tenant["bookedMiB"] - used)]
+        unused = 0 if is_parked(tenant.get("parking")) else tenant["bookedMiB"] - used
+        parts += [(letter, used), (letter.lower(), unused)]
     unlisted = (gpu["usedMiB"] or 0) - sum(tenant["usedMiB"] or 0 for tenant in gpu["tenants"])
     others = max(0, gpu["bookedMiB"] - sum(tenant["bookedMiB"] for tenant in gpu["tenants"]))
     if is_of_one:
@@ -180,6 +187,7 @@ def _tenant_lines(cards: list[_Card], order: str) -> list[str]:
 
 def _cells(tenant: TenantUsage) -> list[str]:
     notes = [_MODES[tenant["mode"]]] if tenant["mode"] in _MODES else []
+    notes += parking_notes(tenant.get("parking"))
     notes += [f"refused memory {tenant.get('refusals')}x"] * bool(tenant.get("refusals"))
     notes += [
         f"{said} {n}x" for action, said in _ACTIONS.items() if (n := tenant["findings"].get(action))

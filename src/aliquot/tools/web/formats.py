@@ -76,4 +76,6 @@ FORMATS: dict[str, Callable[..., object]] = {
     "prefixed": lambda text, prefix: prefix + text,
     "gpu_label": _gpu_label,
     "why_withheld": slices.why_withheld,
+    "parking_notes": slices.parking_notes,
+    "parked": lambda pods: list(filter(slices.is_parked_pod, pods)),
 }

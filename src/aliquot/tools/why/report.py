@@ -84,6 +84,7 @@ def _about(raw: Object, pod: LivePod, facts: Facts) -> Report:
     findings = our_findings(events, has_ended=state in ("ended", "finished"))
     reasons += findings
     reasons += (progress["message"] for progress in unfinished_resizes(pod))
+    reasons += (f"container {name} {parking}" for name, parking in pod.parking.items())
     if pod.problem:
         reasons.append(pod.problem)
     has_request = REQUEST_ANNOTATION in raw["metadata"].get("annotations", {})

@@ -1,0 +1,1 @@
+"""Moves idle slices' GPU memory to the host, and back at their next call."""

@@ -1,0 +1,96 @@
+"""The room that each `aliquot run` on a card counts on, for the commands that wake there.
+
+A restore without room fails for good, so nothing of ours starts or grows during one.
+"""
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from typing import NamedTuple
+
+from aliquot.host import proc
+from aliquot.host.files import opened_without_waiting, write_atomically
+from aliquot.local.status_folders import make_for_everyone, shared_parent, try_lock
+
+# Folders that are only ever locked.
+WAKING, FILLING = ".waking", ".filling"
+LONGEST_WAIT_SECONDS = 120.0  # Anybody can lock them.
+
+
+class Reservation(NamedTuple):
+    pid: int  # above all processes of its command
+    started_at: int
+    mib: int  # 0 while it is parked
+    parks: int
+
+
+class CardRoom:
+    def __init__(self, uuid: str, environment: Mapping[str, str] = os.environ) -> None:
+        self.folder = os.path.join(shared_parent(environment), f"aliquot-room-{uuid}")
+        self._own = os.path.join(self.folder, os.urandom(8).hex())
+
+    def reserve(self, mib: int, parks: bool) -> None:
+        """In this process's name."""
+        make_for_everyone(self.folder)
+        words = os.getpid(), proc.started_at(os.getpid()), mib, int(parks)
+        write_atomically(self._own, " ".join(map(str, words)).encode(), sync=False)
+
+    def leave(self) -> None:
+        with suppress(OSError):
+            os.unlink(self._own)
+
+    def others(self) -> list[Reservation]:
+        """Also clears what killed commands have left."""
+        found = []
+        with suppress(FileNotFoundError):
+            paths = [f"{self.folder}/{name}" for name in os.listdir(self.folder) if name[0] != "."]
+            for path in (each for each in paths if each != self._own):
+                with suppress(OSError, TypeError, ValueError):
+                    with opened_without_waiting(path, os.O_NOFOLLOW) as descriptor:
+                        one = Reservation(*map(int, os.read(descriptor, 100).split()))
+                    if proc.started_at(one.pid) == one.started_at:
+                        found.append(one)
+                    else:
+                        os.unlink(path)
+        return found
+
+    @contextmanager
+    def turn_to_wake(self) -> Iterator[bool]:
+        with (
+            self._trying(WAKING, fcntl.LOCK_EX) as own,
+            self._trying(FILLING, fcntl.LOCK_SH) as free,
+        ):
+            yield own and free
+
+    def is_anyone_waking(self) -> bool:
+        if os.path.exists(os.path.join(self.folder, WAKING)):
+            with suppress(OSError), self._trying(WAKING, fcntl.LOCK_SH) as is_free:
+                return not is_free
+        return False
+
+    def wait_out_a_wake(self) -> None:
+        deadline = time.monotonic() + LONGEST_WAIT_SECONDS
+        while self.is_anyone_waking() and time.monotonic() < deadline:
+            time.sleep(0.02)
+
+    @contextmanager
+    def holding_off_wakes(self) -> Iterator[None]:
+        """Where the folder cannot be used, no command can park."""
+        deadline = time.monotonic() + LONGEST_WAIT_SECONDS
+        with ExitStack() as held:
+            with suppress(OSError):
+                while not held.enter_context(self._trying(FILLING, fcntl.LOCK_EX)):
+                    held.close()
+                    if time.monotonic() > deadline:
+                        break
+                    time.sleep(0.02)
+            yield
+
+    @contextmanager
+    def _trying(self, name: str, kind: int) -> Iterator[bool]:
+        make_for_everyone(self.folder)
+        make_for_everyone(path := os.path.join(self.folder, name))
+        with opened_without_waiting(path, os.O_DIRECTORY) as descriptor:
+            yield try_lock(descriptor, kind)

@@ -1,0 +1,1 @@
+"""`aliquot park` and `aliquot wake`."""
