@@ -1,7 +1,5 @@
 """Which pods may be parked, and how far their cards are booked."""
 
-import asyncio
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -158,8 +156,4 @@ def test_an_urgent_pod_evicts_as_many_as_the_rule_needs(memory, victims):
 def test_room_that_is_kept_is_not_oversold_again():
     control = crowded(4)
     assert control.schedule(stored(pod("whole", gpus=1), created_at="1")) is None
-    for _ in range(3):
-        control.woken(after=600)
-    assert "kept for a pod ahead" in asyncio.run(
-        control.filter(stored(parkable("late"), created_at="2"))
-    )
+    assert "kept for a pod ahead" in control.ask(stored(parkable("late"), created_at="2"))
