@@ -109,7 +109,8 @@ def _rows(file: str, required: Sequence[str], optional: Sequence[str]) -> Iterat
         if not any(_DIGIT.search(row.get(column, "")) for column in required[1:]):
             quote = delimiter.join(cells).strip(delimiter)[:40]
             raise BadInputError(
-                f"{place}:{line}: {quote!r} has no figures; remove it if it is a note or a comment"
+                f"{place}:{line}: {quote!r} has no figures; remove it if it is a note or a "
+                f"comment, or else fill in {', '.join(required[1:])}"
             )
         if any(cells[len(header) :]):
             raise BadInputError(
