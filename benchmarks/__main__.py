@@ -21,6 +21,7 @@ from benchmarks.hand_off import agent_at_its_limits
 from benchmarks.history import history_accuracy, history_speed
 from benchmarks.limiter import Comparison
 from benchmarks.load import largest_pod, long_queue
+from benchmarks.mig import mig_on_demand
 from benchmarks.packing import Result, decision_scale, on_the_trace, packing, small_clusters
 from benchmarks.parking import parking_cycles, wake_speed
 from benchmarks.plan import plan_memory, plan_speed
@@ -60,6 +61,7 @@ def main(names: list[str]) -> int:
             "elastic": lambda: elastic_slices(folder),
             "wake": lambda: wake_speed(folder),
             "parking-cycles": parking_cycles,
+            "mig": mig_on_demand,
             "plan": lambda: plan_speed(folder),
             "plan-memory": lambda: plan_memory(folder),
             "packing": lambda: on_the_trace(packing),

@@ -72,6 +72,64 @@ static void discover(void) {
     for (unsigned number = 0; found && number < MAX_GPUS; number++)
         if (read_card(root, number, &machine.cards[machine.card_count]))
             machine.card_count++;
+    bool has_divisible = false;
+    for (unsigned index = 0; index < machine.card_count; index++)
+        has_divisible |= is_divisible(&machine, &machine.cards[index]);
+    for (unsigned n = has_divisible ? machine.state->fixed_devices : MAX_GPUS; n < MAX_GPUS; n++)
+        machine.cards[machine.card_count++] =
+            (struct card){.number = n, .made = &machine.state->made[n], .is_absent = true};
+}
+
+/* A container is given an instance by the node of its compute instance. `sim_mig.py` lists the
+ * same minors. */
+static bool is_given(const struct card *instance) {
+    char node[64];
+    unsigned minor = 3 + 9 * (MAX_GPUS * instance->minor + instance->number) + 1;
+    snprintf(node, sizeof node, "/dev/nvidia-caps/nvidia-cap%u", minor);
+    return machine.may_monitor_mig || access(node, F_OK) == 0;
+}
+
+/* As on a real card, the same place gives the same UUID again. */
+static void describe_instance(struct card *part) {
+    struct made_instance *made = part->made;
+    const struct card *card = machine.cards;
+    while (card != part && (is_instance(card) || card->number != made->card))
+        card++;
+    if (made->stage == NO_INSTANCE || card == part) {
+        part->is_absent = true;
+        return;
+    }
+    const struct mig_profile *profile =
+        &machine.state->mig_profiles[card->number][made->profile % MIG_PROFILES];
+    struct card now = *card;
+    now.number = part->number;
+    now.parent = (int)card->number;
+    now.made = made;
+    now.compute_slices = profile->slices;
+    now.multiprocessors = profile->multiprocessors;
+    now.total_mib = profile->memory_mib;
+    now.reserved_mib = 0;
+    now.uuid.bytes[0] ^= (unsigned char)(1 + made->start + 16 * made->profile);
+    uuid_to_text(&now.uuid, now.uuid_text);
+    memcpy(now.uuid_text, "MIG", strlen("MIG"));
+    snprintf(now.name, sizeof now.name, "%.64s MIG %.15s", card->name, profile->name);
+    now.is_absent = made->stage != WITH_COMPUTE_INSTANCE || !is_given(&now);
+    *part = now;
+}
+
+struct machine *follow_instances(struct machine *all) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static _Atomic uint32_t followed;
+    if (!all || all->state->mig_changes == followed)
+        return all;
+    pthread_mutex_lock(&lock);
+    uint32_t changes = all->state->mig_changes;
+    for (unsigned index = 0; changes != followed && index < all->card_count; index++)
+        if (all->cards[index].made)
+            describe_instance(&all->cards[index]);
+    followed = changes;
+    pthread_mutex_unlock(&lock);
+    return all;
 }
 
 struct machine *machine_open(void) {
@@ -108,7 +166,7 @@ uint64_t managed_mib(const struct card *card) {
 
 const struct card *whole_card(const struct machine *all, const struct card *card) {
     for (unsigned index = 0; is_instance(card) && index < all->card_count; index++)
-        if (is_part_of(card, &all->cards[index]) && !is_instance(&all->cards[index]))
+        if (card->parent == (int)all->cards[index].number && !is_instance(&all->cards[index]))
             return &all->cards[index];
     return card;
 }

@@ -33,10 +33,12 @@ struct card {
     CUuuid uuid;
     char uuid_text[UUID_TEXT_SIZE];
     char name[128];
+    struct made_instance *made; /* if this is a place for an instance that NVML makes */
+    bool is_absent;             /* such a place, while there is no device in it */
 };
 
 struct machine {
-    struct card cards[MAX_GPUS];
+    struct card cards[2 * MAX_GPUS];
     unsigned card_count;
     bool may_monitor_mig; /* NVIDIA's capability to look at a card across its instances */
     struct ledger ledger;
@@ -63,6 +65,13 @@ uint64_t managed_mib(const struct card *card);
 /* NULL if no `dev/aliquot-sim` lies beside any folder above this library. */
 struct machine *machine_open(void);
 
+/* Brings `cards` up to date with the instances that any process has made or destroyed. */
+struct machine *follow_instances(struct machine *machine);
+
+static inline bool is_divisible(const struct machine *machine, const struct card *card) {
+    return card->parent == IN_MIG_MODE && machine->state->mig_profiles[card->number][0].slices;
+}
+
 static inline bool is_instance(const struct card *card) {
     return card->parent >= 0;
 }
@@ -84,7 +93,9 @@ static inline bool is_lost(const struct machine *machine, const struct card *car
 }
 
 static inline bool is_part_of(const struct card *part, const struct card *card) {
-    return card->parent == IN_MIG_MODE ? part->parent == (int)card->number : part == card;
+    if (card->parent != IN_MIG_MODE)
+        return part == card;
+    return part->parent == (int)card->number && !part->is_absent;
 }
 
 /* Whatever has memory in `card`: its instances, or itself. */

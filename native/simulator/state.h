@@ -12,6 +12,7 @@
 #define STATE_MAGIC "ALQSIMUL"
 #define XIDS_KEPT 64u
 #define LIMITS_KEPT 1024u
+#define MIG_PROFILES 10u /* by NVML's numbers */
 #define EXCLUSIVE_PROCESS 3
 #define FIRST_DRIVER_WITH_CHECKPOINTS 570
 #define FIRST_DRIVER_WITH_CUDA_13 580
@@ -35,6 +36,8 @@ enum {
     CHECKPOINT_HANGS = 1 << 14,
     CHECKPOINT_FAILS = 1 << 15,
     RESTORE_FAILS = 1 << 16,
+    INSTANCE_IN_USE = 1 << 17,
+    COMPUTE_INSTANCE_HANGS = 1 << 18,
 };
 
 /* Of one card. */
@@ -66,6 +69,21 @@ struct mailbox {
     _Atomic CUresult result; /* of the last request */
 };
 
+/* Of a card on which instances can be made. `slices` is 0 for one that the card lacks. */
+struct mig_profile {
+    char name[16];
+    uint32_t id, slices, most, size, starts; /* a bit for each slot at which it may start */
+    uint32_t memory_mib, multiprocessors;
+};
+
+enum mig_stage { NO_INSTANCE, GPU_INSTANCE, WITH_COMPUTE_INSTANCE };
+
+/* Its index is its device's number, and also the id of its GPU instance. */
+struct made_instance {
+    _Atomic uint32_t stage;
+    uint32_t card, profile, start;
+};
+
 struct machine_state {
     char magic[8];
     uint32_t version, driver_branch;
@@ -77,6 +95,8 @@ struct machine_state {
     } xids[XIDS_KEPT];
     uint16_t nvlink_peers[MAX_GPUS]; /* a bit for each */
     _Atomic uint8_t link_faults[MAX_GPUS];
+    uint32_t fixed_devices;
+    struct mig_profile mig_profiles[MAX_GPUS][MIG_PROFILES];
 
     struct cgroup_id cgroups[USAGE_SLOTS];
     _Atomic uint8_t is_mps_client[USAGE_SLOTS], compute_modes[MAX_GPUS];
@@ -87,4 +107,6 @@ struct machine_state {
     _Atomic uint64_t timeline_heads[MAX_GPUS];
     struct timeline timelines[USAGE_SLOTS][MAX_GPUS][2];
     struct mailbox mailboxes[USAGE_SLOTS];
+    _Atomic uint32_t mig_changes;
+    struct made_instance made[MAX_GPUS];
 };

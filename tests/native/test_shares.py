@@ -243,7 +243,7 @@ def test_a_short_kernel_that_becomes_long_is_soon_timed_again(card, tenant):
 
 @pytest.mark.parametrize(("driver", "status"), [(570, 801), (580, 0)])
 def test_a_green_contexts_own_stream_is_timed_and_can_allocate(machine, card, driver, status):
-    create_state(machine.folder / "dev/aliquot-sim/state", driver, [])
+    create_state(machine.folder / "dev/aliquot-sim/state", driver, [], [])
     probe = machine.probe(card.environment(Tenant(1))).start()
     stream, began = green_stream(probe), time.monotonic_ns()
     assert probe.call("cuStreamGetCtx", stream, "&")[0] == status

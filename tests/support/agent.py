@@ -7,7 +7,9 @@ from types import SimpleNamespace
 from aliquot.agent.changes import Changes
 from aliquot.agent.context import Context
 from aliquot.agent.devices import cdi
+from aliquot.agent.devices.hardware import Hardware
 from aliquot.agent.kubelet.checkpoint import OtherDevices
+from aliquot.agent.mig.partitioner import Partitioner, View
 from aliquot.agent.mps.cards import MpsCards
 from aliquot.agent.mps.folder import MpsFolder
 from aliquot.agent.publish.events import NodeEvents
@@ -26,11 +28,15 @@ from tests.support.folders import PlainFolders
 class Agent:
     """It plays the hardware and the API too. Another on the same folder is this one restarted."""
 
+    parts, parts_of = Hardware.parts, Hardware.parts_of
+    edits_for_instances = Hardware.edits_for_instances
+
     def __init__(self, folder, run="run"):
         self.folder, self.run_folder, self.pods = folder, folder / run, {}
         self.inventory, self.unreadable = inventory(10000, 10000), frozenset()
         self.base_spec = cdi.BaseSpec("0.7.0", [cdi._Device(uuid(n), {}) for n in range(2)])
         self.layout = {gpu.uuid: [gpu.uuid] for gpu in self.inventory.gpus}
+        self.partitioner, self.view, self.ended_pods = Partitioner(folder), View(None), set()
         self.root = SimpleNamespace(path=folder)
         self.now, self.scrubbed, self.outcomes, self.problem = 0.0, [], [], ""
         self.events, self.patches = [], []

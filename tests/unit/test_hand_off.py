@@ -48,7 +48,7 @@ class Node(Agent):
 
     def restart(self):
         super().restart()
-        self.handoff = HandOff(self.context, self.state)
+        self.handoff = HandOff(self.context, self.state, mig=None)
 
     def bind(self, name, mib, card=0, inits=0, **how):
         steps = [

@@ -58,7 +58,7 @@ static unsigned order_cards(const struct card *ordered[MAX_GPUS]) {
     bool by_bus = order && strcmp(order, "PCI_BUS_ID") == 0;
     unsigned count = 0;
     for (unsigned i = 0; i < machine->card_count; i++) {
-        if (machine->cards[i].parent == IN_MIG_MODE)
+        if (machine->cards[i].parent == IN_MIG_MODE || machine->cards[i].is_absent)
             continue;
         unsigned at = count++;
         for (; !by_bus && at && ordered[at - 1]->total_mib < machine->cards[i].total_mib; at--)
@@ -103,7 +103,7 @@ static void choose_devices(void) {
 }
 
 static void initialise(void) {
-    if ((machine = machine_open()))
+    if ((machine = follow_instances(machine_open())))
         choose_devices();
     if (!device_count)
         return;

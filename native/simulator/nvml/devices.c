@@ -85,7 +85,7 @@ EXPORT nvmlReturn_t nvmlDeviceSetComputeMode(nvmlDevice_t device, unsigned mode)
 static unsigned index_of(const struct card *card) {
     unsigned index = 0;
     for (const struct card *other = nvml_machine()->cards; other < card; other++)
-        index += is_instance(card) ? other->parent == card->parent : 1;
+        index += is_instance(card) ? other->parent == card->parent && !other->is_absent : 1;
     return index;
 }
 

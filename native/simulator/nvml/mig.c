@@ -1,4 +1,4 @@
-/* MIG instances. Each GPU instance has one compute instance, and the layout never changes. */
+/* MIG instances. Each GPU instance has at most one compute instance. */
 #include "session.h"
 #include "sizes.h"
 

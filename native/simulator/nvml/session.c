@@ -7,7 +7,7 @@
 static atomic_int sessions;
 
 struct machine *nvml_machine(void) {
-    return sessions > 0 ? machine_open() : NULL;
+    return sessions > 0 ? follow_instances(machine_open()) : NULL;
 }
 
 EXPORT nvmlReturn_t nvmlInit_v2(void) {
@@ -44,6 +44,8 @@ EXPORT const char *nvmlErrorString(nvmlReturn_t error) {
         [NVML_ERROR_FUNCTION_NOT_FOUND] = "Function Not Found",
         [NVML_ERROR_GPU_IS_LOST] = "GPU is lost",
         [NVML_ERROR_OPERATING_SYSTEM] = "GPU access blocked by the operating system",
+        [NVML_ERROR_IN_USE] = "In use by another client",
+        [NVML_ERROR_INSUFFICIENT_RESOURCES] = "Insufficient Resources",
         [NVML_ERROR_ARGUMENT_VERSION_MISMATCH] = "Argument version mismatch",
     };
     bool known = error >= 0 && error <= NVML_ERROR_ARGUMENT_VERSION_MISMATCH && texts[error];
@@ -104,7 +106,7 @@ nvmlReturn_t check_card(nvmlDevice_t device, const struct card **card, const cha
     if (!machine)
         return NVML_ERROR_UNINITIALIZED;
     for (*card = machine->cards; *card < machine->cards + machine->card_count; ++*card)
-        if ((const void *)*card == device)
+        if ((const void *)*card == device && !((*card)->made && !(*card)->made->stage))
             return injected_failure(*card, call);
     return NVML_ERROR_INVALID_ARGUMENT;
 }
@@ -117,7 +119,7 @@ static nvmlReturn_t find_card(bool (*matches)(const struct card *, const char *)
     if (!name || !device)
         return NVML_ERROR_INVALID_ARGUMENT;
     for (unsigned index = 0; index < machine->card_count; index++)
-        if (matches(&machine->cards[index], name)) {
+        if (!machine->cards[index].is_absent && matches(&machine->cards[index], name)) {
             *device = (nvmlDevice_t)&machine->cards[index];
             return injected_failure(&machine->cards[index], "nvmlDeviceGetHandle");
         }

@@ -143,7 +143,7 @@ class Queued(NamedTuple):
     def _refuse_fractions(self) -> None:
         for wanted in self.request.containers:
             if wanted.form in (FRACTION.name, KAI.name) and wanted.ask.share:
-                cards = (gpu for gpu in self.fleet() if not gpu.mig)
+                cards = (gpu for gpu in self.fleet() if not gpu.in_mig_mode)
                 size = "4Gi, or the size that you need"
                 if gpu := min(cards, key=lambda gpu: gpu.usable_mib, default=None):
                     mib = wanted.ask.memory_on(gpu.usable_mib)

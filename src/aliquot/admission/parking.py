@@ -10,7 +10,6 @@ from aliquot.admission.fleet import Fleet, candidate_slices
 from aliquot.admission.policy import Namespace
 from aliquot.model.duration import parse_seconds
 from aliquot.model.errors import FieldPath, RefusedError
-from aliquot.model.keys import MIG_PREFIX
 from aliquot.model.names import PARK_AFTER_ANNOTATION
 from aliquot.model.podspec import Pod, Resources, amount_of
 from aliquot.model.quantity import MIB
@@ -26,10 +25,10 @@ def with_parking(request: Request, pod: Pod, namespace: Namespace, fleet: Fleet)
 
 
 def why_never_parked(request: Request, fleet: Fleet) -> str | None:
+    if request.wants_mig:
+        return "the driver cannot park a MIG instance"
     for wanted in request.containers:
         ask, name = wanted.ask, f"container {wanted.name}"
-        if request.choice.mig or ask.offer.startswith(MIG_PREFIX):
-            return "the driver cannot park a MIG instance"
         if ask.gpus > 1:
             return f"{name} asks for several GPUs or replicas, and only one slice can be parked"
         if not wanted.enforced:

@@ -19,6 +19,7 @@ from aliquot.agent.kubelet.handoff import HandOff
 from aliquot.agent.kubelet.other_plugins import OtherPlugins
 from aliquot.agent.kubelet.plugin import DevicePlugin
 from aliquot.agent.kubelet.registration import stay_registered
+from aliquot.agent.mig.instances import MigInstances
 from aliquot.agent.monitor.limiter_check import LimiterCheck
 from aliquot.agent.monitor.monitor import Monitor
 from aliquot.agent.mps.cards import MpsCards
@@ -44,6 +45,7 @@ from aliquot.kube.objects import live_pod, pods_on
 from aliquot.kube.running_config import RunningConfig
 from aliquot.model.config import Config
 from aliquot.model.errors import BadInputError
+from aliquot.model.names import MIG_LABEL
 from aliquot.serving.access import Access
 from aliquot.serving.lifetime import end_if_stuck, run_together
 from aliquot.serving.status import Status
@@ -81,6 +83,12 @@ class _Agent:
         source = Source(toolkit.generate, settings.ready_made_spec, self._sharing.flags)
         search = DriverSearch(settings.host_root, settings.driver_root)
         fixed_config = settings.config or (Config() if guard_only else None)
+
+        def is_handed_over() -> bool:
+            node = None if guard_only else nodes.get(settings.node)
+            return bool(node and node.labels.get(MIG_LABEL) == "true")
+
+        run_folder, notify = settings.run_folder, changes.notify
         self._context = Context(
             settings,
             client,
@@ -88,7 +96,7 @@ class _Agent:
             Status("it waits for the NVIDIA driver"),
             NodeEvents(client, settings.node, serves_requests=not guard_only),
             RunningConfig(client, settings.own_namespace, fixed_config, changes.notify),
-            Hardware(search, None if guard_only else source, settings.run_folder, changes.notify),
+            Hardware(search, None if guard_only else source, run_folder, notify, is_handed_over),
             self._pods.items,
             nodes,
             OtherPlugins(client, settings.node, settings.plugin_folder, changes),
@@ -144,11 +152,13 @@ class _Agent:
         mps = MpsCards(folder, context.pods, context.changes)
         gate = _trust_gate(context, mps)
         state = NodeState(context, gate, mps)
-        plugin = DevicePlugin(settings.plugin_folder, HandOff(context, state))
+        mig = MigInstances(context, gate.catch_up)
+        await mig.mend(state.snapshot().admitted)
+        plugin = DevicePlugin(settings.plugin_folder, HandOff(context, state, mig))
         parker = NodeParker(context, state)
         monitor = Monitor(context, state, mps.end_client, parker.end_restored)
         check = LimiterCheck(context, monitor)
-        publisher = Publisher(context, Parts(plugin, monitor, check, self._sharing, gate, mps))
+        publisher = Publisher(context, Parts(plugin, monitor, check, self._sharing, gate, mps, mig))
         await context.other_plugins.dra.sync()
         serving = asyncio.create_task(
             run_together(
@@ -159,7 +169,7 @@ class _Agent:
                 Resizer(context, state, monitor).run(),
                 parker.run(lambda: monitor.guard.history.states),
                 keep_trimmed(state.limiter_files),
-                *(part.run() for part in (self._sharing, mps, check, publisher)),
+                *(part.run() for part in (self._sharing, mps, mig, check, publisher)),
                 stay_registered(plugin, context.changes),
                 end_if_stuck(STUCK_SECONDS),
             )

@@ -35,7 +35,8 @@ def add_arguments(parser: Parser) -> None:
         "--mig",
         action=_PartitionLastCard,
         metavar="PROFILES",
-        help="divides the card before it into MIG instances, such as 3g.20gb,3g.20gb",
+        help="divides the card before it into MIG instances, such as 3g.20gb,3g.20gb. "
+        "With `empty`, NVML can make them",
     )
     parser.add_argument(
         "--nvlink",

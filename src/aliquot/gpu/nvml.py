@@ -58,6 +58,7 @@ class Card(NamedTuple):
     chip: Chip | None = None
     has_unified_memory: bool = False  # Its total is then the host's.
     minor: int | None = None  # as in /dev/nvidia0
+    is_on_demand: bool = False  # The agent makes instances on it, and lists only the others.
 
     @property
     def context_mib(self) -> int:

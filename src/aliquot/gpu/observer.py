@@ -116,8 +116,7 @@ class Observer:
             while self._events:
                 event = pynvml.nvmlEventSetWait_v2(self._events, 0)
                 for uuid, source in self._registered.items():
-                    is_its_card = source and source[0] == _address(event.device)
-                    if source and is_its_card and event.gpuInstanceId in (source[1], _NO_INSTANCE):
+                    if source and _concerns(event, *source):
                         xids.setdefault(uuid, []).append(event.eventData)
         return xids
 
@@ -242,6 +241,11 @@ def read_card(uuid: str) -> Reading:
             return observer.read(uuid)
 
     return ask_driver(read)
+
+
+def _concerns(event: Any, card: int, instance: int) -> bool:
+    is_of_all = _NO_INSTANCE in (instance, event.gpuInstanceId)
+    return card == _address(event.device) and (is_of_all or event.gpuInstanceId == instance)
 
 
 def _address(handle: Any) -> int:

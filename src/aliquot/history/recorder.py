@@ -111,10 +111,11 @@ class Recorder:
             card_mib = (gpu.card_mib if gpu else here[0].card_mib) or load.memory_mib
             key = pod.key, uuid
             used_mib, used_percent = samples.get(key) or self._samples.get(key) or (None, None)
+            has_own = (load.memory_mib if load.slots else gpu.usable_mib) if gpu else card_mib
             holding = Holding(
                 gpu.model if gpu else UNKNOWN_MODEL,
                 card_mib,
-                gpu.usable_mib / card_mib if gpu else 1,
+                has_own / card_mib,
                 load.memory_mib,
                 100 if any(each.whole for each in here) else load.compute_percent,
                 used_mib,

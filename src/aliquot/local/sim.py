@@ -27,6 +27,7 @@ from aliquot.local.sim_faults import (
     inject,
 )
 from aliquot.local.sim_links import Group, nvlink_masks
+from aliquot.local.sim_mig import profiles_of, write_capabilities
 from aliquot.local.status_folders import PARENT_VARIABLE
 from aliquot.local.tree import run_tree
 from aliquot.model.chips import COMPUTE_SLICES, Chip, chip_of
@@ -100,7 +101,7 @@ def _devices(cards: Sequence[SimulatedCard]) -> list[_Device]:
     for number, card in enumerate(cards):
         minor = len(cards) - 1 - number  # as on many servers, not the order of NVML's indexes
         name = " ".join(card.model.split()).encode()[:LONGEST_NAME_BYTES].decode(errors="ignore")
-        kind = _IN_MIG_MODE if card.instances else _PLAIN_CARD
+        kind = _IN_MIG_MODE if card.instances or card.shapes else _PLAIN_CARD
         sizes = card.total_mib, card.reserved_mib
         chip = chip_of(name) or _USUAL_CHIP
         whole.append(_Device(minor, *sizes, kind, COMPUTE_SLICES, chip, name or "GPU"))
@@ -132,10 +133,15 @@ def create_driver_root(
     write_empty_usage(root / DEVICES / "memory")
     write_atomically(root / DEVICES / "contents", b"", mode=0o666)
     write_atomically(root / DEVICES / "mig-monitor", b"")
-    create_state(root / DEVICES / "state", condition.driver_branch, masks)
+    devices = _devices(cards)
+    shapes = [card.shapes for card in cards] + [()] * (len(devices) - len(cards))
+    profiles = [profiles_of(own, device.chip) for own, device in zip(shapes, devices, strict=True)]
+    create_state(root / DEVICES / "state", condition.driver_branch, masks, profiles)
+    if any(shapes):
+        write_capabilities(root, len(cards))
     inject(root / DEVICES / "state", condition.faults)
     uuids = []
-    for number, device in enumerate(_devices(cards)):
+    for number, device in enumerate(devices):
         uuid = hashlib.sha256(os.fsencode(f"{machine_name}/{number}")).digest()[:16]
         write_atomically(root / DEVICES / f"gpu{number}", f"{uuid.hex()} {device}\n".encode())
         uuids.append(uuid_text(uuid, "MIG" if device.parent >= 0 else "GPU"))

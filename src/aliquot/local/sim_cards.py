@@ -4,10 +4,11 @@ import re
 from typing import NamedTuple
 
 from aliquot.model.errors import BadInputError
-from aliquot.model.mig import Profile, parse_layout
+from aliquot.model.mig import Profile, Shape, parse_layout, usual_shapes
 from aliquot.model.quantity import LARGEST_SLICE_MIB
 
 LONGEST_NAME_BYTES = 95
+EMPTY = "empty"  # in MIG mode, and without instances
 
 # Total and reserved MiB, as users' cards report them. The first match wins.
 _TYPICAL_RESERVE_MIB = 400
@@ -31,15 +32,21 @@ class SimulatedCard(NamedTuple):
     total_mib: int
     reserved_mib: int = 0
     instances: tuple[Profile, ...] = ()
+    shapes: tuple[Shape, ...] = ()  # of those that can be made
 
     def as_vgpu(self) -> "SimulatedCard":
         """The hypervisor keeps some of the memory."""
-        if self.instances:
+        if self.instances or self.shapes:
             raise BadInputError("a vGPU's guest has no MIG; remove --mig")
         return self._replace(total_mib=self.total_mib - self.total_mib // 12)
 
     def with_mig(self, profiles: str) -> "SimulatedCard":
-        return self._replace(instances=tuple(parse_layout(profiles.split(","), self.total_mib)))
+        if profiles == EMPTY:
+            return self._replace(
+                instances=(), shapes=tuple(usual_shapes(self.model, self.total_mib))
+            )
+        layout = parse_layout(profiles.split(","), self.total_mib)
+        return self._replace(instances=tuple(layout), shapes=())
 
 
 def parse_card(text: str) -> SimulatedCard:

@@ -5,12 +5,13 @@ import fcntl
 import mmap
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from aliquot.enforce.limiter.libraries import SIMULATOR, library_path
 from aliquot.host.files import write_atomically
+from aliquot.local.sim_mig import PROFILES, MigProfile
 from aliquot.model.errors import BadInputError
 from aliquot.model.grant import MAX_GPUS
 from aliquot.model.xids import APPLICATION_XIDS
@@ -24,6 +25,7 @@ _SWITCH_NAMES = (
     *("no-scrub", "on-chip-residue", "no-recycling", "leak", "ignored-limits", "open-counters"),
     *("cc-on", "cc-devtools", "hidden-numa"),
     *("checkpoint-hangs", "checkpoint-fails", "restore-fails"),
+    *("instance-in-use", "compute-instance-hangs"),
 )
 _LINK_NAMES = ("narrow-link", "slow-link", "remote-numa", "no-peer-access", "nvlink-down")
 HELP = ", ".join(
@@ -57,6 +59,8 @@ class State(ctypes.Structure):
         ("xids", ctypes.c_uint32 * 2 * _XIDS_KEPT),
         ("nvlink_peers", ctypes.c_uint16 * MAX_GPUS),
         ("link_faults", ctypes.c_uint8 * MAX_GPUS),
+        ("fixed_devices", ctypes.c_uint32),
+        ("mig_profiles", MigProfile * PROFILES * MAX_GPUS),
     )
 
 
@@ -83,8 +87,17 @@ def parse_fault(text: str) -> Fault:
     raise BadInputError(f"{text!r} is no fault; use one of {HELP}")
 
 
-def create_state(path: Path, driver_branch: int, nvlink_masks: Sequence[int]) -> None:
-    state = State(b"ALQSIMUL", 1, driver_branch)
+def create_state(
+    path: Path,
+    driver_branch: int,
+    nvlink_masks: Sequence[int],
+    profiles: Sequence[Iterable[tuple[int, MigProfile]]],
+) -> None:
+    """`profiles` has an entry for each card and each fixed instance."""
+    state = State(b"ALQSIMUL", 1, driver_branch, fixed_devices=len(profiles))
+    for device, its_own in enumerate(profiles):
+        for number, profile in its_own:
+            state.mig_profiles[device][number] = profile
     state.nvlink_peers[: len(nvlink_masks)] = nvlink_masks
     write_atomically(path, bytes(state), 0o666)
     os.truncate(path, FILE_BYTES)  # as a hole, since a run touches little of it

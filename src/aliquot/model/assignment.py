@@ -5,8 +5,9 @@ from typing import Annotated
 from msgspec import Meta, field
 
 from aliquot.model.codec import Value
+from aliquot.model.on_demand import MigPlace
 from aliquot.model.quantity import LARGEST_SLICE_MIB
-from aliquot.model.reports import SliceReport
+from aliquot.model.reports import MigReport, SliceReport
 from aliquot.model.request import Role
 from aliquot.model.trust import UNLABELLED
 
@@ -28,6 +29,7 @@ class Slice(Value, frozen=True, kw_only=True):
         default=0, name="assignedMiB"
     )
     park_after_seconds: Annotated[int, Meta(ge=1)] | None = None
+    place: MigPlace | None = None  # of the instance that is made for it on the card `uuid`
 
     @property
     def needs_limiter(self) -> bool:
@@ -37,6 +39,10 @@ class Slice(Value, frozen=True, kw_only=True):
     def time_percent(self) -> int | None:
         """Under MPS the share is one of threads, which the daemon holds."""
         return None if self.mps else self.compute_percent
+
+    def mig_report(self) -> MigReport | None:
+        """An instance that is made on demand has its first slot for a number."""
+        return {"profile": self.place.profile, "instance": self.place.start} if self.place else None
 
     def as_report(self) -> SliceReport:
         """Unlike the annotation, a report spells out every key."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from aliquot.model.assignment import Slice
 from aliquot.model.inventory import Gpu
+from aliquot.model.on_demand import MigProfile, OnDemand
 from aliquot.model.quantity import SMALLEST_SLICE_MIB
 from aliquot.model.request import Ask, Choice, ContainerRequest
 
@@ -22,18 +23,16 @@ def conditions(ask: Ask, choice: Choice) -> Iterator[Condition]:
     """What a card must be, however empty it is."""
     if choice.mig:
         yield Condition(
-            lambda gpu: gpu.mig is not None,
-            "there is no MIG instance, and aliquot does not reconfigure MIG",
+            lambda gpu: gpu.in_mig_mode,
+            "there is no MIG instance, and no card on which they are made on demand",
         )
     elif not ask.offer:
         yield Condition(
-            lambda gpu: gpu.mig is None,
+            lambda gpu: not gpu.in_mig_mode,
             "there are only MIG instances, which need their name or nvidia.com/vgpu-mode: mig",
         )
     if ask.offer:
-        yield Condition(
-            lambda gpu: gpu.offer.resource == ask.offer, "there is none under that name"
-        )
+        yield Condition(lambda gpu: is_offered(ask, gpu), "there is none under that name")
     if not ask.offer:
         yield Condition(
             lambda gpu: not gpu.offer.mps,
@@ -79,8 +78,26 @@ def _some(names: tuple[str, ...]) -> str:
     return ",".join(names[:_MOST_SHOWN]) + f" and {more} more" * (more > 0)
 
 
+def is_offered(ask: Ask, gpu: Gpu) -> bool:
+    """Under the name by which it asks."""
+    if gpu.on_demand:
+        return profile_for(ask, gpu.on_demand) is not None
+    return gpu.offer.resource == ask.offer
+
+
+@lru_cache(_MOST_CHOICES)
+def profile_for(ask: Ask, card: OnDemand) -> MigProfile | None:
+    """The one that it names, or else the smallest with enough memory."""
+    if ask.offer:
+        return next((each for each in card.possible if each.resource == ask.offer), None)
+    least_mib = ask.memory_on(card.card_mib) if ask.is_sized else 0
+    return next((each for each in card.possible if each.memory_mib >= least_mib), None)
+
+
 def needed_mib(ask: Ask, gpu: Gpu) -> int:
     """The least that the card must have. Of a MIG instance, a percentage means one of its card."""
+    if gpu.on_demand and (profile := profile_for(ask, gpu.on_demand)):
+        return profile.memory_mib
     if ask.offer:
         return gpu.share_mib
     return ask.memory_on(gpu.card_mib) if ask.is_sized else gpu.usable_mib
@@ -88,6 +105,8 @@ def needed_mib(ask: Ask, gpu: Gpu) -> int:
 
 def slice_of(wanted: ContainerRequest, gpu: Gpu, replicas: int = 1) -> Slice | None:
     """None if even the empty card could not give it."""
+    if gpu.on_demand:
+        return _instance_for(wanted, gpu, gpu.on_demand)
     ask = wanted.ask
     memory_mib, compute = needed_mib(ask, gpu) * replicas, ask.compute_percent
     if not SMALLEST_SLICE_MIB <= memory_mib <= gpu.usable_mib:
@@ -108,6 +127,21 @@ def slice_of(wanted: ContainerRequest, gpu: Gpu, replicas: int = 1) -> Slice | N
         mps=gpu.offer.mps,
         card_mib=gpu.card_mib,
         park_after_seconds=wanted.park_after_seconds if can_park else None,
+    )
+
+
+def _instance_for(wanted: ContainerRequest, gpu: Gpu, card: OnDemand) -> Slice | None:
+    """One, at a place that the search has yet to settle."""
+    if (profile := profile_for(wanted.ask, card)) is None:
+        return None
+    return Slice(
+        container=wanted.name,
+        role=wanted.role,
+        uuid=gpu.uuid,
+        memory_mib=profile.memory_mib,
+        whole=True,
+        card_mib=gpu.card_mib,
+        place=profile.free_places(0)[0],
     )
 
 

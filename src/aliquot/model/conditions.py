@@ -22,6 +22,7 @@ class Reason(StrEnum):
     GPU_FAULT = "GpuFault"
     UNIFIED_MEMORY = "UnifiedMemory"
     NO_MIG_INSTANCES = "NoMigInstances"
+    MIG_NOT_HANDED_OVER = "MigNotHandedOver"
     BASE_SPEC_INCOMPLETE = "BaseSpecIncomplete"
     RUNTIME_IGNORES_CDI = "RuntimeIgnoresCdi"
     BAD_PLUGIN_CONFIG = "BadPluginConfig"
@@ -32,6 +33,9 @@ class Reason(StrEnum):
     MPS_SERVES_ONE_USER = "MpsServesOneUser"
     CORDONED = "Cordoned"
     NO_XID_EVENTS = "NoXidEvents"
+    MIG_INSTANCE_STUCK = "MigInstanceStuck"
+    MIG_CANNOT_BE_MADE = "MigCannotBeMade"
+    MIG_MANAGER_RUNS = "MigManagerRuns"
     UNKNOWN = "Unknown"
 
 

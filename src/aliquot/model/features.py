@@ -33,7 +33,7 @@ def feature_labels(inventory: Inventory) -> dict[str, str]:
     instances = [gpu for gpu in inventory.gpus if gpu.mig]
     labels: dict[str, object] = {
         "mig.strategy": inventory.mig_strategy,
-        "mig.capable": bool(instances) or inventory.mig_capable,
+        "mig.capable": inventory.mig_capable or any(gpu.in_mig_mode for gpu in inventory.gpus),
         "mps.capable": any(gpu.offer.mps for gpu in inventory.gpus),
         "cuda.driver-version.full": inventory.driver_version,
     }
@@ -58,7 +58,7 @@ def family_of(capability: tuple[int, int]) -> str:
 
 def _describe(prefix: str, gpus: list[Gpu], cards: bool = False) -> dict[str, object]:
     gpu = gpus[0]
-    parent = gpu.mig if cards else None
+    parent = (gpu.mig or gpu.on_demand) if cards else None
     replicas = 1 if parent else gpu.offer.replicas
     product = gpu.model + (f" MIG {gpu.mig.profile}" if gpu.mig and not cards else "")
     if replicas > 1 and not gpu.offer.resource.endswith(SHARED_SUFFIX):

@@ -10,7 +10,8 @@ from aliquot.model.chips import Chip, chip_of, context_mib_of
 from aliquot.model.codec import Value
 from aliquot.model.conditions import DEGRADED, Condition, Reason, gravest, reason_of
 from aliquot.model.enforcement import Enforcement
-from aliquot.model.keys import NVIDIA_GPU
+from aliquot.model.keys import MIG_PREFIX, NVIDIA_GPU
+from aliquot.model.on_demand import MigPlace, OnDemand
 from aliquot.model.quantity import LARGEST_SLICE_MIB
 from aliquot.model.reports import CardReport, MigReport
 from aliquot.model.request import MOST_REPLICAS
@@ -40,7 +41,10 @@ class Instance(Value, frozen=True, kw_only=True):
 
 
 class Gpu(Value, frozen=True, kw_only=True):
-    """A card, or one MIG instance, which has its card's index and model."""
+    """A card, or one MIG instance, which has its card's index and model.
+
+    Instances that are made on demand are not listed. They are slices of their card.
+    """
 
     uuid: str
     index: int
@@ -58,6 +62,7 @@ class Gpu(Value, frozen=True, kw_only=True):
     nvlink_peers: tuple[int, ...] = ()
     switch_peers: tuple[int, ...] = ()
     mig: Instance | None = None
+    on_demand: OnDemand | None = None
     offer: Offer = Offer()
     chip: Chip | None = None  # of the whole card. Where the driver has not said, the model does.
     conditions: tuple[Condition, ...] = ()
@@ -86,11 +91,17 @@ class Gpu(Value, frozen=True, kw_only=True):
     @property
     def kind(self) -> tuple[object, ...]:
         """Cards that are alike in this give a request the same slice."""
-        return self.model, self.usable_mib, self.mig and self.mig.card_mib, self.offer
+        mig = self.mig.card_mib if self.mig else self.on_demand
+        return self.model, self.usable_mib, mig, self.offer
+
+    @property
+    def in_mig_mode(self) -> bool:
+        return bool(self.mig or self.on_demand)
 
     @property
     def card_mib(self) -> int:
-        return self.mig.card_mib if self.mig else self.usable_mib
+        mig = self.mig or self.on_demand
+        return mig.card_mib if mig else self.usable_mib
 
     @property
     def card_uuid(self) -> str:
@@ -107,8 +118,30 @@ class Gpu(Value, frozen=True, kw_only=True):
 
     def oversold(self, times: float) -> "Gpu":
         """Nothing is parked under MIG or MPS."""
-        is_same = self.mig or self.offer.mps or times == self.oversell
+        is_same = self.in_mig_mode or self.offer.mps or times == self.oversell
         return self if is_same else structs.replace(self, oversell=times)
+
+    def handed_over(self, on_demand: OnDemand) -> "Gpu":
+        sizes = {"memory_mib": on_demand.memory_mib, "reserved_mib": 0}
+        return structs.replace(self, on_demand=on_demand, offer=Offer(resource=""), **sizes)
+
+    def instance_at(self, place: MigPlace, memory_mib: int, uuid: str) -> "Gpu":
+        """One that is made on this card."""
+        mig = Instance(
+            profile=place.profile, number=place.start, card_mib=self.card_mib, card_uuid=self.uuid
+        )
+        offer = Offer(resource=MIG_PREFIX + place.profile)
+        return structs.replace(
+            self, uuid=uuid, memory_mib=memory_mib, mig=mig, on_demand=None, offer=offer
+        )
+
+    @property
+    def offered_as(self) -> list["Gpu"]:
+        """Itself, or one instance of each profile that can be made."""
+        if not self.on_demand:
+            return [self]
+        profiles = self.on_demand.possible
+        return [self.instance_at(p.free_places(0)[0], p.memory_mib, self.uuid) for p in profiles]
 
     def identity_report(self) -> CardReport:
         return {

@@ -29,6 +29,7 @@ PARK_ANNOTATION = PREFIX + "park"  # an order by hand
 
 NODE_LABEL = PREFIX + "node"
 RELEASING_LABEL = PREFIX + "releasing"
+MIG_LABEL = PREFIX + "mig-on-demand"  # hands over a node's cards that are in MIG mode
 SLICE_LABEL = PREFIX + "slice"  # on every GPU pod but a DaemonSet's
 MANAGED_LABEL = PREFIX + "managed"
 ACCESS_LABEL = PREFIX + "access"

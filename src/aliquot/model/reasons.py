@@ -27,6 +27,7 @@ WAKE_DELAYED = "GpuWakeDelayed"
 RESTORE_FAILED = "GpuRestoreFailed"
 NODE_REQUESTED = "GpuNodeRequested"
 NO_NODE_REQUESTED = "GpuNodeNotRequested"
+INSTANCE_STUCK = "GpuInstanceStuck"
 ROOM_KEPT = "GpuRoomKept"
 GANG_BROKEN = "GangBroken"
 PREEMPTED = "Preempted"  # as the scheduler calls its own

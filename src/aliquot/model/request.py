@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, field, structs
 
 from aliquot.model.codec import Value
-from aliquot.model.keys import NVIDIA_GPU
+from aliquot.model.keys import MIG_PREFIX, NVIDIA_GPU
 from aliquot.model.quantity import LARGEST_SLICE_MIB, SMALLEST_SLICE_MIB
 from aliquot.model.trust import UNLABELLED
 
@@ -127,6 +127,10 @@ class Request(Value, frozen=True, kw_only=True, cache_hash=True):
     @property
     def parks(self) -> bool:
         return bool(self.containers[0].park_after_seconds)
+
+    @property
+    def wants_mig(self) -> bool:
+        return self.choice.mig or any(c.ask.offer.startswith(MIG_PREFIX) for c in self.containers)
 
     def in_domain(self, domain: str) -> "Request":
         return structs.replace(self, trust_domain=domain)

@@ -57,6 +57,8 @@ class PluginConfig(Settings, frozen=True, kw_only=True):
         return structs.replace(inventory, gpus=gpus, mig_strategy=self.mig_strategy)
 
     def _offer(self, gpu: Gpu) -> Offer:
+        if gpu.on_demand:
+            return gpu.offer
         name = keys.NVIDIA_GPU
         if gpu.mig and self.mig_strategy != "single":
             if self.mig_strategy == "none":

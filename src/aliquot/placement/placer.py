@@ -202,6 +202,7 @@ class Placer:
         assert pod.request
         choice, replicas = pod.request.choice, self.neighbours.replicas(pod)
         has_own_policy = choice.node_policy or choice.card_policy or pod.request.parks
+        has_own_policy = has_own_policy or bool(given.slices[0].place)
         if replicas and self.config.placement == "pack" and not has_own_policy:
             if isinstance(among, list):
                 self.packer.prepare(among)
@@ -286,9 +287,14 @@ class Placer:
 
     def _goes_by_price(self, request: Request) -> bool:
         """For several cards, their links come first."""
-        has_own_order = request.choice.mig or request.choice.node_policy
         has_several = any(wanted.ask.gpus > 1 for wanted in request.containers)
-        return self.config.placement == "pack" and not (has_own_order or has_several)
+        return self.config.placement == "pack" and not (has_several or self._has_own_order(request))
+
+    def _has_own_order(self, request: Request) -> bool:
+        """Prices know nothing of where on a card an instance can be made."""
+        if request.choice.mig or request.choice.node_policy:
+            return True
+        return request.wants_mig and any(gpu.on_demand for gpu in self.ledger.kinds.values())
 
     def rank(self, pod: PodInfo, nodes: Iterable[NodeInfo]) -> list[Option]:
         """Best first. Ties go by name, so the order of `nodes` never matters.
@@ -302,7 +308,7 @@ class Placer:
             if not found:
                 return []
             choice, packs = pod.request.choice, self.config.placement == "pack"
-            if packs and not (choice.mig or choice.node_policy):
+            if packs and not self._has_own_order(pod.request):
                 columns = self.packer.prepare(node for node, _ in found)
                 apart = np.array([each.rank[0] for _, each in found])
                 order = np.lexsort((self.packer.costs(pod)[columns], apart)).tolist()

@@ -14,7 +14,7 @@ from aliquot.model.errors import BadInputError
 from aliquot.model.inventory import Gpu, Instance, Inventory
 from aliquot.model.parking import parking_report
 from aliquot.model.pod import LivePod
-from aliquot.model.reports import CardReport, ParkingReport, SliceReport
+from aliquot.model.reports import CardReport, MigReport, ParkingReport, SliceReport
 from aliquot.model.waiting import without_codes
 from aliquot.placement.state.domains import Domains
 from aliquot.placement.state.ledger import Ledger, NodeInfo
@@ -41,6 +41,7 @@ class BookedSlice(SliceReport, Use):
     limiter: bool | None
     problem: str
     parking: ParkingReport | None
+    mig: MigReport | None
 
 
 class BookedPod(Use):
@@ -61,6 +62,7 @@ class BookedCard(CardReport, Use):
     heldBy: list[str]
     trustDomain: str | None
     scrubProblem: str | None
+    migOnDemand: bool
     pods: list[BookedPod]
 
 
@@ -220,6 +222,7 @@ def _gpu(gpu: Gpu, node: NodeInfo, pods: list[LivePod]) -> BookedCard:
         "heldBy": list(gpu.held_by),
         "trustDomain": node.domains.get(gpu.uuid),
         "scrubProblem": gpu.unscrubbed.problem if gpu.unscrubbed else None,
+        "migOnDemand": bool(gpu.on_demand),
         "pods": [tenant for pod in pods if (tenant := _tenant(pod, gpu, node))],
     }
 
@@ -251,7 +254,7 @@ def _slice(pod: LivePod, piece: Slice, gpu: Gpu, node: NodeInfo) -> BookedSlice:
         "limiter": found and found.limiter,
         "driver": found and found.driver,
         "guard": is_guarded and not (gpu.blind or is_lost or piece.whole),
-        "mig": gpu.mig,
+        "mig": gpu.in_mig_mode,
     }
     return {
         **piece.as_report(),
@@ -260,6 +263,7 @@ def _slice(pod: LivePod, piece: Slice, gpu: Gpu, node: NodeInfo) -> BookedSlice:
         "limiter": found.limiter if found else None,
         "problem": found.problem if found else "",
         "parking": parking_report(pod.parking.get(piece.container)),
+        "mig": piece.mig_report() or gpu.mig_report(),
     }
 
 

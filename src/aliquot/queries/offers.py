@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterable
 from typing import TypedDict
 
-from aliquot.model.cards import slice_of
+from aliquot.model.cards import profile_for, slice_of
 from aliquot.model.config import Config
 from aliquot.model.inventory import Gpu
 from aliquot.model.request import Ask, ContainerRequest
@@ -38,8 +38,13 @@ def offers_report(
             by_card.setdefault((gpu.index, gpu.offer.resource, gpu.share_mib), []).append(gpu)
         for (_, resource, mib), parts in by_card.items():
             kind = parts[0].model, resource, sum(gpu.offer.replicas for gpu in parts), mib
-            left = sum(free_slices(gpu, node, config) for gpu in parts)
+            left = sum(free_slices(gpu, node, config, resource) for gpu in parts)
             free.setdefault(kind, []).append(0 if node.name in cordoned else left)
+        for gpu, card in ((gpu, gpu.on_demand) for gpu in node.gpus if gpu.on_demand):
+            for profile in card.possible:
+                kind = gpu.model, profile.resource, card.most_of(profile), profile.memory_mib
+                left = free_slices(gpu, node, config, profile.resource)
+                free.setdefault(kind, []).append(0 if node.name in cordoned else left)
     rows = [
         OfferRow(
             model=model,
@@ -56,12 +61,14 @@ def offers_report(
     return {"simulated": simulated, "offers": rows}
 
 
-def free_slices(gpu: Gpu, node: NodeInfo, config: Config) -> int:
-    """How many more pods, each asking for one, the card would take."""
-    piece = slice_of(ContainerRequest(name="", form="", ask=Ask(offer=gpu.offer.resource)), gpu)
+def free_slices(gpu: Gpu, node: NodeInfo, config: Config, name: str) -> int:
+    """How many more pods, each asking for one under that name, the card would take."""
+    piece = slice_of(ContainerRequest(name="", form="", ask=(ask := Ask(offer=name))), gpu)
     if not piece or gpu.withheld or node.why_closed() or node.opponents_of(piece):
         return 0
     load = node.load(gpu)
+    if gpu.on_demand and (profile := profile_for(ask, gpu.on_demand)):
+        return len(profile.free_places(load.taken_slots(gpu)))
     if mixes_modes(piece, load, config):
         return 0
     limits = [gpu.offer.replicas, node.free_mib(gpu) // piece.memory_mib]

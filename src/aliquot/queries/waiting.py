@@ -109,8 +109,12 @@ class Surveyor:
             smaller = smaller or self._sizes(pod, nodes, Ask(gpus=gpus), most, share)
         config = self._placer.config
         if config.nvidia_gpu != "ignore":
-            small = ((node, gpu) for (node, gpu), mib in sized if gpu.share_mib <= mib)
-            names = {gpu.offer.resource for node, gpu in small if free_slices(gpu, node, config)}
+            names = {
+                each.offer.resource
+                for (node, gpu), mib in sized
+                for each in gpu.offered_as
+                if each.share_mib <= mib and free_slices(gpu, node, config, each.offer.resource)
+            }
             offers = (Ask(offer=name) for name in sorted(names - {""}))
             smaller += (offer for offer in offers if self._fits(pod, nodes, offer))
         return [_suggestion(ask, share, count, len(asks)) for ask in smaller]
@@ -149,7 +153,7 @@ def _largest(least: int, most: int, fits: Callable[[int], bool]) -> int | None:
 def _asked_mib(asks: list[Ask], gpus: list[Gpu]) -> list[int]:
     """What the largest container asks of each card. A name asks what it gives elsewhere."""
     by_name: dict[str, int] = {}
-    for gpu in gpus:
+    for gpu in (each for card in gpus for each in card.offered_as):
         by_name[gpu.offer.resource] = max(by_name.get(gpu.offer.resource, 0), gpu.share_mib)
 
     def of(ask: Ask, gpu: Gpu) -> int:

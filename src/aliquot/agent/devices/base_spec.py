@@ -86,7 +86,9 @@ class SpecKeeper:
             return read_base_spec(self._file)
         parts = list(_parts(driver))
         ready = [u for u, card in parts if not (absent[u] or card.number in driver.unreadable)]
-        only = ready if driver.unreadable or len(ready) < len(parts) else ()
+        # Unless it is named, the toolkit passes over a card in MIG mode.
+        is_choosy = driver.unreadable or any(card.is_on_demand for card in driver.cards)
+        only = ready if is_choosy or len(ready) < len(parts) else ()
         order = Order(self._root, self._device_root(), only, flags)
         return self._source.generate(order) if ready else None
 
@@ -127,7 +129,7 @@ class SpecKeeper:
                 gaps[uuid] = self._explained("") or _NOT_LISTED
             elif gone := common + self._gone(own):
                 gaps[uuid] = self._explained(_incomplete("the node has no", gone))
-            elif lacking := _lacking(spec.container_edits, own, card, bool(self._file)):
+            elif lacking := _lacking(spec.container_edits, own, card, uuid, bool(self._file)):
                 gaps[uuid] = self._explained(_incomplete("it lacks", lacking))
         return Served(spec.with_only(absent.keys() - gaps.keys()), gaps)
 
@@ -145,24 +147,26 @@ class SpecKeeper:
 def _parts(driver: Driver) -> Iterator[tuple[str, Card]]:
     """What can be given out, with the card that it is on."""
     for card in driver.cards:
-        for part in card.instances if card.in_mig_mode else (card,):
+        if card.is_on_demand or not card.in_mig_mode:
+            yield card.uuid, card
+        for part in card.instances:
             yield part.uuid, card
 
 
 def _shape(driver: Driver) -> object:
-    return driver.version, [(card.uuid, card.instances) for card in driver.cards]
+    return driver.version, [(c.uuid, c.instances, c.is_on_demand) for c in driver.cards]
 
 
 def _nodes_of(card: Card) -> tuple[str, ...]:
     return CONTROL_NODES if card.minor is None else (*CONTROL_NODES, f"/dev/nvidia{card.minor}")
 
 
-def _lacking(common: Edits, own: Edits, card: Card, is_ready_made: bool) -> list[str]:
+def _lacking(common: Edits, own: Edits, card: Card, uuid: str, is_ready_made: bool) -> list[str]:
     nodes = [node.get("path", "") for e in (common, own) for node in e.get("deviceNodes") or ()]
     if is_ready_made and not nodes:  # Its author gives containers the driver in some other way.
         return []
     lacking = [node for node in _nodes_of(card) if node not in nodes]
-    if card.in_mig_mode and sum(node.startswith("/dev/nvidia-caps/") for node in nodes) < 2:
+    if uuid != card.uuid and sum(node.startswith("/dev/nvidia-caps/") for node in nodes) < 2:
         lacking.append("the instance's two nodes in /dev/nvidia-caps")
     mounts = (mount.get("containerPath", "") for mount in common.get("mounts") or ())
     if not (is_ready_made or any(fnmatch(path, "*/libcuda.so*") for path in mounts)):

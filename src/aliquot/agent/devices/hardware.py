@@ -3,24 +3,30 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from msgspec import structs
 
 from aliquot.agent.devices.base_spec import Served, Source, SpecKeeper
-from aliquot.agent.devices.cdi import BaseSpec
+from aliquot.agent.devices.cdi import BaseSpec, Edits
 from aliquot.agent.devices.driver_root import DriverRoot, DriverSearch, record
+from aliquot.agent.mig.partitioner import Partitioner, View
 from aliquot.gpu.inventory import gpus_of
 from aliquot.gpu.nvml import GIVE_UP_SECONDS, HANGS, HUNG_SECONDS, Card, Driver, read_driver
 from aliquot.gpu.watchdog import Watchdog
 from aliquot.host.files import make_folder, write_atomically
+from aliquot.host.kernel_module import capability_numbers
 from aliquot.host.polling import comes_true
+from aliquot.model.assignment import Slice
 from aliquot.model.codec import Value, decode, encode
 from aliquot.model.conditions import Condition, Reason, degraded, withheld
 from aliquot.model.errors import AliquotError, FormatError, UnavailableError
 from aliquot.model.inventory import Gpu, Inventory, with_conditions
+from aliquot.model.on_demand import OnDemand
 from aliquot.serving.lifetime import StartAfresh, run_together
 
 log = logging.getLogger(__name__)
@@ -32,6 +38,8 @@ FILES_SECONDS = 2.0
 MISSING_FILES_SECONDS = 0.25
 # The kubelet gives a call 30 s. After an error it comes back, but only some 10 s later.
 SPEC_WAIT_SECONDS = 28.0
+
+T = TypeVar("T")
 
 _MEMORY = "cards.json"
 _NAME_ROOT = "set the chart's agent.driverRoot, or --driver-root"
@@ -54,20 +62,24 @@ class Hardware:
         source: Source | None,
         run_folder: Path,
         on_change: Callable[[], None],
+        is_handed_over: Callable[[], bool] = bool,
     ) -> None:
-        """Without `source`, the cards are only watched."""
+        """Without `source`, the cards are only watched. The last is for MIG on demand."""
+        self.partitioner = Partitioner(run_folder, is_handed_over)
+        self.ended_pods: set[str] = set()  # whose MIG instances are to go
         self.unreadable: frozenset[int] = frozenset()
         self._search = search
         self._source = source
         self._run_folder = run_folder
         self._on_change = on_change
         self._last = _recall(run_folder / _MEMORY)
-        self._driver = self._last.driver
+        self.view = View(self._last.driver)
         self._silence = ""  # why the driver could not be read
         self._keeper: SpecKeeper | None = None
         self._served = Served(BaseSpec("", []), {})
         self._turn = asyncio.Lock()
-        self._reading = Watchdog(lambda: read_driver(str(self.root.path)))
+        self._looking = asyncio.Lock()
+        self._reading = Watchdog(self._look)
         self._gpus: tuple[Gpu, ...] = ()
         self._described: object = None
 
@@ -85,8 +97,52 @@ class Hardware:
     @property
     def layout(self) -> dict[str, list[str]]:
         """The UUIDs of each card's MIG instances, or else its own."""
-        cards = self._last.driver.cards
-        return {card.uuid: [part.uuid for part in card.instances] or [card.uuid] for card in cards}
+        parts = {card.uuid: [p.uuid for p in card.instances] for card in self.view.driver.cards}
+        for (card, _), made in self.view.made.items():
+            parts[card].append(made.device.uuid)
+        return {card: uuids or [card] for card, uuids in parts.items()}
+
+    @property
+    def parts(self) -> list[Gpu]:
+        """What tenants can be on: in place of a card for MIG on demand, its instances."""
+        gpus = self.inventory.gpus
+        made = (
+            gpu.instance_at(place, each.device.total_mib, each.device.uuid)
+            for (card, place), each in self.view.made.items()
+            for gpu in gpus
+            if gpu.uuid == card
+        )
+        return [*(gpu for gpu in gpus if not gpu.on_demand), *made]
+
+    def parts_of(self, slices: Iterable[Slice]) -> set[str]:
+        """By UUID. An instance that has not been made is left out."""
+        made = {spot: each.device.uuid for spot, each in self.view.made.items()}
+        return {made.get((s.uuid, s.place), "") if s.place else s.uuid for s in slices} - {""}
+
+    def edits_for_instances(self, slices: Iterable[Slice]) -> Edits:
+        """With their numbers given, the runtime needs no such nodes on the host."""
+        if not (spots := [(piece.uuid, piece.place) for piece in slices if piece.place]):
+            return {}
+        major, minors = capability_numbers(self.root.path)
+        try:
+            own = [minors[name] for spot in spots for name in self.view.made[spot].capabilities]
+        except KeyError as error:
+            raise UnavailableError(
+                f"the driver does not show its MIG instance ({error})"
+            ) from error
+        nodes = [
+            {"path": f"/dev/nvidia-caps/nvidia-cap{n}", "type": "c", "major": major, "minor": n}
+            for n in own
+        ]
+        return {"deviceNodes": nodes}
+
+    async def change(self, call: Callable[[str], None]) -> None:
+        """Runs a blocking call, which gets the driver's root, and reads the cards after it."""
+        try:
+            async with self._looking:
+                await _answer(Watchdog(partial(call, str(self.root.path))))
+        finally:
+            await self._refresh()
 
     async def wait_for_driver(self) -> None:
         """On a new node the driver is often installed after the agent has started."""
@@ -95,7 +151,7 @@ class Hardware:
             try:
                 self._libraries = self._search.libraries()
                 self.root = await self._search.first()
-                self._see(await self._read_driver())
+                self._see(await _answer(self._reading))
                 break
             except UnavailableError as error:
                 if said != (said := str(error)):
@@ -128,13 +184,21 @@ class Hardware:
         while True:
             is_well = not (self._silence or self.unreadable)
             await asyncio.sleep(REFRESH_SECONDS if is_well else RETRY_SECONDS)
-            try:
-                self._see(await self._read_driver())
-            except AliquotError as error:
-                if not self._silence:
-                    log.warning("%s", error)
-                self._silence = str(error)
-            await self._describe()
+            await self._refresh()
+
+    async def _refresh(self) -> None:
+        try:
+            async with self._looking:
+                self._see(await _answer(self._reading))
+        except AliquotError as error:
+            if not self._silence:
+                log.warning("%s", error)
+            self._silence = str(error)
+        await self._describe()
+
+    def _look(self) -> View:
+        root = str(self.root.path)
+        return self.partitioner.look(lambda: read_driver(root), root)
 
     async def _follow_files(self) -> None:
         while self._keeper:
@@ -155,17 +219,25 @@ class Hardware:
                     root = await self._search.working()
                     raise StartAfresh(f"there is a new driver in {root.on_host}")
 
-    def _see(self, driver: Driver) -> None:
+    def _see(self, view: View) -> None:
         """A card that has stopped answering keeps its place, and health withholds it."""
-        self._driver = driver._replace(cards=_with_the_silent(driver, self._driver.cards))
+        driver, earlier = view.driver, self.view
+        cards = _with_the_silent(driver, earlier.driver.cards)
+        silent = {card.uuid for card in cards if card.number in driver.unreadable}
+        self.view = view._replace(
+            driver=driver._replace(cards=cards),
+            cards={u: each for u, each in earlier.cards.items() if u in silent} | {**view.cards},
+            made={s: each for s, each in earlier.made.items() if s[0] in silent} | {**view.made},
+        )
         self.unreadable, self._silence = frozenset(driver.unreadable), ""
 
     async def _describe(self) -> None:
         async with self._turn:
-            driver, keeper = self._driver, self._keeper
+            view, keeper = self.view, self._keeper
+            driver = view.driver
             if keeper:
                 self._served = await asyncio.to_thread(keeper.look, driver)
-            plain = inventory_of(driver)
+            plain = inventory_of(driver, view.cards)
             self._gpus, gaps = plain.gpus, self._served.gaps
             gpus = tuple(
                 with_conditions(gpu, _incomplete(gaps.get(gpu.uuid))) for gpu in plain.gpus
@@ -173,8 +245,8 @@ class Hardware:
             now = with_conditions(structs.replace(plain, gpus=gpus), self._conditions(driver))
             spec = keeper.made_for(driver) if keeper else None
             self._remember(LastKnown(driver=driver._replace(unreadable={}), base_spec=spec))
-            if (now, self.unreadable) != self._described:
-                self.inventory, self._described = now, (now, self.unreadable)
+            if (state := (now, self.unreadable, view.problems)) != self._described:
+                self.inventory, self._described = now, state
                 _log(now)
                 self._on_change()
 
@@ -201,12 +273,13 @@ class Hardware:
         except OSError as error:
             log.warning("cannot remember the cards in %s: %s", self._run_folder, error.strerror)
 
-    async def _read_driver(self) -> Driver:
-        if not await comes_true(self._reading.has_result, HUNG_SECONDS):
-            log.warning("%s; waiting for it", HANGS)
-        if not await comes_true(self._reading.has_result, GIVE_UP_SECONDS - HUNG_SECONDS):
-            raise UnavailableError("the NVIDIA driver does not answer")
-        return self._reading.result()
+
+async def _answer(call: Watchdog[T]) -> T:
+    if not await comes_true(call.has_result, HUNG_SECONDS):
+        log.warning("%s; waiting for it", HANGS)
+    if not await comes_true(call.has_result, GIVE_UP_SECONDS - HUNG_SECONDS):
+        raise UnavailableError("the NVIDIA driver does not answer")
+    return call.result()
 
 
 def _incomplete(gap: str | None) -> list[Condition]:
@@ -234,9 +307,9 @@ def _with_the_silent(driver: Driver, earlier: list[Card]) -> list[Card]:
     return sorted(driver.cards + silent)
 
 
-def inventory_of(driver: Driver) -> Inventory:
+def inventory_of(driver: Driver, on_demand: Mapping[str, OnDemand] = {}) -> Inventory:
     return Inventory(
-        gpus=tuple(gpus_of(driver)),
+        gpus=tuple(gpus_of(driver, on_demand)),
         driver_version=driver.version,
         simulated=driver.simulated,
         compute_capability=next((card.compute_capability for card in driver.cards), None),

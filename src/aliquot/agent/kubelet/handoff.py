@@ -9,6 +9,8 @@ from aliquot.admission.forms import aliyun
 from aliquot.agent.context import Context
 from aliquot.agent.devices import cdi
 from aliquot.agent.kubelet.checkpoint import read_seatings
+from aliquot.agent.mig.instances import MigInstances
+from aliquot.agent.mig.partitioner import PlaceTakenError
 from aliquot.agent.state.cleanup import is_running, list_and_unprepare
 from aliquot.agent.state.node_state import ConflictError, CrowdedError, NodeState
 from aliquot.agent.trust.gate import ScrubRunsError
@@ -38,7 +40,8 @@ def may_be_starting(in_order: list[str], prepared: Set[str], completed: Set[str]
 
 
 class HandOff:
-    def __init__(self, context: Context, state: NodeState) -> None:
+    def __init__(self, context: Context, state: NodeState, mig: MigInstances) -> None:
+        self._mig = mig
         self._context = context
         self._state = state
 
@@ -67,7 +70,7 @@ class HandOff:
             pods = await list_and_unprepare(self._context, self._state)
         try:
             await self._prepare_pods(by_pod, pods)
-        except ConflictError:
+        except (ConflictError, PlaceTakenError):
             await self._prepare_pods(by_pod, await list_and_unprepare(self._context, self._state))
 
     async def _prepare_pods(self, by_pod: dict[str, Tokens], pods: Mapping[str, LivePod]) -> None:
@@ -90,6 +93,9 @@ class HandOff:
             )
         due = self._due(pod, seated)
         await hardware.wait_for_spec({s.uuid for s in assignment.slices if s.container in due})
+        if any(piece.place for piece in assignment.slices):
+            self._state.check_room(pod.key, assignment)
+            await self._mig.make(pod.key, assignment)
         for name in due:
             await self._replace_old_limiter(pod.key, name)
             form = next((c.form for c in pod.request.containers if c.name == name), "")

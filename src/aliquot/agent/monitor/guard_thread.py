@@ -23,7 +23,7 @@ from aliquot.enforce.guard.loop import CardStates, GuardLoop, Scope
 from aliquot.enforce.guard.processes import Processes
 from aliquot.enforce.guard.verdicts import Who, crowding_mib, unsold_mib
 from aliquot.enforce.limiter.correction import Corrector
-from aliquot.gpu.observer import Observer
+from aliquot.gpu.observer import Observer, Reading
 from aliquot.model.conditions import Condition
 from aliquot.model.health import Signs, Trouble, trouble_after
 from aliquot.model.inventory import Gpu
@@ -80,7 +80,7 @@ class GuardThread:
         self._observer = observer = Observer(str(driver_root))
         self._corrector = Corrector(observer.figures)
         endings = hooks.end_mps_client, hooks.end_restored
-        guard = Guard(observer.read, Processes(owner_of), self._found, time.monotonic, *endings)
+        guard = Guard(self._read, Processes(owner_of), self._found, time.monotonic, *endings)
         self._loop = GuardLoop(guard, self._correct, self._scope, self._review, ROUND_SECONDS)
         self._limits = DriverLimits(observer)
         self._statuses: dict[str, CardStatus] = {}
@@ -114,6 +114,17 @@ class GuardThread:
 
     def _status(self, uuid: str) -> CardStatus:
         return self._statuses.get(uuid) or CardStatus()
+
+    def _read(self, uuid: str, may_reuse: bool) -> Reading:
+        """A card for MIG on demand is watched whole, since a handle on an instance is reported to
+        keep it from being destroyed. Its foreign instances are watched by themselves."""
+        reading = self._observer.read(uuid, may_reuse)
+        for gpu in (gpu for gpu in self.input.gpus if gpu.mig and gpu.card_uuid == uuid):
+            part = self._observer.read(gpu.uuid, True)
+            own = {pid: mib for pid, mib in reading.processes.items() if pid not in part.processes}
+            used_mib = max(0, reading.used_mib - part.used_mib)
+            reading = reading._replace(used_mib=used_mib, processes=own)
+        return reading
 
     def _correct(self) -> None:
         self._corrector.run_round(self.input.slice_folders)
@@ -168,7 +179,9 @@ class GuardThread:
         is_lost = self._observer.read(uuid).lost if xids else reading.lost
         signs = Signs(is_lost, xids, self._needs_reset.get(uuid), bool(reading.processes))
         trouble = self._troubles[uuid] = trouble_after(self._troubles.get(uuid), signs, now)
-        beyond_mib = unsold_mib(state.tenants, reading.used_mib)
+        # No instance can take another's memory, and an idle one shows some use.
+        is_divided = any(gpu.on_demand for gpu in self.input.gpus if gpu.uuid == uuid)
+        beyond_mib = 0 if is_divided else unsold_mib(state.tenants, reading.used_mib)
         faults = ((xid, now) for xid in xids if xid in PROGRAM_FAULTS)
         return CardStatus(
             trouble.condition if trouble else None,
@@ -176,7 +189,7 @@ class GuardThread:
             self._unsold_in_steps(uuid, beyond_mib, bool(reading.problem)),
             self._observer.listen_for_xids(uuid),
             next(faults, self._status(uuid).last_program_fault),
-            self._lasting_crowding_mib(uuid, state, now),
+            0 if is_divided else self._lasting_crowding_mib(uuid, state, now),
         )
 
     def _unsold_in_steps(self, uuid: str, beyond_mib: int, is_incomplete: bool) -> int:

@@ -1,5 +1,6 @@
 """Which container has booked what on this node, for the guard."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -55,11 +56,13 @@ def bookings_of(pod: LivePod, parking: Mapping[str, Parking] = {}) -> Iterator[B
     slices = pod.assignment.slices if pod.assignment and not pod.finished else ()
     running = dict(pod.running)
     initialising = any(piece.role == "init" and piece.container in running for piece in slices)
+    sizes: Counter[tuple[str, str]] = Counter()  # It may have several MIG instances of one card.
     for piece in slices:
+        sizes[piece.container, piece.uuid] += piece.memory_mib
+    for piece in slices:
+        mib = sizes[piece.container, piece.uuid]
         mode: Mode = "unguarded" if piece.whole else "enforced" if piece.enforced else "unenforced"
-        tenant = Tenant(
-            who_is(pod, piece.container), mode, piece.memory_mib, {}, piece.compute_percent
-        )
+        tenant = Tenant(who_is(pod, piece.container), mode, mib, {}, piece.compute_percent)
         if piece.container in parking:
             tenant = tenant._replace(parking=parking[piece.container].state)
         is_due = piece.container in running or (piece.role != "init" and not initialising)

@@ -74,7 +74,7 @@ class NodeParker:
         return False
 
     def _environment(self) -> dict[str, str]:
-        cards = (gpu.uuid for gpu in self._context.hardware.inventory.gpus if not gpu.mig)
+        cards = (gpu.uuid for gpu in self._context.hardware.inventory.gpus if not gpu.in_mig_mode)
         return showing_only(cards, os.environ)
 
     def _follow(self) -> None:

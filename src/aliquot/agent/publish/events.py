@@ -98,6 +98,9 @@ class NodeEvents:
     def about_parking(self, pod: LivePod, container: str, reason: str, message: str) -> None:
         self._tell(who_is(pod, container), reason, message)
 
+    def about_stuck_instance(self, text: str) -> None:
+        self._tell(None, reasons.INSTANCE_STUCK, f"On node {self._node.name}, {text}.")
+
     def about(self, finding: Finding, gpu: Gpu, has_driver_limit: bool) -> None:
         tenant = finding.tenant
         subject = f"Container {tenant.who.container}" if tenant.who.container else "A container"

@@ -10,6 +10,7 @@ from msgspec import structs
 from aliquot.agent.context import Context, OwnNode
 from aliquot.agent.devices.sharing import Sharing
 from aliquot.agent.kubelet.plugin import DevicePlugin
+from aliquot.agent.mig.instances import MigInstances
 from aliquot.agent.monitor.limiter_check import LimiterCheck
 from aliquot.agent.monitor.monitor import Monitor
 from aliquot.agent.mps.cards import MpsCards
@@ -48,6 +49,7 @@ class Parts(NamedTuple):
     sharing: Sharing
     gate: TrustGate
     mps: MpsCards
+    mig: MigInstances
 
 
 class Publisher:
@@ -80,7 +82,7 @@ class Publisher:
 
     def _describe(self, node: OwnNode) -> Inventory:
         """Also points the sharing config and MPS at what the node's labels ask for."""
-        plugin, monitor, limiter_check, sharing, gate, mps = self._parts
+        plugin, monitor, limiter_check, sharing, gate, mps, mig = self._parts
         others, pods, devices = self._context.other_plugins, self._context.pods, monitor.devices()
         is_released = RELEASING_LABEL in node.labels
         sharing.follow(node.labels)
@@ -96,6 +98,7 @@ class Publisher:
             limiter_check.conditions(),
             sharing.conditions(),
             others.conditions(devices.found, devices.held_by, node.allocatable),
+            *mig.conditions(),
         ]
         without_mps = build_inventory(monitor.snapshot(), pods, devices, conditions)
         if is_released:

@@ -105,7 +105,9 @@ class NodeState:
 
     def pod_uids(self) -> set[str]:
         """Of those that `unprepare` has work for."""
-        return {folder.name for folder in self._pods.iterdir()} | self._refused.keys()
+        hardware = self._context.hardware
+        with_instances = {entry.pod for entry in hardware.partitioner.entries} - hardware.ended_pods
+        return {folder.name for folder in self._pods.iterdir()} | {*self._refused, *with_instances}
 
     def is_prepared(self, pod_uid: str, token: str) -> bool:
         return self._spec(pod_uid, token).exists()
@@ -121,6 +123,7 @@ class NodeState:
         self._admit(pod, record)
         slices = record.of(container)
         edits = [{"mounts": self._mps.mounts_for(slices)}]
+        edits.append(self._context.hardware.edits_for_instances(slices))
         self._save(pod.key, record)
         parks = bool(slices[0].park_after_seconds)
         if not (parks or self.has_its_room(pod.key)):
@@ -201,6 +204,8 @@ class NodeState:
         if record:
             self._divide_time(record)
         self._refused.pop(pod_uid, None)
+        hardware = self._context.hardware
+        hardware.ended_pods |= {pod_uid} & {entry.pod for entry in hardware.partitioner.entries}
         self._context.changes.notify()
 
     def mend(self, pods: Mapping[str, LivePod]) -> None:
@@ -215,19 +220,24 @@ class NodeState:
                 self._divide_time(record)
                 self._context.changes.notify()
 
-    def _admit(self, pod: LivePod, record: PodRecord) -> None:
-        """The last word on overbooking and trust domains. An admitted pod passes again."""
-        if pod.key in self._checkpoint.records:
-            self._check_fit(record, ())
+    def check_room(self, pod_uid: str, wanted: Assignment) -> None:
+        """The last word on overbooking. An admitted pod passes again."""
+        if pod_uid in self._checkpoint.records:
+            self._check_fit(wanted, ())
             return
         try:
-            self._check_fit(record, self._others(pod.key))
+            self._check_fit(wanted, self._others(pod_uid))
         except ConflictError:
-            self._refused[pod.key] = record
+            self._refused[pod_uid] = wanted
             self._context.changes.notify()
             raise
-        self._refused.pop(pod.key, None)
-        self._gate.clear_for(pod, record, self.snapshot())
+        self._refused.pop(pod_uid, None)
+
+    def _admit(self, pod: LivePod, record: PodRecord) -> None:
+        self.check_room(pod.key, record)
+        # An admitted pod's MIG instance may have had to be made anew.
+        if pod.key not in self._checkpoint.records or any(piece.place for piece in record.slices):
+            self._gate.clear_for(pod, record, self.snapshot())
 
     def _resizable(self, pod_uid: str, container: str) -> PodRecord:
         record = self._checkpoint.records.get(pod_uid)

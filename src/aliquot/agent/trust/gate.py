@@ -43,13 +43,13 @@ class TrustGate:
     def clear_for(self, pod: LivePod, assignment: Assignment, snapshot: Snapshot) -> None:
         """For a new pod that fits. Raises UnavailableError until its cards hold nothing of another
         domain, and then records them as this domain's."""
-        self._catch_up()
+        self.catch_up()
         in_use = self._in_use(snapshot)
-        concerned = self._with_idle_mps_cards(assignment.uuids, in_use)
+        concerned = self._with_idle_mps_cards(self._cards.parts_of(assignment.slices), in_use)
         if job := self._scrubber.job_on(concerned):
             raise ScrubRunsError(job)
         domain = assignment.trust_domain
-        gpus = (gpu for gpu in self._cards.inventory.gpus if gpu.uuid in concerned)
+        gpus = (gpu for gpu in self._cards.parts if gpu.uuid in concerned)
         due = [gpu for gpu in gpus if self._history.needs_scrub(gpu.uuid, domain)]
         for gpu in due:
             if gpu.uuid in snapshot.parkable_on:  # NVML shows no parked tenant.
@@ -66,7 +66,7 @@ class TrustGate:
         self._history.note_use(concerned, domain)
 
     def unscrubbed(self) -> dict[str, Unscrubbed]:
-        uuids = (gpu.uuid for gpu in self._cards.inventory.gpus)
+        uuids = (gpu.uuid for gpu in self._cards.parts)
         return {uuid: failure for uuid in uuids if (failure := self._scrubber.failure(uuid))}
 
     async def run(self, snapshot: Callable[[], Snapshot]) -> None:
@@ -82,17 +82,18 @@ class TrustGate:
 
     def run_round(self, snapshot: Snapshot) -> None:
         """No other domain is placed on a card whose scrub has failed, so no pod asks for this."""
-        self._catch_up()
+        self.catch_up()
         in_use = self._in_use(snapshot)
-        for gpu in self._cards.inventory.gpus:
+        for gpu in self._cards.parts:
             is_idle = gpu.uuid not in in_use and not self._scrubber.job_on([gpu.uuid])
             if is_idle and self._scrubber.is_due_again(gpu.uuid):
                 self._start([gpu], None, in_use)
 
-    def _catch_up(self) -> None:
+    def catch_up(self) -> None:
         self._history.follow(self._cards.layout)
         for assignment in self._unrecorded:
-            self._history.note_use(assignment.uuids, assignment.trust_domain)
+            uuids = self._cards.parts_of(assignment.slices)
+            self._history.note_use(uuids, assignment.trust_domain)
         self._unrecorded = []
 
     def _start(self, gpus: list[Gpu], pod: LivePod | None, in_use: set[str]) -> asyncio.Task[None]:
@@ -106,5 +107,5 @@ class TrustGate:
 
     def _in_use(self, snapshot: Snapshot) -> set[str]:
         if snapshot.unreadable:
-            return {gpu.uuid for gpu in self._cards.inventory.gpus}
-        return {uuid for given in snapshot.admitted.values() for uuid in given.uuids}
+            return {gpu.uuid for gpu in self._cards.parts}
+        return self._cards.parts_of(s for given in snapshot.admitted.values() for s in given.slices)

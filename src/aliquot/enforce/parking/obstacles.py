@@ -94,6 +94,8 @@ def _by_what_is_mapped(processes: Iterable[Process]) -> Iterator[Condition]:
     for process in processes:
         with suppress(FileNotFoundError, ProcessLookupError):
             maps = proc.read(process.pid, "maps")
+            if GATE.encode() not in maps:  # A process that is killed meanwhile shows only a part.
+                maps = proc.read(process.pid, "maps")
             if maps and (GATE.encode() not in maps or BYPASS_MARK in maps):
                 yield _NO_GATE
             if b"/dev/shm/nccl-" in maps:  # NCCL may have been linked into another library.

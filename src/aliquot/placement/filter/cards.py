@@ -17,10 +17,13 @@ def all_park(pieces: Iterable[Slice | None]) -> bool:
     return all(piece.park_after_seconds for piece in pieces if piece)
 
 
+Held = tuple[tuple[Wanted, Slice, int], ...]  # containers, each with so many MIG instances
+
+
 class Card:
     """What is left of it beside the other pods, and beside this pod's containers so far."""
 
-    __slots__ = ("_marks", "family", "gpu", "load", "mib", "peak_mib", "percent", "pieces")
+    __slots__ = ("_marks", "family", "gpu", "held", "load", "mib", "peak_mib", "percent", "pieces")
 
     def __init__(self, gpu: Gpu, load: Load, pieces: list[Slice | None]) -> None:
         self.gpu = gpu
@@ -30,6 +33,7 @@ class Card:
         self.mib = load.room_mib(gpu, gpu.oversell > 1 and all_park(pieces))
         self.percent = 100 - load.compute_percent
         self.peak_mib = 0
+        self.held: Held = ()
         # By starting position: what is left once that sidecar runs.
         self._marks = [(-1, self.mib, self.percent)]
 
@@ -53,12 +57,21 @@ class Card:
             return min(most, percent // piece.compute_percent)
         return most if percent >= 0 else 0
 
-    def give(self, wanted: Wanted, mib: int, percent: int) -> None:
+    def give(self, wanted: Wanted, piece: Slice, replicas: int) -> None:
+        mib, percent = piece.memory_mib, piece.compute_percent or 0
         own_mib = self._marks[0][1] - self.left_for(wanted)[0]
         self.peak_mib = max(self.peak_mib, own_mib + mib)
         if wanted.container.role != "init":
             self.mib -= mib
             self.percent -= percent
+
+    def loss_by(self, wanted: Wanted) -> int:
+        """Of large MIG instances that could no longer be made."""
+        return 0
+
+    def slices_of(self, wanted: Wanted, piece: Slice) -> list[Slice]:
+        """Once all containers have their cards."""
+        return [piece]
 
     def mark_sidecars(self, sidecars: Iterable[tuple[int, int, int]]) -> None:
         """Each is a starting position, with memory and compute."""
@@ -73,20 +86,20 @@ Pick = tuple[tuple[Card, int], ...]  # cards, with the number of replicas on eac
 
 def picks(ask: Ask, cards: list[Card], room: Mapping[Card, int]) -> Iterable[Pick]:
     """Replicas under the plain name go to distinct cards where they can, as the manifest may have
-    been written for whole ones. Those that are called shared stay together."""
+    been written for whole ones. Those that are called shared stay together, as do MIG instances."""
     count = ask.gpus
     apart = _distinct_sets(cards, count) if count <= MAX_GPUS else ()
     if count == 1 or not has_replicas(ask, cards) or sum(room[card] for card in cards) < count:
         return apart
     together = [((card, count),) for card in cards if room[card] >= count]
-    is_shared = ask.offer.endswith(SHARED_SUFFIX)
+    is_shared = ask.offer.endswith(SHARED_SUFFIX) or any(card.gpu.on_demand for card in cards)
     spread = (_filling if is_shared else _dealing)(cards, room, count)
     mixed = [spread] * (len(spread) <= MAX_GPUS)
     return chain(together, mixed, apart) if is_shared else chain(apart, mixed, together)
 
 
 def has_replicas(ask: Ask, cards: list[Card]) -> bool:
-    return bool(ask.offer) and any(card.gpu.offer.replicas > 1 for card in cards)
+    return bool(ask.offer) and any(c.gpu.offer.replicas > 1 or c.gpu.on_demand for c in cards)
 
 
 def _distinct_sets(cards: list[Card], count: int) -> Iterator[Pick]:

@@ -20,9 +20,9 @@ class Needs:
         if key not in self._known:
             if len(self._known) >= MOST_REMEMBERED:
                 self._known.clear()
-            tests = list(conditions(ask, choice))
+            tests, takes_all = list(conditions(ask, choice)), ask.takes_card == "always"
             self._known[key] = {
-                number: steps(kind.usable_mib if ask.takes_card == "always" else mib, kind)
+                number: steps(kind.usable_mib if takes_all and not kind.on_demand else mib, kind)
                 for number, kind in enumerate(self._kinds)
                 if (mib := needed_mib(ask, kind)) <= kind.usable_mib
                 and all(test.holds(kind) for test in tests)

@@ -14,6 +14,7 @@ from aliquot.placement.filter.fit import Unschedulable, fit
 from aliquot.placement.filter.profile import profile_of
 from aliquot.placement.filter.search import Affordable
 from aliquot.placement.filter.topology import APART, distance
+from aliquot.placement.score.instances import loss
 from aliquot.placement.score.policies import node_key, oversold_by
 from aliquot.placement.state.ledger import Ledger, NodeInfo
 from aliquot.placement.state.load import pod_load
@@ -108,7 +109,7 @@ class NodeFilter:
         if is_affordable(found.sample):
             return found
         # Only another kind of card can cost less.
-        if len({(gpu.usable_mib, gpu.offer) for gpu in node.gpus}) == 1:
+        if len({(gpu.usable_mib, gpu.offer, gpu.on_demand) for gpu in node.gpus}) == 1:
             return None
         cheaper = fit(request, node, self._config, is_affordable, effort=effort)
         return self._rated(request, node, cheaper)
@@ -129,4 +130,18 @@ class NodeFilter:
             cards = (gpu for gpu in node.gpus if gpu.uuid in loads)
             booked = ((gpu, node.load(gpu).beside(loads[gpu.uuid]).memory_mib) for gpu in cards)
             first += max(oversold_by(*each) for each in booked) / MOST_OVERSELL
-        return Fit((first, size, *node_key(policy, node, given)), given, node.gpus)
+        lost = (
+            _instances_lost(node, given)
+            if node.layout.makes_instances and policy != "spread"
+            else 0
+        )
+        return Fit((first, size, lost, *node_key(policy, node, given)), given, node.gpus)
+
+
+def _instances_lost(node: NodeInfo, given: Assignment) -> int:
+    loads = pod_load(given.slices)
+    return sum(
+        loss(gpu.on_demand, node.load(gpu).taken_slots(gpu), loads[gpu.uuid].slots)
+        for gpu in node.gpus
+        if gpu.on_demand and gpu.uuid in loads
+    )

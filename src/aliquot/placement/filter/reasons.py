@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from aliquot.model.affinity import TOPOLOGY_KEY
 from aliquot.model.assignment import Assignment, Slice
-from aliquot.model.cards import conditions, needed_mib, slice_of
+from aliquot.model.cards import conditions, is_offered, needed_mib, profile_for, slice_of
 from aliquot.model.config import Config
 from aliquot.model.cordon import cordon_text
 from aliquot.model.inventory import Gpu
@@ -76,6 +76,7 @@ class Explanation(NamedTuple):
     cause: Cause  # for the metrics
 
 
+_FIXED = "none is made on demand there"
 _MOST_ASKS_SHOWN = 4
 _MOST_CARDS_SHOWN = 16
 _ANTI_AFFINITY = (
@@ -125,6 +126,12 @@ def first_conflict(assignment: Assignment, node: NodeInfo) -> Reason | None:
     for uuid, load in sorted(pod_load(assignment.slices).items()):
         if (gpu := gpus.get(uuid)) is None:
             return Reason(Check.KIND, 0, f"{uuid} is not on this node")
+        if bool(load.slots) != bool(gpu.on_demand):
+            now = "has been" if gpu.on_demand else "is no longer"
+            return Reason(Check.KIND, 0, f"GPU {gpu.label} {now} handed over for MIG on demand")
+        if node.load(gpu).clashes(load, gpu):
+            message = f"another MIG instance has its place on GPU {gpu.label}"
+            return Reason(Check.MEMORY, 0, message, gpu=gpu)
         if not (total := node.load(gpu).beside(load)).fits(gpu):
             failed, amount = Check.MEMORY, f"{total.memory_mib} of {gpu.usable_mib} MiB"
             if total.parkable_mib and gpu.oversell > 1:
@@ -208,9 +215,9 @@ def _alone(
     for passed, condition in enumerate(conditions(ask, choice)):
         before, gpus = gpus, list(filter(condition.holds, gpus))
         if not gpus:
-            has_instead = ask.offer and not any(g.offer.resource == ask.offer for g in before)
+            has_instead = ask.offer and not any(is_offered(ask, gpu) for gpu in before)
             instead = _on_offer_instead(ask, before) if has_instead else ""
-            kinship = ask.offer.startswith(MIG_PREFIX) and any(gpu.mig for gpu in before)
+            kinship = ask.offer.startswith(MIG_PREFIX) and any(gpu.in_mig_mode for gpu in before)
             return Reason(Check.KIND, 2 * passed + kinship, condition.lack + instead)
     reasons = []
     for group in numa_groups(gpus, choice):
@@ -224,11 +231,13 @@ def _alone(
 
 
 def _on_offer_instead(ask: Ask, gpus: list[Gpu]) -> str:
+    is_fixed = ask.offer.startswith(MIG_PREFIX) and not any(gpu.on_demand for gpu in gpus)
+    gpus = [each for gpu in gpus for each in gpu.offered_as]
     names = sorted({gpu.offer.resource for gpu in gpus} - {""})
     text = f", only {' and '.join(names)}" if names else ""
     if any(not gpu.offer.resource for gpu in gpus):
         return f"{text}; MIG instances have no name while migStrategy is none"
-    return text + "; aliquot does not reconfigure MIG" * ask.offer.startswith(MIG_PREFIX)
+    return text + f"; {_FIXED}" * is_fixed
 
 
 def _among(
@@ -238,9 +247,13 @@ def _among(
     pieces = {gpu: piece for gpu in gpus if (piece := slice_of(wanted, gpu))}
 
     def places(gpu: Gpu) -> int:
+        if ask.offer and gpu.on_demand and (profile := profile_for(ask, gpu.on_demand)):
+            return gpu.on_demand.most_of(profile)
         return gpu.offer.replicas if ask.offer else 1
 
     def free_places(gpu: Gpu) -> int:
+        if gpu.on_demand and (profile := profile_for(ask, gpu.on_demand)):
+            return min(places(gpu), len(profile.free_places(node.load(gpu).taken_slots(gpu))))
         free_mib = node.free_mib(gpu, bool(pieces[gpu].park_after_seconds))
         return min(places(gpu), free_mib // pieces[gpu].memory_mib)
 
@@ -298,17 +311,15 @@ def _short_of_memory(
     wanted: ContainerRequest, gpus: list[Gpu], node: NodeInfo, free_places: int
 ) -> Reason:
     ask, parks = wanted.ask, bool(wanted.park_after_seconds)
+    if cards := [gpu for gpu in gpus if gpu.on_demand]:
+        return Reason(Check.MEMORY, free_places, _short_of_places(ask, cards, free_places))
     if ask.offer and any(gpu.offer.replicas > 1 or gpu.mig for gpu in gpus):
         total = sum(gpu.offer.replicas for gpu in gpus)
         return Reason(Check.MEMORY, free_places, f"{free_places} of {total} are free")
     if gpus[0].mig:
         sizes = sorted(gpu.usable_mib for gpu in gpus if not node.load(gpu).memory_mib)
         free = f"have {_some(sizes, ', ', _MOST_CARDS_SHOWN)} MiB" if sizes else "are none"
-        return Reason(
-            Check.MEMORY,
-            free_places,
-            f"the free MIG instances {free}, and aliquot does not reconfigure MIG",
-        )
+        return Reason(Check.MEMORY, free_places, f"the free MIG instances {free}, and {_FIXED}")
     gpu = sorted(gpus, key=lambda each: node.free_mib(each, parks))[-ask.gpus]
     free_mib = min(gpu.usable_mib, node.free_mib(gpu, parks))
     oversold = f", with the card oversold up to {gpu.oversell:g} times" * (
@@ -320,6 +331,18 @@ def _short_of_memory(
         size = "that takes a whole card, and "
     text = f"{size}the most that is free on {where} is {free_mib} MiB{oversold}"
     return Reason(Check.MEMORY, free_mib, text)
+
+
+def _short_of_places(ask: Ask, gpus: list[Gpu], free_places: int) -> str:
+    cards = [gpu.on_demand for gpu in gpus if gpu.on_demand]
+    profile = next(filter(None, (profile_for(ask, card) for card in cards)), None)
+    if profile is None:
+        largest = max((each.memory_mib for card in cards for each in card.possible), default=0)
+        return f"the largest MIG instance that can be made has {largest} MiB"
+    text = f"no card has a free place for a {profile.name} instance"
+    if free_places:
+        text = f"there is room for only {free_places} with the profile {profile.name}"
+    return text + " (an ended pod's instance is still there)" * any(card.stuck for card in cards)
 
 
 def _of_another_domain(closed: list[Gpu], domain: str, node: NodeInfo) -> Reason:

@@ -11,8 +11,9 @@ from aliquot.model.cards import slice_of
 from aliquot.model.config import Config
 from aliquot.model.inventory import Gpu
 from aliquot.model.request import Ask, Choice, Request
-from aliquot.placement.filter.cards import Card, Pick, has_replicas, picks
+from aliquot.placement.filter.cards import Card, Held, Pick, has_replicas, picks
 from aliquot.placement.filter.effort import Effort
+from aliquot.placement.filter.mig_card import MigCard
 from aliquot.placement.filter.profile import Outline, Profile, Wanted, profile_of
 from aliquot.placement.filter.topology import near_sets
 from aliquot.placement.score.policies import card_key, oversold_by
@@ -81,14 +82,14 @@ def _open_cards(profile: Profile, outline: Outline, node: NodeInfo, config: Conf
                 continue
             seen.add(alike)
         if not all(mixes_modes(piece, load, config) for piece in outline.samples[kind]):
-            cards.append(Card(gpu, load, outline.pieces[kind]))
+            cards.append((MigCard if gpu.on_demand else Card)(gpu, load, outline.pieces[kind]))
     return cards
 
 
 class _Step(NamedTuple):
     wanted: Wanted
     slices: list[Slice]
-    before: list[tuple[Card, int, int, int, int]]  # each one's family, room and peak
+    before: list[tuple[Card, int, int, int, int, Held]]  # each one's family, room and peak
 
 
 class _Search:
@@ -121,7 +122,7 @@ class _Search:
             numa_node = card.gpu.numa_node if self._choice.one_numa_node else None
             # An init container runs before the others have taken anything.
             others = (card.mib, card.percent) if profile.has_init else None
-            modes = card.load.has_memory_only, card.load.has_compute_share
+            modes = card.load.has_memory_only, card.load.has_compute_share, card.load.slots
             aversion = node.aversion.get(card.gpu.uuid)
             card.family = self._family(id(card.pieces), numa_node, others, modes, aversion)
 
@@ -170,7 +171,7 @@ class _Search:
         return self._fits_alone(self._outline.queue[len(self._steps)])
 
     def _fits_alone(self, wanted: Wanted) -> bool:
-        bare = [Card(card.gpu, card.load, card.pieces) for card in self._cards]
+        bare = [type(card)(card.gpu, card.load, card.pieces) for card in self._cards]
         room = self._room(wanted, bare)
         groups = self._numa_groups(list(room))
         return any(any(picks(wanted.container.ask, group, room)) for group in groups)
@@ -190,12 +191,13 @@ class _Search:
 
     def _take(self, wanted: Wanted, pick: Pick) -> None:
         role = wanted.container.role
-        step = _Step(wanted, [], [(c, c.family, c.mib, c.percent, c.peak_mib) for c, _ in pick])
+        before = [(c, c.family, c.mib, c.percent, c.peak_mib, c.held) for c, _ in pick]
+        step = _Step(wanted, [], before)
         for card, replicas in pick:
             piece = slice_of(wanted.container, card.gpu, replicas)
             assert piece
             step.slices.append(piece)
-            card.give(wanted, piece.memory_mib, piece.compute_percent or 0)
+            card.give(wanted, piece, replicas)
             # What is left does not show these, but an init container's room or a quota may.
             if self._profile.has_init and (
                 role == "sidecar" or (role == "init" and self._is_affordable)
@@ -204,12 +206,18 @@ class _Search:
         self._steps.append(step)
 
     def _undo(self) -> None:
-        for card, *before in self._steps.pop().before:
-            card.family, card.mib, card.percent, card.peak_mib = before
+        for before in self._steps.pop().before:
+            card = before[0]
+            _, card.family, card.mib, card.percent, card.peak_mib, card.held = before
 
     def _finish(self) -> Assignment | None:
         steps = sorted(self._steps, key=lambda step: step.wanted.position)
-        slices = tuple(piece for step in steps for piece in step.slices)
+        slices = tuple(
+            each
+            for wanted, pieces, before in steps
+            for piece, (card, *_) in zip(pieces, before, strict=True)
+            for each in card.slices_of(wanted, piece)
+        )
         if any(s.schedule_only for s in slices) and any(s.needs_limiter for s in slices):
             return None
         if self._profile.request.parks:
@@ -272,15 +280,16 @@ class _Search:
             gpu, booked_mib = card.gpu, card.load.memory_mib + card.peak_mib
             leaves_own_cards = wanted.container.role == "init" and not card.peak_mib
             aversion = self._node.aversion.get(gpu.uuid, 0)
-            alike = id(card.pieces), booked_mib, gpu.unsold_mib, leaves_own_cards, aversion
+            lost = card.loss_by(wanted) if gpu.on_demand and policy != "spread" else 0
+            alike = id(card.pieces), booked_mib, gpu.unsold_mib, leaves_own_cards, aversion, lost
             if alike not in known:
-                size = gpu.usable_mib if choice.mig else 0
+                piece = card.pieces[wanted.variety]
+                size = piece.memory_mib if piece and choice.mig else 0
                 free_mib = gpu.usable_mib - gpu.unsold_mib - booked_mib
                 cost = self._card_cost(ask, choice, gpu, free_mib) if self._card_cost else 0
                 by_policy = card_key(policy, gpu, booked_mib)
-                piece = card.pieces[wanted.variety]
                 beyond = oversold_by(gpu, booked_mib + (piece.memory_mib if piece else 0))
-                known[alike] = leaves_own_cards, aversion, beyond, size, cost, by_policy
+                known[alike] = leaves_own_cards, aversion, beyond, size, lost, cost, by_policy
             return known[alike]
 
         return sorted(cards, key=key)

@@ -24,7 +24,7 @@ def near_sets(gpus: list[Gpu], count: int) -> Iterator[list[Gpu]]:
 
     Each grows greedily from one card, which finds every set where links form islands.
     """
-    gpus = [gpu for gpu in gpus if not gpu.mig]
+    gpus = [gpu for gpu in gpus if not gpu.in_mig_mode]
     for most in (NVLINK, PCIE_SWITCH, NUMA_NODE):
         if not any(_reaches_any(gpu, most) for gpu in gpus):
             continue
@@ -44,7 +44,7 @@ def _reaches_any(gpu: Gpu, most: int) -> bool:
 
 
 def _between(one: Gpu, other: Gpu) -> int:
-    if one.mig or other.mig:  # Instances cannot reach each other's memory.
+    if one.in_mig_mode or other.in_mig_mode:  # Instances cannot reach each other's memory.
         return APART
     if other.index in one.nvlink_peers:
         return NVLINK

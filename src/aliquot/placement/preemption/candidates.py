@@ -193,8 +193,9 @@ def _among_own(
     holders = _holders(node, candidates).get(gpu.uuid, [])
     at_best = fit_without({holder.pod.key for holder in holders}) if holders else None
     wanted = pod_load(at_best.slices).get(gpu.uuid) if at_best else None
-    if wanted is None or node.load(gpu).beside(wanted).fits(gpu):
-        return None  # No eviction helps, or what it lacks is neither memory nor compute.
+    booked = node.load(gpu)
+    if wanted is None or (booked.beside(wanted).fits(gpu) and not booked.clashes(wanted, gpu)):
+        return None  # No eviction helps, or what it lacks is no room on this card.
     for victims in search(holders, _lack(node, gpu, wanted, pod.request.parks), placer.checkpoint):
         if assignment := fit_without(victims):
             # A pod with several containers may need less of this card than it took at best.

@@ -151,7 +151,7 @@ def _beyond(place: Place, held: Counter[tuple[str, str]]) -> Place:
     held -= wanted
     loads, slices = pod_load(place.assignment.slices), []
     for piece in place.assignment.slices:
-        is_first = loads.pop(piece.uuid, IDLE) is not IDLE
+        is_first = loads.pop(piece.uuid, IDLE) is not IDLE  # A MIG instance keeps all its slots.
         # Even with nothing left of it, a slice keeps other modes and domains off its card.
         percent = piece.compute_percent and max(1, is_first * rest[piece.uuid, "percent"])
         mib = is_first * rest[piece.uuid, "MiB"]

@@ -14,6 +14,8 @@ def card_domains(
     domains = {gpu.uuid: gpu.unscrubbed.domain for gpu in gpus if gpu.unscrubbed}
     for assignment in assignments:
         for piece in assignment.slices:
+            if piece.place:  # The instance is the pod's alone.
+                continue
             if domains.setdefault(piece.uuid, assignment.trust_domain) != assignment.trust_domain:
                 domains[piece.uuid] = SEVERAL
     if domains and has_mps:

@@ -28,6 +28,7 @@ class Layout:
         self.offered_gpus = [gpu for gpu, _ in self.offered]
         self.kinds = frozenset(kind for _, kind in self.offered)
         self.offers_mps = any(gpu.offer.mps for gpu in self.gpus)
+        self.makes_instances = any(gpu.on_demand for gpu in self.gpus)
         self.largest_mib = max((gpu.usable_mib for gpu in self.offered_gpus), default=0)
 
     @cached_property
@@ -47,12 +48,15 @@ class Layout:
 
     @cached_property
     def _mended(self) -> "Layout | None":
-        gpus = tuple(
-            structs.replace(gpu, withheld=None, unsold_mib=0, unscrubbed=None, conditions=())
-            for gpu in self.gpus
-        )
+        gpus = tuple(map(_well, self.gpus))
         is_amiss = gpus != self.gpus or (self.inventory and self.inventory.withheld)
         return Layout(Inventory(gpus=gpus)) if is_amiss else None
+
+
+def _well(gpu: Gpu) -> Gpu:
+    if gpu.on_demand:
+        gpu = structs.replace(gpu, on_demand=structs.replace(gpu.on_demand, stuck=()))
+    return structs.replace(gpu, withheld=None, unsold_mib=0, unscrubbed=None, conditions=())
 
 
 def _why_closed(inventory: Inventory | None, kinds: int) -> str | None:

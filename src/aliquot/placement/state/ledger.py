@@ -170,7 +170,8 @@ class NodeInfo:
         return tuple(
             pod
             for pod, assignment in self.pods.items()
-            if assignment and assignment.trust_domain != domain and assignment.uuids & uuids
+            if assignment and assignment.trust_domain != domain
+            if any(piece.uuid in uuids and not piece.place for piece in assignment.slices)
         )
 
     @property
@@ -182,7 +183,7 @@ class NodeInfo:
         """At most on how many cards the pods of any one card are."""
         alone, together = 1, 1
         for pod, cards in self._spans.items():
-            if (given := self.pods[pod]) and all(piece.whole for piece in given.slices):
+            if (given := self.pods[pod]) and all(s.whole and not s.place for s in given.slices):
                 alone = max(alone, cards)
             else:
                 together += cards - 1

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from aliquot.model.assignment import Slice
 from aliquot.model.inventory import Gpu
+from aliquot.model.on_demand import overlap
 
 
 class Load(NamedTuple):
@@ -13,6 +14,7 @@ class Load(NamedTuple):
     memory_only: int = 0  # how many slices are without a compute share
     parkable_mib: int = 0  # of `memory_mib`
     largest_mib: int = 0  # of the pods that can be parked
+    slots: int = 0  # the tally of the MIG instances that are made for them
 
     @property
     def has_memory_only(self) -> bool:
@@ -30,6 +32,7 @@ class Load(NamedTuple):
             self.memory_only + times * other.memory_only,
             self.parkable_mib + times * other.parkable_mib,
             max(self.largest_mib, other.largest_mib),
+            self.slots + times * other.slots,
         )
 
     def room_mib(self, gpu: Gpu, parks: bool = False) -> int:
@@ -48,11 +51,20 @@ class Load(NamedTuple):
     def fits(self, gpu: Gpu) -> bool:
         return self.room_mib(gpu) >= 0 and self.compute_percent <= 100
 
+    def taken_slots(self, gpu: Gpu) -> int:
+        return self.slots + (gpu.on_demand.tally if gpu.on_demand else 0)
+
+    def clashes(self, pod: "Load", gpu: Gpu) -> bool:
+        """Whether a slot of that pod's instances is taken."""
+        return bool(pod.slots) and overlap(self.taken_slots(gpu), pod.slots)
+
 
 IDLE = Load()
 
 
 def load_of(piece: Slice) -> Load:
+    if piece.place:
+        return Load(piece.memory_mib, memory_only=1, slots=piece.place.tally)
     return Load(piece.memory_mib, piece.compute_percent or 0, int(not piece.compute_percent))
 
 
@@ -66,7 +78,10 @@ def pod_load(slices: Iterable[Slice]) -> dict[str, Load]:
     peak: dict[str, Load] = {}
     for piece in slices:
         now = load_of(piece)
-        if piece.uuid in peak:
+        if piece.place:  # An instance lasts as long as its pod, whose containers may take turns.
+            earlier = peak.get(piece.uuid, IDLE)
+            peak[piece.uuid] = earlier if overlap(earlier.slots, now.slots) else earlier.beside(now)
+        elif piece.uuid in peak:
             now = running.get(piece.uuid, IDLE).beside(now)
             peak[piece.uuid] = Load(*map(max, peak[piece.uuid], now))
         else:

@@ -173,8 +173,8 @@ def _as_written(wanted: ContainerRequest) -> Fraction:
 
 def _booked(slices: Iterable[Slice], measure: Measure) -> Fraction:
     """The sum of each card's peak, as in the ledger."""
-    by_card: dict[str, list[Slice]] = {}
+    by_card: dict[object, list[Slice]] = {}
     for piece in slices:
-        by_card.setdefault(piece.uuid, []).append(piece)
+        by_card.setdefault((piece.uuid, piece.place), []).append(piece)
     peaks = (peak((piece.role, measure(piece)) for piece in card) for card in by_card.values())
     return sum(peaks, Fraction(0))

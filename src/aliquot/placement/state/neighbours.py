@@ -134,5 +134,5 @@ class Neighbours:
 
 def replicas_on(replicas: Replicas, node: NodeInfo, gpu: Gpu) -> int:
     """A fault of a card reaches all of its MIG instances."""
-    parts = [part for part in node.gpus if part.index == gpu.index] if gpu.mig else [gpu]
+    parts = [part for part in node.gpus if part.index == gpu.index] if gpu.in_mig_mode else [gpu]
     return sum(replicas.get((node.name, part.uuid), 0) for part in parts)

@@ -4,9 +4,13 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
+from msgspec import structs
+
 from aliquot.local.rehearsal import SimulatedNode
+from aliquot.model.assignment import Slice
 from aliquot.model.cluster import Cluster
 from aliquot.model.errors import BadInputError, FieldError
+from aliquot.model.inventory import Gpu
 from aliquot.model.node import Node
 from aliquot.model.podspec import field_at
 from aliquot.model.quantity import MIB, parse_quantity
@@ -35,6 +39,7 @@ def _run_node(node: Node, pods: list[PlannedPod]) -> list[Report]:
         raise BadInputError(
             f"node {node.name} would run over {MOST_PROCESSES_ON_A_NODE} processes; use plan"
         )
+    node, pods = _with_instances_made(node, pods)
     node_info = NodeInfo(node.name, node.inventory)
     tenants: dict[str, list[Report]] = {gpu.uuid: [] for gpu in node_info.gpus}
     used = {piece.uuid for pod in pods if pod.assignment for piece in pod.assignment.slices}
@@ -55,6 +60,30 @@ def _run_node(node: Node, pods: list[PlannedPod]) -> list[Report]:
         }
         for gpu in node_info.gpus
     ]
+
+
+def _with_instances_made(node: Node, pods: list[PlannedPod]) -> tuple[Node, list[PlannedPod]]:
+    """In place of a card for MIG on demand, the instances that its pods get."""
+    made: dict[str, Gpu] = {}
+
+    def on_its_instance(piece: Slice) -> Slice:
+        if not (piece.place and (card := node.inventory.gpu(piece.uuid))):
+            return piece
+        uuid = f"{piece.uuid}/{piece.place.start}"
+        made[uuid] = card.instance_at(piece.place, piece.memory_mib, uuid)
+        return structs.replace(piece, uuid=uuid, place=None)
+
+    def moved(pod: PlannedPod) -> PlannedPod:
+        assert pod.placed and pod.assignment
+        slices = tuple(map(on_its_instance, pod.assignment.slices))
+        given = structs.replace(pod.assignment, slices=slices)
+        return pod._replace(placed=pod.placed._replace(assignment=given))
+
+    pods = list(map(moved, pods))
+    divided = {gpu.card_uuid for gpu in made.values()}
+    gpus = [*(gpu for gpu in node.inventory.gpus if gpu.uuid not in divided), *made.values()]
+    gpus.sort(key=lambda gpu: (gpu.index, gpu.mig.number if gpu.mig else 0))
+    return node._replace(inventory=structs.replace(node.inventory, gpus=tuple(gpus))), pods
 
 
 def _run_pod(machine: SimulatedNode, pod: PlannedPod) -> Iterator[tuple[str, Report]]:

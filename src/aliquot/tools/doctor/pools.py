@@ -94,7 +94,7 @@ def _cards(node: NodeFacts, pool: Pool) -> Iterator[Verdict]:
         ("model", gpu.model, is_whole_model(pool.model, gpu.model)),
         ("memoryMiB", gpu.card_mib, least - margin <= pool.memory_mib <= most + margin),
         ("replicas", gpu.offer.replicas, gpu.offer.replicas == pool.replicas),
-        ("resource", gpu.offer.resource, gpu.offer.resource == pool.resource or bool(gpu.mig)),
+        ("resource", gpu.offer.resource, gpu.offer.resource == pool.resource or gpu.in_mig_mode),
     )
     if wrong := ", ".join(f"{key}: {value}" for key, value, is_right in facts if not is_right):
         seen = f"its GPUs are not those of pool {pool.name}, which would count wrongly when empty"

@@ -14,9 +14,10 @@ from aliquot.model.errors import BadInputError, FieldError, FieldPath
 from aliquot.model.features import feature_labels
 from aliquot.model.grant import uuid_text
 from aliquot.model.inventory import Gpu, Instance, Inventory
-from aliquot.model.mig import parse_layout
+from aliquot.model.mig import parse_layout, usual_shapes
 from aliquot.model.names import DEFAULT_NAMESPACE
 from aliquot.model.node import CORDON, Node, Taint
+from aliquot.model.on_demand import OnDemand
 from aliquot.model.quantity import LARGEST_SLICE_MIB, parse_quantity
 from aliquot.model.sharing import PluginConfig, Profiles
 from aliquot.model.validation import convert
@@ -35,6 +36,7 @@ class _Cards(Settings, frozen=True, kw_only=True):
     reserved_mib: Annotated[int, Meta(ge=0)] = field(default=0, name="reservedMiB")
     count: Annotated[int, Meta(ge=1, le=MOST_GPUS_OF_A_KIND)] = 1
     mig: tuple[str, ...] = ()
+    mig_on_demand: bool = False
     uuids: tuple[Name, ...] = ()
     numa_node: Annotated[int, Meta(ge=0)] | None = None
     link: Literal["nvlink", "pcie-switch"] | None = None  # between the cards of this entry
@@ -149,8 +151,19 @@ def _gpus(node: _Node, path: FieldPath) -> Iterator[Gpu]:
                 switch_peers=peers if cards.link == "pcie-switch" else (),
             )
             card = cordoned(card) if cards.cordoned else card
+            card = _handed_over(card, cards, where) if cards.mig_on_demand else card
             yield from _instances(card, cards.mig, (*where, "mig")) or [card]
             index += 1
+
+
+def _handed_over(card: Gpu, cards: _Cards, path: FieldPath) -> Gpu:
+    if cards.mig:
+        raise FieldError((*path, "migOnDemand"), "cannot stand beside mig; keep one")
+    try:
+        shapes = usual_shapes(card.model, card.memory_mib)
+    except BadInputError as error:
+        raise FieldError((*path, "migOnDemand"), str(error)) from error
+    return card.handed_over(OnDemand.of(shapes, card.usable_mib))
 
 
 def _instances(card: Gpu, profiles: tuple[str, ...], path: FieldPath) -> list[Gpu]:

@@ -50,6 +50,9 @@ def _card_row(node: BookedNode, gpu: BookedCard) -> list[object]:
     withheld = node["withheld"] or why_withheld(gpu)
     unenforced = sum(any(map(is_unenforced, pod["slices"])) for pod in gpu["pods"])
     notes = cordon_notes(node, gpu)
+    made = {gpu_label(gpu["index"], s["mig"]): s["mig"] for p in gpu["pods"] for s in p["slices"]}
+    profiles = ", ".join(sorted(mig["profile"] for mig in made.values() if mig))
+    notes += ["MIG on demand" + f": {profiles}" * bool(profiles)] * gpu["migOnDemand"]
     notes += [f"trust domain {gpu['trustDomain']}"] * bool(gpu["trustDomain"])
     parked = sum(map(is_parked_pod, gpu["pods"]))
     notes += [f"{parked} parked"] * bool(parked)
@@ -86,7 +89,7 @@ def _slices(cards: list[tuple[BookedNode, BookedCard]]) -> list[str]:
         [
             pod_name(pod),
             node["name"],
-            *_before_last(slice_cells(piece, gpu_label(gpu["index"], gpu["mig"])), _used(piece)),
+            *_before_last(slice_cells(piece, gpu_label(gpu["index"], piece["mig"])), _used(piece)),
             ", ".join(piece["layers"]) or "-",
             "; ".join(parking_notes(piece["parking"])),
         ]

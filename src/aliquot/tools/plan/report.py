@@ -28,8 +28,9 @@ def has_findings(plan: Plan) -> bool:
 def _pod(pod: PlannedPod) -> dict[str, Any]:
     gpus = {gpu.uuid: gpu for gpu in pod.node.inventory.gpus} if pod.node else {}
     slices = [
-        {"gpu": gpus[piece.uuid].index, "mig": gpus[piece.uuid].mig_report(), **piece.as_report()}
+        {"gpu": gpu.index, "mig": piece.mig_report() or gpu.mig_report(), **piece.as_report()}
         for piece in (pod.assignment.slices if pod.assignment else ())
+        for gpu in [gpus[piece.uuid]]
     ]
     return {
         "namespace": pod.namespace,

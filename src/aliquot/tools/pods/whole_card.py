@@ -52,4 +52,4 @@ def whole_card_limits(node: KubeNode, count: int | None = 1) -> dict[str, int]:
 def _cards_on_offer(node: KubeNode) -> int:
     if node.problem and not node.gpus:
         raise UnavailableError(node.problem)
-    return max(1, sum(not (gpu.mig or gpu.withheld) for gpu in node.gpus))
+    return max(1, sum(not (gpu.in_mig_mode or gpu.withheld) for gpu in node.gpus))

@@ -35,7 +35,9 @@ def asking_on(node: KubeNode) -> Asking:
     if inventory and node.has_seats and not inventory.withheld:
         on_offer = [gpu for gpu in inventory.gpus if not gpu.withheld]
         if on_offer:
-            return Asking({keys.MEMORY: f"{SLICE_MIB}Mi"}, True, all(g.mig for g in on_offer))
+            return Asking(
+                {keys.MEMORY: f"{SLICE_MIB}Mi"}, True, all(g.in_mig_mode for g in on_offer)
+            )
     if nvidias := [key for key in node.from_other_plugins if keys.is_offer(key)]:
         return Asking({nvidias[0]: 1}, False)
     reasons = [inventory.withheld, *(g.withheld for g in inventory.gpus)] if inventory else []
