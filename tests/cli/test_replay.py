@@ -194,6 +194,7 @@ ONE_AT_A_TIME = "--memory=10Gi", "--card-memory=10Gi", "--park-rate=1Gi", "--res
     [
         (("10:01:00", 5, "a"), "--park-after=1h", 50, 2),
         (("10:01:00", 5, "a"), "--park-after=10s", 100, 2),
+        (("10:01:00", 0.25, "a"), "--park-after=1h", 50, 2),
         (("10:01:00", 5, "b"), "--oversell=2", 100, 10 + 2),
         (("10:01:00", 5, "b"), "--oversell=1", 100, 2),
         # The first is busy until 22 s, idle a second later, and parked at 33 s.
@@ -232,6 +233,8 @@ def test_a_request_that_is_parked_in_its_middle_waits_too(tmp_path):
     [
         (("at ten", 5, "a"), (), "requests.csv:2: gmt_create"),
         (("10:00:00", 5, ""), (), "no row has both"),
+        (("10:00:00", "nan", "a"), (), "requests.csv:2: exec_time_seconds: 'nan'"),
+        (("10:00:00", 5, "a"), ("--park-rate=100",), "under 1 MiB a second"),
         (("10:00:00", 5, "a"), ("--seed=0",), "--seed: this is for a trace of pods"),
         (("10:00:00", 5, "a"), ("--memory=100Gi",), "must fit a card"),
         (("10:00:00", 5, "a"), ("--oversell=nan",), "no number from 1 to 32"),

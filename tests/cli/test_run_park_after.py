@@ -124,7 +124,8 @@ def test_a_process_that_cannot_be_restored_is_ended_and_not_left_hanging(card):
     card.inject("restore-fails")
     tenant.send("cuCtxSynchronize")
     assert tenant.process.wait(60) == 128 + signal.SIGKILL
-    assert b"which the driver could not restore" in tenant.process.stderr.read()
+    said = tenant.process.stderr.read().partition(b"which the driver could not restore")
+    assert said[1] and b"was woken" not in said[2]
 
 
 GREEDY = """

@@ -9,6 +9,7 @@ from tests.support.probe import MIB
 
 GPUS = {"n1": ["--driver=615", "T4:1024"]}
 CONFIG = {"oversell": 2}
+LIMIT_FILES = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 
 
 def notebook(name, after="1h", limit="1Gi"):
@@ -109,7 +110,25 @@ def test_a_pod_with_too_little_host_memory_is_refused_or_keeps_its_room(cluster)
     probe.call("free", own)
     assert command(cluster, "park", "tight").returncode == 0
     eventually(lambda: oversell(cluster) == 2)
-    # Its threads run on. Before they reach the limit, the copy goes back to the card.
-    probe.call("memset", probe.must("posix_memalign", "&", 4096, 200 * MIB), 1, 200 * MIB)
+    # Its threads run on, and can have all of its limit. The copy then goes back to the card.
+    probe.call("memset", probe.must("posix_memalign", "&", 4096, 400 * MIB), 1, 400 * MIB)
     eventually(lambda: parking(cluster, "tight").state == "running")
+    limit = cluster.execute("tight", "sh", "-c", f"cat {' '.join(LIMIT_FILES)}", check=False)
+    assert limit.stdout.split() == [str(512 * MIB)]
     assert probe.is_intact() and probe.finish() == ""
+
+
+def test_managed_memory_ends_the_overselling_at_once_and_a_waker_is_told_why_it_waits(cluster):
+    cluster.apply([notebook("waker"), notebook("managed"), pod("plain", memory="512Mi")])
+    cluster.wait_running(3)
+    waker = with_data(cluster, "waker", 1)
+    assert command(cluster, "park", "waker").returncode == 0
+    managed = cluster.probe("managed").start()
+    address = managed.must("cuMemAllocManaged", "&", 8 * MIB, 1)
+    eventually(lambda: "managed memory" in cluster.events("managed") and oversell(cluster) == 1)
+    waker.send("cuCtxSynchronize")
+    eventually(lambda: "where another pod cannot be parked" in cluster.why("waker"))
+    managed.must("cuMemFree_v2", address)
+    eventually(lambda: oversell(cluster) == 2)
+    assert waker.receive() == [0] and waker.is_intact()
+    waker.kill(), managed.kill()

@@ -6,12 +6,13 @@ import pytest
 from msgspec import structs
 
 from aliquot.agent.monitor.guard_thread import CardStatus
+from aliquot.agent.parking.host_limits import HostLimits
 from aliquot.agent.parking.node_parker import NodeParker
 from aliquot.agent.publish.inventory import Devices, build_inventory
 from aliquot.agent.state.node_state import ConflictError, CrowdedError
 from aliquot.enforce.limiter.libraries import GATE
 from aliquot.enforce.limiter.live_page import is_gate_shut
-from aliquot.enforce.parking.record import Phase, Record, write_record
+from aliquot.enforce.parking.record import Phase, Process, Record, write_record
 from aliquot.kube.objects import live_pod
 from aliquot.model.config import Config
 from aliquot.model.errors import UnavailableError
@@ -128,3 +129,21 @@ async def test_a_parked_tenant_keeps_its_cards_domain_and_no_scrub_runs_beside_i
     with pytest.raises(UnavailableError, match="has tenants"):
         node.state.prepare(own, own.assignment, "main", "token", {})
     assert node.scrubbed == []
+
+
+def test_host_limits_rise_by_the_copies_and_return_whatever_happens_meanwhile(tmp_path):
+    (tmp_path / "uid").mkdir()
+    whole, own, unlimited = (tmp_path / name for name in ("pod", "container", "other"))
+    whole.write_text(str(900 << 20)), own.write_text(str(500 << 20)), unlimited.write_text("max")
+    first, second = (Process(pid=pid, started_at=0, mib=100 * pid) for pid in (1, 2))
+
+    def after(*processes):
+        """Each time with a new agent."""
+        limits = HostLimits(tmp_path, {1: [whole, own], 2: [whole, unlimited]}.get)
+        limits.follow({"uid": frozenset(processes)} if processes else {})
+        return [int(file.read_text()) >> 20 for file in (whole, own)]
+
+    assert [after(first), after(first), after(first, second)] == [[1000, 600]] * 2 + [[1200, 600]]
+    own.write_text(str(700 << 20))  # Kubernetes has resized it.
+    assert [after(second), after()] == [[1100, 700], [900, 700]]
+    assert unlimited.read_text() == "max" and not list((tmp_path / "uid").iterdir())

@@ -55,11 +55,13 @@ def check_host_memory(pod: Pod, request: Request, fleet: Fleet, is_template: boo
         return
     sizes = [(each, _most_mib(each, request, fleet)) for each in request.containers]
     all_mib = int(peak((each.role, Fraction(mib)) for each, mib in sizes))
-    is_covered = _covers(pod.spec.resources, ("spec", "resources"), all_mib)
+    cause = PARK_AFTER_ANNOTATION
+    cause += "" if cause in pod.metadata.annotations else ", which its namespace sets"
+    is_covered = _covers(pod.spec.resources, ("spec", "resources"), all_mib, cause)
     for wanted, mib in sizes:
         container, _, path = pod.member(wanted.name)
-        if not (_covers(container.resources, (*path, "resources"), mib) or is_covered):
-            problem = f"container {wanted.name} asks for no host memory; {_fix(mib)}"
+        if not (_covers(container.resources, (*path, "resources"), mib, cause) or is_covered):
+            problem = f"container {wanted.name} asks for no host memory; {_fix(mib, cause)}"
             if not is_template:
                 raise RefusedError((*path, "resources", "requests", "memory"), problem)
             yield f"its pods are refused unless a LimitRange gives them enough: {problem}"
@@ -71,17 +73,17 @@ def _most_mib(wanted: ContainerRequest, request: Request, fleet: Fleet) -> int:
     return max(wanted.ask.memory_mib or 0, request.grow_to_mib or 0, *sizes)
 
 
-def _covers(resources: Resources, path: FieldPath, mib: int) -> bool:
+def _covers(resources: Resources, path: FieldPath, mib: int, cause: str) -> bool:
     """False if they name no memory. A limit stands for a request that is left out."""
     named = [part for part in ("requests", "limits") if "memory" in getattr(resources, part)]
     for part in named:
         if amount_of(getattr(resources, part), "memory", (*path, part)) < mib * MIB:
-            raise RefusedError((*path, part, "memory"), f"this is too little; {_fix(mib)}")
+            raise RefusedError((*path, part, "memory"), f"this is too little; {_fix(mib, cause)}")
     return bool(named)
 
 
-def _fix(mib: int) -> str:
+def _fix(mib: int, cause: str) -> str:
     return (
-        f"with {PARK_AFTER_ANNOTATION}, its GPU memory moves to the host, so ask for {mib}Mi of "
+        f"with {cause}, its GPU memory moves to the host, so ask for {mib}Mi of "
         "memory more than the program itself needs"
     )

@@ -1,4 +1,5 @@
 from argparse import Namespace
+from functools import partial
 
 from aliquot.cli.cluster import add_cluster, on_cluster
 from aliquot.cli.options import Parser, add_namespace, add_output
@@ -27,5 +28,5 @@ def add_arguments(parser: Parser) -> None:
 def run(options: Namespace, verb: str = PARK) -> int:
     pod = options.pod.rpartition("/")[2]
     outcome = on_cluster(options, order, verb, pod, options.namespace, options.timeout)
-    print_report(outcome, options.output, order_text)
+    print_report(outcome, options.output, partial(order_text, verb=verb))
     return int(not outcome["done"])

@@ -9,7 +9,7 @@ from aliquot.cli.values import explained
 from aliquot.model.duration import parse_seconds
 from aliquot.model.errors import BadInputError
 from aliquot.model.inventory import MOST_OVERSELL
-from aliquot.model.quantity import parse_slice_mib
+from aliquot.model.quantity import MIB, parse_quantity, parse_slice_mib
 from aliquot.tools.render.output import print_report
 from aliquot.tools.replay.departures import replay_with_departures
 from aliquot.tools.replay.replay import ReplayPolicy, replay
@@ -28,6 +28,12 @@ def _oversell(text: str) -> float:
     raise ArgumentTypeError(f"{text[:40]!r} is no number from 1 to {MOST_OVERSELL}")
 
 
+def _rate(text: str) -> int:
+    if (mib := int(parse_quantity(text, "2Gi") / MIB)) < 1:
+        raise BadInputError(f"{text[:40]!r} is under 1 MiB a second; give it a unit, as in 2Gi")
+    return mib
+
+
 _SIZE = explained(parse_slice_mib)
 _FOR_PODS = "--nodes", "--pods", "--policy", "--seed", "--chart", "--departures", "--no-kept-room"
 # In the order of a Setting's fields.
@@ -36,8 +42,8 @@ _FOR_REQUESTS: dict[str, tuple[str, str, Callable[[str], Any], str]] = {
     "--park-after": ("TIME", "each tenant's park-after", explained(parse_seconds), "4h"),
     "--memory": ("SIZE", "each tenant's slice", _SIZE, "24Gi"),
     "--card-memory": ("SIZE", "what a card has", _SIZE, "81051Mi"),
-    "--park-rate": ("SIZE", "what a park copies in a second", _SIZE, "2170Mi"),
-    "--restore-rate": ("SIZE", "what a restore copies in a second", _SIZE, "5650Mi"),
+    "--park-rate": ("SIZE", "what a park copies in a second", explained(_rate), "2170Mi"),
+    "--restore-rate": ("SIZE", "what a restore copies in a second", explained(_rate), "5650Mi"),
 }
 
 

@@ -30,6 +30,7 @@ _V1 = _Names(
     *("memory", "memory.limit_in_bytes", "memory.usage_in_bytes"),
     *(("total_inactive_file", "total_active_file"), "total_dirty"),
 )
+_V1_SWAP = "memory.memsw.limit_in_bytes"
 _V2 = _Names("", "memory.max", "memory.current", ("inactive_file", "active_file"), "file_dirty")
 
 
@@ -44,13 +45,25 @@ def headrooms(pid: int, cgroups: str = CGROUPS, procfs: proc.Root = proc.PROC) -
     return [*(each for each in limited if each.limit_mib < own.limit_mib), own]
 
 
-def _limited(memberships: str, root: str) -> Iterator[Headroom]:
+def limit_files(pid: int, cgroups: str = CGROUPS, procfs: proc.Root = proc.PROC) -> list[Path]:
+    """Of each cgroup above the process, the outermost first. Swap's limit must not be the lower."""
+    names, folders = _folders(read_cgroups(pid, procfs), cgroups)
+    files = (folder / name for folder in reversed(folders) for name in (_V1_SWAP, names.limit))
+    return [file for file in files if file.exists()]
+
+
+def _folders(memberships: str, root: str) -> tuple[_Names, list[Path]]:
     paths = {c: path for _, c, path in (line.split(":", 2) for line in memberships.splitlines())}
     in_v1 = [path for controllers, path in paths.items() if "memory" in controllers.split(",")]
     names, path = (_V1, in_v1[0]) if in_v1 else (_V2, paths.get("", "/"))
     if ".." in (own := PurePosixPath(path.lstrip("/"))).parts:
         raise UnavailableError("its cgroup lies outside this cgroup namespace")
-    for folder in (Path(root, names.folder, each) for each in (own, *own.parents)):
+    return names, [Path(root, names.folder, each) for each in (own, *own.parents)]
+
+
+def _limited(memberships: str, root: str) -> Iterator[Headroom]:
+    names, folders = _folders(memberships, root)
+    for folder in folders:
         if (limit := folder / names.limit).exists() and (
             text := limit.read_text()
         ).strip() != "max":

@@ -8,6 +8,7 @@ from aliquot.model.reports import ParkingReport
 
 FIRST_DRIVER = 570  # that has the checkpoint calls
 PARK, WAKE = "park", "wake"  # An order by hand is one of these, a space, and what makes it unique.
+BLOCKED = ", where another pod cannot be parked; to have it placed elsewhere, create it anew"
 NOT_PARKABLE = "NotParkable"
 
 
@@ -33,7 +34,7 @@ class Obstacle(StrEnum):
 
 
 class Parking(Value, frozen=True, kw_only=True):
-    """Of one container. A wake lasts from the first call that waited until that goes on."""
+    """Of one container. A wake is timed from when the agent hears of a call that waits."""
 
     state: str  # A later release may write one that State lacks.
     parks: int = 0
@@ -41,6 +42,7 @@ class Parking(Value, frozen=True, kw_only=True):
     last_wake_seconds: float | None = None
     all_wake_seconds: float = 0
     obstacle: Condition | None = None  # why it keeps its room
+    blocked: bool = False  # It waits beside a tenant that has an obstacle.
     answered: str = ""  # the last order by hand that has been carried out, or has failed
 
     def __str__(self) -> str:
@@ -52,6 +54,7 @@ class Parking(Value, frozen=True, kw_only=True):
             State.WAKING: "is being woken",
         }
         text = {str(state): words for state, words in said.items()}.get(self.state, "is awake")
+        text += BLOCKED * self.blocked
         if self.obstacle:
             text += f", and cannot be parked: {self.obstacle.message}"
         if self.last_wake_seconds is not None:

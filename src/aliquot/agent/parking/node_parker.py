@@ -9,6 +9,7 @@ from functools import partial
 
 from aliquot.agent.context import Context
 from aliquot.agent.parking.events import ParkingEvents
+from aliquot.agent.parking.host_limits import HostLimits
 from aliquot.agent.state.node_state import NodeState
 from aliquot.agent.state.residence import Residence, shared_room_mib, why_node_cannot_park
 from aliquot.agent.state.snapshot import PodRecord
@@ -42,6 +43,7 @@ class NodeParker:
         self._context = context
         self._state = state
         self._events = ParkingEvents(context)
+        self._limits = HostLimits(context.settings.run_folder / "pods")
         self._driver = Workers(context.hardware.root.path, self._environment)
         self._parker = Parker(self._driver, self._hear)
         self._loop = asyncio.get_running_loop()
@@ -134,6 +136,7 @@ class NodeParker:
             self._events.tell(key, news)
 
     def _publish(self) -> None:
+        self._follow_copies()
         slices, statuses = self._parker.slices, dict[str, dict[str, Parking]]()
         each = {key: Parking(state=State.RUNNING, obstacle=why) for key, why in self._kept.items()}
         each |= {key: Parking(state=State.EMPTY) for key in self._not_started}
@@ -150,6 +153,14 @@ class NodeParker:
         pairs = {(_uid(key), key.partition("/")[2]) for key in away}
         self._state.note_residence(Residence(statuses, pairs, stuck))
 
+    def _follow_copies(self) -> None:
+        """A phase is told before its steps begin, so the limits rise before the copy is made."""
+        copies: dict[str, frozenset[Process]] = {}
+        for key, each in self._parker.slices.items():
+            if processes := each.steps.record.processes:
+                copies[_uid(key)] = copies.get(_uid(key), frozenset()).union(processes)
+        self._limits.follow(copies)
+
     def _booked_to_park_on(self, key: str) -> set[str]:
         pod = self._context.pods.get(_uid(key))
         slices = pod.assignment.slices if pod and pod.assignment else ()
@@ -161,7 +172,9 @@ class NodeParker:
             tenants = (t for state in cards().values() for t in state.tenants if t.processes)
             present = {f"{tenant.who.uid}/{tenant.who.container}" for tenant in tenants}
             for key, each in list(self._parker.slices.items()):
-                await each.review(time.monotonic(), key in present)
+                is_raised = self._limits.is_raised(_uid(key))
+                await each.review(time.monotonic(), key in present, is_raised)
+            self._follow_copies()
             self._driver.keep_warm(bool(self._parker.slices))
 
 

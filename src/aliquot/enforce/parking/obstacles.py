@@ -1,6 +1,6 @@
 """What keeps a slice from being parked. The driver may break a process that it cannot park."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from aliquot.host import proc
 from aliquot.host.memory import Headroom, headrooms
 from aliquot.model import usage
 from aliquot.model.conditions import Condition
-from aliquot.model.errors import UnavailableError
+from aliquot.model.errors import FormatError, UnavailableError
 from aliquot.model.parking import Obstacle, not_parkable
 
 # Its threads run on while it is parked, and may take more.
@@ -49,11 +49,26 @@ def lack_of_host_memory(processes: list[Process], pending_mib: int) -> Condition
     return not_parkable(Obstacle.HOST_MEMORY, message)
 
 
-def is_near_its_limit(processes: Iterable[Process]) -> bool:
-    """A wake gives the copy's memory back, before the kernel would end the tenant for it."""
+def is_near_its_limit(processes: Collection[Process], is_raised: bool) -> bool:
+    """Then a wake gives the copy's memory back. Raised limits count as they were."""
+    lent_mib = sum(each.mib for each in processes) * is_raised
     with suppress(UnavailableError):
-        return any(room.free_mib < _margin_mib(room) // 2 for room in _headrooms(processes))
+        return any(
+            room.free_mib - lent_mib * (not room.is_the_hosts) < _margin_mib(room) // 2
+            for room in _headrooms(processes)
+        )
     return False
+
+
+def declared_obstacle(folder: Path) -> Condition | None:
+    """It needs no call to the driver."""
+    with suppress(OSError, FormatError):
+        return next(_by_its_own_word(folder), None)
+    return None
+
+
+def is_declared(obstacle: Condition | None) -> bool:
+    return obstacle in (_MANAGED, _SHARED)
 
 
 def has_gate(pid: int) -> bool:

@@ -64,6 +64,7 @@ class Parker:
                 each.end(self._doomed.pop(key))
             self._obey(key, each, now)
             by_card.setdefault(each.steps.spec.uuid, []).append(each.as_tenant(key, now))
+        self._note_who_is_blocked()
         for uuid, tenants in by_card.items():
             room_mib = self._room_mib.get(uuid, 0)
             self._forget_hopeless_needs(tenants, room_mib)
@@ -78,6 +79,14 @@ class Parker:
         self._is_stopping = True
         if jobs := [each.job for each in self.slices.values() if each.job]:
             await asyncio.wait(jobs, timeout=seconds)
+
+    def _note_who_is_blocked(self) -> None:
+        present = (each.steps for each in self.slices.values() if each.phase == Phase.RUNNING)
+        blocked = {steps.spec.uuid for steps in present if steps.record.status.obstacle}
+        for key, each in self.slices.items():
+            if each.is_blocked != (each.steps.spec.uuid in blocked):
+                each.is_blocked = not each.is_blocked
+                self._tell(key, News("changed"))
 
     def _forget_hopeless_needs(self, tenants: list[Tenant], room_mib: int) -> None:
         """If an empty card would not do by the books, only another look at NVML can help."""

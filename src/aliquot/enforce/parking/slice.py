@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from functools import partial
 from typing import Literal, NamedTuple
 
 from msgspec import structs
@@ -13,7 +14,7 @@ from msgspec import structs
 from aliquot.enforce.limiter.live_page import is_gate_shut, set_gate
 from aliquot.enforce.parking.activity import Activity
 from aliquot.enforce.parking.driver import Driver
-from aliquot.enforce.parking.obstacles import is_near_its_limit
+from aliquot.enforce.parking.obstacles import declared_obstacle, is_declared, is_near_its_limit
 from aliquot.enforce.parking.record import Phase
 from aliquot.enforce.parking.steps import (
     Hooks,
@@ -25,7 +26,7 @@ from aliquot.enforce.parking.steps import (
 )
 from aliquot.model.conditions import Condition
 from aliquot.model.errors import AliquotError
-from aliquot.model.parking import Obstacle, Parking, State, not_parkable
+from aliquot.model.parking import BLOCKED, Obstacle, Parking, State, not_parkable
 from aliquot.placement.parking import Tenant
 
 log = logging.getLogger(__name__)
@@ -63,6 +64,8 @@ class ParkableSlice:
         self.activity = Activity(spec.folder, now)
         self.job: asyncio.Task[None] | None = None
         self.short_mib = 0  # by which NVML has found less room than the books
+        self.is_blocked = False  # Another tenant of its card cannot be parked.
+        self._has_lost = False
         self._tell = tell
         self._heading = State.WAKING  # of the job
         self._job_began = self._woken_at = self._phase_began = now
@@ -85,7 +88,8 @@ class ParkableSlice:
             state = State.WAITING
         elif state != State.RUNNING and not self.steps.record.processes:
             state = State.EMPTY if state == State.PARKED else State.RUNNING
-        return structs.replace(self.steps.record.status, state=state)
+        is_blocked = self.is_blocked and state == State.WAITING
+        return structs.replace(self.steps.record.status, state=state, blocked=is_blocked)
 
     @property
     def _state(self) -> State:
@@ -118,8 +122,11 @@ class ParkableSlice:
                 State.PARKING if self.phase == Phase.LOCKED else State.WAKING, self._go_on()
             )
 
-    async def review(self, now: float, is_on_the_card: bool = False) -> None:
-        """Now and then. `is_on_the_card` says that NVML lists a process of its."""
+    async def review(
+        self, now: float, is_on_the_card: bool = False, is_raised: bool = False
+    ) -> None:
+        """Now and then. NVML may list a process of its, and its host limits may be raised."""
+        await self._look_for_obstacles()
         record, wished_at = self.steps.record, self.activity.wished_at
         with suppress(OSError):
             if self._is_hung(now):
@@ -128,9 +135,8 @@ class ParkableSlice:
                 set_gate(self.steps.spec.folder, record.phase != Phase.RUNNING)
         waits_long = wished_at is not None and now - wished_at > LONG_WAIT_SECONDS
         if waits_long and not self._has_told_of_wait:
-            self._tell(
-                News("waits", f"has waited over {LONG_WAIT_SECONDS:g} s for room on its card")
-            )
+            text = f"has waited over {LONG_WAIT_SECONDS:g} s for room on its card"
+            self._tell(News("waits", text + BLOCKED * self.is_blocked))
         self._has_told_of_wait = waits_long
         if self._state != State.PARKED:
             return
@@ -138,8 +144,9 @@ class ParkableSlice:
             with suppress(OSError):
                 self.steps.save(processes=())
         is_settled = now - self._phase_began > RETRY_SECONDS * 4  # NVML's list may be that old.
+        is_near = partial(is_near_its_limit, record.processes, is_raised)
         if (is_on_the_card and is_settled) or (
-            record.processes and await asyncio.to_thread(is_near_its_limit, record.processes)
+            record.processes and await asyncio.to_thread(is_near)
         ):
             self.activity.wish(time.monotonic())
 
@@ -159,6 +166,16 @@ class ParkableSlice:
         if self.job:
             self.job.cancel()
         self.activity.close()
+
+    async def _look_for_obstacles(self) -> None:
+        """Long before its first park, so that no more is oversold on its card."""
+        if self._state != State.RUNNING:
+            return
+        if obstacle := await asyncio.to_thread(declared_obstacle, self.steps.spec.folder):
+            self._note_obstacle(obstacle)
+        elif is_declared(self.steps.record.status.obstacle):
+            with suppress(OSError):
+                self.note(obstacle=None)
 
     async def _go_on(self) -> None:
         await self.steps.go_on()
@@ -182,10 +199,11 @@ class ParkableSlice:
     async def _wake(self) -> None:
         began = self.activity.wished_at or self._job_began
         was_parked = any(each.is_alive for each in self.steps.record.processes)
+        self._has_lost = False
         await self.steps.wake()
         self._woken_at = self.activity.active_at = time.monotonic()
         self.short_mib, self.activity.wished_at = 0, None
-        if was_parked:
+        if was_parked and not self._has_lost:
             status, seconds = self.steps.record.status, round(self._woken_at - began, 3)
             all_seconds = round(status.all_wake_seconds + seconds, 3)
             self.note(
@@ -243,6 +261,7 @@ class ParkableSlice:
         self._tell(News("changed"))
 
     def _lost(self, pid: int, error: str) -> None:
+        self._has_lost = True
         self._tell(
             News("lost", f"lost process {pid}, which the driver could not restore ({error})")
         )

@@ -54,11 +54,15 @@ async def order(
         await asyncio.sleep(min(LONGEST_POLL_SECONDS, SHORTEST_POLL_SECONDS + waited / 10))
 
 
-def order_text(outcome: Outcome) -> list[str]:
+def order_text(outcome: Outcome, verb: str) -> list[str]:
     told = outcome["containers"].items()
     lines = [f"{pod_name(outcome)}: container {c} {each['message']}." for c, each in told if each]
+    states = {each["state"] for _, each in told if each}
     if not outcome["answered"]:
-        lines.append("The order stays, and the node's agent carries it out as soon as it can.")
+        when = "once the card has room" if verb != PARK else "as soon as it can"
+        lines.append(f"The order stays, and the node's agent carries it out {when}.")
+    elif verb == PARK and outcome["done"] and states & {State.RUNNING, State.WAKING}:
+        lines.append("It was parked, and its next CUDA call woke it at once.")
     return list(map(printable, lines))
 
 

@@ -1,6 +1,7 @@
 """Plays a trace of requests to models, each of which is a tenant that can be parked."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -22,6 +23,7 @@ from aliquot.tools.replay.sheets import ANY, Row, read_rows
 
 TIME, SECONDS, MODEL = "gmt_create", "exec_time_seconds", "checkpoint_model_version_id"
 MOST_MODELS = 2000
+_DECIMAL = re.compile("[0-9]{1,9}[.,][0-9]+")
 
 
 class Setting(NamedTuple):
@@ -35,14 +37,14 @@ class Setting(NamedTuple):
 
 class Call(NamedTuple):
     at: float
-    seconds: int
+    seconds: float
     model: str
 
 
 def read_calls(file: str) -> tuple[list[Call], int]:
     """In order of time, and how many rows name no model or took no time."""
     rows = read_rows(file, TIME, {SECONDS: ANY}, (MODEL,))
-    calls = (Call(_time(row), row.number(SECONDS), row.text(MODEL)) for row in rows)
+    calls = (Call(_time(row), _seconds(row), row.text(MODEL)) for row in rows)
     usable = sorted((each for each in calls if each.model and each.seconds), key=lambda c: c.at)
     if not usable:
         problem = f"no row has both a {MODEL} and an {SECONDS} above 0; check those columns"
@@ -81,6 +83,13 @@ def replay_requests(calls: Sequence[Call], left_out: int, setting: Setting) -> R
             "restoreMiBPerSecond": setting.restore_rate,
         },
     }
+
+
+def _seconds(row: Row) -> float:
+    text = row.text(SECONDS)
+    if row.notation.whole_number(text) is None and _DECIMAL.fullmatch(text):
+        return float(text.replace(",", "."))
+    return row.number(SECONDS)
 
 
 def _time(row: Row) -> float:

@@ -106,11 +106,11 @@ def _rows(file: str, required: Sequence[str], optional: Sequence[str]) -> Iterat
         is_header = all(_column(row.get(column, "")) == column for column in required)
         if is_header or _TOTAL.fullmatch(row.get(required[0], "")):
             continue
-        if not any(_DIGIT.search(row.get(column, "")) for column in required[1:]):
+        is_a_row = len(required) == 2 and _DIGIT.search(row.get(required[0], ""))
+        if not (is_a_row or any(_DIGIT.search(row.get(column, "")) for column in required[1:])):
             quote = delimiter.join(cells).strip(delimiter)[:40]
             raise BadInputError(
-                f"{place}:{line}: {quote!r} has no figures; remove it if it is a note or a "
-                f"comment, or else fill in {', '.join(required[1:])}"
+                f"{place}:{line}: {quote!r} has no figures; remove it if it is a note or a comment"
             )
         if any(cells[len(header) :]):
             raise BadInputError(
