@@ -13,6 +13,7 @@ import yaml
 
 from aliquot.cli.options import EXTENDER_PORT
 from aliquot.control.manifests import rbac
+from aliquot.control.manifests.claims import device_class
 from aliquot.control.manifests.policies import admission_policies, agent_policy, priority_policy
 from aliquot.control.manifests.scheduler import scheduler_configuration
 from aliquot.control.manifests.webhooks import webhook_configuration
@@ -30,6 +31,10 @@ _NOTICE = "{{- /* Written by charts/generate.py from src/aliquot/control/manifes
 _FULL = "not .Values.guardOnly"
 _CERT_MANAGER = ".Values.certificate.certManager.enabled"
 _LABELLED = 'eq (include "aliquot.scope" .) "labelled"'
+_HAS_DRA = (
+    'and (semverCompare ">=1.34.0-0" .Capabilities.KubeVersion.Version) '
+    '(.Capabilities.APIVersions.Has "resource.k8s.io/v1")'
+)
 _IGNORING = 'eq (include "aliquot.nvidiaGpu" .) "ignore"'
 
 
@@ -73,7 +78,8 @@ def _accounts() -> str:
         NAMESPACE, *(f"{{{{ {part} {source} }}}}" for part in ("dir", "base"))
     )
     control = [
-        _yaml(rbac.control_account(NAMESPACE)),
+        _yaml([*rbac.control_account(NAMESPACE), *rbac.ticket_access(NAMESPACE)]),
+        _either(_HAS_DRA, _yaml([device_class()])),
         _either(f"not {_CERT_MANAGER}", _yaml(rbac.certificate_access(NAMESPACE))),
         _either(source, _yaml(reader)),
         _either(".Values.console.enabled", _yaml(rbac.console_account(NAMESPACE))),

@@ -50,7 +50,7 @@ def test_each_command_in_the_manual_is_understood(command):
     "text", [t for page in PAGES if page.name not in ON_A_CLUSTER for t in blocks(page, "yaml")]
 )
 def test_each_yaml_example_is_accepted(text, tmp_path):
-    example, cluster = yaml.safe_load(text), yaml.safe_load(A30.read_text())
+    (example, *others), cluster = yaml.safe_load_all(text), yaml.safe_load(A30.read_text())
     manifests = [pod(memory="1Gi")]
     if "nodes" in example:
         cluster = example
@@ -62,7 +62,7 @@ def test_each_yaml_example_is_accepted(text, tmp_path):
     elif "resources" in example:
         manifests = [pod("a", container(extra=example))]
     elif "kind" in example:
-        manifests.append(example)
+        manifests += example, *others
     elif "metadata" in example:
         manifests[0]["metadata"] |= example["metadata"]
     else:

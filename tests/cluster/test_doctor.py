@@ -10,7 +10,7 @@ import trustme
 from aliquot.model.names import DEFAULT_NAMESPACE
 from aliquot.model.quantity import MIB
 from tests.cluster.sandbox.node import DRIVER
-from tests.support.builders import annotated, container, env, pod
+from tests.support.builders import annotated, claim_template, claiming, container, env, pod
 from tests.support.commands import assert_one_message, eventually
 from tests.support.doctor import amiss, doctor
 
@@ -154,3 +154,13 @@ def test_servers_that_are_down_are_found_with_the_cause(cluster):
     assert "failed calling webhook" in details["webhook"]
     assert details["base-cdi-spec"].startswith("n1: ") and "cdi.json" in details["base-cdi-spec"]
     assert details["driver"].startswith("no-cdi: ") and "no NVIDIA driver" in details["driver"]
+
+
+def test_without_the_gate_claims_are_off_and_everything_says_why(cluster):
+    why = "drops a claim's capacity in silence"
+    asking = [claim_template(memory="1Gi"), claiming()]
+    assert why in cluster.kubectl("aliquot", "doctor", check=False).stdout
+    as_text = "\n---\n".join(map(json.dumps, asking))
+    assert why in cluster.kubectl("aliquot", "plan", "-", input=as_text, check=False).stdout
+    assert why in cluster.apply(asking, check=False).stderr
+    assert not cluster.get("resourceslices")["items"]

@@ -112,7 +112,8 @@ for cut, then in ((make, make), (make, destroy), (destroy, destroy), (destroy, m
     for after in range(1, 9):
         (make if cut is destroy else destroy)(agent())
         if crashes(cut, after):
-            assert not look(agent()).cards[uuid].foreign and not look(agent()).driver.cards[0].instances
+            view = look(agent())
+            assert not (view.cards[uuid].foreign or view.driver.cards[0].instances)
             then(agent())
             print(json.dumps([then is make, state(), len(agent().entries)]))
 """)

@@ -134,3 +134,22 @@ def place(node_info, wanted, **settings):
 
 def rank(wanted, nodes, config):
     return Placer(config).rank(PodInfo("", "default", wanted), nodes)
+
+
+def claim_template(name="gpu", *selectors, device_class="gpu.aliquot.dev", count=1, **capacity):
+    exactly = {"deviceClassName": device_class, "count": count}
+    exactly |= {"capacity": {"requests": capacity}} if capacity else {}
+    exactly |= {"selectors": [{"cel": {"expression": e}} for e in selectors]} if selectors else {}
+    head = {"apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaimTemplate"}
+    devices = {"requests": [{"name": "gpu", "exactly": exactly}]}
+    return head | {"metadata": {"name": name}, "spec": {"spec": {"devices": devices}}}
+
+
+def claiming(name="tenant", *templates, **settings):
+    """Its first container uses a claim of each template."""
+    made, templates = pod(name, **settings), templates or ["gpu"]
+    made["spec"]["resourceClaims"] = [
+        {"name": t, "resourceClaimTemplateName": t} for t in templates
+    ]
+    made["spec"]["containers"][0]["resources"]["claims"] = [{"name": t} for t in templates]
+    return made

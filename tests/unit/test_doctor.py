@@ -131,6 +131,8 @@ SOUND = replace(
     certificate=certificate(),
     lease=lease(1),
     console={"until": "2030-01-01T00:00:00Z", "isRecording": True},
+    ticket_nodes=frozenset({served().name}),
+    has_device_class=True,
 )
 
 
@@ -304,6 +306,15 @@ FAULTS = {
         (crowded(), "warn", "$ kubectl taint nodes n1 nvidia.com/gpu=present:NoSchedule"),
         (crowded(cpu="4"), "warn", "Cards by node: n1 0.5. Such pods by namespace: batch 1"),
         (crowded(taints=[{"key": "nvidia.com/gpu", "effect": "NoSchedule"}]), "warn", "take the"),
+    ],
+    "dra": [
+        (replace(SOUND, ticket_nodes=frozenset()), "fail", "no ResourceSlice"),
+        (replace(SOUND, has_device_class=False), "fail", "aliquot manifests device-class"),
+        (
+            replace(SOUND, why_no_claims="it drops", config=Config(dra_alpha=True)),
+            "warn",
+            "it drops",
+        ),
     ],
     "kueue": [
         (with_kueue(transformations=[]), "fail", "$ aliquot manifests --kueue --card-memory="),

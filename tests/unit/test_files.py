@@ -207,7 +207,10 @@ def test_a_subfolder_with_manifests_is_not_passed_over_in_silence(tmp_path):
             NODE + "    devicePluginConfig: |\n      version: v1\n      shareing: {}\n",
             ":8: shareing",
         ),
-        ("placement: pack\n" + NODE, ":1: placement: unknown key; use one of config, nodes"),
+        (
+            "placement: pack\n" + NODE,
+            ":1: placement: unknown key; use one of config, kubernetes, nodes",
+        ),
         (NODE.replace("15360", "15Gi"), r":5: nodes\[0\].gpus\[0\].memoryMiB: must be a whole"),
         (NODE.replace("15360", "-1"), ":5: .* >= 1"),
         (NODE.replace("- model", "  model"), ":3: .* must be a list"),

@@ -132,10 +132,10 @@ def test_mig_instances_by_name(on, plugin, key, mib):
 @pytest.mark.parametrize(
     ("plugin", "manifest", "reason"),
     [
-        ({"flags": MIXED}, pod(**{"nvidia.com/mig-1g.5gb": 1}), "does not reconfigure MIG"),
+        ({"flags": MIXED}, pod(**{"nvidia.com/mig-1g.5gb": 1}), "none is made on demand"),
         ({}, pod(**{"nvidia.com/mig-3g.20gb": 1}), "migStrategy is none"),
         ({"flags": MIXED}, pod(memory="1Gi"), "only MIG instances"),
-        ({}, pod(gpumem=30000, metadata=annotated(**MIG_MODE)), "19968 MiB, and aliquot does not"),
+        ({}, pod(gpumem=30000, metadata=annotated(**MIG_MODE)), "19968 MiB, and none is made"),
     ],
 )
 def test_what_mig_cannot_give_is_named(on, plugin, manifest, reason):

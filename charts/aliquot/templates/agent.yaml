@@ -1,6 +1,7 @@
 {{- /* docs/reference/privileges.md gives the reason for each privilege. */}}
 {{- $agent := .Values.agent }}
 {{- $plugins := printf "%s/device-plugins" $agent.kubeletDir | clean }}
+{{- $registry := printf "%s/plugins_registry" $agent.kubeletDir | clean }}
 {{- /* A container's own /dev is a copy from its start, and never gets a later device node. */}}
 {{- $needsDevices := and (not .Values.guardOnly) (ne (include "aliquot.driverFolder" .) "/") }}
 apiVersion: apps/v1
@@ -90,6 +91,7 @@ spec:
             {{- if .Values.guardOnly }}
             - {name: config, mountPath: /etc/aliquot/config, readOnly: true}
             {{- else }}
+            - {name: registry, mountPath: {{ quote $registry }}}
             - {name: cdi, mountPath: {{ quote $agent.cdiDir }}}
             - {name: state, mountPath: {{ quote $agent.stateDir }}}
             {{- end }}
@@ -105,6 +107,7 @@ spec:
         {{- if .Values.guardOnly }}
         - {name: config, configMap: {name: aliquot-config}}
         {{- else }}
+        - {{ include "aliquot.hostFolder" (list "registry" $registry) }}
         - {{ include "aliquot.hostFolder" (list "cdi" $agent.cdiDir) }}
         - {{ include "aliquot.hostFolder" (list "state" $agent.stateDir) }}
         {{- end }}

@@ -85,6 +85,9 @@ spec:
           image: {{ include "aliquot.schedulerImage" . }}
           imagePullPolicy: {{ .Values.scheduler.image.pullPolicy }}
           command: [kube-scheduler, --config=/etc/aliquot/config/scheduler.yaml, --secure-port=0]
+          {{- if dig "draAlpha" false (.Values.config | default dict) }}
+          args: [--feature-gates=DRAConsumableCapacity=true]
+          {{- end }}
           # This asks control. Only the scheduler renews the Lease, and it must give that up
           # when its control hangs or stays down.
           livenessProbe:

@@ -9,6 +9,7 @@ import msgspec
 from aliquot.admission import (
     affinity,
     bypass,
+    claims,
     elastic,
     gangs,
     kueue,
@@ -82,6 +83,8 @@ def admit(
     Raises RefusedError for a request that is refused, and FieldError for a malformed object.
     """
     with _pod_in(kind, manifest) as pod:
+        if kind is POD and namespace.claims.absent and any(fleet()):
+            claims.refuse_absent_templates(manifest, pod, namespace.claims)
         if reason := policy.why_out_of_scope(pod, namespace, config):
             return Admission(manifest, ignored_because=reason)
         result = _unshared_copy(manifest)
@@ -92,14 +95,14 @@ def admit(
             pod = kueue.as_stored_before(kind, template, pod, old, config)
         possible = with_pools(fleet, config)
         stored, pod = pod, kueue.as_written(pod, config, possible)
-        request = read_request(pod, config)
+        request = read_request(pod, config, claims.read_claims(pod, namespace.claims))
         left = {m.container.name: keys_left_alone(Limits(pod, m), config) for m in pod.members()}
         asking = {wanted.name for wanted in request.containers} if request else set()
         bypass.refuse_bypasses(pod, asking | {name for name, keys in left.items() if keys})
 
         if kind is POD:
             rewrite.hide_unbooked_devices(result, pod)
-        unserved = list(unserved_parts(pod, config))
+        unserved = list(unserved_parts(pod, config, namespace.claims))
         warnings = [*bypass.warnings_for(pod), *unserved]
         warnings += idle_annotations(kind, manifest, pod, config)
         if request is None:
@@ -204,7 +207,9 @@ def _refuse_full_annotations(pod: Pod, request: Request) -> None:
 
 
 def _asks(request: Request | None) -> list[object]:
-    return [(wanted.name, wanted.ask) for wanted in request.containers] if request else []
+    """A claim cannot change, and is not read again."""
+    containers = request.containers if request else ()
+    return [(each.name, msgspec.structs.replace(each.ask, selectors=())) for each in containers]
 
 
 @contextmanager

@@ -57,7 +57,9 @@ def _of_container(container: Object) -> Object:
         raise TypeError
     kept = [each for each in variables if not _is_unread(each)]
     resources = {
-        section: {key: amount for key, amount in amounts.items() if key not in FITTED_RESOURCES}
+        section: amounts
+        if section == "claims"
+        else {key: amount for key, amount in amounts.items() if key not in FITTED_RESOURCES}
         for section, amounts in container.get("resources", {}).items()
     }
     return container | {

@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from aliquot.admission.claims import is_ours
 from aliquot.admission.schedulers import DEFAULT_SCHEDULER
 from aliquot.model import keys, names
+from aliquot.model.claims import Claims
 from aliquot.model.config import Config
 from aliquot.model.errors import RefusedError
 from aliquot.model.limit_range import Rule
@@ -18,6 +20,7 @@ class Namespace(NamedTuple):
     name: str
     labels: Mapping[str, str]  # with its defaults for pods: see `namespace_settings`
     ranges: tuple[Rule, ...] = ()  # of its LimitRanges
+    claims: Claims = Claims()
 
     def is_managed(self, config: Config) -> bool:
         return config.scope == "all" or self.labels.get(names.MANAGED_LABEL) == "true"
@@ -38,6 +41,8 @@ def why_out_of_scope(pod: Pod, namespace: Namespace, config: Config) -> str | No
         return None
     asked = (key for member in pod.members() for key in member.container.resource_names)
     if any(key.startswith(names.PREFIX) or key == names.SEAT for key in asked):
+        return None
+    if any(is_ours(claim, namespace.claims) for claim in pod.spec.resource_claims):
         return None
     return f"namespace {namespace.name} is not labelled {names.MANAGED_LABEL}=true"
 

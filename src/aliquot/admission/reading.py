@@ -1,9 +1,12 @@
 """From a pod's containers to its Request."""
 
+from collections.abc import Mapping
+
 import msgspec
 
 from aliquot.admission.choice import read_choice, refuse_long_lists, wants_cards_to_itself
 from aliquot.admission.forms import NVIDIA_FORMS, is_unserved_gpu_key, known_keys, served_forms
+from aliquot.admission.forms.claim import CLAIM
 from aliquot.admission.forms.form import Form, Limits
 from aliquot.admission.forms.fraction import FRACTION
 from aliquot.admission.forms.native import NATIVE
@@ -21,21 +24,24 @@ from aliquot.model.request import Ask, ContainerRequest, Request
 from aliquot.model.validation import suggestion
 
 
-def read_request(pod: Pod, config: Config) -> Request | None:
-    """None if the pod asks for no GPU that we serve."""
-    if request := read_admitted_request(pod, config, MOST_GPU_CONTAINERS):
+def read_request(pod: Pod, config: Config, claimed: Mapping[str, Ask] = {}) -> Request | None:
+    """None if the pod asks for no GPU that we serve. `claimed` is by container."""
+    if request := read_admitted_request(pod, config, MOST_GPU_CONTAINERS, claimed):
         refuse_long_lists(request.choice)
         if problem := why_too_large(request):
             raise RefusedError(("spec", "containers"), problem)
     return request
 
 
-def read_admitted_request(pod: Pod, config: Config, most: int | None = None) -> Request | None:
+def read_admitted_request(
+    pod: Pod, config: Config, most: int | None = None, claimed: Mapping[str, Ask] = {}
+) -> Request | None:
     """A pod that exists already may be of any size. For a new one, `most` bounds its containers."""
     forms, recorded = served_forms(config), _recorded(pod)
     wanted: list[ContainerRequest] = []
     for member in pod.members():
-        if found := _read_container(Limits(pod, member), forms, recorded, config):
+        limits = Limits(pod, member, claimed.get(member.container.name))
+        if found := _read_container(limits, forms, recorded, config):
             if len(wanted) == most:
                 raise RefusedError(member.path, TOO_MANY_CONTAINERS)
             wanted.append(found)
@@ -83,6 +89,8 @@ def _read_container(
             raise RefusedError(limits.path(key), f"aliquot has no such resource; {fix}")
 
     asks = [(form, ask) for form in forms if form.may_apply(names) and (ask := form.read(limits))]
+    if ask := CLAIM.read(limits):  # It goes first, since only it has selectors.
+        asks.insert(0, (CLAIM, ask))
     if SEAT in names and not any(form.keys for form, _ in asks):
         return _read_rewritten(limits, recorded)
     if not asks:
@@ -104,10 +112,11 @@ def _agreed(asks: list[tuple[Form, Ask]], limits: Limits) -> tuple[Form, Ask]:
     form, ask = asks[0]
     for other, other_ask in asks[1:]:
         if other_ask.meaning != ask.meaning:
+            how = "its claim" if form is CLAIM else form.path_in(limits)[-1]
             raise RefusedError(
                 other.path_in(limits),
-                f"asks for {other_ask}, but the same container also asks for {ask} with "
-                f"{form.path_in(limits)[-1]}; keep one",
+                f"asks for {other_ask}, but the same container also asks for {ask} with {how}; "
+                "keep one",
             )
     return form, ask
 

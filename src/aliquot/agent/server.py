@@ -14,6 +14,7 @@ from aliquot.agent.devices.driver_upgrade import let_go_if_asked, sit_out, under
 from aliquot.agent.devices.hardware import Hardware
 from aliquot.agent.devices.sharing import Sharing
 from aliquot.agent.devices.toolkit import Toolkit
+from aliquot.agent.dra.driver import DraDriver
 from aliquot.agent.kubelet.draining import wait_until_seated
 from aliquot.agent.kubelet.handoff import HandOff
 from aliquot.agent.kubelet.other_plugins import OtherPlugins
@@ -168,6 +169,7 @@ class _Agent:
                 gate.run(state.snapshot),
                 Resizer(context, state, monitor).run(),
                 parker.run(lambda: monitor.guard.history.states),
+                DraDriver(context).run(),
                 keep_trimmed(state.limiter_files),
                 *(part.run() for part in (self._sharing, mps, mig, check, publisher)),
                 stay_registered(plugin, context.changes),

@@ -9,6 +9,7 @@ import yaml
 
 from aliquot.cli.options import Parser, add_installation, add_plugin_config_map
 from aliquot.cli.values import explained
+from aliquot.control.manifests.claims import device_class
 from aliquot.control.manifests.policies import admission_policies
 from aliquot.control.manifests.rbac import accounts, agent_account
 from aliquot.control.manifests.scheduler import scheduler_configuration
@@ -33,7 +34,7 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument(
         "part",
         nargs="?",
-        choices=("accounts", "admission", "scheduler", "guard-only"),
+        choices=("accounts", "admission", "scheduler", "device-class", "guard-only"),
         help="the objects to print",
     )
     parser.add_argument("--kueue", action="store_true", help="print Kueue's settings instead")
@@ -55,7 +56,9 @@ def add_arguments(parser: Parser) -> None:
 
 def run(options: Namespace) -> int:
     if bool(options.part) == options.kueue:
-        raise BadInputError("name one of accounts, admission, scheduler, guard-only and --kueue")
+        raise BadInputError(
+            "name one of accounts, admission, scheduler, device-class, guard-only and --kueue"
+        )
     config = read_config(options.config, options.namespace)
     if options.kueue:
         print(_KUEUE_STEPS.format(mib=options.card_memory))
@@ -64,6 +67,8 @@ def run(options: Namespace) -> int:
         objects = accounts(options.namespace, options.device_plugin_configmap)
     elif options.part == "guard-only":
         objects = agent_account(options.namespace)
+    elif options.part == "device-class":
+        objects = [device_class()]
     elif options.part == "admission":
         webhooks = webhook_configuration(config, partial(_client_config, options))
         objects = [webhooks, *admission_policies(options.namespace, config)]

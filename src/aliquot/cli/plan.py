@@ -57,10 +57,11 @@ def run(options: Namespace) -> int:
 def _live_cluster(options: Namespace) -> tuple[Cluster, str]:
     from aliquot.kube.client import Client
     from aliquot.kube.snapshot import read_cluster as read_live
-    from aliquot.kube.snapshot import with_precedence
+    from aliquot.kube.snapshot import with_claims, with_precedence
 
     async def read(client: Client) -> tuple[Cluster, str]:
         cluster = await read_live(client, options.aliquot_namespace)
+        cluster = await with_claims(client, cluster, options.aliquot_namespace)
         return await with_precedence(client, cluster), client.context_namespace
 
     try:

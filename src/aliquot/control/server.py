@@ -26,6 +26,7 @@ from aliquot.control.scheduler.requeue import Requeuer
 from aliquot.control.scheduler.resizer import Resizer
 from aliquot.control.scheduler.waking import wake_waiting_pods
 from aliquot.control.stalled import Stalled
+from aliquot.control.webhook.claims import ClaimFront
 from aliquot.control.webhook.handlers import Webhook
 from aliquot.control.webhook.limit_ranges import LIMIT_RANGES, LimitRanges, live_range
 from aliquot.kube.client import Client, until_served
@@ -131,8 +132,10 @@ async def run_control(settings: ControlSettings) -> None:
         )
         await until_served(certificate.sync)
         await publish_config(client, settings.own_namespace, settings.config)
+        claims = ClaimFront(webhook_client, settings.own_namespace, settings.config)
+        await claims.sync()
         status.registry.register(PendingCollector(cache, lambda: leadership.is_leading))
-        webhook = status.timed(Webhook(webhook_client, cache.placer, ranges).routes())
+        webhook = status.timed(Webhook(webhook_client, cache.placer, ranges, claims).routes())
         preemptor = Preemptor(client, cache, nominations)
         verbs = Extender(client, cache, preemptor, before_bind=provisioner.before_bind).routes()
         extender = status.timed(leadership.guarding(verbs))
@@ -155,6 +158,7 @@ async def run_control(settings: ControlSettings) -> None:
                     others.run(),
                     pod_groups.run(),
                     limit_ranges.run(),
+                    claims.run(),
                     resizer.run(lambda: leadership.is_leading),
                     marks.run(lambda: leadership.is_leading),
                     provisioner.run(lambda: leadership.is_leading),

@@ -30,6 +30,10 @@ class KubeNode:
         return name_of(self.raw)
 
     @property
+    def uid(self) -> str:
+        return str(self.raw["metadata"]["uid"])
+
+    @property
     def labels(self) -> dict[str, str]:
         return labels_of(self.raw)
 

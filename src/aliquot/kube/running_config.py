@@ -12,18 +12,26 @@ from aliquot.model.config import Config
 
 CONFIG_MAP = "aliquot-running-config"
 _KEY = "config.json"
+_CLAIMS_KEY, _SERVED = "claims", "served"  # or else why they are not
+_UNSAID = "no running control has said that the cluster can serve them; see aliquot doctor"
 
 
 class StoredConfig(NamedTuple):
     key: str
     config: Config | None  # None until `control` has written one
     problem: str = ""
+    why_no_claims: str = _UNSAID
 
 
 async def publish_config(client: Client, own_namespace: str, config: Config) -> None:
     data = {_KEY: msgspec.json.encode(config).decode()}
     path = object_path("configmaps", CONFIG_MAP, own_namespace)
     await until_served(lambda: client.patch(path, {"data": data}))
+
+
+async def publish_claims(client: Client, own_namespace: str, why_off: str) -> None:
+    path = object_path("configmaps", CONFIG_MAP, own_namespace)
+    await client.patch(path, {"data": {_CLAIMS_KEY: why_off or _SERVED}})
 
 
 async def read_stored_config(client: Client, own_namespace: str) -> StoredConfig:
@@ -40,7 +48,7 @@ async def read_installed_config(client: Client, own_namespace: str) -> Config | 
 
 async def read_running_config(client: Client, own_namespace: str) -> tuple[Config, list[str]]:
     """The config, and a note if any of it is only the default."""
-    _, config, problem = await read_stored_config(client, own_namespace)
+    _, config, problem, _ = await read_stored_config(client, own_namespace)
     if config:
         return config.exempting(own_namespace), [problem] if problem else []
     note = (
@@ -57,6 +65,7 @@ class RunningConfig:
         self, client: Client, namespace: str, fixed: Config | None, on_change: Callable[[], None]
     ) -> None:
         self.current = fixed
+        self.serves_claims = False
         self._on_change = on_change
         selection = Selection("configmaps", f"metadata.name={CONFIG_MAP}", namespace)
         self._informer = None if fixed else Informer(client, selection, _stored, self._see)
@@ -71,9 +80,10 @@ class RunningConfig:
 
     def _see(self, name: str, stored: StoredConfig | None) -> None:
         """The last sound config is better than the remains of a damaged one."""
+        self.serves_claims = bool(stored and not stored.why_no_claims)
         if stored and stored.config and not (stored.problem and self.current):
             self.current = stored.config
-            self._on_change()
+        self._on_change()
 
 
 def _stored(raw: Object) -> StoredConfig:
@@ -92,7 +102,9 @@ def _stored(raw: Object) -> StoredConfig:
         damaged = [key for key in known if key not in sound]
     fix = "restart `aliquot control`, which writes it anew"
     damage = f"{', '.join(damaged)} cannot be read; {fix}" if damaged else ""
-    return StoredConfig(name, msgspec.convert(sound, Config), problem_of("ConfigMap", raw, damage))
+    claims = raw["data"].get(_CLAIMS_KEY) or _UNSAID
+    config, problem = msgspec.convert(sound, Config), problem_of("ConfigMap", raw, damage)
+    return StoredConfig(name, config, problem, "" if claims == _SERVED else claims)
 
 
 def _is_sound(key: str, value: object) -> bool:

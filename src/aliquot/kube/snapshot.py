@@ -3,6 +3,7 @@
 from collections import defaultdict
 from fractions import Fraction
 
+from aliquot.kube.claims import read_templates
 from aliquot.kube.client import Client, Ignoring, Object, Selection, list_all
 from aliquot.kube.host_demand import demand_of
 from aliquot.kube.metadata import labels_of, name_of
@@ -18,7 +19,7 @@ from aliquot.kube.objects import (
     live_quota,
 )
 from aliquot.kube.pod_groups import read_sizes
-from aliquot.kube.running_config import read_running_config
+from aliquot.kube.running_config import read_running_config, read_stored_config
 from aliquot.model import names
 from aliquot.model.budget import parse_budget
 from aliquot.model.cluster import Booking, Cluster, namespace_settings
@@ -144,6 +145,11 @@ async def with_precedence(client: Client, cluster: Cluster) -> Cluster:
     with Ignoring(403):
         cluster = cluster._replace(budgets=await list_all(client, BUDGETS, parse_budget))
     return cluster._replace(gang_sizes=await read_sizes(client))
+
+
+async def with_claims(client: Client, cluster: Cluster, own_namespace: str) -> Cluster:
+    why_off = (await read_stored_config(client, own_namespace)).why_no_claims
+    return cluster._replace(claim_templates=await read_templates(client), why_no_claims=why_off)
 
 
 async def read_namespace_labels(client: Client) -> dict[str, dict[str, str]]:

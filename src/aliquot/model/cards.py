@@ -9,6 +9,7 @@ from aliquot.model.inventory import Gpu
 from aliquot.model.on_demand import MigProfile, OnDemand
 from aliquot.model.quantity import SMALLEST_SLICE_MIB
 from aliquot.model.request import Ask, Choice, ContainerRequest
+from aliquot.model.selectors import selects
 
 _MOST_CHOICES = 128
 _MOST_SHOWN = 4
@@ -48,6 +49,11 @@ def conditions(ask: Ask, choice: Choice) -> Iterator[Condition]:
         yield Condition(
             lambda gpu: not gpu.offer.only_one,
             "failRequestsGreaterThanOne gives a container only one slice",
+        )
+    if ask.selectors:
+        yield Condition(
+            lambda gpu: all(selects(each, gpu.model, gpu.card_mib) for each in ask.selectors),
+            "no card matches the selectors of its claim",
         )
     if choice.models or choice.not_models or choice.uuids or choice.not_uuids:
         yield from _listed(choice)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from aliquot.model.assignment import Assignment
 from aliquot.model.budget import Budget
@@ -43,6 +43,8 @@ class Cluster(NamedTuple):
     budgets: Sequence[Budget] = ()
     gang_sizes: Mapping[Gang, int] = {}
     makers: Mapping[str, tuple[str, str]] = {}  # of `queued`, by UID, as in a Booking
+    claim_templates: Mapping[str, Mapping[str, Any]] = {}  # their specs, by namespace and name
+    why_no_claims: str = ""
 
 
 def namespace_settings(labels: Mapping[str, str], annotations: Mapping[str, str]) -> dict[str, str]:

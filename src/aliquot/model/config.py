@@ -152,6 +152,9 @@ class Config(Settings, frozen=True, kw_only=True, cache_hash=True):
     oversell: Oversell = 1.0
     # Says that [Kueue](../admin/kueue.md) has aliquot's settings, so queued Jobs of any form count.
     kueue: bool = False
+    # Says that Kubernetes 1.34 or 1.35 has the alpha gate that [claims](../users/claims.md) need,
+    # and turns it on in aliquot's scheduler.
+    dra_alpha: bool = False
     # The node pools that [an autoscaler](../admin/autoscalers.md) may grow for waiting pods.
     pools: Annotated[tuple[Pool, ...], Meta(max_length=MOST_POOLS)] = ()
 

@@ -48,9 +48,15 @@ class Requirement(Value, frozen=True, kw_only=True):
         return difference > 0 if self.operator == "Gt" else difference < 0
 
 
+class ClaimUse(View, kw_only=True):
+    name: str
+    request: str = ""
+
+
 class Resources(View, kw_only=True):
     limits: dict[str, Any] = {}
     requests: dict[str, Any] = {}
+    claims: list[ClaimUse] = []
 
 
 class Variable(View, kw_only=True):
@@ -65,6 +71,8 @@ class Mount(View, kw_only=True):
 
 class ResourceClaim(View, kw_only=True):
     name: str
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
 
 
 class SecurityContext(View, kw_only=True):

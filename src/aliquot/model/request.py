@@ -39,6 +39,7 @@ class Ask(Value, frozen=True, kw_only=True):
     offer: str = ""
     # When a slice becomes its whole card. The memory is then the least that the card must have.
     takes_card: Literal["never", "always", "when-full"] = "never"
+    selectors: tuple[str, ...] = ()  # of a claim, in CEL
 
     @property
     def share(self) -> Fraction | None:

@@ -138,6 +138,7 @@ class Surveyor:
 
     def _fits(self, pod: PodInfo, nodes: list[NodeInfo], ask: Ask) -> bool:
         assert pod.request
+        ask = structs.replace(ask, selectors=pod.request.containers[0].ask.selectors)
         if pod.request.choice.mig and not ask.offer:
             ask = structs.replace(ask, takes_card="always")
         wanted = ContainerRequest(name="", form="offer" if ask.offer else "native", ask=ask)

@@ -48,11 +48,11 @@ def skip_unless_possible():
 
 
 @contextlib.contextmanager
-def running_api_server(folder):
+def running_api_server(folder, *flags):
     skip_unless_possible()
     server = ApiServer(folder)
     with contextlib.closing(server.place):
-        server.start()
+        server.start(flags)
         yield server
 
 
@@ -77,7 +77,7 @@ class ApiServer:
         }
         self.place = Place(own_namespaces("--net"), environment, folder, "cluster")
 
-    def start(self):
+    def start(self, flags=()):
         self._make_network()
         self._write_credentials()
         self._start_etcd()
@@ -95,6 +95,7 @@ class ApiServer:
             # The controller that would remove these taints is off, or it would evict during tests.
             "--disable-admission-plugins=TaintNodesByCondition",
             "--kubelet-preferred-address-types=InternalIP",
+            *flags,
         )
         self.wait_until_ready()
         with self._etcd() as call:

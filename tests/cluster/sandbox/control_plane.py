@@ -17,11 +17,11 @@ LEASE = f"/apis/coordination.k8s.io/v1/namespaces/{DEFAULT_NAMESPACE}/leases/{SC
 
 
 @contextlib.contextmanager
-def own_control_plane(folder):
+def own_control_plane(folder, *flags):
     """For what runs outside tests/cluster, whose modules take the fixture `plane`."""
     (folder / "api").mkdir(parents=True)
     with (
-        running_api_server(folder / "api") as server,
+        running_api_server(folder / "api", *flags) as server,
         contextlib.closing(ControlPlane(server, folder)) as plane,
     ):
         yield plane

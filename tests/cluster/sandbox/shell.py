@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from aliquot.model.claims import GATE
 from aliquot.model.names import MANAGED_LABEL
 from tests.cluster.sandbox.cluster import empty_cluster
 from tests.cluster.sandbox.control_plane import own_control_plane
@@ -59,13 +60,17 @@ def main():
 
 @contextlib.contextmanager
 def _cluster_in(folder):
-    with own_control_plane(folder) as plane, empty_cluster(plane, GPUS) as cluster:
+    has_mig, has_claims = (os.environ.get(name) == "1" for name in ("MIG", "DRA"))
+    gpus = GPUS | {"gpu-2": ["A100", "--mig=empty"] * 2} if has_mig else GPUS
+    gates = [f"--feature-gates={GATE}=true"] * has_claims
+    with own_control_plane(folder, *gates) as plane, empty_cluster(plane, gpus) as cluster:
         try:
             for archive in build_stand_ins(folder, cluster.images.base_layers):
                 for node in cluster.nodes.values():
                     node.load_image(archive)
             cluster.kubectl("label", "namespace", "default", f"{MANAGED_LABEL}=true")
-            cluster.install({"console": {"enabled": True}}, {"scope": "labelled"})
+            config = {"scope": "labelled"} | ({"draAlpha": True} if has_claims else {})
+            cluster.install({"console": {"enabled": True}}, config)
             yield cluster
         finally:
             _ignore_endings()

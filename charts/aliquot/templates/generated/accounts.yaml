@@ -300,6 +300,12 @@ rules:
 - apiGroups: ['']
   resources: [namespaces]
   verbs: [get, list, watch]
+- apiGroups: [resource.k8s.io]
+  resources: [resourceclaimtemplates]
+  verbs: [get]
+- apiGroups: [resource.k8s.io]
+  resources: [resourceclaims]
+  verbs: [get]
 - apiGroups: [authentication.k8s.io]
   resources: [tokenreviews]
   verbs: [create]
@@ -457,6 +463,9 @@ rules:
 - apiGroups: ['']
   resources: [pods]
   verbs: [create]
+- apiGroups: [resource.k8s.io]
+  resources: [resourceclaimtemplates]
+  verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -496,6 +505,66 @@ subjects:
 - apiGroup: rbac.authorization.k8s.io
   kind: Group
   name: system:authenticated
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: aliquot-tickets
+rules:
+- apiGroups: [resource.k8s.io]
+  resources: [resourceslices]
+  verbs: [create, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: aliquot-tickets
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: aliquot-tickets
+subjects:
+- kind: ServiceAccount
+  name: aliquot-agent
+  namespace: '{{ .Release.Namespace }}'
+---
+apiVersion: admissionregistration.k8s.io/v1
+metadata:
+  name: aliquot-agent-keeps-to-its-tickets
+kind: ValidatingAdmissionPolicy
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups: [resource.k8s.io]
+      apiVersions: [v1]
+      operations: [CREATE, DELETE]
+      resources: [resourceslices]
+  validations:
+  - expression: '(object == null ? oldObject : object).spec.driver == "gpu.aliquot.dev" && request.userInfo.?extra[?''authentication.kubernetes.io/node-name''].orValue([]).all(node, node == (object == null ? oldObject : object).spec.?nodeName.orValue(''''))'
+    message: an aliquot agent may publish only its own node's ResourceSlices of gpu.aliquot.dev
+  matchConditions:
+  - name: applies
+    expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:aliquot-agent'
+---
+apiVersion: admissionregistration.k8s.io/v1
+metadata:
+  name: aliquot-agent-keeps-to-its-tickets
+kind: ValidatingAdmissionPolicyBinding
+spec:
+  policyName: aliquot-agent-keeps-to-its-tickets
+  validationActions: [Deny]
+{{- if and (semverCompare ">=1.34.0-0" .Capabilities.KubeVersion.Version) (.Capabilities.APIVersions.Has "resource.k8s.io/v1") }}
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: gpu.aliquot.dev
+spec:
+  selectors:
+  - cel:
+      expression: device.driver == "gpu.aliquot.dev"
+{{- end }}
 {{- if not .Values.certificate.certManager.enabled }}
 ---
 apiVersion: v1

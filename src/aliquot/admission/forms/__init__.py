@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import structs
 
 from aliquot.admission.forms import aliyun
+from aliquot.admission.forms.claim import CLAIM
 from aliquot.admission.forms.form import Form, Limits
 from aliquot.admission.forms.fraction import FRACTION
 from aliquot.admission.forms.hami import HAMI
@@ -19,7 +20,7 @@ from aliquot.model.config import Config
 from aliquot.model.errors import FieldPath
 from aliquot.model.keys import FAMILIES, WRITTEN_BY_US
 from aliquot.model.names import SEAT
-from aliquot.model.podspec import Container, Pod, Resources
+from aliquot.model.podspec import Container, Pod
 from aliquot.model.request import ContainerRequest
 
 NVIDIA_FORMS = (FRACTION, HAMI, OFFERS)
@@ -88,7 +89,8 @@ def with_gpu_keys(pod: Pod, amounts: Mapping[str, Mapping[str, Any]], config: Co
             {key: part[key] for key in part if not is_gpu_key(key, config)}
             for part in (container.resources.limits, container.resources.requests)
         )
-        resources = Resources(limits={**limits, **amounts[container.name]}, requests=requests)
+        limits |= amounts[container.name]
+        resources = structs.replace(container.resources, limits=limits, requests=requests)
         return structs.replace(container, resources=resources)
 
     spec = structs.replace(
@@ -100,7 +102,7 @@ def with_gpu_keys(pod: Pod, amounts: Mapping[str, Mapping[str, Any]], config: Co
 
 
 def path_of(wanted: ContainerRequest, pod: Pod, config: Config) -> FieldPath:
-    form = next(form for form in known_forms(config) if form.name == wanted.form)
+    form = next(form for form in (CLAIM, *known_forms(config)) if form.name == wanted.form)
     return form.path_in(Limits(pod, pod.member(wanted.name)))
 
 

@@ -19,6 +19,7 @@ class Limits(NamedTuple):
 
     pod: Pod
     member: Member
+    claimed: Ask | None = None
 
     def path(self, key: str) -> FieldPath:
         return (*self.member.path, "resources", "limits", key)

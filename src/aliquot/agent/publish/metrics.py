@@ -50,7 +50,7 @@ _OF_CONTAINERS = (
 )
 _REFUSED = "Calls that the limiter has refused, by the container's own count"
 _REFUSALS = Series("refused_allocations", "refusals", 1, _REFUSED, CounterMetricFamily)
-_WAKES = "The time that all its wakes took, each from its first call that waited"
+_WAKES = "The time that all its wakes took, each from when the agent heard of a call that waited"
 _OF_PARKING = (
     Series("parked", "isParked", 1, "Under park-after: 1 while its GPU memory is on the host"),
     Series("waiting_for_room", "isWaiting", 1, "1 while one of its calls waits for room"),

@@ -1,6 +1,7 @@
 """The accounts of the servers, with what each needs and no more."""
 
 from aliquot.control.manifests.autoscaler_policies import marking_policy, placeholder_policy
+from aliquot.control.manifests.claims import ticket_policy
 from aliquot.control.manifests.flow_control import lease_flow_schema
 from aliquot.control.manifests.pod_status_policy import pod_status_policy
 from aliquot.control.manifests.usage_policy import usage_policy
@@ -35,6 +36,8 @@ _VERBS = {
         "resourcequotas": _FOLLOW,
         "limitranges": _FOLLOW,
         "namespaces": ["get", *_FOLLOW],
+        "resourceclaimtemplates.resource.k8s.io": ["get"],
+        "resourceclaims.resource.k8s.io": ["get"],
         **_REVIEWS,
     },
     CONSOLE: {
@@ -70,6 +73,7 @@ _LEASE_RULES = [
 
 def accounts(namespace: str, plugin_config_map: tuple[str, str] | None = None) -> list[Object]:
     objects = [*agent_account(namespace), *control_account(namespace), *console_account(namespace)]
+    objects += ticket_access(namespace)
     if plugin_config_map:
         objects += plugin_config_access(namespace, *plugin_config_map)
     return objects
@@ -82,6 +86,7 @@ def control_account(namespace: str) -> list[Object]:
         objects.append(_binding(name, role, _account(CONTROL, namespace)))
     own_rules = [*_LEASE_RULES, _rule("configmaps", ["patch"], CONFIG_MAP)]
     own_rules.append(_rule("pods", ["create"]))
+    own_rules.append(_rule("resourceclaimtemplates.resource.k8s.io", ["create"]))  # in a dry run
     return [
         *objects,
         *marking_policy(CONTROL, namespace),
@@ -116,6 +121,12 @@ def certificate_access(namespace: str) -> list[Object]:
         *_role(name, namespace, [_rule("secrets", verbs, WEBHOOK_SECRET)], control),
         *_role(name, None, [_rule(webhooks, verbs, WEBHOOK_CONFIGURATION)], control),
     ]
+
+
+def ticket_access(namespace: str) -> list[Object]:
+    rules = [_rule("resourceslices.resource.k8s.io", ["create", "delete"])]
+    role = _role("aliquot-tickets", None, rules, _account(AGENT, namespace))
+    return [*role, *ticket_policy(AGENT, namespace)]
 
 
 def plugin_config_access(namespace: str, where: str, name: str) -> list[Object]:

@@ -11,14 +11,15 @@ def policy(
     messages: dict[str, str],
     only_if: str = "",
     reason: str = "",
+    group: str = "",
 ) -> list[Object]:
-    """`messages` has one for each expression that must hold."""
+    """`messages` has one for each expression that must hold. Spaces part several operations."""
     operation, *resources = applies_to
     head = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": name}}
     rule = {
-        "apiGroups": [""],
+        "apiGroups": [group],
         "apiVersions": ["v1"],
-        "operations": [operation],
+        "operations": operation.split(),
         "resources": resources,
     }
     status = {"reason": reason} if reason else {}

@@ -28,6 +28,8 @@ Object = dict[str, Any]
 _KEEP_SELECTORS = {"admissions.enforcer/disabled": "true"}
 # An object that only gets a warning must not wait for us.
 _ADVICE = {"failurePolicy": "Ignore", "timeoutSeconds": 2}
+# Only its template shows whose a claim is, and other drivers' pods must not depend on us.
+_UNLESS_DOWN = {"failurePolicy": "Ignore", "timeoutSeconds": 5}
 _ONCE = {"failurePolicy": "Fail", "reinvocationPolicy": "Never"}
 
 
@@ -81,7 +83,7 @@ def _entries(config: Config) -> list[_Entry]:
     if config.scope == "labelled":
         others = [_not_exempt(config), _managed("NotIn")]
         entries.append(_Entry("native", _uses_native_form, others, also_on_pod_update=True))
-    return entries
+    return [*entries, _Entry("claims", _has_claims, [_not_exempt(config)], settings=_UNLESS_DOWN)]
 
 
 def _further_entries(config: Config) -> list[tuple[_Entry, str, list[Object]]]:
@@ -124,6 +126,11 @@ def namespaces_in_scope(config: Config) -> list[Object]:
 def _has_our_marks(pod: PodText) -> str:
     marks = (names.REQUEST_ANNOTATION, names.ASSIGNMENT_ANNOTATION, *names.RESIZING_ANNOTATIONS)
     return any_of(pod.has_annotation(is_one_of(marks)), pod.has_key(is_one_of(keys.WRITTEN_BY_US)))
+
+
+def _has_claims(pod: PodText) -> str:
+    has_any = f"{pod.root}.?spec.?resourceClaims.orValue([]).size() > 0"
+    return f"({has_any} && !{pod.has_key(is_one_of([names.SEAT]))})"
 
 
 def _has_a_new_wish(pod: PodText) -> str:
@@ -198,7 +205,6 @@ def _needs_advice(pod: PodText, config: Config) -> str:
         *on_the_workload,
         pod.has_key(f"{unserved} && k != {text(names.SEAT)}"),
         pod.has_variable(f"v.name == {text(BELIEVED_LIMIT)}"),
-        f"{pod.root}.?spec.?resourceClaims.orValue([]).size() > 0",
     )
 
 

@@ -20,6 +20,7 @@ from aliquot.admission.limit_ranges import take_bounds, why_outside
 from aliquot.admission.patch import json_patch
 from aliquot.admission.policy import Namespace
 from aliquot.admission.quotas import idle_quota_keys
+from aliquot.control.webhook.claims import ClaimFront
 from aliquot.control.webhook.limit_ranges import LimitRanges
 from aliquot.control.webhook.workers import Workers
 from aliquot.kube.client import ApiError, Client, object_path
@@ -56,7 +57,14 @@ class Review(msgspec.Struct):
 
 
 class Webhook:
-    def __init__(self, client: Client, placer: Placer, ranges: LimitRanges | None = None) -> None:
+    def __init__(
+        self,
+        client: Client,
+        placer: Placer,
+        ranges: LimitRanges | None = None,
+        claims: ClaimFront | None = None,
+    ) -> None:
+        self._claims = claims
         self._ranges = ranges or LimitRanges()
         self._placer = placer
         self._client = client
@@ -101,6 +109,10 @@ class Webhook:
             return partial(_admit_limit_range, manifest, namespace, config)
         if kind is None:
             return partial(_admit_custom_resource, manifest, namespace, config)
+        if self._claims and path == PATH:
+            namespace = namespace._replace(
+                claims=await self._claims.known_to(kind, manifest, where)
+            )
         bounds = self._placer.bounds(where)
         if path == RESIZE_PATH:
             return partial(_check_resize, manifest, old or {}, namespace, bounds)

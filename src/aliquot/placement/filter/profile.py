@@ -83,18 +83,18 @@ class Profile:
         for each in sorted(self.varieties, key=_amounts, reverse=True):
             ask, (_, compute) = each.ask, _amounts(each)
             is_plain = ask.memory_mib and ask.takes_card == "never"
-            family = (ask.gpus, bool(compute), each.enforced) if is_plain else each
+            family = (ask.gpus, bool(compute), each.enforced, ask.selectors) if is_plain else each
             if compute > most_compute.get(family, -1):
                 most_compute[family] = compute
                 kept.add(each.name)
         return [each for each in self.varieties if each.name in kept]
 
     def _pieces(self, gpu: Gpu) -> list[Slice | None]:
-        """Of all that a container asks, the conditions on a card read only these two things."""
+        """Of all that a container asks, the conditions on a card read only these things."""
         accepted: dict[object, bool] = {}
         pieces = []
         for each in self.varieties:
-            if (key := (each.ask.offer, each.ask.gpus > 1)) not in accepted:
+            if (key := (each.ask.offer, each.ask.gpus > 1, each.ask.selectors)) not in accepted:
                 accepted[key] = all(
                     test.holds(gpu) for test in conditions(each.ask, self.choice_of_kinds)
                 )

@@ -81,7 +81,9 @@ class Forecast:
                 for kind, size in need.items():
                     if 0 < size < STEPS:
                         self._sizes[kind][size] += pods
-                    self._named[kind] += amount / cards * bool(request.choice.models)
+                    self._named[kind] += (
+                        amount / cards * bool(choice.models or wanted.ask.selectors)
+                    )
         self._named = [each * sum(fleet) / (total or 1) for each in self._named]
         whole[1] *= ONE_CARD
         whole[2:] *= SEVERAL_CARDS

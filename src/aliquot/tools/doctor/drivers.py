@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
+from aliquot.model.claims import release_of
 from aliquot.model.conditions import Reason
 from aliquot.model.cordon import cordon_text, cordoned_cards
 from aliquot.tools.cordon.cordon import unknown_uuids
 from aliquot.tools.doctor.facts import NodeFacts
 from aliquot.tools.doctor.plugins import OFFERED_BY_OTHERS
 from aliquot.tools.doctor.verdicts import Verdict, command
-from aliquot.tools.doctor.versions import release
 
 MOST_SHOWN = 8
 OLDEST_TESTED_DRIVER = 535
@@ -39,7 +39,7 @@ _LIVE_WITH_VGPU = (
 
 def driver(node: NodeFacts) -> Iterator[Verdict]:
     version = node.inventory.driver_version if node.inventory else node.labels.get(VERSION_LABEL)
-    branch = release(version or "")[:1]
+    branch = release_of(version or "")[:1]
     if node.reason in DRIVER_REASONS:
         yield Verdict("fail", node.complaint, _MEND_DRIVER)
     elif not branch and node.usage:

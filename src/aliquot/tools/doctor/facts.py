@@ -90,6 +90,9 @@ class Facts:
     nodes: Sequence[NodeFacts] = ()
     config: Config | None = None
     config_problem: str = ""
+    why_no_claims: str = ""
+    ticket_nodes: frozenset[str] = frozenset()
+    has_device_class: bool = False
     quotas: Sequence[Quota] = ()
     own_pods: Sequence[Object] = ()
     pods: Sequence[LivePod] = ()  # those of our scheduler, before the agents were asked

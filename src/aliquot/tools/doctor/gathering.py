@@ -8,6 +8,7 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 from aliquot.kube.agents import Agents, in_turns
+from aliquot.kube.claims import PATH as DRA_PATH
 from aliquot.kube.client import ApiError, Client, Object, Selection, list_all, object_path
 from aliquot.kube.host_demand import demand_of
 from aliquot.kube.lease import lease_path
@@ -23,7 +24,7 @@ from aliquot.kube.objects import (
     live_quota,
 )
 from aliquot.kube.running_config import read_stored_config
-from aliquot.model import keys, names
+from aliquot.model import claims, keys, names
 from aliquot.model.config import Config, Pool
 from aliquot.model.errors import BadInputError
 from aliquot.model.installation import WEBHOOK_CONFIGURATION, WEBHOOK_SECRET
@@ -47,6 +48,8 @@ _DEPLOYMENTS = Selection("deployments", api="/apis/apps/v1")
 _DRA_OFFERS = Selection(
     "resourceslices", f"spec.driver={names.DRA_DRIVER}", api="/apis/resource.k8s.io/v1"
 )
+_TICKETS = _DRA_OFFERS._replace(fields=f"spec.driver={claims.DRIVER}")
+_DEVICE_CLASS = object_path("deviceclasses", claims.DEVICE_CLASS, api=DRA_PATH)
 
 
 class Scope(NamedTuple):
@@ -85,6 +88,7 @@ async def gather(client: Client, scope: Scope, passed_smoke_test: Sequence[str] 
     pods = await optional("pods", list_all(client, OUR_PODS, live_pod)) or []
     quotas = await optional("quotas", list_all(client, QUOTAS, live_quota)) or []
     others = await optional("other_pods", list_all(client, OTHER_PODS, partial(foreign_pod, own)))
+    tickets = await optional("ticket_nodes", list_all(client, _TICKETS, dict))
     facts = Facts(
         now=await client.clock(),  # before the Lease is read, so that a slow link cannot age it
         lease=await optional("lease", client.get(lease_path(own))),
@@ -92,6 +96,9 @@ async def gather(client: Client, scope: Scope, passed_smoke_test: Sequence[str] 
         own_namespace=own,
         config=stored.config,
         config_problem=stored.problem,
+        why_no_claims=stored.why_no_claims,
+        ticket_nodes=frozenset(each["spec"].get("nodeName") for each in tickets or ()),
+        has_device_class=bool(await optional("has_device_class", client.get(_DEVICE_CLASS))),
         quotas=quotas,
         own_pods=[pod for pod in in_own or () if labels_of(pod).get(NAME_LABEL) == "aliquot"],
         pods=pods,

@@ -9,6 +9,7 @@ from aliquot.tools.doctor import control, drivers, plugins, versions
 from aliquot.tools.doctor.agents import agents
 from aliquot.tools.doctor.bookings import bookings, objects
 from aliquot.tools.doctor.certificate import certificate
+from aliquot.tools.doctor.claims import claims
 from aliquot.tools.doctor.console import console
 from aliquot.tools.doctor.facts import Facts
 from aliquot.tools.doctor.gathering import Scope, chosen_nodes, gather
@@ -39,6 +40,7 @@ CHECKS = (
     _Entry("other-plugins", plugins.other_plugins),
     _Entry("autoscaler", plugins.autoscaler, ("autoscalers",)),
     _Entry("kueue", kueue, ("kueue",), is_about_control=True),
+    _Entry("dra", claims, ("ticket_nodes", "has_device_class"), is_about_control=True),
     _Entry("webhook", control.webhook, is_about_control=True),
     _Entry("certificate", certificate, ("webhooks",), is_about_control=True),
     _Entry("leader", control.leader, ("lease",), is_about_control=True),

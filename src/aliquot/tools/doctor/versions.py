@@ -1,8 +1,8 @@
 """Whether Kubernetes and the container runtime can hand a container its slice."""
 
-import re
 from collections.abc import Iterator
 
+from aliquot.model.claims import release_of
 from aliquot.model.conditions import Reason
 from aliquot.tools.doctor.facts import Facts, NodeFacts
 from aliquot.tools.doctor.verdicts import Verdict
@@ -22,12 +22,6 @@ _MEND_SPEC = (
 )
 
 
-def release(version: str) -> tuple[int, ...]:
-    """(1, 34) of `v1.34.1-eks-4096722`, and () of a text with no version."""
-    found = re.search(r"([0-9]+)\.([0-9]+)", version)
-    return tuple(map(int, found.groups())) if found else ()
-
-
 def kubernetes(facts: Facts) -> Iterator[Verdict]:
     yield _judge_release("The API server", facts.version)
     for node in facts.nodes:
@@ -38,9 +32,9 @@ def kubernetes(facts: Facts) -> Iterator[Verdict]:
 
 def _judge_release(part: str, version: str) -> Verdict:
     oldest, tested = (".".join(map(str, each)) for each in (OLDEST_KUBERNETES, TESTED_KUBERNETES))
-    if () < release(version) < OLDEST_KUBERNETES:
+    if () < release_of(version) < OLDEST_KUBERNETES:
         return Verdict("fail", f"{part} is {version}", f"upgrade Kubernetes to {oldest} or later")
-    if release(version) != TESTED_KUBERNETES:
+    if release_of(version) != TESTED_KUBERNETES:
         seen = f"{part} is {version}, and only {tested} has been tested"
         return Verdict("warn", seen, "try one node first, with `aliquot doctor --smoke`")
     return Verdict("pass", f"{part} is {version}")
@@ -58,9 +52,9 @@ def runtime_cdi(node: NodeFacts) -> Iterator[Verdict]:
         yield Verdict("fail", f"{runtime} started a container without its CDI device", _ENABLE_CDI)
     elif is_proven or (has_slices and node.passed_smoke_test):
         yield Verdict("pass", f"{runtime} has given a container its CDI device")
-    elif is_containerd and () < release(runtime) < FIRST_CONTAINERD_WITH_CDI:
+    elif is_containerd and () < release_of(runtime) < FIRST_CONTAINERD_WITH_CDI:
         yield Verdict("fail", f"{runtime} has no CDI", "upgrade containerd to 1.7 or later")
-    elif runtime.startswith("cri-o:") or (is_containerd and release(runtime) >= (2, 0)):
+    elif runtime.startswith("cri-o:") or (is_containerd and release_of(runtime) >= (2, 0)):
         yield Verdict("pass", f"{runtime} has CDI, unless it has been turned off")
     elif is_containerd:
         seen = f"{runtime} has CDI off by default, and no container shows whether it is on"

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, field, structs
 
+from aliquot.model.claims import FIRST_WITH_GATE_ON, release_of, why_off
 from aliquot.model.cluster import Cluster
 from aliquot.model.config import Config, Settings
 from aliquot.model.cordon import cordoned
@@ -57,6 +58,7 @@ class _Node(Settings, frozen=True, kw_only=True):
 
 class _ClusterFile(Settings, frozen=True, kw_only=True):
     config: Config = Config()
+    kubernetes: str = "1.36"
     nodes: tuple[_Node, ...]
 
 
@@ -83,7 +85,13 @@ def read_cluster(name: str) -> Cluster:
             if node.name in nodes:
                 raise FieldError(("nodes", index, "name"), f"{node.name} is used twice; rename one")
             nodes[node.name] = _node(node, ("nodes", index), document, file.config)
-    return Cluster(file.config.exempting(DEFAULT_NAMESPACE), list(nodes.values()))
+        if not (release := release_of(file.kubernetes)):
+            raise FieldError(("kubernetes",), "is no version; write one like '1.34'")
+    is_alpha = file.config.dra_alpha
+    why = why_off(file.kubernetes, is_alpha or release >= FIRST_WITH_GATE_ON, is_alpha)
+    return Cluster(
+        file.config.exempting(DEFAULT_NAMESPACE), list(nodes.values()), why_no_claims=why
+    )
 
 
 def _only_document(name: str, if_empty: str) -> Document:

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
+from aliquot.admission.claims import read_claims
 from aliquot.admission.frameworks import miscounted_cards
 from aliquot.admission.kinds import POD
 from aliquot.admission.policy import Namespace, why_out_of_scope
 from aliquot.admission.reading import read_request
 from aliquot.model.assignment import Assignment
+from aliquot.model.claims import Claims
 from aliquot.model.cluster import Booking, Cluster, namespace_settings
 from aliquot.model.cordon import cordon_notes
 from aliquot.model.gang import Gang, gang_of, written_size
@@ -80,6 +82,8 @@ class _Planner:
         self._cluster, self._config = cluster, cluster.config
         self._default_namespace = default_namespace
         self._namespace_labels = dict(cluster.namespace_labels)
+        self._templates = {name: dict(own) for name, own in cluster.claim_templates.items()}
+        self._shared_claims: dict[str, dict[str, Any]] = {}
         self._live_quotas = {quota.key: quota for quota in cluster.quotas}
         self._running: dict[tuple[str, ...], list[Booking]] = {}
         for booking in cluster.bookings:
@@ -131,6 +135,11 @@ class _Planner:
         elif manifest.kind_name == "PodDisruptionBudget":
             budget = written_budget(value, namespace, manifest.name)
             self._turns.written_budgets[namespace, manifest.name] = budget
+        elif manifest.kind_name == "ResourceClaimTemplate":
+            spec = field_at(value, ("spec", "spec"))
+            self._templates.setdefault(namespace, {})[manifest.name] = spec
+        elif manifest.kind_name == "ResourceClaim":
+            self._shared_claims.setdefault(namespace, {})[manifest.name] = value.get("spec")
 
     def _queued_beside(self, manifests: list[Manifest]) -> list[LivePod]:
         """Without the pending pods that these would replace."""
@@ -195,7 +204,9 @@ class _Planner:
 
     def _namespace_of(self, manifest: Manifest) -> Namespace:
         name = manifest.metadata.namespace or self._default_namespace
-        return Namespace(name, self._namespace_labels.get(name, {}))
+        known = self._templates.get(name, {}), self._shared_claims.get(name, {})
+        claims = Claims(*known, why_off=self._cluster.why_no_claims)
+        return Namespace(name, self._namespace_labels.get(name, {}), claims=claims)
 
     def _replace_running(self, manifest: Manifest) -> list[str]:
         if not self._running:
@@ -250,7 +261,7 @@ class _Planner:
     def _why_never(self, namespace: Namespace, pod: Pod, raw: dict[str, Any]) -> str | None:
         if why_out_of_scope(pod, namespace, self._config):
             return None
-        if (request := read_request(pod, self._config)) is None:
+        if (request := read_request(pod, self._config, read_claims(pod, namespace.claims))) is None:
             return None
         pod_info = PodInfo("", namespace.name, request, traits_of(raw["spec"]))
         infeasible = self._placer.bounds(namespace.name).why_infeasible(pod_info)

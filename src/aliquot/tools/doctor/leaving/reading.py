@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from aliquot.admission.kinds import KINDS, POD
+from aliquot.kube.claims import read_templates
 from aliquot.kube.client import ApiError, Client, Object, Selection, list_all
 from aliquot.kube.metadata import annotations_of, name_of
 from aliquot.kube.objects import OUR_PODS, PRIORITY_CLASSES, QUOTAS
@@ -25,6 +26,7 @@ class Holdings(NamedTuple):
     quotas: Sequence[Object] = ()
     nodes: Sequence[NodeFacts] = ()
     priority_classes: frozenset[str] = frozenset()  # the chart's
+    claim_templates: Mapping[str, Mapping[str, Object]] = {}  # by namespace and name
 
 
 async def read_holdings(client: Client, own_namespace: str) -> Holdings:
@@ -51,4 +53,5 @@ async def read_holdings(client: Client, own_namespace: str) -> Holdings:
         quotas=await list_all(client, QUOTAS, dict),
         nodes=await chosen_nodes(client, ()),
         priority_classes=frozenset(map(name_of, ours)),
+        claim_templates=await read_templates(client),
     )

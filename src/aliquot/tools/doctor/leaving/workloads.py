@@ -4,14 +4,17 @@ import json
 from collections.abc import Iterator, Set
 from functools import reduce
 
+from aliquot.admission.claims import is_ours
 from aliquot.admission.kinds import KINDS
 from aliquot.admission.policy import Namespace
 from aliquot.kube.client import Object
 from aliquot.kube.metadata import conditions_of, name_of
+from aliquot.model.claims import DEVICE_CLASS, Claims
 from aliquot.model.config import Config
 from aliquot.model.findings import Check
 from aliquot.model.names import MANAGED_LABEL, NODE_LABEL
-from aliquot.model.podspec import field_at
+from aliquot.model.podspec import Pod, field_at
+from aliquot.model.validation import convert
 from aliquot.tools.doctor.leaving.reading import Holdings
 from aliquot.tools.doctor.leaving.requests import Tie, gpu_containers, request_ties
 from aliquot.tools.doctor.leaving.successors import Successor
@@ -33,6 +36,7 @@ def dependent_workloads(held: Holdings, to: Successor) -> Iterator[Check]:
         asks = gpu_containers(template, Namespace(where, labels.get(where, {})), config)
         ties = list(request_ties(template, asks, to, config))
         ties += _ties_to_the_chart(template, held.priority_classes)
+        ties += _claims(template, Claims(held.claim_templates.get(where, {})))
         ties += _missing_tolerations(template, config, taints) if asks else ()
         if ties:
             id = f"{kind.name.lower()}/{where}/{name_of(workload)}"
@@ -91,6 +95,12 @@ def _ties_to_the_chart(template: Object, priority_classes: Set[str]) -> Iterator
         for rule in term.get("matchExpressions", ()):
             if rule["key"] == NODE_LABEL and rule["operator"] in ("In", "Exists"):
                 yield Tie(f"Its node affinity needs {NODE_LABEL}: take that term out", {})
+
+
+def _claims(template: Object, known: Claims) -> Iterator[Tie]:
+    for claim in convert(template, Pod).spec.resource_claims if known.templates else ():
+        if is_ours(claim, known):
+            yield Tie(f"Its claim {claim.name} is of the class {DEVICE_CLASS}: replace it", {})
 
 
 def _missing_tolerations(template: Object, config: Config, taints: Set[str]) -> Iterator[Tie]:
