@@ -134,6 +134,8 @@ def test_a_foreign_instance_is_left_alone_and_a_new_domain_gets_a_scrub(handed_o
     cluster.apply(asking("after", "2g.10gb"))
     cluster.wait_running(2)
     assert "GPU 0:2 of node n1 was scrubbed" in cluster.events("after")
+    scrubs = (n for n in cluster.metrics("n1").splitlines() if n.startswith("aliquot_gpu_scrubs_t"))
+    assert any(float(line.split()[-1]) for line in scrubs)
     cluster.clear()
     eventually(lambda: instances(cluster) == [(4, "3g.20gb", 1)])
     destroy = "(i,) = card.instances(); card.destroy_compute_instances(i.id)"

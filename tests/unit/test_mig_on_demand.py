@@ -137,6 +137,7 @@ def test_several_instances_share_a_card_and_an_init_container_passes_its_on():
     [
         (named("4g.20gb"), {"stuck": [0]}, "4g.20gb instance (an ended pod's instance is still"),
         (named("1g.5gb", 8), {}, "there are only 7 to choose from"),
+        (named("1g.5gb", 17), {}, "at most 16 instances are made"),
         (named("3g.40gb"), {}, "none under that name, only nvidia.com/mig-1g.10gb and"),
         (named("7g.40gb"), {"foreign": [0]}, "there is none under that name"),
         ({"memory": "41Gi", "metadata": MIG}, {}, "that can be made has 40192 MiB"),

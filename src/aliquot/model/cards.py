@@ -5,6 +5,7 @@ from functools import cache, lru_cache
 from typing import NamedTuple
 
 from aliquot.model.assignment import Slice
+from aliquot.model.grant import MAX_GPUS
 from aliquot.model.inventory import Gpu
 from aliquot.model.on_demand import MigProfile, OnDemand
 from aliquot.model.quantity import SMALLEST_SLICE_MIB
@@ -49,6 +50,10 @@ def conditions(ask: Ask, choice: Choice) -> Iterator[Condition]:
         yield Condition(
             lambda gpu: not gpu.offer.only_one,
             "failRequestsGreaterThanOne gives a container only one slice",
+        )
+    if ask.gpus > MAX_GPUS:
+        yield Condition(
+            lambda gpu: not gpu.on_demand, f"at most {MAX_GPUS} instances are made for a container"
         )
     if ask.selectors:
         yield Condition(

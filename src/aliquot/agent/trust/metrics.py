@@ -32,8 +32,11 @@ class ScrubCollector(Collector):
         self._totals = defaultdict(Counter, {uuid: Counter(unscrubbed=1) for uuid in unscrubbed})
 
     def report(self, outcome: Outcome) -> None:
-        totals, result = self._totals[outcome.gpu.uuid], outcome.result
-        totals["unscrubbed"] = not isinstance(result, Scrubbed)
+        # An instance that is made on demand counts for its card, which no failure closes.
+        gpu, result = outcome.gpu, outcome.result
+        is_listed = bool(self._context.hardware.inventory.gpu(gpu.uuid))
+        totals = self._totals[gpu.uuid if is_listed else gpu.card_uuid]
+        totals["unscrubbed"] = is_listed and not isinstance(result, Scrubbed)
         if isinstance(result, Scrubbed):
             totals.update(
                 scrubs=1,

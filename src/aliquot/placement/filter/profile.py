@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from aliquot.model.assignment import Slice
 from aliquot.model.cards import conditions, slice_of
+from aliquot.model.grant import MAX_GPUS
 from aliquot.model.inventory import Gpu
 from aliquot.model.request import Ask, ContainerRequest, Request
 from aliquot.placement.filter.capacity import Sizes
@@ -94,9 +95,11 @@ class Profile:
         accepted: dict[object, bool] = {}
         pieces = []
         for each in self.varieties:
-            if (key := (each.ask.offer, each.ask.gpus > 1, each.ask.selectors)) not in accepted:
+            ask = each.ask
+            key = ask.offer, ask.gpus > 1, ask.gpus > MAX_GPUS, ask.selectors
+            if key not in accepted:
                 accepted[key] = all(
-                    test.holds(gpu) for test in conditions(each.ask, self.choice_of_kinds)
+                    test.holds(gpu) for test in conditions(ask, self.choice_of_kinds)
                 )
             pieces.append(slice_of(each, gpu) if accepted[key] else None)
         return pieces
