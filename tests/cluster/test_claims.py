@@ -113,11 +113,15 @@ def test_a_claim_that_aliquot_never_saw_crashes_no_scheduler_and_starts_no_pod(s
     cluster = served
     cluster.apply(claim_template("gpu", count=32, memory="1Gi"), "-n", "kube-system")
     cluster.apply(claiming("stray", spec={"schedulerName": "aliquot"}), "-n", "kube-system")
+    cluster.apply(claiming("early", "late"))
+    cluster.apply(claim_template("late", memory="1Gi"))
 
     def events():
         return cluster.kubectl("get", "events", "-n", "kube-system").stdout
 
     eventually(lambda: "aliquot did not admit this pod" in events())
+    eventually(lambda: "aliquot did not admit this pod" in cluster.events("early"))
+    assert "did not read its claim when it was made" in cluster.why("early")
     assert cluster.leader().scheduler.restarts == 0
 
 

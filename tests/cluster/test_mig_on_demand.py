@@ -109,6 +109,7 @@ def test_an_instance_that_is_in_use_stays_booked_and_is_reported(handed_over):
     cluster.kubectl("delete", "pod", "first", "--now")
     eventually(lambda: "4g.20gb at slot 0 of GPU 0 cannot be destroyed" in cluster.events("n1"))
     assert "cannot be destroyed" in cluster.kubectl("aliquot", "inspect").stdout
+    assert cluster.inspect()["nodes"][0]["gpus"][0]["bookedMiB"] == 40192 // 2
     cluster.apply(asking("second", "4g.20gb"))
     eventually(lambda: "an ended pod's instance is still there" in cluster.events("second"))
     cluster.inject("n1", "recover")

@@ -119,6 +119,19 @@ def test_memory_gets_the_smallest_profile_and_only_in_mig_mode(limits, profile):
     assert not fit(request(**limits), node)
 
 
+@pytest.mark.parametrize(("percent", "profile"), [(14, "1g.5gb"), (30, "3g.20gb"), (50, "4g.20gb")])
+def test_a_compute_share_gets_a_profile_with_that_much_also_on_a_card_in_use(percent, profile):
+    control = Control({"n": a100s()})
+    assert control.schedule(stored(pod("first", **named("1g.5gb"))))
+    assert control.schedule(stored(pod("a", memory="1Gi", compute=percent, metadata=MIG))) == "n"
+    assert control.cache.placer.booked["a"].assignment.slices[0].place.profile == profile
+
+
+def test_a_refusal_has_no_percent_sign_for_the_scheduler_to_garble():
+    told = Control({"n": a100s()}).ask(stored(pod(memory="50Gi", compute=30, metadata=MIG)))
+    assert "30 percent compute" in told and "%" not in told
+
+
 def test_several_instances_share_a_card_and_an_init_container_passes_its_on():
     assert len(set(places(fit(request(**named("1g.5gb", 7)), NodeInfo("n", a100s(2)))))) == 7
     first = [container("init", **named("7g.40gb"))]
@@ -140,7 +153,7 @@ def test_several_instances_share_a_card_and_an_init_container_passes_its_on():
         (named("1g.5gb", 17), {}, "at most 16 instances are made"),
         (named("3g.40gb"), {}, "none under that name, only nvidia.com/mig-1g.10gb and"),
         (named("7g.40gb"), {"foreign": [0]}, "there is none under that name"),
-        ({"memory": "41Gi", "metadata": MIG}, {}, "that can be made has 40192 MiB"),
+        ({"memory": "41Gi", "metadata": MIG}, {}, "that can be made, 7g.40gb, has 40192 MiB"),
     ],
 )
 def test_a_refusal_says_what_lacks(wanted, slots, why):

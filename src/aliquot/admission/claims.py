@@ -164,11 +164,8 @@ def _refuse_settings(devices: dict[str, Any], ours: set[str]) -> None:
             covers_ours = not isinstance(named, list) or not named or ours & set(map(str, named))
             is_for_us = part == "constraints" or field_at(entry, ("opaque", "driver")) == DRIVER
             if covers_ours and is_for_us:
-                _refuse(
-                    ("devices", part, index),
-                    "aliquot takes none, and gives a request distinct cards; remove it, or have "
-                    "it name only other drivers' requests",
-                )
+                fix = "remove it, or have it name only other drivers' requests"
+                _refuse(("devices", part, index), f"aliquot's requests take no {part}; {fix}")
 
 
 def _user_of(claim: str, request: str, pod: Pod, where: FieldPath) -> str:

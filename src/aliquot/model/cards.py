@@ -98,11 +98,14 @@ def is_offered(ask: Ask, gpu: Gpu) -> bool:
 
 @lru_cache(_MOST_CHOICES)
 def profile_for(ask: Ask, card: OnDemand) -> MigProfile | None:
-    """The one that it names, or else the smallest with enough memory."""
+    """The one that it names, or else the smallest with enough memory and compute."""
     if ask.offer:
         return next((each for each in card.possible if each.resource == ask.offer), None)
     least_mib = ask.memory_on(card.card_mib) if ask.is_sized else 0
-    return next((each for each in card.possible if each.memory_mib >= least_mib), None)
+    all_slices = max((each.compute_slices for each in card.profiles), default=0)
+    least_slices = all_slices * (ask.compute_percent or 0) / 100
+    enough = (p for p in card.possible if p.memory_mib >= least_mib)
+    return next((each for each in enough if each.compute_slices >= least_slices), None)
 
 
 def needed_mib(ask: Ask, gpu: Gpu) -> int:

@@ -199,6 +199,8 @@ class Inventory(Value, frozen=True, kw_only=True):
         for gpu in self.gpus:
             if gpu.usable_mib < 0:
                 return f"GPU {gpu.label} reserves more memory than it has"
+            if gpu.on_demand and not gpu.on_demand.possible:
+                return f"GPU {gpu.label} has no MIG profile that can be made"
             if gpu.offer.mps and gpu.offer.replicas > 100:
                 return f"GPU {gpu.label} has MPS replicas of under 1% each"
         return None

@@ -72,7 +72,9 @@ class MigProfile(Value, frozen=True, kw_only=True):
 
 
 class OnDemand(Value, frozen=True, kw_only=True, cache_hash=True):
-    profiles: Annotated[tuple[MigProfile, ...], Meta(max_length=32)]  # the smallest first
+    profiles: Annotated[
+        tuple[MigProfile, ...], Meta(min_length=1, max_length=32)
+    ]  # the smallest first
     card_mib: _Mib = field(name="cardMiB")
     foreign: _Slots = ()  # of instances that somebody else has made
     stuck: _Slots = ()  # of ours that could not be destroyed
@@ -102,6 +104,12 @@ class OnDemand(Value, frozen=True, kw_only=True, cache_hash=True):
     def possible(self) -> list[MigProfile]:
         """Those that the foreign instances leave a place for."""
         return [each for each in self.profiles if self.most_of(each)]
+
+    @property
+    def stuck_mib(self) -> int:
+        """They count as booked."""
+        whole = self.profiles[-1]
+        return whole.memory_mib * len(self.stuck) // whole.size
 
     def most_of(self, profile: MigProfile) -> int:
         return len(profile.free_places(tally_of(self.foreign)))

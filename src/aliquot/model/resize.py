@@ -161,7 +161,7 @@ def write_wish(sizes: Mapping[str, Size]) -> str:
 
 def why_fixed(slices: Sequence[Slice]) -> str | None:
     """For the slices of one container."""
-    if any(piece.uuid.startswith("MIG-") for piece in slices):
+    if any(piece.place or piece.uuid.startswith("MIG-") for piece in slices):
         return "it has a MIG instance, whose size the hardware fixes"
     if any(piece.whole for piece in slices):
         return "it has a whole card, which no limiter holds"

@@ -41,4 +41,5 @@ def from_the_scheduler(message: str) -> str:
     """Without what it adds about its own preemption, which knows nothing of cards."""
     if re.search(r'Post "http://127\.0\.0\.1:[0-9]+/(filter|bind)"', message):
         return _CONTROL_IS_DOWN
-    return re.split(r"\.? (?:no new claims to deallocate, )?preemption: ", message)[0]
+    about_claims = "(?:no new claims to deallocate, |still not schedulable, )?"
+    return re.split(rf"\.? {about_claims}preemption: ", message)[0]

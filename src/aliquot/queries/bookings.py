@@ -210,11 +210,12 @@ def _node(node: LiveNode, node_info: NodeInfo, shown: dict[str, LivePod]) -> Boo
 
 
 def _gpu(gpu: Gpu, node: NodeInfo, pods: list[LivePod]) -> BookedCard:
+    booked_mib = node.load(gpu).memory_mib + (gpu.on_demand.stuck_mib if gpu.on_demand else 0)
     return {
         **gpu.identity_report(),
         **_UNKNOWN,
         # Nothing holds another plugin's pod to a part of its card.
-        "bookedMiB": gpu.usable_mib if gpu.held_by else node.load(gpu).memory_mib,
+        "bookedMiB": gpu.usable_mib if gpu.held_by else booked_mib,
         "bookedComputePercent": node.load(gpu).compute_percent,
         "withheld": gpu.withheld,
         "unsoldMiB": gpu.unsold_mib,

@@ -78,6 +78,7 @@ class ApiServer:
         self.place = Place(own_namespaces("--net"), environment, folder, "cluster")
 
     def start(self, flags=()):
+        self.gates = [flag for flag in flags if flag.startswith("--feature-gates=")]
         self._make_network()
         self._write_credentials()
         self._start_etcd()

@@ -47,6 +47,7 @@ class ControlPlane:
 
     def start_controllers(self):
         controller = [f"--kubeconfig={self.folder}/admin.kubeconfig", "--leader-elect=false"]
+        controller += self.api_server.gates
         self.place.start("default-scheduler", "kube-scheduler", *controller, "--secure-port=0")
         self.place.start(
             "controllers",

@@ -21,6 +21,10 @@ MIG_MANAGER_LABEL = "nvidia.com/gpu.deploy.mig-manager"
 _TAKEN_BACK = withheld(
     Reason.MIG_NOT_HANDED_OVER, f"its node has lost the label {MIG_LABEL}, and its instances remain"
 )
+_NONE_IN_MIG_MODE = degraded(
+    Reason.MIG_CANNOT_BE_MADE,
+    f"the label {MIG_LABEL} has no effect, since no card is in MIG mode; aliquot never switches it",
+)
 _MANAGER_RUNS = degraded(
     Reason.MIG_MANAGER_RUNS,
     "NVIDIA's MIG manager may destroy the instances that are made on demand; label the node "
@@ -65,6 +69,8 @@ class MigInstances:
         ]
         if view.cards and node and node.labels.get(MIG_MANAGER_LABEL) == "true":
             notes.append(_MANAGER_RUNS)
+        if self._partitioner.is_handed_over() and not any(c.in_mig_mode for c in view.driver.cards):
+            notes.append(_NONE_IN_MIG_MODE)
         taken_back = () if self._partitioner.is_handed_over() else view.cards
         return [dict.fromkeys(taken_back, _TAKEN_BACK), *({NODE: note} for note in notes)]
 
@@ -87,6 +93,7 @@ class MigInstances:
             if is_handed_over != self._was_handed_over:
                 self._was_handed_over = is_handed_over
                 await self._hardware.change(lambda _: None)
+                self._context.changes.notify()
             if ended - failed_before or (ended and now >= self._retry_at):
                 self._pause = 2 * self._pause if ended <= failed_before else FIRST_PAUSE_SECONDS
                 self._pause = min(self._pause, LONGEST_PAUSE_SECONDS)

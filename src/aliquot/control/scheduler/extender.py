@@ -101,7 +101,8 @@ class Extender:
         if isinstance(offer, list):
             return json_response({"NodeNames": offer})
         # One text for all nodes, which the scheduler's event then shows once.
-        reasons = dict.fromkeys(candidates.node_names, f"aliquot: {offer}")
+        # It takes that text for a format, and would garble a percent sign.
+        reasons = dict.fromkeys(candidates.node_names, f"aliquot: {offer}".replace("%", " percent"))
         return json_response({"NodeNames": [], "FailedAndUnresolvableNodes": reasons})
 
     async def _offer(self, pod: LivePod, candidates: Candidates) -> list[str] | str:

@@ -76,6 +76,7 @@ class Explanation(NamedTuple):
     cause: Cause  # for the metrics
 
 
+_LASTS = " (an init container's MIG instance stays, and passes only to one of its profile)"
 _FIXED = "none is made on demand there"
 _MOST_ASKS_SHOWN = 4
 _MOST_CARDS_SHOWN = 16
@@ -178,6 +179,7 @@ def first_obstacle(
         f"free is {_some(free, ' + ', _MOST_CARDS_SHOWN)} MiB"
         + f" on cards open to its {'anti-affinity' if node.anti_affine else 'trust domain'}"
         * (len(free) < len(gpus))
+        + _LASTS * (node.layout.makes_instances and profile_of(request).has_init)
         + cordons,
     )
 
@@ -337,8 +339,10 @@ def _short_of_places(ask: Ask, gpus: list[Gpu], free_places: int) -> str:
     cards = [gpu.on_demand for gpu in gpus if gpu.on_demand]
     profile = next(filter(None, (profile_for(ask, card) for card in cards)), None)
     if profile is None:
-        largest = max((each.memory_mib for card in cards for each in card.possible), default=0)
-        return f"the largest MIG instance that can be made has {largest} MiB"
+        possible = [each for card in cards for each in card.possible]
+        largest = max(possible, key=lambda each: (each.memory_mib, each.compute_slices))
+        mib = largest.memory_mib
+        return f"the largest MIG instance that can be made, {largest.name}, has {mib} MiB"
     text = f"no card has a free place for a {profile.name} instance"
     if free_places:
         text = f"there is room for only {free_places} with the profile {profile.name}"

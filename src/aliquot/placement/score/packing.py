@@ -137,7 +137,7 @@ class Packer:
             each += aversion
         if ask.compute_percent:
             each[table.compute > 100 - ask.compute_percent] = np.inf
-        if not (self._may_mix or ask.offer):
+        if not (self._may_mix or ask.offer or choice.mig):
             each[table.has_memory_only if ask.compute_percent else table.compute > 0] = np.inf
         return each, shares.take(table.cards[0])
 

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from aliquot.model.claims import release_of
 from aliquot.model.conditions import Reason
 from aliquot.model.cordon import cordon_text, cordoned_cards
+from aliquot.model.findings import Status
+from aliquot.model.names import MIG_LABEL
 from aliquot.tools.cordon.cordon import unknown_uuids
 from aliquot.tools.doctor.facts import NodeFacts
 from aliquot.tools.doctor.plugins import OFFERED_BY_OTHERS
@@ -111,7 +113,12 @@ def _card_problems(node: NodeFacts) -> Iterator[Verdict]:
     if not node.gpus:
         yield Verdict("fail", "the driver lists no card", _MEND_DRIVER)
     for gpu in node.gpus:
-        if gpu.withheld and gpu.reason not in _JUDGED_ELSEWHERE:
+        if gpu.reason in (Reason.NO_MIG_INSTANCES, Reason.MIG_NOT_HANDED_OVER):
+            label = command("kubectl", "label", "node", node.name, f"{MIG_LABEL}=true")
+            status: Status = "fail" if gpu.reason == Reason.NO_MIG_INSTANCES else "warn"
+            fix = f"give it a fixed layout, take it out of MIG mode, or hand it over{label}"
+            yield Verdict(status, f"GPU {gpu.label} is withheld: {gpu.withheld}", fix)
+        elif gpu.withheld and gpu.reason not in _JUDGED_ELSEWHERE:
             yield Verdict("fail", f"GPU {gpu.label} is withheld: {gpu.withheld}", _MEND_CARD)
         elif gpu.unscrubbed:
             seen = f"GPU {gpu.label} serves only its last trust domain: {gpu.unscrubbed.problem}"

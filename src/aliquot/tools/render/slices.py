@@ -67,5 +67,5 @@ def _isolation(piece: SliceReport) -> str:
     if is_unenforced(piece):
         return f"unenforced: {piece.get('problem')}" if piece["enforced"] else "unenforced"
     if piece["whole"]:
-        return "whole GPU"
+        return "MIG instance" if piece.get("mig") else "whole GPU"
     return "enforced" if piece.get("limiter", True) else "not yet seen"

@@ -7,15 +7,19 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from aliquot.admission.kinds import KINDS, POD, Kind
+from aliquot.kube.claims import look_up
 from aliquot.kube.client import ApiError, Client, Ignoring, Object, Selection, list_all, object_path
-from aliquot.kube.metadata import labels_of
+from aliquot.kube.metadata import annotations_of, labels_of
 from aliquot.kube.pod_groups import read_sizes
-from aliquot.kube.running_config import read_running_config
+from aliquot.kube.running_config import read_running_config, read_stored_config
 from aliquot.kube.snapshot import maker_of, read_cluster
+from aliquot.model.claims import Claims
 from aliquot.model.cluster import Cluster
 from aliquot.model.config import Config
 from aliquot.model.errors import BadInputError
-from aliquot.model.validation import suggestion
+from aliquot.model.names import REQUEST_ANNOTATION
+from aliquot.model.podspec import ResourceClaim
+from aliquot.model.validation import convert, suggestion
 from aliquot.queries.history import INCIDENTS, PATIENCE_SECONDS, ClusterHistory
 from aliquot.queries.pods import SeenEvent, seen_event
 
@@ -53,6 +57,7 @@ class Facts(NamedTuple):
     labels: dict[str, str] | None  # the namespace's, if they can be read
     rollout: Family | None = None  # the Deployment that the target is, or that it waits in
     former_pods: Set[str] = frozenset()  # the UIDs that the history has for the target
+    claims: Claims = Claims()  # of its pods that have no Request
 
 
 def parse_target(text: str) -> Target:
@@ -91,9 +96,20 @@ async def gather(
             cluster = await read_cluster(client, own_namespace)
             cluster = cluster._replace(gang_sizes=await read_sizes(client))
     former = {event.uid for event in remembered}
-    return Facts(
+    facts = Facts(
         target, namespace, found, makers, pods, events, cluster, config, labels, rollout, former
     )
+    return facts._replace(claims=await _unread_claims(client, pods, namespace, own_namespace))
+
+
+async def _unread_claims(
+    client: Client, pods: list[Object], namespace: str, own_namespace: str
+) -> Claims:
+    unread = (pod for pod in pods if REQUEST_ANNOTATION not in annotations_of(pod))
+    if not (named := [claim for pod in unread for claim in pod["spec"].get("resourceClaims", ())]):
+        return Claims()
+    known = await look_up(client, namespace, convert(named, list[ResourceClaim]))
+    return known._replace(why_off=(await read_stored_config(client, own_namespace)).why_no_claims)
 
 
 async def _find(

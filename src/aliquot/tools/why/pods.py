@@ -3,6 +3,7 @@
 import re
 
 from aliquot.admission.admit import NO_GPU, Admission, admit
+from aliquot.admission.claims import is_ours
 from aliquot.admission.forms.fraction import TEMPLATE_OFFSET
 from aliquot.admission.kinds import POD
 from aliquot.admission.policy import Namespace
@@ -113,6 +114,12 @@ def _container_ends(status: Object) -> list[str]:
 
 
 def why_not_ours(raw: Object, facts: Facts) -> list[str]:
+    if any(is_ours(claim, facts.claims) for claim in convert(raw, Pod).spec.resource_claims):
+        if facts.claims.why_off:
+            return [f"aliquot serves no claims here, since {facts.claims.why_off}"]
+        return [
+            "aliquot did not read its claim when it was made, so it cannot start; create it anew"
+        ]
     # With nodeName, which the scheduler has set since, any GPU pod would be refused.
     unbound = raw | {
         "spec": {key: value for key, value in raw["spec"].items() if key != "nodeName"}
@@ -127,7 +134,8 @@ def why_not_ours(raw: Object, facts: Facts) -> list[str]:
     if judged(Namespace("", {}), Config()).asks_for_none:
         return [NO_GPU]
     labels = {MANAGED_LABEL: "true"} if facts.labels is None else facts.labels
-    reason = judged(Namespace(facts.namespace, labels), facts.config).ignored_because
+    where = Namespace(facts.namespace, labels, claims=facts.claims._replace(absent=frozenset()))
+    reason = judged(where, facts.config).ignored_because
     reasons = [f"aliquot left it alone: {reason or 'it did not serve this pod when that was made'}"]
     if any(member.amount(NVIDIA_GPU) > TEMPLATE_OFFSET for member in convert(raw, Pod).members()):
         reasons.append(

@@ -106,4 +106,7 @@ def _about(raw: Object, pod: LivePod, facts: Facts) -> Report:
 
 def _described(piece: Slice) -> str:
     note = " (schedule-only)" if piece.schedule_only else " (unenforced)" * (not piece.enforced)
-    return "a whole GPU of " * piece.whole + f"{piece.memory_mib} MiB{note}"
+    what = (
+        f"the MIG instance {piece.place}, of " if piece.place else "a whole GPU of " * piece.whole
+    )
+    return f"{what}{piece.memory_mib} MiB{note}"
