@@ -215,11 +215,11 @@ def test_a_slice_with_no_room_for_a_context_gets_a_warning():
 def test_separate_runs_with_a_share_meet_in_one_status_folder_and_leave_it_empty():
     script = f"""
 import glob, os, subprocess, time
-def statuses():
-    return len(glob.glob(os.environ["ALIQUOT_BOARDS_DIR"] + "/*/*"))
+def statuses(folders="*"):
+    return len(glob.glob(os.path.join(os.environ["ALIQUOT_BOARDS_DIR"], folders, "*")))
 command = [{ALIQUOT!r}, "run", "--memory=1Gi", "--compute=30%", "--", "sh", "-c", "echo; cat"]
 runs = [subprocess.Popen(command, stdin=-1, stdout=-1) for _ in range(2)]
-print([run.stdout.readline() for run in runs], statuses())
+print([run.stdout.readline() for run in runs], statuses("aliquot-turns-*"))
 for run in runs:
     run.communicate()
 while statuses():

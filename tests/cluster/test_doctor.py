@@ -132,6 +132,16 @@ def test_a_lost_card_and_memory_outside_the_books_are_found(cluster):
     eventually(lambda: found().get("cards") == "fail")
 
 
+def test_without_the_gate_claims_are_off_and_everything_says_why(cluster):
+    why = "drops a claim's capacity in silence"
+    asking = [claim_template(memory="1Gi"), claiming()]
+    assert why in doctor(cluster.plane.place)["dra"]["detail"]
+    as_text = "\n---\n".join(map(json.dumps, asking))
+    assert why in cluster.kubectl("aliquot", "plan", "-", input=as_text, check=False).stdout
+    assert why in cluster.apply(asking, check=False).stderr
+    assert not cluster.get("resourceslices")["items"]
+
+
 def test_servers_that_are_down_are_found_with_the_cause(cluster):
     """It comes last, and leaves them down."""
 
@@ -154,13 +164,3 @@ def test_servers_that_are_down_are_found_with_the_cause(cluster):
     assert "failed calling webhook" in details["webhook"]
     assert details["base-cdi-spec"].startswith("n1: ") and "cdi.json" in details["base-cdi-spec"]
     assert details["driver"].startswith("no-cdi: ") and "no NVIDIA driver" in details["driver"]
-
-
-def test_without_the_gate_claims_are_off_and_everything_says_why(cluster):
-    why = "drops a claim's capacity in silence"
-    asking = [claim_template(memory="1Gi"), claiming()]
-    assert why in cluster.kubectl("aliquot", "doctor", check=False).stdout
-    as_text = "\n---\n".join(map(json.dumps, asking))
-    assert why in cluster.kubectl("aliquot", "plan", "-", input=as_text, check=False).stdout
-    assert why in cluster.apply(asking, check=False).stderr
-    assert not cluster.get("resourceslices")["items"]

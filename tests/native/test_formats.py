@@ -64,7 +64,7 @@ LAYOUT = [
     ),
     ("offsetof(struct usage_account, refusals)", 40, usage.REFUSALS_OFFSET),
     ("offsetof(struct machine_state, unsupported_call)", 56, State.unsupported_call.offset),
-    ("offsetof(struct machine_state, cgroups)", 688, ctypes.sizeof(State)),
+    ("offsetof(struct machine_state, mig_profiles[MAX_GPUS])", 7732, ctypes.sizeof(State)),
     ("GRANT_BURST", 1, grant.MAY_BURST),
     ("GRANT_LIVE", 2, grant.HAS_LIVE_PAGE),
     ("GRANT_PARKS", 4, grant.PARKS),

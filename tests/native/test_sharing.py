@@ -103,7 +103,8 @@ def test_memory_stays_with_the_parent_through_fork_and_close_and_goes_with_exec(
 
 
 def test_a_forked_child_does_not_keep_its_dead_parents_memory(machine):
-    environment = machine.slice(1024)
+    # The leak check would look in the child for the driver's thread, which a fork leaves behind.
+    environment = machine.slice(1024) | {"ASAN_OPTIONS": "detect_leaks=0"}
     parent = machine.probe(environment).start()
     parent.must("fork")
     parent.kill()
@@ -128,6 +129,7 @@ def test_python_reads_what_the_limiter_writes(machine_with):
 def test_an_allocation_that_succeeds_makes_no_system_call(machine, size):
     probe = machine.probe(machine.slice(1024)).start()
     assert probe.call("sealed", size) == [0]
+    probe.kill()  # a sealed thread can end only itself, and the driver has another
 
 
 def test_a_stuck_holder_of_the_lock_stops_nobody(machine):
