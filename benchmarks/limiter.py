@@ -74,7 +74,7 @@ class Comparison:
             compared = ["-", "-"]
             if peer:
                 ratio = (ours - bare) / (peer[0] - bare)
-                met &= ratio <= TARGETS[name]
+                met &= peer[0] > bare and ratio <= TARGETS[name]  # or it was not in the way
                 compared = [_duration(peer[0] - bare), f"{ratio:.4f}"]
             rows.append(
                 [name, _duration(bare), _duration(ours - bare), *compared, f"{TARGETS[name]:.2f}"]
