@@ -23,8 +23,10 @@ from aliquot.model.codec import encode
 from aliquot.model.endpoint import Endpoint
 from aliquot.model.inventory import Instance, Inventory
 from aliquot.model.names import ENDPOINT_ANNOTATION
+from aliquot.model.parking import Parking
 from aliquot.model.pod import LivePod
 from aliquot.model.request import Ask, ContainerRequest, Request
+from aliquot.model.resize import Elastic, InForce
 from aliquot.queries.pods import SeenPod
 from aliquot.serving.http import listening
 from aliquot.tools.web import cache, sign_in
@@ -210,6 +212,18 @@ def test_a_young_pods_chart_begins_with_its_booking(fleet):
     text = get(fleet, "namespaces/team/pods/mine", format="html").text
     steps = re.findall(r"<title>\d+ \w+ [\d:]+: (.*?)</title>", text)
     assert 2 * 24 <= len(steps) <= 2 * 26 and steps[1] == "1000 MiB used of 7.8 GiB"
+
+
+def test_the_pages_show_who_is_parked_and_how_long_a_wake_took(fleet):
+    def page(path):
+        return get(fleet, path, format="html").text
+
+    mine, parked = fleet.pods[0], Parking(state="parked", wakes=2, last_wake_seconds=1.5)
+    elastic = Elastic("1", mine.live.assignment, in_force=InForce(parking={"main": parked}))
+    fleet.pods[0] = mine._replace(live=mine.live._replace(elastic=elastic))
+    assert re.findall(r"(\d+) parked", page("fleet")) == ["1"]  # of the three pods
+    assert "parked; woken 2x, last in 1.5 s" in page("namespaces/team")
+    assert "the last wake took 1.5 s" in page("namespaces/team/pods/mine")
 
 
 def test_mig_instances_count_as_parts_of_one_card(fleet):
