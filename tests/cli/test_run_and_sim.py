@@ -214,18 +214,30 @@ def test_a_slice_with_no_room_for_a_context_gets_a_warning():
 
 def test_separate_runs_with_a_share_meet_in_one_status_folder_and_leave_it_empty():
     script = f"""
-import glob, os, subprocess, time
-def statuses(folders="*"):
-    return len(glob.glob(os.path.join(os.environ["ALIQUOT_BOARDS_DIR"], folders, "*")))
+import glob, os, subprocess
+def statuses():
+    return len(glob.glob(os.path.join(os.environ["ALIQUOT_BOARDS_DIR"], "aliquot-turns-*", "*")))
 command = [{ALIQUOT!r}, "run", "--memory=1Gi", "--compute=30%", "--", "sh", "-c", "echo; cat"]
 runs = [subprocess.Popen(command, stdin=-1, stdout=-1) for _ in range(2)]
-print([run.stdout.readline() for run in runs], statuses("aliquot-turns-*"))
+print([run.stdout.readline() for run in runs], statuses())
 for run in runs:
     run.communicate()
-while statuses():
-    time.sleep(0.05)
+print(statuses())
 """
-    assert aliquot(*SIM, *python(script)).stdout == "[b'\\n', b'\\n'] 2\n"
+    assert aliquot(*SIM, *python(script)).stdout == "[b'\\n', b'\\n'] 2\n0\n"
+
+
+@pytest.mark.parametrize("flag", ["--urgent", "--compute=10", "--grow-to=2Gi", "--park-after=1m"])
+def test_commands_that_end_at_once_leave_no_file(flag, tmp_path):
+    script = f"""
+export TMPDIR="$0"
+for run in 1 2 3 4 5 6 7 8; do "$1" run --memory=1Gi {flag} -- echo ran & done
+wait
+find "$ALIQUOT_BOARDS_DIR" -type f
+ls -A "$TMPDIR"
+"""
+    result = aliquot(*SIM, "sh", "-c", script, str(tmp_path), ALIQUOT)
+    assert (result.stdout, result.stderr) == ("ran\n" * 8, "")
 
 
 def test_a_running_command_gives_way_for_as_long_as_an_urgent_one_is_there():

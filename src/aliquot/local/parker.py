@@ -53,6 +53,7 @@ class LocalParker:
         self._reserved_mib: int | None = None
         self._has_said_so = False
         self._stop: Callable[[], object] = int
+        self._is_stopping = False
         self._stopped = threading.Event()
 
     @property
@@ -66,8 +67,10 @@ class LocalParker:
 
     def stop(self) -> None:
         """Before its folder is removed, which a new file would prevent."""
-        if self._stop():
-            self._stopped.wait(_STOPPING_SECONDS)
+        self._is_stopping = True  # Its thread may not have begun.
+        with suppress(RuntimeError):  # Or it has ended, and its loop is closed.
+            if self._stop():
+                self._stopped.wait(_STOPPING_SECONDS)
 
     def end_restored(self, pid: int) -> bool:
         """For the guard's thread."""
@@ -81,7 +84,7 @@ class LocalParker:
         assert own
         self._stop = lambda: loop.call_soon_threadsafe(own.cancel)
         try:
-            while True:
+            while not self._is_stopping:
                 self._slice.steps.spec = self._spec._replace(mib=self._size_mib())
                 self._slice.look(now := time.monotonic())
                 if now - reviewed_at > REVIEW_SECONDS:

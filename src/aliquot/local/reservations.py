@@ -5,6 +5,7 @@ A restore without room fails for good, so nothing of ours starts or grows during
 
 import fcntl
 import os
+import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -30,15 +31,20 @@ class CardRoom:
     def __init__(self, uuid: str, environment: Mapping[str, str] = os.environ) -> None:
         self.folder = os.path.join(shared_parent(environment), f"aliquot-room-{uuid}")
         self._own = os.path.join(self.folder, os.urandom(8).hex())
+        self._has_left = False
+        self._writing = threading.Lock()
 
     def reserve(self, mib: int, parks: bool) -> None:
-        """In this process's name."""
-        make_for_everyone(self.folder)
+        """In this process's name. The keeper's threads may still call this as it leaves."""
         words = os.getpid(), proc.started_at(os.getpid()), mib, int(parks)
-        write_atomically(self._own, " ".join(map(str, words)).encode(), sync=False)
+        with self._writing:
+            if not self._has_left:
+                make_for_everyone(self.folder)
+                write_atomically(self._own, " ".join(map(str, words)).encode(), sync=False)
 
     def leave(self) -> None:
-        with suppress(OSError):
+        with self._writing, suppress(OSError):
+            self._has_left = True
             os.unlink(self._own)
 
     def others(self) -> list[Reservation]:
