@@ -118,6 +118,18 @@ def test_a_pod_with_too_little_host_memory_is_refused_or_keeps_its_room(cluster)
     assert probe.is_intact() and probe.finish() == ""
 
 
+def test_a_park_under_way_takes_nothing_from_another_pods_limit(cluster):
+    cluster.apply([notebook(name, limit="512Mi") for name in "ab"])
+    cluster.wait_running(2)
+    probes = [with_data(cluster, name, 1) for name in "ab"]
+    cluster.inject("n1", "checkpoint-hangs")
+    said = [command(cluster, "park", name, "--timeout=2").stdout for name in "ab"]
+    cluster.inject("n1", "recover")
+    assert all("The order stays" in each for each in said), said
+    eventually(lambda: all(parking(cluster, name).state == "parked" for name in "ab"))
+    assert all(probe.is_intact() and probe.finish() == "" for probe in probes)
+
+
 def test_managed_memory_ends_the_overselling_at_once_and_a_waker_is_told_why_it_waits(cluster):
     cluster.apply([notebook("waker"), notebook("managed"), pod("plain", memory="512Mi")])
     cluster.wait_running(3)

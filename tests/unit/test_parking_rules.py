@@ -129,7 +129,9 @@ def test_every_limit_above_a_process_counts_and_clean_cache_is_free(tmp_path, is
         limit("pods/pod/own", 4000, 3900, 900, 100),
     )
     found = headrooms(7, tmp_path / "cgroup", tmp_path / "proc")
-    assert found == [Headroom(900, 4000), Headroom(100, 5000), Headroom(10000, 64000, True)]
+    pod = tmp_path / f"cgroup/{'memory/' * is_v1}pods/pod"
+    own = Headroom(900, 4000, pod / "own")
+    assert found == [own, Headroom(100, 5000, pod), Headroom(10000, 64000)]
     write("proc/7/cgroup", "0::/../../other\n")
     with pytest.raises(UnavailableError, match="outside this cgroup namespace"):
         headrooms(7, tmp_path / "cgroup", tmp_path / "proc")

@@ -15,7 +15,11 @@ CGROUPS = "/sys/fs/cgroup"
 class Headroom(NamedTuple):
     free_mib: int
     limit_mib: int
-    is_the_hosts: bool = False
+    cgroup: Path | None = None
+
+    @property
+    def is_the_hosts(self) -> bool:
+        return self.cgroup is None
 
 
 class _Names(NamedTuple):
@@ -40,7 +44,7 @@ def headrooms(pid: int, cgroups: str = CGROUPS, procfs: proc.Root = proc.PROC) -
     Raises OSError if the process has ended.
     """
     host = _figures(Path(procfs, "meminfo"))
-    own = Headroom(host["MemAvailable"] >> 10, host["MemTotal"] >> 10, is_the_hosts=True)
+    own = Headroom(host["MemAvailable"] >> 10, host["MemTotal"] >> 10)
     limited = _limited(read_cgroups(pid, procfs), cgroups)
     return [*(each for each in limited if each.limit_mib < own.limit_mib), own]
 
@@ -69,7 +73,7 @@ def _limited(memberships: str, root: str) -> Iterator[Headroom]:
         ).strip() != "max":
             stat, used = _figures(folder / "memory.stat"), int((folder / names.usage).read_text())
             clean = sum(stat.get(key, 0) for key in names.cached) - stat.get(names.dirty, 0)
-            yield Headroom((int(text) - used + max(0, clean)) // MIB, int(text) // MIB)
+            yield Headroom((int(text) - used + max(0, clean)) // MIB, int(text) // MIB, folder)
 
 
 def _figures(path: Path) -> dict[str, int]:

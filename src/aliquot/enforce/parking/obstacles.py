@@ -1,5 +1,6 @@
 """What keeps a slice from being parked. The driver may break a process that it cannot park."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -27,16 +28,19 @@ _NO_GATE = not_parkable(
 )
 
 
-def first_obstacle(folder: Path, processes: list[Process], pending_mib: int) -> Condition | None:
-    """`pending_mib` is what other parks are about to take of the host's memory."""
+def first_obstacle(
+    folder: Path, processes: list[Process], pending: Iterable[Process]
+) -> Condition | None:
+    """`pending` are the processes that other parks are about to copy to the host."""
     found = [*_by_its_own_word(folder), *_by_what_is_mapped(processes)]
-    return found[0] if found else lack_of_host_memory(processes, pending_mib)
+    return found[0] if found else lack_of_host_memory(processes, pending)
 
 
-def lack_of_host_memory(processes: list[Process], pending_mib: int) -> Condition | None:
+def lack_of_host_memory(processes: list[Process], pending: Iterable[Process]) -> Condition | None:
     needed_mib = sum(each.mib for each in processes)
     try:
-        short = (r for r in _headrooms(processes) if _spare_mib(r) < needed_mib + pending_mib)
+        taken = _mib_by_cgroup(pending)
+        short = (r for r in _headrooms(processes) if _spare_mib(r) < needed_mib + taken[r.cgroup])
         room = next(short, None)
     except UnavailableError as error:
         return not_parkable(Obstacle.HOST_MEMORY, f"its host memory is not known, since {error}")
@@ -81,6 +85,14 @@ def _margin_mib(room: Headroom) -> int:
 
 def _spare_mib(room: Headroom) -> int:
     return room.free_mib - _margin_mib(room)
+
+
+def _mib_by_cgroup(processes: Iterable[Process]) -> Counter[Path | None]:
+    """A copy takes from the cgroups above its own process, and from the host."""
+    taken: Counter[Path | None] = Counter()
+    for process in processes:
+        taken.update({room.cgroup: process.mib for room in _headrooms([process])})
+    return taken
 
 
 def _headrooms(processes: Iterable[Process]) -> Iterator[Headroom]:

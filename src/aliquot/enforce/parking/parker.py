@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 
 from aliquot.enforce.parking.driver import Driver
-from aliquot.enforce.parking.record import Phase
+from aliquot.enforce.parking.record import Phase, Process
 from aliquot.enforce.parking.slice import News, ParkableSlice
 from aliquot.enforce.parking.steps import Spec
 from aliquot.model.parking import PARK, WAKE, State
@@ -38,8 +38,8 @@ class Parker:
             self._doomed.pop(key, None)
         for key, spec in specs.items():
             if key not in self.slices:
-                tell, pending_mib = partial(self._hear, key), partial(self._pending_mib, key)
-                self.slices[key] = ParkableSlice(spec, self._driver, tell, pending_mib)
+                tell, pending = partial(self._hear, key), partial(self._pending, key)
+                self.slices[key] = ParkableSlice(spec, self._driver, tell, pending)
             self.slices[key].steps.spec = spec
         self._stirred.set()
 
@@ -111,7 +111,6 @@ class Parker:
         self._stirred.set()
         self._tell(key, news)
 
-    def _pending_mib(self, own: str) -> int:
+    def _pending(self, own: str) -> frozenset[Process]:
         others = (each for key, each in self.slices.items() if key != own)
-        copying = (Phase.CLOSING, Phase.LOCKED, Phase.ENDING)
-        return sum(each.steps.spec.mib for each in others if each.phase in copying)
+        return frozenset(process for each in others for process in each.steps.copying)

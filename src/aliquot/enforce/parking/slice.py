@@ -15,7 +15,7 @@ from aliquot.enforce.limiter.live_page import is_gate_shut, set_gate
 from aliquot.enforce.parking.activity import Activity
 from aliquot.enforce.parking.driver import Driver
 from aliquot.enforce.parking.obstacles import declared_obstacle, is_declared, is_near_its_limit
-from aliquot.enforce.parking.record import Phase
+from aliquot.enforce.parking.record import Phase, Process
 from aliquot.enforce.parking.steps import (
     Hooks,
     InUseError,
@@ -57,10 +57,10 @@ class ParkableSlice:
         spec: Spec,
         driver: Driver,
         tell: Callable[[News], None],
-        pending_mib: Callable[[], int] = int,
+        pending: Callable[[], frozenset[Process]] = frozenset,
     ) -> None:
         now = time.monotonic()
-        self.steps = Steps(spec, driver, Hooks(self._changed, self._lost, pending_mib))
+        self.steps = Steps(spec, driver, Hooks(self._changed, self._lost, pending))
         self.activity = Activity(spec.folder, now)
         self.job: asyncio.Task[None] | None = None
         self.short_mib = 0  # by which NVML has found less room than the books

@@ -65,7 +65,7 @@ class NoRoomError(Exception):
 class Hooks(NamedTuple):
     changed: Callable[[], None]
     lost: Callable[[int, str], None]  # a PID that has to be ended, and the driver's error
-    pending_mib: Callable[[], int]  # that other parks are about to take of the host's memory
+    pending: Callable[[], frozenset[Process]]  # that other parks are about to copy to the host
 
 
 class Steps:
@@ -78,6 +78,15 @@ class Steps:
             self.record = read_record(spec.folder)
         except FormatError:
             self.record, self._is_lost = Record(phase=Phase.WAKING), True
+
+    @property
+    def copying(self) -> list[Process]:
+        """Those for whose copies it has found room on the host, and which it may yet make."""
+        if self.record.phase == Phase.ENDING:  # One at a time, and of a size not yet read.
+            doomed = (each for each in self.record.doomed if each.is_alive)
+            return [structs.replace(each, mib=self.spec.mib) for each in doomed][:1]
+        is_parking = self.record.phase in (Phase.CLOSING, Phase.LOCKED)
+        return list(self.record.processes) if is_parking else []
 
     def save(self, **changes: object) -> None:
         record = structs.replace(self.record, **changes)
@@ -126,15 +135,17 @@ class Steps:
         reading = await self._driver.call(Checkpoints.read, self.spec.uuid)
         if reading.problem:
             raise NotParkableError(not_parkable(Obstacle.DRIVER, reading.problem))
-        pending_mib = self._hooks.pending_mib()
 
-        def look() -> list[Process]:
+        def look(pending: frozenset[Process]) -> list[Process]:
             own = self._own(reading.processes.items())
-            if obstacle := obstacles.first_obstacle(self.spec.folder, own, pending_mib):
+            if obstacle := obstacles.first_obstacle(self.spec.folder, own, pending):
                 raise NotParkableError(obstacle)
             return own
 
-        return await asyncio.to_thread(look)
+        while True:  # Of two parks that look at once, the second must count the first.
+            own = await asyncio.to_thread(look, counted := self._hooks.pending())
+            if self._hooks.pending() <= counted:
+                return own
 
     def _own(self, sizes: Iterable[tuple[int, int]]) -> list[Process]:
         found = []
@@ -216,8 +227,8 @@ class Steps:
         for process in (each for each in self.record.doomed if each.is_alive):
             figures = (await self._driver.call(Checkpoints.read, self.spec.uuid)).processes
             copy = [structs.replace(process, mib=figures.get(process.pid, 0))]
-            pending_mib = self._hooks.pending_mib()
-            if not await asyncio.to_thread(obstacles.lack_of_host_memory, copy, pending_mib):
+            pending = self._hooks.pending()
+            if not await asyncio.to_thread(obstacles.lack_of_host_memory, copy, pending):
                 await self._driver.call(Checkpoints.lock, process.pid, INSISTING_SECONDS)
                 await self._driver.call(Checkpoints.checkpoint, process.pid)
             with suppress(ProcessLookupError):
