@@ -183,6 +183,15 @@ def test_an_audit_counts_a_parked_command_and_no_wake_overlaps_it(card):
     assert "time-sliced" in json.dumps(report) and tenant.word_at(tenant.address) == WORD
 
 
+def test_a_park_waits_for_one_on_another_card(card):
+    with CardRoom("GPU-other", card.environment).turn_to_park():
+        tenant = card.with_data()
+        time.sleep(2)
+        assert card.states() == ["running"]
+    card.wait_until_empty()
+    assert tenant.word_at(tenant.address) == WORD
+
+
 def test_an_older_driver_is_refused_at_once():
     run = ALIQUOT, "run", "--memory=1Gi", "--park-after=1m", "--", "true"
     assert_one_message(

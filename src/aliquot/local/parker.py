@@ -4,8 +4,9 @@ import asyncio
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -108,13 +109,19 @@ class LocalParker:
         moves = next_moves([tenant], tenant.mib, now)
         if self._doomed and self._slice.phase == Phase.RUNNING:
             doomed, self._doomed = self._doomed, frozenset()
-            await self._slice.end(doomed)
+            await self._in_turn(partial(self._slice.end, doomed))
         elif moves.park:
-            await self._slice.park(insists=False)
+            await self._in_turn(partial(self._slice.park, insists=False))
         elif moves.wake and not await self._wake_if_there_is_room():
             if now - (tenant.wished_at or now) > TELLING_SECONDS:
                 self._say_once(f"the command waits until the GPU has {self._size_mib()} MiB free")
             await asyncio.sleep(NO_ROOM_SECONDS)
+
+    async def _in_turn(self, copy_to_the_host: Callable[[], Awaitable[None]]) -> None:
+        """The wait holds up only this thread, and the slice runs meanwhile."""
+        with self._room.turn_to_park():
+            if not self._is_stopping:
+                await copy_to_the_host()
 
     async def _wake_if_there_is_room(self) -> bool:
         with self._room.turn_to_wake() as has_turn:

@@ -8,7 +8,7 @@ import os
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
 from aliquot.host import proc
@@ -16,7 +16,7 @@ from aliquot.host.files import opened_without_waiting, write_atomically
 from aliquot.local.status_folders import make_for_everyone, shared_parent, try_lock
 
 # Folders that are only ever locked.
-WAKING, FILLING = ".waking", ".filling"
+WAKING, FILLING, PARKING = ".waking", ".filling", ".parking"
 LONGEST_WAIT_SECONDS = 120.0  # Anybody can lock them.
 
 
@@ -30,6 +30,7 @@ class Reservation(NamedTuple):
 class CardRoom:
     def __init__(self, uuid: str, environment: Mapping[str, str] = os.environ) -> None:
         self.folder = os.path.join(shared_parent(environment), f"aliquot-room-{uuid}")
+        self._of_the_host = os.path.join(shared_parent(environment), "aliquot-room-host")
         self._own = os.path.join(self.folder, os.urandom(8).hex())
         self._has_left = False
         self._writing = threading.Lock()
@@ -65,14 +66,14 @@ class CardRoom:
     @contextmanager
     def turn_to_wake(self) -> Iterator[bool]:
         with (
-            self._trying(WAKING, fcntl.LOCK_EX) as own,
-            self._trying(FILLING, fcntl.LOCK_SH) as free,
+            _trying(self.folder, WAKING, fcntl.LOCK_EX) as own,
+            _trying(self.folder, FILLING, fcntl.LOCK_SH) as free,
         ):
             yield own and free
 
     def is_anyone_waking(self) -> bool:
         if os.path.exists(os.path.join(self.folder, WAKING)):
-            with suppress(OSError), self._trying(WAKING, fcntl.LOCK_SH) as is_free:
+            with suppress(OSError), _trying(self.folder, WAKING, fcntl.LOCK_SH) as is_free:
                 return not is_free
         return False
 
@@ -81,22 +82,31 @@ class CardRoom:
         while self.is_anyone_waking() and time.monotonic() < deadline:
             time.sleep(0.02)
 
-    @contextmanager
-    def holding_off_wakes(self) -> Iterator[None]:
+    def holding_off_wakes(self) -> AbstractContextManager[None]:
         """Where the folder cannot be used, no command can park."""
-        deadline = time.monotonic() + LONGEST_WAIT_SECONDS
-        with ExitStack() as held:
-            with suppress(OSError):
-                while not held.enter_context(self._trying(FILLING, fcntl.LOCK_EX)):
-                    held.close()
-                    if time.monotonic() > deadline:
-                        break
-                    time.sleep(0.02)
-            yield
+        return _holding(self.folder, FILLING)
 
-    @contextmanager
-    def _trying(self, name: str, kind: int) -> Iterator[bool]:
-        make_for_everyone(self.folder)
-        make_for_everyone(path := os.path.join(self.folder, name))
-        with opened_without_waiting(path, os.O_DIRECTORY) as descriptor:
-            yield try_lock(descriptor, kind)
+    def turn_to_park(self) -> AbstractContextManager[None]:
+        """On any card. Two parks at once would each count on the same memory of the host."""
+        return _holding(self._of_the_host, PARKING)
+
+
+@contextmanager
+def _holding(folder: str, name: str) -> Iterator[None]:
+    deadline = time.monotonic() + LONGEST_WAIT_SECONDS
+    with ExitStack() as held:
+        with suppress(OSError):
+            while not held.enter_context(_trying(folder, name, fcntl.LOCK_EX)):
+                held.close()
+                if time.monotonic() > deadline:
+                    break
+                time.sleep(0.02)
+        yield
+
+
+@contextmanager
+def _trying(folder: str, name: str, kind: int) -> Iterator[bool]:
+    make_for_everyone(folder)
+    make_for_everyone(path := os.path.join(folder, name))
+    with opened_without_waiting(path, os.O_DIRECTORY) as descriptor:
+        yield try_lock(descriptor, kind)
