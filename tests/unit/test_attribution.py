@@ -3,6 +3,7 @@
 import asyncio
 import json
 import threading
+from types import SimpleNamespace
 
 import pytest
 from msgspec import structs
@@ -14,7 +15,10 @@ from aliquot.agent.devices.driver_root import DriverRoot, DriverSearch
 from aliquot.agent.kubelet.checkpoint import Given, OtherDevices
 from aliquot.agent.kubelet.replicas import Replicas
 from aliquot.agent.monitor.tenants import MPS_SERVER, SCRUB, NodeBookings, Owner, bookings_of
+from aliquot.enforce.guard.guard import Guard, Rules
+from aliquot.enforce.guard.processes import Process
 from aliquot.gpu.nvml import Card, Driver
+from aliquot.gpu.observer import Reading
 from aliquot.host.cgroups import Membership, container_by_mounts, parse_membership
 from aliquot.model.assignment import Assignment, Slice
 from aliquot.model.chips import Chip
@@ -80,6 +84,17 @@ def test_a_container_is_found_by_its_id():
     assert seen(live(*SLICES, running=[("first", ID)]), (UID, ID)) == [
         ("first", "enforced", 9000, 100)
     ]
+
+
+@pytest.mark.parametrize(("card", "warnings"), [(0, []), (1, ["unbooked"])])
+def test_a_pod_that_has_just_ended_is_not_said_to_have_strayed_onto_its_own_card(card, warnings):
+    pod = live(piece("a", 1000))._replace(finished=True)
+    process = Process(Owner(Membership(UID, ID), "", "a"), has_driver=True, has_limiter=True)
+    processes = SimpleNamespace(inode=int, describe=lambda *_: process)
+    found = []
+    guard = Guard(lambda *_: Reading(100, 9000, {7: 100}), processes, found.append, float)
+    guard.look_at(uuid(card), NodeBookings({UID: pod}, bookings_of(pod)), Rules(True, 16))
+    assert [each.kind for each in found] == warnings
 
 
 @pytest.mark.parametrize("running", [[], [("b", OTHER)], [("first", OTHER)]])

@@ -89,12 +89,12 @@ class NodeBookings:
         tenants = []
         for owner, processes in groups.items():
             assert isinstance(owner, Owner)
-            tenants.append(self._tenant(owner, bookings)._replace(processes=processes))
+            tenants.append(self._tenant(owner, uuid, bookings)._replace(processes=processes))
         present = {tenant.who for tenant in tenants}
         idle = [each for who, each in bookings.items() if each.is_due and who not in present]
         return tenants + [each.tenant for each in idle]
 
-    def _tenant(self, owner: Owner, bookings: Mapping[Who, Booking]) -> Tenant:
+    def _tenant(self, owner: Owner, uuid: str, bookings: Mapping[Who, Booking]) -> Tenant:
         pod_uid, container_id = owner.membership
         who = self.containers.get(container_id)
         if who is None and pod_uid in self.pods:
@@ -109,7 +109,10 @@ class NodeBookings:
             return _most_lenient(who, own)
         if owner.helper and who.namespace == self._own_namespace:
             return Tenant(Who(pod=owner.helper), "unmanaged")
-        return Tenant(who, "unbooked")
+        # NVML may still list the process of a pod that has ended, and that pod did ask.
+        pod = self.pods[who.uid]
+        has_ended = bool(pod.finished and pod.assignment and uuid in pod.assignment.uuids)
+        return Tenant(who, "unbooked", is_provisional=has_ended)
 
 
 def _most_lenient(who: Who, candidates: list[Tenant]) -> Tenant:
