@@ -23,7 +23,8 @@ from aliquot.model.codec import encode
 from aliquot.model.endpoint import Endpoint
 from aliquot.model.inventory import Instance, Inventory
 from aliquot.model.names import ENDPOINT_ANNOTATION
-from aliquot.model.parking import Parking
+from aliquot.model.on_demand import MigPlace
+from aliquot.model.parking import Obstacle, Parking, not_parkable
 from aliquot.model.pod import LivePod
 from aliquot.model.request import Ask, ContainerRequest, Request
 from aliquot.model.resize import Elastic, InForce
@@ -198,6 +199,7 @@ def test_the_totals_and_the_queue(fleet):
         "bookedMiB": 100000,
         "usedMiB": 9277,
         "waiting": 3,
+        "waitingForRoom": 0,
         "bookedComputePercent": 30,
         "usedComputePercent": 30,
     }
@@ -224,6 +226,33 @@ def test_the_pages_show_who_is_parked_and_how_long_a_wake_took(fleet):
     assert re.findall(r"(\d+) parked", page("fleet")) == ["1"]  # of the three pods
     assert "parked; woken 2x, last in 1.5 s" in page("namespaces/team")
     assert "the last wake took 1.5 s" in page("namespaces/team/pods/mine")
+
+
+@pytest.mark.parametrize(
+    ("parking", "mark"),
+    [
+        (Parking(state="waiting"), "waiting for room"),
+        (Parking(state="empty"), "holding no room"),
+        (Parking(state="running", obstacle=not_parkable(Obstacle.NCCL, "NCCL")), "not parkable"),
+    ],
+)
+def test_the_fleet_tells_a_stuck_wake_from_a_parked_pod(fleet, parking, mark):
+    mine = booked("mine", NODE.inventory.gpus[0].usable_mib, park_after_seconds=60)
+    elastic = Elastic("1", mine.live.assignment, in_force=InForce(parking={"main": parking}))
+    fleet.pods = [mine._replace(live=mine.live._replace(elastic=elastic)), fleet.pods[1]]
+    page, waits = get(fleet, "fleet", format="html").text, parking.state == "waiting"
+    assert f">1 {mark}<" in page and ">Oversold<" in page and "1 parked" not in page
+    assert ("None waiting" in page) != waits
+    assert get(fleet, "fleet").json["totals"]["waitingForRoom"] == waits
+
+
+def test_an_instance_made_on_demand_counts_as_its_part_of_the_card(fleet):
+    quarter = NODE.inventory.gpus[0].usable_mib // 4
+    fleet.pods = [
+        booked(name, quarter * n, whole=True, place=MigPlace(profile=name, start=4 * n - 4, size=n))
+        for n, name in enumerate(("small", "large"), 1)
+    ]
+    assert get(fleet, "fleet").json["totals"]["bookedComputePercent"] == 75
 
 
 def test_mig_instances_count_as_parts_of_one_card(fleet):

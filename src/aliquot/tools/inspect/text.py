@@ -9,9 +9,10 @@ from aliquot.model.trust import is_between
 from aliquot.queries.bookings import BookedCard, BookedNode, Bookings, Use, WaitingPod
 from aliquot.tools.render.slices import (
     SLICE_COLUMNS,
+    by_parking_mark,
     cordon_notes,
     gpu_label,
-    is_parked_pod,
+    is_oversold,
     is_unenforced,
     parking_notes,
     pod_name,
@@ -54,8 +55,8 @@ def _card_row(node: BookedNode, gpu: BookedCard) -> list[object]:
     profiles = ", ".join(sorted(mig["profile"] for mig in made.values() if mig))
     notes += ["MIG on demand" + f": {profiles}" * bool(profiles)] * gpu["migOnDemand"]
     notes += [f"trust domain {gpu['trustDomain']}"] * bool(gpu["trustDomain"])
-    parked = sum(map(is_parked_pod, gpu["pods"]))
-    notes += [f"{parked} parked"] * bool(parked)
+    notes += ["oversold"] * is_oversold(gpu)
+    notes += [f"{len(pods)} {mark}" for mark, pods in by_parking_mark(gpu["pods"]).items()]
     notes += [f"{unenforced} unenforced"] * bool(unenforced)
     notes += [f"not scrubbed: {gpu['scrubProblem']}"] * bool(gpu["scrubProblem"])
     notes += [f"{gpu['unsoldMiB']} MiB unmanaged or over its booking"] * bool(gpu["unsoldMiB"])

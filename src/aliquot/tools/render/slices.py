@@ -1,12 +1,14 @@
 """How pods, cards and slices are named in a table, whether they are planned or live."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from aliquot.model.cordon import CORDONED
 from aliquot.model.reports import MigReport, ParkingReport, SliceReport
 
 SLICE_COLUMNS = ["CONTAINER", "GPU", "MEMORY", "COMPUTE", "ISOLATION"]
+PARKING_MARKS = "waiting for room", "not parkable", "parked", "holding no room"
+WAITING_FOR_ROOM, UNPARKABLE, PARKED, EMPTY = PARKING_MARKS
 
 
 def pod_name(pod: Mapping[str, Any]) -> str:
@@ -46,8 +48,29 @@ def is_parked(parking: ParkingReport | None) -> bool:
     return bool(parking and parking["state"] in ("parked", "empty", "waiting"))
 
 
-def is_parked_pod(pod: Mapping[str, Any]) -> bool:
-    return all(is_parked(each.get("parking")) for each in pod["slices"])
+def waits_for_room(pod: Mapping[str, Any]) -> bool:
+    return parking_mark(pod) == WAITING_FOR_ROOM
+
+
+def parking_mark(pod: Mapping[str, Any]) -> str:
+    """One of PARKING_MARKS, or nothing."""
+    reports = [each.get("parking") or {} for each in pod["slices"]]
+    states = {each.get("state") for each in reports}
+    if "waiting" in states:
+        return WAITING_FOR_ROOM
+    if states <= {"parked", "empty"}:
+        return PARKED if "parked" in states else EMPTY
+    return UNPARKABLE * any(each.get("obstacle") for each in reports)
+
+
+def by_parking_mark(pods: Sequence[Mapping[str, Any]]) -> dict[str, list[Mapping[str, Any]]]:
+    marked = ((mark, [pod for pod in pods if parking_mark(pod) == mark]) for mark in PARKING_MARKS)
+    return {mark: group for mark, group in marked if group}
+
+
+def is_oversold(gpu: Mapping[str, Any]) -> bool:
+    parks = any(each.get("parking") for pod in gpu["pods"] for each in pod["slices"])
+    return parks and gpu["bookedMiB"] > gpu["usableMiB"]
 
 
 def slice_cells(piece: SliceReport, gpu: str) -> list[object]:

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypedDict
 
 from aliquot.model.errors import BadInputError
 from aliquot.queries.bookings import BookedCard, BookedNode, BookedPod, Bookings
-from aliquot.tools.render.slices import why_withheld
+from aliquot.tools.render.slices import waits_for_room, why_withheld
 
 COLOURS = 10  # in page.css
 
@@ -33,6 +33,7 @@ class Totals(Sums):
     withheld: int
     cordoned: int
     waiting: int | None  # None for a viewer who may not list pods
+    waitingForRoom: int  # pods that run, and of which a call waits for room on its card
 
 
 class Fleet(Bookings):
@@ -82,6 +83,7 @@ def _totals(bookings: Bookings, sums: Sums, is_whole: bool) -> Totals:
         "withheld": count(each for each in cards if _is_withheld(*each)),
         "cordoned": count(each for each in cards if _is_cordoned(*each)),
         "waiting": len(bookings["waiting"]),
+        "waitingForRoom": len({p["uid"] for _, g in cards for p in g["pods"] if waits_for_room(p)}),
     }
 
 
@@ -142,8 +144,10 @@ def _tenants(bookings: Bookings) -> Iterator[_Tenant]:
         for gpu in node["gpus"]:
             card_mib[gpu["index"]] += gpu["usableMiB"]
         for gpu in node["gpus"]:
-            part = gpu["usableMiB"] / (card_mib[gpu["index"]] or 1)
-            yield from (_Tenant(pod, part) for pod in gpu["pods"])
+            for pod in gpu["pods"]:
+                is_on_demand = not gpu["mig"] and any(each["mig"] for each in pod["slices"])
+                own_mib = pod["bookedMiB"] if is_on_demand else gpu["usableMiB"]
+                yield _Tenant(pod, own_mib / (card_mib[gpu["index"]] or 1))
 
 
 def _sums(tenants: Sequence[_Tenant]) -> Sums:

@@ -77,5 +77,7 @@ FORMATS: dict[str, Callable[..., object]] = {
     "gpu_label": _gpu_label,
     "why_withheld": slices.why_withheld,
     "parking_notes": slices.parking_notes,
-    "parked": lambda pods: list(filter(slices.is_parked_pod, pods)),
+    "parking_mark": slices.parking_mark,
+    "by_parking_mark": slices.by_parking_mark,
+    "is_oversold": slices.is_oversold,
 }
