@@ -2,7 +2,12 @@
 
 import asyncio
 
+import pytest
+from msgspec import structs
+
 from aliquot.agent.monitor.refusals import LOOK_SECONDS, RefusalWatch
+from aliquot.enforce.guard.guard import Finding
+from aliquot.enforce.guard.verdicts import Tenant, Who
 from aliquot.model import reasons, usage
 from aliquot.model.assignment import Assignment, Slice
 from aliquot.model.pod import LivePod
@@ -84,3 +89,26 @@ async def test_a_slice_that_has_been_raised_is_not_told_to_ask_for_more(tmp_path
     assert (await node.after(3600))[-1].endswith("now has 9500 MiB, enough for the last call.")
     await node.after(3600)
     assert [e.reason for e in node.told] == [reasons.REFUSED, reasons.RAISED, reasons.REFUSED]
+
+
+@pytest.mark.parametrize(
+    ("form", "advice"),
+    [
+        ("native", "aliquot.dev/gpu-memory: 6400Mi under resources.limits."),
+        ("hami", "aliquot.dev/gpu-memory: 6400Mi under resources.limits, in place of its present"),
+        ("claim", "memory: 6400Mi under capacity.requests, in a new template for its claim."),
+    ],
+)
+@in_a_loop
+async def test_advice_does_not_lead_to_two_forms_in_one_container(tmp_path, form, advice):
+    node = Node(tmp_path)
+    wanted = structs.replace(POD.request.containers[0], form=form)
+    asked = structs.replace(POD.request, containers=(wanted,))
+    node.pods["uid"] = POD._replace(request=asked)
+    await node.after(0)
+    node.refuse(1, 5278)
+    await node.after(LOOK_SECONDS)
+    tenant = Tenant(Who("uid", "team", "p", "main"), "enforced", 4096, {7: 5278})
+    ended = Finding("ended", uuid(0), tenant, (7,))
+    node.context.events.about(ended, node.inventory.gpus[0], False, asked)
+    assert [f"sk for {advice}" in each for each in await node.after(3600)] == [True, True]

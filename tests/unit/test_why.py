@@ -7,6 +7,7 @@ import shlex
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec import structs
 
 from aliquot.admission.kinds import KINDS
 from aliquot.kube.objects import live_pod
@@ -63,6 +64,15 @@ def fits_now(cluster, **limits):
 def test_a_suggestion_says_what_it_gives_up(taken, limits, said):
     found = fits_now(cluster_with(*taken), **limits)
     assert [re.sub("aliquot.dev/(gpu-memory: )?", "", each) for each in found] == said
+
+
+def test_a_suggestion_for_a_claim_is_in_a_claims_words():
+    native = request(memory="8Gi", compute=50)
+    wanted = structs.replace(native.containers[0], form="claim")
+    info = PodInfo("new", "default", structs.replace(native, containers=(wanted,)))
+    assert Surveyor(cluster_with(taking(20000, 10))).survey(pod(), info)["fitsNow"] == [
+        "memory: 4000Mi with compute: 50 under capacity.requests, in a new template for its claim"
+    ]
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)

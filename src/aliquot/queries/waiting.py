@@ -7,6 +7,8 @@ from typing import Any, TypedDict
 
 from msgspec import structs
 
+from aliquot.model import claims
+from aliquot.model.asking import IN_A_NEW_TEMPLATE
 from aliquot.model.cards import needed_mib
 from aliquot.model.cluster import Cluster
 from aliquot.model.inventory import Gpu
@@ -117,7 +119,8 @@ class Surveyor:
             }
             offers = (Ask(offer=name) for name in sorted(names - {""}))
             smaller += (offer for offer in offers if self._fits(pod, nodes, offer))
-        return [_suggestion(ask, share, count, len(asks)) for ask in smaller]
+        is_claim = all(wanted.form == claims.FORM for wanted in pod.request.containers)
+        return [_suggestion(ask, share, count, len(asks), is_claim) for ask in smaller]
 
     def _sizes(
         self, pod: PodInfo, nodes: list[NodeInfo], base: Ask, most_mib: int, share: int | None
@@ -166,11 +169,12 @@ def _asked_mib(asks: list[Ask], gpus: list[Gpu]) -> list[int]:
     return [max(of(ask, gpu) for ask in asks) for gpu in gpus]
 
 
-def _suggestion(ask: Ask, share: int | None, gpus: int, containers: int) -> str:
+def _suggestion(ask: Ask, share: int | None, gpus: int, containers: int, is_claim: bool) -> str:
     """With whatever it gives up besides memory."""
-    text = f"{ask.offer}: 1" if ask.offer else f"{MEMORY}: {ask.memory_mib}Mi"
+    memory, compute = (claims.MEMORY, claims.COMPUTE) if is_claim else (MEMORY, COMPUTE)
+    text = f"{ask.offer}: 1" if ask.offer else f"{memory}: {ask.memory_mib}Mi"
     if share and ask.compute_percent:
-        text += f" with {COMPUTE}: {ask.compute_percent}"
+        text += f" with {compute}: {ask.compute_percent}"
         text += f" in place of {share}" * (ask.compute_percent < share)
     elif share:
         text += " without its compute share"
@@ -178,4 +182,5 @@ def _suggestion(ask: Ask, share: int | None, gpus: int, containers: int) -> str:
         text += ", with a compute share"
     if gpus > 1:
         text += f" on each of {gpus} GPUs" if ask.gpus > 1 else f" on one GPU in place of {gpus}"
-    return text + " for a single container" * (containers > 1)
+    text += " for a single container" * (containers > 1)
+    return text + (" in place of its claim" if ask.offer else f" {IN_A_NEW_TEMPLATE}") * is_claim

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Literal, TypedDict
 
+from aliquot.model.asking import how_to_ask
 from aliquot.model.duration import rough_duration
-from aliquot.model.keys import MEMORY
 from aliquot.model.names import RECLAIM_AFTER_ANNOTATION
 from aliquot.model.resize import why_fixed
 from aliquot.queries.pods import SeenPod
@@ -105,7 +105,15 @@ def _for_size(pod: SeenPod, container: str, mib: int) -> tuple[str, list[str]]:
         lasting = f" Change {pod.workload} too, for its next pods." * bool(pod.workload)
         command = ["aliquot", "resize", pod.live.name, "-c", container, "--memory", f"{mib}Mi"]
         return enough + lasting, command
-    advice = f"{enough} It cannot be resized while it runs, so ask for {MEMORY}: {mib}Mi"
+    asking = how_to_ask(mib, pod.live.request, container)
+    advice = f"{enough} It cannot be resized while it runs, so have"
     if pod.workload.startswith(_REPLACING):
-        return f"{advice} in its workload.", ["kubectl", "edit", pod.workload]
-    return f"{advice} in a new pod.", ["kubectl", "get", "pod", pod.live.name, "-o", "yaml"]
+        return f"{advice} its workload ask for {asking}.", ["kubectl", "edit", pod.workload]
+    return f"{advice} a new pod ask for {asking}.", [
+        "kubectl",
+        "get",
+        "pod",
+        pod.live.name,
+        "-o",
+        "yaml",
+    ]

@@ -235,5 +235,7 @@ class Monitor:
         """The guard's thread calls this."""
         if gpu := self._context.hardware.inventory.gpu(finding.uuid):
             is_held = finding.tenant.who in self.guard.held_by_driver
+            pod = self.guard.input.bookings.pods.get(finding.tenant.who.uid)
+            told = finding, gpu, is_held, pod.request if pod else None
             with suppress(RuntimeError):  # The agent is stopping.
-                self._loop.call_soon_threadsafe(self._context.events.about, finding, gpu, is_held)
+                self._loop.call_soon_threadsafe(self._context.events.about, *told)

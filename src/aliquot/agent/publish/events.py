@@ -12,13 +12,14 @@ from aliquot.enforce.guard.verdicts import Who
 from aliquot.kube.client import Client
 from aliquot.kube.events import Event, Recorder, Subject
 from aliquot.model import reasons
+from aliquot.model.asking import how_to_ask
 from aliquot.model.conditions import Condition
 from aliquot.model.duration import duration_text
 from aliquot.model.inventory import Gpu
-from aliquot.model.keys import MEMORY
 from aliquot.model.names import GROW_TO_ANNOTATION, RECLAIM_AFTER_ANNOTATION
 from aliquot.model.pod import LivePod
 from aliquot.model.quantity import MIB
+from aliquot.model.request import Request
 from aliquot.model.sizing import enough_mib
 from aliquot.model.trust import Scrubbed
 
@@ -72,7 +73,7 @@ class NodeEvents:
                 lack = "there was no room or quota for that, or no answer in time"
                 why = limit if needed_mib > grow_to_mib else lack
                 sentences.append(f"It did not grow, since {why}.")
-            sentences.append(f"Ask for {MEMORY}: {wanted_mib}Mi under resources.limits.")
+            sentences.append(f"Ask for {how_to_ask(wanted_mib, pod.request, container)}.")
         sentences.append(framework_caps(size_mib, size_mib, gpu.context_mib))
         self._tell(who_is(pod, container), reasons.REFUSED, " ".join(sentences), gpu)
 
@@ -101,12 +102,14 @@ class NodeEvents:
     def about_stuck_instance(self, text: str) -> None:
         self._tell(None, reasons.INSTANCE_STUCK, f"On node {self._node.name}, {text}.")
 
-    def about(self, finding: Finding, gpu: Gpu, has_driver_limit: bool) -> None:
+    def about(
+        self, finding: Finding, gpu: Gpu, has_driver_limit: bool, request: Request | None
+    ) -> None:
         tenant = finding.tenant
         subject = f"Container {tenant.who.container}" if tenant.who.container else "A container"
         sentences = [what_happened(finding, subject, f"GPU {gpu.label}")]
         if finding.kind != "bypassed":
-            sentences.append(self._how_to_ask(finding, gpu))
+            sentences.append(self._advice(finding, gpu, request))
         if finding.kind not in ("bypassed", "unbooked"):
             sees_slice = tenant.sees_slice or has_driver_limit
             total_mib = tenant.limit_mib if sees_slice else gpu.usable_mib
@@ -185,13 +188,15 @@ class NodeEvents:
         for who in _pods_on(gpu, guarded):
             self._tell(who, reason, message + advice, gpu)
 
-    def _how_to_ask(self, finding: Finding, gpu: Gpu) -> str:
+    def _advice(self, finding: Finding, gpu: Gpu, request: Request | None) -> str:
         wanted_mib = enough_mib(max(finding.tenant.used_mib, finding.tenant.limit_mib))
-        request = f"{MEMORY}: {min(wanted_mib, gpu.usable_mib)}Mi"
-        if finding.kind == "unbooked":
-            return f"Ask for {request if self._serves_requests else 'one'} under resources.limits."
-        more = request if self._serves_requests else "more replicas or a whole GPU"
-        return f"For more, ask for {more} under resources.limits."
+        has_none = finding.kind == "unbooked"
+        wanted = how_to_ask(min(wanted_mib, gpu.usable_mib), request, finding.tenant.who.container)
+        if not self._serves_requests:
+            wanted = (
+                f"{'one' if has_none else 'more replicas or a whole GPU'} under resources.limits"
+            )
+        return f"Ask for {wanted}." if has_none else f"For more, ask for {wanted}."
 
     def _tell(self, who: Who | None, reason: str, message: str, gpu: Gpu | None = None) -> None:
         fields = {"reason": reason} | ({"gpu": gpu.uuid} if gpu else {})
