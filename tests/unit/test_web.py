@@ -253,6 +253,8 @@ def test_an_instance_made_on_demand_counts_as_its_part_of_the_card(fleet):
         for n, name in enumerate(("small", "large"), 1)
     ]
     assert get(fleet, "fleet").json["totals"]["bookedComputePercent"] == 75
+    for path in ("namespaces/team", "namespaces/team/pods/large"):
+        assert "GPU 0:4 (large)" in get(fleet, path, format="html").text
 
 
 def test_mig_instances_count_as_parts_of_one_card(fleet):

@@ -10,6 +10,7 @@ from markupsafe import Markup
 
 from aliquot.model.calendar import seconds_of
 from aliquot.model.duration import rough_duration
+from aliquot.model.reports import MigReport
 from aliquot.tools.render import slices
 from aliquot.tools.render.text import printable
 
@@ -54,8 +55,8 @@ def _sentence(text: str) -> Markup:
     return Markup().join(code % part if at % 2 else part for at, part in enumerate(parts))
 
 
-def _gpu_label(gpu: Mapping[str, Any]) -> str:
-    return f"GPU {slices.gpu_label(gpu['index'], gpu['mig'])}"
+def _gpu_label(gpu: Mapping[str, Any], made_on_demand: MigReport | None = None) -> str:
+    return f"GPU {slices.gpu_label(gpu['index'], made_on_demand or gpu['mig'])}"
 
 
 FORMATS: dict[str, Callable[..., object]] = {
