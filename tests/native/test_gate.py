@@ -30,7 +30,7 @@ def gated(machine, is_shut=False):
 
 def obstacle_of(folder, *probes):
     processes = [Process(pid=probe.process.pid, started_at=0) for probe in probes]
-    return (found := first_obstacle(folder, processes, 0)) and found.reason
+    return (found := first_obstacle(folder, processes, ())) and found.reason
 
 
 @pytest.mark.parametrize("route", ROUTES)
