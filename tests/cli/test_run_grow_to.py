@@ -12,7 +12,7 @@ from aliquot.gpu.observer import Reading
 from aliquot.local.grower import USE_SECONDS, LocalGrower
 from aliquot.local.preload import prepare_slice
 from aliquot.local.reservations import CardRoom
-from aliquot.local.status_folders import PARENT_VARIABLE
+from aliquot.local.shared_folders import PARENT_VARIABLE
 from aliquot.model import usage
 from aliquot.model.grant import GrantedGpu
 from aliquot.model.growth import QUIET_SECONDS

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from aliquot.enforce.limiter.slice_folder import GRANT_FILE, LIVE_FILE
 from aliquot.local.preload import prepare_slice
-from aliquot.local.status_folders import PARENT_VARIABLE, CardMember
+from aliquot.local.shared_folders import PARENT_VARIABLE
+from aliquot.local.status_folders import CardMember
 from aliquot.model.grant import MAY_BURST, GrantedGpu
 from native import build
 from tests.support.builders import uuid

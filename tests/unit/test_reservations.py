@@ -11,7 +11,7 @@ from aliquot.local import reservations
 from aliquot.local.parker import LocalParker
 from aliquot.local.preload import prepare_slice
 from aliquot.local.reservations import CardRoom
-from aliquot.local.status_folders import PARENT_VARIABLE
+from aliquot.local.shared_folders import PARENT_VARIABLE
 from aliquot.model.grant import PARKS, GrantedGpu
 
 UUID = "GPU-00000000-0000-0000-0000-000000000001"

@@ -8,7 +8,8 @@ import pytest
 from aliquot.enforce.limiter.live_page import read_live
 from aliquot.enforce.limiter.slice_folder import read_grant, write_grant
 from aliquot.local.preload import prepare_slice
-from aliquot.local.status_folders import PARENT_VARIABLE, CardMember, Wish
+from aliquot.local.shared_folders import PARENT_VARIABLE
+from aliquot.local.status_folders import CardMember, Wish
 from aliquot.model.assignment import Assignment, Slice
 from aliquot.model.errors import UnavailableError
 from aliquot.model.grant import GrantedGpu

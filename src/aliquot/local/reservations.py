@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from aliquot.host import proc
 from aliquot.host.files import opened_without_waiting, write_atomically
-from aliquot.local.status_folders import make_for_everyone, shared_parent, try_lock
+from aliquot.local.shared_folders import make_for_everyone, one_at_a_time, shared_parent, try_lock
 
 # Folders that are only ever locked.
 WAKING, FILLING, PARKING = ".waking", ".filling", ".parking"
@@ -93,20 +93,19 @@ class CardRoom:
 
 @contextmanager
 def _holding(folder: str, name: str) -> Iterator[None]:
-    deadline = time.monotonic() + LONGEST_WAIT_SECONDS
     with ExitStack() as held:
         with suppress(OSError):
-            while not held.enter_context(_trying(folder, name, fcntl.LOCK_EX)):
-                held.close()
-                if time.monotonic() > deadline:
-                    break
-                time.sleep(0.02)
+            held.enter_context(one_at_a_time(_made(folder, name), LONGEST_WAIT_SECONDS))
         yield
 
 
 @contextmanager
 def _trying(folder: str, name: str, kind: int) -> Iterator[bool]:
+    with opened_without_waiting(_made(folder, name), os.O_DIRECTORY) as descriptor:
+        yield try_lock(descriptor, kind)
+
+
+def _made(folder: str, name: str) -> str:
     make_for_everyone(folder)
     make_for_everyone(path := os.path.join(folder, name))
-    with opened_without_waiting(path, os.O_DIRECTORY) as descriptor:
-        yield try_lock(descriptor, kind)
+    return path

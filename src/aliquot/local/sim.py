@@ -16,6 +16,7 @@ from aliquot.enforce.limiter.slice_folder import write_empty_usage
 from aliquot.host.files import make_folder, write_atomically
 from aliquot.host.kernel_module import FOLDER_VARIABLE
 from aliquot.local.scratch import prepended, scratch_folder
+from aliquot.local.shared_folders import PARENT_VARIABLE
 from aliquot.local.sim_cards import LONGEST_NAME_BYTES, SimulatedCard
 from aliquot.local.sim_faults import (
     PARAMETERS,
@@ -28,7 +29,6 @@ from aliquot.local.sim_faults import (
 )
 from aliquot.local.sim_links import Group, nvlink_masks
 from aliquot.local.sim_mig import profiles_of, write_capabilities
-from aliquot.local.status_folders import PARENT_VARIABLE
 from aliquot.local.tree import run_tree
 from aliquot.model.chips import COMPUTE_SLICES, Chip, chip_of
 from aliquot.model.errors import BadInputError

@@ -15,7 +15,8 @@ from aliquot.local.ordinals import showing_by_number
 from aliquot.local.preload import is_in_slice, prepare_slice
 from aliquot.local.reservations import CardRoom
 from aliquot.local.scratch import scratch_folder
-from aliquot.local.status_folders import CardMember, Wish, unusable_folder
+from aliquot.local.shared_folders import unusable_folder
+from aliquot.local.status_folders import CardMember, Wish
 from aliquot.local.tree import run_tree
 from aliquot.local.tree_guard import TreeGuard, say
 from aliquot.model.chips import why_too_small

@@ -7,22 +7,26 @@ slice's part of the time into that slice's live page.
 import fcntl
 import os
 import re
-import stat
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
 from aliquot.enforce.limiter.live_page import write_part
 from aliquot.enforce.limiter.share_status import STATUS_FILE, STATUS_FOLDER, TIME_FILE, new_status
 from aliquot.host.files import opened_without_waiting, write_atomically
+from aliquot.local.shared_folders import (
+    make_for_everyone,
+    one_at_a_time,
+    shared_parent,
+    try_lock,
+    unusable_folder,
+)
 from aliquot.model import turns
 from aliquot.model.errors import UnavailableError
 from aliquot.model.time_division import Division, Member, divide
 
-PARENT_VARIABLE = "ALIQUOT_BOARDS_DIR"
-_FOR_EVERYONE = 0o1777
 _NEWLY_MADE_SECONDS = 60
 _LOCK_WAIT_SECONDS = 2.0
 _TURN_WAIT_SECONDS = 0.5  # An allocation waits for it, and so does the guard.
@@ -89,13 +93,13 @@ class CardMember:
         with ExitStack() as held:
             with suppress(OSError):
                 make_for_everyone(self._shared)
-                held.enter_context(_one_at_a_time(self._shared, _TURN_WAIT_SECONDS))
+                held.enter_context(one_at_a_time(self._shared, _TURN_WAIT_SECONDS))
             yield
 
     def _post_wish(self) -> None:
         try:
             make_for_everyone(self._shared)
-            with _one_at_a_time(self._shared, _LOCK_WAIT_SECONDS):
+            with one_at_a_time(self._shared, _LOCK_WAIT_SECONDS):
                 taken_percent = sum(each.percent for each in _living_members(self._shared))
                 _check_room(self._member.percent, taken_percent)
                 self._post()
@@ -118,18 +122,6 @@ class CardMember:
             fcntl.flock(os.open(self._status, os.O_RDONLY), fcntl.LOCK_SH)
 
 
-def shared_parent(environment: Mapping[str, str]) -> str:
-    usual = "/dev/shm" if os.access("/dev/shm", os.W_OK) else "/tmp"
-    return environment.get(PARENT_VARIABLE) or usual
-
-
-def unusable_folder(folder: str, error: OSError) -> UnavailableError:
-    return UnavailableError(
-        f"{folder}: {error.strerror}; slices on one card meet there, so remove it, "
-        f"or set {PARENT_VARIABLE} to a folder that all of them can write"
-    )
-
-
 def _member_of(name: str) -> Member:
     found = _NAME.fullmatch(name)
     if not found:
@@ -150,32 +142,6 @@ def _check_room(percent: int, taken_percent: int) -> None:
             f"cannot be kept; {f'ask for {left} or less, ' * (left > 0)}wait for one to end, "
             "or choose another card with --gpu"
         )
-
-
-@contextmanager
-def _one_at_a_time(folder: str, seconds: float) -> Iterator[None]:
-    """Anybody can lock the folder, so the wait is bounded."""
-    with opened_without_waiting(folder, os.O_DIRECTORY) as descriptor:
-        deadline = time.monotonic() + seconds
-        while not try_lock(descriptor) and time.monotonic() < deadline:
-            time.sleep(0.005)
-        yield
-
-
-def try_lock(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool:
-    try:
-        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
-
-
-def make_for_everyone(folder: str) -> None:
-    with suppress(FileExistsError):
-        os.mkdir(folder)
-        os.chmod(folder, _FOR_EVERYONE)
-    if not stat.S_ISDIR(os.lstat(folder).st_mode):
-        raise NotADirectoryError(0, "not a folder")
 
 
 def _living_members(folder: str) -> Iterator[Member]:

@@ -108,6 +108,10 @@ class Gpu(Value, frozen=True, kw_only=True):
         return (self.mig and self.mig.card_uuid) or self.uuid
 
     @property
+    def stuck_mib(self) -> int:
+        return self.on_demand.stuck_mib if self.on_demand else 0
+
+    @property
     def share_mib(self) -> int:
         """Of one replica."""
         return self.usable_mib // self.offer.replicas

@@ -72,9 +72,8 @@ class MigProfile(Value, frozen=True, kw_only=True):
 
 
 class OnDemand(Value, frozen=True, kw_only=True, cache_hash=True):
-    profiles: Annotated[
-        tuple[MigProfile, ...], Meta(min_length=1, max_length=32)
-    ]  # the smallest first
+    # The smallest first.
+    profiles: Annotated[tuple[MigProfile, ...], Meta(min_length=1, max_length=32)]
     card_mib: _Mib = field(name="cardMiB")
     foreign: _Slots = ()  # of instances that somebody else has made
     stuck: _Slots = ()  # of ours that could not be destroyed

@@ -210,7 +210,7 @@ def _node(node: LiveNode, node_info: NodeInfo, shown: dict[str, LivePod]) -> Boo
 
 
 def _gpu(gpu: Gpu, node: NodeInfo, pods: list[LivePod]) -> BookedCard:
-    booked_mib = node.load(gpu).memory_mib + (gpu.on_demand.stuck_mib if gpu.on_demand else 0)
+    booked_mib = node.load(gpu).memory_mib + gpu.stuck_mib
     return {
         **gpu.identity_report(),
         **_UNKNOWN,

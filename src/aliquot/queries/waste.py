@@ -109,11 +109,5 @@ def _for_size(pod: SeenPod, container: str, mib: int) -> tuple[str, list[str]]:
     advice = f"{enough} It cannot be resized while it runs, so have"
     if pod.workload.startswith(_REPLACING):
         return f"{advice} its workload ask for {asking}.", ["kubectl", "edit", pod.workload]
-    return f"{advice} a new pod ask for {asking}.", [
-        "kubectl",
-        "get",
-        "pod",
-        pod.live.name,
-        "-o",
-        "yaml",
-    ]
+    command = ["kubectl", "get", "pod", pod.live.name, "-o", "yaml"]
+    return f"{advice} a new pod ask for {asking}.", command

@@ -93,7 +93,7 @@ class Monitor:
         held = {(who.uid, who.container) for who in self.guard.held_by_driver}
         cards = [self.guard.history.card_report(gpu, now) for gpu in inventory.gpus]
         for gpu, card in zip(inventory.gpus, cards, strict=True):
-            card["bookedMiB"] += gpu.on_demand.stuck_mib if gpu.on_demand else 0
+            card["bookedMiB"] += gpu.stuck_mib
             card["healthy"] = not devices.statuses[gpu.uuid].trouble
             for tenant in card["tenants"]:
                 key = tenant["uid"], tenant["container"]

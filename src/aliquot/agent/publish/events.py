@@ -193,9 +193,8 @@ class NodeEvents:
         has_none = finding.kind == "unbooked"
         wanted = how_to_ask(min(wanted_mib, gpu.usable_mib), request, finding.tenant.who.container)
         if not self._serves_requests:
-            wanted = (
-                f"{'one' if has_none else 'more replicas or a whole GPU'} under resources.limits"
-            )
+            what = "one" if has_none else "more replicas or a whole GPU"
+            wanted = f"{what} under resources.limits"
         return f"Ask for {wanted}." if has_none else f"For more, ask for {wanted}."
 
     def _tell(self, who: Who | None, reason: str, message: str, gpu: Gpu | None = None) -> None:

@@ -35,7 +35,8 @@ class Tenant(NamedTuple):
     has_limiter: bool = True  # in every one of those processes, and none has a way around it
     is_bypassed: bool = False  # one of them has the limiter, and a way around it
     sees_slice: bool = True  # as the card's total, in the largest of them
-    # Its limit is only the largest that it could have. Its booking is listed as another tenant.
+    # Its limit is only the largest that it could have. Its booking is listed as another tenant,
+    # or has just ended.
     is_provisional: bool = False
     parking: str = ""  # its state, under `park-after`
 
