@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from aliquot.local.sim import create_driver_root, using_driver
+from aliquot.local.sim_cards import parse_card
 from aliquot.model.grant import HEADROOM_MIB
 from tests.support import downloads
 from tests.support.a30 import CONTEXT_MIB
@@ -238,6 +240,33 @@ ls -A "$TMPDIR"
 """
     result = aliquot(*SIM, "sh", "-c", script, str(tmp_path), ALIQUOT)
     assert (result.stdout, result.stderr) == ("ran\n" * 8, "")
+
+
+def test_the_next_command_removes_what_a_killed_one_left_once_nothing_uses_it(tmp_path):
+    create_driver_root(root := tmp_path / "driver", [parse_card("A30")], "test")
+    (older := tmp_path / "aliquot-older").mkdir()  # The first release locks nothing.
+    environment = using_driver(root, dict(os.environ)) | {"TMPDIR": str(tmp_path)}
+    run = "run", "--memory=1Gi", "--"
+
+    def left_after_another():
+        assert aliquot(*run, "true", env=environment).returncode == 0
+        reserved = root.glob("dev/shm/aliquot-room-*/[0-9]*")
+        return len(set(tmp_path.glob("aliquot-*")) - {older}), len(list(reserved))
+
+    def start(script):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        return subprocess.Popen([ALIQUOT, *run, "sh", "-c", script], env=environment, **pipes)
+
+    with start("echo $PPID; exec cat") as killed:
+        os.kill(int(killed.stdout.readline()), signal.SIGKILL)  # its keeper
+        killed.wait()
+        eventually(lambda: left_after_another() == (1, 0))  # `cat` still needs its limiter.
+    eventually(lambda: left_after_another() == (0, 0))
+    with start("exec 3<&0; env -i /bin/sh -c 'echo; exec /bin/cat' <&3 &") as outlived:
+        outlived.stdout.readline(), outlived.wait()
+        eventually(lambda: left_after_another() == (1, 1))  # Only its keeper's lock says so.
+    eventually(lambda: left_after_another() == (0, 0))
+    assert older.exists()
 
 
 def test_a_running_command_gives_way_for_as_long_as_an_urgent_one_is_there():

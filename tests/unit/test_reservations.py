@@ -53,3 +53,10 @@ def test_a_parker_that_is_stopped_before_its_thread_begins_does_nothing(room, tm
     thread.join(10)
     assert not thread.is_alive() and not Path(room.folder).exists()
     parker.stop()
+
+
+def test_another_containers_reservation_is_left_alone(room):
+    room.reserve(1024, parks=False)
+    (foreign := Path(room.folder, "1-0123456789abcdef")).write_text("1 0 1024 1")
+    room.leave()
+    assert os.listdir(room.folder) == [foreign.name]

@@ -31,7 +31,9 @@ class CardRoom:
     def __init__(self, uuid: str, environment: Mapping[str, str] = os.environ) -> None:
         self.folder = os.path.join(shared_parent(environment), f"aliquot-room-{uuid}")
         self._of_the_host = os.path.join(shared_parent(environment), "aliquot-room-host")
-        self._own = os.path.join(self.folder, os.urandom(8).hex())
+        # A PID says nothing in another container, which may share the folder.
+        self._prefix = f"{os.stat('/proc/self/ns/pid').st_ino}-"
+        self._own = os.path.join(self.folder, self._prefix + os.urandom(8).hex())
         self._has_left = False
         self._writing = threading.Lock()
 
@@ -44,15 +46,18 @@ class CardRoom:
                 write_atomically(self._own, " ".join(map(str, words)).encode(), sync=False)
 
     def leave(self) -> None:
+        """Also for killed commands, which could not."""
         with self._writing, suppress(OSError):
             self._has_left = True
             os.unlink(self._own)
+            self.others()
 
     def others(self) -> list[Reservation]:
         """Also clears what killed commands have left."""
         found = []
         with suppress(FileNotFoundError):
-            paths = [f"{self.folder}/{name}" for name in os.listdir(self.folder) if name[0] != "."]
+            names = (name for name in os.listdir(self.folder) if name.startswith(self._prefix))
+            paths = [f"{self.folder}/{name}" for name in names]
             for path in (each for each in paths if each != self._own):
                 with suppress(OSError, TypeError, ValueError):
                     with opened_without_waiting(path, os.O_NOFOLLOW) as descriptor:

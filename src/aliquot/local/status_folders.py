@@ -75,9 +75,7 @@ class CardMember:
             self._division = division if any(map(_has_wish, members)) else None
 
     def keep_looking(self) -> None:
-        """In the keeper, which lets go of the descriptors that it has inherited."""
-        if self._is_posted:
-            self._hold()
+        """In the keeper."""
         while not self._has_left:
             time.sleep(_LOOK_SECONDS)
             self.look()

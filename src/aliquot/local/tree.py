@@ -84,7 +84,7 @@ class _Keeper:
             libc = ctypes.CDLL(None)
             libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
             libc.prctl(_PR_SET_PDEATHSIG, signal.SIGCHLD, 0, 0, 0)
-            inherited = _open_descriptors()
+            inherited = _callers_descriptors()
             if beside:
                 threading.Thread(target=beside, daemon=True).start()
             outcome = self._run(command, environment)
@@ -145,6 +145,8 @@ def _nobody_waits_on(descriptor: int) -> bool:
     return False
 
 
-def _open_descriptors() -> list[int]:
+def _callers_descriptors() -> list[int]:
+    """Not Python's own, which hold the command's locks."""
     listed = os.listdir("/proc/self/fd")
-    return [int(name) for name in listed if os.path.lexists(f"/proc/self/fd/{name}")]
+    still_open = (int(name) for name in listed if os.path.lexists(f"/proc/self/fd/{name}"))
+    return list(filter(os.get_inheritable, still_open))
