@@ -110,6 +110,19 @@ def test_an_urgent_pod_empties_two_cards_at_once_and_nobody_refills_them(cluster
     assert len(cluster.pods()) == 1 + 6
 
 
+def test_an_idle_card_that_is_kept_is_not_on_offer(cluster):
+    def free():
+        report = cluster.plane.place.run("aliquot", "inspect", "--offers", "-ojson").stdout
+        return json.loads(report)["offers"][0]["free"]
+
+    cluster.create([tenant("small", memory="1Gi")])
+    cluster.wait_bound("small")
+    assert free() == 1
+    cluster.create([tenant("large", gpus=2)])
+    cluster.wait_told("large", "room is kept for it")
+    assert free() == 0
+
+
 def test_a_gang_of_three_with_room_for_two_binds_none_and_is_later_preempted_whole(cluster):
     cluster.create([tenant("tenant", memory="12Gi")])
     cluster.wait_bound("tenant")

@@ -104,7 +104,8 @@ async def read_bookings(client: Client, own_namespace: str) -> Cluster:
     reader = _Reader(client)
     nodes = await reader.nodes()
     config, notes = await read_running_config(client, own_namespace)
-    return Cluster(config, nodes, notes, await reader.bookings(), skipped=reader.skipped)
+    bookings = await reader.bookings()
+    return Cluster(config, nodes, notes, bookings, skipped=reader.skipped, queued=reader.queued)
 
 
 async def read_quota_bookings(client: Client, own_namespace: str, only: str | None) -> Cluster:

@@ -2,13 +2,16 @@
 
 from typing import NamedTuple, cast
 
-from aliquot.kube.client import ApiError, Client
-from aliquot.kube.snapshot import read_bookings, read_quota_bookings
+from aliquot.kube.client import ApiError, Client, Ignoring
+from aliquot.kube.pod_groups import read_sizes
+from aliquot.kube.snapshot import read_bookings, read_cluster, read_quota_bookings
+from aliquot.model.cluster import Cluster
 from aliquot.model.cordon import cordon_notes
 from aliquot.model.errors import UnavailableError
 from aliquot.model.keys import MEMORY
 from aliquot.placement.placer import Placer
 from aliquot.queries.bookings import chosen_nodes
+from aliquot.queries.kept_room import keep_room
 from aliquot.queries.offers import Offers, offers_report
 from aliquot.queries.quota import QuotaUse, quota_use
 from aliquot.tools.render.output import print_notes
@@ -38,7 +41,8 @@ async def fetch_allowances(client: Client, parts: Parts, own_namespace: str) -> 
         shown = [node for node in cluster.nodes if node.name in chosen]
         print_notes(cordon_notes(shown))
         closed = {node.name for node in shown if node.is_cordoned}
-        report |= offers_report(map(Placer.of(cluster).ledger.node, names), cluster.config, closed)
+        placer = await _with_kept_room(client, cluster, own_namespace)
+        report |= offers_report(map(placer.ledger.node, names), cluster.config, closed)
         skipped.update(cluster.skipped)
     if parts.quotas:
         try:
@@ -50,6 +54,18 @@ async def fetch_allowances(client: Client, parts: Parts, own_namespace: str) -> 
         report["quotas"] = list(map(quota_use, Placer.of(cluster).quotas.standings()))
         skipped.update(cluster.skipped)
     return report | {"skipped": sorted(skipped)}
+
+
+async def _with_kept_room(client: Client, booked: Cluster, own_namespace: str) -> Placer:
+    """What is kept for pods that wait is not free. To work that out takes more rights."""
+    if any(pod.is_queued for pod in booked.queued):
+        with Ignoring(403):
+            cluster = await read_cluster(client, own_namespace)
+            cluster = cluster._replace(gang_sizes=await read_sizes(client))
+            keep_room(cluster, placer := Placer.of(cluster))
+            return placer
+        print_notes(["some of the free room may be kept for pods that wait; see `aliquot why`"])
+    return Placer.of(booked)
 
 
 def allowances_text(report: Report, in_markdown: bool) -> list[str]:
